@@ -1,0 +1,67 @@
+package messages
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"strconv"
+)
+
+// NodeID names a broker, as Kafka's node.id does.
+type NodeID = int32
+
+// NoNode stands where there is no leader, controller or follower.
+const NoNode NodeID = -1
+
+// The topics in which coordinators keep their state.
+const (
+	OffsetsTopic      = "__consumer_offsets"
+	TransactionsTopic = "__transaction_state"
+)
+
+// IsInternalTopic reports whether only the broker may write to the topic.
+func IsInternalTopic(name string) bool {
+	return name == OffsetsTopic || name == TransactionsTopic
+}
+
+// UUID identifies a topic, a disk or one run of a broker. Zero means none.
+type UUID [16]byte
+
+// NewUUID draws an ID that is not zero and does not print with a leading dash,
+// which command-line tools would take for a flag.
+func NewUUID(random func() uint64) UUID {
+	for {
+		var id UUID
+		binary.BigEndian.PutUint64(id[:8], random())
+		binary.BigEndian.PutUint64(id[8:], random())
+		id[6] = id[6]&0x0f | 0x40
+		id[8] = id[8]&0x3f | 0x80
+		if id.String()[0] != '-' {
+			return id
+		}
+	}
+}
+
+// String gives the ID as Kafka prints it.
+func (id UUID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// IsZero reports whether the ID is unset.
+func (id UUID) IsZero() bool { return id == UUID{} }
+
+// PartitionID names a partition of one life of a topic: a topic that is deleted
+// and made again has other PartitionIDs.
+type PartitionID struct {
+	Topic UUID  `msgpack:"t"`
+	Index int32 `msgpack:"i"`
+}
+
+// Compare orders IDs, so that nothing has to depend on map order.
+func (p PartitionID) Compare(q PartitionID) int {
+	return cmp.Or(bytes.Compare(p.Topic[:], q.Topic[:]), cmp.Compare(p.Index, q.Index))
+}
+
+// PartitionName gives a partition's name in logs and on disk, such as "orders-3".
+func PartitionName(topic string, index int32) string {
+	return topic + "-" + strconv.Itoa(int(index))
+}

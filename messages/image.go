@@ -1,0 +1,161 @@
+package messages
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Image is the cluster's metadata at one position of the metadata log. It is
+// immutable, as is everything that it points to, so anyone may read it without a
+// lock. A new image shares what did not change with the one before, so comparing
+// pointers finds what did.
+type Image struct {
+	ClusterID string   `msgpack:"cluster"`
+	Position  Position `msgpack:"position"`
+	// Controller is the broker that last took the controller lock, or NoNode.
+	Controller NodeID `msgpack:"controller"`
+	// Brokers is every registered broker, fenced or not, in order of ID.
+	Brokers []*Broker `msgpack:"brokers"`
+	// Topics is in order of name.
+	Topics []*Topic `msgpack:"topics"`
+	// Removals is the partition folders that brokers have yet to delete.
+	Removals []Removal `msgpack:"removals"`
+	// Configs holds dynamic broker settings by node, with the cluster-wide
+	// defaults under NoNode.
+	Configs map[NodeID]map[string]string `msgpack:"configs"`
+	// NextProducerID is the first producer ID that no block has included.
+	NextProducerID int64 `msgpack:"producer"`
+
+	byID   map[UUID]*Topic
+	byName map[string]*Topic
+}
+
+// Position is a place in the metadata log.
+type Position struct {
+	// Generation rises when an operator restores the log from the brokers' copies.
+	Generation int64 `msgpack:"g"`
+	// Sequence counts deltas, across generations.
+	Sequence int64 `msgpack:"s"`
+	// Hash covers the delta at this position and, through it, all before.
+	Hash [16]byte `msgpack:"h"`
+}
+
+// Before reports whether p is older than q.
+func (p Position) Before(q Position) bool {
+	return cmp.Or(cmp.Compare(p.Generation, q.Generation), cmp.Compare(p.Sequence, q.Sequence)) < 0
+}
+
+// Broker is the latest registration of a node.
+type Broker struct {
+	ID NodeID `msgpack:"id"`
+	// Epoch rises with each registration.
+	Epoch int64 `msgpack:"epoch"`
+	// Incarnation names the process that registered, and Disk its data folder.
+	Incarnation UUID   `msgpack:"incarnation"`
+	Disk        UUID   `msgpack:"disk"`
+	Rack        string `msgpack:"rack"`
+	// Endpoints is where clients reach the broker, one for each listener.
+	Endpoints []Endpoint `msgpack:"endpoints"`
+	// PeerAddress is where other brokers reach it. A lone broker has none.
+	PeerAddress string `msgpack:"peer"`
+	// Fenced brokers lead nothing, join no ISR and are not shown to clients.
+	Fenced bool `msgpack:"fenced"`
+	// Draining brokers are about to stop: they are given no leadership and join no ISR.
+	Draining bool `msgpack:"draining"`
+}
+
+// Active reports whether the broker may lead partitions and join ISRs.
+func (b *Broker) Active() bool { return b != nil && !b.Fenced && !b.Draining }
+
+// Endpoint is the advertised address of one listener.
+type Endpoint struct {
+	Listener string `msgpack:"listener"`
+	Host     string `msgpack:"host"`
+	Port     int32  `msgpack:"port"`
+}
+
+// Topic is one life of a topic.
+type Topic struct {
+	ID   UUID   `msgpack:"id"`
+	Name string `msgpack:"name"`
+	// Config holds the settings that the topic overrides.
+	Config map[string]string `msgpack:"config"`
+	// DefaultReplication marks a topic made with the default replication factor,
+	// which gains replicas as brokers join.
+	DefaultReplication bool         `msgpack:"grows"`
+	Partitions         []*Partition `msgpack:"partitions"`
+}
+
+// Partition gives the partition with that index, or nil. t may be nil.
+func (t *Topic) Partition(index int32) *Partition {
+	if t == nil || index < 0 || int(index) >= len(t.Partitions) {
+		return nil
+	}
+	return t.Partitions[index]
+}
+
+// Partition is the controller's word on where a partition lives and who leads it.
+type Partition struct {
+	// Replicas is the assignment, preferred leader first. During a reassignment
+	// it includes both Adding and Removing.
+	Replicas []NodeID `msgpack:"r"`
+	Adding   []NodeID `msgpack:"add,omitempty"`
+	Removing []NodeID `msgpack:"rm,omitempty"`
+	// ISR is the in-sync replicas. It includes Leader, and may be empty when there is none.
+	ISR []NodeID `msgpack:"isr"`
+	// Eligible replicas left the ISR while the high watermark stood still, so they
+	// hold all that is committed and may lead.
+	Eligible []NodeID `msgpack:"elr,omitempty"`
+	// LastKnown replicas were candidates until they may have lost data.
+	LastKnown []NodeID `msgpack:"last,omitempty"`
+	// MinISR is min.insync.replicas, capped at the replication factor. The
+	// controller states it, so that it and the leader can never disagree.
+	MinISR int32 `msgpack:"min"`
+	// Leader is NoNode while the partition is offline.
+	Leader      NodeID `msgpack:"l"`
+	LeaderEpoch int32  `msgpack:"le"`
+	// Epoch, the partition epoch, rises with every change to this struct.
+	Epoch int32 `msgpack:"pe"`
+}
+
+// Removal orders a broker to delete a partition's folder. Nothing else does: a
+// partition that is merely absent from the metadata is left alone.
+type Removal struct {
+	Node      NodeID      `msgpack:"n"`
+	Partition PartitionID `msgpack:"p"`
+	TopicName string      `msgpack:"t"`
+	// Sequence is that of the delta that gave the order. It tells the order from
+	// a later one for the same folder.
+	Sequence int64 `msgpack:"s"`
+}
+
+// Broker gives the registration of a node, or nil.
+func (im *Image) Broker(id NodeID) *Broker {
+	i, found := slices.BinarySearchFunc(im.Brokers, id, func(b *Broker, id NodeID) int { return cmp.Compare(b.ID, id) })
+	if !found {
+		return nil
+	}
+	return im.Brokers[i]
+}
+
+// Topic gives the topic with that name, or nil.
+func (im *Image) Topic(name string) *Topic { return im.byName[name] }
+
+// TopicByID gives the topic with that ID, or nil.
+func (im *Image) TopicByID(id UUID) *Topic { return im.byID[id] }
+
+// Partition gives the partition with that ID, or nil.
+func (im *Image) Partition(id PartitionID) *Partition { return im.byID[id.Topic].Partition(id.Index) }
+
+// NewImage finishes an image whose exported fields are set: it sorts brokers and
+// topics and builds the indexes. The image must not be changed afterwards.
+func NewImage(im Image) *Image {
+	slices.SortFunc(im.Brokers, func(a, b *Broker) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(im.Topics, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
+	im.byID = make(map[UUID]*Topic, len(im.Topics))
+	im.byName = make(map[string]*Topic, len(im.Topics))
+	for _, t := range im.Topics {
+		im.byID[t.ID], im.byName[t.Name] = t, t
+	}
+	return &im
+}
