@@ -1,0 +1,171 @@
+package stage
+
+import (
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Ref is the address of an actor, the same across its restarts. It implements
+// [messages.Mailbox], and is safe for concurrent use.
+type Ref struct {
+	stage   *Stage
+	name    string
+	serial  int64
+	produce func() Actor
+	pid     *actor.PID
+	mailbox mailbox
+
+	// onStopped is guarded by the mailbox's lock.
+	onStopped []func()
+
+	// The rest belongs to whoever has claimed the mailbox.
+
+	// life is nil between a failure and the restart, and after a stop.
+	life *Context
+	// exiting is true while the background work of an ended life runs out.
+	exiting  bool
+	stopping bool
+	restart  func()
+	backoff  Timer
+	failures int
+	born     time.Time
+}
+
+// The messages by which a Ref manages itself.
+type (
+	stopRequest struct{}
+	lifeExited  struct{}
+	// anyLife is a function to run in whichever life of the actor it reaches.
+	anyLife func()
+)
+
+// Name gives the name that the actor was spawned with.
+func (r *Ref) Name() string { return r.name }
+
+// Send implements [messages.Mailbox].
+func (r *Ref) Send(message any) { r.mailbox.PostUserMessage(message) }
+
+// Do runs f as if it were one of the actor's messages: should f panic, the actor
+// has panicked. It is dropped if the actor is down.
+func (r *Ref) Do(f func()) { r.Send(anyLife(f)) }
+
+// Stop ends the actor once it has handled what is already in its mailbox. Later
+// messages are aborted. done, if not nil, is called on any goroutine when the
+// actor's background work has ended too. Stop may be called more than once.
+func (r *Ref) Stop(done func()) {
+	m := &r.mailbox
+	m.mu.Lock()
+	finished, first := m.finished, !m.closed
+	m.closed = true
+	if done != nil && !finished {
+		r.onStopped = append(r.onStopped, done)
+	}
+	m.mu.Unlock()
+	if first {
+		m.send(&m.user, stopRequest{}, true)
+	}
+	if done != nil && finished {
+		done()
+	}
+}
+
+// receive is the protoactor actor round the stage's.
+func (r *Ref) receive(pctx actor.Context) {
+	switch message := pctx.Message().(type) {
+	case *actor.Started:
+		if !r.stopping && !r.exiting && r.life == nil {
+			r.begin()
+		}
+	case *actor.Restarting, *actor.Stopping:
+	case *actor.Stopped:
+		r.finish()
+	case stopRequest:
+		r.stopping = true
+		r.end()
+		r.proceed()
+	case lifeExited:
+		r.exiting = false
+		r.proceed()
+	default:
+		r.handle(message)
+	}
+	if r.life != nil && r.life.err != nil {
+		panic(failed{r.life.err})
+	}
+}
+
+func (r *Ref) handle(message any) {
+	life := r.life
+	if life == nil {
+		abort(message)
+		return
+	}
+	switch message := message.(type) {
+	case idle:
+		life.idler.Idle(life)
+	case anyLife:
+		message()
+	case scoped:
+		message.runIn(life)
+	default:
+		life.actor.Receive(life, message)
+	}
+}
+
+func (r *Ref) begin() {
+	r.born = r.stage.runtime.Now()
+	life := &Context{ref: r, actor: r.produce()}
+	life.idler, r.mailbox.wantsIdle = life.actor.(Idler)
+	r.life = life
+	life.actor.Start(life)
+}
+
+// end closes the current life, if there is one. lifeExited follows.
+func (r *Ref) end() {
+	life := r.life
+	if life == nil {
+		return
+	}
+	r.life, r.exiting, r.mailbox.wantsIdle = nil, true, false
+	r.guard(func() { life.actor.Stop(life) })
+	life.end()
+}
+
+// proceed restarts or stops an actor that is down, once its last life has exited.
+func (r *Ref) proceed() {
+	switch {
+	case r.exiting:
+	case r.stopping:
+		if r.backoff != nil {
+			r.backoff.Stop()
+		}
+		r.mailbox.PostSystemMessage(&actor.Stop{})
+	default:
+		r.backoff = r.stage.runtime.AfterFunc(restartDelay(r.failures), r.restart)
+	}
+}
+
+func (r *Ref) finish() {
+	m := &r.mailbox
+	m.mu.Lock()
+	m.finished = true
+	left, waiting := m.user, r.onStopped
+	m.user, m.system, r.onStopped = queue{}, queue{}, nil
+	m.mu.Unlock()
+	for left.len() > 0 {
+		abort(left.pop())
+	}
+	r.stage.forget(r)
+	for _, done := range waiting {
+		done()
+	}
+}
+
+func abort(message any) {
+	if a, ok := message.(messages.Aborter); ok {
+		a.Abort()
+	}
+}

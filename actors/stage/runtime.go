@@ -1,0 +1,64 @@
+package stage
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// Runtime is everything that would make an actor's behaviour differ between runs.
+type Runtime interface {
+	// Now is a clock that never jumps. It is for deadlines and durations only.
+	Now() time.Time
+	// UnixMilli is the wall clock, for timestamps that are stored or shown. It may jump.
+	UnixMilli() int64
+	// AfterFunc calls f after d, on any goroutine. f must not block.
+	AfterFunc(d time.Duration, f func()) Timer
+	// Go runs work in the background, where it may wait for the disk.
+	Go(work func())
+	// Uint64 draws a random number.
+	Uint64() uint64
+	// Schedule takes charge of an actor that has messages: the runtime calls Step
+	// until it returns false.
+	Schedule(actor Runnable)
+}
+
+// Timer is a pending call.
+type Timer interface {
+	// Stop cancels the call, and reports whether it was in time to.
+	Stop() bool
+}
+
+// Runnable is an actor that has messages.
+type Runnable interface {
+	// Name is the name that the actor was spawned with.
+	Name() string
+	// Step delivers at most one message and reports whether to call it again.
+	Step() bool
+}
+
+// System is the [Runtime] of a real process.
+type System struct{}
+
+// Now implements [Runtime].
+func (System) Now() time.Time { return time.Now() }
+
+// UnixMilli implements [Runtime].
+func (System) UnixMilli() int64 { return time.Now().UnixMilli() }
+
+// AfterFunc implements [Runtime].
+func (System) AfterFunc(d time.Duration, f func()) Timer { return time.AfterFunc(d, f) }
+
+// Go implements [Runtime].
+func (System) Go(work func()) { go work() }
+
+// Uint64 implements [Runtime].
+func (System) Uint64() uint64 { return rand.Uint64() }
+
+// Schedule implements [Runtime].
+func (System) Schedule(actor Runnable) {
+	go func() {
+		for more := true; more; {
+			more = actor.Step()
+		}
+	}()
+}

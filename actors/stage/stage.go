@@ -1,0 +1,112 @@
+// Package stage spawns and supervises the broker's actors on protoactor, and gives
+// them time, randomness and background work through a [Runtime] that a simulator
+// can replace.
+//
+// It adds these guarantees to the library's:
+//   - A message that is not handled, because its actor panicked, is waiting to
+//     restart or has stopped, is aborted ([messages.Aborter]), never dropped.
+//   - Two lives of an actor never overlap: the next starts only when the last one's
+//     background work has ended. An actor that has stopped never starts again.
+//   - A failed actor is always restarted, after a capped backoff.
+//
+// This package is the broker's own and may change in any release.
+package stage
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// Actor is one life of an actor. Its methods run one at a time and never wait.
+type Actor interface {
+	// Start is called first. What was sent before a restart is gone, so the actor
+	// rebuilds its state here.
+	Start(ctx *Context)
+	Receive(ctx *Context, message any)
+	// Stop is called last, also after a panic, when the actor's state may be
+	// inconsistent. It must abort the requests that the actor still holds.
+	Stop(ctx *Context)
+}
+
+// Idler is an [Actor] that batches its work.
+type Idler interface {
+	// Idle is called when the mailbox has run empty, and now and then if it never does.
+	Idle(ctx *Context)
+}
+
+// Stage holds the actors of one broker.
+type Stage struct {
+	runtime Runtime
+	log     *slog.Logger
+
+	mu      sync.Mutex
+	spawned int64
+	live    map[*Ref]struct{}
+}
+
+// New makes an empty stage.
+func New(runtime Runtime, log *slog.Logger) *Stage {
+	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{})}
+}
+
+// Runtime gives the runtime that the stage was made with.
+func (s *Stage) Runtime() Runtime { return s.runtime }
+
+// system is shared by all stages, as an actor system is slow to make and cannot be
+// freed. It starts no goroutine unless there is a dead letter, and a Ref sends none.
+var system = sync.OnceValue(func() *actor.ActorSystem {
+	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		return slog.New(slog.DiscardHandler)
+	}))
+})
+
+// root spawns actors under the supervisor.
+var root = sync.OnceValue(func() *actor.RootContext {
+	ctx := actor.NewRootContext(system(), nil).WithGuardian(supervisor{})
+	// The library makes a strategy's guardian on first use, and not atomically.
+	ctx.Self()
+	return ctx
+})
+
+// Spawn starts an actor. The name is for logs and traces; produce is called for
+// each life.
+func (s *Stage) Spawn(name string, produce func() Actor) *Ref {
+	r := &Ref{stage: s, name: name, produce: produce}
+	r.mailbox.ref = r
+	r.pid = root().Spawn(actor.PropsFromFunc(r.receive, actor.WithMailbox(func() actor.Mailbox { return &r.mailbox })))
+	s.mu.Lock()
+	s.spawned++
+	r.serial = s.spawned
+	s.live[r] = struct{}{}
+	s.mu.Unlock()
+	// The mailbox is born claimed, so that the actor runs only once r is whole.
+	s.runtime.Schedule(&r.mailbox)
+	return r
+}
+
+// Actors lists the actors that have not stopped, oldest first.
+func (s *Stage) Actors() []*Ref {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(s.live), func(a, b *Ref) int { return cmp.Compare(a.serial, b.serial) })
+}
+
+// Abandon forgets every actor without running any of their code, as the death of
+// the process would. The runtime must deliver nothing more to them.
+func (s *Stage) Abandon() {
+	for _, r := range s.Actors() {
+		system().ProcessRegistry.Remove(r.pid)
+		s.forget(r)
+	}
+}
+
+func (s *Stage) forget(r *Ref) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.live, r)
+}

@@ -1,0 +1,69 @@
+package stage
+
+import "time"
+
+type timer struct {
+	life    *Context
+	f       func()
+	pending Timer
+}
+
+// After runs f in the actor after d. Only the actor may stop the timer, and if it
+// does, f is sure not to run.
+func (c *Context) After(d time.Duration, f func()) Timer {
+	t := &timer{life: c, f: f}
+	if c.timers == nil {
+		c.timers = make(map[*timer]struct{})
+	}
+	c.timers[t] = struct{}{}
+	t.pending = c.Runtime().AfterFunc(d, func() { c.ref.Send(t) })
+	return t
+}
+
+func (t *timer) Stop() bool {
+	_, live := t.life.timers[t]
+	delete(t.life.timers, t)
+	t.pending.Stop()
+	return live
+}
+
+func (t *timer) runIn(current *Context) {
+	if _, live := current.timers[t]; live {
+		delete(current.timers, t)
+		t.f()
+	}
+}
+
+// Alarm is one timer for many deadlines. It may ring when nothing is due any more,
+// so its function looks at what is, and sets the alarm for what remains. In return
+// a deadline that is later than the alarm's costs nothing.
+type Alarm struct {
+	life  *Context
+	ring  func()
+	at    time.Time
+	timer Timer
+}
+
+// NewAlarm makes an alarm that is not set. ring runs in the actor.
+func (c *Context) NewAlarm(ring func()) *Alarm { return &Alarm{life: c, ring: ring} }
+
+// By makes the alarm ring no later than deadline.
+func (a *Alarm) By(deadline time.Time) {
+	if a.timer != nil && !deadline.Before(a.at) {
+		return
+	}
+	a.Stop()
+	a.at = deadline
+	a.timer = a.life.After(deadline.Sub(a.life.Now()), func() {
+		a.timer = nil
+		a.ring()
+	})
+}
+
+// Stop clears the alarm.
+func (a *Alarm) Stop() {
+	if a.timer != nil {
+		a.timer.Stop()
+		a.timer = nil
+	}
+}
