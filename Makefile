@@ -1,0 +1,47 @@
+# Everything that a target downloads goes into $(TROUPE_CACHE).
+export TROUPE_CACHE ?= $(CURDIR)/.cache
+
+LINTER_VERSION := v2.15.0
+LINTER := $(TROUPE_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
+
+.PHONY: help build test race vet lint linter cross integration bench clean
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## build bin/troupe
+	CGO_ENABLED=0 go build -trimpath -o bin/troupe ./cmd/troupe
+
+test: ## run the tests that need only Go
+	go test ./...
+
+race: ## run them under the race detector
+	go test -race ./...
+
+vet: ## run go vet, on the integration tests too
+	go vet -tags integration ./...
+
+lint: $(LINTER) ## run golangci-lint
+	$(LINTER) run ./...
+
+linter: $(LINTER)
+
+$(LINTER):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+
+cross: ## check that macOS and Windows compile
+	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=windows GOARCH=amd64 go build ./...
+
+# Only packages with a file behind the tag run. They run one at a time, because
+# each starts real servers that are judged by their timeouts.
+INTEGRATION_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir='.?*' '^//go:build integration' .)))
+
+integration: ## test with real Kafka, its clients and Consul (needs a JDK 17+ and Maven)
+	go test -tags integration -count=1 -p 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(INTEGRATION_PACKAGES)
+
+bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
+	go run ./testkit/bench $(BENCHFLAGS)
+
+clean: ## remove what was built and downloaded into this folder
+	rm -rf bin .cache
