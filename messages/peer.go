@@ -1,7 +1,60 @@
 package messages
 
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
 // PeerMessage is a request or an answer that travels between brokers as msgpack.
+// It is always a pointer to a struct, and nobody changes it once it is sent.
+//
+// Brokers of different releases must understand each other during an upgrade. So
+// fields travel by name, an unknown field is skipped, a missing one is zero, and
+// an unknown kind fails that one call.
 type PeerMessage interface {
 	// PeerKind names the message's type on the wire. A number is never reused.
 	PeerKind() uint16
+}
+
+// ErrUnknownPeerKind means that a message comes from a newer release. The
+// connection that carried it is still good.
+var ErrUnknownPeerKind = errors.New("unknown kind of peer message")
+
+// peerMessages is an example of each kind.
+var peerMessages = []PeerMessage{
+	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
+	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
+}
+
+var peerTypes = func() map[uint16]reflect.Type {
+	types := make(map[uint16]reflect.Type, len(peerMessages))
+	for _, m := range peerMessages {
+		types[m.PeerKind()] = reflect.TypeOf(m).Elem()
+	}
+	return types
+}()
+
+// EncodePeer gives a message's body. Its kind travels beside it.
+func EncodePeer(message PeerMessage) ([]byte, error) {
+	body, err := msgpack.Marshal(message)
+	if err != nil {
+		return nil, fmt.Errorf("encode %T: %w", message, err)
+	}
+	return body, nil
+}
+
+// DecodePeer reverses [EncodePeer]. The message shares no memory with body.
+func DecodePeer(kind uint16, body []byte) (PeerMessage, error) {
+	t, known := peerTypes[kind]
+	if !known {
+		return nil, fmt.Errorf("%w: %d", ErrUnknownPeerKind, kind)
+	}
+	message, _ := reflect.TypeAssert[PeerMessage](reflect.New(t))
+	if err := msgpack.Unmarshal(body, message); err != nil {
+		return nil, fmt.Errorf("decode %T: %w", message, err)
+	}
+	return message, nil
 }

@@ -1,0 +1,107 @@
+package messages
+
+// This file holds what the controller asks of a broker, and the answers.
+
+// Ping asks a broker whether it lives. It is answered at once, with a [Pong],
+// and travels on a connection that carries nothing large.
+type Ping struct {
+	ClusterID string `msgpack:"cluster"`
+	// Controller and Address name the sender, so that a broker that cannot reach
+	// the registry still finds the controller.
+	Controller NodeID `msgpack:"controller"`
+	Address    string `msgpack:"address"`
+}
+
+// Pong answers a [Ping].
+type Pong struct {
+	// ClusterID is empty until the broker has learnt it.
+	ClusterID   string `msgpack:"cluster"`
+	Node        NodeID `msgpack:"node"`
+	Incarnation UUID   `msgpack:"incarnation"`
+	// Position is that of the broker's stored copy, and zero if it has none.
+	Position Position `msgpack:"position"`
+	// Failing means that the broker cannot store metadata, and so cannot act on it.
+	Failing bool `msgpack:"failing,omitempty"`
+	// Application is set while the broker holds its node ID and has not seen its
+	// registration commit. Carrying it here, and not in a request of its own,
+	// orders it with the pings and proves that the broker can be reached.
+	Application *Application `msgpack:"application,omitempty"`
+}
+
+// Application is one incarnation's request to be registered.
+type Application struct {
+	Disk        UUID       `msgpack:"disk"`
+	Rack        string     `msgpack:"rack"`
+	Endpoints   []Endpoint `msgpack:"endpoints"`
+	PeerAddress string     `msgpack:"peer"`
+	// CleanEpoch is the broker epoch under which the data folder was last closed
+	// cleanly, or -1 if it may have lost data since.
+	CleanEpoch int64 `msgpack:"clean"`
+	// CleanIncarnation is the incarnation that had CleanEpoch, if it is known. It
+	// still names that registration after a restore has raised the epochs.
+	CleanIncarnation UUID `msgpack:"cleanby"`
+}
+
+// Push brings a broker's copy of the metadata forward. It is answered with
+// [Pushed] once the broker has stored it and acts on it.
+type Push struct {
+	ClusterID string `msgpack:"cluster"`
+	// Snapshot is an encoded image. If it is empty, Deltas holds encoded deltas in
+	// order, of which the broker skips those that it has.
+	Snapshot []byte   `msgpack:"snapshot,omitempty"`
+	Deltas   [][]byte `msgpack:"deltas,omitempty"`
+}
+
+// Pushed answers a [Push] with where the broker now stands.
+type Pushed struct {
+	Position Position `msgpack:"position"`
+	// Diverged means that the push does not continue the broker's history.
+	Diverged bool `msgpack:"diverged,omitempty"`
+}
+
+// AskCopy asks a broker for its stored copy of the metadata, for a restore.
+type AskCopy struct{}
+
+// Copy answers [AskCopy].
+type Copy struct {
+	Node NodeID `msgpack:"node"`
+	// Snapshot is an encoded image, and empty if the broker has none.
+	Snapshot []byte `msgpack:"snapshot"`
+	Secret   []byte `msgpack:"secret"`
+}
+
+// AskLogEnds asks a broker how far its replicas reach, to choose a leader for
+// partitions that have no candidate left.
+type AskLogEnds struct {
+	Partitions []PartitionID `msgpack:"partitions"`
+}
+
+// LogEnds answers [AskLogEnds], with a state for each partition in order.
+type LogEnds struct {
+	From   Follower       `msgpack:"from"`
+	States []ReplicaState `msgpack:"states"`
+}
+
+// PeerKind implements [PeerMessage].
+func (*Ping) PeerKind() uint16 { return 1 }
+
+// PeerKind implements [PeerMessage].
+func (*Pong) PeerKind() uint16 { return 2 }
+
+// PeerKind implements [PeerMessage].
+func (*Push) PeerKind() uint16 { return 3 }
+
+// PeerKind implements [PeerMessage].
+func (*Pushed) PeerKind() uint16 { return 4 }
+
+// PeerKind implements [PeerMessage].
+func (*AskCopy) PeerKind() uint16 { return 5 }
+
+// PeerKind implements [PeerMessage].
+func (*Copy) PeerKind() uint16 { return 6 }
+
+// PeerKind implements [PeerMessage].
+func (*AskLogEnds) PeerKind() uint16 { return 7 }
+
+// PeerKind implements [PeerMessage].
+func (*LogEnds) PeerKind() uint16 { return 8 }
