@@ -1,0 +1,134 @@
+package history
+
+// Record is a value where a client saw it.
+type Record struct {
+	Offset int64
+	Value  Value
+}
+
+// Partition is one partition of one life of a topic.
+type Partition struct {
+	promise
+	h    *History
+	id   uint32
+	name string
+
+	values     offsetTable
+	gaps       []gap
+	keys       map[Key]*keyState // filled by Check, if Compacted
+	trimmedTo  int64
+	progressed bool
+	deleted    bool
+	end        *End
+}
+
+// Partition declares a partition.
+func (h *History) Partition(name string, settings Settings) *Partition {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	p := &Partition{h: h, id: uint32(len(h.partitions)), name: name, values: offsetTable{}}
+	h.addPromise(&p.promise, settings)
+	h.partitions = append(h.partitions, p)
+	return p
+}
+
+// Trim records that the records before offset are about to be deleted on request.
+func (p *Partition) Trim(offset int64) {
+	p.h.mu.Lock()
+	defer p.h.mu.Unlock()
+	p.trimmedTo = max(p.trimmedTo, offset)
+}
+
+// Deleted records that the topic is about to be deleted. What was seen of the
+// partition must still agree, but nothing has to last.
+func (p *Partition) Deleted() {
+	p.h.mu.Lock()
+	defer p.h.mu.Unlock()
+	p.deleted = true
+}
+
+// End is the state of a partition when the run is over and all has settled.
+type End struct {
+	LogStart, LastStable, HighWatermark int64
+	// Replicas and InSync count the assigned replicas and the ISR.
+	Replicas, InSync int
+}
+
+// Final records the partition's last state, and all that a read_committed
+// consumer finds in it from end.LogStart on.
+func (p *Partition) Final(records []Record, end End) {
+	p.h.mu.Lock()
+	defer p.h.mu.Unlock()
+	p.end = &end
+	for _, r := range records {
+		if w := p.place(r); w != nil {
+			w.flags |= kept | exposed
+		}
+	}
+}
+
+// place notes where a value was seen. It gives nil for a value never sent here.
+func (p *Partition) place(r Record) *write {
+	h := p.h
+	if r.Value == 0 || int(r.Value) >= len(h.writes) || h.writes[r.Value].partition != p.id || r.Offset < 0 {
+		h.flag(false, UnwrittenRead, p.name, "offset %d holds value %d, which was not sent there", r.Offset, r.Value)
+		return nil
+	}
+	w, slot := &h.writes[r.Value], p.values.slot(r.Offset)
+	if *slot == r.Value {
+		return w
+	}
+	if *slot != 0 {
+		h.flag(p.excuses(min(*slot, r.Value)), OffsetConflict, p.name, "offset %d held value %d, and then %d", r.Offset, *slot, r.Value)
+	}
+	*slot = r.Value
+	if producer := h.producers[w.producer]; w.offset >= 0 && w.offset != r.Offset && producer.delivery == Idempotent {
+		h.flag(p.excuses(r.Value), RepeatedWrite, p.name, "value %d of %s lies at offsets %d and %d", r.Value, producer.name, w.offset, r.Offset)
+	}
+	// Of a value that may repeat, the last copy outlives the others.
+	w.offset = max(w.offset, r.Offset)
+	return w
+}
+
+// mayDrop reports whether retention, deletion or compaction can have removed v.
+func (p *Partition) mayDrop(v Value) bool {
+	offset := p.h.writes[v].offset
+	if offset < p.end.LogStart && (p.Retention || offset < p.trimmedTo) {
+		return true
+	}
+	return p.Compacted && p.superseded(v, offset)
+}
+
+func (p *Partition) checkEnd() {
+	h, end := p.h, p.end
+	if end == nil {
+		if !p.deleted {
+			h.flag(false, NoProgress, p.name, "it could not be read to its end")
+		}
+		return
+	}
+	if h.healedAt != 0 && !p.progressed {
+		h.flag(false, NoProgress, p.name, "it acknowledged no new write")
+	}
+	if end.InSync < end.Replicas {
+		h.flag(false, ShortISR, p.name, "%d of %d replicas are in sync", end.InSync, end.Replicas)
+	}
+	if end.LastStable < end.HighWatermark {
+		h.flag(p.excuses(1), StuckLastStable, p.name, "it stands at %d, with the high watermark at %d", end.LastStable, end.HighWatermark)
+	}
+}
+
+// offsetTable maps offsets to values in pages, so that a dense log costs four
+// bytes a record and a wild offset costs one page.
+type offsetTable map[int64]*[pageSize]Value
+
+const pageSize = 256
+
+func (t offsetTable) slot(offset int64) *Value {
+	page := t[offset/pageSize]
+	if page == nil {
+		page = new([pageSize]Value)
+		t[offset/pageSize] = page
+	}
+	return &page[offset%pageSize]
+}
