@@ -1,0 +1,83 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"runtime"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxVector is the kernel's IOV_MAX.
+const maxVector = 1024
+
+// vectors exists because unix.Pwritev allocates for more than eight buffers.
+var vectors = sync.Pool{New: func() any { return new([maxVector]unix.Iovec) }}
+
+func (f *osFile) WriteVectorAt(buffers [][]byte, position int64) error {
+	if len(buffers) == 1 {
+		_, err := f.WriteAt(buffers[0], position)
+		return err
+	}
+	array := vectors.Get().(*[maxVector]unix.Iovec)
+	defer vectors.Put(array)
+	for written := 0; ; { // written counts the bytes of buffers[0] that are done
+		for len(buffers) > 0 && written >= len(buffers[0]) {
+			written -= len(buffers[0])
+			buffers = buffers[1:]
+		}
+		if len(buffers) == 0 {
+			return nil
+		}
+		vector := array[:min(len(buffers), maxVector)]
+		for i := range vector {
+			b := buffers[i]
+			if i == 0 {
+				b = b[written:]
+			}
+			vector[i].Base = unsafe.SliceData(b)
+			vector[i].SetLen(len(b))
+		}
+		n, err := f.pwritev(vector, position)
+		clear(vector)
+		if err != nil {
+			return &fs.PathError{Op: "write", Path: f.Name(), Err: err}
+		}
+		written += n
+		position += int64(n)
+	}
+}
+
+func (f *osFile) pwritev(vector []unix.Iovec, position int64) (int, error) {
+	defer runtime.KeepAlive(f)
+	for {
+		// The kernel takes the position as two words, and ignores the second on 64 bits.
+		n, _, errno := unix.Syscall6(unix.SYS_PWRITEV, f.fd, uintptr(unsafe.Pointer(&vector[0])),
+			uintptr(len(vector)), uintptr(position), uintptr(position>>32), 0)
+		switch {
+		case errno == unix.EINTR:
+		case errno != 0:
+			return 0, errno
+		case n == 0:
+			return 0, io.ErrShortWrite
+		default:
+			return int(n), nil
+		}
+	}
+}
+
+// Sync uses fdatasync, which covers the size but spares the write of the file's times.
+func (f *osFile) Sync() error {
+	defer runtime.KeepAlive(f)
+	for {
+		switch err := unix.Fdatasync(int(f.fd)); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EINTR):
+			return &fs.PathError{Op: "sync", Path: f.Name(), Err: err}
+		}
+	}
+}

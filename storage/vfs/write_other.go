@@ -1,0 +1,13 @@
+//go:build !linux
+
+package vfs
+
+func (f *osFile) WriteVectorAt(buffers [][]byte, position int64) error {
+	for _, b := range buffers {
+		if _, err := f.WriteAt(b, position); err != nil {
+			return err
+		}
+		position += int64(len(b))
+	}
+	return nil
+}
