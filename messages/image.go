@@ -2,6 +2,8 @@ package messages
 
 import (
 	"cmp"
+	"errors"
+	"iter"
 	"slices"
 )
 
@@ -26,8 +28,9 @@ type Image struct {
 	// NextProducerID is the first producer ID that no block has included.
 	NextProducerID int64 `msgpack:"producer"`
 
-	byID   map[UUID]*Topic
-	byName map[string]*Topic
+	// The indexes hold places in Topics, so images with the same topics share them.
+	byID   map[UUID]int
+	byName map[string]int
 }
 
 // Position is a place in the metadata log.
@@ -131,31 +134,83 @@ type Removal struct {
 
 // Broker gives the registration of a node, or nil.
 func (im *Image) Broker(id NodeID) *Broker {
-	i, found := slices.BinarySearchFunc(im.Brokers, id, func(b *Broker, id NodeID) int { return cmp.Compare(b.ID, id) })
-	if !found {
-		return nil
+	if i, found := im.findBroker(id); found {
+		return im.Brokers[i]
 	}
-	return im.Brokers[i]
+	return nil
+}
+
+func (im *Image) findBroker(id NodeID) (int, bool) {
+	return slices.BinarySearchFunc(im.Brokers, id, func(b *Broker, id NodeID) int { return cmp.Compare(b.ID, id) })
 }
 
 // Topic gives the topic with that name, or nil.
-func (im *Image) Topic(name string) *Topic { return im.byName[name] }
+func (im *Image) Topic(name string) *Topic {
+	if i, found := im.byName[name]; found {
+		return im.Topics[i]
+	}
+	return nil
+}
 
 // TopicByID gives the topic with that ID, or nil.
-func (im *Image) TopicByID(id UUID) *Topic { return im.byID[id] }
+func (im *Image) TopicByID(id UUID) *Topic {
+	if i, found := im.byID[id]; found {
+		return im.Topics[i]
+	}
+	return nil
+}
 
 // Partition gives the partition with that ID, or nil.
-func (im *Image) Partition(id PartitionID) *Partition { return im.byID[id.Topic].Partition(id.Index) }
+func (im *Image) Partition(id PartitionID) *Partition {
+	return im.TopicByID(id.Topic).Partition(id.Index)
+}
+
+// ChangedTopics yields, in order of name, each topic that im does not share with
+// an older image, as it was and as it is. One of the two is nil for a topic that
+// was created or deleted. A topic that was made again is deleted, then created.
+func (im *Image) ChangedTopics(older *Image) iter.Seq2[*Topic, *Topic] {
+	return func(yield func(before, after *Topic) bool) {
+		was, is := older.Topics, im.Topics
+		for len(was)+len(is) > 0 {
+			var before, after *Topic
+			switch {
+			case len(was) > 0 && len(is) > 0 && (was[0] == is[0] || was[0].ID == is[0].ID):
+				before, after, was, is = was[0], is[0], was[1:], is[1:]
+			case len(is) == 0 || len(was) > 0 && was[0].Name <= is[0].Name:
+				before, was = was[0], was[1:]
+			default:
+				after, is = is[0], is[1:]
+			}
+			if before != after && !yield(before, after) {
+				return
+			}
+		}
+	}
+}
+
+// EmptyImage gives the metadata before a cluster's first delta.
+func EmptyImage() *Image { return &Image{Controller: NoNode} }
 
 // NewImage finishes an image whose exported fields are set: it sorts brokers and
 // topics and builds the indexes. The image must not be changed afterwards.
 func NewImage(im Image) *Image {
 	slices.SortFunc(im.Brokers, func(a, b *Broker) int { return cmp.Compare(a.ID, b.ID) })
-	slices.SortFunc(im.Topics, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
-	im.byID = make(map[UUID]*Topic, len(im.Topics))
-	im.byName = make(map[string]*Topic, len(im.Topics))
-	for _, t := range im.Topics {
-		im.byID[t.ID], im.byName[t.Name] = t, t
-	}
+	im.index()
 	return &im
+}
+
+func (im *Image) index() {
+	slices.SortFunc(im.Topics, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
+	im.byID = make(map[UUID]int, len(im.Topics))
+	im.byName = make(map[string]int, len(im.Topics))
+	for i, t := range im.Topics {
+		im.byID[t.ID], im.byName[t.Name] = i, i
+	}
+}
+
+func (im *Image) checkUnique() error {
+	if len(im.byID) != len(im.Topics) || len(im.byName) != len(im.Topics) {
+		return errors.New("two topics have the same name or ID")
+	}
+	return nil
 }

@@ -1,0 +1,144 @@
+package settings
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Entry is one setting as DescribeConfigs gives it, with synonyms and documentation.
+type Entry = kmsg.DescribeConfigsResponseResourceConfig
+
+// finding is a value that some layer gives under one of a key's names.
+type finding struct {
+	alias
+	value  string
+	source kmsg.ConfigSource
+}
+
+// lookup gives every value that b has for a key, the one in force first.
+func (b *Broker) lookup(k *key) []finding {
+	var found []finding
+	if k.name == "" {
+		return nil
+	}
+	add := func(layer map[string]string, source kmsg.ConfigSource) {
+		for _, a := range k.names() {
+			if value, set := layer[a.name]; set {
+				found = append(found, finding{a, value, source})
+			}
+		}
+	}
+	add(b.node, kmsg.ConfigSourceDynamicBrokerConfig)
+	add(b.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
+	add(b.static, kmsg.ConfigSourceStaticBrokerConfig)
+	for _, a := range k.names() {
+		if a.def != "" {
+			found = append(found, finding{a, a.def, kmsg.ConfigSourceDefaultConfig})
+		}
+	}
+	return found
+}
+
+// Describe lists a broker's settings, in order of name.
+func (b *Broker) Describe() []Entry {
+	var entries []Entry
+	for _, k := range brokerKeys(new(Broker)) {
+		found := b.lookup(&k)
+		for _, a := range k.names() {
+			e := newEntry(a.name, &k, found)
+			e.ReadOnly = k.scope == readOnly || a.name != k.name
+			if i := slices.IndexFunc(found, func(f finding) bool { return f.name == a.name }); i >= 0 {
+				setValue(&e, found[i].value, found[i].source)
+			} else if len(k.aliases) > 0 && k.aliases[0].factor == 0 {
+				// These names are one setting in one unit, so each shows the value in force.
+				setValue(&e, found[0].value, found[0].source)
+			}
+			entries = append(entries, e)
+		}
+	}
+	return sorted(entries)
+}
+
+// DescribeCluster lists the cluster's dynamic settings, in order of name.
+func (b *Broker) DescribeCluster() []Entry {
+	var entries []Entry
+	for _, k := range brokerKeys(new(Broker)) {
+		if value, set := b.cluster[k.name]; set {
+			f := finding{alias{name: k.name}, value, kmsg.ConfigSourceDynamicDefaultBrokerConfig}
+			e := newEntry(k.name, &k, []finding{f})
+			setValue(&e, f.value, f.source)
+			entries = append(entries, e)
+		}
+	}
+	return sorted(entries)
+}
+
+// DescribeTopic lists the settings of a topic with those overrides, in order of name.
+func (b *Broker) DescribeTopic(overrides map[string]string) []Entry {
+	var entries []Entry
+	keys := topicKeys(new(Topic))
+	for name, value := range overrides {
+		if f := findForeign(foreignTopicKeys, name); f != nil {
+			keys = append(keys, key{topic: name, form: text(&value), doc: "No effect: " + f.why + "."})
+		}
+	}
+	for _, k := range keys {
+		found := b.lookup(&k)
+		if value, set := overrides[k.topic]; set {
+			found = slices.Insert(found, 0, finding{alias{name: k.topic}, value, kmsg.ConfigSourceDynamicTopicConfig})
+		}
+		if len(found) > 0 {
+			e := newEntry(k.topic, &k, found)
+			setValue(&e, found[0].convert(found[0].value), found[0].source)
+			entries = append(entries, e)
+		}
+	}
+	return sorted(entries)
+}
+
+// TopicList gives the value in force of a topic key, and whether the key is a list.
+func (b *Broker) TopicList(overrides map[string]string, name string) (items []string, isList bool) {
+	return listIn(b.DescribeTopic(overrides), name)
+}
+
+// List gives the value in force of a broker key, and whether the key is a list.
+func (b *Broker) List(name string) (items []string, isList bool) { return listIn(b.Describe(), name) }
+
+func listIn(entries []Entry, name string) ([]string, bool) {
+	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Name == name && e.ConfigType == kmsg.ConfigTypeList })
+	if i < 0 || entries[i].Value == nil {
+		return nil, i >= 0
+	}
+	return SplitList(*entries[i].Value), true
+}
+
+func newEntry(name string, k *key, found []finding) Entry {
+	e := kmsg.NewDescribeConfigsResponseResourceConfig()
+	e.Name, e.ConfigType, e.Documentation = name, k.kind, new(k.doc)
+	e.Source, e.IsDefault = kmsg.ConfigSourceDefaultConfig, true
+	for _, f := range found {
+		s := kmsg.NewDescribeConfigsResponseResourceConfigConfigSynonym()
+		s.Name, s.Value, s.Source = f.name, new(f.value), f.source
+		e.ConfigSynonyms = append(e.ConfigSynonyms, s)
+	}
+	return e
+}
+
+func setValue(e *Entry, value string, source kmsg.ConfigSource) {
+	switch value = strings.TrimSpace(value); e.ConfigType {
+	case kmsg.ConfigTypeList:
+		value = strings.Join(SplitList(value), ",")
+	case kmsg.ConfigTypeBoolean:
+		value = strings.ToLower(value)
+	default:
+	}
+	e.Value, e.Source, e.IsDefault = &value, source, source == kmsg.ConfigSourceDefaultConfig
+}
+
+func sorted(entries []Entry) []Entry {
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	return entries
+}

@@ -1,0 +1,139 @@
+package settings
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// foreign is a family of Kafka's keys that do nothing in Troupe.
+type foreign struct {
+	// names holds keys, and prefixes that end in a star.
+	names string
+	why   string
+	// unsafe keys are refused, because whoever set them relies on their effect,
+	// unless their value is one of harmless.
+	unsafe   bool
+	harmless []string
+}
+
+// foreignBrokerKeys is searched in order, so an exception comes before its prefix.
+var foreignBrokerKeys = []foreign{
+	{why: "brokers reach each other on the peer port",
+		names: `inter.broker.listener.name sasl.mechanism.controller.protocol early.start.listeners controller.socket.timeout.ms
+		request.timeout.ms socket.connection.setup.timeout.ms socket.connection.setup.timeout.max.ms`},
+	{why: "Troupe has no TLS, SASL or ACLs", unsafe: true, harmless: []string{"", plaintext},
+		names: `ssl.* sasl.* security.* listener.name.* delegation.token.* authorizer.class.name super.users allow.everyone.if.no.acl.found
+		principal.builder.class connections.max.reauth.ms connection.failed.authentication.delay.ms`},
+	{why: "Troupe loads no Java classes", unsafe: true, harmless: []string{""},
+		names: `alter.config.policy.class.name create.topic.policy.class.name client.quota.callback.class config.providers config.providers.*`},
+	{why: "Troupe has no tiered storage", unsafe: true, harmless: []string{"false"}, names: `remote.log.storage.system.enable`},
+	{why: "Troupe has no two-phase commit", unsafe: true, harmless: []string{"false"}, names: `transaction.two.phase.commit.enable`},
+	{why: "compaction is always on", unsafe: true, harmless: []string{"true"}, names: `log.cleaner.enable`},
+	{why: "Troupe has no tiered storage",
+		names: `remote.* rsm.config.* rlmm.config.* log.local.retention.bytes log.local.retention.ms log.remote.* follower.fetch.last.tiered.offset.enable`},
+	{why: "Troupe keeps its metadata in Consul or in the data folder",
+		names: `process.roles controller.quorum.* controller.performance.* metadata.log.* metadata.max.* internal.metadata.* zookeeper.*
+		broker.heartbeat.interval.ms initial.broker.registration.timeout.ms server.max.startup.time.ms unclean.leader.election.interval.ms
+		broker.id.generation.enable reserved.broker.max.id inter.broker.protocol.version leader.imbalance.per.broker.percentage unstable.*`},
+	{why: "Troupe sizes its own threads, queues and buffers",
+		names: `num.io.threads num.network.threads num.recovery.threads.per.data.dir num.replica.fetchers num.replica.alter.log.dirs.threads
+		background.threads queued.max.requests socket.send.buffer.bytes socket.receive.buffer.bytes socket.listen.backlog.size
+		replica.socket.receive.buffer.bytes log.cleaner.threads log.cleaner.io.buffer.size log.cleaner.io.buffer.load.factor group.coordinator.*
+		offsets.load.buffer.size transaction.state.log.load.buffer.size add.partitions.to.txn.* fetch.purgatory.purge.interval.requests
+		producer.purgatory.purge.interval.requests delete.records.purgatory.purge.interval.requests`},
+	{why: "Troupe's log has no such control",
+		names: `log.preallocate log.segment.delete.delay.ms log.initial.task.delay.ms log.dir.failure.timeout.ms cordoned.log.dirs
+		log.flush.start.offset.checkpoint.interval.ms replica.high.watermark.checkpoint.interval.ms offsets.topic.compression.codec
+		compression.gzip.level compression.lz4.level compression.zstd.level log.message.format.version log.message.downconversion.enable`},
+	{why: "Troupe has no quotas or throttles",
+		names: `quota.window.* controller.quota.* replication.quota.* alter.log.dirs.replication.quota.* max.connection.creation.rate
+		max.connections.per.ip.overrides log.cleaner.io.max.bytes.per.second leader.replication.throttled.rate
+		follower.replication.throttled.rate replica.alter.log.dirs.io.max.bytes.per.second`},
+	{why: "Troupe has no share groups or streams groups", names: `group.share.* share.* group.streams.* errors.deadletterqueue.*`},
+	{why: "groups have no settings of their own, and are assigned as soon as they change",
+		names: `group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms group.consumer.max.assignment.interval.ms
+		group.consumer.assignment.interval.ms group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms`},
+	{why: "consumers always read from the leader", names: `replica.selector.class`},
+	{why: "Troupe has no JMX or metrics plug-ins", names: `metric.reporters metrics.* kafka.metrics.* telemetry.max.bytes auto.include.jmx.reporter`},
+}
+
+// foreignTopicKeys that are not refused are stored, so that a topic copied from
+// Kafka keeps its settings on the way back.
+var foreignTopicKeys = []foreign{
+	{why: "Troupe has no tiered storage", unsafe: true, harmless: []string{"false"}, names: `remote.storage.enable`},
+	{why: "Troupe has no quotas or throttles", unsafe: true, harmless: []string{""},
+		names: `leader.replication.throttled.replicas follower.replication.throttled.replicas`},
+	{why: "Troupe has no tiered storage",
+		names: `local.retention.bytes local.retention.ms remote.copy.lag.bytes remote.copy.lag.ms remote.log.copy.disable remote.log.delete.on.disable`},
+	{why: "Troupe's log has no such control",
+		names: `preallocate file.delete.delay.ms compression.gzip.level compression.lz4.level compression.zstd.level`},
+	{why: "Troupe has no share groups or streams groups", names: `errors.deadletterqueue.group.enable`},
+}
+
+func findForeign(families []foreign, name string) *foreign {
+	for i := range families {
+		for pattern := range strings.FieldsSeq(families[i].names) {
+			if prefix, open := strings.CutSuffix(pattern, "*"); pattern == name || open && strings.HasPrefix(name, prefix) {
+				return &families[i]
+			}
+		}
+	}
+	return nil
+}
+
+// judge gives a warning or an error. Neither shows the value, which may be a password.
+func (f *foreign) judge(name, value string) (warning string, err error) {
+	value = strings.TrimSpace(value)
+	if f.unsafe && !slices.ContainsFunc(f.harmless, func(h string) bool { return strings.EqualFold(h, value) }) {
+		return "", fmt.Errorf("%s cannot be honoured, and ignoring it would be unsafe: %s; remove it", name, f.why)
+	}
+	return fmt.Sprintf("%s has no effect: %s", name, f.why), nil
+}
+
+// unknown describes a name that is nobody's key, and names the nearest that is.
+func unknown(kind, name string, known []string, families []foreign) error {
+	name = clip(name)
+	for _, f := range families {
+		for pattern := range strings.FieldsSeq(f.names) {
+			if !strings.HasSuffix(pattern, "*") {
+				known = append(known, pattern)
+			}
+		}
+	}
+	nearest, least := known[0], distance(name, known[0])
+	for _, candidate := range known[1:] {
+		if d := distance(name, candidate); d < least {
+			nearest, least = candidate, d
+		}
+	}
+	return fmt.Errorf("unknown %s setting %q; the nearest is %s", kind, name, nearest)
+}
+
+// clip bounds text that came from outside before it goes into a message.
+func clip(s string) string {
+	const most = 120
+	if len(s) > most {
+		return s[:most] + "..."
+	}
+	return s
+}
+
+// distance counts the insertions, deletions and replacements that turn a into b.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

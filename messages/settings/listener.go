@@ -1,0 +1,88 @@
+package settings
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Listener is one item of listeners or advertised.listeners.
+type Listener struct {
+	// Name is in upper case.
+	Name string
+	// Host is empty for every interface.
+	Host string
+	Port int32
+}
+
+// Address gives the listener as host:port.
+func (l Listener) Address() string { return net.JoinHostPort(l.Host, strconv.Itoa(int(l.Port))) }
+
+const plaintext = "PLAINTEXT"
+
+func listeners(field *[]Listener) form {
+	return listOf("a list of [NAME://]HOST:PORT with different names", func(items []string) bool {
+		var parsed []Listener
+		for _, item := range items {
+			name, address, named := strings.Cut(item, "://")
+			if !named {
+				name, address = plaintext, item
+			}
+			name = strings.ToUpper(name)
+			host, digits, err := net.SplitHostPort(address)
+			if err != nil || name == "" || hasListener(parsed, name) {
+				return false
+			}
+			port, err := strconv.ParseUint(digits, 10, 16)
+			if err != nil {
+				return false
+			}
+			parsed = append(parsed, Listener{name, host, int32(port)})
+		}
+		*field = parsed
+		return true
+	})
+}
+
+func hasListener(listeners []Listener, name string) bool {
+	return slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name })
+}
+
+// settleListeners drops Kafka's controller listeners, and refuses to serve in the
+// clear one that was meant to be secure.
+func (b *Broker) settleListeners() error {
+	forQuorum := func(l Listener) bool {
+		return slices.ContainsFunc(b.controllerListeners, func(name string) bool { return strings.EqualFold(name, l.Name) })
+	}
+	b.Listeners = slices.DeleteFunc(b.Listeners, forQuorum)
+	b.AdvertisedListeners = slices.DeleteFunc(b.AdvertisedListeners, forQuorum)
+	if len(b.Listeners) == 0 {
+		return fmt.Errorf("listeners names no listener for clients: add one such as %s://127.0.0.1:9092", plaintext)
+	}
+	for _, l := range b.Listeners {
+		switch protocol := b.protocolOf(l.Name); protocol {
+		case plaintext:
+		case "SSL", "SASL_SSL", "SASL_PLAINTEXT":
+			return fmt.Errorf("listener %s asks for %s, but Troupe serves only %s", l.Name, protocol, plaintext)
+		default:
+			return fmt.Errorf("listener %s has no known protocol: add %s:%s to listener.security.protocol.map", l.Name, l.Name, plaintext)
+		}
+	}
+	for _, l := range b.AdvertisedListeners {
+		if !hasListener(b.Listeners, l.Name) {
+			return fmt.Errorf("advertised.listeners names %s, which is not in listeners", l.Name)
+		}
+	}
+	return nil
+}
+
+func (b *Broker) protocolOf(listener string) string {
+	for _, item := range b.listenerProtocols {
+		if name, protocol, _ := strings.Cut(strings.ToUpper(item), ":"); strings.TrimSpace(name) == listener {
+			return strings.TrimSpace(protocol)
+		}
+	}
+	return listener
+}
