@@ -1,0 +1,155 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// SizeLength is the length of the size that precedes every frame.
+const SizeLength = 4
+
+// ErrUnsupported means that the broker does not serve a request's API or version.
+var ErrUnsupported = errors.New("unsupported request")
+
+// Request is a request frame with its header decoded. It points into the frame.
+type Request struct {
+	API           *API
+	Version       int16
+	CorrelationID int32
+	ClientID      []byte
+	Body          []byte
+}
+
+// ParseRequest decodes the header of a frame that is given without its size. With
+// [ErrUnsupported], API is set if the key is known, as is the correlation ID.
+func ParseRequest(frame []byte) (Request, error) {
+	r := reader{rest: frame}
+	key := r.int16()
+	request := Request{API: Lookup(key), Version: r.int16(), CorrelationID: r.int32()}
+	switch {
+	case r.bad:
+		return Request{}, fmt.Errorf("%w: %d bytes are too few for a header", ErrMalformed, len(frame))
+	case request.API == nil || !request.API.Serves(request.Version):
+		return request, fmt.Errorf("%w: %s (key %d) version %d", ErrUnsupported, kmsg.NameForKey(key), key, request.Version)
+	}
+	request.ClientID = r.string()
+	r.flexible = request.API.Flexible(request.Version)
+	r.skipTags()
+	if r.bad {
+		return Request{}, fmt.Errorf("%w: the header of %s is cut short", ErrMalformed, request.API.Key.Name())
+	}
+	request.Body = r.rest
+	return request, nil
+}
+
+// Decode decodes the body. Byte fields of the result point into it.
+func (r *Request) Decode() (kmsg.Request, error) {
+	decoded := r.API.Key.Request()
+	decoded.SetVersion(r.Version)
+	if err := decoded.ReadFrom(r.Body); err != nil {
+		return nil, fmt.Errorf("%w: %s version %d: %w", ErrMalformed, r.API.Key.Name(), r.Version, err)
+	}
+	return decoded, nil
+}
+
+// CheckFrameSize judges a request by its first bytes, so that a frame that will be
+// refused is never read. start holds at least the size; limit is the broker's own.
+func CheckFrameSize(start []byte, limit int) (size int, err error) {
+	size = int(int32(binary.BigEndian.Uint32(start)))
+	if size <= 0 || size > limit {
+		if start[0] == 0x16 && start[1] == 0x03 {
+			return 0, fmt.Errorf("%w: the client speaks TLS to a plaintext listener", ErrMalformed)
+		}
+		return 0, fmt.Errorf("%w: it claims %d bytes, and socket.request.max.bytes is %d", ErrMalformed, size, limit)
+	}
+	if size <= fewNames || len(start) < SizeLength+2 {
+		return size, nil
+	}
+	key := int16(binary.BigEndian.Uint16(start[SizeLength:]))
+	switch api := Lookup(key); {
+	case api == nil:
+		return 0, fmt.Errorf("%w: %s (key %d)", ErrUnsupported, kmsg.NameForKey(key), key)
+	case size > api.MaxFrame:
+		return 0, fmt.Errorf("%w: %s claims %d bytes, and may have %d", ErrMalformed, api.Key.Name(), size, api.MaxFrame)
+	}
+	return size, nil
+}
+
+func hasHeaderTags(response kmsg.Response) bool {
+	return response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16()
+}
+
+// startResponse leaves room for the size, and writes the header.
+func startResponse(dst []byte, correlationID int32, flexible bool) writer {
+	w := writer{b: dst, flexible: flexible}
+	w.int32(0)
+	w.int32(correlationID)
+	w.tags(0)
+	return w
+}
+
+// putSize fills in the size of a frame, of which elsewhere bytes are not in frame.
+func putSize(frame []byte, elsewhere int) {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-SizeLength+elsewhere))
+}
+
+// AppendResponse appends a whole response frame.
+func AppendResponse(dst []byte, correlationID int32, response kmsg.Response) ([]byte, error) {
+	b := response.AppendTo(startResponse(dst, correlationID, hasHeaderTags(response)).b)
+	if b == nil {
+		return dst, fmt.Errorf("the answer to %s has a field too long for version %d", kmsg.NameForKey(response.Key()), response.GetVersion())
+	}
+	putSize(b[len(dst):], 0)
+	return b, nil
+}
+
+// ParseResponse decodes a frame that is given without its size into response, whose
+// version must be set. Byte fields of response point into the frame.
+func ParseResponse(frame []byte, response kmsg.Response) (correlationID int32, err error) {
+	r := reader{rest: frame, flexible: hasHeaderTags(response)}
+	correlationID = r.int32()
+	r.skipTags()
+	if r.bad {
+		return 0, fmt.Errorf("%w: the header of a response is cut short", ErrMalformed)
+	}
+	if err := response.ReadFrom(r.rest); err != nil {
+		return 0, fmt.Errorf("%w: the answer to %s: %w", ErrMalformed, kmsg.NameForKey(response.Key()), err)
+	}
+	return correlationID, nil
+}
+
+// firstRead is the memory that ReadFrame gives a frame on the word of its size alone.
+const firstRead = 1 << 20
+
+// ReadFrame reads one frame of at most limit bytes, and gives it without its size.
+func ReadFrame(r io.Reader, limit int) (*Buffer, error) {
+	var prefix [SizeLength]byte
+	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+		return nil, err
+	}
+	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
+	if size < 0 || size > limit {
+		return nil, fmt.Errorf("%w: it claims %d bytes, and may have %d", ErrMalformed, size, limit)
+	}
+	buffer, filled := NewBuffer(min(size, firstRead)), 0
+	for {
+		if _, err := io.ReadFull(r, buffer.B[filled:]); err != nil {
+			buffer.Release()
+			if errors.Is(err, io.EOF) {
+				err = io.ErrUnexpectedEOF
+			}
+			return nil, err
+		}
+		if filled = len(buffer.B); filled == size {
+			return buffer, nil
+		}
+		larger := NewBuffer(int(min(int64(size), 8*int64(filled))))
+		copy(larger.B, buffer.B)
+		buffer.Release()
+		buffer = larger
+	}
+}

@@ -1,0 +1,159 @@
+package wire
+
+import (
+	"fmt"
+)
+
+// The versions of Produce at which its layout changes.
+const (
+	produceLogStart   = 5
+	produceMessages   = 8
+	produceFlexible   = 9
+	produceLeaderHint = 10
+	// ProduceTopicIDs is the first version that names topics by ID.
+	ProduceTopicIDs = 13
+)
+
+// MaxProducePartitions bounds the partitions, and the topics, of one Produce
+// request: each takes far more memory to serve than bytes to name.
+const MaxProducePartitions = 1 << 16
+
+// Produce is a Produce request and, once the partitions have their results, its
+// answer. It may be decoded into again, and then allocates nothing.
+type Produce struct {
+	Version int16
+	// TransactionalID is nil for null. It points into the frame.
+	TransactionalID []byte
+	Acks            int16
+	TimeoutMillis   int32
+	Topics          []ProduceTopic
+	// Partitions holds those of all topics, in the request's order.
+	Partitions []ProducePartition
+
+	names []byte // the topics' names, which must outlive the frame
+}
+
+// ProduceTopic is a run of a request's partitions.
+type ProduceTopic struct {
+	// Name is set before ProduceTopicIDs, and ID from then on.
+	Name []byte
+	ID   [16]byte
+	// First and End delimit the topic's share of Partitions.
+	First, End int
+}
+
+// ProducePartition is what a request holds for one partition, and the result.
+type ProducePartition struct {
+	Index int32
+	// Records points into the frame.
+	Records []byte
+
+	Code           int16
+	Message        string
+	BaseOffset     int64
+	LogAppendTime  int64
+	LogStartOffset int64
+	BadRecords     []BadRecord
+	Leader         Leader
+}
+
+// BadRecord names a record for which its batch was refused.
+type BadRecord struct {
+	Index   int32
+	Message string
+}
+
+// Decode reads the body of a request.
+func (p *Produce) Decode(version int16, body []byte) error {
+	r := reader{rest: body, flexible: version >= produceFlexible}
+	p.Version, p.Topics, p.Partitions, p.names = version, p.Topics[:0], p.Partitions[:0], p.names[:0]
+	p.TransactionalID, p.Acks, p.TimeoutMillis = r.string(), r.int16(), r.int32()
+	for topics := p.readCount(&r, len(p.Topics)); topics > 0 && !r.bad; topics-- {
+		topic := ProduceTopic{First: len(p.Partitions)}
+		if version >= ProduceTopicIDs {
+			copy(topic.ID[:], r.take(len(topic.ID)))
+		} else {
+			name := r.string()
+			if name == nil {
+				r.fail()
+			}
+			p.names = append(p.names, name...)
+			topic.Name = p.names[len(p.names)-len(name):]
+		}
+		for partitions := p.readCount(&r, len(p.Partitions)); partitions > 0 && !r.bad; partitions-- {
+			p.Partitions = append(p.Partitions, ProducePartition{
+				Index: r.int32(), Records: r.nullable(r.length()),
+				BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1,
+			})
+			r.skipTags()
+		}
+		r.skipTags()
+		topic.End = len(p.Partitions)
+		p.Topics = append(p.Topics, topic)
+	}
+	r.skipTags()
+	if r.bad {
+		return fmt.Errorf("%w: Produce version %d is cut short, or names over %d partitions", ErrMalformed, version, MaxProducePartitions)
+	}
+	return nil
+}
+
+func (*Produce) readCount(r *reader, sofar int) int {
+	n := r.length()
+	if n < 0 || n > MaxProducePartitions-sofar {
+		r.fail()
+	}
+	return n
+}
+
+// AppendResponse appends the whole response frame. nodes gives the addresses of the
+// leaders that the partitions name.
+func (p *Produce) AppendResponse(dst []byte, correlationID int32, nodes []Node) []byte {
+	w := startResponse(dst, correlationID, p.Version >= produceFlexible)
+	w.length(len(p.Topics))
+	for i := range p.Topics {
+		topic := &p.Topics[i]
+		if p.Version >= ProduceTopicIDs {
+			w.b = append(w.b, topic.ID[:]...)
+		} else {
+			w.stringLength(len(topic.Name))
+			w.b = append(w.b, topic.Name...)
+		}
+		w.length(topic.End - topic.First)
+		for j := topic.First; j < topic.End; j++ {
+			w.producePartition(p.Version, &p.Partitions[j])
+		}
+		w.tags(0)
+	}
+	w.int32(0) // throttle time
+	if p.Version < produceLeaderHint {
+		nodes = nil
+	}
+	w.nodeTags(nodes)
+	putSize(w.b[len(dst):], 0)
+	return w.b
+}
+
+func (w *writer) producePartition(version int16, p *ProducePartition) {
+	w.int32(p.Index)
+	w.int16(p.Code)
+	w.int64(p.BaseOffset)
+	w.int64(p.LogAppendTime)
+	if version >= produceLogStart {
+		w.int64(p.LogStartOffset)
+	}
+	if version >= produceMessages {
+		w.length(len(p.BadRecords))
+		for _, bad := range p.BadRecords {
+			w.int32(bad.Index)
+			w.stringOrNull(bad.Message)
+			w.tags(0)
+		}
+		w.stringOrNull(p.Message)
+	}
+	hint := p.Leader.Known && version >= produceLeaderHint
+	w.tags(count(hint))
+	if hint {
+		w.leaderTag(0, p.Leader)
+	}
+}
