@@ -1,0 +1,109 @@
+package actortest
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// ErrInjected is the reason that a supervisor is given for a [Kit.Panic].
+var ErrInjected = errors.New("actortest: injected panic")
+
+// System gives the actor system in which the kit's actors live.
+func (k *Kit) System() *actor.ActorSystem {
+	if k.system == nil {
+		k.system = actor.NewActorSystem(
+			actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }),
+			// The throttle sleeps on a goroutine, which would outlive the test.
+			actor.WithDeadLetterThrottleInterval(0),
+		)
+	}
+	return k.system
+}
+
+// Spawn starts an actor under the kit, as it will the actor's children. The actor
+// gets its first message when the test next steps.
+func (k *Kit) Spawn(props *actor.Props) *actor.PID { return k.System().Root.Spawn(k.adopt(props)) }
+
+// Send queues a message with no sender. See [Probe.Request] for one with a sender.
+func (k *Kit) Send(to *actor.PID, message any) { k.System().Root.Send(to, message) }
+
+// Panic makes an actor panic when it has handled what is now in its mailbox. Its
+// supervisor decides what follows.
+func (k *Kit) Panic(pid *actor.PID) { k.Send(pid, injectedPanic{}) }
+
+func (k *Kit) adopt(props *actor.Props) *actor.Props {
+	return props.Clone(
+		actor.WithMailbox(func() actor.Mailbox { return &mailbox{kit: k} }),
+		actor.WithContextDecorator(func(next actor.ContextDecoratorFunc) actor.ContextDecoratorFunc {
+			return func(ctx actor.Context) actor.Context { return &virtualContext{Context: next(ctx), kit: k} }
+		}),
+	)
+}
+
+// virtualContext keeps an actor's children and timeouts under the kit.
+type virtualContext struct {
+	actor.Context
+	kit     *Kit
+	timeout time.Duration
+	stop    func() bool
+}
+
+func (c *virtualContext) Spawn(props *actor.Props) *actor.PID {
+	return c.Context.Spawn(c.kit.adopt(props))
+}
+
+func (c *virtualContext) SpawnPrefix(props *actor.Props, prefix string) *actor.PID {
+	return c.Context.SpawnPrefix(c.kit.adopt(props), prefix)
+}
+
+func (c *virtualContext) SpawnNamed(props *actor.Props, name string) (*actor.PID, error) {
+	return c.Context.SpawnNamed(c.kit.adopt(props), name)
+}
+
+func (c *virtualContext) RequestFuture(pid *actor.PID, message any, timeout time.Duration) *actor.Future {
+	const never = -1
+	future := c.Context.RequestFuture(pid, message, never)
+	if timeout >= 0 {
+		c.kit.AfterFunc(timeout, func() {
+			if _, waiting := c.ActorSystem().ProcessRegistry.Get(future.PID()); waiting {
+				c.kit.Send(future.PID(), &actor.DeadLetterResponse{})
+			}
+		})
+	}
+	return future
+}
+
+func (c *virtualContext) Receive(envelope *actor.MessageEnvelope) {
+	c.Context.Receive(envelope)
+	switch envelope.Message.(type) {
+	case *actor.Restarting, *actor.Stopping:
+		c.CancelReceiveTimeout()
+	case actor.NotInfluenceReceiveTimeout:
+	default:
+		c.SetReceiveTimeout(c.timeout)
+	}
+}
+
+func (c *virtualContext) ReceiveTimeout() time.Duration { return c.timeout }
+
+func (c *virtualContext) SetReceiveTimeout(d time.Duration) {
+	c.CancelReceiveTimeout()
+	if d < time.Millisecond {
+		return
+	}
+	c.timeout = d
+	c.stop = c.kit.AfterFunc(d, func() {
+		c.CancelReceiveTimeout()
+		c.kit.Send(c.Self(), &actor.ReceiveTimeout{})
+	})
+}
+
+func (c *virtualContext) CancelReceiveTimeout() {
+	if c.stop != nil {
+		c.stop()
+	}
+	c.timeout, c.stop = 0, nil
+}
