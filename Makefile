@@ -1,8 +1,8 @@
-# Everything that a target downloads goes into $(TROUPE_CACHE).
-export TROUPE_CACHE ?= $(CURDIR)/.cache
+# Everything that a target downloads goes into $(RIG_CACHE).
+export RIG_CACHE ?= $(CURDIR)/.cache
 
 LINTER_VERSION := v2.15.0
-LINTER := $(TROUPE_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
+LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
 .PHONY: help build test race vet lint linter cross integration bench clean
 
