@@ -1,0 +1,7 @@
+//go:build !windows
+
+package peer
+
+import "syscall"
+
+const errnoRefused = syscall.ECONNREFUSED

@@ -1,0 +1,5 @@
+package peer
+
+import "golang.org/x/sys/windows"
+
+const errnoRefused = windows.WSAECONNREFUSED
