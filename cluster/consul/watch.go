@@ -1,0 +1,207 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+const (
+	statePrefix   = "state/"
+	headKey       = statePrefix + "head"
+	lockKey       = statePrefix + "lock"
+	restoreKey    = statePrefix + "restore"
+	membersPrefix = statePrefix + "members/"
+
+	// watchWait also bounds how long a Consul that hangs, or whose index went
+	// backwards between two queries, goes unnoticed.
+	watchWait = 5 * time.Second
+)
+
+type watcher struct {
+	notify func(messages.RegistryState)
+}
+
+// holding is a key that a session holds.
+type holding struct {
+	member  *messages.Member
+	session string
+	index   uint64
+}
+
+// sighting is the keys under state/ at one moment, or the failure to read them.
+type sighting struct {
+	err     error
+	head    *messages.Head
+	lock    holding
+	order   messages.RestoreOrder
+	members []holding
+}
+
+// holder gives the claim on a node ID, or zero.
+func (s *sighting) holder(node messages.NodeID) holding {
+	if i := slices.IndexFunc(s.members, func(h holding) bool { return h.member.Node == node }); i >= 0 {
+		return s.members[i]
+	}
+	return holding{}
+}
+
+// Watch implements [messages.Registry].
+func (r *Registry) Watch(notify func(messages.RegistryState)) (cancel func()) {
+	w := &watcher{notify: notify}
+	r.mu.Lock()
+	r.watchers = append(r.watchers, w)
+	r.mu.Unlock()
+	r.startWatching()
+	r.background(r.publish)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.watchers = slices.DeleteFunc(r.watchers, func(other *watcher) bool { return other == w })
+	}
+}
+
+func (r *Registry) startWatching() {
+	r.mu.Lock()
+	first := !r.watching
+	r.watching = true
+	r.mu.Unlock()
+	if first {
+		r.background(r.watch)
+	}
+}
+
+func (r *Registry) watch() {
+	var index uint64
+	for {
+		var seen *sighting
+		err := r.attempt(r.ctx, watchWait+requestTimeout, func(ctx context.Context) error {
+			options := reading(ctx)
+			options.WaitIndex, options.WaitTime = index, watchWait
+			pairs, meta, err := r.client.KV().List(r.prefix+statePrefix, options)
+			if err != nil {
+				return err
+			}
+			// Each answer is taken whole, so an index that went backwards needs no more than this.
+			index = max(meta.LastIndex, 1)
+			seen, err = r.parseState(pairs)
+			return err
+		})
+		if r.ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			index, seen = 0, &sighting{err: err}
+		}
+		r.mu.Lock()
+		r.seen = seen
+		m := r.membership
+		r.mu.Unlock()
+		if m != nil {
+			m.review()
+		}
+		r.publish()
+		if err != nil && !pause(r.ctx, retryDelay, nil) {
+			return
+		}
+	}
+}
+
+func (r *Registry) parseState(pairs api.KVPairs) (*sighting, error) {
+	seen := &sighting{}
+	for _, pair := range pairs {
+		var err error
+		held := holding{session: pair.Session, index: pair.ModifyIndex}
+		switch key := strings.TrimPrefix(pair.Key, r.prefix); {
+		case key == headKey:
+			seen.head, err = decode[messages.Head](pair)
+		case key == restoreKey:
+			var order *messages.RestoreOrder
+			if order, err = decode[messages.RestoreOrder](pair); err == nil {
+				seen.order = *order
+			}
+		case pair.Session == "":
+		case key == lockKey:
+			held.member, err = decode[messages.Member](pair)
+			seen.lock = held
+		case strings.HasPrefix(key, membersPrefix):
+			held.member, err = decode[messages.Member](pair)
+			seen.members = append(seen.members, held)
+		}
+		if errors.Is(err, messages.ErrStoredDamaged) {
+			return nil, errors.New(err.Error() + `: delete the keys under ` + r.prefix + ` and run "troupe cluster restore"`)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(seen.members, func(a, b holding) int { return cmp.Compare(a.member.Node, b.member.Node) })
+	return seen, nil
+}
+
+// publish tells every watcher the present state.
+func (r *Registry) publish() {
+	r.notifying.Lock()
+	defer r.notifying.Unlock()
+	r.mu.Lock()
+	if r.seen == nil {
+		r.mu.Unlock()
+		return
+	}
+	state, watchers := r.state(), slices.Clone(r.watchers)
+	r.mu.Unlock()
+	for _, w := range watchers {
+		w.notify(state)
+	}
+}
+
+// state is called with mu held.
+func (r *Registry) state() messages.RegistryState {
+	seen, m := r.seen, r.membership
+	if m != nil && m.refused != nil {
+		return messages.RegistryState{Err: m.refused}
+	}
+	if seen.err != nil {
+		return messages.RegistryState{Err: seen.err}
+	}
+	state := messages.RegistryState{Head: seen.head, Controller: seen.lock.member, Restore: seen.order}
+	if m == nil {
+		return state
+	}
+	if claim := seen.holder(m.member.Node); m.session != "" && claim.session == m.session {
+		state.Self = claim.member
+	} else if m.trouble != nil {
+		return messages.RegistryState{Err: m.trouble}
+	}
+	return state
+}
+
+// Members implements [messages.Registry].
+func (r *Registry) Members(reply func([]messages.Member, error)) {
+	var members []messages.Member
+	r.request(func(err error) { reply(members, err) }, func(ctx context.Context) error {
+		seen, err := r.readMembers(ctx)
+		if err != nil {
+			return err
+		}
+		for _, held := range seen.members {
+			members = append(members, *held.member)
+		}
+		return nil
+	})
+}
+
+func (r *Registry) readMembers(ctx context.Context) (*sighting, error) {
+	pairs, _, err := r.client.KV().List(r.prefix+membersPrefix, reading(ctx))
+	if err != nil {
+		return nil, err
+	}
+	return r.parseState(pairs)
+}
