@@ -1,0 +1,192 @@
+package batch
+
+import (
+	"io"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/golang/snappy"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Codec is a way to compress a batch's records.
+type Codec int8
+
+// The codecs, by their numbers in a batch's attributes.
+const (
+	None Codec = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+var codecNames = [...]string{"none", "gzip", "snappy", "lz4", "zstd"}
+
+// ParseCodec reads a value of compression.type. "producer" names no codec.
+func ParseCodec(name string) (Codec, bool) {
+	if name == "uncompressed" {
+		return None, true
+	}
+	i := slices.Index(codecNames[:], name)
+	return Codec(max(i, 0)), i >= 0
+}
+
+func (c Codec) String() string {
+	if c < None || c > Zstd {
+		return "codec " + strconv.Itoa(int(c))
+	}
+	return codecNames[c]
+}
+
+// encoder is what the codecs' writers have in common.
+type encoder interface {
+	io.WriteCloser
+	Reset(io.Writer)
+}
+
+const maxLevel = 9
+
+// encoders has a pool for each codec and each of its library's levels.
+var encoders [Zstd + 1][maxLevel + 1]sync.Pool
+
+// libraryLevel maps Kafka's compression.<codec>.level to one of 0 to maxLevel.
+func libraryLevel(codec Codec, level int) int {
+	switch {
+	case codec == Gzip && level <= 0:
+		return 6
+	case codec == Gzip:
+		return min(level, maxLevel)
+	case codec == LZ4 && level > 9:
+		// Kafka's default of 9 selects the fast compressor, and 10 to 17 the thorough one.
+		return min(level-8, maxLevel)
+	case codec == Zstd && level == 0:
+		return int(zstd.SpeedDefault)
+	case codec == Zstd:
+		return int(zstd.EncoderLevelFromZstd(level))
+	default:
+		return 0
+	}
+}
+
+func newEncoder(codec Codec, level int) (encoder, error) {
+	switch codec {
+	case Gzip:
+		return gzip.NewWriterLevel(nil, level)
+	case Snappy:
+		return new(snappyWriter), nil
+	case LZ4:
+		effort := [...]lz4.CompressionLevel{
+			lz4.Fast, lz4.Level1, lz4.Level2, lz4.Level3, lz4.Level4, lz4.Level5, lz4.Level6, lz4.Level7, lz4.Level8, lz4.Level9,
+		}[level]
+		w := lz4.NewWriter(nil)
+		return w, w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(effort))
+	case Zstd:
+		return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.EncoderLevel(level)), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
+	default:
+		return nil, errCodec
+	}
+}
+
+// assemble makes a batch of a header and the encoded records that write yields.
+// write may still change the header, apart from its codec. A limit of 0 is none.
+func assemble(header Batch, codec Codec, level, limit int, write func(io.Writer) error) (Batch, error) {
+	if codec < None || codec > Zstd {
+		return nil, errCodec
+	}
+	out := &boundedBuffer{data: make([]byte, HeaderSize), limit: limit}
+	var err error
+	if codec == None {
+		err = write(out)
+	} else {
+		err = compress(out, codec, libraryLevel(codec, level), write)
+	}
+	if err != nil {
+		return nil, err
+	}
+	b := Batch(out.data)
+	copy(b, header[:HeaderSize])
+	b[attributesAt+1] = b.flags()&^codecBits | byte(codec)
+	b.seal()
+	return b, nil
+}
+
+type boundedBuffer struct {
+	data  []byte
+	limit int
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if b.limit > 0 && len(p) > b.limit-len(b.data) {
+		return 0, errConvertedSize
+	}
+	b.data = append(b.data, p...)
+	return len(p), nil
+}
+
+func compress(out io.Writer, codec Codec, level int, write func(io.Writer) error) (err error) {
+	pool := &encoders[codec][level]
+	w, ok := pool.Get().(encoder)
+	if !ok {
+		if w, err = newEncoder(codec, level); err != nil {
+			return err
+		}
+	}
+	w.Reset(out)
+	if err := write(w); err != nil {
+		return err
+	}
+	if err := w.Close(); err != nil {
+		return err
+	}
+	w.Reset(nil)
+	pool.Put(w)
+	return nil
+}
+
+// snappyWriter writes xerial's framing, which every client reads.
+type snappyWriter struct {
+	out            io.Writer
+	started        bool
+	plain, encoded []byte
+}
+
+const snappyBlock = 32 << 10
+
+func (w *snappyWriter) Reset(out io.Writer) { w.out, w.started, w.plain = out, false, w.plain[:0] }
+
+func (w *snappyWriter) Write(p []byte) (int, error) {
+	for rest := p; len(rest) > 0; {
+		if len(w.plain) == snappyBlock {
+			if err := w.flush(); err != nil {
+				return 0, err
+			}
+		}
+		n := min(len(rest), snappyBlock-len(w.plain))
+		w.plain, rest = append(w.plain, rest[:n]...), rest[n:]
+	}
+	return len(p), nil
+}
+
+func (w *snappyWriter) Close() error { return w.flush() }
+
+func (w *snappyWriter) flush() error {
+	if !w.started {
+		w.started = true
+		if _, err := w.out.Write(xerialHeader); err != nil {
+			return err
+		}
+	}
+	if w.encoded == nil {
+		w.encoded = make([]byte, 4+snappy.MaxEncodedLen(snappyBlock))
+	}
+	n := len(snappy.Encode(w.encoded[4:], w.plain))
+	be.PutUint32(w.encoded, uint32(n))
+	w.plain = w.plain[:0]
+	_, err := w.out.Write(w.encoded[:4+n])
+	return err
+}

@@ -1,0 +1,212 @@
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/golang/snappy"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// The limits on decompression. A batch beyond one is refused as too large.
+const (
+	// maxInflatedRecord bounds memory: a decoder holds one record at a time.
+	maxInflatedRecord = 64 << 20
+	// maxInflatedBatch bounds the time that one batch can take.
+	maxInflatedBatch = 512 << 20
+	// maxZstdWindow is what zstd's highest level uses.
+	maxZstdWindow = 128 << 20
+)
+
+const (
+	firstBuffer = 128 << 10
+	// keptBuffer is the largest buffer that returns to the pool.
+	keptBuffer = 4 << 20
+	// snappyRatio exceeds what Snappy can reach: a 3-byte copy yields at most 64 bytes.
+	snappyRatio = 22
+)
+
+var (
+	errInflatedSize = fmt.Errorf("it decompresses to more than %d MiB, or to a record of more than %d MiB",
+		maxInflatedBatch>>20, maxInflatedRecord>>20)
+	errCodec = errors.New("the compression codec is unknown")
+)
+
+// xerialHeader opens Snappy as Java writes it: a magic string and two versions,
+// then blocks that each follow their 4-byte length.
+var xerialHeader = []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
+
+const xerialMagicSize = 8
+
+var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, firstBuffer)} }}
+
+// inflater decompresses one batch at a time into a sliding buffer, which grows
+// with the bytes that really come out, never with a length that the data claims.
+type inflater struct {
+	buffer []byte
+	// stream is nil once all the output has been in the buffer.
+	stream   io.Reader
+	produced int
+	// large is set when a decoder may hold too much memory to be worth keeping.
+	large bool
+
+	input  bytes.Reader
+	gzip   gzip.Reader
+	snappy snappyReader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+}
+
+// open starts on a batch's records. It may give the first of the output at once.
+func (f *inflater) open(codec Codec, data []byte) ([]byte, error) {
+	f.input.Reset(data)
+	f.stream, f.produced = nil, 0
+	switch codec {
+	case Gzip:
+		f.stream = &f.gzip
+		return nil, f.gzip.Reset(&f.input)
+	case Snappy:
+		f.snappy.reset(data)
+		f.stream = &f.snappy
+		return nil, nil
+	case LZ4:
+		if f.lz4 == nil {
+			f.lz4 = lz4.NewReader(nil)
+		}
+		f.lz4.Reset(&f.input)
+		f.stream = f.lz4
+		return nil, nil
+	case Zstd:
+		return f.openZstd(data)
+	default:
+		return nil, errCodec
+	}
+}
+
+// openZstd decodes in one piece if it can, because a streaming decoder sets
+// aside the whole window that the frame claims.
+func (f *inflater) openZstd(data []byte) (out []byte, err error) {
+	if f.zstd == nil {
+		f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true),
+			zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderMaxMemory(maxInflatedBatch))
+		if err != nil {
+			return nil, err
+		}
+	}
+	for {
+		// The library has no one error for a full buffer, so any may mean that.
+		if out, err = f.zstd.DecodeAll(data, f.buffer[:0]); err == nil {
+			return out, nil
+		}
+		if len(f.buffer) >= keptBuffer {
+			break
+		}
+		f.buffer = make([]byte, 2*len(f.buffer))
+	}
+	if !errors.Is(err, zstd.ErrDecoderSizeExceeded) && len(out) < keptBuffer/2 {
+		return nil, err
+	}
+	f.stream, f.large = f.zstd, true
+	return nil, f.zstd.Reset(&f.input)
+}
+
+// fill gives the unconsumed window followed by more output, if there is any.
+func (f *inflater) fill(window []byte) ([]byte, error) {
+	if f.stream == nil {
+		return window, nil
+	}
+	if len(window) == len(f.buffer) {
+		if len(window) >= maxInflatedRecord {
+			return nil, errInflatedSize
+		}
+		f.buffer = make([]byte, 2*len(window))
+	}
+	end := copy(f.buffer, window)
+	for end < len(f.buffer) {
+		n, err := f.stream.Read(f.buffer[end:])
+		end += n
+		if f.produced += n; f.produced > maxInflatedBatch {
+			return nil, errInflatedSize
+		}
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a stream cut short.
+			f.stream = nil
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return f.buffer[:end], nil
+}
+
+func (f *inflater) release() {
+	if f.large || len(f.buffer) > keptBuffer || cap(f.snappy.block) > keptBuffer {
+		return
+	}
+	f.input.Reset(nil)
+	f.snappy.reset(nil)
+	inflaters.Put(f)
+}
+
+// snappyReader reads one raw block, or xerial's framing of many.
+type snappyReader struct {
+	input  []byte
+	framed bool
+	block  []byte
+	unread []byte
+}
+
+func (r *snappyReader) reset(data []byte) {
+	r.input, r.unread = data, nil
+	if r.framed = len(data) >= len(xerialHeader) && bytes.HasPrefix(data, xerialHeader[:xerialMagicSize]); r.framed {
+		r.input = data[len(xerialHeader):]
+	}
+}
+
+func (r *snappyReader) Read(p []byte) (int, error) {
+	if len(r.unread) == 0 {
+		if len(r.input) == 0 {
+			return 0, io.EOF
+		}
+		block, size, err := r.nextBlock()
+		if err != nil {
+			return 0, err
+		}
+		if size <= len(p) {
+			_, err := snappy.Decode(p, block)
+			return size, err
+		}
+		if r.block, err = snappy.Decode(r.block[:cap(r.block)], block); err != nil {
+			return 0, err
+		}
+		r.unread = r.block
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+func (r *snappyReader) nextBlock() (block []byte, size int, err error) {
+	block, r.input = r.input, nil
+	if r.framed {
+		if len(block) < 4 || int64(be.Uint32(block)) > int64(len(block)-4) {
+			return nil, 0, io.ErrUnexpectedEOF
+		}
+		end := 4 + int(be.Uint32(block))
+		block, r.input = block[4:end], block[end:]
+	}
+	switch size, err = snappy.DecodedLen(block); {
+	case err != nil:
+		return nil, 0, err
+	case size/snappyRatio > len(block):
+		return nil, 0, snappy.ErrCorrupt
+	case size > maxInflatedRecord:
+		return nil, 0, errInflatedSize
+	}
+	return block, size, nil
+}

@@ -1,0 +1,161 @@
+package batch
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// Rules are a topic's demands on a client's batch. The zero value demands only
+// that the batch is well formed.
+type Rules struct {
+	// MaxBytes is max.message.bytes, or 0 for no limit.
+	MaxBytes int
+	// RequireKeys is for compacted topics.
+	RequireKeys bool
+	// LogAppendTime says that the broker will override the client's timestamps.
+	LogAppendTime bool
+	// CheckTimestamps refuses a record more than BeforeMaxMs before Now, or more
+	// than AfterMaxMs after it.
+	CheckTimestamps              bool
+	Now, BeforeMaxMs, AfterMaxMs int64
+	// RefuseZstd is for Produce requests older than version 7.
+	RefuseZstd bool
+	// Recompress converts a batch that does not use Codec. Level is Kafka's
+	// compression level for that codec, or 0 for the default.
+	Recompress bool
+	Codec      Codec
+	Level      int
+}
+
+// Error says why a batch is refused.
+type Error struct {
+	// Code is Kafka's error code.
+	Code    int16
+	Message string
+	// Record is the index of the record at fault, or -1.
+	Record int32
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func refuse(code *kerr.Error, record int32, format string, args ...any) *Error {
+	return &Error{Code: code.Code, Record: record, Message: fmt.Sprintf(format, args...)}
+}
+
+// Validate checks all that a client sent for one partition. It returns data
+// itself, with the max timestamp corrected in place, unless the rules ask for
+// another codec. It allocates nothing for a good batch that is not compressed.
+func Validate(data []byte, rules Rules) (Batch, *Error) {
+	b, refusal := validateFrame(data, &rules)
+	if refusal == nil {
+		refusal = validateHeader(b, &rules)
+	}
+	if refusal == nil {
+		refusal = validateRecords(b, &rules)
+	}
+	if refusal != nil {
+		return nil, refusal
+	}
+	if !rules.Recompress || rules.Codec == b.Codec() {
+		return b, nil
+	}
+	b, err := b.recompress(rules.Codec, rules.Level, rules.MaxBytes)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	return b, nil
+}
+
+func validateFrame(data []byte, rules *Rules) (Batch, *Error) {
+	if len(data) > magicAt && data[magicAt] < magic {
+		return nil, refuse(kerr.InvalidRecord, -1, "the batch has magic %d, and only magic 2 is accepted", data[magicAt])
+	}
+	b, rest, err := Split(data)
+	switch {
+	case errors.Is(err, ErrTruncated):
+		return nil, refuse(kerr.InvalidRecord, -1, "the request holds no whole batch for the partition")
+	case err != nil && data[magicAt] == magic && Batch(data).int32(lastDeltaAt) < 0:
+		return nil, refuse(kerr.InvalidRecord, -1, "the batch has a negative last offset delta")
+	case err != nil:
+		return nil, refuse(kerr.CorruptMessage, -1, "%v", err)
+	case len(rest) > 0:
+		return nil, refuse(kerr.InvalidRecord, -1, "a request may hold only one batch for each partition")
+	case rules.MaxBytes > 0 && len(b) > rules.MaxBytes:
+		return nil, refuse(kerr.MessageTooLarge, -1, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBytes)
+	case b.Verify() != nil:
+		return nil, refuse(kerr.CorruptMessage, -1, "%v", ErrChecksum)
+	}
+	return b, nil
+}
+
+func validateHeader(b Batch, rules *Rules) *Error {
+	switch span := b.LastOffset() - b.BaseOffset() + 1; {
+	case b.Codec() > Zstd || b.Codec() == Zstd && rules.RefuseZstd:
+		return refuse(kerr.UnsupportedCompressionType, -1, "this request cannot use %v", b.Codec())
+	case b.BaseOffset() != 0:
+		return refuse(kerr.InvalidRecord, -1, "the batch's base offset is %d, and must be 0", b.BaseOffset())
+	case int64(b.Count()) != span:
+		return refuse(kerr.InvalidRecord, -1, "the batch claims %d records but spans %d offsets", b.Count(), span)
+	case b.flags()&(controlBit|deleteHorizonBit) != 0:
+		return refuse(kerr.InvalidRecord, -1, "only a broker may write a control batch or set a delete horizon")
+	case b.ProducerID() >= 0 && (b.BaseSequence() < 0 || b.ProducerEpoch() < 0):
+		return refuse(kerr.InvalidRecord, -1, "the batch has a producer ID but no epoch or no sequence")
+	case b.ProducerID() < 0 && b.IsTransactional():
+		return refuse(kerr.InvalidRecord, -1, "the batch is transactional but has no producer ID")
+	case b.IsLogAppendTime() && !rules.LogAppendTime:
+		return refuse(kerr.InvalidTimestamp, -1, "only a broker may set the timestamp type to LogAppendTime")
+	}
+	return nil
+}
+
+func validateRecords(b Batch, rules *Rules) *Error {
+	var c cursor
+	defer c.close()
+	if err := c.open(b); err != nil {
+		return unreadable(err)
+	}
+	var raw rawRecord
+	base, greatest := b.int64(baseTimestampAt), NoTimestamp
+	checkTime := rules.CheckTimestamps && !rules.LogAppendTime
+	for i := range b.Count() {
+		if err := c.next(&raw); err != nil {
+			return unreadable(err)
+		}
+		timestamp := base + raw.timestampDelta
+		switch {
+		case raw.offsetDelta != int64(i):
+			return refuse(kerr.InvalidRecord, i, "record %d has offset delta %d", i, raw.offsetDelta)
+		case raw.key == nil && rules.RequireKeys:
+			return refuse(kerr.InvalidRecord, i, "record %d has no key, and the topic is compacted", i)
+		case checkTime && !rules.allowsTime(timestamp):
+			return refuse(kerr.InvalidTimestamp, i, "record %d has timestamp %d, and the topic accepts from %d ms before to %d ms after %d",
+				i, timestamp, rules.BeforeMaxMs, rules.AfterMaxMs, rules.Now)
+		}
+		greatest = max(greatest, timestamp)
+	}
+	if err := c.end(); err != nil {
+		return unreadable(err)
+	}
+	if greatest != b.MaxTimestamp() {
+		be.PutUint64(b[maxTimestampAt:], uint64(greatest))
+		b.seal()
+	}
+	return nil
+}
+
+// allowsTime takes differences as unsigned, in which they cannot overflow.
+func (r *Rules) allowsTime(timestamp int64) bool {
+	if timestamp > r.Now {
+		return uint64(timestamp-r.Now) <= uint64(r.AfterMaxMs)
+	}
+	return timestamp == NoTimestamp || uint64(r.Now-timestamp) <= uint64(r.BeforeMaxMs)
+}
+
+func unreadable(err error) *Error {
+	if errors.Is(err, errInflatedSize) || errors.Is(err, errConvertedSize) {
+		return refuse(kerr.MessageTooLarge, -1, "the batch is too large: %v", err)
+	}
+	return refuse(kerr.InvalidRecord, -1, "the batch's records cannot be read: %v", err)
+}
