@@ -1,0 +1,206 @@
+// Package simdisk is a disk in memory that can lose power, fill up, fail and rot.
+// Its behaviour depends only on its seed and on the calls made.
+//
+// It is as harsh as the contract of package vfs allows. At a power loss, each
+// file loses any of its writes since its last Sync, whole or by the sector, and
+// each folder loses any of its changes since its last SyncDir.
+//
+// This package is the broker's own and may change in any release.
+package simdisk
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+var (
+	// ErrIO is an error for a fault function to return.
+	ErrIO = errors.New("simulated I/O error")
+	// ErrDead is what a mount and its files answer once their process has died.
+	ErrDead = errors.New("the simulated process is dead")
+)
+
+// Op is a kind of disk operation.
+type Op uint8
+
+// The operations. Those from OpCreate on change the disk.
+const (
+	OpOpen Op = iota
+	OpRead
+	OpList
+	OpCreate
+	OpWrite
+	OpTruncate
+	OpSync
+	OpMkdir
+	OpRename
+	OpRemove
+	OpSyncDir
+)
+
+func (op Op) String() string {
+	return [...]string{"open", "read", "list", "create", "write", "truncate", "sync", "mkdir", "rename", "remove", "syncdir"}[op]
+}
+
+// Disk is one machine's disk. It is safe for concurrent use.
+type Disk struct {
+	mu     sync.Mutex
+	random *rand.Rand
+	root   *node
+	// life counts the deaths of processes; a mount works only in the life that made it.
+	life           int
+	locks          map[*node]bool
+	openFiles      int
+	capacity, used int64
+	fault          func(Op, string) error
+	crashIn        int
+}
+
+// New gives an empty disk.
+func New(seed uint64) *Disk {
+	return &Disk{random: rand.New(rand.NewPCG(seed, 0x5d15c)), root: newFolder(), locks: map[*node]bool{}}
+}
+
+// Mount gives the file system as a process sees it, until the next Kill or
+// PowerLoss. A relative path starts at the root.
+func (d *Disk) Mount() vfs.FS {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return &mount{Disk: d, born: d.life}
+}
+
+// Kill ends the process: its mounts, files and locks die. What it wrote stays in
+// the page cache, still open to a later power loss.
+func (d *Disk) Kill() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.kill()
+}
+
+func (d *Disk) kill() {
+	d.life++
+	d.openFiles, d.crashIn = 0, 0
+	clear(d.locks)
+}
+
+// PowerLoss is Kill, and then loses or tears what was not synced.
+func (d *Disk) PowerLoss() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.kill()
+	d.root.losePower(d.random)
+	d.used = d.root.size()
+}
+
+// Wipe is Kill, and then empties the disk.
+func (d *Disk) Wipe() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.kill()
+	d.root, d.used = newFolder(), 0
+}
+
+// CrashAfter kills the process in place of the nth change to the disk from now,
+// counting from 1. Zero calls that off.
+func (d *Disk) CrashAfter(n int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.crashIn = n
+}
+
+// SetFault makes the disk ask fault before each operation, and fail with its
+// error if it gives one. A failed write may store a prefix. After a failed Sync
+// the unsynced data stays readable but, as on Linux, no later Sync stores it.
+// fault must not call the disk. Nil ends the faults.
+func (d *Disk) SetFault(fault func(op Op, path string) error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.fault = fault
+}
+
+// SetCapacity bounds the sum of the files' sizes. Zero means no bound.
+func (d *Disk) SetCapacity(bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.capacity = bytes
+}
+
+// Used is the sum of the files' sizes.
+func (d *Disk) Used() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.used
+}
+
+// OpenFiles counts the files that the process has open.
+func (d *Disk) OpenFiles() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.openFiles
+}
+
+// FlipBit inverts one bit of the byte at a position, on the disk and in the cache.
+func (d *Disk) FlipBit(name string, position int64) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	n := d.find(name)
+	if n == nil || position < 0 || position >= int64(len(n.data)) {
+		return &fs.PathError{Op: "flip", Path: name, Err: fs.ErrNotExist}
+	}
+	n.flip(int(position), 1<<d.random.IntN(8))
+	return nil
+}
+
+// FileInfo describes a file.
+type FileInfo struct {
+	Path string
+	Size int64
+}
+
+// Files lists every file, in a fixed order.
+func (d *Disk) Files() []FileInfo {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.root.files("", nil)
+}
+
+func (n *node) files(name string, found []FileInfo) []FileInfo {
+	if !n.isFolder() {
+		return append(found, FileInfo{Path: name, Size: int64(len(n.data))})
+	}
+	for _, child := range slices.Sorted(maps.Keys(n.names)) {
+		found = n.names[child].files(name+"/"+child, found)
+	}
+	return found
+}
+
+// find gives the node at a path, or nil.
+func (d *Disk) find(name string) *node {
+	n := d.root
+	for part := range strings.SplitSeq(path.Clean(filepath.ToSlash(name)), "/") {
+		if part != "" && part != "." {
+			if n = n.names[part]; n == nil {
+				return nil
+			}
+		}
+	}
+	return n
+}
+
+// parent gives the folder that holds a path, or nil, and the name in it.
+func (d *Disk) parent(name string) (*node, string) {
+	dir, base := path.Split(path.Clean(filepath.ToSlash(name)))
+	if n := d.find(dir); n != nil && n.isFolder() {
+		return n, base
+	}
+	return nil, base
+}
