@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Register admits one incarnation of a broker, unfenced, in place of any earlier
+// one. Unless the earlier one stopped cleanly and left this very data folder, the
+// broker leaves every ISR and eligible set until it has caught up.
+//
+// The folder's lock proves that an earlier process on the same disk has ended.
+// One on another disk must be fenced first.
+func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app messages.Application) messages.Code {
+	earlier := d.Broker(node)
+	switch {
+	case node < 0:
+		return kerr.InvalidRegistration.Code
+	case earlier != nil && earlier.Incarnation == incarnation:
+		return 0
+	case earlier != nil && earlier.Disk != app.Disk && !earlier.Fenced:
+		return kerr.DuplicateBrokerRegistration.Code
+	}
+
+	// Ending the earlier incarnation's leaderships first gives each a new leader epoch.
+	var lastStop string
+	if earlier != nil {
+		d.setBroker(earlier, func(b *messages.Broker) { b.Fenced = true })
+	}
+	switch {
+	case earlier == nil || earlier.Disk != app.Disk:
+		lastStop = "none on this disk"
+		d.updateHosted(node, func(r *revision) { r.discount(node) })
+	case !stoppedCleanly(earlier, app):
+		lastStop = "unclean"
+		d.updateHosted(node, func(r *revision) { r.doubt(node) })
+	default:
+		lastStop = "clean"
+		d.updateHosted(node, nil)
+	}
+
+	epoch := d.brokerEpoch(node)
+	d.putBroker(messages.Broker{
+		ID: node, Epoch: epoch, Incarnation: incarnation, Disk: app.Disk,
+		Rack: app.Rack, Endpoints: app.Endpoints, PeerAddress: app.PeerAddress,
+	})
+	d.updateHosted(node, nil)
+	d.note(slog.LevelInfo, "registered a broker", "broker", node, "epoch", epoch, "last_stop", lastStop)
+	d.growTopics()
+	return 0
+}
+
+func stoppedCleanly(earlier *messages.Broker, app messages.Application) bool {
+	return app.CleanEpoch == earlier.Epoch ||
+		app.CleanEpoch >= 0 && !app.CleanIncarnation.IsZero() && app.CleanIncarnation == earlier.Incarnation
+}
+
+// brokerEpoch comes from the log's position, so it is higher than any that the node
+// had before it was unregistered, or in a history that a restore has dropped.
+func (d *Draft) brokerEpoch(node messages.NodeID) int64 {
+	epoch := d.generation<<40 + d.sequence()
+	if b := d.base.Broker(node); b != nil {
+		epoch = max(epoch, b.Epoch+1)
+	}
+	return epoch
+}
+
+// Fence takes a broker that seems dead out of every ISR and leadership.
+func (d *Draft) Fence(node messages.NodeID) {
+	if b := d.Broker(node); b != nil && !b.Fenced {
+		d.setBroker(b, func(b *messages.Broker) { b.Fenced = true })
+		moved, offline := d.updateHosted(node, nil)
+		level := slog.LevelWarn
+		if b.Draining && offline == 0 {
+			level = slog.LevelInfo
+		}
+		d.note(level, "fenced a broker", "broker", node, "leaders_moved", moved, "went_offline", offline)
+	}
+}
+
+// Unfence takes back a fenced broker whose registered incarnation has answered again.
+func (d *Draft) Unfence(node messages.NodeID) {
+	if b := d.Broker(node); b != nil && b.Fenced {
+		d.setBroker(b, func(b *messages.Broker) { b.Fenced = false })
+		moved, _ := d.updateHosted(node, nil)
+		d.note(slog.LevelInfo, "unfenced a broker", "broker", node, "leaders_moved", moved)
+		d.growTopics()
+	}
+}
+
+// Drain hands over what a broker leads, where there is a successor, and takes it
+// out of the ISRs, so that no write waits for it once it has stopped.
+func (d *Draft) Drain(from messages.Follower) messages.Code {
+	if !d.current(from) {
+		return kerr.StaleBrokerEpoch.Code
+	}
+	if b := d.Broker(from.Node); !b.Draining {
+		d.setBroker(b, func(b *messages.Broker) { b.Draining = true })
+		moved, _ := d.updateHosted(from.Node, nil)
+		d.note(slog.LevelInfo, "drained a broker", "broker", from.Node, "leaders_moved", moved)
+	}
+	return 0
+}
+
+// unregisterBroker gives a broker's data up for lost, so that no election waits for
+// it. Its replicas stay assigned until they are reassigned or the node ID returns.
+func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Response {
+	response := kmsg.NewPtrUnregisterBrokerResponse()
+	node := request.BrokerID
+	switch b := d.Broker(node); {
+	case b == nil:
+		response.ErrorCode, response.ErrorMessage = refuse(kerr.BrokerIDNotRegistered, "Broker %d is not registered.", node).fields()
+	case !b.Fenced:
+		response.ErrorCode, response.ErrorMessage = refuse(kerr.InvalidRequest, "Broker %d is running: stop it first.", node).fields()
+	default:
+		d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *messages.Broker) bool { return b.ID == node })
+		d.updateHosted(node, func(r *revision) { r.discount(node) })
+		d.forgetRemovals(node)
+		d.configs[node] = nil
+		d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
+	}
+	return response
+}
+
+func (d *Draft) setBroker(b *messages.Broker, change func(*messages.Broker)) {
+	next := *b
+	change(&next)
+	d.putBroker(next)
+}
+
+// updateHosted updates every partition with a replica on node. It counts those
+// that gained another leader and those that lost theirs.
+func (d *Draft) updateHosted(node messages.NodeID, decide func(*revision)) (moved, offline int) {
+	for id, before := range d.allPartitions() {
+		if !slices.Contains(before.Replicas, node) {
+			continue
+		}
+		d.update(id, decide)
+		switch d.partition(id).Leader {
+		case before.Leader:
+		case messages.NoNode:
+			offline++
+		default:
+			moved++
+		}
+	}
+	return moved, offline
+}

@@ -1,0 +1,102 @@
+package policy
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// The election types of ElectLeaders.
+const (
+	preferredElection = 0
+	uncleanElection   = 1
+)
+
+// maxRebalanceMoves bounds how many partitions one Rebalance disturbs.
+const maxRebalanceMoves = 1000
+
+// Rebalance hands leadership back to preferred replicas that are in sync, if
+// auto.leader.rebalance.enable allows.
+func (d *Draft) Rebalance() {
+	if !d.settings.AutoLeaderRebalance {
+		return
+	}
+	moved := 0
+	for id, p := range d.allPartitions() {
+		if moved < maxRebalanceMoves && p.Leader != p.Replicas[0] && d.electPreferred(id) == nil {
+			moved++
+		}
+	}
+	if moved > 0 {
+		d.note(slog.LevelInfo, "returned leadership to preferred replicas", "partitions", moved)
+	}
+}
+
+func (d *Draft) electPreferred(id messages.PartitionID) *refusal {
+	p := d.partition(id)
+	preferred := p.Replicas[0]
+	switch {
+	case p.Leader == preferred:
+		return refuse(kerr.ElectionNotNeeded, "The preferred replica leads already.")
+	case !slices.Contains(p.ISR, preferred):
+		return refuse(kerr.PreferredLeaderNotAvailable, "The preferred replica, on broker %d, is not in sync.", preferred)
+	}
+	d.update(id, func(r *revision) { r.Leader = preferred })
+	return nil
+}
+
+// force elects the running replica with the newest log. If none has answered yet,
+// it takes the first that is not known to be damaged.
+func (d *Draft) force(id messages.PartitionID) *refusal {
+	if d.partition(id).Leader != messages.NoNode {
+		return refuse(kerr.ElectionNotNeeded, "The partition has a leader.")
+	}
+	s := d.survey(id)
+	candidates := filter(with(nodes{s.bestActive}, s.silent...), d.active)
+	if len(candidates) == 0 {
+		return refuse(kerr.EligibleLeadersNotAvailable, "No running broker has an intact replica.")
+	}
+	d.electUnclean(id, candidates[0], s, "an operator forced the election")
+	return nil
+}
+
+func (d *Draft) electLeaders(request *kmsg.ElectLeadersRequest) kmsg.Response {
+	response := kmsg.NewPtrElectLeadersResponse()
+	elect := d.electPreferred
+	switch request.ElectionType {
+	case preferredElection:
+	case uncleanElection:
+		elect = d.force
+	default:
+		response.ErrorCode = kerr.InvalidRequest.Code
+		return response
+	}
+	topics, everything := request.Topics, request.Topics == nil
+	if everything {
+		for t := range d.topics() {
+			topics = append(topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: indexes(t)})
+		}
+	}
+	for _, asked := range topics {
+		topic := kmsg.NewElectLeadersResponseTopic()
+		topic.Topic = asked.Topic
+		for _, index := range asked.Partitions {
+			id, refused := d.findPartition(asked.Topic, index)
+			if refused == nil {
+				refused = elect(id)
+			}
+			result := kmsg.NewElectLeadersResponseTopicPartition()
+			result.Partition = index
+			result.ErrorCode, result.ErrorMessage = refused.fields()
+			if !everything || result.ErrorCode != kerr.ElectionNotNeeded.Code {
+				topic.Partitions = append(topic.Partitions, result)
+			}
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	return response
+}

@@ -1,0 +1,209 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// load counts, for each broker, the replicas that it is to hold and those that are
+// first in their assignment.
+type load struct {
+	replicas, preferred map[messages.NodeID]int
+}
+
+func newLoad() load { return load{map[messages.NodeID]int{}, map[messages.NodeID]int{}} }
+
+func (l load) add(assignment nodes, n int) {
+	l.preferred[assignment[0]] += n
+	for _, node := range assignment {
+		l.replicas[node] += n
+	}
+}
+
+// census is the totals over all topics that creating one needs. Creation keeps it
+// up to date; whatever else changes a total drops it.
+type census struct {
+	load
+	partitions int
+	// names has each topic's name under its collision key.
+	names map[string]string
+}
+
+// collisionKey is the same for names that metrics systems cannot tell apart.
+func collisionKey(name string) string { return strings.ReplaceAll(name, ".", "_") }
+
+func (d *Draft) census() *census {
+	if d.tally == nil {
+		d.tally = &census{load: newLoad(), names: map[string]string{}}
+		for t := range d.topics() {
+			d.tally.names[collisionKey(t.Name)] = t.Name
+			d.tally.partitions += len(t.Partitions)
+			for _, p := range t.Partitions {
+				d.tally.add(target(p), 1)
+			}
+		}
+	}
+	return d.tally
+}
+
+// placer spreads one topic. Its aims, strongest first: as many racks as possible
+// for each partition, active brokers, an even spread of the topic, an even spread
+// of the cluster.
+type placer struct {
+	d              *Draft
+	topic, cluster load
+	// seconds counts how often a broker is next in line after another, so that a
+	// dead broker's partitions fall to all the others and not to one.
+	seconds map[[2]messages.NodeID]int
+}
+
+func (d *Draft) placer(existing []*messages.Partition) *placer {
+	pl := &placer{d: d, topic: newLoad(), cluster: d.census().load, seconds: map[[2]messages.NodeID]int{}}
+	for _, p := range existing {
+		pl.topic.add(target(p), 1)
+	}
+	return pl
+}
+
+func (pl *placer) count(assignment nodes, n int) {
+	pl.topic.add(assignment, n)
+	pl.cluster.add(assignment, n)
+}
+
+// place gives assignments for count more partitions, and leaves the census as it
+// was. There must be factor brokers, one of them active.
+func (pl *placer) place(count, factor int) []nodes {
+	assignments := make([]nodes, count)
+	for i := range assignments {
+		assignments[i] = nodes{pl.leader(pl.d.activeBrokers())}
+		pl.count(assignments[i], 1)
+	}
+	// Followers come after all leaders, so that they can even out what the leaders left.
+	for i := range assignments {
+		for len(assignments[i]) < factor {
+			pl.extend(&assignments[i], pl.follower(assignments[i]))
+		}
+	}
+	for improved := true; improved; {
+		improved = false
+		for i := range assignments {
+			improved = pl.improve(&assignments[i]) || improved
+		}
+	}
+	for _, a := range assignments {
+		if followers := a[1:]; len(followers) > 0 {
+			slices.SortStableFunc(followers, func(x, y messages.NodeID) int {
+				return cmp.Compare(pl.seconds[[2]messages.NodeID{a[0], x}], pl.seconds[[2]messages.NodeID{a[0], y}])
+			})
+			pl.seconds[[2]messages.NodeID{a[0], a[1]}]++
+		}
+		pl.cluster.add(a, -1)
+	}
+	return assignments
+}
+
+func (pl *placer) extend(assignment *nodes, node messages.NodeID) {
+	pl.replace(assignment, with(*assignment, node))
+}
+
+func (pl *placer) replace(assignment *nodes, next nodes) {
+	pl.count(*assignment, -1)
+	*assignment = next
+	pl.count(next, 1)
+}
+
+// improve moves one follower to an equally suitable broker that has at least two
+// fewer of the topic's replicas. Each move narrows the spread, so moves run out.
+func (pl *placer) improve(assignment *nodes) bool {
+	for _, node := range (*assignment)[1:] {
+		others := without(*assignment, node)
+		better := pl.follower(others)
+		if pl.topic.replicas[better] < pl.topic.replicas[node]-1 {
+			pl.replace(assignment, with(others, better))
+			return true
+		}
+	}
+	return false
+}
+
+func (pl *placer) leader(candidates nodes) messages.NodeID {
+	return slices.MinFunc(candidates, func(a, b messages.NodeID) int {
+		return cmp.Or(
+			cmp.Compare(pl.topic.preferred[a], pl.topic.preferred[b]),
+			cmp.Compare(pl.cluster.preferred[a], pl.cluster.preferred[b]),
+			cmp.Compare(pl.cluster.replicas[a], pl.cluster.replicas[b]))
+	})
+}
+
+// follower gives the best broker to add to an assignment that lacks at least one.
+func (pl *placer) follower(assignment nodes) messages.NodeID {
+	racks := map[string]int{}
+	for _, node := range assignment {
+		if b := pl.d.Broker(node); b != nil {
+			racks[b.Rack]++
+		}
+	}
+	best, bestRank := messages.NoNode, [5]int{}
+	for i, b := range pl.d.brokers {
+		if slices.Contains(assignment, b.ID) {
+			continue
+		}
+		// Ties go round the brokers from a point that moves with each partition of the
+		// leader, or the same brokers would always be paired.
+		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.brokers)
+		rank := [5]int{racks[b.Rack], 1, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
+		if b.Active() {
+			rank[1] = 0
+		}
+		if best == messages.NoNode || slices.Compare(rank[:], bestRank[:]) < 0 {
+			best, bestRank = b.ID, rank
+		}
+	}
+	return best
+}
+
+func (d *Draft) activeBrokers() nodes {
+	var active nodes
+	for _, b := range d.brokers {
+		if b.Active() {
+			active = append(active, b.ID)
+		}
+	}
+	return active
+}
+
+// maxDefaultReplication is how far topics with the default replication factor grow.
+const maxDefaultReplication = 3
+
+func (d *Draft) defaultReplication() int { return min(len(d.brokers), maxDefaultReplication) }
+
+// growTopics gives topics with the default replication factor the replicas that
+// they lack, and the new replicas their share of the preferred leaderships.
+func (d *Draft) growTopics() {
+	factor := d.defaultReplication()
+	short := func(p *messages.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
+	for t := range d.topics() {
+		if !t.DefaultReplication || !slices.ContainsFunc(t.Partitions, short) {
+			continue
+		}
+		pl := d.placer(t.Partitions)
+		for index, p := range partitions(t) {
+			if !short(p) {
+				continue
+			}
+			assignment := target(p)
+			for len(assignment) < factor {
+				node := pl.follower(assignment)
+				if pl.topic.preferred[node] < pl.topic.preferred[assignment[0]]-1 {
+					pl.replace(&assignment, with(nodes{node}, assignment...))
+				} else {
+					pl.extend(&assignment, node)
+				}
+			}
+			d.update(messages.PartitionID{Topic: t.ID, Index: index}, func(r *revision) { r.reassign(assignment) })
+		}
+	}
+}

@@ -1,0 +1,52 @@
+// Package policy makes the controller's decisions: who is registered, where
+// replicas live, who is in sync and who leads. It does no I/O and reads no clock,
+// and the same calls on the same image always give the same delta.
+//
+// A [Draft] lies over an image, takes any number of decisions, and yields one delta.
+// Every change to a partition ends in one function, settle, which restores the rules:
+//
+//   - A replica in the ISR or the eligible set holds every committed record.
+//   - Only such a replica is elected, unless the election is logged as possible data loss.
+//   - No fenced broker is in an ISR, and an ISR that is not empty has a leader.
+//
+// This package is the broker's own and may change in any release.
+package policy
+
+import (
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+// Policy is what one controller carries from draft to draft. None of it is
+// durable: a successor asks again. It and its drafts belong to one goroutine.
+type Policy struct {
+	static *settings.Broker
+	random func() uint64
+
+	// offline has the partitions that have no leader in scanned, in the image's order.
+	scanned *messages.Image
+	offline []*outage
+	outages map[messages.PartitionID]*outage
+}
+
+// New gives the policy for one term as controller.
+func New(static *settings.Broker, random func() uint64) *Policy {
+	return &Policy{static: static, random: random, scanned: messages.EmptyImage()}
+}
+
+// Draft begins the delta that will follow base.
+func (p *Policy) Draft(base *messages.Image) *Draft {
+	return &Draft{
+		policy:     p,
+		base:       base,
+		settings:   p.static.WithDynamic(base.Configs[messages.NoNode], nil),
+		generation: base.Position.Generation,
+		brokers:    base.Brokers,
+		producerID: base.NextProducerID,
+		edited:     map[messages.UUID]*messages.Topic{},
+		created:    map[string]messages.UUID{},
+		resolved:   map[messages.UUID]*settings.Topic{},
+		standings:  map[messages.PartitionID]standing{},
+		configs:    map[messages.NodeID]map[string]string{},
+	}
+}

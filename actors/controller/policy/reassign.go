@@ -1,0 +1,140 @@
+package policy
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// target gives the assignment that a partition will have once any reassignment is over.
+func target(p *messages.Partition) nodes { return without(p.Replicas, p.Removing...) }
+
+func reassigning(p *messages.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
+
+// reassign begins a reassignment, in place of any under way. A replica that the
+// earlier one was adding goes at once, unless an election might need it.
+func (r *revision) reassign(assignment nodes) {
+	original := without(r.Replicas, r.Adding...)
+	needed := among(r.Adding, with(r.complete, r.doubted...))
+	r.Adding = without(assignment, original...)
+	r.Removing = without(with(original, needed...), assignment...)
+	r.Replicas = with(assignment, r.Removing...)
+}
+
+// reassigned reports whether the old replicas can go: the new ones are in sync,
+// and those that stay are enough to take writes.
+func (d *Draft) reassigned(r *revision) bool {
+	if !reassigning(&r.Partition) || len(without(r.Adding, r.ISR...)) > 0 {
+		return false
+	}
+	staying := target(&r.Partition)
+	return len(filter(among(staying, r.ISR), d.active)) >= int(d.minISR(r.id.Topic, len(staying)))
+}
+
+func (d *Draft) alterReassignments(request *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
+	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
+	mayResize := request.Version == 0 || request.AllowReplicationFactorChange
+	response.AllowReplicationFactorChange = mayResize
+	for _, asked := range request.Topics {
+		topic := kmsg.NewAlterPartitionAssignmentsResponseTopic()
+		topic.Topic = asked.Topic
+		for _, p := range asked.Partitions {
+			id, refused := d.findPartition(asked.Topic, p.Partition)
+			switch {
+			case refused != nil:
+			case p.Replicas == nil:
+				refused = d.cancelReassignment(id)
+			default:
+				refused = d.beginReassignment(id, p.Replicas, mayResize)
+			}
+			result := kmsg.NewAlterPartitionAssignmentsResponseTopicPartition()
+			result.Partition = p.Partition
+			result.ErrorCode, result.ErrorMessage = refused.fields()
+			topic.Partitions = append(topic.Partitions, result)
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	return response
+}
+
+func (d *Draft) beginReassignment(id messages.PartitionID, assignment nodes, mayResize bool) *refusal {
+	if refused := d.checkAssignment(assignment); refused != nil {
+		return refused
+	}
+	if factor := len(target(d.partition(id))); !mayResize && len(assignment) != factor {
+		return refuse(kerr.InvalidReplicationFactor, "The replication factor would change from %d to %d, which the request does not allow.", factor, len(assignment))
+	}
+	d.overrule(id, func(r *revision) { r.reassign(assignment) })
+	d.note(slog.LevelInfo, "reassigning a partition", "partition", d.partitionName(id), "replicas", slices.Clone(assignment))
+	return nil
+}
+
+func (d *Draft) cancelReassignment(id messages.PartitionID) *refusal {
+	p := d.partition(id)
+	if !reassigning(p) {
+		return refuse(kerr.NoReassignmentInProgress, "The partition is not being reassigned.")
+	}
+	original := without(p.Replicas, p.Adding...)
+	complete := with(p.ISR, p.Eligible...)
+	if len(among(original, complete)) == 0 && len(among(p.Adding, with(complete, p.LastKnown...))) > 0 {
+		return refuse(kerr.InvalidReplicaAssignment, "Cancelling could lose records: none of the original replicas %v is in sync.", original)
+	}
+	d.overrule(id, func(r *revision) { r.Replicas, r.Adding, r.Removing = original, nil, nil })
+	d.note(slog.LevelInfo, "cancelled a reassignment", "partition", d.partitionName(id), "replicas", original)
+	return nil
+}
+
+// overrule applies an operator's assignment. A topic whose replication factor the
+// operator has chosen grows no more by itself.
+func (d *Draft) overrule(id messages.PartitionID, decide func(*revision)) {
+	factor := len(target(d.partition(id)))
+	d.update(id, decide)
+	d.tally = nil
+	if len(target(d.partition(id))) != factor {
+		d.edit(id.Topic).DefaultReplication = false
+	}
+}
+
+func (d *Draft) checkAssignment(assignment nodes) *refusal {
+	if len(assignment) == 0 {
+		return refuse(kerr.InvalidReplicaAssignment, "An assignment needs at least one replica.")
+	}
+	if i := slices.IndexFunc(assignment, func(node messages.NodeID) bool { return d.Broker(node) == nil }); i >= 0 {
+		return refuse(kerr.InvalidReplicaAssignment, "The assignment names broker %d, which is not registered.", assignment[i])
+	}
+	if !distinct(assignment) {
+		return refuse(kerr.InvalidReplicaAssignment, "The assignment names a broker more than once.")
+	}
+	return nil
+}
+
+func (d *Draft) listReassignments(request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
+	response := kmsg.NewPtrListPartitionReassignmentsResponse()
+	topics := request.Topics
+	if topics == nil {
+		for t := range d.topics() {
+			topics = append(topics, kmsg.ListPartitionReassignmentsRequestTopic{Topic: t.Name, Partitions: indexes(t)})
+		}
+	}
+	for _, asked := range topics {
+		topic := kmsg.NewListPartitionReassignmentsResponseTopic()
+		topic.Topic = asked.Topic
+		t := d.topicNamed(asked.Topic)
+		for _, index := range asked.Partitions {
+			if p := t.Partition(index); p != nil && reassigning(p) {
+				result := kmsg.NewListPartitionReassignmentsResponseTopicPartition()
+				result.Partition, result.Replicas = index, slices.Clone(p.Replicas)
+				result.AddingReplicas, result.RemovingReplicas = slices.Clone(p.Adding), slices.Clone(p.Removing)
+				topic.Partitions = append(topic.Partitions, result)
+			}
+		}
+		if len(topic.Partitions) > 0 {
+			response.Topics = append(response.Topics, topic)
+		}
+	}
+	return response
+}

@@ -1,0 +1,203 @@
+package policy
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// DataLossMessage is logged, with the attribute "partition", when a replica that
+// is not known to hold every committed record is elected over or in place of others.
+const DataLossMessage = "possible data loss: elected a replica that is not known to be complete"
+
+// outage is a partition with no leader, and what its replicas have said of their logs.
+type outage struct {
+	id messages.PartitionID
+	// since is when it was first seen with no leader and, if waiting, with no eligible replica either.
+	since   time.Time
+	waiting bool
+	answers map[messages.NodeID]answer
+	// explained is set once the reason why only an operator can end the outage is in the log.
+	explained bool
+}
+
+type answer struct {
+	from messages.Follower
+	messages.ReplicaState
+}
+
+// state gives a replica's answer if it still holds. A log cannot change while its
+// partition has no leader, unless its broker restarts.
+func (o *outage) state(b *messages.Broker, p *messages.Partition) (messages.ReplicaState, bool) {
+	if o == nil || b == nil {
+		return messages.ReplicaState{}, false
+	}
+	a, answered := o.answers[b.ID]
+	return a.ReplicaState, answered && a.from.BrokerEpoch == b.Epoch && a.LeaderEpoch == p.LeaderEpoch
+}
+
+// Question asks one broker for the state of some of its replicas.
+type Question struct {
+	Node       messages.NodeID
+	Partitions []messages.PartitionID
+}
+
+// Questions notes which partitions have no leader in a committed image, and says
+// whom to ask about them, in order of node. It asks again until [Policy.Learn] has
+// had a usable answer.
+func (p *Policy) Questions(im *messages.Image, now time.Time) []Question {
+	p.scan(im, now)
+	asked := map[messages.NodeID][]messages.PartitionID{}
+	for _, o := range p.offline {
+		partition := im.Partition(o.id)
+		for _, node := range partition.Replicas {
+			b := im.Broker(node)
+			if state, known := o.state(b, partition); b != nil && !b.Fenced && (!known || state.Damaged) {
+				asked[node] = append(asked[node], o.id)
+			}
+		}
+	}
+	var questions []Question
+	for _, node := range slices.Sorted(maps.Keys(asked)) {
+		questions = append(questions, Question{node, asked[node]})
+	}
+	return questions
+}
+
+func (p *Policy) scan(im *messages.Image, now time.Time) {
+	if im == p.scanned {
+		return
+	}
+	earlier := p.outages
+	p.scanned, p.offline, p.outages = im, nil, map[messages.PartitionID]*outage{}
+	for _, t := range im.Topics {
+		for index, partition := range partitions(t) {
+			if partition.Leader != messages.NoNode {
+				continue
+			}
+			id := messages.PartitionID{Topic: t.ID, Index: index}
+			o := earlier[id]
+			if o == nil {
+				o = &outage{id: id, since: now, answers: map[messages.NodeID]answer{}}
+			}
+			if waiting := len(partition.Eligible) == 0; waiting != o.waiting {
+				o.since, o.waiting = now, waiting
+			}
+			p.offline, p.outages[id] = append(p.offline, o), o
+		}
+	}
+}
+
+// Offline counts the partitions with no leader in the image last given to Questions.
+func (p *Policy) Offline() int { return len(p.offline) }
+
+// Learn takes a broker's answer to a [Question].
+func (p *Policy) Learn(asked []messages.PartitionID, ends *messages.LogEnds) {
+	if len(ends.States) != len(asked) {
+		return
+	}
+	for i, id := range asked {
+		if o := p.outages[id]; o != nil && ends.States[i].Code == 0 {
+			o.answers[ends.From.Node] = answer{ends.From, ends.States[i]}
+		}
+	}
+}
+
+// survey is what is known of the logs of a partition with no leader.
+type survey struct {
+	// best is the intact replica with the newest log, and bestActive the same among
+	// active brokers. Either may be NoNode.
+	best, bestActive messages.NodeID
+	states           map[messages.NodeID]messages.ReplicaState
+	// silent replicas are registered and have not answered.
+	silent nodes
+	// committed is the highest high watermark that a damaged replica states.
+	committed int64
+}
+
+func (d *Draft) survey(id messages.PartitionID) survey {
+	p, o := d.partition(id), d.policy.outages[id]
+	s := survey{best: messages.NoNode, bestActive: messages.NoNode, states: map[messages.NodeID]messages.ReplicaState{}}
+	newer := func(node, than messages.NodeID) bool {
+		a, b := s.states[node], s.states[than]
+		return than == messages.NoNode || cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.LogEndOffset, b.LogEndOffset)) > 0
+	}
+	for _, node := range p.Replicas {
+		b := d.Broker(node)
+		state, known := o.state(b, p)
+		switch {
+		case b == nil:
+		case !known:
+			s.silent = append(s.silent, node)
+		case state.Damaged:
+			s.states[node], s.committed = state, max(s.committed, state.HighWatermark)
+		default:
+			s.states[node] = state
+			if newer(node, s.best) {
+				s.best = node
+			}
+			if b.Active() && newer(node, s.bestActive) {
+				s.bestActive = node
+			}
+		}
+	}
+	if s.bestActive != messages.NoNode && !newer(s.best, s.bestActive) {
+		s.best = s.bestActive
+	}
+	return s
+}
+
+// Recover elects a leader, by the logs that [Policy.Learn] has heard of, wherever
+// no replica is known to be complete and enough of them have answered.
+func (d *Draft) Recover(now time.Time) {
+	sole := 0
+	for _, o := range d.policy.offline {
+		p := d.partition(o.id)
+		if p == nil || p.Leader != messages.NoNode {
+			continue
+		}
+		s, waited := d.survey(o.id), now.Sub(o.since)
+		switch {
+		case s.bestActive == messages.NoNode:
+		case d.topicSettings(o.id.Topic).UncleanLeaderElection && len(p.Replicas) > 1:
+			if !slices.ContainsFunc(s.silent, d.active) || waited >= d.settings.BrokerSessionTimeout {
+				d.electUnclean(o.id, s.bestActive, s, "unclean.leader.election.enable is set")
+			}
+		case len(p.Eligible) > 0 || s.best != s.bestActive:
+		case s.states[s.best].LogEndOffset < s.committed:
+			if !o.explained {
+				o.explained = true
+				d.note(slog.LevelError, "only a damaged replica has all committed records: repair it, or force an unclean election",
+					"partition", d.partitionName(o.id), "committed", s.committed, "intact", s.states[s.best].LogEndOffset)
+			}
+		case len(p.Replicas) == 1:
+			sole++
+			d.update(o.id, func(r *revision) { r.startOver(s.best) })
+		case len(s.silent) == 0:
+			d.electUnclean(o.id, s.best, s, "it has the newest log of all replicas")
+		case o.waiting && waited >= d.settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.silent, p.LastKnown)) == 0:
+			d.electUnclean(o.id, s.best, s, "unclean.recovery.wait.ms has passed")
+		}
+	}
+	if sole > 0 {
+		d.note(slog.LevelWarn, "sole replicas lead again after an unclean stop; records that had not reached the disk may be lost", "partitions", sole)
+	}
+}
+
+func (d *Draft) electUnclean(id messages.PartitionID, node messages.NodeID, s survey, why string) {
+	d.update(id, func(r *revision) { r.startOver(node) })
+	attrs := []any{"partition", d.partitionName(id), "leader", node, "why", why, "unheard", s.silent}
+	if state, known := s.states[node]; known {
+		attrs = append(attrs, "log_end", state.LogEndOffset)
+	}
+	d.note(slog.LevelWarn, DataLossMessage, attrs...)
+}
+
+// startOver makes one replica's log the partition's, whatever the others hold.
+func (r *revision) startOver(node messages.NodeID) {
+	r.Leader, r.ISR, r.standing = node, nodes{node}, standing{}
+}
