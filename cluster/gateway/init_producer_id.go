@@ -1,0 +1,81 @@
+package gateway
+
+import (
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
+)
+
+const noTransactions = "This broker does not support transactions."
+
+// servesTransactions reports whether the transaction APIs are advertised.
+func servesTransactions() bool { return wire.Lookup(kmsg.EndTxn.Int16()) != nil }
+
+func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *stage.Carrier) {
+	switch id := request.TransactionalID; {
+	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), id != nil && (*id == "" || !servesTransactions()):
+		x.refuse(request, kerr.InvalidRequest.Code)
+	case id != nil:
+		var mailbox messages.Mailbox
+		if topic := x.view().Topic(messages.TransactionsTopic); topic != nil {
+			mailbox = x.backend().TransactionCoordinator(coordinatorIndex(topic, *id))
+		}
+		x.call(mailbox, request, carrier, x.respond)
+	default:
+		x.conn.gateway.producerIDs.take(x.backend().Controller(), func(id int64, ok bool) {
+			defer x.contain()
+			if !ok {
+				// On this code, unlike a timeout, every client tries again.
+				x.refuse(request, kerr.CoordinatorLoadInProgress.Code)
+				return
+			}
+			response := request.ResponseKind().(*kmsg.InitProducerIDResponse)
+			response.ProducerID, response.ProducerEpoch = id, 0
+			x.respond(response)
+		})
+	}
+}
+
+// producerIDs hands out the IDs of a block that the controller reserved for this broker.
+type producerIDs struct {
+	mu        sync.Mutex
+	next, end int64
+	// waiters is not empty while a block has been asked for. A connection adds one at most.
+	waiters []func(id int64, ok bool)
+}
+
+func (p *producerIDs) take(controller messages.Controller, reply func(id int64, ok bool)) {
+	p.mu.Lock()
+	if id := p.next; id < p.end {
+		p.next++
+		p.mu.Unlock()
+		reply(id, true)
+		return
+	}
+	p.waiters = append(p.waiters, reply)
+	ask := len(p.waiters) == 1
+	p.mu.Unlock()
+	if !ask {
+		return
+	}
+	controller.AllocateProducerIDs(func(first int64, count int32, code messages.Code) {
+		p.mu.Lock()
+		waiters := p.waiters
+		if p.waiters = nil; code == 0 {
+			p.next, p.end = first, first+int64(count)
+		}
+		p.mu.Unlock()
+		for _, waiter := range waiters {
+			if code == 0 {
+				p.take(controller, waiter)
+			} else {
+				waiter(-1, false)
+			}
+		}
+	})
+}

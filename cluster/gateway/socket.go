@@ -1,0 +1,272 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages/wire"
+)
+
+const (
+	// tick is how often a connection that is in use checks whether it still is.
+	tick = 250 * time.Millisecond
+	// drainTimeout bounds the wait for answers in flight when a connection ends.
+	drainTimeout = 5 * time.Second
+	// lingerTimeout bounds the wait for the client to take the last of them.
+	lingerTimeout = 100 * time.Millisecond
+	// frameTimeout is how long a frame may take to arrive while others wait for the
+	// credit that it holds.
+	frameTimeout = 30 * time.Second
+)
+
+var (
+	// errWait means that the reader can go on only once it is woken.
+	errWait     = errors.New("waiting")
+	errStopping = errors.New("the broker is stopping")
+	errIdle     = errors.New("idle for connections.max.idle.ms")
+	errSlow     = errors.New("a request arrived too slowly while others waited for its memory")
+)
+
+// socket is the transport of a network connection.
+//
+// The goroutine that calls ServeConn reads. It starts all the requests of one read,
+// runs the actors that they woke, and writes the answers that are ready by then, so a
+// request that need not wait costs no switch of goroutine. See outbox for the others.
+type socket struct {
+	core connection
+	conn net.Conn
+	link link
+	out  outbox
+
+	// These belong to the reader.
+	in      intake
+	carrier stage.Carrier
+	active  bool // bytes have arrived since the last tick
+	quiet   bool // the read deadline is the idle timeout, not a tick
+	// lastUse is the last tick that found the connection in use, and lastFrame the last
+	// that found it between frames, or past lastFrames of them.
+	lastUse, lastFrame time.Time
+	lastFrames         int64
+
+	wake     chan struct{}
+	stopping chan struct{} // closed when no more requests may start
+	dead     chan struct{} // closed when no more answers can be sent
+	stopOnce sync.Once
+	deadOnce sync.Once
+	cause    error
+	deadline *time.Timer
+}
+
+// ServeConn serves a connection until it ends, and closes it. Cancelling ctx ends it
+// gracefully: no more requests start, long polls return, and answers in flight are
+// sent. The error says why the gateway hung up, and is nil if the client did or ctx
+// ended. Batches leave by sendfile only if conn is a [*net.TCPConn].
+func (g *Gateway) ServeConn(ctx context.Context, conn net.Conn, origin Origin) error {
+	if address, ok := conn.RemoteAddr().(*net.TCPAddr); ok && origin.Host == "" {
+		origin.Host = "/" + address.IP.String()
+	}
+	s := &socket{conn: conn, wake: make(chan struct{}, 1), stopping: make(chan struct{}), dead: make(chan struct{})}
+	s.core.init(g, origin, s)
+	s.link = newLink(s)
+	s.out.init(s)
+	s.in = intake{credit: &g.clientCredit, wake: s.retry}
+	if origin.Follower {
+		s.in.credit = &g.followerCredit
+	}
+	defer context.AfterFunc(ctx, func() { s.stop(errStopping) })()
+
+	s.stop(s.read())
+	s.in.close()
+	s.drain()
+	s.core.close()
+	s.abandon()
+	s.out.close()
+	s.deadline.Stop()
+	return s.report(ctx)
+}
+
+// read serves requests, and says why it stopped.
+func (s *socket) read() error {
+	s.lastUse, s.lastFrame = time.Now(), time.Now()
+	err := s.conn.SetReadDeadline(s.lastUse.Add(tick))
+	for err == nil {
+		if err = s.consume(); err == nil {
+			err = s.link.receive()
+		}
+		switch {
+		case errors.Is(err, errWait):
+			select {
+			case <-s.wake:
+			case <-s.stopping:
+			}
+			s.lastFrame, err = time.Now(), nil
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			err = s.tick()
+		}
+	}
+	return err
+}
+
+// received is called by the link after each read that brought bytes.
+func (s *socket) received() error {
+	if s.active = true; s.quiet {
+		s.quiet, s.lastFrame = false, time.Now()
+		if err := s.conn.SetReadDeadline(s.lastFrame.Add(tick)); err != nil {
+			return err
+		}
+	}
+	return s.consume()
+}
+
+// consume starts the requests that have arrived whole, and sends what is ready.
+func (s *socket) consume() error {
+	select {
+	case <-s.stopping:
+		return errStopping
+	default:
+	}
+	config := s.core.gateway.backend.View().Settings
+	s.in.frameLimit, s.in.creditLimit = int(config.RequestMaxBytes), config.QueuedMaxRequestBytes
+	if s.core.origin.Follower {
+		s.in.creditLimit = followerCredit
+	} else if s.in.creditLimit <= 0 {
+		s.in.creditLimit = defaultClientCredit
+	}
+
+	s.out.cork()
+	err := s.offerFrames()
+	s.in.trim()
+	s.carrier.Run()
+	s.out.uncork()
+	return err
+}
+
+func (s *socket) offerFrames() error {
+	for {
+		frame, err := s.in.peek()
+		if frame == nil {
+			return err
+		}
+		if s.out.full() {
+			return errWait
+		}
+		if !s.core.offer(frame, s.in.chunk, &s.carrier) {
+			s.carrier.Run() // which may be all that the request waits for
+			if !s.core.offer(frame, s.in.chunk, &s.carrier) {
+				return errWait
+			}
+		}
+		s.in.take()
+	}
+}
+
+// tick looks after a connection whose read deadline has passed, and sets the next.
+func (s *socket) tick() error {
+	now := time.Now()
+	if s.active || !s.settled() {
+		s.lastUse = now
+	}
+	if !s.active {
+		s.in.rest()
+	}
+	if !s.in.charged() || s.in.frames != s.lastFrames {
+		s.lastFrame, s.lastFrames = now, s.in.frames
+	} else if now.Sub(s.lastFrame) >= frameTimeout && s.in.credit.contended() {
+		return errSlow
+	}
+	var next time.Time
+	if limit := s.idleLimit(); limit > 0 {
+		if next = s.lastUse.Add(limit); !now.Before(next) {
+			return errIdle
+		}
+	}
+	if s.quiet = !s.lastUse.Equal(now) && !s.in.charged(); !s.quiet {
+		next = now.Add(tick)
+	}
+	s.active = false
+	return s.conn.SetReadDeadline(next)
+}
+
+// idleLimit is not positive if there is none.
+func (s *socket) idleLimit() time.Duration {
+	return s.core.gateway.backend.View().Settings.ConnectionsMaxIdle
+}
+
+// settled reports whether every request has been answered and every answer written.
+func (s *socket) settled() bool { return s.core.drained() && s.out.empty() }
+
+// drain sends the answers that are in flight.
+func (s *socket) drain() {
+	s.core.hurry()
+	for !s.settled() {
+		select {
+		case <-s.wake:
+		case <-s.dead:
+			return
+		}
+	}
+	// Closing with requests unread resets the connection, which may destroy answers
+	// that the client has not read yet.
+	half, ok := s.conn.(interface{ CloseWrite() error })
+	if ok && !s.quiet && half.CloseWrite() == nil && s.conn.SetReadDeadline(time.Now().Add(lingerTimeout)) == nil {
+		_, _ = io.Copy(io.Discard, s.conn) // however it ends, the connection is closed next
+	}
+}
+
+// stop ends the reading. Only the first cause counts.
+func (s *socket) stop(cause error) {
+	s.stopOnce.Do(func() {
+		s.cause, s.deadline = cause, time.AfterFunc(drainTimeout, s.abandon)
+		close(s.stopping)
+		_ = s.conn.SetReadDeadline(time.Unix(1, 0)) // it fails only if the read has, too
+	})
+}
+
+// broken gives up on a connection that cannot be written to.
+func (s *socket) broken(cause error) {
+	s.stop(cause)
+	s.deadOnce.Do(func() { close(s.dead) })
+}
+
+// abandon closes the connection, which waits for the system calls that are using it.
+func (s *socket) abandon() {
+	s.deadOnce.Do(func() { close(s.dead) })
+	_ = s.conn.Close() // nothing is buffered here, and the caller may have closed it already
+}
+
+func (s *socket) report(ctx context.Context) error {
+	level := slog.LevelInfo
+	var (
+		network *net.OpError
+		system  *os.SyscallError
+	)
+	switch cause := s.cause; {
+	case errors.Is(cause, errStopping), errors.Is(cause, io.EOF), errors.Is(cause, io.ErrClosedPipe), errors.As(cause, &network), errors.As(cause, &system):
+		return nil
+	case errors.Is(cause, errIdle):
+		level = slog.LevelDebug
+	case errors.Is(cause, wire.ErrMalformed), errors.Is(cause, wire.ErrUnsupported), errors.Is(cause, errSlow):
+		level = slog.LevelWarn
+	}
+	s.core.gateway.log.Log(ctx, level, "closed a connection", "client", s.conn.RemoteAddr().String(), "reason", s.cause)
+	return fmt.Errorf("closed the connection from %s: %w", s.conn.RemoteAddr(), s.cause)
+}
+
+func (s *socket) send(response *Response, more bool) { s.out.send(response, more) }
+func (s *socket) hangUp(cause error)                 { s.stop(cause) }
+func (s *socket) schedule(task func(*stage.Carrier)) { s.out.schedule(task) }
+
+func (s *socket) retry() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
