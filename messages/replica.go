@@ -115,6 +115,8 @@ type Read struct {
 	// Follower is nil for any reader but an authenticated follower, for which
 	// Offset is also a statement of its log end.
 	Follower *Follower
+	// FollowerLogStart is the log start that the follower has stored.
+	FollowerLogStart int64
 	// Watch, if set, is parked in the replica when the answer has no error.
 	Watch *Watch
 	Reply Reply[Records]

@@ -1,0 +1,53 @@
+package messages
+
+// This file holds the exchange between a following replica and the fetcher for its
+// leader. The replica sends a Follow. When the leader has something to say about
+// that position, the fetcher sends a Fetched, and asks no more for the partition
+// until the replica has sent the next Follow or an Unfollow.
+
+// Follow states a follower's position. It is immutable.
+type Follow struct {
+	Partition   PartitionID
+	Replica     Mailbox
+	LeaderEpoch int32
+	// Offset is the follower's log end, and LastEpoch the leader epoch of the
+	// batch before it, or AnyEpoch.
+	Offset         int64
+	LastEpoch      int32
+	LogStartOffset int64
+	// Patient says that the partition can wait for the fetch that is under way.
+	Patient bool
+}
+
+// Unfollow withdraws a replica's [Follow].
+type Unfollow struct {
+	Partition PartitionID
+	Replica   Mailbox
+}
+
+// Fetched is the leader's answer to a [Follow].
+type Fetched struct {
+	// For is the position that was asked about. A replica that has stated another
+	// since ignores the answer.
+	For  *Follow
+	Code Code
+	// Batches is valid until Release.
+	Batches        []byte
+	HighWatermark  int64
+	LogStartOffset int64
+	// Diverging is as in [Records].
+	Diverging *EpochEnd
+	Buffer    Releaser
+}
+
+// Release gives up Batches. Only the first call has an effect.
+func (f *Fetched) Release() {
+	buffer := f.Buffer
+	f.Batches, f.Buffer = nil, nil
+	if buffer != nil {
+		buffer.Release()
+	}
+}
+
+// Abort implements [Aborter]. The replica sent its Unfollow when it went down.
+func (f *Fetched) Abort() { f.Release() }
