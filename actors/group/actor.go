@@ -1,0 +1,71 @@
+// Package group is the group coordinator: it keeps the committed offsets and runs
+// the rebalances of the groups that hash to one partition of __consumer_offsets.
+// It speaks the classic protocol and the consumer protocol (KIP-848), and moves a
+// live group from either to the other.
+//
+// The coordinator is a plain state machine that package journal runs. Two rules
+// make a failover safe:
+//
+//   - Nothing is handed out before it has committed: neither an assignment, nor a
+//     member epoch, nor the new ID of a static member that the log knows.
+//   - While a write that changes a group's membership is under way, all else that
+//     could change the group waits. Each decision thus starts from the state that
+//     its records will be applied to. Offset commits overlap with each other.
+//
+// This package is the broker's own and may change in any release.
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Config ties a coordinator to one leader epoch of one partition of __consumer_offsets.
+type Config struct {
+	Partition   int32
+	LeaderEpoch int32
+	Replica     messages.Mailbox
+	// View gives the broker's current metadata.
+	View func() *messages.View
+}
+
+// New makes a coordinator. It takes [*messages.Call], and a [*messages.View] when
+// topics have changed. While it has no group it holds no timer.
+func New(config Config) stage.Actor {
+	return journal.New(journal.Config{
+		Replica:     config.Replica,
+		LeaderEpoch: config.LeaderEpoch,
+		New:         func(env journal.Env) journal.Machine { return newCoordinator(config, env) },
+		Limits:      func() journal.Limits { return limits(config.View()) },
+		Loading:     whileLoading,
+	})
+}
+
+// PartitionFor gives the partition of __consumer_offsets that holds a group.
+func PartitionFor(groupID string, partitions int) int32 {
+	return journal.PartitionFor(groupID, partitions)
+}
+
+func limits(view *messages.View) journal.Limits {
+	topic := &view.Settings.Topic
+	if offsets := view.Topic(messages.OffsetsTopic); offsets != nil {
+		topic = view.TopicSettings(offsets.ID)
+	}
+	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: int(topic.MaxMessageBytes)}
+}
+
+// whileLoading answers as Kafka does. Clients do not expect to hear of a load in
+// a heartbeat or a sync, and every session starts afresh when the load ends.
+func whileLoading(request kmsg.Request) kmsg.Response {
+	switch request.(type) {
+	case *kmsg.HeartbeatRequest:
+		return Refusal(request, 0)
+	case *kmsg.SyncGroupRequest:
+		return Refusal(request, kerr.RebalanceInProgress.Code)
+	}
+	return Refusal(request, kerr.CoordinatorLoadInProgress.Code)
+}

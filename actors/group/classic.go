@@ -1,0 +1,280 @@
+package group
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// consumerProtocolType marks a classic group whose members are consumers.
+const consumerProtocolType = "consumer"
+
+// classicState is where a classic group is in a rebalance:
+//
+//	empty ──► preparing ──► completing ──► stable
+//	  ▲         │   ▲           │            │
+//	  └─────────┘   └───────────┴────────────┘
+type classicState uint8
+
+const (
+	empty classicState = iota
+	// preparing waits for every member's JoinGroup.
+	preparing
+	// completing waits for the leader's SyncGroup, and for that to commit.
+	completing
+	stable
+)
+
+func (s classicState) String() string {
+	return [...]string{"Empty", "PreparingRebalance", "CompletingRebalance", "Stable"}[s]
+}
+
+type protocol = kmsg.JoinGroupRequestProtocol
+
+// classicGroup is a group on the JoinGroup and SyncGroup protocol. The zero value
+// is an empty one, which is also what a group with nothing but offsets is.
+type classicGroup struct {
+	state classicState
+	// since is the wall time of the last change of state, or 0.
+	since                          int64
+	generation                     int32
+	protocolType, protocol, leader string
+
+	members    map[string]*classicMember
+	byInstance map[string]*classicMember
+	// support counts the members that offer each protocol.
+	support map[string]int
+	// invited holds the IDs given with MEMBER_ID_REQUIRED, and when they lapse.
+	invited map[string]time.Time
+	// joined counts the members whose JoinGroup is parked.
+	joined int
+
+	// phaseEnds is the deadline for joining while preparing, and afterwards for syncing.
+	phaseEnds time.Time
+	// gatherUntil is set while the first rebalance waits for more members, and is
+	// the limit of that wait. gathered says that one came since the last look.
+	gatherUntil time.Time
+	gathered    bool
+}
+
+type classicMember struct {
+	id               string
+	instanceID       *string
+	client           messages.Client
+	sessionMillis    int32
+	rebalanceMillis  int32
+	protocols        []protocol
+	assignment       []byte
+	expires          time.Time
+	join, sync       *messages.Call
+	isNew, needsSync bool
+}
+
+func (m *classicMember) metadata(name string) []byte { return metadataFor(m.protocols, name) }
+
+func metadataFor(protocols []protocol, name string) []byte {
+	for _, p := range protocols {
+		if p.Name == name {
+			return p.Metadata
+		}
+	}
+	return nil
+}
+
+func sameProtocols(a, b []protocol) bool {
+	return slices.EqualFunc(a, b, func(p, q protocol) bool { return p.Name == q.Name && bytes.Equal(p.Metadata, q.Metadata) })
+}
+
+func (cg *classicGroup) add(m *classicMember) {
+	if cg.members == nil {
+		cg.members, cg.byInstance, cg.support = map[string]*classicMember{}, map[string]*classicMember{}, map[string]int{}
+	}
+	cg.members[m.id] = m
+	if m.instanceID != nil {
+		cg.byInstance[*m.instanceID] = m
+	}
+	for _, p := range m.protocols {
+		cg.support[p.Name]++
+	}
+}
+
+// remove takes a member out, and answers its parked requests with code.
+func (cg *classicGroup) remove(m *classicMember, code messages.Code) {
+	refuse(cg.takeJoin(m), code)
+	refuse(m.takeSync(), code)
+	delete(cg.members, m.id)
+	if m.instanceID != nil {
+		delete(cg.byInstance, *m.instanceID)
+	}
+	cg.setProtocols(m, nil)
+}
+
+func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
+	for _, p := range protocols {
+		cg.support[p.Name]++
+	}
+	for _, p := range m.protocols {
+		if cg.support[p.Name]--; cg.support[p.Name] == 0 {
+			delete(cg.support, p.Name)
+		}
+	}
+	m.protocols = protocols
+}
+
+// takeJoin unparks a member's JoinGroup, if it has one.
+func (cg *classicGroup) takeJoin(m *classicMember) *messages.Call {
+	call := m.join
+	if m.join = nil; call != nil {
+		cg.joined--
+	}
+	return call
+}
+
+func (m *classicMember) takeSync() *messages.Call {
+	call := m.sync
+	m.sync = nil
+	return call
+}
+
+// ordered gives the members in order of ID.
+func (cg *classicGroup) ordered() []*classicMember {
+	members := make([]*classicMember, 0, len(cg.members))
+	for _, id := range sortedKeys(cg.members) {
+		members = append(members, cg.members[id])
+	}
+	return members
+}
+
+// member finds the member that a request comes from.
+func (cg *classicGroup) member(id string, instanceID *string) (*classicMember, messages.Code) {
+	m := cg.members[id]
+	if instanceID != nil {
+		if m = cg.byInstance[*instanceID]; m != nil && m.id != id {
+			return nil, kerr.FencedInstanceID.Code
+		}
+	}
+	if m == nil {
+		return nil, kerr.UnknownMemberID.Code
+	}
+	return m, 0
+}
+
+// memberOf is member for a request that also names a generation.
+func (cg *classicGroup) memberOf(generation int32, id string, instanceID *string) (*classicMember, messages.Code) {
+	m, code := cg.member(id, instanceID)
+	if code == 0 && generation != cg.generation {
+		return nil, kerr.IllegalGeneration.Code
+	}
+	return m, code
+}
+
+// supports reports whether a member with these protocols could work with the others.
+func (cg *classicGroup) supports(protocolType string, protocols []protocol) bool {
+	if cg.state == empty {
+		return protocolType != "" && len(protocols) > 0
+	}
+	return protocolType == cg.protocolType && slices.ContainsFunc(protocols, cg.common)
+}
+
+func (cg *classicGroup) common(p protocol) bool { return cg.support[p.Name] == len(cg.members) }
+
+// vote gives the protocol that most members like best, of those that all offer.
+// The leader's order of preference breaks a tie. The group must have a leader.
+func (cg *classicGroup) vote() string {
+	votes := map[string]int{}
+	for _, m := range cg.members {
+		if i := slices.IndexFunc(m.protocols, cg.common); i >= 0 {
+			votes[m.protocols[i].Name]++
+		}
+	}
+	best, most := "", 0
+	for _, p := range cg.members[cg.leader].protocols {
+		if votes[p.Name] > most {
+			best, most = p.Name, votes[p.Name]
+		}
+	}
+	return best
+}
+
+// subscriptions gives the topics that the members consume, if that can be told.
+func (cg *classicGroup) subscriptions() (topics map[string]bool, known bool) {
+	topics = map[string]bool{}
+	for _, m := range cg.members {
+		// Every version of a consumer's metadata starts with a version and the topics.
+		r := kbin.Reader{Src: m.metadata(cg.protocol)}
+		r.Int16()
+		for range r.ArrayLen() {
+			topics[r.String()] = true
+		}
+		if !r.Ok() || cg.protocolType != consumerProtocolType {
+			return nil, false
+		}
+	}
+	return topics, true
+}
+
+// snapshot gives the record of the current generation, with these assignments.
+func (cg *classicGroup) snapshot(assignments map[string][]byte, unixMilli int64) *kmsg.GroupMetadataValue {
+	value := &kmsg.GroupMetadataValue{
+		Version: 3, ProtocolType: cg.protocolType, Generation: cg.generation, CurrentStateTimestamp: unixMilli,
+	}
+	if len(cg.members) > 0 {
+		value.Protocol, value.Leader = new(cg.protocol), new(cg.leader)
+	}
+	for _, m := range cg.ordered() {
+		value.Members = append(value.Members, kmsg.GroupMetadataValueMember{
+			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host,
+			RebalanceTimeoutMillis: m.rebalanceMillis, SessionTimeoutMillis: m.sessionMillis,
+			Subscription: m.metadata(cg.protocol), Assignment: assignments[m.id],
+		})
+	}
+	return value
+}
+
+// restoreClassic starts the live group again from what is stored. A record with
+// members and no leader says that a rebalance is owed.
+func (c *coordinator) restoreClassic(g *group) {
+	g.classic = classicGroup{}
+	cg, v := &g.classic, g.stored
+	if v == nil || g.consumer != nil {
+		return
+	}
+	cg.since, cg.generation = v.CurrentStateTimestamp, v.Generation
+	cg.protocolType, cg.protocol, cg.leader = v.ProtocolType, text(v.Protocol), text(v.Leader)
+	for _, s := range v.Members {
+		m := &classicMember{
+			id: s.MemberID, instanceID: s.InstanceID, client: messages.Client{ID: s.ClientID, Host: s.ClientHost},
+			sessionMillis: s.SessionTimeoutMillis, rebalanceMillis: s.RebalanceTimeoutMillis,
+			protocols: []protocol{{Name: cg.protocol, Metadata: s.Subscription}}, assignment: s.Assignment,
+		}
+		cg.add(m)
+		c.heardFrom(g, m)
+		cg.state = stable
+	}
+	if cg.state == stable && (cg.members[cg.leader] == nil || len(cg.members) > int(c.view.Settings.GroupMaxSize)) {
+		c.rebalance(g)
+	}
+}
+
+// heardFrom starts a member's session again.
+func (c *coordinator) heardFrom(g *group, m *classicMember) {
+	if !m.isNew {
+		m.expires = c.after(g, millis(m.sessionMillis))
+	}
+}
+
+func (c *coordinator) enter(g *group, state classicState) {
+	g.classic.state, g.classic.since = state, c.now.UnixMilli
+}
+
+// storable reports whether the strings fit in every record.
+func storable(strings ...string) bool {
+	return !slices.ContainsFunc(strings, func(s string) bool { return len(s) > record.MaxString })
+}

@@ -1,0 +1,236 @@
+package group
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+const (
+	// newMemberTimeout bounds a new member's first wait. A client that retries
+	// after its own timeout comes as another member, and nobody would miss the first.
+	newMemberTimeout = 5 * time.Minute
+	// maxInvitations bounds a group's member IDs that have been given out and not used.
+	maxInvitations = 1 << 14
+	// maxIDPrefix leaves room for the rest of a member ID.
+	maxIDPrefix = record.MaxString - 37
+)
+
+// joiner is a JoinGroup request on its way through the coordinator.
+type joiner struct {
+	*kmsg.JoinGroupRequest
+	call *messages.Call
+	// protocols is the request's, each name once.
+	protocols       []protocol
+	rebalanceMillis int32
+}
+
+func (j *joiner) refuse(memberID string, code messages.Code) {
+	j.call.Reply.Send(joinRefusal(j.JoinGroupRequest, memberID, code))
+}
+
+// needsInvitation reports whether the client must come back with an ID before it counts.
+func (j *joiner) needsInvitation() bool {
+	return j.Version >= 4 && j.MemberID == "" && j.InstanceID == nil
+}
+
+func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequest) {
+	j := &joiner{JoinGroupRequest: request, call: call, rebalanceMillis: request.RebalanceTimeoutMillis}
+	if request.Version == 0 {
+		j.rebalanceMillis = request.SessionTimeoutMillis
+	}
+	fits := storable(request.ProtocolType, request.MemberID, text(request.InstanceID), call.Client.ID)
+	seen := map[string]bool{}
+	for _, p := range request.Protocols {
+		if fits = fits && storable(p.Name); !seen[p.Name] {
+			seen[p.Name] = true
+			j.protocols = append(j.protocols, p)
+		}
+	}
+	session, settings := millis(request.SessionTimeoutMillis), c.view.Settings
+	switch {
+	case !validID(request.Group):
+		refuse(call, kerr.InvalidGroupID.Code)
+	case !fits:
+		refuse(call, kerr.InvalidRequest.Code)
+	case session < settings.GroupMinSessionTimeout || session > settings.GroupMaxSessionTimeout:
+		refuse(call, kerr.InvalidSessionTimeout.Code)
+	default:
+		c.serveInTurn(request.Group, call, func(g *group) { c.join(g, j) })
+	}
+}
+
+func (c *coordinator) join(g *group, j *joiner) {
+	cg := &g.classic
+	switch {
+	case g.consumer != nil && !g.empty():
+		c.joinConsumerGroup(g, j)
+	case j.MemberID != "" && (!g.exists || g.consumer != nil):
+		j.refuse(j.MemberID, kerr.UnknownMemberID.Code)
+	case g.consumer != nil:
+		c.write(g.consumerTombstones(), &write{group: g, refuse: refuser(j.call), then: func() { c.join(g, j) }})
+	case !c.hasRoomFor(cg, j):
+		j.refuse("", kerr.GroupMaxSizeReached.Code)
+		if m := cg.members[j.MemberID]; m != nil {
+			cg.remove(m, kerr.GroupMaxSizeReached.Code)
+			c.rebalance(g)
+		}
+	case !cg.supports(j.ProtocolType, j.protocols):
+		j.refuse(j.MemberID, kerr.InconsistentGroupProtocol.Code)
+	case j.MemberID == "":
+		g.exists = true
+		c.joinAsNew(g, j)
+	case !cg.invited[j.MemberID].IsZero() && j.InstanceID == nil:
+		delete(cg.invited, j.MemberID)
+		c.addMember(g, j, j.MemberID)
+	default:
+		c.rejoin(g, j)
+	}
+}
+
+// hasRoomFor applies group.max.size. During a rebalance the first to join get
+// the places, so that a group above a lowered limit shrinks.
+func (c *coordinator) hasRoomFor(cg *classicGroup, j *joiner) bool {
+	m := cg.members[j.MemberID]
+	if j.MemberID == "" && j.InstanceID != nil {
+		m = cg.byInstance[*j.InstanceID]
+	}
+	if cg.state == preparing {
+		return m != nil && m.join != nil || cg.joined < int(c.view.Settings.GroupMaxSize)
+	}
+	return m != nil || len(cg.members) < int(c.view.Settings.GroupMaxSize)
+}
+
+func (c *coordinator) joinAsNew(g *group, j *joiner) {
+	cg, prefix := &g.classic, j.call.Client.ID
+	if j.InstanceID != nil {
+		prefix = *j.InstanceID
+	}
+	u := messages.NewUUID(c.env.Random)
+	id := fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix[:min(len(prefix), maxIDPrefix)], u[:4], u[4:6], u[6:8], u[8:10], u[10:])
+	switch {
+	case j.InstanceID != nil && cg.byInstance[*j.InstanceID] != nil:
+		c.replaceStatic(g, j, id)
+	case !j.needsInvitation():
+		c.addMember(g, j, id)
+	case len(cg.invited) >= maxInvitations:
+		j.refuse("", kerr.CoordinatorNotAvailable.Code)
+	default:
+		if cg.invited == nil {
+			cg.invited = map[string]time.Time{}
+		}
+		cg.invited[id] = c.after(g, millis(j.SessionTimeoutMillis))
+		j.refuse(id, kerr.MemberIDRequired.Code)
+	}
+}
+
+func (c *coordinator) addMember(g *group, j *joiner, id string) {
+	cg := &g.classic
+	m := &classicMember{id: id, instanceID: j.InstanceID, isNew: true, expires: c.after(g, newMemberTimeout)}
+	if len(cg.members) == 0 {
+		cg.protocolType, cg.leader = j.ProtocolType, id
+	}
+	cg.add(m)
+	cg.gathered = true
+	cg.park(m, j)
+	c.rebalance(g)
+}
+
+// park notes what a member has asked for, and holds its request.
+func (cg *classicGroup) park(m *classicMember, j *joiner) {
+	refuse(cg.takeJoin(m), kerr.RebalanceInProgress.Code)
+	cg.setProtocols(m, j.protocols)
+	m.client, m.sessionMillis, m.rebalanceMillis = j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis
+	m.join = j.call
+	cg.joined++
+}
+
+func (c *coordinator) rejoin(g *group, j *joiner) {
+	cg := &g.classic
+	m, code := cg.member(j.MemberID, j.InstanceID)
+	if code != 0 {
+		j.refuse(j.MemberID, code)
+		return
+	}
+	// The leader of a stable group rejoins to deal anew, as when partitions are
+	// added. Any other member with nothing new to say has lost the last answer.
+	if sameProtocols(m.protocols, j.protocols) && (cg.state == completing || cg.state == stable && m.id != cg.leader) {
+		j.call.Reply.Send(cg.joinResponse(j.call, m))
+		return
+	}
+	cg.park(m, j)
+	c.rebalance(g)
+}
+
+func (cg *classicGroup) joinResponse(call *messages.Call, m *classicMember) *kmsg.JoinGroupResponse {
+	response := respond[*kmsg.JoinGroupResponse](call.Request)
+	response.Generation, response.LeaderID, response.MemberID = cg.generation, cg.leader, m.id
+	response.ProtocolType, response.Protocol = new(cg.protocolType), new(cg.protocol)
+	if m.id == cg.leader {
+		for _, other := range cg.ordered() {
+			response.Members = append(response.Members, kmsg.JoinGroupResponseMember{
+				MemberID: other.id, InstanceID: other.instanceID, ProtocolMetadata: other.metadata(cg.protocol),
+			})
+		}
+	}
+	return response
+}
+
+// replaceStatic gives a restarted static member a new ID. If the log knows the
+// instance, the ID is stored first, even during a rebalance: otherwise the next
+// coordinator would fence the running process in favour of the one that is gone.
+func (c *coordinator) replaceStatic(g *group, j *joiner, id string) {
+	var records []journal.Record
+	if g.stored != nil {
+		value := *g.stored
+		value.Members = slices.Clone(value.Members)
+		for i := range value.Members {
+			m := &value.Members[i]
+			if m.InstanceID == nil || *m.InstanceID != *j.InstanceID {
+				continue
+			}
+			if text(value.Leader) == m.MemberID {
+				value.Leader = &id
+			}
+			m.MemberID, m.ClientID, m.ClientHost = id, j.call.Client.ID, j.call.Client.Host
+			m.SessionTimeoutMillis, m.RebalanceTimeoutMillis = j.SessionTimeoutMillis, j.rebalanceMillis
+			if at := slices.IndexFunc(j.protocols, func(p protocol) bool { return p.Name == text(value.Protocol) }); at >= 0 {
+				m.Subscription = j.protocols[at].Metadata
+			}
+			records = []journal.Record{put(g.key(record.ClassicKind), &value)}
+		}
+	}
+	c.write(records, &write{group: g, refuse: refuser(j.call), then: func() { c.swapStatic(g, j, id) }})
+}
+
+func (c *coordinator) swapStatic(g *group, j *joiner, id string) {
+	cg := &g.classic
+	m, oldLeader := cg.byInstance[*j.InstanceID], cg.leader
+	cg.remove(m, kerr.FencedInstanceID.Code)
+	if m.id == cg.leader {
+		cg.leader = id
+	}
+	m.id = id
+	cg.add(m)
+	cg.park(m, j)
+	c.heardFrom(g, m)
+	if cg.state != stable || cg.vote() != cg.protocol {
+		c.rebalance(g)
+		return
+	}
+	response := cg.joinResponse(cg.takeJoin(m), m)
+	if j.Version >= 9 {
+		response.SkipAssignment = id == cg.leader
+	} else {
+		// An older client that heard that it leads would deal anew, in vain.
+		response.LeaderID, response.Members = oldLeader, nil
+	}
+	j.call.Reply.Send(response)
+}

@@ -1,0 +1,55 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+func (c *coordinator) leaveGroup(call *messages.Call, request *kmsg.LeaveGroupRequest) {
+	leavers := request.Members
+	if request.Version < 3 {
+		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
+	}
+	c.serveInTurn(request.Group, call, func(g *group) {
+		response := respond[*kmsg.LeaveGroupResponse](request)
+		for _, leaver := range leavers {
+			response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{MemberID: leaver.MemberID, InstanceID: leaver.InstanceID})
+		}
+		if g.consumer != nil {
+			c.leaveConsumerGroup(g, response.Members, refuser(call))
+		} else {
+			c.leaveClassic(g, response.Members)
+		}
+		if request.Version < 3 {
+			response.ErrorCode, response.Members = response.Members[0].ErrorCode, nil
+		}
+		g.next(task{run: func(*group) { call.Reply.Send(response) }, refuse: refuser(call)})
+	})
+}
+
+// leaveClassic removes the leavers, and sets the code of each.
+func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMember) {
+	cg := &g.classic
+	before := len(cg.members)
+	for i := range leavers {
+		leaver := &leavers[i]
+		id := leaver.MemberID
+		if _, invited := cg.invited[id]; invited {
+			delete(cg.invited, id)
+			continue
+		}
+		// An operator names a static member by its instance alone.
+		if id == "" && leaver.InstanceID != nil && cg.byInstance[*leaver.InstanceID] != nil {
+			id = cg.byInstance[*leaver.InstanceID].id
+		}
+		var m *classicMember
+		if m, leaver.ErrorCode = cg.member(id, leaver.InstanceID); m != nil {
+			cg.remove(m, kerr.UnknownMemberID.Code)
+		}
+	}
+	if len(cg.members) < before || cg.state == preparing {
+		c.rebalance(g)
+	}
+}

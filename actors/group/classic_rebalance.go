@@ -1,0 +1,116 @@
+package group
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/journal"
+)
+
+// rebalance starts a rebalance unless one is being prepared, and ends its join
+// phase if every member is there.
+func (c *coordinator) rebalance(g *group) {
+	cg := &g.classic
+	if cg.state != preparing {
+		for _, m := range cg.ordered() {
+			m.needsSync = false
+			if m.sync != nil {
+				refuse(m.takeSync(), kerr.RebalanceInProgress.Code)
+				c.heardFrom(g, m)
+			}
+		}
+		timeout, delay := cg.rebalanceTimeout(), c.view.Settings.GroupInitialRebalanceDelay
+		if cg.state == empty && delay > 0 {
+			cg.gatherUntil, cg.gathered, timeout = c.now.Clock.Add(timeout), false, delay
+		}
+		cg.phaseEnds = c.after(g, timeout)
+		c.enter(g, preparing)
+	}
+	if cg.gatherUntil.IsZero() && cg.joined == len(cg.members) && len(cg.invited) == 0 {
+		c.endJoinPhase(g)
+	}
+}
+
+func (cg *classicGroup) rebalanceTimeout() time.Duration {
+	var longest int32
+	for _, m := range cg.members {
+		longest = max(longest, m.rebalanceMillis)
+	}
+	return millis(longest)
+}
+
+// endJoinPhase starts the next generation with the members that have joined.
+// Static members that have not keep their place until their sessions end.
+func (c *coordinator) endJoinPhase(g *group) {
+	cg := &g.classic
+	cg.gatherUntil, cg.phaseEnds = time.Time{}, time.Time{}
+	for _, m := range cg.ordered() {
+		if m.join == nil && m.instanceID == nil {
+			c.evict(g, m, "it did not rejoin within the rebalance timeout")
+		} else if leader := cg.members[cg.leader]; m.join != nil && (leader == nil || leader.join == nil) {
+			cg.leader = m.id
+		}
+	}
+	if len(cg.members) > 0 && cg.joined == 0 {
+		cg.phaseEnds = c.after(g, max(cg.rebalanceTimeout(), retryWait))
+		return
+	}
+
+	cg.generation++
+	if len(cg.members) == 0 {
+		cg.protocol, cg.leader = "", ""
+		c.enter(g, empty)
+		// Should this fail, the next coordinator waits out the old members' sessions.
+		c.write([]journal.Record{put(g.key(record.ClassicKind), cg.snapshot(nil, cg.since))}, &write{group: g})
+		return
+	}
+	cg.protocol = cg.vote()
+	c.enter(g, completing)
+	cg.phaseEnds = c.after(g, cg.rebalanceTimeout())
+	for _, m := range cg.ordered() {
+		m.isNew, m.needsSync = false, true
+		if call := cg.takeJoin(m); call != nil {
+			c.heardFrom(g, m)
+			call.Reply.Send(cg.joinResponse(call, m))
+		}
+	}
+}
+
+func (c *coordinator) evict(g *group, m *classicMember, reason string) {
+	c.env.Logger.Info("member removed from its group", "group", g.id, "member", m.id, "reason", reason)
+	g.classic.remove(m, kerr.UnknownMemberID.Code)
+}
+
+// expireClassic acts on the deadlines that have come.
+func (c *coordinator) expireClassic(g *group) {
+	cg := &g.classic
+	for id, lapses := range cg.invited {
+		if c.due(g, lapses) {
+			delete(cg.invited, id)
+		}
+	}
+	before, phaseOver := len(cg.members), c.due(g, cg.phaseEnds)
+	for _, m := range cg.ordered() {
+		// A member cannot send heartbeats while its request is parked.
+		parked := !m.isNew && (m.join != nil || m.sync != nil)
+		if !parked && c.due(g, m.expires) {
+			c.evict(g, m, "its session timed out")
+		} else if phaseOver && m.needsSync {
+			c.evict(g, m, "it did not sync within the rebalance timeout")
+		}
+	}
+
+	switch now := c.now.Clock; {
+	case cg.state == preparing && phaseOver && cg.gathered && cg.gatherUntil.After(now):
+		cg.gathered = false
+		cg.phaseEnds = c.after(g, min(c.view.Settings.GroupInitialRebalanceDelay, cg.gatherUntil.Sub(now)))
+	case cg.state == preparing && phaseOver:
+		c.endJoinPhase(g)
+	case cg.state == preparing || len(cg.members) < before:
+		c.rebalance(g)
+	case phaseOver:
+		cg.phaseEnds = time.Time{}
+	}
+}

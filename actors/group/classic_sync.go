@@ -1,0 +1,102 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+func (c *coordinator) syncGroup(call *messages.Call, request *kmsg.SyncGroupRequest) {
+	c.serveInTurn(request.Group, call, func(g *group) {
+		if g.consumer != nil {
+			c.syncConsumerGroup(g, call, request)
+			return
+		}
+		cg := &g.classic
+		m, code := cg.memberOf(request.Generation, request.MemberID, request.InstanceID)
+		switch {
+		case code != 0:
+			refuse(call, code)
+		case !namesProtocol(request, cg.protocolType, cg.protocol):
+			refuse(call, kerr.InconsistentGroupProtocol.Code)
+		case cg.state == preparing:
+			refuse(call, kerr.RebalanceInProgress.Code)
+		default:
+			refuse(m.takeSync(), kerr.RebalanceInProgress.Code)
+			m.sync, m.needsSync = call, false
+			if cg.state == stable {
+				c.handOut(g, m)
+			} else if m.id == cg.leader {
+				c.storeAssignments(g, request)
+			}
+		}
+	})
+}
+
+// namesProtocol reports whether the request names this protocol, or none.
+func namesProtocol(request *kmsg.SyncGroupRequest, protocolType, name string) bool {
+	return (request.ProtocolType == nil || *request.ProtocolType == protocolType) && (request.Protocol == nil || *request.Protocol == name)
+}
+
+// storeAssignments commits the leader's assignments and then hands them out. So
+// a generation has one set of assignments, whichever coordinator is asked.
+func (c *coordinator) storeAssignments(g *group, request *kmsg.SyncGroupRequest) {
+	cg := &g.classic
+	assignments := make(map[string][]byte, len(request.GroupAssignment))
+	for _, a := range request.GroupAssignment {
+		assignments[a.MemberID] = a.MemberAssignment
+	}
+	c.write([]journal.Record{put(g.key(record.ClassicKind), cg.snapshot(assignments, c.now.UnixMilli))}, &write{
+		group: g,
+		then: func() {
+			c.enter(g, stable)
+			for _, stored := range g.stored.Members {
+				m := cg.members[stored.MemberID]
+				m.assignment = stored.Assignment
+				c.handOut(g, m)
+			}
+			c.env.Logger.Info("group rebalanced", "group", g.id, "generation", cg.generation, "members", len(cg.members))
+		},
+		refuse: func(code messages.Code) {
+			for _, m := range cg.ordered() {
+				c.heardFrom(g, m)
+				refuse(m.takeSync(), code)
+			}
+		},
+		failed: func() { c.rebalance(g) },
+	})
+}
+
+// handOut answers a member's parked SyncGroup, if it has one.
+func (c *coordinator) handOut(g *group, m *classicMember) {
+	if call := m.takeSync(); call != nil {
+		c.heardFrom(g, m)
+		call.Reply.Send(syncResponse(call, g.classic.protocolType, g.classic.protocol, m.assignment))
+	}
+}
+
+func syncResponse(call *messages.Call, protocolType, name string, assignment []byte) *kmsg.SyncGroupResponse {
+	response := respond[*kmsg.SyncGroupResponse](call.Request)
+	response.ProtocolType, response.Protocol, response.MemberAssignment = &protocolType, &name, assignment
+	return response
+}
+
+func (c *coordinator) heartbeat(call *messages.Call, request *kmsg.HeartbeatRequest) {
+	c.serveInTurn(request.Group, call, func(g *group) {
+		if g.consumer != nil {
+			c.heartbeatConsumerGroup(g, call, request)
+			return
+		}
+		m, code := g.classic.memberOf(request.Generation, request.MemberID, request.InstanceID)
+		if code == 0 {
+			c.heardFrom(g, m)
+			if g.classic.state == preparing {
+				code = kerr.RebalanceInProgress.Code
+			}
+		}
+		refuse(call, code)
+	})
+}

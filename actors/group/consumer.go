@@ -1,0 +1,216 @@
+package group
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Member epochs with a meaning of their own.
+const (
+	joinEpoch  int32 = 0
+	leaveEpoch int32 = -1
+	// awayEpoch is a static member's while its process restarts.
+	awayEpoch int32 = -2
+)
+
+// firstEpoch is a group's before any member has subscribed to anything.
+const firstEpoch int32 = 1
+
+// consumerGroup is a group on the consumer protocol (KIP-848). A change raises
+// the group's epoch; the coordinator then computes a target for every member; and
+// each member moves to its target through its own heartbeats, with no barrier.
+type consumerGroup struct {
+	// targetEpoch <= epoch.
+	epoch, targetEpoch int32
+	topicsHash         int64
+	members            map[string]*consumer
+	byInstance         map[string]*consumer
+	targets            map[string][]messages.PartitionID
+	// holders counts the members that own or are revoking each partition. That is
+	// never more than one, except halfway through a batch or a compacted log.
+	holders map[messages.PartitionID]int
+
+	// checked is the version of the topics at which topicsHash was last found right.
+	checked uint64
+}
+
+// consumer is a member of a consumerGroup. Its slices and maps are never changed in place.
+type consumer struct {
+	id string
+	record.Member
+	record.Current
+
+	expires time.Time
+	// actBy, unless zero, is when the member must have taken the next step of a
+	// rebalance: revoked partitions or, on the classic protocol, joined or synced.
+	actBy time.Time
+}
+
+func newConsumerGroup() *consumerGroup {
+	return &consumerGroup{
+		epoch: firstEpoch, targetEpoch: firstEpoch,
+		members: map[string]*consumer{}, byInstance: map[string]*consumer{},
+		targets: map[string][]messages.PartitionID{}, holders: map[messages.PartitionID]int{},
+	}
+}
+
+// set applies a record.
+func (cg *consumerGroup) set(memberID string, value record.Value) {
+	switch v := value.(type) {
+	case *record.GroupEpoch:
+		cg.epoch, cg.topicsHash, cg.checked = v.Epoch, v.TopicsHash, 0
+	case *record.TargetEpoch:
+		cg.targetEpoch = v.Epoch
+	case *record.Target:
+		cg.targets[memberID] = v.Partitions
+	case *record.Member:
+		cg.setMember(cg.entry(memberID), *v)
+	case *record.Current:
+		cg.setCurrent(cg.entry(memberID), *v)
+	}
+}
+
+// clear applies a tombstone.
+func (cg *consumerGroup) clear(key record.Key) {
+	switch m := cg.members[key.Member]; {
+	case key.Kind == record.TargetEpochKind:
+		cg.targetEpoch = firstEpoch
+	case key.Kind == record.TargetKind:
+		delete(cg.targets, key.Member)
+	case key.Kind == record.CurrentKind && m != nil:
+		cg.setCurrent(m, record.Current{})
+	case key.Kind == record.MemberKind && m != nil:
+		cg.setCurrent(m, record.Current{})
+		cg.setMember(m, record.Member{})
+		delete(cg.members, m.id)
+	}
+}
+
+func (cg *consumerGroup) entry(id string) *consumer {
+	if cg.members[id] == nil {
+		cg.members[id] = &consumer{id: id}
+	}
+	return cg.members[id]
+}
+
+func (cg *consumerGroup) setMember(m *consumer, v record.Member) {
+	if m.InstanceID != nil && cg.byInstance[*m.InstanceID] == m {
+		delete(cg.byInstance, *m.InstanceID)
+	}
+	if m.Member = v; m.InstanceID != nil {
+		cg.byInstance[*m.InstanceID] = m
+	}
+}
+
+func (cg *consumerGroup) setCurrent(m *consumer, v record.Current) {
+	for _, p := range slices.Concat(v.Assigned, v.Revoking) {
+		cg.holders[p]++
+	}
+	for _, p := range slices.Concat(m.Assigned, m.Revoking) {
+		if cg.holders[p]--; cg.holders[p] == 0 {
+			delete(cg.holders, p)
+		}
+	}
+	m.Current = v
+}
+
+// ordered gives the members in order of ID.
+func (cg *consumerGroup) ordered() []*consumer {
+	members := make([]*consumer, 0, len(cg.members)+1)
+	for _, id := range sortedKeys(cg.members) {
+		members = append(members, cg.members[id])
+	}
+	return members
+}
+
+func (cg *consumerGroup) state() string {
+	if len(cg.members) == 0 {
+		return "Empty"
+	}
+	if cg.epoch > cg.targetEpoch {
+		return "Assigning"
+	}
+	for _, m := range cg.members {
+		if m.Progress != record.Stable || m.Epoch != cg.targetEpoch {
+			return "Reconciling"
+		}
+	}
+	return "Stable"
+}
+
+func (g *group) memberTombstones(id string) []journal.Record {
+	return []journal.Record{
+		tombstone(g.memberKey(record.CurrentKind, id)),
+		tombstone(g.memberKey(record.TargetKind, id)),
+		tombstone(g.memberKey(record.MemberKind, id)),
+	}
+}
+
+// consumerTombstones deletes the consumer group and its members, but not the offsets.
+func (g *group) consumerTombstones() []journal.Record {
+	var records []journal.Record
+	for _, m := range g.consumer.ordered() {
+		records = append(records, g.memberTombstones(m.id)...)
+	}
+	return append(records, tombstone(g.key(record.TargetEpochKind)), tombstone(g.key(record.GroupEpochKind)))
+}
+
+// heardFromConsumer starts a member's session again, and the wait for it to
+// revoke partitions unless that has begun.
+func (c *coordinator) heardFromConsumer(g *group, m *consumer) {
+	if m.Classic != nil {
+		m.expires = c.after(g, millis(m.Classic.SessionTimeoutMillis))
+		return
+	}
+	m.expires = c.after(g, c.view.Settings.ConsumerSessionTimeout)
+	if m.Progress != record.Revoking {
+		m.actBy = time.Time{}
+	} else {
+		c.expectStep(g, m)
+	}
+}
+
+func (c *coordinator) expectStep(g *group, m *consumer) {
+	if m.actBy.IsZero() {
+		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
+	}
+}
+
+// expireConsumers removes the members whose deadlines have come.
+func (c *coordinator) expireConsumers(g *group) {
+	var gone []*consumer
+	for _, m := range g.consumer.ordered() {
+		reason := "its session timed out"
+		if c.due(g, m.actBy) {
+			reason = "it did not rebalance within its timeout"
+		} else if !c.due(g, m.expires) {
+			continue
+		}
+		c.env.Logger.Info("member removed from its group", "group", g.id, "member", m.id, "reason", reason)
+		gone = append(gone, m)
+	}
+	c.removeConsumers(g, gone, &write{group: g, failed: func() { c.after(g, retryWait) }})
+}
+
+// removeConsumers frees the members' partitions. The next heartbeat deals them.
+func (c *coordinator) removeConsumers(g *group, gone []*consumer, w *write) {
+	if len(gone) == 0 {
+		return
+	}
+	var records []journal.Record
+	leaving := map[*consumer]bool{}
+	for _, m := range gone {
+		if !leaving[m] {
+			leaving[m] = true
+			records = append(records, g.memberTombstones(m.id)...)
+		}
+	}
+	rest := slices.DeleteFunc(g.consumer.ordered(), func(m *consumer) bool { return leaving[m] })
+	epoch := &record.GroupEpoch{Epoch: g.consumer.epoch + 1, TopicsHash: hashTopics(c.subscribers(rest))}
+	w.then = func() { c.downgrade(g) }
+	c.write(append(records, put(g.key(record.GroupEpochKind), epoch)), w)
+}

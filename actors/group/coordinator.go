@@ -1,0 +1,149 @@
+package group
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// coordinator implements [journal.Machine].
+type coordinator struct {
+	config Config
+	env    journal.Env
+
+	groups map[string]*group
+	// transactions lists, by producer ID, the groups that may have offsets pending.
+	transactions map[int64][]string
+	agenda       agenda
+	// nextSweep is when to look for expired offsets. It is zero while there is no group.
+	nextSweep time.Time
+	topics    topics
+
+	// These describe the message in hand.
+	now    journal.Now
+	view   *messages.View
+	writes []*journal.Write
+}
+
+func newCoordinator(config Config, env journal.Env) *coordinator {
+	return &coordinator{config: config, env: env, groups: map[string]*group{}, transactions: map[int64][]string{}}
+}
+
+// Handle implements [journal.Machine].
+func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
+	c.now, c.view, c.writes = now, c.config.View(), nil
+	switch m := message.(type) {
+	case journal.Loaded:
+		c.takeOver()
+	case journal.Tick:
+		c.tick()
+	case journal.Overdue:
+		c.overdue(m.Write.Purpose.(*write))
+	case journal.Finished:
+		c.finished(m.Write.Purpose.(*write), m.Code)
+	case *messages.Call:
+		c.serve(m)
+	case *messages.View:
+		c.noticeTopics()
+	case messages.Aborter:
+		m.Abort()
+	}
+	return journal.Effects{Writes: c.writes, Deadline: c.deadline()}
+}
+
+func (c *coordinator) serve(call *messages.Call) {
+	if c.deposed() {
+		call.Abort()
+		return
+	}
+	c.noticeTopics()
+	switch request := call.Request.(type) {
+	case *kmsg.JoinGroupRequest:
+		c.joinGroup(call, request)
+	case *kmsg.SyncGroupRequest:
+		c.syncGroup(call, request)
+	case *kmsg.HeartbeatRequest:
+		c.heartbeat(call, request)
+	case *kmsg.LeaveGroupRequest:
+		c.leaveGroup(call, request)
+	case *kmsg.ConsumerGroupHeartbeatRequest:
+		c.consumerHeartbeat(call, request)
+	case *kmsg.OffsetCommitRequest:
+		c.offsetCommit(call, request)
+	case *kmsg.TxnOffsetCommitRequest:
+		c.txnOffsetCommit(call, request)
+	case *kmsg.WriteTxnMarkersRequest:
+		c.writeMarkers(call, request)
+	case *kmsg.OffsetFetchRequest:
+		call.Reply.Send(c.offsetFetch(request))
+	case *kmsg.OffsetDeleteRequest:
+		c.offsetDelete(call, request)
+	case *kmsg.ListGroupsRequest:
+		call.Reply.Send(c.listGroups(request))
+	case *kmsg.DescribeGroupsRequest:
+		call.Reply.Send(c.describeGroups(request))
+	case *kmsg.ConsumerGroupDescribeRequest:
+		call.Reply.Send(c.describeConsumerGroups(request))
+	case *kmsg.DeleteGroupsRequest:
+		c.deleteGroups(call, request)
+	default:
+		call.Abort()
+	}
+}
+
+// deposed reports whether the metadata already names a successor. Stopping here
+// means that the successor knows of every topic that this coordinator has stored
+// an offset for, so it may take a missing topic for a deleted one.
+func (c *coordinator) deposed() bool {
+	partition := c.view.Topic(messages.OffsetsTopic).Partition(c.config.Partition)
+	return partition != nil && partition.LeaderEpoch > c.config.LeaderEpoch
+}
+
+// takeOver carries on with the loaded groups. Every member gets a whole session
+// in which to find its new coordinator.
+func (c *coordinator) takeOver() {
+	for _, id := range sortedKeys(c.groups) {
+		g := c.groups[id]
+		c.restoreClassic(g)
+		c.restartSessions(g)
+		c.forgetIfUnused(g)
+	}
+	c.noticeTopics()
+	c.sweep(false)
+}
+
+// serveInTurn runs a call when its group is ready for it.
+func (c *coordinator) serveInTurn(groupID string, call *messages.Call, run func(*group)) {
+	if !validID(groupID) {
+		refuse(call, kerr.InvalidGroupID.Code)
+		return
+	}
+	c.submit(groupID, task{run: run, refuse: refuser(call)})
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+
+func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
+
+// text gives a nullable string's value, or "".
+func text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+// nullable gives null for "".
+func nullable(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}

@@ -1,0 +1,231 @@
+package group
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// maxQueue bounds the tasks that wait for one group's write.
+const maxQueue = 1 << 14
+
+// group is all that the coordinator has under one group ID.
+type group struct {
+	id string
+	// exists is false while the entry only serves a request about a missing group.
+	exists bool
+
+	// These four change only by applying records. The group is on the consumer
+	// protocol if consumer is set, and is otherwise classic.
+	offsets  map[topicPartition]offset
+	pending  map[int64]map[topicPartition]offset
+	consumer *consumerGroup
+	stored   *kmsg.GroupMetadataValue
+
+	// classic is stored as the rebalance under way has changed it.
+	classic classicGroup
+
+	queue []task
+	// writes counts those under way, and late those of them that are overdue.
+	writes, late int
+	// locked is set while a write that is not shared is under way.
+	locked   bool
+	draining bool
+
+	// wakeAt is no later than any of the group's deadlines. While it is not zero,
+	// the group has that slot in the agenda.
+	wakeAt time.Time
+	slot   int
+}
+
+// empty reports whether the group has no member.
+func (g *group) empty() bool {
+	if g.consumer != nil {
+		return len(g.consumer.members) == 0
+	}
+	return g.classic.state == empty
+}
+
+// task is something that may change a group.
+type task struct {
+	run func(*group)
+	// refuse is called instead of run if the group cannot get its writes committed.
+	refuse func(messages.Code)
+	// alone makes the task wait for shared writes too, so that it sees every offset.
+	alone bool
+}
+
+// write is what to do about a batch of records.
+type write struct {
+	// group is nil for a marker.
+	group *group
+	// shared writes let other tasks run meanwhile.
+	shared bool
+	// then runs once the records have been applied, even after refuse.
+	then func()
+	// refuse tells those who wait that the write has failed, or is overdue.
+	refuse func(messages.Code)
+	// failed runs after refuse, when it is certain that the write will never commit.
+	failed func()
+	late   bool
+}
+
+func validID(id string) bool { return id != "" && len(id) <= record.MaxString }
+
+// existing gives a group, or nil.
+func (c *coordinator) existing(id string) *group {
+	if g := c.groups[id]; g != nil && g.exists {
+		return g
+	}
+	return nil
+}
+
+// entry gives the place for a group, whether or not it exists.
+func (c *coordinator) entry(id string) *group {
+	g := c.groups[id]
+	if g == nil {
+		g = &group{id: id}
+		c.groups[id] = g
+	}
+	return g
+}
+
+func (c *coordinator) forgetIfUnused(g *group) {
+	if !g.exists && g.writes == 0 && len(g.queue) == 0 && !g.draining {
+		c.agenda.remove(g)
+		delete(c.groups, g.id)
+	}
+}
+
+// submit runs a task after those before it.
+func (c *coordinator) submit(id string, t task) {
+	g := c.entry(id)
+	if len(g.queue) >= maxQueue {
+		t.refuse(kerr.CoordinatorNotAvailable.Code)
+		return
+	}
+	g.queue = append(g.queue, t)
+	c.drain(g)
+}
+
+// next lets a running task go on, ahead of all others, when its write has finished.
+func (g *group) next(t task) { g.queue = slices.Insert(g.queue, 0, t) }
+
+// drain runs the tasks that can run, and refuses those that wait for an overdue write.
+func (c *coordinator) drain(g *group) {
+	if g.draining {
+		return
+	}
+	g.draining = true
+	for len(g.queue) > 0 {
+		t := g.queue[0]
+		blocked := g.locked || t.alone && g.writes > 0
+		if blocked && g.late == 0 {
+			break
+		}
+		if len(g.queue) == 1 {
+			g.queue = slices.Delete(g.queue, 0, 1)
+		} else {
+			g.queue[0], g.queue = task{}, g.queue[1:]
+		}
+		if blocked {
+			t.refuse(kerr.CoordinatorNotAvailable.Code)
+		} else {
+			t.run(g)
+		}
+	}
+	g.draining = false
+	c.forgetIfUnused(g)
+}
+
+// write stores records. With none to store, w.then runs at once.
+func (c *coordinator) write(records []journal.Record, w *write) {
+	if len(records) > 0 {
+		c.start(&journal.Write{Records: records}, w)
+	} else if w.then != nil {
+		w.then()
+	}
+}
+
+func (c *coordinator) start(batch *journal.Write, w *write) {
+	if g := w.group; g != nil {
+		g.writes++
+		g.locked = g.locked || !w.shared
+	}
+	batch.Purpose = w
+	c.writes = append(c.writes, batch)
+}
+
+func (c *coordinator) overdue(w *write) {
+	w.late = true
+	if w.refuse != nil {
+		w.refuse(kerr.CoordinatorNotAvailable.Code)
+	}
+	if g := w.group; g != nil {
+		g.late++
+		c.drain(g)
+	}
+}
+
+func (c *coordinator) finished(w *write, code messages.Code) {
+	g := w.group
+	if g != nil {
+		g.writes--
+		g.locked = g.locked && w.shared
+		if w.late {
+			g.late--
+			// Heartbeats were refused meanwhile, through no fault of the members.
+			c.restartSessions(g)
+		}
+		g.draining = true
+	}
+	if code != 0 && !w.late && w.refuse != nil {
+		w.refuse(clientCode(code))
+	}
+	if code != 0 && w.failed != nil {
+		w.failed()
+	}
+	if code == 0 && w.then != nil {
+		w.then()
+	}
+	if code == kerr.MessageTooLarge.Code && g != nil {
+		c.env.Logger.Warn("a group's records exceed max.message.bytes of "+messages.OffsetsTopic, "group", g.id)
+	}
+	if g != nil {
+		g.draining = false
+		c.drain(g)
+	}
+}
+
+// clientCode gives what a client is told of a write that the replica refused.
+func clientCode(code messages.Code) messages.Code {
+	switch code {
+	case kerr.NotEnoughReplicas.Code:
+		return kerr.CoordinatorNotAvailable.Code
+	case kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code:
+		return kerr.UnknownServerError.Code
+	}
+	return code
+}
+
+func put(key record.Key, value record.Value) journal.Record {
+	return journal.Record{Key: key.Encode(), Value: value.AppendTo(make([]byte, 0, 48))}
+}
+
+func tombstone(key record.Key) journal.Record { return journal.Record{Key: key.Encode()} }
+
+func (g *group) key(kind record.Kind) record.Key { return record.Key{Kind: kind, Group: g.id} }
+
+func (g *group) memberKey(kind record.Kind, memberID string) record.Key {
+	return record.Key{Kind: kind, Group: g.id, Member: memberID}
+}
+
+func (g *group) offsetKey(p topicPartition) record.Key {
+	return record.Key{Kind: record.OffsetKind, Group: g.id, Topic: p.topic, Partition: p.index}
+}

@@ -1,0 +1,189 @@
+package group
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// This file serves the classic protocol to the members of a consumer group that
+// have not moved over yet. Each is a follower, and its generation is its member
+// epoch. Its JoinGroup counts as a heartbeat with every field, its SyncGroup
+// fetches the result, and its Heartbeat says when to join again.
+
+func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
+	cg, id := g.consumer, j.MemberID
+	if id == "" {
+		id = messages.NewUUID(c.env.Random).String()
+	} else if j.InstanceID != nil {
+		if _, p := cg.member(id, j.InstanceID); p != nil {
+			j.refuse(id, p.code)
+			return
+		}
+	}
+	s, p := c.admit(g, cg, id, j.InstanceID)
+	if p != nil {
+		j.refuse(j.MemberID, p.code)
+		return
+	}
+	subscription, ok := subscriptionOf(j.protocols)
+	if !ok || j.ProtocolType != consumerProtocolType || c.view.Settings.ConsumerMigrationPolicy == "disabled" || cg.commonProtocol(j.protocols) < 0 {
+		j.refuse(j.MemberID, kerr.InconsistentGroupProtocol.Code)
+		return
+	}
+	if j.needsInvitation() {
+		j.refuse(id, kerr.MemberIDRequired.Code)
+		return
+	}
+	s.after.Member = classicAsMember(s.after.InstanceID, j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis, j.protocols, subscription)
+	c.advance(s, c.ownedBy(subscription))
+	c.write(s.records, &write{group: g, refuse: refuser(j.call), then: func() {
+		m := cg.members[id]
+		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
+		c.heardFromConsumer(g, m)
+		response := respond[*kmsg.JoinGroupResponse](j.JoinGroupRequest)
+		response.MemberID, response.Generation = id, m.Epoch
+		response.ProtocolType, response.Protocol = new(consumerProtocolType), new(j.protocols[0].Name)
+		j.call.Reply.Send(response)
+	}})
+}
+
+// commonProtocol gives the index of the first protocol that every classic member offers, or -1.
+func (cg *consumerGroup) commonProtocol(protocols []protocol) int {
+	classics, support := 0, map[string]int{}
+	for _, m := range cg.members {
+		if m.Classic != nil {
+			classics++
+			for _, p := range m.Classic.Protocols {
+				support[p.Name]++
+			}
+		}
+	}
+	return slices.IndexFunc(protocols, func(p protocol) bool { return support[p.Name] == classics })
+}
+
+// subscriptionOf reads a classic consumer's metadata for the protocol that it prefers.
+func subscriptionOf(protocols []protocol) (subscription kmsg.ConsumerMemberMetadata, ok bool) {
+	ok = len(protocols) > 0 && subscription.ReadFrom(protocols[0].Metadata) == nil && subscription.Version >= 0
+	return subscription, ok
+}
+
+func classicAsMember(instanceID *string, client messages.Client, sessionMillis, rebalanceMillis int32, protocols []protocol, subscription kmsg.ConsumerMemberMetadata) record.Member {
+	return record.Member{
+		InstanceID: instanceID, Rack: nullable(text(subscription.Rack)), ClientID: client.ID, ClientHost: client.Host,
+		Topics: distinct(subscription.Topics), RebalanceTimeoutMillis: rebalanceMillis,
+		Classic: &record.ClassicMember{SessionTimeoutMillis: sessionMillis, Protocols: protocols},
+	}
+}
+
+func (c *coordinator) ownedBy(subscription kmsg.ConsumerMemberMetadata) ownership {
+	owned := ownership{}
+	for _, t := range subscription.OwnedPartitions {
+		c.own(owned, t.Topic, t.Partitions)
+	}
+	return owned
+}
+
+// own adds those of a topic's partitions that exist.
+func (c *coordinator) own(owned ownership, name string, indexes []int32) {
+	topic := c.view.Topic(name)
+	for _, index := range indexes {
+		if topic.Partition(index) != nil {
+			owned[messages.PartitionID{Topic: topic.ID, Index: index}] = true
+		}
+	}
+}
+
+// classicAssignment gives a classic member's partitions in a version that it reads.
+func (c *coordinator) classicAssignment(m *consumer) []byte {
+	subscription, _ := subscriptionOf(m.Classic.Protocols) // It was read when the member joined.
+	assignment := kmsg.ConsumerMemberAssignment{Version: min(subscription.Version, 3)}
+	for _, t := range c.named(m.Assigned).TopicPartitions {
+		assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})
+	}
+	return assignment.AppendTo(nil)
+}
+
+// classicMember finds the member that a SyncGroup or Heartbeat comes from.
+func (cg *consumerGroup) classicMember(generation int32, id string, instanceID *string) (*consumer, messages.Code) {
+	switch m, p := cg.member(id, instanceID); {
+	case p != nil:
+		return nil, p.code
+	case m.Classic == nil:
+		return nil, kerr.UnknownMemberID.Code
+	case m.Epoch != generation:
+		return nil, kerr.IllegalGeneration.Code
+	default:
+		return m, 0
+	}
+}
+
+func (c *coordinator) syncConsumerGroup(g *group, call *messages.Call, request *kmsg.SyncGroupRequest) {
+	m, code := g.consumer.classicMember(request.Generation, request.MemberID, request.InstanceID)
+	switch {
+	case code != 0:
+		refuse(call, code)
+	case g.consumer.targetEpoch > m.Epoch && m.Progress != record.Revoking:
+		c.expectStep(g, m)
+		refuse(call, kerr.RebalanceInProgress.Code)
+	case !namesProtocol(request, consumerProtocolType, m.Classic.Protocols[0].Name):
+		refuse(call, kerr.InconsistentGroupProtocol.Code)
+	default:
+		m.actBy = time.Time{}
+		c.heardFromConsumer(g, m)
+		call.Reply.Send(syncResponse(call, consumerProtocolType, m.Classic.Protocols[0].Name, c.classicAssignment(m)))
+	}
+}
+
+func (c *coordinator) heartbeatConsumerGroup(g *group, call *messages.Call, request *kmsg.HeartbeatRequest) {
+	cg := g.consumer
+	m, code := cg.classicMember(request.Generation, request.MemberID, request.InstanceID)
+	if code != 0 {
+		refuse(call, code)
+		return
+	}
+	c.heardFromConsumer(g, m)
+	// Joining again costs an eager member a pause, so it waits until all is free.
+	allFree := m.Progress == record.Awaiting && !slices.ContainsFunc(cg.targets[m.id], func(p messages.PartitionID) bool {
+		return cg.holders[p] > 0 && !has(m.Assigned, p)
+	})
+	if m.Epoch < cg.epoch || m.Progress == record.Revoking || allFree || c.topicsChanged(cg) {
+		c.expectStep(g, m)
+		code = kerr.RebalanceInProgress.Code
+	}
+	refuse(call, code)
+	if code == 0 {
+		c.downgrade(g)
+	}
+}
+
+// topicsChanged reports whether the subscribed topics differ from those of the group's epoch.
+func (c *coordinator) topicsChanged(cg *consumerGroup) bool {
+	if cg.checked != c.topics.version && hashTopics(c.subscribers(cg.ordered())) == cg.topicsHash {
+		cg.checked = c.topics.version
+	}
+	return cg.checked != c.topics.version
+}
+
+// leaveConsumerGroup removes the leavers, and sets the code of each.
+func (c *coordinator) leaveConsumerGroup(g *group, leavers []kmsg.LeaveGroupResponseMember, refuse func(messages.Code)) {
+	var gone []*consumer
+	for i := range leavers {
+		leaver := &leavers[i]
+		id := leaver.MemberID
+		if id == "" && leaver.InstanceID != nil && g.consumer.byInstance[*leaver.InstanceID] != nil {
+			id = g.consumer.byInstance[*leaver.InstanceID].id
+		}
+		if m, p := g.consumer.member(id, leaver.InstanceID); p != nil {
+			leaver.ErrorCode = p.code
+		} else {
+			gone = append(gone, m)
+		}
+	}
+	c.removeConsumers(g, gone, &write{group: g, refuse: refuse})
+}

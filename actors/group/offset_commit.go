@@ -1,0 +1,192 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// commit is an OffsetCommit or a TxnOffsetCommit.
+type commit struct {
+	memberID   string
+	instanceID *string
+	// epoch is a generation or a member epoch. It is negative from a client that
+	// is not a member.
+	epoch int32
+	// producer is set in a transaction.
+	producer *journal.Producer
+	// modern is set if the request's version has the error codes of the consumer protocol.
+	modern bool
+	// expiresAt is -1 unless the client chose a retention time.
+	expiresAt int64
+	// items follow the order of the request.
+	items []commitItem
+	// answer sends the response, given the code of each item.
+	answer func(code func(item int) messages.Code)
+}
+
+type commitItem struct {
+	topic       *messages.Topic
+	index       int32
+	offset      int64
+	leaderEpoch int32
+	metadata    string
+	// unknown is the code for a partition that does not exist, else 0.
+	unknown messages.Code
+}
+
+// add appends an item for a partition of a topic that was named, or else given by ID.
+func (cm *commit) add(view *messages.View, byID bool, name string, id messages.UUID, item commitItem) {
+	if item.topic = view.Topic(name); byID {
+		item.topic = view.TopicByID(id)
+	}
+	if byID && item.topic == nil {
+		item.unknown = kerr.UnknownTopicID.Code
+	} else if item.topic.Partition(item.index) == nil {
+		item.unknown = kerr.UnknownTopicOrPartition.Code
+	}
+	cm.items = append(cm.items, item)
+}
+
+// refuse fails every item, with the code unless it has one of its own.
+func (cm *commit) refuse(code messages.Code) {
+	cm.answer(func(i int) messages.Code {
+		if cm.items[i].unknown != 0 {
+			return cm.items[i].unknown
+		}
+		return code
+	})
+}
+
+func (c *coordinator) offsetCommit(call *messages.Call, request *kmsg.OffsetCommitRequest) {
+	cm := &commit{
+		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
+		modern: request.Version >= 9, expiresAt: -1,
+		answer: func(code func(int) messages.Code) { call.Reply.Send(commitResponse(request, code)) },
+	}
+	if retention := request.RetentionTimeMillis; request.Version >= 2 && request.Version <= 4 && retention != -1 {
+		cm.expiresAt = max(c.now.UnixMilli+min(retention, 1<<62), 0)
+	}
+	for _, t := range request.Topics {
+		for _, p := range t.Partitions {
+			item := commitItem{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: text(p.Metadata)}
+			cm.add(c.view, request.Version >= 10, t.Topic, t.TopicID, item)
+		}
+	}
+	c.commit(request.Group, cm)
+}
+
+func commitResponse(request *kmsg.OffsetCommitRequest, code func(item int) messages.Code) kmsg.Response {
+	response, item := respond[*kmsg.OffsetCommitResponse](request), 0
+	for _, t := range request.Topics {
+		partitions := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
+		for i, p := range t.Partitions {
+			partitions[i].Partition, partitions[i].ErrorCode = p.Partition, code(item)
+			item++
+		}
+		if len(partitions) > 0 {
+			response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions})
+		}
+	}
+	return response
+}
+
+func (c *coordinator) commit(groupID string, cm *commit) {
+	// The empty group ID is allowed here, for old clients that have no other.
+	if !storable(groupID) {
+		cm.refuse(kerr.InvalidGroupID.Code)
+		return
+	}
+	c.submit(groupID, task{refuse: cm.refuse, run: func(g *group) {
+		if code := c.mayCommit(g, cm); code != 0 {
+			cm.refuse(code)
+			return
+		}
+		codes := make([]messages.Code, len(cm.items))
+		records := make([]journal.Record, 0, len(cm.items))
+		for i, item := range cm.items {
+			switch {
+			case item.unknown != 0:
+				codes[i] = item.unknown
+			case c.view.TopicByID(item.topic.ID) == nil: // It was deleted while the request waited.
+				codes[i] = kerr.UnknownTopicOrPartition.Code
+			case len(item.metadata) > min(int(c.view.Settings.OffsetMetadataMaxBytes), record.MaxString):
+				codes[i] = kerr.OffsetMetadataTooLarge.Code
+			default:
+				records = append(records, put(g.offsetKey(topicPartition{item.topic.Name, item.index}), cm.value(item, c.now.UnixMilli)))
+			}
+		}
+		done := func() { cm.answer(func(i int) messages.Code { return codes[i] }) }
+		if len(records) == 0 {
+			done()
+			return
+		}
+		c.start(&journal.Write{Records: records, Producer: cm.producer}, &write{group: g, shared: true, then: done, refuse: cm.refuse})
+	}})
+}
+
+func (cm *commit) value(item commitItem, unixMilli int64) *kmsg.OffsetCommitValue {
+	value := &kmsg.OffsetCommitValue{
+		Version: 4, Offset: item.offset, LeaderEpoch: item.leaderEpoch, Metadata: item.metadata,
+		CommitTimestamp: unixMilli, ExpireTimestamp: cm.expiresAt, TopicID: item.topic.ID,
+	}
+	if cm.expiresAt != -1 {
+		value.Version = 1
+	}
+	return value
+}
+
+// mayCommit checks that the sender speaks for the group.
+func (c *coordinator) mayCommit(g *group, cm *commit) messages.Code {
+	anonymous := cm.epoch < 0 && cm.memberID == "" && cm.instanceID == nil
+	switch {
+	case cm.epoch < 0 && g.empty(), anonymous && cm.producer != nil:
+		return 0
+	case !g.exists && cm.modern:
+		return kerr.GroupIDNotFound.Code
+	case !g.exists:
+		return kerr.IllegalGeneration.Code
+	case g.consumer != nil:
+		return g.consumer.mayCommit(cm)
+	}
+	m, code := g.classic.memberOf(cm.epoch, cm.memberID, cm.instanceID)
+	if code != 0 || cm.producer != nil {
+		return code
+	}
+	if g.classic.state == completing {
+		// The member knows its generation, but not yet which partitions go with it.
+		return kerr.RebalanceInProgress.Code
+	}
+	c.heardFrom(g, m)
+	return 0
+}
+
+// mayCommit lets a commit from an earlier epoch pass if the member has owned each
+// of its partitions ever since. A commit that crosses with a heartbeat then does
+// not fail, and only the members that a rebalance touches notice it.
+func (cg *consumerGroup) mayCommit(cm *commit) messages.Code {
+	m := cg.members[cm.memberID]
+	if m == nil {
+		return kerr.UnknownMemberID.Code
+	}
+	if m.Classic == nil && !cm.modern && cm.producer == nil {
+		return kerr.UnsupportedVersion.Code
+	}
+	stale := cm.epoch > m.Epoch
+	for _, item := range cm.items {
+		if item.unknown == 0 && cm.epoch < m.Epoch {
+			since, owned := m.Since[messages.PartitionID{Topic: item.topic.ID, Index: item.index}]
+			stale = stale || !owned || cm.epoch < since
+		}
+	}
+	switch {
+	case !stale:
+		return 0
+	case m.Classic == nil && cm.modern:
+		return kerr.StaleMemberEpoch.Code
+	}
+	return kerr.IllegalGeneration.Code
+}

@@ -1,0 +1,122 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// offsetFetch answers from what has committed, so it never waits for a write.
+func (c *coordinator) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response {
+	return fetchResponse(request, func(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+		answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
+		g := c.existing(asked.Group)
+		if g == nil {
+			g = new(group)
+		}
+		if answer.ErrorCode = g.mayFetch(asked); answer.ErrorCode != 0 {
+			return answer
+		}
+		if asked.Topics == nil {
+			asked.Topics = c.committedTopics(g)
+		}
+		for _, t := range asked.Topics {
+			answer.Topics = append(answer.Topics, c.fetchTopic(g, t, request))
+		}
+		return answer
+	})
+}
+
+func (g *group) mayFetch(asked kmsg.OffsetFetchRequestGroup) messages.Code {
+	if g.consumer == nil || asked.MemberID == nil && asked.MemberEpoch < 0 {
+		return 0
+	}
+	switch m := g.consumer.members[text(asked.MemberID)]; {
+	case m == nil:
+		return kerr.UnknownMemberID.Code
+	case m.Epoch == asked.MemberEpoch:
+		return 0
+	case m.Classic != nil:
+		return kerr.IllegalGeneration.Code
+	}
+	return kerr.StaleMemberEpoch.Code
+}
+
+// committedTopics gives the request that asks for all that a group has committed.
+func (c *coordinator) committedTopics(g *group) []kmsg.OffsetFetchRequestGroupTopic {
+	var topics []kmsg.OffsetFetchRequestGroupTopic
+	for _, p := range g.partitions(func(p topicPartition, o offset) bool { return g.offsets[p] == o && !c.orphaned(p, o) }) {
+		if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
+			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic, TopicID: c.view.Topic(p.topic).ID})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, p.index)
+	}
+	return topics
+}
+
+func (c *coordinator) fetchTopic(g *group, asked kmsg.OffsetFetchRequestGroupTopic, request *kmsg.OffsetFetchRequest) kmsg.OffsetFetchResponseGroupTopic {
+	answer := kmsg.OffsetFetchResponseGroupTopic{Topic: asked.Topic, TopicID: asked.TopicID}
+	var unknown messages.Code
+	if request.Version >= 10 {
+		if topic := c.view.TopicByID(asked.TopicID); topic != nil {
+			asked.Topic = topic.Name
+		} else {
+			unknown = kerr.UnknownTopicID.Code
+		}
+	}
+	for _, index := range asked.Partitions {
+		p, entry := topicPartition{asked.Topic, index}, noOffset(index, unknown)
+		if request.RequireStable && g.unstable(p) {
+			entry.ErrorCode = kerr.UnstableOffsetCommit.Code
+		} else if o, found := g.offsets[p]; found && !c.orphaned(p, o) {
+			entry.Offset, entry.LeaderEpoch, *entry.Metadata = o.offset, o.leaderEpoch, o.metadata
+		}
+		answer.Partitions = append(answer.Partitions, entry)
+	}
+	return answer
+}
+
+func noOffset(index int32, code messages.Code) kmsg.OffsetFetchResponseGroupTopicPartition {
+	return kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(string), ErrorCode: code}
+}
+
+// fetchResponse lets fetch deal only in the form that has many groups.
+func fetchResponse(request *kmsg.OffsetFetchRequest, fetch func(kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup) kmsg.Response {
+	response := respond[*kmsg.OffsetFetchResponse](request)
+	if request.Version >= 8 {
+		for _, asked := range request.Groups {
+			response.Groups = append(response.Groups, fetch(asked))
+		}
+		return response
+	}
+
+	asked := kmsg.OffsetFetchRequestGroup{Group: request.Group, MemberEpoch: -1}
+	if request.Topics != nil || request.Version < 2 {
+		asked.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(request.Topics))
+		for i, t := range request.Topics {
+			asked.Topics[i].Topic, asked.Topics[i].Partitions = t.Topic, t.Partitions
+		}
+	}
+	answer := fetch(asked)
+	response.ErrorCode = answer.ErrorCode
+	if answer.ErrorCode != 0 && request.Version < 2 {
+		// These versions have codes only for partitions.
+		for _, t := range request.Topics {
+			topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+			for _, index := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, noOffset(index, answer.ErrorCode))
+			}
+			answer.Topics = append(answer.Topics, topic)
+		}
+	}
+	for _, t := range answer.Topics {
+		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	return response
+}

@@ -1,0 +1,200 @@
+package record
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// This file holds the values of the consumer protocol (KIP-848). Each is version
+// 0, in Kafka's flexible encoding.
+
+// GroupEpoch is Kafka's ConsumerGroupMetadataValue.
+type GroupEpoch struct {
+	// Epoch rises whenever the partitions have to be dealt anew.
+	Epoch int32
+	// TopicsHash covers the subscribed topics as they were at that epoch.
+	TopicsHash int64
+}
+
+// AppendTo implements [Value].
+func (v *GroupEpoch) AppendTo(dst []byte) []byte {
+	return appendTag(kbin.AppendInt32(appendVersion(dst), v.Epoch), kbin.AppendInt64(nil, v.TopicsHash))
+}
+
+// ReadFrom implements [Value].
+func (v *GroupEpoch) ReadFrom(src []byte) error {
+	r := afterVersion(src)
+	v.Epoch = r.Int32()
+	readTag(r, func(r *kbin.Reader) { v.TopicsHash = r.Int64() })
+	return r.Complete()
+}
+
+// TargetEpoch is Kafka's ConsumerGroupTargetAssignmentMetadataValue.
+type TargetEpoch struct {
+	// Epoch is the group epoch for which the members' targets were computed.
+	Epoch     int32
+	UnixMilli int64
+}
+
+// AppendTo implements [Value].
+func (v *TargetEpoch) AppendTo(dst []byte) []byte {
+	return appendTag(kbin.AppendInt32(appendVersion(dst), v.Epoch), kbin.AppendInt64(nil, v.UnixMilli))
+}
+
+// ReadFrom implements [Value].
+func (v *TargetEpoch) ReadFrom(src []byte) error {
+	r := afterVersion(src)
+	v.Epoch = r.Int32()
+	readTag(r, func(r *kbin.Reader) { v.UnixMilli = r.Int64() })
+	return r.Complete()
+}
+
+// Member is Kafka's ConsumerGroupMemberMetadataValue: what a member has said of itself.
+type Member struct {
+	InstanceID, Rack       *string
+	ClientID, ClientHost   string
+	Topics                 []string
+	Pattern                string
+	RebalanceTimeoutMillis int32
+	Assignor               *string
+	// Classic is nil unless the member speaks the classic protocol.
+	Classic *ClassicMember
+}
+
+// ClassicMember is what only a member on the classic protocol has.
+type ClassicMember struct {
+	SessionTimeoutMillis int32
+	Protocols            []kmsg.JoinGroupRequestProtocol
+}
+
+// Equal reports whether two members have said the same.
+func (v *Member) Equal(w *Member) bool {
+	return samePointee(v.InstanceID, w.InstanceID) && samePointee(v.Rack, w.Rack) && samePointee(v.Assignor, w.Assignor) &&
+		v.ClientID == w.ClientID && v.ClientHost == w.ClientHost && v.RebalanceTimeoutMillis == w.RebalanceTimeoutMillis &&
+		v.SameSubscription(w) && (v.Classic == w.Classic || bytes.Equal(v.Classic.appendTo(nil), w.Classic.appendTo(nil)))
+}
+
+// SameSubscription reports whether two members want the same topics.
+func (v *Member) SameSubscription(w *Member) bool {
+	return v.Pattern == w.Pattern && slices.Equal(v.Topics, w.Topics)
+}
+
+func samePointee(a, b *string) bool { return a == b || a != nil && b != nil && *a == *b }
+
+// AppendTo implements [Value].
+func (v *Member) AppendTo(dst []byte) []byte {
+	dst = kbin.AppendCompactNullableString(appendVersion(dst), v.InstanceID)
+	dst = kbin.AppendCompactNullableString(dst, v.Rack)
+	dst = kbin.AppendCompactString(dst, v.ClientID)
+	dst = kbin.AppendCompactString(dst, v.ClientHost)
+	dst = kbin.AppendCompactArrayLen(dst, len(v.Topics))
+	for _, topic := range v.Topics {
+		dst = kbin.AppendCompactString(dst, topic)
+	}
+	dst = kbin.AppendCompactString(dst, v.Pattern)
+	dst = kbin.AppendInt32(dst, v.RebalanceTimeoutMillis)
+	dst = kbin.AppendCompactNullableString(dst, v.Assignor)
+	return appendTag(dst, v.Classic.appendTo(nil))
+}
+
+func (c *ClassicMember) appendTo(dst []byte) []byte {
+	dst = kbin.AppendBool(dst, c != nil)
+	if c == nil {
+		return dst
+	}
+	dst = kbin.AppendInt32(dst, c.SessionTimeoutMillis)
+	dst = kbin.AppendCompactArrayLen(dst, len(c.Protocols))
+	for _, p := range c.Protocols {
+		dst = appendTag(kbin.AppendCompactBytes(kbin.AppendCompactString(dst, p.Name), p.Metadata), nil)
+	}
+	return appendTag(dst, nil)
+}
+
+// ReadFrom implements [Value].
+func (v *Member) ReadFrom(src []byte) error {
+	r := afterVersion(src)
+	v.InstanceID, v.Rack = r.CompactNullableString(), r.CompactNullableString()
+	v.ClientID, v.ClientHost = r.CompactString(), r.CompactString()
+	for range r.CompactArrayLen() {
+		v.Topics = append(v.Topics, r.CompactString())
+	}
+	if pattern := r.CompactNullableString(); pattern != nil {
+		v.Pattern = *pattern
+	}
+	v.RebalanceTimeoutMillis, v.Assignor = r.Int32(), r.CompactNullableString()
+	readTag(r, func(r *kbin.Reader) {
+		if r.Int8() <= 0 {
+			return
+		}
+		v.Classic = &ClassicMember{SessionTimeoutMillis: r.Int32()}
+		for range r.CompactArrayLen() {
+			v.Classic.Protocols = append(v.Classic.Protocols, kmsg.JoinGroupRequestProtocol{Name: r.CompactString(), Metadata: r.CompactBytes()})
+			readTag(r, nil)
+		}
+		readTag(r, nil)
+	})
+	return r.Complete()
+}
+
+// Target is Kafka's ConsumerGroupTargetAssignmentMemberValue: what a member is to own.
+type Target struct {
+	// Partitions is sorted.
+	Partitions []messages.PartitionID
+}
+
+// AppendTo implements [Value].
+func (v *Target) AppendTo(dst []byte) []byte {
+	return appendTag(appendPartitions(appendVersion(dst), v.Partitions, nil), nil)
+}
+
+// ReadFrom implements [Value].
+func (v *Target) ReadFrom(src []byte) error {
+	r := afterVersion(src)
+	v.Partitions = readPartitions(r, nil)
+	readTag(r, nil)
+	return r.Complete()
+}
+
+// Progress says how far a member is on the way to its target.
+type Progress int8
+
+const (
+	// Stable members own their target of the epoch that they are in.
+	Stable Progress = iota
+	// Revoking members stay in their epoch until they have given up some partitions.
+	Revoking
+	// Awaiting members lack partitions that others have yet to give up.
+	Awaiting
+)
+
+// Current is Kafka's ConsumerGroupCurrentMemberAssignmentValue: what a member owns.
+type Current struct {
+	Epoch, PreviousEpoch int32
+	Progress             Progress
+	// Assigned and Revoking are sorted, and have nothing in common.
+	Assigned, Revoking []messages.PartitionID
+	// Since gives the epoch in which the member got each of those partitions.
+	Since map[messages.PartitionID]int32
+}
+
+// AppendTo implements [Value].
+func (v *Current) AppendTo(dst []byte) []byte {
+	dst = kbin.AppendInt32(kbin.AppendInt32(appendVersion(dst), v.Epoch), v.PreviousEpoch)
+	dst = kbin.AppendInt8(dst, int8(v.Progress))
+	return appendTag(appendPartitions(appendPartitions(dst, v.Assigned, v.Since), v.Revoking, v.Since), nil)
+}
+
+// ReadFrom implements [Value].
+func (v *Current) ReadFrom(src []byte) error {
+	r := afterVersion(src)
+	v.Epoch, v.PreviousEpoch, v.Progress = r.Int32(), r.Int32(), Progress(r.Int8())
+	v.Since = make(map[messages.PartitionID]int32)
+	v.Assigned, v.Revoking = readPartitions(r, v.Since), readPartitions(r, v.Since)
+	readTag(r, nil)
+	return r.Complete()
+}

@@ -1,0 +1,188 @@
+package journal
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Config ties a machine to one leader epoch of one partition.
+type Config struct {
+	Replica     messages.Mailbox
+	LeaderEpoch int32
+	// New makes an empty machine, for each load.
+	New func(Env) Machine
+	// Limits is asked at each write.
+	Limits func() Limits
+	// Loading gives the answer to a request that has waited too long for the load.
+	Loading func(kmsg.Request) kmsg.Response
+}
+
+// Limits bounds a write.
+type Limits struct {
+	// CommitTimeout is how long a write may take before it is [Overdue].
+	CommitTimeout time.Duration
+	// MaxBatchBytes is the size past which a write fails with MESSAGE_TOO_LARGE.
+	MaxBatchBytes int
+}
+
+// Env is what a machine may use besides its messages.
+type Env struct {
+	Random func() uint64
+	Logger *slog.Logger
+	// Send gives a message to this machine, later, unless it has been thrown away.
+	// Any goroutine may call it.
+	Send func(message any)
+}
+
+// A load is usually over in a moment, so calls wait for it rather than send their
+// clients into a backoff.
+const (
+	loadWait     = 500 * time.Millisecond
+	maxLoadQueue = 4096
+)
+
+// New makes the actor that loads and runs a machine. While the machine has no
+// deadline and no write, the actor holds no timer.
+func New(config Config) stage.Actor { return &actor{Config: config} }
+
+type actor struct {
+	Config
+	ctx   *stage.Context
+	alarm *stage.Alarm
+
+	// machine is nil between giving one up and starting the next load.
+	machine Machine
+	serving bool
+	// next is the offset after the last one applied.
+	next int64
+	// watch is parked while the load waits for the high watermark.
+	watch   *messages.Watch
+	backoff time.Duration
+
+	// deadline is the one that the machine last asked for.
+	deadline time.Time
+	// writes are under way, oldest first.
+	writes []*pendingWrite
+	// waiting calls came during the load, oldest first.
+	waiting []waitingCall
+	// held includes every call that the machine has yet to answer.
+	held    []*messages.Call
+	pruneAt int
+}
+
+type waitingCall struct {
+	call  *messages.Call
+	until time.Time
+}
+
+func (a *actor) Start(ctx *stage.Context) {
+	a.ctx, a.alarm = ctx, ctx.NewAlarm(a.ring)
+	a.load()
+}
+
+func (a *actor) Receive(_ *stage.Context, message any) {
+	if call, ok := message.(*messages.Call); ok {
+		a.call(call)
+	} else if a.serving {
+		a.handle(message)
+	} else if aborter, ok := message.(messages.Aborter); ok {
+		aborter.Abort()
+	}
+}
+
+func (a *actor) Stop(*stage.Context) {
+	a.discard()
+	for _, w := range a.waiting {
+		w.call.Abort()
+	}
+}
+
+func (a *actor) call(call *messages.Call) {
+	switch {
+	case a.serving:
+		// The sender may reuse an answered call, so the one that is kept is a copy.
+		own := *call
+		call.Reply = nil
+		if len(a.held) >= a.pruneAt {
+			a.prune()
+		}
+		a.held = append(a.held, &own)
+		a.handle(&own)
+		if last := len(a.held) - 1; last >= 0 && a.held[last].Reply == nil {
+			a.held = slices.Delete(a.held, last, last+1)
+		}
+	case len(a.waiting) < maxLoadQueue:
+		until := a.ctx.Now().Add(loadWait)
+		a.waiting = append(a.waiting, waitingCall{call, until})
+		a.alarm.By(until)
+	default:
+		call.Reply.Send(a.Loading(call.Request))
+	}
+}
+
+// prune forgets answered calls, at a constant cost for each.
+func (a *actor) prune() {
+	a.held = slices.DeleteFunc(a.held, func(c *messages.Call) bool { return c.Reply == nil })
+	a.pruneAt = 2*len(a.held) + 16
+}
+
+func (a *actor) handle(message any) {
+	now := Now{Clock: a.ctx.Now(), UnixMilli: a.ctx.UnixMilli()}
+	effects := a.machine.Handle(now, message)
+	for _, w := range effects.Writes {
+		a.write(now, w)
+	}
+	if a.deadline = effects.Deadline; !a.deadline.IsZero() {
+		a.alarm.By(a.deadline)
+	}
+}
+
+// serve puts the loaded machine in charge.
+func (a *actor) serve() {
+	a.serving = true
+	a.handle(Loaded{})
+	for len(a.waiting) > 0 {
+		a.call(a.waiting[0].call)
+		a.waiting = a.waiting[1:]
+	}
+	a.waiting = nil
+}
+
+// discard gives up the machine.
+func (a *actor) discard() {
+	a.machine, a.serving, a.deadline = nil, false, time.Time{}
+	a.unwatch()
+	for _, call := range a.held {
+		call.Abort()
+	}
+	a.held = nil
+}
+
+func (a *actor) ring() {
+	now := a.ctx.Now()
+	for len(a.waiting) > 0 {
+		first := a.waiting[0]
+		if first.until.After(now) {
+			a.alarm.By(first.until)
+			break
+		}
+		first.call.Reply.Send(a.Loading(first.call.Request))
+		a.waiting = a.waiting[1:]
+	}
+	if !a.serving {
+		return
+	}
+	a.reportOverdue(now)
+	if a.deadline.After(now) {
+		a.alarm.By(a.deadline)
+	} else if !a.deadline.IsZero() {
+		a.handle(Tick{})
+	}
+	a.prune()
+}

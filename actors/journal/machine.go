@@ -1,0 +1,129 @@
+// Package journal runs a state machine whose durable state is one partition of an
+// internal topic. The group and transaction coordinators are such machines.
+//
+// The journal gives a [Machine] these guarantees:
+//   - Every record reaches [Machine.Apply] once, in log order, whether it is being
+//     loaded or was just written. A record that cannot be read stops the coordinator.
+//   - The machine gets no message until all that it has loaded is committed.
+//   - A write is applied only when it has committed, and then always, however late.
+//   - When the fate of a write is unknown, the machine is thrown away and a new one
+//     is loaded. The calls that it had not answered are aborted.
+//
+// This package is the broker's own and may change in any release.
+package journal
+
+import (
+	"time"
+	"unicode/utf16"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Machine is a coordinator's logic. It does no I/O and reads no clock.
+type Machine interface {
+	// Apply is the only way in which durable state changes. Under compaction any
+	// record but the last for its key may be missing. The entry's bytes are valid
+	// only during the call.
+	Apply(entry Entry) error
+	// Handle takes [Loaded] first, then [Tick], [Overdue], [Finished] and whatever
+	// is sent to the actor. It must see to it that each [messages.Call] is answered.
+	Handle(now Now, message any) Effects
+}
+
+// Now is the time at which a message is handled.
+type Now struct {
+	// Clock never jumps. It is for deadlines.
+	Clock time.Time
+	// UnixMilli is the wall clock, for what is stored.
+	UnixMilli int64
+}
+
+// Effects is what a machine wants done after a message.
+type Effects struct {
+	// Writes reach the log in this order, but one may fail while a later one commits.
+	Writes []*Write
+	// Deadline, unless it is zero, is when the machine next needs a [Tick].
+	Deadline time.Time
+}
+
+// Record is a key and its new value. A nil value is a tombstone.
+type Record struct {
+	Key, Value []byte
+}
+
+// Producer names the transaction that records belong to, or that a marker ends.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// Marker ends a transaction.
+type Marker struct {
+	Commit           bool
+	CoordinatorEpoch int32
+}
+
+// Entry is a record or a marker at its place in the log.
+type Entry struct {
+	Offset int64
+	// Record is empty for a marker.
+	Record
+	// Producer is set for a marker, and for a record that counts only if a later
+	// marker commits it.
+	Producer *Producer
+	Marker   *Marker
+}
+
+// Write is one batch: at least one record, or a marker. It commits whole or not at all.
+type Write struct {
+	Records  []Record
+	Producer *Producer
+	Marker   *Marker
+	// Purpose is the machine's own note of what to do when the write has finished.
+	Purpose any
+}
+
+// Entries gives the write as it stands in the log, starting at offset.
+func (w *Write) Entries(offset int64) []Entry {
+	if w.Marker != nil {
+		return []Entry{{Offset: offset, Producer: w.Producer, Marker: w.Marker}}
+	}
+	entries := make([]Entry, len(w.Records))
+	for i, record := range w.Records {
+		entries[i] = Entry{Offset: offset + int64(i), Record: record, Producer: w.Producer}
+	}
+	return entries
+}
+
+// Loaded tells a machine that it has the whole log and is now in charge.
+type Loaded struct{}
+
+// Tick tells a machine that its deadline may have come.
+type Tick struct{}
+
+// Overdue says that a write has not committed within the commit timeout, so that
+// whoever waits for it should get an error. [Finished] is still to come.
+type Overdue struct{ Write *Write }
+
+// Finished says that a write has committed and been applied, if Code is 0, or
+// else that it is not in the log and never will be.
+type Finished struct {
+	Write *Write
+	Code  messages.Code
+}
+
+// PartitionFor gives the partition of an internal topic that holds a group or a
+// transactional ID. It is Kafka's choice, made from Java's hash of the string.
+func PartitionFor(key string, partitions int) int32 {
+	var hash int32
+	for _, r := range key {
+		if high, low := utf16.EncodeRune(r); utf16.IsSurrogate(high) {
+			hash, r = 31*hash+high, low
+		}
+		hash = 31*hash + r
+	}
+	if hash < 0 {
+		hash = max(-hash, 0) // The least int32 has no opposite, and counts as 0.
+	}
+	return hash % int32(partitions)
+}

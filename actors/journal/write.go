@@ -1,0 +1,90 @@
+package journal
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+type pendingWrite struct {
+	*Write
+	// due is zero once the write has been reported overdue.
+	due time.Time
+}
+
+func (a *actor) write(now Now, w *Write) {
+	limits := a.Limits()
+	pending := &pendingWrite{Write: w, due: now.Clock.Add(limits.CommitTimeout)}
+	a.writes = append(a.writes, pending)
+	a.alarm.By(pending.due)
+
+	request := &messages.Append{
+		Batch:         encode(w, now.UnixMilli),
+		Origin:        messages.FromCoordinator,
+		LeaderEpoch:   a.LeaderEpoch,
+		WaitForCommit: true,
+		Reply:         stage.Callback(a.ctx, func(answer messages.Appended) { a.appended(pending, answer) }),
+	}
+	if len(request.Batch) > limits.MaxBatchBytes {
+		request.Fail(kerr.MessageTooLarge.Code, "")
+		return
+	}
+	a.Replica.Send(request)
+}
+
+func (a *actor) appended(w *pendingWrite, answer messages.Appended) {
+	if i := slices.Index(a.writes, w); i == 0 {
+		a.writes[0], a.writes = nil, a.writes[1:]
+	} else {
+		a.writes = slices.Delete(a.writes, i, i+1)
+	}
+	switch {
+	case !a.serving:
+	case answer.Code == 0 && answer.BaseOffset == a.next:
+		entries := w.Entries(answer.BaseOffset)
+		if a.apply(entries) {
+			a.next += int64(len(entries))
+			a.backoff = 0
+			a.handle(Finished{Write: w.Write})
+		}
+		return
+	case refused(answer.Code):
+		a.handle(Finished{Write: w.Write, Code: answer.Code})
+		return
+	default:
+		// The log may hold this write, or holds one that the machine has not seen.
+		a.ctx.Logger().Info("coordinator reloads its log", "actor", a.ctx.Self().Name(),
+			"answer", messages.CodeName(answer.Code), "offset", answer.BaseOffset, "expected", a.next)
+		a.discard()
+	}
+	// A load that began with a write still under way could miss it.
+	if len(a.writes) == 0 {
+		a.later(a.load)
+	}
+}
+
+// refused reports whether the code proves that nothing was written.
+func refused(code messages.Code) bool {
+	switch code {
+	case kerr.NotEnoughReplicas.Code, kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code,
+		kerr.InvalidProducerEpoch.Code, kerr.ProducerFenced.Code, kerr.InvalidTxnState.Code,
+		kerr.TransactionCoordinatorFenced.Code:
+		return true
+	}
+	return false
+}
+
+func (a *actor) reportOverdue(now time.Time) {
+	for _, w := range a.writes {
+		if w.due.After(now) {
+			a.alarm.By(w.due)
+		} else if !w.due.IsZero() {
+			w.due = time.Time{}
+			a.handle(Overdue{Write: w.Write})
+		}
+	}
+}
