@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"runtime"
@@ -37,7 +38,7 @@ func startChild(cmd *exec.Cmd) error {
 
 // signalGroup also reaches a program that runs under a wrapper, such as strace.
 func signalGroup(pid int, sig syscall.Signal) error {
-	if err := syscall.Kill(-pid, sig); err != syscall.ESRCH { //nolint:errorlint // a bare errno
+	if err := syscall.Kill(-pid, sig); !errors.Is(err, syscall.ESRCH) {
 		return err
 	}
 	return nil

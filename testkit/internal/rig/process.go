@@ -36,6 +36,7 @@ type Process struct {
 // life is one launch of a process.
 type life struct {
 	pid      int
+	paused   atomic.Bool
 	expected atomic.Bool   // the test asked for the exit, or has seen it
 	exited   chan struct{} // closed once err is set
 	err      error
@@ -141,10 +142,23 @@ func (p *Process) Stop() error {
 }
 
 // Pause freezes the process with SIGSTOP.
-func (p *Process) Pause() { p.signal(p.current(), sigStop) }
+func (p *Process) Pause() { p.setPaused(true, sigStop) }
 
 // Resume wakes it with SIGCONT.
-func (p *Process) Resume() { p.signal(p.current(), sigCont) }
+func (p *Process) Resume() { p.setPaused(false, sigCont) }
+
+// Paused reports whether the process is frozen.
+func (p *Process) Paused() bool {
+	l := p.current()
+	return l.running() && l.paused.Load()
+}
+
+func (p *Process) setPaused(paused bool, sig syscall.Signal) {
+	if l := p.current(); l != nil {
+		l.paused.Store(paused)
+		p.signal(l, sig)
+	}
+}
 
 func (p *Process) end(sig syscall.Signal) *life {
 	p.t.Helper()

@@ -32,9 +32,12 @@ type T interface {
 	TempDir() string
 }
 
+// ErrInterrupted is the error of a [Run] that a signal ended.
+var ErrInterrupted = errors.New("interrupted")
+
 // Run gives f a T outside a test, and cleans up when f returns, when it calls
-// Fatalf, or on SIGINT or SIGTERM. Messages go to standard error. After an error
-// the program should exit, since an interrupted f may still be running.
+// Fatalf, or on SIGINT or SIGTERM. Messages go to standard error. After
+// [ErrInterrupted] the program should exit, since f may still be running.
 func Run(f func(t T)) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -48,9 +51,9 @@ func Run(f func(t T)) error {
 	}()
 	select {
 	case <-done:
-	case sig := <-signals:
+	case <-signals:
 		s.cleanUp()
-		return fmt.Errorf("stopped by a signal: %v", sig)
+		return ErrInterrupted
 	}
 	s.cleanUp()
 	if s.Failed() {

@@ -17,7 +17,6 @@ func TestRunCleansUpAfterFatalf(t *testing.T) {
 		t.Cleanup(func() { order = append(order, 1) })
 		t.Cleanup(func() { order = append(order, 2); t.Fatalf("a cleanup fails, as planned") })
 		t.Fatalf("the run fails, as planned")
-		order = append(order, 3)
 	})
 	if _, statErr := os.Stat(dir); err == nil || !slices.Equal(order, []int{2, 1}) || !errors.Is(statErr, os.ErrNotExist) {
 		t.Fatalf("error %v, order %v, folder: %v", err, order, statErr)

@@ -25,7 +25,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32, replicas int16, set
 
 	var running []*Broker
 	for _, b := range c.Brokers {
-		if b.Running() {
+		if b.Running() && !b.Paused() {
 			running = append(running, b)
 		}
 	}
@@ -85,4 +85,38 @@ func (b *Broker) Sees(brokers int) error {
 		err = fmt.Errorf("it knows %d of %d brokers", len(metadata.Brokers), brokers)
 	}
 	return err
+}
+
+// AwaitInSync waits until every broker says that all replicas of the topic are in sync.
+func (c *Cluster) AwaitInSync(topic string) {
+	for _, b := range c.Brokers {
+		b.t.Helper()
+		b.Await("full ISRs for "+topic, func() error {
+			state, err := b.Topic(topic)
+			for _, p := range state.Partitions {
+				if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
+					return fmt.Errorf("partition %d has leader %d and ISR %v", p.Partition, p.Leader, p.ISR)
+				}
+			}
+			return err
+		})
+	}
+}
+
+// EndOffset asks the leader at addr for a partition's high watermark.
+func EndOffset(addr, topic string, partition int32) (int64, error) {
+	p := kmsg.NewListOffsetsRequestTopicPartition()
+	p.Partition, p.Timestamp = partition, -1
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.Version, request.ReplicaID = 6, -1
+	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
+	response, err := Request(addr, request)
+	if err != nil {
+		return 0, err
+	}
+	topics := response.(*kmsg.ListOffsetsResponse).Topics
+	if len(topics) != 1 || len(topics[0].Partitions) != 1 {
+		return 0, errors.New("the answer lacks the partition")
+	}
+	return topics[0].Partitions[0].Offset, kerr.ErrorForCode(topics[0].Partitions[0].ErrorCode)
 }
