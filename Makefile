@@ -41,7 +41,7 @@ integration: ## test with real Kafka, its clients and Consul (needs a JDK 17+ an
 	go test -tags integration -count=1 -p 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(INTEGRATION_PACKAGES)
 
 bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
-	go run ./testkit/bench $(BENCHFLAGS)
+	go run ./testkit/bench -json .cache/bench.json $(BENCHFLAGS)
 
 clean: ## remove what was built and downloaded into this folder
 	rm -rf bin .cache

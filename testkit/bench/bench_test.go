@@ -1,0 +1,108 @@
+package main
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages/batch"
+)
+
+func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
+	template := smallRecords.build(7)
+	if len(template) > smallRecords.batchBytes || len(template) < smallRecords.batchBytes-2*smallRecords.recordBytes {
+		t.Fatalf("a batch of %d bytes, want just under %d", len(template), smallRecords.batchBytes)
+	}
+	nth := func(n int32) batch.Batch {
+		first, twin := slices.Clone(template), slices.Clone(template)
+		setSequence(n*int32(template.Count()), first, [][]byte{twin})
+		return twin
+	}
+	damaged := nth(2)
+	damaged[len(damaged)-5] ^= 1
+
+	for name, c := range map[string]struct {
+		read []batch.Batch
+		ok   bool
+	}{
+		"all":           {[]batch.Batch{nth(0), nth(1), nth(2)}, true},
+		"a gap":         {[]batch.Batch{nth(0), nth(2), nth(3)}, false},
+		"a repeat":      {[]batch.Batch{nth(0), nth(1), nth(1)}, false},
+		"a lost tail":   {[]batch.Batch{nth(0), nth(1)}, false},
+		"a flipped bit": {[]batch.Batch{nth(0), nth(1), damaged}, false},
+	} {
+		read, ok := ledger{}, true
+		for _, b := range c.read {
+			ok = ok && read.enter(0, b) == nil
+		}
+		if ok = ok && read.check(ledger{{0, 7}: 3 * int64(template.Count())}) == nil; ok != c.ok {
+			t.Errorf("%s: accepted is %v", name, ok)
+		}
+	}
+}
+
+func TestTable(t *testing.T) {
+	troupe, kafka := &system{name: "Troupe"}, &system{name: "Kafka"}
+	r := &report{Machine: "A machine", Systems: []string{"Troupe", "Kafka"}}
+	r.begin("good")
+	for _, v := range []float64{1500.4, 900, 1200} {
+		r.add(troupe, "produce", "MB/s", v)
+	}
+	r.add(kafka, "produce", "MB/s", 600)
+	r.add(kafka, "produce", "MB/s", 800)
+	r.add(troupe, "p99", "ms", 0.12345)
+	r.begin("failed")
+	r.add(troupe, "doubtful", "s", 1)
+	r.discard()
+
+	want := `| measure | unit | Troupe          | Kafka         | Troupe ÷ Kafka |
+| ------- | ---- | --------------- | ------------- | -------------- |
+| produce | MB/s | 1200 (900–1500) | 700 (600–800) | 1.71           |
+| p99     | ms   | 0.123           |               |                |
+
+Median (least–greatest). A machine.
+`
+	if got := r.markdown(); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
+
+func TestAlternateReversesEachRound(t *testing.T) {
+	var order string
+	alternate(3, []string{"a", "b"}, func(s string) { order += s })
+	if order != "abbaab" {
+		t.Errorf("order %s", order)
+	}
+}
+
+func TestParseStat(t *testing.T) {
+	got, err := parseStat("42 (a (b) c) S 1 42 42 0 -1 4194304 90 0 0 0 150 25 7 7 20 0 9 0 1000 5000000 300 184467")
+	if want := (usage{cpu: 1750 * time.Millisecond, resident: 300 * int64(os.Getpagesize())}); got != want || err != nil {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
+	}
+}
+
+func TestP99(t *testing.T) {
+	var latencies []time.Duration
+	for d := time.Duration(200); d > 0; d-- {
+		latencies = append(latencies, d)
+	}
+	if many, one := p99(latencies), p99(latencies[:1]); many != 198 || one != 200 {
+		t.Errorf("got %d and %d, want 198 and 200", many, one)
+	}
+}
+
+func TestBadOptions(t *testing.T) {
+	for args, want := range map[string]string{
+		"-lines rate,speed": `no line is called "speed"`,
+		"-systems pulsar":   `no system is called "pulsar"`,
+		"-rounds 0":         "must be positive",
+		"rate":              "unexpected argument",
+	} {
+		if err := run(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}

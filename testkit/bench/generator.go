@@ -1,0 +1,182 @@
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"math/rand/v2"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/testkit/internal/rig"
+)
+
+// inFlight is the Java producer's limit of unanswered requests on a connection.
+const inFlight = 5
+
+// shape is the form of the batches in a load.
+type shape struct {
+	name                    string
+	recordBytes, batchBytes int
+}
+
+// build gives a batch of as many random records as fit.
+func (s shape) build(producerID int64) batch.Batch {
+	const recordOverhead = 12
+	builder := batch.Builder{Producer: &batch.Producer{ID: producerID}}
+	now := time.Now().UnixMilli()
+	for builder.Count() == 0 || builder.Size()+s.recordBytes+recordOverhead <= s.batchBytes {
+		value := make([]byte, s.recordBytes)
+		for i := range value {
+			value[i] = byte(rand.Uint32())
+		}
+		builder.Add(now, nil, value)
+	}
+	return builder.Build()
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// setSequence turns a batch into the producer's next one, in place, and copies
+// the change to its twins.
+func setSequence(sequence int32, first []byte, twins [][]byte) {
+	const crcAt, attributesAt, sequenceAt = 17, 21, 53
+	binary.BigEndian.PutUint32(first[sequenceAt:], uint32(sequence))
+	binary.BigEndian.PutUint32(first[crcAt:], crc32.Checksum(first[attributesAt:], castagnoli))
+	for _, twin := range twins {
+		copy(twin, first[:batch.HeaderSize])
+	}
+}
+
+// stream is one idempotent producer's connection to one broker. Like a saturated
+// Java producer, it puts a batch for each partition led there into every request.
+type stream struct {
+	conn       *conn
+	producerID int64
+	partitions []int32
+	batch      batch.Batch
+	frame      []byte
+	copies     [][]byte // the batches within frame
+	answered   int64    // requests
+}
+
+// generator loads a topic.
+type generator struct {
+	streams []*stream
+}
+
+func newGenerator(g *target, topic string, s shape, producers int) (*generator, error) {
+	leaders, err := g.leaders(topic)
+	if err != nil {
+		return nil, err
+	}
+	gen := new(generator)
+	for range producers {
+		id := g.newProducerID()
+		records := s.build(id)
+		for addr, partitions := range byLeader(leaders, 0, 1) {
+			c, err := dial(addr, loadTimeout)
+			if err != nil {
+				gen.close()
+				return nil, err
+			}
+			st := &stream{conn: c, producerID: id, partitions: partitions, batch: records}
+			st.frame = encode(c.produceRequest(topic, records, partitions...))
+			for rest := st.frame; len(st.copies) < len(partitions); rest = rest[len(records):] {
+				rest = rest[bytes.Index(rest, records):]
+				st.copies = append(st.copies, rest[:len(records)])
+			}
+			gen.streams = append(gen.streams, st)
+		}
+	}
+	return gen, nil
+}
+
+// byLeader groups every step-th partition, from first on, by its leader's address.
+func byLeader(leaders []string, first, step int) map[string][]int32 {
+	groups := map[string][]int32{}
+	for p := first; p < len(leaders); p += step {
+		groups[leaders[p]] = append(groups[leaders[p]], int32(p))
+	}
+	return groups
+}
+
+func (g *target) newProducerID() (id int64) {
+	request := kmsg.NewPtrInitProducerIDRequest()
+	request.Version = 2
+	rig.Eventually(g.t, "a producer ID", func() error {
+		response, err := rig.Request(g.Brokers[0].Addr, request)
+		if err != nil {
+			return err
+		}
+		answer := response.(*kmsg.InitProducerIDResponse)
+		id = answer.ProducerID
+		return kerr.ErrorForCode(answer.ErrorCode)
+	})
+	return id
+}
+
+func (gen *generator) close() {
+	for _, s := range gen.streams {
+		s.conn.close()
+	}
+}
+
+// run produces until the time is up or maxBytes have been sent, waits for the
+// answers, and closes the connections.
+func (gen *generator) run(length time.Duration, maxBytes int64) (flow, error) {
+	defer gen.close()
+	limit := newLimit(length, maxBytes)
+	var group errgroup.Group
+	for _, s := range gen.streams {
+		group.Go(func() error { return s.run(limit) })
+	}
+	err := group.Wait()
+	total := flow{elapsed: time.Since(limit.start)}
+	for _, s := range gen.streams {
+		batches := s.answered * int64(len(s.partitions))
+		total.bytes += batches * int64(len(s.batch))
+		total.records += batches * int64(s.batch.Count())
+	}
+	return total, err
+}
+
+func (s *stream) run(limit *limit) error {
+	response := &kmsg.ProduceResponse{Version: 9}
+	var sent int64
+	for {
+		// Each stream sends at least once, so that no rate is of nothing.
+		for sent-s.answered < inFlight && (limit.take(len(s.frame)) || sent == 0) {
+			setSequence(int32(sent*int64(s.batch.Count())), s.copies[0], s.copies[1:])
+			if err := s.conn.send(s.frame); err != nil {
+				return err
+			}
+			sent++
+		}
+		if s.answered == sent {
+			return nil
+		}
+		if err := s.conn.receive(response); err != nil {
+			return err
+		}
+		if err := checkProduced(response, len(s.partitions)); err != nil {
+			return err
+		}
+		s.answered++
+	}
+}
+
+// acknowledged gives what the brokers said they had stored.
+func (gen *generator) acknowledged() ledger {
+	l := ledger{}
+	for _, s := range gen.streams {
+		for _, p := range s.partitions {
+			l[source{p, s.producerID}] = s.answered * int64(s.batch.Count())
+		}
+	}
+	return l
+}

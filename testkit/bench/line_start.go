@@ -1,0 +1,38 @@
+package main
+
+import (
+	"time"
+
+	"github.com/troupe-mq/troupe/testkit/internal/rig"
+)
+
+// measureStart launches a broker on a new data folder. The formatting that Kafka
+// needs beforehand is not timed.
+func measureStart(b *bench) {
+	alternate(b.Rounds, b.systems, func(s *system) {
+		g := s.target(b.t, 1)
+		broker := g.Brokers[0]
+		start := time.Now()
+		broker.Launch()
+		broker.Await("an answer to Metadata", func() error { return broker.Sees(1) })
+		ready := time.Since(start)
+
+		topic := g.newTopic(1)
+		c, err := dial(broker.Addr, loadTimeout)
+		rig.Check(b.t, err)
+		defer c.close()
+		broker.Await("the first write", func() error {
+			_, err := c.produce(topic, 0, oneRecord(nil, []byte("first")))
+			return err
+		})
+		written := time.Since(start)
+
+		time.Sleep(b.Round)
+		b.report.add(s, "launch to ready", "ms", milliseconds(ready))
+		b.report.add(s, "launch to first acknowledged write", "ms", milliseconds(written))
+		b.report.add(s, "resident memory, idle", "MB", float64(g.usage().resident)/1e6)
+		broker.Kill()
+	})
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
