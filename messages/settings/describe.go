@@ -50,6 +50,9 @@ func (b *Broker) Describe() []Entry {
 		for _, a := range k.names() {
 			e := newEntry(a.name, &k, found)
 			e.ReadOnly = k.scope == readOnly || a.name != k.name
+			if a.factor > 1 {
+				e.ConfigType = kmsg.ConfigTypeInt
+			}
 			if i := slices.IndexFunc(found, func(f finding) bool { return f.name == a.name }); i >= 0 {
 				setValue(&e, found[i].value, found[i].source)
 			} else if len(k.aliases) > 0 && k.aliases[0].factor == 0 {

@@ -82,16 +82,16 @@ func replicationFactor(field *int16) form {
 	}}
 }
 
-// duration reads a count of units. A negative count, where allowed, is [Forever].
-func duration(field *time.Duration, unit time.Duration, least int64) form {
-	var n int64
+// duration reads a count of units that fits in T. A negative count, where allowed, is [Forever].
+func duration[T number](field *time.Duration, unit time.Duration, least int64) form {
+	var n T
 	f := integer(&n, least)
 	return form{f.kind, f.valid, func(value string) bool {
 		if !f.set(value) {
 			return false
 		}
 		*field = Forever
-		if n >= 0 && n < int64(Forever/unit) {
+		if n >= 0 && int64(n) < int64(Forever/unit) {
 			*field = time.Duration(n) * unit
 		}
 		return true

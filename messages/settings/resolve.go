@@ -143,9 +143,6 @@ func (b *Broker) CheckTopic(overrides map[string]string) (warnings []string, err
 	return warnings, t.consistent()
 }
 
-// ErrNotDynamic marks an attempt to change a key that cannot be changed that way.
-var ErrNotDynamic = errors.New("cannot be changed while the cluster runs")
-
 // CheckDynamic checks the dynamic settings that a broker would have.
 func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 	keys := brokerKeys(new(Broker))
@@ -159,9 +156,9 @@ func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 				}
 				return unknownBrokerKey(keys, name)
 			case k.scope == readOnly:
-				return fmt.Errorf("%s %w", name, ErrNotDynamic)
+				return fmt.Errorf("%s cannot be changed while the cluster runs", name)
 			case name != k.name:
-				return fmt.Errorf("%s %w, but %s can", name, ErrNotDynamic, k.name)
+				return fmt.Errorf("%s cannot be changed while the cluster runs, but %s can", name, k.name)
 			case k.scope == clusterWide && i > 0:
 				return fmt.Errorf("%s can be set for the whole cluster, not for one broker", name)
 			case len(layer[name]) > maxValueBytes:
