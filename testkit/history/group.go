@@ -27,7 +27,7 @@ type owner struct {
 type claim struct {
 	owner
 	partition *Partition
-	// confirmed is when the member last sent a heartbeat that was accepted.
+	// confirmed is when the member last sent a commit that was accepted.
 	confirmed Moment
 }
 
@@ -142,9 +142,9 @@ func (g *Group) Holds(member string, partitions ...*Partition) {
 	}
 }
 
-// Confirmed records that the coordinator accepted a heartbeat that the member
-// sent after the moment asked. An expelled member may go on reading until it
-// hears so; two holders are a fault once each is confirmed after the other began.
+// Confirmed records that the coordinator wrote a commit that the member sent after
+// the moment asked. An expelled member may go on reading until it hears so; two
+// holders are a fault once each is confirmed after the other began.
 func (g *Group) Confirmed(member string, asked Moment) {
 	g.h.mu.Lock()
 	defer g.h.mu.Unlock()

@@ -1,4 +1,4 @@
-package history_test
+package history
 
 import (
 	"runtime"
@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-
-	. "github.com/troupe-mq/troupe/testkit/history"
 )
 
 // run is a history of one partition, one idempotent producer and one group.
@@ -100,6 +98,11 @@ var cases = []struct {
 		a, b := r.write(0, 1), r.write(0, 0)
 		r.final(b, a)
 	}, []Kind{ReorderedWrite}},
+	{"the next sequence is refused", safe, func(r *run) {
+		a := r.write(0, 0)
+		r.OutOfSequence(r.producer.Send(r.p, 0), a.Value)
+		r.final(a)
+	}, []Kind{ForgottenProducer}},
 	{"an offset is used twice", safe, func(r *run) {
 		r.write(0, 0)
 		r.final(r.write(0, 0))

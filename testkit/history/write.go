@@ -103,6 +103,16 @@ func (h *History) Refuse(v Value) {
 	h.writes[v].flags |= refused
 }
 
+// OutOfSequence records that a broker called v out of order, although all before
+// it from its producer, up to last, were acknowledged. last is 0 if there were none.
+func (h *History) OutOfSequence(v, last Value) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	w := &h.writes[v]
+	p := h.partitions[w.partition]
+	h.flag(p.excuses(last), ForgottenProducer, p.name, "value %d of %s was refused as out of order", v, h.producers[w.producer].name)
+}
+
 // checkOrder finds idempotent writes that lie before ones sent earlier.
 func (h *History) checkOrder() {
 	type stream struct{ producer, partition uint32 }

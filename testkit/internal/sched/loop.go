@@ -5,6 +5,7 @@
 package sched
 
 import (
+	"math/bits"
 	"math/rand/v2"
 	"time"
 
@@ -25,6 +26,8 @@ type Loop struct {
 	timers timerHeap
 	serial uint64
 	hash   uint64
+
+	routines []*Routine
 }
 
 // task is an actor with messages, or else a function to call once.
@@ -36,11 +39,25 @@ type task struct {
 
 // New makes a loop with nothing to do.
 func New(seed uint64) *Loop {
-	return &Loop{Rand: rand.New(rand.NewPCG(seed, 0x74726f757065))} //nolint:gosec // Repeatability is the point.
+	return &Loop{Rand: rand.New(rand.NewPCG(seed, 0x74726f757065))}
 }
 
 // Elapsed is the virtual time since the start.
 func (l *Loop) Elapsed() time.Duration { return l.now }
+
+// Between draws a duration from low to high, with each order of magnitude as likely
+// as another. low must be positive.
+func (l *Loop) Between(low, high time.Duration) time.Duration {
+	ceiling := max(low, high>>l.Rand.IntN(max(bits.Len64(uint64(high/low)), 1)))
+	floor := max(low, ceiling/2)
+	return floor + time.Duration(l.Rand.Int64N(int64(ceiling-floor)+1))
+}
+
+// OneIn reports true once in n times.
+func (l *Loop) OneIn(n int) bool { return l.Rand.IntN(n) == 0 }
+
+// Pick draws one of the choices.
+func Pick[T any](l *Loop, choices ...T) T { return choices[l.Rand.IntN(len(choices))] }
 
 // Hash sums up every step so far, and whatever was mixed in.
 func (l *Loop) Hash() uint64 { return l.hash }

@@ -49,3 +49,24 @@ func TestSkewMovesOnlyTheWallClock(t *testing.T) {
 		t.Fatalf("wall %d, monotonic %v", p.UnixMilli(), p.Now())
 	}
 }
+
+func TestARoutineWaitsWakesAndUnwinds(t *testing.T) {
+	l := New(1)
+	p := l.NewProcess()
+	var ready, unwound bool
+	var woke []time.Duration
+	r := p.Start(func(r *Routine) {
+		defer func() { unwound = true }()
+		for range 3 {
+			r.Await(time.Minute, func() bool { return ready })
+			ready, woke = false, append(woke, l.Elapsed())
+		}
+	})
+	p.AfterFunc(time.Second, r.Wake)
+	p.AfterFunc(2*time.Second, func() { ready = true; r.Wake() })
+	runFor(l, 90*time.Second)
+	l.Close()
+	if !slices.Equal(woke, []time.Duration{2 * time.Second, 62 * time.Second}) || !unwound {
+		t.Fatalf("woke at %v, unwound %v", woke, unwound)
+	}
+}

@@ -53,7 +53,7 @@ func (h *timerHeap) Swap(i, j int) {
 }
 
 func (h *timerHeap) Push(x any) {
-	t := x.(*Timer) //nolint:forcetypeassert // Only start pushes.
+	t := x.(*Timer)
 	t.index = len(*h)
 	*h = append(*h, t)
 }

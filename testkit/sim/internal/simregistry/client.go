@@ -1,0 +1,207 @@
+package simregistry
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+)
+
+// sessionTTL is how long the claim of a silent process lasts.
+const sessionTTL = 2 * time.Second
+
+// Client is one process's link. It implements [messages.Registry].
+type Client struct {
+	Process *sched.Process
+
+	registry *Registry
+	store    *local.Client
+	up, down lane
+	watches  []*watch
+	// deferred holds what is asked again when the registry can be reached.
+	deferred       []func()
+	cuts, silences int
+}
+
+type watch struct {
+	notify    func(messages.RegistryState)
+	latest    *messages.RegistryState
+	cancelled bool
+}
+
+func (c *Client) reachable() bool { return c.cuts == 0 && c.registry.outages == 0 }
+
+// Exit says that the process has gone. The registry notices after d.
+func (c *Client) Exit(d time.Duration) {
+	c.registry.process.AfterFunc(d, func() { c.registry.forget(c) })
+}
+
+// Expire ends the process's session once, for no fault of its own.
+func (c *Client) Expire() {
+	c.store.Expire()
+	c.registry.process.AfterFunc(c.registry.loop.Between(time.Millisecond, time.Second), c.renew)
+}
+
+func (c *Client) renew() {
+	if c.silences == 0 {
+		c.insist(c.store.Renew)
+	}
+}
+
+// Silence says that the process has stopped renewing its session, until end is called.
+func (c *Client) Silence() (end func()) {
+	c.silences++
+	lapse := c.registry.process.AfterFunc(sessionTTL, c.store.Expire)
+	return func() {
+		lapse.Stop()
+		c.silences--
+		c.renew()
+	}
+}
+
+// Cut parts this process alone from the registry, until mend is called.
+func (c *Client) Cut() (mend func()) {
+	end := c.Silence()
+	c.cuts++
+	c.refresh()
+	return func() {
+		c.cuts--
+		c.refresh()
+		end()
+	}
+}
+
+func (c *Client) refresh() {
+	for _, w := range c.watches {
+		c.show(w)
+	}
+	if c.reachable() {
+		deferred := c.deferred
+		c.deferred = nil
+		for _, f := range deferred {
+			f()
+		}
+	}
+}
+
+func (c *Client) show(w *watch) {
+	state := w.latest
+	if !c.reachable() {
+		state = &messages.RegistryState{Err: errUnreachable}
+	}
+	if state != nil {
+		c.answer(func() {
+			if !w.cancelled {
+				w.notify(*state)
+			}
+		})
+	}
+}
+
+func (c *Client) answer(f func()) { c.down.send(c.registry.loop, f) }
+
+// insist runs f at the registry as soon as that can be reached, if the process lives.
+func (c *Client) insist(f func()) {
+	alive := func() {
+		if !c.Process.Dead() {
+			f()
+		}
+	}
+	c.ask(alive, func(error) { c.deferred = append(c.deferred, alive) })
+}
+
+// ask runs f at the registry, or else fail.
+func (c *Client) ask(f func(), fail func(error)) {
+	c.up.send(c.registry.loop, func() {
+		if c.reachable() {
+			f()
+		} else {
+			fail(errUnreachable)
+		}
+	})
+}
+
+// back carries a reply to the process.
+func (c *Client) back(reply func(error)) func(error) {
+	return func(err error) { c.answer(func() { reply(err) }) }
+}
+
+// Watch implements [messages.Registry].
+func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
+	w := &watch{notify: notify}
+	c.watches = append(c.watches, w)
+	stop := c.store.Watch(func(state messages.RegistryState) {
+		first := w.latest == nil
+		if w.latest = &state; first || c.reachable() {
+			c.show(w)
+		}
+	})
+	return func() {
+		w.cancelled = true
+		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
+		stop()
+	}
+}
+
+// Join implements [messages.Registry].
+func (c *Client) Join(member messages.Member) { c.insist(func() { c.store.Join(member) }) }
+
+// Leave implements [messages.Registry].
+func (c *Client) Leave(done func()) {
+	c.ask(func() { c.store.Leave(func() { c.answer(done) }) }, func(error) { c.answer(done) })
+}
+
+// Members implements [messages.Registry].
+func (c *Client) Members(reply func([]messages.Member, error)) { read(c, c.store.Members, reply) }
+
+// Read implements [messages.Registry].
+func (c *Client) Read(reply func(messages.MetadataLog, error)) { read(c, c.store.Read, reply) }
+
+func read[T any](c *Client, operation func(func(T, error)), reply func(T, error)) {
+	var nothing T
+	back := func(value T, err error) { c.answer(func() { reply(value, err) }) }
+	c.ask(func() { operation(back) }, func(err error) { back(nothing, err) })
+}
+
+// Lock implements [messages.Registry].
+func (c *Client) Lock(reply func(error)) {
+	c.ask(func() { c.store.Lock(c.back(reply)) }, c.back(reply))
+}
+
+// Unlock implements [messages.Registry].
+func (c *Client) Unlock(reply func(error)) {
+	c.ask(func() { c.store.Unlock(c.back(reply)) }, c.back(reply))
+}
+
+// SetRestore implements [messages.Registry].
+func (c *Client) SetRestore(order messages.RestoreOrder, reply func(error)) {
+	c.ask(func() { c.store.SetRestore(order, c.back(reply)) }, c.back(reply))
+}
+
+// Append implements [messages.Registry].
+func (c *Client) Append(commit messages.Commit, reply func(error)) {
+	r, back := c.registry, c.back(reply)
+	var fate Fate
+	if r.OnAppend != nil {
+		fate = r.OnAppend(c, commit)
+	}
+	if fate.LoseAnswer {
+		back(errUnreachable)
+		back = func(error) {}
+	}
+	write := func() {
+		c.store.Append(commit, func(err error) {
+			if err == nil && r.OnCommit != nil {
+				r.OnCommit(c, commit)
+			}
+			back(err)
+		})
+	}
+	if fate.Delay == 0 {
+		c.ask(write, back)
+	} else {
+		r.process.AfterFunc(fate.Delay, func() { c.ask(write, back) })
+	}
+}

@@ -1,0 +1,86 @@
+// Package simregistry puts the embedded registry at the far end of an unreliable
+// link, so that it behaves as Consul does: it is slow, it goes away, it ends the
+// sessions of brokers that stall, and a write can outlive its caller's patience.
+//
+// This package is the broker's own and may change in any release.
+package simregistry
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+)
+
+// errUnreachable is the answer whose meaning is unknown.
+var errUnreachable = errors.New("the simulated registry did not answer")
+
+// Fate is what becomes of one Append.
+type Fate struct {
+	// Delay holds the write back before the registry sees it.
+	Delay time.Duration
+	// LoseAnswer tells the caller at once that the outcome is unknown.
+	LoseAnswer bool
+}
+
+// Registry is the store, and every process's link to it.
+type Registry struct {
+	// OnAppend, if set, decides the fate of each write as it is sent.
+	OnAppend func(from *Client, commit messages.Commit) Fate
+	// OnCommit, if set, is told of each write that succeeds.
+	OnCommit func(from *Client, commit messages.Commit)
+	*local.Store
+
+	loop    *sched.Loop
+	process *sched.Process
+	clients []*Client
+	outages int
+}
+
+// New makes an empty registry.
+func New(loop *sched.Loop) *Registry {
+	return &Registry{Store: local.NewMemory(), loop: loop, process: loop.NewProcess()}
+}
+
+// Connect gives a process its link.
+func (r *Registry) Connect(process *sched.Process) *Client {
+	c := &Client{Process: process, registry: r, store: r.Store.Connect()}
+	c.up.process, c.down.process = r.process, process
+	r.clients = append(r.clients, c)
+	return c
+}
+
+// Stop makes the registry unreachable for all, until restart is called.
+func (r *Registry) Stop() (restart func()) {
+	change := func(by int) {
+		r.outages += by
+		for _, c := range r.clients {
+			c.refresh()
+		}
+	}
+	change(1)
+	return func() { change(-1) }
+}
+
+func (r *Registry) forget(c *Client) {
+	r.clients = slices.DeleteFunc(r.clients, func(other *Client) bool { return other == c })
+	c.store.Close()
+}
+
+// lane runs functions in a process, each after a delay, in order.
+type lane struct {
+	process *sched.Process
+	queue   []func()
+}
+
+func (l *lane) send(loop *sched.Loop, f func()) {
+	l.queue = append(l.queue, f)
+	l.process.AfterFunc(loop.Between(100*time.Microsecond, 3*time.Millisecond), func() {
+		next := l.queue[0]
+		l.queue = l.queue[1:]
+		next()
+	})
+}

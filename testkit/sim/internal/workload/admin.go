@@ -1,0 +1,166 @@
+package workload
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+)
+
+const (
+	adminTimeout  = 2 * time.Second
+	maxPartitions = 4
+)
+
+// administer makes one change to the cluster.
+func (c *client) administer() {
+	p := sched.Pick(c.Loop, c.live()...)
+	switch c.Loop.Rand.IntN(6) {
+	case 0:
+		c.growTopic(p.topic)
+	case 1, 2:
+		c.reassign(p)
+	case 3:
+		c.elect(preferredElection)
+	case 4:
+		c.deleteRecords(sched.Pick(c.Loop, c.lasting()...))
+	default:
+		if i := slices.IndexFunc(c.topics, func(t *topic) bool { return t.Transient && !t.deleted }); i >= 0 {
+			c.deleteTopic(c.topics[i])
+			c.createTopic(c.topics[i].TopicPlan)
+		}
+	}
+}
+
+// done counts an admin request that succeeded.
+func (c *client) done(api kmsg.Key, subject string, code messages.Code, allowed ...*kerr.Error) bool {
+	ok := c.expect(api, subject, code, allowed...)
+	if ok {
+		c.failures = 0
+		c.Count("clients", api.Name()+" succeeded")
+		c.Note(c.name, "%s %s: done", api.Name(), subject)
+	}
+	return ok
+}
+
+// createTopic returns once some broker shows a new life of the topic.
+func (c *client) createTopic(plan TopicPlan) {
+	asked := kmsg.NewCreateTopicsRequestTopic()
+	asked.Topic, asked.NumPartitions, asked.ReplicationFactor = plan.Name, plan.Partitions, plan.Replicas
+	for _, setting := range plan.Config {
+		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting[0], Value: &setting[1]})
+	}
+	for ; ; c.backOff() {
+		request := kmsg.NewPtrCreateTopicsRequest()
+		request.Version, request.TimeoutMillis = c.version(kmsg.CreateTopics, 2), millis(adminTimeout)
+		request.Topics = []kmsg.CreateTopicsRequestTopic{asked}
+		if response := call[*kmsg.CreateTopicsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
+			c.done(kmsg.CreateTopics, plan.Name, response.Topics[0].ErrorCode, kerr.TopicAlreadyExists, kerr.InvalidReplicationFactor)
+		}
+		found := c.metadata(plan.Name)
+		if found != nil && !slices.ContainsFunc(c.topics, func(t *topic) bool { return t.id == found.TopicID }) {
+			t := &topic{TopicPlan: plan, id: found.TopicID}
+			c.grow(t, len(found.Partitions))
+			c.topics = append(c.topics, t)
+			return
+		}
+	}
+}
+
+// deleteTopic tries until a broker says that the topic is gone.
+func (c *client) deleteTopic(t *topic) {
+	t.deleted = true
+	for _, p := range t.partitions {
+		p.Deleted()
+	}
+	request := kmsg.NewPtrDeleteTopicsRequest()
+	request.Version, request.TimeoutMillis = c.version(kmsg.DeleteTopics, 6), millis(adminTimeout)
+	request.Topics = []kmsg.DeleteTopicsRequestTopic{{TopicID: t.id}}
+	for ; ; c.backOff() {
+		if response := call[*kmsg.DeleteTopicsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
+			if code := response.Topics[0].ErrorCode; c.done(kmsg.DeleteTopics, t.Name, code) || code == kerr.UnknownTopicID.Code {
+				return
+			}
+		}
+	}
+}
+
+func (c *client) growTopic(t *topic) {
+	if len(t.partitions) >= maxPartitions {
+		return
+	}
+	request := kmsg.NewPtrCreatePartitionsRequest()
+	request.Version, request.TimeoutMillis = c.version(kmsg.CreatePartitions, 0), millis(adminTimeout)
+	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: t.Name, Count: int32(len(t.partitions) + 1)}}
+	if response := call[*kmsg.CreatePartitionsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
+		c.done(kmsg.CreatePartitions, t.Name, response.Topics[0].ErrorCode, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
+	}
+	if found := c.metadata(t.Name); found != nil && found.TopicID == t.id {
+		c.grow(t, len(found.Partitions))
+	}
+}
+
+// reassign moves a partition to any brokers that can keep the promise, or cancels a move.
+func (c *client) reassign(p *partition) {
+	var replicas []int32
+	if !c.Loop.OneIn(5) {
+		least := c.plan.Promise.MinISR
+		for _, i := range c.Loop.Rand.Perm(int(c.plan.Brokers))[:least+c.Loop.Rand.IntN(min(int(c.plan.Brokers), 4)-least+1)] {
+			replicas = append(replicas, int32(i+1))
+		}
+	}
+	c.Note(c.name, "asks to move %s to %v", p.name, replicas)
+	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	request.Version, request.TimeoutMillis = c.version(kmsg.AlterPartitionAssignments, 0), millis(adminTimeout)
+	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
+		Topic: p.topic.Name, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.index, Replicas: replicas}},
+	}}
+	response := call[*kmsg.AlterPartitionAssignmentsResponse](c, c.anyBroker(), request, adminTimeout)
+	if response != nil && c.expect(kmsg.AlterPartitionAssignments, p.name, response.ErrorCode) {
+		c.done(kmsg.AlterPartitionAssignments, p.name, response.Topics[0].Partitions[0].ErrorCode,
+			kerr.NoReassignmentInProgress, kerr.InvalidReplicaAssignment)
+	}
+}
+
+// The kinds of election, as ElectLeaders numbers them.
+const (
+	preferredElection int8 = iota
+	forcedElection
+)
+
+// elect asks for an election in every partition that could use one.
+func (c *client) elect(kind int8) {
+	request := kmsg.NewPtrElectLeadersRequest()
+	request.Version, request.ElectionType, request.TimeoutMillis = c.version(kmsg.ElectLeaders, 1), kind, millis(adminTimeout)
+	if response := call[*kmsg.ElectLeadersResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
+		c.done(kmsg.ElectLeaders, "everywhere", response.ErrorCode)
+	}
+}
+
+// ForceElections does what an operator does for partitions that lost every candidate.
+func (w *Workload) ForceElections() {
+	w.spawn("operator", func(c *client) { c.elect(forcedElection) })
+}
+
+func (c *client) deleteRecords(p *partition) {
+	l, known := c.leaderOf(p)
+	if !known || p.topic.Compacted {
+		return
+	}
+	offset := c.Loop.Rand.Int64N(p.seen + 1)
+	p.Trim(offset)
+	c.Note(c.name, "asks to delete the records of %s before offset %d", p.name, offset)
+	request := kmsg.NewPtrDeleteRecordsRequest()
+	request.Version, request.TimeoutMillis = c.version(kmsg.DeleteRecords, 0), millis(adminTimeout)
+	request.Topics = []kmsg.DeleteRecordsRequestTopic{{
+		Topic: p.topic.Name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.index, Offset: offset}},
+	}}
+	response := call[*kmsg.DeleteRecordsResponse](c, l.node, request, adminTimeout)
+	if response == nil || !c.done(kmsg.DeleteRecords, p.name, response.Topics[0].Partitions[0].ErrorCode, kerr.OffsetOutOfRange) {
+		c.forgetLeader(p)
+	}
+}

@@ -1,0 +1,71 @@
+package workload
+
+import (
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/history"
+)
+
+// Audit starts a last client, once the others have finished and the cluster has
+// settled. It writes to every partition, reads each to its end, and reads and
+// writes every group's offsets.
+func (w *Workload) Audit(image func() *messages.Image) {
+	w.spawn("auditor", func(c *client) {
+		c.timeout = 10 * time.Second
+		p := c.newProducer(history.Idempotent)
+		for _, to := range c.live() {
+			p.enqueue(to)
+		}
+		p.drain()
+		for _, to := range c.live() {
+			c.readAll(to, image)
+		}
+		for _, g := range c.groups {
+			for !c.checkOffsets(g, c.history.Now()) {
+				c.backOff()
+			}
+			// A commit from outside passes once the members that died have expired.
+			outsider := &member{client: c, group: g, generation: -1}
+			for !outsider.commit(c.lasting()[0], 0) {
+				c.backOff()
+			}
+		}
+	})
+}
+
+// readAll gives the history a partition's final contents. It allows time for the
+// transactions that were abandoned to expire.
+func (c *client) readAll(p *partition, image func() *messages.Image) {
+	patience := c.Loop.Elapsed() + 5*transactionTimeout
+	k := &cursor{in: p, isolation: history.ReadCommitted, offset: -1}
+	var all []history.Record
+	for {
+		if k.offset < 0 {
+			all = nil
+		}
+		records, answer := c.poll(k, 0)
+		all = append(all, records...)
+		if answer != nil && len(records) > 0 {
+			c.failures = 0
+		}
+		if answer == nil || len(answer.RecordBatches) == 0 && k.offset < answer.HighWatermark {
+			if answer == nil || c.Loop.Elapsed() < patience {
+				c.backOff()
+				continue
+			}
+		} else if k.offset < answer.HighWatermark {
+			continue
+		}
+		// Version 4 of Fetch does not state the log start.
+		start := c.listOffset(p, messages.EarliestOffset)
+		if state := image().Partition(p.id()); start >= 0 {
+			p.Final(all, history.End{
+				LogStart: start, LastStable: answer.LastStableOffset, HighWatermark: answer.HighWatermark,
+				Replicas: len(state.Replicas), InSync: len(state.ISR),
+			})
+			return
+		}
+		c.backOff()
+	}
+}

@@ -1,0 +1,119 @@
+package workload
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
+	"github.com/troupe-mq/troupe/testkit/history"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+)
+
+// cursor is a consumer's place in a partition.
+type cursor struct {
+	in        *partition
+	isolation history.Isolation
+	// offset is -1 until the consumer has found the log start.
+	offset int64
+	reader *history.Reader
+}
+
+// runConsumer follows the partitions' tails, where an uncommitted record would
+// show, and now and then reads one again from its start.
+func (c *client) runConsumer() {
+	isolation := sched.Pick(c.Loop, history.ReadUncommitted, history.ReadCommitted)
+	cursors := map[*partition]*cursor{}
+	for c.rest(c.plan.Pace) {
+		p := c.target()
+		if cursors[p] == nil || c.Loop.OneIn(30) {
+			cursors[p] = &cursor{in: p, isolation: isolation, offset: -1}
+		}
+		for range 3 {
+			if _, answer := c.poll(cursors[p], c.plan.Pace); answer == nil || len(answer.RecordBatches) == 0 {
+				break
+			}
+		}
+	}
+}
+
+// poll fetches once, and records what it gets. The answer is nil after an error.
+func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.FetchResponseTopicPartition) {
+	p := k.in
+	if k.offset < 0 {
+		if k.offset, k.reader = c.listOffset(p, messages.EarliestOffset), nil; k.offset < 0 {
+			return nil, nil
+		}
+	}
+	l, known := c.leaderOf(p)
+	if !known {
+		return nil, nil
+	}
+	if k.reader == nil {
+		k.reader = p.Reader(c.name, k.isolation, k.offset)
+	}
+	response := call[*kmsg.FetchResponse](c, l.node, c.fetchRequest(k, l, wait), wait)
+	if response == nil || !c.expect(kmsg.Fetch, p.name, response.ErrorCode) {
+		c.forgetLeader(p)
+		return nil, nil
+	}
+	answer := &response.Topics[0].Partitions[0]
+	if !c.expect(kmsg.Fetch, p.name, answer.ErrorCode, kerr.OffsetOutOfRange) {
+		c.forgetLeader(p)
+		if answer.ErrorCode == kerr.OffsetOutOfRange.Code {
+			k.offset = -1
+		}
+		return nil, nil
+	}
+	records, intact := k.decode(answer)
+	if len(records) > 0 && c.Timeline != nil {
+		c.Note(c.name, "read %s from broker %d: offsets and values %v", p.name, l.node, records)
+	}
+	k.reader.Poll(records...)
+	if !intact {
+		c.Count("answers", "Fetch: a damaged batch")
+		if c.forgetLeader(p); !c.plan.Rot && !c.plan.Reckless {
+			c.Fail("%s got a damaged batch at offset %d of %s from broker %d", c.name, k.offset, p.name, l.node)
+		}
+	}
+	return records, answer
+}
+
+func (c *client) fetchRequest(k *cursor, l leader, wait time.Duration) *kmsg.FetchRequest {
+	request := kmsg.NewPtrFetchRequest()
+	request.Version = c.version(kmsg.Fetch, 4)
+	if k.in.topic.Transient {
+		request.Version = c.version(kmsg.Fetch, wire.FetchTopicIDs)
+	}
+	request.ReplicaID, request.SessionEpoch, request.IsolationLevel = messages.NoNode, -1, int8(k.isolation)
+	request.MinBytes, request.MaxWaitMillis = 1, millis(wait)
+	from := kmsg.NewFetchRequestTopicPartition()
+	from.Partition, from.FetchOffset, from.CurrentLeaderEpoch = k.in.index, k.offset, l.epoch
+	from.PartitionMaxBytes = sched.Pick[int32](c.Loop, 300, 1<<20, 1<<20)
+	request.Topics = []kmsg.FetchRequestTopic{{
+		Topic: k.in.topic.Name, TopicID: k.in.topic.id, Partitions: []kmsg.FetchRequestTopicPartition{from},
+	}}
+	return request
+}
+
+// listOffset gives the offset for a timestamp, or -1.
+func (c *client) listOffset(p *partition, timestamp int64) int64 {
+	l, known := c.leaderOf(p)
+	if !known {
+		return -1
+	}
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.Version, request.ReplicaID = c.version(kmsg.ListOffsets, 1), messages.NoNode
+	request.Topics = []kmsg.ListOffsetsRequestTopic{{
+		Topic:      p.topic.Name,
+		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: p.index, CurrentLeaderEpoch: l.epoch, Timestamp: timestamp}},
+	}}
+	response := call[*kmsg.ListOffsetsResponse](c, l.node, request, 0)
+	if response == nil || !c.expect(kmsg.ListOffsets, p.name, response.Topics[0].Partitions[0].ErrorCode) {
+		c.forgetLeader(p)
+		return -1
+	}
+	return response.Topics[0].Partitions[0].Offset
+}
