@@ -85,6 +85,9 @@ type RegistryState struct {
 	Head *Head
 	// Restore is the latest restore order, or zero.
 	Restore RestoreOrder
+	// Embedded means that no operator can reach the registry to order a restore,
+	// so its brokers restore it unasked.
+	Embedded bool
 }
 
 // Head is the end of the metadata log, and the identity of its cluster.

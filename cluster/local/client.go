@@ -83,7 +83,7 @@ func (c *Client) state() messages.RegistryState {
 		return messages.RegistryState{Err: err}
 	}
 	s := c.store
-	state := messages.RegistryState{Head: s.log.Head, Restore: s.order}
+	state := messages.RegistryState{Head: s.log.Head, Restore: s.order, Embedded: s.file != nil}
 	if c.joined() {
 		state.Self = c.member
 	}

@@ -60,7 +60,8 @@ func refused(t *testing.T, why string, d *Driver, commit messages.Commit) {
 
 func members(t *testing.T, s Subject) {
 	a, b := s.Drive(t), s.Drive(t)
-	equal(t, "the first state", a.Until("a state", func(messages.RegistryState) bool { return true }), messages.RegistryState{})
+	first := a.Until("a state", func(messages.RegistryState) bool { return true })
+	equal(t, "the first state", first, messages.RegistryState{Embedded: first.Embedded})
 	a.Join(10, 1, 1)
 	b.Join(9, 2, 2)
 	equal(t, "members", a.Members(), []messages.Member{b.Member(9, 2, 2), a.Member(10, 1, 1)})

@@ -1,0 +1,192 @@
+package controller
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+const (
+	// retryDelay is the wait after the registry has failed or refused.
+	retryDelay = 100 * time.Millisecond
+	// standAside is the least time for which a broker that cannot do the work
+	// leaves the lock to others.
+	standAside = time.Second
+)
+
+// actor campaigns for the lock, and runs a term while it holds it. It acts on the
+// registry's state, not on events, so a restarted actor finds its place again.
+type actor struct {
+	Config
+	resigned *atomic.Bool
+	ctx      *stage.Context
+	unwatch  func()
+
+	state messages.RegistryState
+	// term is nil unless state shows that this broker holds the lock.
+	term *term
+	// busy is true while a call on the lock, or the pause after one, lasts.
+	busy bool
+	// asideUntil is when this broker may want the lock again.
+	asideUntil time.Time
+	// resting is true during the pause between two terms.
+	resting      bool
+	resignations []*resignation
+
+	// outcome is the last restore order that this actor has dealt with.
+	outcome   messages.RestoreOrder
+	reporting bool
+}
+
+// Start implements [stage.Actor].
+func (a *actor) Start(ctx *stage.Context) {
+	a.ctx = ctx
+	a.unwatch = a.Registry.Watch(stage.Callback(ctx, a.observe))
+}
+
+// Receive implements [stage.Actor].
+func (a *actor) Receive(_ *stage.Context, message any) {
+	switch message := message.(type) {
+	case *request:
+		if a.term == nil {
+			message.Abort()
+			return
+		}
+		a.term.receive(message)
+	case *resignation:
+		a.resignations = append(a.resignations, message)
+	}
+}
+
+// Idle implements [stage.Idler]. All that has arrived goes into one commit.
+func (a *actor) Idle(*stage.Context) {
+	a.campaign()
+	if a.term != nil {
+		a.term.advance()
+	}
+	a.reportOutcome()
+}
+
+// Stop implements [stage.Actor].
+func (a *actor) Stop(*stage.Context) {
+	a.endTerm()
+	a.finishResignations()
+	if a.unwatch != nil {
+		a.unwatch()
+	}
+}
+
+func (a *actor) observe(state messages.RegistryState) {
+	before := a.state
+	a.state = state
+	switch {
+	case a.term == nil:
+	case !a.holdsLock():
+		if a.term.phase == active {
+			a.Logger.Warn("this broker has lost the controller lock")
+		}
+		a.endTerm()
+	case a.term.outdatedBy(before, state):
+		a.endTerm()
+	}
+}
+
+func (a *actor) holdsLock() bool {
+	s := a.state
+	return s.Self != nil && s.Controller != nil && s.Controller.Incarnation == s.Self.Incarnation
+}
+
+func (a *actor) wantsLock() bool {
+	s := a.state
+	if s.Self == nil || a.resigned.Load() || a.ctx.Now().Before(a.asideUntil) {
+		return false
+	}
+	return s.Head == nil || s.Self.ClusterID == "" || s.Self.ClusterID == s.Head.ClusterID
+}
+
+func (a *actor) campaign() {
+	holds, wants := a.holdsLock(), a.wantsLock()
+	switch {
+	case holds && wants:
+		if a.term == nil && !a.resting {
+			a.term = newTerm(a)
+			a.term.load()
+		}
+	case holds:
+		if a.term != nil && a.resigned.Load() && a.term.unfinished() {
+			return
+		}
+		a.endTerm()
+		a.callLock(a.Registry.Unlock)
+	case wants && a.state.Controller == nil:
+		a.callLock(a.Registry.Lock)
+	default:
+		a.finishResignations()
+	}
+}
+
+// callLock pauses after a success too, as the state may lag behind the reply.
+func (a *actor) callLock(call func(reply func(error))) {
+	if a.busy {
+		return
+	}
+	a.busy = true
+	call(stage.Callback(a.ctx, func(err error) {
+		delay := retryDelay / 5
+		if err != nil {
+			a.Logger.Debug("could not take or free the controller lock", "error", err)
+			delay = retryDelay
+		}
+		a.ctx.After(delay, func() { a.busy = false })
+	}))
+}
+
+func (a *actor) finishResignations() {
+	for _, r := range a.resignations {
+		r.done.Send(struct{}{})
+	}
+	a.resignations = nil
+}
+
+func (a *actor) endTerm() {
+	if t := a.term; t != nil {
+		a.term = nil
+		t.end()
+	}
+}
+
+// startOver ends the term, and begins another after delay if the lock is still held.
+func (a *actor) startOver(delay time.Duration) {
+	a.endTerm()
+	a.resting = true
+	a.ctx.After(delay, func() { a.resting = false })
+}
+
+// stepAside ends the term and leaves the lock to others for a while.
+func (a *actor) stepAside() {
+	a.endTerm()
+	wait := standAside + time.Duration(a.ctx.Runtime().Uint64()%uint64(standAside))
+	a.asideUntil = a.ctx.Now().Add(wait)
+	a.ctx.After(wait, func() {}) // Idle follows, and campaigns.
+}
+
+// order gives the restore order that waits for this actor, if there is one.
+func (a *actor) order() (messages.RestoreOrder, bool) {
+	order := a.state.Restore
+	return order, order.Pending() && order.ID != a.outcome.ID
+}
+
+func (a *actor) reportOutcome() {
+	if a.reporting || !a.state.Restore.Pending() || a.state.Restore.ID != a.outcome.ID {
+		return
+	}
+	a.reporting = true
+	a.Registry.SetRestore(a.outcome, stage.Callback(a.ctx, func(err error) {
+		if err != nil {
+			a.Logger.Debug("could not write the outcome of a restore", "error", err)
+		}
+		a.ctx.After(retryDelay, func() { a.reporting = false })
+	}))
+}

@@ -1,0 +1,244 @@
+package controller
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/controller/policy"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+const (
+	// maxQueued requests wait for a draft. More are told to try again.
+	maxQueued = 4096
+	// maxRemembered is how many admin requests are known by their IDs.
+	maxRemembered = 256
+)
+
+// commits is the work on its way into the log. A request goes from queued to
+// drafted to spreading; one write is under way at a time.
+type commits struct {
+	queued, drafted []*request
+	// deciding is the request that the policy is working on.
+	deciding  *request
+	spreading []spreading
+	writing   bool
+
+	// admins has the admin requests whose IDs are in adminOrder, oldest first.
+	admins     map[messages.UUID]*request
+	adminOrder []messages.UUID
+
+	// The controller's own business for the next draft.
+	takeOver, recover bool
+	rebalanceAt       time.Time
+}
+
+func (c *commits) abort() {
+	for _, s := range c.spreading {
+		s.request.answer()
+	}
+	for _, r := range append(c.drafted, c.queued...) {
+		r.Abort()
+	}
+	c.queued, c.drafted, c.spreading = nil, nil, nil
+}
+
+// repeats reports whether r is another attempt at a known request, and if so lets
+// it have that request's answer.
+func (c *commits) repeats(r *request, id messages.UUID) bool {
+	if first := c.admins[id]; first != nil {
+		first.Abort()
+		first.reply, r.reply = r.reply, nil
+		if first.answered {
+			first.answer()
+		}
+		return true
+	}
+	if c.admins == nil {
+		c.admins = map[messages.UUID]*request{}
+	}
+	c.admins[id], c.adminOrder = r, append(c.adminOrder, id)
+	if len(c.adminOrder) > maxRemembered {
+		delete(c.admins, c.adminOrder[0])
+		c.adminOrder = c.adminOrder[1:]
+	}
+	return false
+}
+
+func (t *term) receive(r *request) {
+	c := &t.commits
+	if t.phase == halted || len(c.queued) >= maxQueued {
+		r.Abort()
+		return
+	}
+	switch message := r.message.(type) {
+	case *messages.Hello:
+		if t.phase != loading {
+			t.probe(message)
+		}
+		r.reply.Send(&messages.Decision{})
+		return
+	case *messages.AdminRequest:
+		if c.repeats(r, message.ID) {
+			return
+		}
+	}
+	c.queued = append(c.queued, r)
+}
+
+// decide puts all that is due into one draft, and commits it.
+func (t *term) decide() {
+	c, now := &t.commits, t.ctx.Now()
+	if c.writing || t.resigned.Load() {
+		return
+	}
+	var verdicts []func(*policy.Draft)
+	for _, p := range t.peers {
+		if verdict := t.verdict(p); verdict != nil {
+			verdicts = append(verdicts, verdict)
+		}
+	}
+	rebalance := !now.Before(c.rebalanceAt)
+	if len(verdicts)+len(c.queued) == 0 && !c.takeOver && !c.recover && !rebalance {
+		return
+	}
+
+	draft := t.policy.Draft(t.image)
+	if c.takeOver {
+		draft.TakeOver(t.Node)
+	}
+	for _, verdict := range verdicts {
+		verdict(draft)
+	}
+	c.drafted, c.queued = c.queued, nil
+	for _, r := range c.drafted {
+		c.deciding = r
+		r.decision = decision(draft, r.message)
+	}
+	c.deciding = nil
+	if c.recover {
+		draft.Recover(now)
+	}
+	if rebalance {
+		draft.Rebalance()
+		c.rebalanceAt = now.Add(t.Settings.LeaderImbalanceCheckInterval)
+	}
+	c.takeOver, c.recover = false, false
+	t.commit(draft)
+}
+
+func decision(draft *policy.Draft, message messages.PeerMessage) *messages.Decision {
+	var d messages.Decision
+	switch message := message.(type) {
+	case *messages.AdminRequest:
+		d.Body, d.Code = admin(draft, message)
+	case *messages.Reports:
+		for _, report := range message.Reports {
+			d.Codes = append(d.Codes, draft.Report(report))
+		}
+	case *messages.AskProducerIDs:
+		d.FirstID, d.Count = draft.AllocateProducerIDs()
+	case *messages.RemovalsDone:
+		draft.ConfirmRemovals(message.Removals)
+	case *messages.Drain:
+		d.Code = draft.Drain(message.From)
+	default:
+		d.Code = kerr.InvalidRequest.Code
+	}
+	return &d
+}
+
+func admin(draft *policy.Draft, message *messages.AdminRequest) ([]byte, messages.Code) {
+	request := kmsg.RequestForKey(message.Key)
+	if request == nil || message.Version < 0 || message.Version > request.MaxVersion() {
+		return nil, kerr.UnsupportedVersion.Code
+	}
+	request.SetVersion(message.Version)
+	if request.ReadFrom(message.Body) != nil {
+		return nil, kerr.InvalidRequest.Code
+	}
+	response := draft.Admin(request)
+	if response == nil {
+		return nil, kerr.UnsupportedVersion.Code
+	}
+	return response.AppendTo(nil), 0
+}
+
+func (t *term) commit(draft *policy.Draft) {
+	delta := draft.Delta()
+	if delta == nil {
+		t.settle(draft)
+		return
+	}
+	next, err := t.image.Apply(delta)
+	if err != nil {
+		panic(fmt.Errorf("the policy made a delta that does not apply: %w", err))
+	}
+	commit := messages.Commit{After: t.image.Position, Head: t.nextHead(next), Data: delta.Encode()}
+	if t.history.snapshotDue() {
+		commit.Data, commit.Snapshot = next.Encode(), true
+	}
+	t.write(commit, func() {
+		t.image, t.asking = next, true
+		t.history.add(delta)
+		if commit.Snapshot {
+			t.history.tookSnapshot(len(commit.Data))
+		}
+		for _, p := range t.peers {
+			p.askDelay = 0
+		}
+		if delta.Controller != nil && t.Network != nil {
+			t.Logger.Info("this broker is now the controller", "sequence", next.Position.Sequence)
+		}
+		t.settle(draft)
+	})
+}
+
+// settle lets the answers of a draft that is in force go.
+func (t *term) settle(draft *policy.Draft) {
+	draft.Log(t.Logger)
+	for _, r := range t.commits.drafted {
+		r.decision.Position = t.image.Position
+		switch r.message.(type) {
+		case *messages.AdminRequest, *messages.Drain:
+			t.answerOnceSpread(r)
+		default:
+			r.answer()
+		}
+	}
+	t.commits.drafted = nil
+}
+
+// write calls done when the commit is known to be in the log, and ends the term
+// if it is known not to be. In between it repeats the commit, which is harmless:
+// of several copies, at most one can find the head where it expects.
+func (t *term) write(commit messages.Commit, done func()) {
+	t.commits.writing = true
+	written := func() {
+		t.commits.writing, t.head = false, &commit.Head
+		done()
+	}
+	reply := then(t, func(_ struct{}, failure error) {
+		if failure == nil {
+			written()
+			return
+		}
+		t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
+			switch at := headPosition(log.Head); {
+			case err == nil && at == commit.Head.Position:
+				written()
+			case err == nil && (at != commit.After || errors.Is(failure, messages.ErrNotWritten)):
+				t.Logger.Warn("the registry refused a write; the controller starts over", "error", failure)
+				t.startOver(retryDelay)
+			default:
+				t.Logger.Warn("could not write to the registry; trying again", "error", failure)
+				t.after(retryDelay, func() { t.write(commit, done) })
+			}
+		}))
+	})
+	t.Registry.Append(commit, func(err error) { reply(struct{}{}, err) })
+}

@@ -1,0 +1,99 @@
+// Package controller is the actor that runs a cluster's metadata. Every broker has
+// one, and it acts while its broker holds the registry's lock. What to decide is
+// package policy's business; this package finds out what is true, commits the
+// decisions and spreads them.
+//
+// One spell of acting is a term:
+//
+//	loading ──► surveying ──► active
+//	   │            │           │
+//	   └────────────┴───────────┴──► halted ──► (restore)
+//
+// A term reads the log, then pings the brokers before its first write, because
+// only they can show that the registry was wiped or rolled back. If one does, the
+// term halts and writes nothing but a restore. Whenever a term is unsure of the
+// log, it ends, and a new one reads the log again.
+//
+// This package is the broker's own and may change in any release.
+package controller
+
+import (
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+// Config is what a controller needs of its broker.
+type Config struct {
+	Node messages.NodeID
+	// Registry is joined by the broker, not by the controller.
+	Registry messages.Registry
+	// Network is nil for a lone broker.
+	Network messages.Network
+	// Local is the controller's own broker.
+	Local    messages.PeerHandler
+	Settings *settings.Broker
+	Logger   *slog.Logger
+	// OnFatal reports that a lone broker's metadata is beyond repair.
+	OnFatal func(error)
+}
+
+// Handle is the way to a broker's controller actor. It is safe for concurrent use.
+type Handle struct {
+	ref *stage.Ref
+	// resigned is here so that it outlasts a restart of the actor.
+	resigned atomic.Bool
+}
+
+// Start spawns the actor.
+func Start(st *stage.Stage, config Config) *Handle {
+	h := &Handle{}
+	h.ref = st.Spawn("controller", func() stage.Actor { return &actor{Config: config, resigned: &h.resigned} })
+	return h
+}
+
+// Serve takes a request for the controller, and answers with a [messages.Decision].
+func (h *Handle) Serve(message messages.PeerMessage, reply func(messages.PeerMessage)) {
+	h.ref.Send(&request{message: message, reply: reply})
+}
+
+// Resign gives up the lock for good, once the write under way has been spread.
+// done is called when the broker no longer holds it, which takes a registry that works.
+func (h *Handle) Resign(done func()) {
+	h.resigned.Store(true)
+	h.ref.Send(&resignation{done: func(struct{}) { done() }})
+}
+
+// Stop ends the actor. The lock goes when the broker leaves the registry.
+func (h *Handle) Stop(done func()) { h.ref.Stop(done) }
+
+// request is a broker's request on its way to a decision.
+type request struct {
+	message messages.PeerMessage
+	reply   messages.Reply[messages.PeerMessage]
+	// decision is set when a draft takes the request, and may be sent once it commits.
+	decision *messages.Decision
+	answered bool
+}
+
+func (r *request) fail(code messages.Code) { r.reply.Send(&messages.Decision{Code: code}) }
+
+// Abort implements [messages.Aborter].
+func (r *request) Abort() { r.fail(kerr.NotController.Code) }
+
+func (r *request) answer() {
+	r.answered = true
+	r.reply.Send(r.decision)
+}
+
+type resignation struct {
+	done messages.Reply[struct{}]
+}
+
+// Abort implements [messages.Aborter].
+func (r *resignation) Abort() { r.done.Send(struct{}{}) }

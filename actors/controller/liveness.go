@@ -1,0 +1,275 @@
+package controller
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/controller/policy"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// isolationGrace is how much longer than the session timeout a controller that
+// reaches nobody waits for the registry to agree that the others are down.
+const isolationGrace = time.Second
+
+// peer is what the controller knows of one broker.
+type peer struct {
+	node    messages.NodeID
+	address string
+	// awaited means that the survey waits for this broker.
+	awaited bool
+
+	// These come from the latest pong. incarnation is zero before the first.
+	incarnation messages.UUID
+	failing     bool
+	application *messages.Application
+	// position is where the broker's stored copy stands.
+	position messages.Position
+
+	// settled is the number of the ping whose outcome was last taken. Outcomes of
+	// older ones are ignored.
+	settled uint64
+	// gone means that the latest ping proved that the broker is not at its address.
+	gone bool
+	// silence is how long the controller has been running, and pinging, without an answer.
+	silence time.Duration
+	// hurried is true once a failed ping has been repeated without waiting for the tick.
+	hurried bool
+	// suspectedAt is the number of the last ping before the broker seemed down, or 0.
+	suspectedAt uint64
+	// fencedAt is what a fenced broker must have stored before it is unfenced.
+	fencedAt messages.Position
+
+	pushing, asking bool
+	askDelay        time.Duration
+}
+
+// liveness is the evidence that tells a broker's failure from the controller's own isolation.
+type liveness struct {
+	// pings counts the pings sent to all brokers, and so orders them.
+	pings uint64
+	// witness is the newest ping that another broker has answered.
+	witness uint64
+	// members was asked of the registry after ping number membersAt.
+	members       []messages.Member
+	membersAt     uint64
+	askingMembers bool
+}
+
+func (t *term) findPeer(node messages.NodeID) (int, bool) {
+	return slices.BinarySearchFunc(t.peers, node, func(p *peer, node messages.NodeID) int { return cmp.Compare(p.node, node) })
+}
+
+func (t *term) peer(node messages.NodeID) *peer {
+	if i, found := t.findPeer(node); found {
+		return t.peers[i]
+	}
+	return nil
+}
+
+func (t *term) peerFor(node messages.NodeID) *peer {
+	i, found := t.findPeer(node)
+	if !found {
+		t.peers = slices.Insert(t.peers, i, &peer{node: node, fencedAt: t.image.Position})
+	}
+	return t.peers[i]
+}
+
+func (t *term) tickInterval() time.Duration {
+	return min(max(t.Settings.BrokerSessionTimeout/8, time.Millisecond), 250*time.Millisecond)
+}
+
+// keepTicking lets a broker with no peers and nothing to wait for sleep.
+func (t *term) keepTicking() {
+	if t.ticker != nil || t.phase != surveying && t.phase != active {
+		return
+	}
+	if t.phase == active && len(t.peers) == 1 && t.policy.Offline() == 0 && t.peers[0].position == t.image.Position {
+		return
+	}
+	t.lastTick = t.ctx.Now()
+	t.ticker = t.after(t.tickInterval(), t.tick)
+}
+
+func (t *term) tick() {
+	t.ticker = nil
+	if t.phase == halted {
+		return
+	}
+	// A tick that comes very late shows that this process was not running, and so
+	// was in no state to hear anyone.
+	elapsed := min(t.ctx.Now().Sub(t.lastTick), t.tickInterval()*3/2)
+	for _, p := range t.peers {
+		p.silence += elapsed
+	}
+	t.peers = slices.DeleteFunc(t.peers, func(p *peer) bool {
+		return t.phase == active && p.node != t.Node && t.image.Broker(p.node) == nil && t.unreachable(p)
+	})
+	t.pingAll()
+	if slices.ContainsFunc(t.peers, func(p *peer) bool { return p.suspectedAt != 0 }) {
+		t.askMembers()
+	}
+	t.commits.recover = t.policy.Offline() > 0
+}
+
+func (t *term) pingAll() {
+	for _, p := range t.peers {
+		t.ping(p)
+	}
+}
+
+func (t *term) sendPing(node messages.NodeID, address string, f func(number uint64, pong *messages.Pong, err error)) {
+	t.liveness.pings++
+	number := t.liveness.pings
+	ping := &messages.Ping{ClusterID: t.image.ClusterID, Controller: t.Node, Address: t.self.PeerAddress}
+	call(t, node, address, ping, t.Settings.BrokerSessionTimeout, func(pong *messages.Pong, err error) {
+		if err == nil && (pong.Node != node || pong.ClusterID != "" && pong.ClusterID != t.image.ClusterID) {
+			err = fmt.Errorf("%w: another broker has its address", messages.ErrPeerRefused)
+		}
+		if t.phase != halted {
+			f(number, pong, err)
+		}
+	})
+}
+
+func (t *term) ping(p *peer) {
+	t.sendPing(p.node, p.address, func(number uint64, pong *messages.Pong, err error) {
+		switch {
+		case number <= p.settled:
+		case err == nil:
+			t.heard(p, number, pong)
+		case errors.Is(err, messages.ErrPeerRefused):
+			p.settled, p.gone, p.application = number, true, nil
+		case !p.hurried:
+			// A broken connection proves nothing, but the next attempt may.
+			p.hurried = true
+			t.ping(p)
+		}
+	})
+}
+
+// probe answers a Hello. That may be old, so nothing changes unless the address
+// answers and asks to be registered.
+func (t *term) probe(hello *messages.Hello) {
+	t.sendPing(hello.Node, hello.Address, func(number uint64, pong *messages.Pong, err error) {
+		if err != nil || pong.Application == nil {
+			return
+		}
+		if p := t.peerFor(hello.Node); number > p.settled || p.gone && p.address != hello.Address {
+			p.address = hello.Address
+			t.heard(p, number, pong)
+			p.settled = t.liveness.pings
+		}
+	})
+}
+
+func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
+	if p.node != t.Node {
+		t.liveness.witness = max(t.liveness.witness, number)
+	}
+	if p.incarnation != pong.Incarnation {
+		// Whatever is still on its way may come from the process before this one.
+		p.incarnation, p.position, number = pong.Incarnation, pong.Position, t.liveness.pings
+	}
+	p.settled, p.gone, p.silence, p.hurried = number, false, 0, false
+	p.failing, p.application = pong.Failing, pong.Application
+	t.notePosition(p, pong.Position)
+}
+
+func (t *term) notePosition(p *peer, at messages.Position) {
+	if t.history.excludes(at) {
+		t.halt(fmt.Errorf("broker %d has metadata at %s, which the registry's log, at %s, lacks", p.node, describe(at), describe(t.image.Position)))
+	} else if p.position.Before(at) {
+		p.position = at
+	}
+}
+
+func (t *term) unreachable(p *peer) bool {
+	return p.gone || p.silence >= t.Settings.BrokerSessionTimeout
+}
+
+// down reports whether the registered incarnation cannot do a broker's work.
+func (t *term) down(p *peer, b *messages.Broker) bool {
+	return t.unreachable(p) || p.failing || !p.incarnation.IsZero() && p.incarnation != b.Incarnation
+}
+
+// suspect gathers evidence on unfenced brokers that seem down, and gives up the
+// lock if it shows that the fault is here.
+func (t *term) suspect() {
+	fresh := false
+	for _, p := range t.peers {
+		b := t.image.Broker(p.node)
+		switch {
+		case b == nil || b.Fenced || !t.down(p, b):
+			p.suspectedAt = 0
+		case p.suspectedAt == 0:
+			p.suspectedAt, fresh = t.liveness.pings, true
+		case p.node != t.Node && !t.confirmed(p, b) && t.liveness.membersAt > p.suspectedAt && p.silence >= t.Settings.BrokerSessionTimeout+isolationGrace:
+			t.Logger.Warn("this broker gives up the controller lock: it reaches no other broker, though the registry shows one healthy",
+				"broker", p.node, "address", p.address)
+			t.stepAside()
+			return
+		}
+	}
+	if fresh {
+		t.pingAll()
+		t.askMembers()
+	}
+}
+
+func (t *term) askMembers() {
+	l := &t.liveness
+	if l.askingMembers {
+		return
+	}
+	l.askingMembers = true
+	at := l.pings
+	t.Registry.Members(then(t, func(members []messages.Member, err error) {
+		l.askingMembers = false
+		if err == nil {
+			l.members, l.membersAt = members, at
+		}
+	}))
+}
+
+// confirmed reports whether, since the suspicion arose, the controller has reached
+// some broker, or the registry too has been seen to lack this one.
+func (t *term) confirmed(p *peer, b *messages.Broker) bool {
+	l := &t.liveness
+	return p.suspectedAt != 0 && (l.witness > p.suspectedAt || l.membersAt > p.suspectedAt &&
+		!slices.ContainsFunc(l.members, func(m messages.Member) bool { return m.Incarnation == b.Incarnation }))
+}
+
+// verdict gives the change that a broker's registration needs, or nil.
+func (t *term) verdict(p *peer) func(*policy.Draft) {
+	b := t.image.Broker(p.node)
+	switch {
+	case p.application != nil && !t.unreachable(p) && (b == nil || b.Incarnation != p.incarnation):
+		return func(d *policy.Draft) { t.register(d, p) }
+	case b == nil:
+	case !b.Fenced && t.confirmed(p, b):
+		return func(d *policy.Draft) {
+			d.Fence(p.node)
+			p.fencedAt = t.image.Position
+			p.fencedAt.Sequence++
+		}
+	case b.Fenced && p.incarnation == b.Incarnation && !t.down(p, b) && !p.position.Before(p.fencedAt):
+		return func(d *policy.Draft) { d.Unfence(p.node) }
+	}
+	return nil
+}
+
+func (t *term) register(d *policy.Draft, p *peer) {
+	application := *p.application
+	p.application, p.suspectedAt = nil, 0
+	// The applicant holds the node ID, so a broker on another disk has lost it.
+	if b := d.Broker(p.node); b != nil && b.Disk != application.Disk {
+		d.Fence(p.node)
+	}
+	if code := d.Register(p.node, p.incarnation, application); code != 0 {
+		t.Logger.Warn("refused to register a broker", "broker", p.node, "reason", messages.CodeName(code))
+	}
+}

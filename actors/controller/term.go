@@ -1,0 +1,274 @@
+package controller
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/actors/controller/policy"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// FrozenMessage is logged when the registry has lost metadata that brokers have.
+const FrozenMessage = `metadata is frozen until "troupe cluster restore" is run; brokers that are serving go on`
+
+type phase uint8
+
+const (
+	loading phase = iota
+	surveying
+	active
+	halted
+	ended
+)
+
+// term is one spell as controller, on one reading of the log.
+type term struct {
+	*actor
+	phase  phase
+	policy *policy.Policy
+	self   messages.Member
+
+	// head is the registry's, and nil if it has none. image is what has committed,
+	// and nil if the log is missing or broken.
+	head    *messages.Head
+	image   *messages.Image
+	history history
+
+	// peers is in order of node, and includes this broker.
+	peers    []*peer
+	liveness liveness
+	ticker   stage.Timer
+	lastTick time.Time
+
+	commits commits
+	// asking is true when replicas of offline partitions may have more to tell.
+	asking bool
+
+	// orderAtStart is the restore order that waited when the log was read, if any.
+	orderAtStart messages.UUID
+	// frozen is true once a halt is confirmed.
+	frozen    bool
+	restoring bool
+}
+
+func newTerm(a *actor) *term {
+	t := &term{actor: a, self: *a.state.Self, policy: policy.New(a.Settings, a.ctx.Runtime().Uint64)}
+	if order, waiting := a.order(); waiting {
+		t.orderAtStart = order.ID
+	}
+	return t
+}
+
+// then makes a reply function that runs f in the actor, unless the term has ended.
+func then[T any](t *term, f func(T, error)) func(T, error) {
+	ctx := t.ctx
+	return func(value T, err error) {
+		ctx.Post(func() {
+			if t.phase != ended {
+				f(value, err)
+			}
+		})
+	}
+}
+
+func (t *term) after(d time.Duration, f func()) stage.Timer {
+	return t.ctx.After(d, func() {
+		if t.phase != ended {
+			f()
+		}
+	})
+}
+
+var errNoAnswer = errors.New("the broker gave no answer, or one of the wrong kind")
+
+// call sends a message to a broker, which may be this one.
+func call[T messages.PeerMessage](t *term, node messages.NodeID, address string, message messages.PeerMessage, timeout time.Duration, f func(T, error)) {
+	typed := then(t, f)
+	reply := func(message messages.PeerMessage, err error) {
+		answer, ok := message.(T)
+		if err == nil && !ok {
+			err = errNoAnswer
+		}
+		typed(answer, err)
+	}
+	switch {
+	case node == t.Node:
+		t.Local(message, func(answer messages.PeerMessage) { reply(answer, nil) })
+	case t.Network == nil || address == "":
+		reply(nil, messages.ErrPeerRefused)
+	default:
+		t.Network.Call(address, message, timeout, reply)
+	}
+}
+
+func (t *term) load() {
+	failed := func(err error) {
+		t.Logger.Warn("could not read the metadata log", "error", err)
+		t.startOver(5 * retryDelay)
+	}
+	t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
+		if err != nil {
+			failed(err)
+			return
+		}
+		t.Registry.Members(then(t, func(members []messages.Member, err error) {
+			if err != nil {
+				failed(err)
+				return
+			}
+			t.loaded(log, members)
+		}))
+	}))
+}
+
+func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
+	t.self, t.head = *t.state.Self, log.Head
+	var err error
+	switch {
+	case log.Head == nil && t.self.ClusterID != "":
+		t.halt(fmt.Errorf("the registry has no metadata for cluster %s", t.self.ClusterID))
+	case log.Head == nil && slices.ContainsFunc(members, func(m messages.Member) bool { return m.ClusterID != "" }):
+		t.Logger.Debug("left the empty registry to the brokers that have data")
+		t.stepAside()
+	case log.Head == nil:
+		t.image = messages.EmptyImage()
+		t.history.begin(t.image.Position, 0)
+		t.survey(nil)
+	case t.self.ClusterID != "" && t.self.ClusterID != log.Head.ClusterID:
+		t.stepAside()
+	default:
+		switch t.image, err = t.history.replay(log); {
+		case errors.Is(err, messages.ErrNewerFormat):
+			t.Logger.Warn("this broker cannot be the controller until it is upgraded", "error", err)
+			t.stepAside()
+		case err != nil:
+			t.halt(fmt.Errorf("the registry's metadata log is damaged: %w", err))
+		default:
+			t.survey(members)
+		}
+	}
+}
+
+// survey starts the pings. The term becomes active when every broker that may be
+// running has answered or been given up on.
+func (t *term) survey(members []messages.Member) {
+	t.phase = surveying
+	t.peerFor(t.Node).awaited = true
+	for _, b := range t.image.Brokers {
+		p := t.peerFor(b.ID)
+		p.address, p.awaited = b.PeerAddress, p.awaited || !b.Fenced
+	}
+	for _, m := range members {
+		if m.ClusterID == t.image.ClusterID {
+			p := t.peerFor(m.Node)
+			p.address, p.awaited = m.PeerAddress, true
+		}
+	}
+	// If the last controller has dropped out of the registry, it has been silent for
+	// some time already. Counting part of that keeps a pause from costing two timeouts.
+	last := t.image.Controller
+	if p := t.peer(last); p != nil && !slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == last }) {
+		p.silence = t.Settings.BrokerSessionTimeout / 2
+	}
+	t.pingAll()
+}
+
+// advance does whatever has become possible.
+func (t *term) advance() {
+	if t.phase == surveying && !slices.ContainsFunc(t.peers, t.awaits) {
+		t.activate()
+	}
+	if t.phase == active {
+		t.suspect()
+	}
+	if t.phase == active {
+		t.decide()
+		t.spread()
+		t.ask()
+	}
+	t.considerRestore()
+	t.keepTicking()
+}
+
+func (t *term) awaits(p *peer) bool {
+	return p.awaited && p.incarnation.IsZero() && (p.node == t.Node || !t.unreachable(p))
+}
+
+func (t *term) activate() {
+	t.phase, t.asking = active, true
+	t.commits.takeOver = true
+	t.commits.rebalanceAt = t.ctx.Now().Add(t.Settings.LeaderImbalanceCheckInterval)
+}
+
+// nextHead gives the head that goes with an image.
+func (t *term) nextHead(image *messages.Image) messages.Head {
+	head := messages.Head{ClusterID: image.ClusterID, Position: image.Position}
+	if t.head != nil {
+		head.Secret = t.head.Secret
+	} else {
+		// A secret must not come from a seed, and no decision depends on it.
+		head.Secret = []byte(rand.Text() + rand.Text())
+	}
+	return head
+}
+
+// halt stops all writing, because the registry seems to have lost history. A
+// successor's writes look the same to a controller that has not yet heard of its
+// own fall, so it raises the alarm only if the registry's head has stood still.
+func (t *term) halt(cause error) {
+	if t.phase == halted {
+		return
+	}
+	t.phase = halted
+	t.commits.abort()
+	t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
+		if err != nil || headPosition(log.Head) != headPosition(t.head) {
+			t.startOver(retryDelay)
+			return
+		}
+		t.frozen = true
+		if !t.selfHealing() {
+			t.Logger.Error(FrozenMessage, "cause", cause)
+		}
+	}))
+}
+
+// outdatedBy reports whether a change of the registry calls for a new reading.
+func (t *term) outdatedBy(before, after messages.RegistryState) bool {
+	if t.phase == loading || t.commits.writing {
+		return false
+	}
+	was, is := headPosition(before.Head), headPosition(after.Head)
+	if t.phase == halted {
+		return is != was && is != headPosition(t.head)
+	}
+	return is != was && !was.Before(is)
+}
+
+func headPosition(head *messages.Head) messages.Position {
+	if head == nil {
+		return messages.Position{}
+	}
+	return head.Position
+}
+
+// unfinished reports whether ending the term now would leave an answer in doubt.
+func (t *term) unfinished() bool { return t.commits.writing || len(t.commits.spreading) > 0 }
+
+func (t *term) end() {
+	t.phase = ended
+	if r := t.commits.deciding; r != nil {
+		// The actor has panicked over this request, which must not be tried again.
+		r.fail(kerr.UnknownServerError.Code)
+	}
+	t.commits.abort()
+	if t.ticker != nil {
+		t.ticker.Stop()
+	}
+}
