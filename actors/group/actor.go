@@ -22,6 +22,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 // Config ties a coordinator to one leader epoch of one partition of __consumer_offsets.
@@ -63,9 +64,9 @@ func limits(view *messages.View) journal.Limits {
 func whileLoading(request kmsg.Request) kmsg.Response {
 	switch request.(type) {
 	case *kmsg.HeartbeatRequest:
-		return Refusal(request, 0)
+		return wire.ErrorResponse(request, 0)
 	case *kmsg.SyncGroupRequest:
-		return Refusal(request, kerr.RebalanceInProgress.Code)
+		return wire.ErrorResponse(request, kerr.RebalanceInProgress.Code)
 	}
-	return Refusal(request, kerr.CoordinatorLoadInProgress.Code)
+	return wire.ErrorResponse(request, kerr.CoordinatorLoadInProgress.Code)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 const (
@@ -33,7 +34,9 @@ type joiner struct {
 }
 
 func (j *joiner) refuse(memberID string, code messages.Code) {
-	j.call.Reply.Send(joinRefusal(j.JoinGroupRequest, memberID, code))
+	response := wire.ErrorResponse(j.JoinGroupRequest, code).(*kmsg.JoinGroupResponse)
+	response.MemberID = memberID
+	j.call.Reply.Send(response)
 }
 
 // needsInvitation reports whether the client must come back with an ID before it counts.

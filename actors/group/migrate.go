@@ -131,7 +131,9 @@ func (c *coordinator) downgrade(g *group) {
 	value := &kmsg.GroupMetadataValue{
 		Version: 3, ProtocolType: consumerProtocolType, Protocol: &name, Generation: cg.targetEpoch, CurrentStateTimestamp: c.now.UnixMilli,
 	}
+	protocols := map[string][]protocol{}
 	for _, m := range members {
+		protocols[m.id] = m.Classic.Protocols
 		value.Members = append(value.Members, kmsg.GroupMetadataValueMember{
 			MemberID: m.id, InstanceID: m.InstanceID, ClientID: m.ClientID, ClientHost: m.ClientHost,
 			RebalanceTimeoutMillis: m.RebalanceTimeoutMillis, SessionTimeoutMillis: m.Classic.SessionTimeoutMillis,
@@ -140,8 +142,8 @@ func (c *coordinator) downgrade(g *group) {
 	}
 	c.write(append(g.consumerTombstones(), put(g.key(record.ClassicKind), value)), &write{group: g, then: func() {
 		c.restoreClassic(g)
-		for _, m := range members {
-			g.classic.setProtocols(g.classic.members[m.id], m.Classic.Protocols)
+		for id, offered := range protocols {
+			g.classic.setProtocols(g.classic.members[id], offered)
 		}
 		c.env.Logger.Info("group moved to the classic protocol", "group", g.id, "members", len(members))
 	}})

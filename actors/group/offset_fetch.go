@@ -99,19 +99,8 @@ func fetchResponse(request *kmsg.OffsetFetchRequest, fetch func(kmsg.OffsetFetch
 			asked.Topics[i].Topic, asked.Topics[i].Partitions = t.Topic, t.Partitions
 		}
 	}
-	answer := fetch(asked)
-	response.ErrorCode = answer.ErrorCode
-	if answer.ErrorCode != 0 && request.Version < 2 {
-		// These versions have codes only for partitions.
-		for _, t := range request.Topics {
-			topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
-			for _, index := range t.Partitions {
-				topic.Partitions = append(topic.Partitions, noOffset(index, answer.ErrorCode))
-			}
-			answer.Topics = append(answer.Topics, topic)
-		}
-	}
-	for _, t := range answer.Topics {
+	// These versions name no member, so the group cannot refuse them.
+	for _, t := range fetch(asked).Topics {
 		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))

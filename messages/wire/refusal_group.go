@@ -38,6 +38,29 @@ func refuseGroup(request kmsg.Request, response kmsg.Response, code int16) bool 
 		r.Groups = each(request.(*kmsg.DeleteGroupsRequest).Groups, func(group string, out *kmsg.DeleteGroupsResponseGroup) {
 			out.Group, out.ErrorCode = group, code
 		})
+	case *kmsg.ConsumerGroupHeartbeatResponse:
+		r.ErrorCode = code
+	case *kmsg.ConsumerGroupDescribeResponse:
+		r.Groups = each(request.(*kmsg.ConsumerGroupDescribeRequest).Groups, func(group string, out *kmsg.ConsumerGroupDescribeResponseGroup) {
+			out.Group, out.ErrorCode = group, code
+		})
+	case *kmsg.TxnOffsetCommitResponse:
+		r.Topics = each(request.(*kmsg.TxnOffsetCommitRequest).Topics, func(in kmsg.TxnOffsetCommitRequestTopic, out *kmsg.TxnOffsetCommitResponseTopic) {
+			out.Topic, out.TopicID = in.Topic, in.TopicID
+			out.Partitions = each(in.Partitions, func(in kmsg.TxnOffsetCommitRequestTopicPartition, out *kmsg.TxnOffsetCommitResponseTopicPartition) {
+				out.Partition, out.ErrorCode = in.Partition, code
+			})
+		})
+	case *kmsg.WriteTxnMarkersResponse:
+		r.Markers = each(request.(*kmsg.WriteTxnMarkersRequest).Markers, func(in kmsg.WriteTxnMarkersRequestMarker, out *kmsg.WriteTxnMarkersResponseMarker) {
+			out.ProducerID = in.ProducerID
+			out.Topics = each(in.Topics, func(in kmsg.WriteTxnMarkersRequestMarkerTopic, out *kmsg.WriteTxnMarkersResponseMarkerTopic) {
+				out.Topic = in.Topic
+				out.Partitions = each(in.Partitions, func(index int32, out *kmsg.WriteTxnMarkersResponseMarkerTopicPartition) {
+					out.Partition, out.ErrorCode = index, code
+				})
+			})
+		})
 	default:
 		return false
 	}
