@@ -35,7 +35,8 @@ type fetch struct {
 
 	round          []*fetchPartition
 	waveStart, end int // the wave is round[waveStart:end]
-	pending        atomic.Int32
+	// pending counts the reads that are out, and one more while they are being sent.
+	pending atomic.Int32
 
 	touched  []*fetchPartition
 	included []*wire.FetchPartition
@@ -95,8 +96,10 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 func (s *fetchSession) contain(x *exchange) {
 	if reason := recover(); reason != nil {
 		s.mu.Lock()
-		if s.fetch.pending.Load() <= 0 {
-			s.state = fetchIdle // no read is out, so closing may free the session
+		// If reads of a half-sent wave are out, the last to return frees the session.
+		s.closed = true
+		if s.fetch.pending.Load() == 0 || s.fetch.pending.Add(-1) == 0 {
+			s.state = fetchIdle
 		}
 		s.mu.Unlock()
 		x.panicked(reason)
@@ -197,14 +200,14 @@ func (s *fetchSession) sendWave(carrier *stage.Carrier) bool {
 
 	wave, view := f.round[f.waveStart:f.end], s.conn.gateway.backend.View()
 	reads := make([]messages.Read, len(wave))
-	f.pending.Store(int32(len(wave)) + 1)
+	f.pending.Store(1)
 	for i, p := range wave {
 		reads[i] = messages.Read{
 			Offset: p.offset, MaxBytes: p.limit, AtLeastOne: f.bytes == 0, Isolation: s.isolation,
-			LeaderEpoch: p.leaderEpoch, LastFetchedEpoch: p.lastEpoch, Follower: s.follower, Reply: p.reply,
+			LeaderEpoch: p.leaderEpoch, LastFetchedEpoch: p.lastEpoch, Follower: s.follower, FollowerLogStart: p.logStart, Reply: p.reply,
 		}
 		mailbox, code := s.locate(view, p)
-		if code != 0 {
+		if f.pending.Add(1); code != 0 {
 			reads[i].Fail(code)
 			continue
 		}

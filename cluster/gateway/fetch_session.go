@@ -74,7 +74,7 @@ type fetchPartition struct {
 	answer wire.FetchPartition
 
 	// What the client asked for.
-	offset                 int64
+	offset, logStart       int64
 	maxBytes               int32
 	leaderEpoch, lastEpoch int32
 
@@ -186,7 +186,7 @@ func (s *fetchSession) want(topic wire.FetchTopic, asked *kmsg.FetchRequestTopic
 		p.forgotten = false
 		s.sendToBack(p)
 	}
-	p.offset, p.maxBytes = asked.FetchOffset, max(asked.PartitionMaxBytes, 0)
+	p.offset, p.logStart, p.maxBytes = asked.FetchOffset, asked.LogStartOffset, max(asked.PartitionMaxBytes, 0)
 	p.leaderEpoch, p.lastEpoch = max(asked.CurrentLeaderEpoch, messages.AnyEpoch), max(asked.LastFetchedEpoch, messages.AnyEpoch)
 	s.markDirty(p)
 }

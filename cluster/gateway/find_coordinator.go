@@ -1,12 +1,10 @@
 package gateway
 
 import (
-	"math"
-	"unicode/utf16"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -20,14 +18,7 @@ const findCoordinatorBatches = 4 // the first version that takes many keys
 
 // coordinatorIndex gives the partition of an internal topic that holds a key's state.
 func coordinatorIndex(topic *messages.Topic, key string) int32 {
-	var hash int32
-	for _, unit := range utf16.Encode([]rune(key)) {
-		hash = 31*hash + int32(unit)
-	}
-	if hash == math.MinInt32 {
-		return 0
-	}
-	return max(hash, -hash) % int32(len(topic.Partitions))
+	return journal.PartitionFor(key, len(topic.Partitions))
 }
 
 func (x *exchange) findCoordinator(request *kmsg.FindCoordinatorRequest) {
