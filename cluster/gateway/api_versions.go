@@ -22,6 +22,11 @@ func (x *exchange) apiVersions(request *kmsg.ApiVersionsRequest) {
 	for _, api := range wire.APIs() {
 		response.ApiKeys = append(response.ApiKeys, advertise(&api))
 	}
+	response.FinalizedFeaturesEpoch = x.view().Position.Sequence
+	for _, f := range wire.Features() {
+		response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: f.Level, MaxVersion: f.Level})
+		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.Level, MaxVersionLevel: f.Level})
+	}
 	x.respond(response)
 }
 

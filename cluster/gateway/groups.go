@@ -29,6 +29,8 @@ func (x *exchange) group(request kmsg.Request, carrier *stage.Carrier) {
 		one(r.Group)
 	case *kmsg.LeaveGroupRequest:
 		one(r.Group)
+	case *kmsg.ConsumerGroupHeartbeatRequest:
+		one(r.Group)
 	case *kmsg.OffsetCommitRequest:
 		one(r.Group)
 	case *kmsg.OffsetDeleteRequest:
@@ -41,6 +43,8 @@ func (x *exchange) group(request kmsg.Request, carrier *stage.Carrier) {
 		}
 	case *kmsg.DescribeGroupsRequest:
 		x.describeGroups(r, carrier)
+	case *kmsg.ConsumerGroupDescribeRequest:
+		x.describeConsumerGroups(r, carrier)
 	case *kmsg.DeleteGroupsRequest:
 		x.deleteGroups(r, carrier)
 	case *kmsg.ListGroupsRequest:
@@ -130,6 +134,25 @@ func (x *exchange) describeGroups(request *kmsg.DescribeGroupsRequest, carrier *
 		return &narrowed
 	}, func(parts []*kmsg.DescribeGroupsResponse) {
 		response := request.ResponseKind().(*kmsg.DescribeGroupsResponse)
+		for _, p := range parts {
+			for _, group := range p.Groups {
+				if request.IncludeAuthorizedOperations && group.ErrorCode == 0 {
+					group.AuthorizedOperations = groupOperations
+				}
+				response.Groups = append(response.Groups, group)
+			}
+		}
+		x.respond(response)
+	})
+}
+
+func (x *exchange) describeConsumerGroups(request *kmsg.ConsumerGroupDescribeRequest, carrier *stage.Carrier) {
+	scatter(x, carrier, request.Groups, itself, func(share []string) kmsg.Request {
+		narrowed := *request
+		narrowed.Groups = share
+		return &narrowed
+	}, func(parts []*kmsg.ConsumerGroupDescribeResponse) {
+		response := request.ResponseKind().(*kmsg.ConsumerGroupDescribeResponse)
 		for _, p := range parts {
 			for _, group := range p.Groups {
 				if request.IncludeAuthorizedOperations && group.ErrorCode == 0 {

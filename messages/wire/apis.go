@@ -76,6 +76,8 @@ var apis = []API{
 	{Key: kmsg.OffsetDelete, Max: 0, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.DescribeCluster, Max: 2, MaxFrame: fewNames},
 	{Key: kmsg.UnregisterBroker, Max: 0, MaxFrame: fewNames, Route: ToController},
+	{Key: kmsg.ConsumerGroupHeartbeat, Max: 1, MaxFrame: fewNames, Route: ToGroups},
+	{Key: kmsg.ConsumerGroupDescribe, Max: 1, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.ListConfigResources, Max: 1, MaxFrame: fewNames},
 	{Key: kmsg.DescribeTopicPartitions, Max: 0, MaxFrame: manyNames},
 }
