@@ -55,13 +55,15 @@ func (d *Draft) census() *census {
 type placer struct {
 	d              *Draft
 	topic, cluster load
-	// seconds counts how often a broker is next in line after another, so that a
-	// dead broker's partitions fall to all the others and not to one.
-	seconds map[[2]messages.NodeID]int
+	// follows counts how often one broker follows another, and seconds how often it
+	// is next in line, so that a dead broker's partitions fall to all the others.
+	follows, seconds map[pair]int
 }
 
+type pair struct{ leader, follower messages.NodeID }
+
 func (d *Draft) placer(existing []*messages.Partition) *placer {
-	pl := &placer{d: d, topic: newLoad(), cluster: d.census().load, seconds: map[[2]messages.NodeID]int{}}
+	pl := &placer{d: d, topic: newLoad(), cluster: d.census().load, follows: map[pair]int{}, seconds: map[pair]int{}}
 	for _, p := range existing {
 		pl.topic.add(target(p), 1)
 	}
@@ -71,6 +73,9 @@ func (d *Draft) placer(existing []*messages.Partition) *placer {
 func (pl *placer) count(assignment nodes, n int) {
 	pl.topic.add(assignment, n)
 	pl.cluster.add(assignment, n)
+	for _, node := range assignment[1:] {
+		pl.follows[pair{assignment[0], node}] += n
+	}
 }
 
 // place gives assignments for count more partitions, and leaves the census as it
@@ -84,7 +89,7 @@ func (pl *placer) place(count, factor int) []nodes {
 	// Followers come after all leaders, so that they can even out what the leaders left.
 	for i := range assignments {
 		for len(assignments[i]) < factor {
-			pl.extend(&assignments[i], pl.follower(assignments[i]))
+			pl.extend(&assignments[i], pl.follower(assignments[i], true))
 		}
 	}
 	for improved := true; improved; {
@@ -96,9 +101,9 @@ func (pl *placer) place(count, factor int) []nodes {
 	for _, a := range assignments {
 		if followers := a[1:]; len(followers) > 0 {
 			slices.SortStableFunc(followers, func(x, y messages.NodeID) int {
-				return cmp.Compare(pl.seconds[[2]messages.NodeID{a[0], x}], pl.seconds[[2]messages.NodeID{a[0], y}])
+				return cmp.Compare(pl.seconds[pair{a[0], x}], pl.seconds[pair{a[0], y}])
 			})
-			pl.seconds[[2]messages.NodeID{a[0], a[1]}]++
+			pl.seconds[pair{a[0], a[1]}]++
 		}
 		pl.cluster.add(a, -1)
 	}
@@ -120,7 +125,7 @@ func (pl *placer) replace(assignment *nodes, next nodes) {
 func (pl *placer) improve(assignment *nodes) bool {
 	for _, node := range (*assignment)[1:] {
 		others := without(*assignment, node)
-		better := pl.follower(others)
+		better := pl.follower(others, false)
 		if pl.topic.replicas[better] < pl.topic.replicas[node]-1 {
 			pl.replace(assignment, with(others, better))
 			return true
@@ -139,14 +144,15 @@ func (pl *placer) leader(candidates nodes) messages.NodeID {
 }
 
 // follower gives the best broker to add to an assignment that lacks at least one.
-func (pl *placer) follower(assignment nodes) messages.NodeID {
+// With mix, one that seldom follows this leader beats one with fewer replicas.
+func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 	racks := map[string]int{}
 	for _, node := range assignment {
 		if b := pl.d.Broker(node); b != nil {
 			racks[b.Rack]++
 		}
 	}
-	best, bestRank := messages.NoNode, [5]int{}
+	best, bestRank := messages.NoNode, [6]int{}
 	for i, b := range pl.d.brokers {
 		if slices.Contains(assignment, b.ID) {
 			continue
@@ -154,9 +160,12 @@ func (pl *placer) follower(assignment nodes) messages.NodeID {
 		// Ties go round the brokers from a point that moves with each partition of the
 		// leader, or the same brokers would always be paired.
 		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.brokers)
-		rank := [5]int{racks[b.Rack], 1, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
+		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
 		if b.Active() {
 			rank[1] = 0
+		}
+		if mix {
+			rank[2] = pl.follows[pair{assignment[0], b.ID}]
 		}
 		if best == messages.NoNode || slices.Compare(rank[:], bestRank[:]) < 0 {
 			best, bestRank = b.ID, rank
@@ -196,8 +205,8 @@ func (d *Draft) growTopics() {
 			}
 			assignment := target(p)
 			for len(assignment) < factor {
-				node := pl.follower(assignment)
-				if pl.topic.preferred[node] < pl.topic.preferred[assignment[0]]-1 {
+				node := pl.follower(assignment, true)
+				if led := pl.topic.preferred[assignment[0]]; led > len(t.Partitions)/factor && led > pl.topic.preferred[node]+1 {
 					pl.replace(&assignment, with(nodes{node}, assignment...))
 				} else {
 					pl.extend(&assignment, node)

@@ -1,0 +1,158 @@
+package policy_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+var update = flag.Bool("update", false, "rewrite the outcomes in testdata; read the difference before keeping it")
+
+// In a transcript, a line at the margin is one draft, with its commands divided by
+// semicolons. The indented lines under it are the answers, the changes to the
+// metadata and the warnings logged. "new" begins a cluster, with static settings.
+func TestTranscripts(t *testing.T) {
+	paths := must(filepath.Glob("testdata/*.txt"))
+	if len(paths) == 0 {
+		t.Fatal("no transcripts")
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			want := strings.Split(strings.ReplaceAll(string(must(os.ReadFile(path))), "\r\n", "\n"), "\n")
+			got := play(want)
+			if *update {
+				if err := os.WriteFile(path, []byte(strings.Join(got, "\n")), 0o600); err != nil {
+					t.Fatal(err)
+				}
+				return
+			}
+			for i := range max(len(got), len(want)) {
+				if g, w := got[min(i, len(got)-1)], want[min(i, len(want)-1)]; g != w {
+					t.Fatalf("%s:%d:\n got %s\nwant %s", path, i+1, g, w)
+				}
+			}
+		})
+	}
+}
+
+func play(script []string) (transcript []string) {
+	var c *cluster
+	for _, line := range script {
+		if strings.HasPrefix(line, " ") {
+			continue
+		}
+		transcript = append(transcript, line)
+		switch {
+		case line == "" || line[0] == '#':
+		case strings.HasPrefix(line, "new"):
+			static := map[string]string{}
+			for _, o := range parseCommand(line).options {
+				static[o[0]] = o[1]
+			}
+			c = newCluster(static)
+		default:
+			before, outcome := c.image, ""
+			for text := range strings.SplitSeq(line, ";") {
+				outcome += c.run(text) + "\n"
+			}
+			log := c.commit()
+			for said := range strings.Lines(outcome + difference(before, c.image) + log) {
+				if said = strings.TrimSpace(said); said != "" {
+					transcript = append(transcript, "    "+said)
+				}
+			}
+		}
+	}
+	return transcript
+}
+
+// admin takes a request through its wire form, and gives the errors in the response.
+func (c *cluster) admin(request kmsg.Request) string {
+	request.SetVersion(request.MaxVersion())
+	decoded := kmsg.RequestForKey(request.Key())
+	decoded.SetVersion(request.GetVersion())
+	if err := decoded.ReadFrom(request.AppendTo(nil)); err != nil {
+		panic(err)
+	}
+	response := c.draft.Admin(decoded)
+	said := errorsIn(reflect.ValueOf(response).Elem())
+	if list, isList := response.(*kmsg.ListPartitionReassignmentsResponse); isList {
+		for _, t := range list.Topics {
+			for _, p := range t.Partitions {
+				said += fmt.Sprintln(messages.PartitionName(t.Topic, p.Partition), p.Replicas, "adding", p.AddingReplicas, "removing", p.RemovingReplicas)
+			}
+		}
+	}
+	return said
+}
+
+func errorsIn(v reflect.Value) (said string) {
+	if v.Kind() != reflect.Struct {
+		return ""
+	}
+	if code := v.FieldByName("ErrorCode"); code.IsValid() && code.Int() != 0 {
+		said = messages.CodeName(int16(code.Int()))
+		if message := v.FieldByName("ErrorMessage"); message.IsValid() {
+			said += ": " + message.Elem().String()
+		}
+		said += "\n"
+	}
+	for _, field := range v.Fields() {
+		for i := 0; field.Kind() == reflect.Slice && i < field.Len(); i++ {
+			said += errorsIn(field.Index(i))
+		}
+	}
+	return said
+}
+
+func difference(before, after *messages.Image) string {
+	var out strings.Builder
+	for was, is := range after.ChangedTopics(before) {
+		if is == nil {
+			fmt.Fprintln(&out, was.Name, "is deleted")
+			continue
+		}
+		if was == nil && len(is.Config) > 0 || was != nil && !maps.Equal(was.Config, is.Config) {
+			fmt.Fprintln(&out, is.Name, "has", is.Config)
+		}
+		for i, p := range is.Partitions {
+			if p != was.Partition(int32(i)) {
+				fmt.Fprintln(&out, messages.PartitionName(is.Name, int32(i)), showPartition(p))
+			}
+		}
+	}
+	if !reflect.DeepEqual(before.Configs, after.Configs) {
+		fmt.Fprintln(&out, "dynamic settings", after.Configs)
+	}
+	if !slices.Equal(before.Removals, after.Removals) {
+		var pending []string
+		for _, r := range after.Removals {
+			pending = append(pending, fmt.Sprint(messages.PartitionName(r.TopicName, r.Partition.Index), "@", r.Node))
+		}
+		fmt.Fprintln(&out, "removals", pending)
+	}
+	if after.Position.Generation != before.Position.Generation {
+		fmt.Fprintln(&out, "generation", after.Position.Generation, "first broker's epoch", after.Brokers[0].Epoch)
+	}
+	return out.String()
+}
+
+func showPartition(p *messages.Partition) string {
+	shown := fmt.Sprintf("%v leader=%d isr=%v", p.Replicas, p.Leader, p.ISR)
+	for i, set := range [][]int32{p.Eligible, p.LastKnown, p.Adding, p.Removing} {
+		if len(set) > 0 {
+			shown += fmt.Sprintf(" %s=%v", []string{"eligible", "last", "adding", "removing"}[i], set)
+		}
+	}
+	return shown + fmt.Sprintf(" min=%d epochs=%d/%d", p.MinISR, p.LeaderEpoch, p.Epoch)
+}
