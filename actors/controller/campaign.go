@@ -65,6 +65,8 @@ func (a *actor) Idle(*stage.Context) {
 	a.campaign()
 	if a.term != nil {
 		a.term.advance()
+		// The term may have stepped aside, or finished what a resignation waited for.
+		a.campaign()
 	}
 	a.reportOutcome()
 }

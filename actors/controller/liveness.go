@@ -106,7 +106,7 @@ func (t *term) tick() {
 		p.silence += elapsed
 	}
 	t.peers = slices.DeleteFunc(t.peers, func(p *peer) bool {
-		return t.phase == active && p.node != t.Node && t.image.Broker(p.node) == nil && t.unreachable(p)
+		return t.phase == active && !t.commits.writing && p.node != t.Node && t.image.Broker(p.node) == nil && t.unreachable(p)
 	})
 	t.pingAll()
 	if slices.ContainsFunc(t.peers, func(p *peer) bool { return p.suspectedAt != 0 }) {

@@ -1,0 +1,316 @@
+package controller_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/metadata"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/testkit/actortest"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
+)
+
+const latency = time.Millisecond
+
+var errTimeout = errors.New("timed out")
+
+// cluster runs the metadata and controller actors of some brokers, with no replicas.
+type cluster struct {
+	*actortest.Kit
+	t        *testing.T
+	store    *local.Store
+	settings *settings.Broker
+	brokers  map[messages.NodeID]*broker
+	log      bytes.Buffer
+	// lone brokers have no network.
+	lone bool
+	// cut says whether a message between two brokers is lost.
+	cut func(from, to messages.NodeID, message messages.PeerMessage) bool
+	// onAppend, if set, stands between the brokers and the registry's Append.
+	onAppend func(commit messages.Commit, write func(reply func(error)), reply func(error))
+	appends  int
+}
+
+// broker is a data folder and its latest process.
+type broker struct {
+	id         messages.NodeID
+	disk       *simdisk.Disk
+	diskID     messages.UUID
+	clusterID  string
+	cleanEpoch int64
+	logEnd     int64
+	*process
+}
+
+// process is a runtime that can be paused or killed.
+type process struct {
+	stage.Runtime
+	*metadata.Handle
+	stage        *stage.Stage
+	client       *local.Client
+	paused, dead bool
+	held         []func()
+	timers       int
+	fatal        error
+}
+
+func (p *process) gate(f func()) {
+	switch {
+	case p.dead:
+	case p.paused:
+		p.held = append(p.held, f)
+	default:
+		f()
+	}
+}
+
+func (p *process) AfterFunc(d time.Duration, f func()) stage.Timer {
+	p.timers++
+	return p.Runtime.AfterFunc(d, f)
+}
+
+func (p *process) Go(work func())            { p.Runtime.Go(func() { p.gate(work) }) }
+func (p *process) Schedule(r stage.Runnable) { p.Runtime.Schedule(gated{r, p}) }
+
+type gated struct {
+	stage.Runnable
+	p *process
+}
+
+func (g gated) Step() bool {
+	if g.p.dead || g.p.paused {
+		g.p.gate(func() { g.p.Schedule(g.Runnable) })
+		return false
+	}
+	return g.Runnable.Step()
+}
+
+func explore(t *testing.T, test func(t *testing.T, c *cluster)) {
+	t.Helper()
+	t.Parallel()
+	actortest.Explore(t, 8, func(t *testing.T, kit *actortest.Kit) {
+		c := &cluster{Kit: kit, t: t, store: local.NewMemory(), settings: settings.Default(), brokers: map[messages.NodeID]*broker{}}
+		t.Cleanup(func() {
+			for _, b := range c.brokers {
+				b.stage.Abandon()
+			}
+			if c.logged(stage.PanicMessage) != c.logged("reason=injected") {
+				t.Error("an actor panicked")
+			}
+			if t.Failed() {
+				t.Log("\n" + c.log.String())
+			}
+		})
+		test(t, c)
+	})
+}
+
+func (c *cluster) logged(text string) int { return strings.Count(c.log.String(), text) }
+
+func (c *cluster) logger(w io.Writer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			a.Value = slog.StringValue(c.Now().Format("04:05.000"))
+		}
+		return a
+	}}))
+}
+
+// newFolder gives a broker an empty data folder.
+func (c *cluster) newFolder(id messages.NodeID) *broker {
+	b := &broker{id: id, disk: simdisk.New(c.Runtime().Uint64()), diskID: messages.NewUUID(c.Runtime().Uint64), cleanEpoch: -1}
+	c.brokers[id] = b
+	return b
+}
+
+// launch starts a process on the broker's folder, which is new the first time.
+func (c *cluster) launch(id messages.NodeID) *broker {
+	b := c.brokers[id]
+	if b == nil {
+		b = c.newFolder(id)
+	}
+	p := &process{Runtime: c.Runtime(), client: c.store.Connect()}
+	log := c.logger(&c.log).With("node", id)
+	b.process, p.stage = p, stage.New(p, log)
+	config := metadata.Config{
+		Node: id, PeerAddress: strconv.Itoa(int(id)), Settings: c.settings, Logger: log,
+		Registry: registry{p.client, c}, Network: network{c, id},
+		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch,
+		Stamp: func(id string) error { b.clusterID = id; return nil },
+		Inspect: func(id messages.PartitionID, reply func(messages.ReplicaState)) {
+			state := messages.ReplicaState{LogEndOffset: b.logEnd}
+			if partition := p.View().Partition(id); partition != nil {
+				state.LeaderEpoch = partition.LeaderEpoch
+			}
+			reply(state)
+		},
+		OnFatal: func(err error) { p.fatal = err },
+	}
+	var last *messages.View
+	config.OnView = func(v *messages.View) {
+		if last == nil && !v.Registered() || last != nil && v.Position.Before(last.Position) {
+			c.t.Errorf("broker %d published a stale view", id)
+		}
+		last = v
+	}
+	if c.lone {
+		config.Network = nil
+	}
+	if err := vfs.MkdirAll(config.FS, config.Dir); err != nil {
+		c.t.Fatal(err)
+	}
+	b.cleanEpoch, p.Handle = -1, metadata.Start(p.stage, config)
+	return b
+}
+
+// start launches brokers, and waits until all that run agree.
+func (c *cluster) start(ids ...messages.NodeID) {
+	c.t.Helper()
+	for _, id := range ids {
+		c.launch(id)
+	}
+	c.agree(5 * time.Second)
+}
+
+// agree waits until every running broker is unfenced in a view at the registry's head.
+func (c *cluster) agree(limit time.Duration) {
+	c.t.Helper()
+	c.Until(limit, func() bool {
+		head := c.store.Backup().Head
+		for _, b := range c.brokers {
+			if b.dead || b.paused {
+				continue
+			}
+			if v := b.View(); v == nil || head == nil || v.Position != head.Position || !v.Registered() || v.Broker(b.id).Fenced {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// kill is kill -9. The registry notices a little later, as Consul does.
+func (c *cluster) kill(b *broker) {
+	b.dead = true
+	b.stage.Abandon()
+	b.disk.PowerLoss()
+	c.AfterFunc(900*time.Millisecond, b.client.Close)
+}
+
+// stop is SIGTERM.
+func (c *cluster) stop(b *broker) {
+	c.t.Helper()
+	b.Drain(func() {
+		b.Stop(func() { b.dead, b.cleanEpoch = true, b.View().BrokerEpoch })
+	})
+	c.Until(10*time.Second, func() bool { return b.dead })
+}
+
+// pause is SIGSTOP. The registry notices after two seconds.
+func (c *cluster) pause(b *broker) (resume func()) {
+	p := b.process
+	p.paused = true
+	cancel := c.AfterFunc(2*time.Second, p.client.Expire)
+	return func() {
+		cancel()
+		p.paused = false
+		for _, f := range p.held {
+			f()
+		}
+		p.held = nil
+		p.client.Renew()
+	}
+}
+
+// roles gives the controller, then the other running brokers in order.
+func (c *cluster) roles() (controller *broker, others []*broker) {
+	for id := range messages.NodeID(10) {
+		switch b := c.brokers[id]; {
+		case b == nil || b.dead:
+		case b.View().Controller == id:
+			controller = b
+		default:
+			others = append(others, b)
+		}
+	}
+	return controller, others
+}
+
+type registry struct {
+	*local.Client
+	c *cluster
+}
+
+func (r registry) Append(commit messages.Commit, reply func(error)) {
+	r.c.appends++
+	write := func(reply func(error)) { r.c.AfterFunc(latency, func() { r.Client.Append(commit, reply) }) }
+	if r.c.onAppend != nil {
+		r.c.onAppend(commit, write, reply)
+	} else {
+		write(reply)
+	}
+}
+
+type network struct {
+	c    *cluster
+	from messages.NodeID
+}
+
+func (network) Follow(string) messages.FetchLink { return nil }
+
+func (n network) Call(address string, request messages.PeerMessage, timeout time.Duration, reply func(messages.PeerMessage, error)) {
+	c, answered := n.c, false
+	answer := func(message messages.PeerMessage, err error) {
+		if !answered {
+			answered = true
+			reply(message, err)
+		}
+	}
+	c.AfterFunc(timeout, func() { answer(nil, errTimeout) })
+	node, _ := strconv.Atoi(address)
+	to := messages.NodeID(node)
+	carry := func(from, to messages.NodeID, message messages.PeerMessage, arrive func(messages.PeerMessage)) {
+		if c.cut == nil || !c.cut(from, to, message) {
+			c.AfterFunc(latency, func() { arrive(c.recode(message)) })
+		}
+	}
+	carry(n.from, to, request, func(request messages.PeerMessage) {
+		b := c.brokers[to]
+		switch {
+		case b == nil || b.dead:
+			answer(nil, fmt.Errorf("dial: %w", messages.ErrPeerRefused))
+		case b.Secret() == nil || !bytes.Equal(b.Secret(), c.brokers[n.from].Secret()):
+			answer(nil, errors.New("the handshake failed"))
+		default:
+			b.ServePeer(request, func(message messages.PeerMessage) {
+				if message == nil {
+					answer(nil, errors.New("no answer"))
+					return
+				}
+				carry(to, n.from, message, func(message messages.PeerMessage) { answer(message, nil) })
+			})
+		}
+	})
+}
+
+func (c *cluster) recode(message messages.PeerMessage) messages.PeerMessage {
+	body, err := messages.EncodePeer(message)
+	if err == nil {
+		message, err = messages.DecodePeer(message.PeerKind(), body)
+	}
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	return message
+}
