@@ -15,6 +15,8 @@ type ConsulConfig struct {
 	Durable bool
 	// HCL is further configuration.
 	HCL string
+	// Token is for a server whose HCL switches ACLs on.
+	Token string
 }
 
 // Consul is a Consul server. It keeps its ports from one launch to the next.
@@ -24,13 +26,15 @@ type Consul struct {
 	Addr string
 	// Dir is the data folder, if it has one.
 	Dir string
+
+	token string
 }
 
 // StartConsul starts a server and waits until it leads.
 func StartConsul(t T, config ConsulConfig) *Consul {
 	t.Helper()
 	dir, port := t.TempDir(), FreePort(t)
-	c := &Consul{Addr: loopback(port)}
+	c := &Consul{Addr: loopback(port), token: config.Token}
 	settings := map[string]any{
 		"node_name":            "rig",
 		"bind_addr":            "127.0.0.1",
@@ -72,7 +76,7 @@ func (c *Consul) Start() {
 	c.t.Helper()
 	c.Launch()
 	c.Await("leadership", func() error {
-		checks, err := httpGet(c.Addr, "/v1/health/node/rig?consistent")
+		checks, err := httpGet(c.Addr, "/v1/health/node/rig?consistent&token="+c.token)
 		if err == nil && !strings.Contains(checks, "serfHealth") {
 			err = errors.New("its node is not in the catalog")
 		}
