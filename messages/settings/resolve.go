@@ -143,6 +143,9 @@ func (b *Broker) CheckTopic(overrides map[string]string) (warnings []string, err
 	return warnings, t.consistent()
 }
 
+// ErrClusterWide marks an attempt to give one broker its own value of a key that the controller applies.
+var ErrClusterWide = errors.New("can be set for the whole cluster, not for one broker")
+
 // CheckDynamic checks the dynamic settings that a broker would have.
 func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 	keys := brokerKeys(new(Broker))
@@ -160,7 +163,7 @@ func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 			case name != k.name:
 				return fmt.Errorf("%s cannot be changed while the cluster runs, but %s can", name, k.name)
 			case k.scope == clusterWide && i > 0:
-				return fmt.Errorf("%s can be set for the whole cluster, not for one broker", name)
+				return fmt.Errorf("%s %w", name, ErrClusterWide)
 			case len(layer[name]) > maxValueBytes:
 				return fmt.Errorf("the value of %s is longer than %d bytes", name, maxValueBytes)
 			}

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"cmp"
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -130,7 +132,7 @@ const maxListItems = 1024
 func (d *Draft) alterTopic(a alteration) *refusal {
 	t := d.topicNamed(a.name)
 	if t == nil {
-		return unknownTopic(a.name)
+		return cmp.Or(checkSpelling(a.name), unknownTopic(a.name))
 	}
 	config, refused := a.applyTo(t.Config, func(name string) ([]string, bool) { return d.settings.TopicList(t.Config, name) })
 	if refused != nil {
@@ -190,7 +192,9 @@ func (d *Draft) alterBroker(a alteration) *refusal {
 	if node == messages.NoNode {
 		cluster, own = config, nil
 	}
-	if err := d.settings.CheckDynamic(cluster, own); err != nil {
+	if err := d.settings.CheckDynamic(cluster, own); errors.Is(err, settings.ErrClusterWide) {
+		return refuse(kerr.InvalidConfig, "%v", err)
+	} else if err != nil {
 		return refuse(kerr.InvalidRequest, "%v", err)
 	}
 	if a.validateOnly || maps.Equal(config, before) {

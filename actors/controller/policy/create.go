@@ -119,7 +119,8 @@ func (d *Draft) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan blueprint, 
 	return plan, refused
 }
 
-func (d *Draft) checkName(name string) *refusal {
+// checkSpelling also keeps a name from reaching outside the data folder.
+func checkSpelling(name string) *refusal {
 	illegal := func(c rune) bool {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-'
 	}
@@ -130,6 +131,14 @@ func (d *Draft) checkName(name string) *refusal {
 		return refuse(kerr.InvalidTopicException, "A topic's name has at most %d characters.", maxNameLength)
 	case strings.ContainsFunc(name, illegal):
 		return refuse(kerr.InvalidTopicException, "A topic's name has only ASCII letters, digits, '.', '_' and '-', unlike %q.", name)
+	}
+	return nil
+}
+
+func (d *Draft) checkName(name string) *refusal {
+	switch refused := checkSpelling(name); {
+	case refused != nil:
+		return refused
 	case name == reservedName:
 		return refuse(kerr.InvalidRequest, "The name '%s' is reserved.", name)
 	case d.topicNamed(name) != nil:

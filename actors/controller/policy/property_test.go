@@ -160,6 +160,7 @@ func (w *world) decide() {
 		"minimum":   func() { w.run(fmt.Sprint("set t min.insync.replicas=", w.node())) },
 		"reassign":  func() { w.run("reassign t-0 " + w.assignment()) },
 		"cancel":    func() { w.run("cancel t-0") },
+		"force":     func() { w.run("elect unclean t-0") },
 		"rebalance": w.draft.Rebalance,
 		"confirm":   func() { w.draft.ConfirmRemovals(w.image.Removals) },
 	}
