@@ -13,9 +13,11 @@
 package batch
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"io"
 	"math"
 )
 
@@ -171,6 +173,19 @@ func (b Batch) SetLogAppendTime(timestamp int64) {
 // Verify checks the CRC.
 func (b Batch) Verify() error {
 	if crc32.Checksum(b[attributesAt:], castagnoli) != be.Uint32(b[crcAt:]) {
+		return ErrChecksum
+	}
+	return nil
+}
+
+// VerifyFrom checks the CRC of a batch too large to hold: b is its header, and
+// records yields the rest.
+func (b Batch) VerifyFrom(records io.Reader) error {
+	sum := crc32.New(castagnoli)
+	if _, err := io.Copy(sum, io.MultiReader(bytes.NewReader(b[attributesAt:HeaderSize]), records)); err != nil {
+		return err
+	}
+	if sum.Sum32() != be.Uint32(b[crcAt:]) {
 		return ErrChecksum
 	}
 	return nil

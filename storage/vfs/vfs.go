@@ -1,9 +1,10 @@
 // Package vfs is the seam between the broker and its disk. [OS] is the real
 // disk; the testkit has one that can lose power.
 //
-// Code above this package may rely on two promises only. A file's contents
-// survive a power loss once [File.Sync] has returned, and the creation, renaming
-// or removal of a name survives once [FS.SyncDir] on its folder has returned.
+// Code above this package may rely on three promises only. A file's contents
+// survive a power loss once [File.Sync] has returned. The creation, renaming or
+// removal of a name survives once [FS.SyncDir] on its folder has returned. And if
+// the creation of a name survives, so does that of the folder's earlier names.
 //
 // This package is the broker's own and may change in any release.
 package vfs

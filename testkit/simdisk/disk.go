@@ -3,7 +3,8 @@
 //
 // It is as harsh as the contract of package vfs allows. At a power loss, each
 // file loses any of its writes since its last Sync, whole or by the sector, and
-// each folder loses any of its changes since its last SyncDir.
+// each folder loses any of its changes since its last SyncDir, except that names
+// are created in order.
 //
 // This package is the broker's own and may change in any release.
 package simdisk

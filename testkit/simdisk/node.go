@@ -139,7 +139,7 @@ func (n *node) losePower(random *rand.Rand) {
 	}
 	kept, lossy := survivors(random, len(n.changes))
 	for _, c := range n.changes[:kept] {
-		if !lossy || random.IntN(3) > 0 {
+		if !lossy || c.from == "" || random.IntN(3) > 0 {
 			c.apply(n.storedNames)
 		}
 	}

@@ -1,0 +1,165 @@
+package storage
+
+import (
+	"errors"
+	"slices"
+)
+
+// A compaction goes through these steps. A crash before the second leaves the old
+// segments, and one after it the new, whose renames recovery finishes.
+//
+//  1. A job writes the new segments under names with swapSuffix, and syncs them.
+//  2. A checkpoint lists them in place of the old ones, marked as a swap.
+//  3. The owner renames them, and reads from them from then on.
+//  4. The next checkpoint drops the mark, and the old files are removed.
+
+// swap is the result of a compaction: segments that replace the log's first few.
+type swap struct {
+	replaced int
+	segments []segmentInfo
+	// aborted replaces the aborted transactions of those segments.
+	aborted aborts
+	cleaned int64
+}
+
+func (l *Log) compacting() bool {
+	if l.tending != nil {
+		if _, ok := l.tending.task.(*cleaner); ok {
+			return true
+		}
+	}
+	return l.swap != nil
+}
+
+func (l *Log) compactionDue() int64 {
+	// Swap files must not be written while a checkpoint may take them for finished ones.
+	if !l.config.Compact || l.tending != nil || l.swap != nil || l.swapListed || l.schedule.retryAt != 0 {
+		return never
+	}
+	return l.schedule.compactAt
+}
+
+// planCompaction gives a job if one is worthwhile. If not, it notes when time alone could change that.
+func (l *Log) planCompaction() *Job {
+	c, again := &l.config, int64(never)
+	reached := func(time int64) bool {
+		if time > l.now {
+			again = min(again, time)
+		}
+		return time <= l.now
+	}
+	if s := l.active(); s.Size > 0 && reached(after(s.oldest(), c.MaxCompactionLagMs)) {
+		l.roll(l.folder)
+	}
+	var count int
+	var total, dirty int64
+	overdue := false
+	limit := min(l.LastStableOffset(), l.recoveryPoint)
+	for _, s := range l.segments[:len(l.segments)-1] {
+		if s.Next > limit || s.Next > l.cleaned && c.MinCompactionLagMs > 0 && !reached(after(s.newest(), c.MinCompactionLagMs)) {
+			break
+		}
+		count, total = count+1, total+s.Size
+		overdue = reached(s.Horizon) || overdue
+		if s.Next > l.cleaned {
+			dirty += s.Size
+			overdue = reached(after(s.oldest(), c.MaxCompactionLagMs)) || s.Base < l.cleaned || overdue
+		}
+	}
+	l.schedule.compactAt = max(again, after(l.now, c.CleanerBackoffMs))
+	if !overdue && (dirty == 0 || float64(dirty) < c.MinCleanableRatio*float64(total)) {
+		return nil
+	}
+	t := &cleaner{
+		folder: l.folder, generation: l.generation, config: *c, now: l.now, from: l.cleaned,
+		aborted: slices.Clone(l.aborted), pinned: map[int64]bool{},
+	}
+	for _, s := range l.segments[:count] {
+		t.sources = append(t.sources, s.segmentInfo)
+	}
+	for _, p := range l.producers.byID {
+		t.pinned[p.LastOffset] = true
+		for _, sent := range p.Sent[:p.SentCount] {
+			t.pinned[sent.LastOffset] = true
+		}
+	}
+	j := l.newJob(t)
+	j.semaphore = l.folder.store.cleaner
+	return j
+}
+
+func (t *cleaner) finish(l *Log, err error) {
+	l.tending, l.schedule.reconsider = nil, true
+	switch {
+	case err == nil:
+		l.swap, l.owed.names = &t.result, true
+		l.owed.checkpointNow()
+	case asDamage(err) != nil:
+		l.fail(l.noticed(err))
+	default:
+		l.folder.warn("compaction failed, and will be tried again", err)
+	}
+}
+
+// list puts the new segments into a checkpoint.
+func (w *swap) list(cp *checkpoint) {
+	cp.Segments = slices.Concat(w.segments, cp.Segments[w.replaced:])
+	cp.Cleaned = w.cleaned
+}
+
+func (w *swap) fileNames() (names []string) {
+	for _, info := range w.segments {
+		for _, name := range info.swappedNames() {
+			names = append(names, name+swapSuffix)
+		}
+	}
+	return names
+}
+
+// swappedNames lists the files that compaction writes for a segment.
+func (s *segmentInfo) swappedNames() []string {
+	names := []string{s.name(logSuffix), s.name(offsetsSuffix), s.name(timesSuffix)}
+	if s.Indexes[abortIndex].Size > 0 {
+		names = append(names, s.name(abortsSuffix))
+	}
+	return names
+}
+
+// dropSwap gives up a compaction for whose checkpoint the disk has no room.
+func (l *Log) dropSwap() {
+	l.owed.trash = append(l.owed.trash, l.swap.fileNames()...)
+	l.swap = nil
+}
+
+// completeSwap is step 3. Leases keep the old files open, and so keep their bytes.
+func (l *Log) completeSwap() {
+	w, f := l.swap, l.folder
+	old := l.segments[:w.replaced]
+	taken := map[string]bool{}
+	var fresh []*segment
+	for _, s := range old {
+		s.retire()
+		l.size -= s.Size
+	}
+	for _, info := range w.segments {
+		// Freeing a large file's blocks takes time, so a job removes the old one.
+		name := info.name(logSuffix)
+		err := f.disk.Rename(f.path(name), f.path(name+deletedSuffix))
+		l.owed.trash = append(l.owed.trash, name+deletedSuffix)
+		for _, name := range info.swappedNames() {
+			err = errors.Join(err, f.disk.Rename(f.path(name+swapSuffix), f.path(name)))
+			taken[name] = true
+		}
+		if err != nil {
+			l.fail(err)
+		}
+		fresh, l.size = append(fresh, newSegment(f, info)), l.size+info.Size
+	}
+	for _, s := range old {
+		l.owed.trash = append(l.owed.trash, slices.DeleteFunc(s.fileNames(), func(name string) bool { return taken[name] })...)
+	}
+	l.aborted = slices.Concat(w.aborted, l.aborted.from(old[len(old)-1].Next))
+	l.segments = slices.Concat(fresh, l.segments[w.replaced:])
+	l.cleaned, l.swap, l.owed.names = w.cleaned, nil, true
+	l.owed.checkpointNow()
+}

@@ -1,0 +1,115 @@
+package storage
+
+import (
+	"errors"
+	"path/filepath"
+)
+
+// Truncate removes the batches that end at or after an offset, and rolls back the
+// high watermark, the epochs and the state of producers to match. Below the start
+// of the log it is [Log.Reset]. It gives nil if there is nothing to remove.
+//
+// Like the other cuts, it only begins the work: the log is [Log.Busy] until the
+// job has run and is finished. Later appends go to a new file, because a socket
+// may still be sending from the pages of the old one.
+func (l *Log) Truncate(offset, now int64) *Job {
+	switch {
+	case l.cutting != nil:
+		offset = min(offset, l.cutting.recovery.limit)
+	case l.damage != nil:
+		offset = min(offset, max(l.damage.Offset, l.start))
+	case offset >= l.end():
+		return nil
+	}
+	if offset < l.start || offset == l.start && l.damage != nil {
+		return l.Reset(offset, now)
+	}
+	return l.beginCut(offset, false, now)
+}
+
+// Reset empties the log, and makes it start at an offset.
+func (l *Log) Reset(start, now int64) *Job { return l.beginCut(max(start, 0), true, now) }
+
+// CutDamage removes the damage and all after it. It gives nil if there is none.
+func (l *Log) CutDamage(now int64) *Job {
+	if l.damage == nil {
+		return nil
+	}
+	return l.Truncate(never, now)
+}
+
+func (l *Log) beginCut(offset int64, reset bool, now int64) *Job {
+	l.fence()
+	l.retire()
+	l.cutting = &cutTask{reset: reset, heal: l.damage != nil, recovery: recovery{
+		folder: l.folder, config: l.config, now: now, limit: offset, verify: l.damage != nil,
+		start: l.start, highWatermark: l.highWatermark,
+	}}
+	j := l.newJob(l.cutting)
+	j.lock = &l.folder.access
+	return j
+}
+
+// cutTask changes the files and reads the log anew from them, so a cut log is
+// exactly what recovery would find. Running it twice is the same as once.
+type cutTask struct {
+	// heal allows cutting further, at any damage met on the way.
+	reset, heal bool
+	recovery    recovery
+	result      *contents
+}
+
+func (t *cutTask) run() (err error) {
+	r := t.recovery
+	if t.reset {
+		t.result, err = r.reset(r.limit)
+		return err
+	}
+	for {
+		attempt := r
+		if t.result, err = attempt.run(); err != nil || t.result.damage == nil || !t.heal {
+			return err
+		}
+		if r.limit = min(t.result.damage.Offset, r.limit-1); r.limit <= r.start {
+			t.result, err = r.reset(r.start)
+			return err
+		}
+	}
+}
+
+func (t *cutTask) finish(l *Log, err error) {
+	if err != nil {
+		l.cutting, l.damage, l.err = nil, nil, err
+		return
+	}
+	if !t.reset && t.result.damage == nil {
+		t.result.highWatermark = max(t.result.highWatermark, min(l.highWatermark, t.result.end()))
+		t.result.producers.settle(t.result.highWatermark)
+	}
+	l.install(t.result)
+}
+
+// reset commits an empty checkpoint first, which makes every segment a stray.
+func (r recovery) reset(start int64) (*contents, error) {
+	f := r.folder
+	if err := r.list(); err != nil {
+		return nil, err
+	}
+	var stale []string
+	for _, entry := range r.entries {
+		if _, _, ours := parseFileName(entry.Name); ours {
+			stale = append(stale, entry.Name)
+		}
+	}
+	err := f.saveCheckpoint(emptyCheckpoint(start))
+	if err == nil {
+		err = f.remove(stale...)
+	}
+	if err == nil {
+		err = errors.Join(f.disk.SyncDir(f.dir), f.disk.SyncDir(filepath.Dir(f.dir)))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return (&recovery{folder: f, config: r.config, now: r.now, limit: never, verify: true}).run()
+}

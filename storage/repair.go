@@ -1,0 +1,191 @@
+package storage
+
+import (
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+// repair makes the folder hold exactly c. The order matters: first a checkpoint
+// that claims no more than c, and only then the cutting of files.
+func (r *recovery) repair(c *contents) error {
+	f := r.folder
+	if r.limit != never {
+		c.roll(f)
+	}
+	end := c.end()
+	c.start = min(c.start, end)
+	c.highWatermark = max(min(c.highWatermark, end), c.start)
+	c.cleaned, c.epochs = min(c.cleaned, end), c.epochs.before(end)
+	c.synced, c.recoveryPoint = min(c.synced, end), min(c.recoveryPoint, end)
+	c.producers.settle(c.highWatermark)
+	if c.swapListed || c.start != c.durableStart {
+		c.owed.checkpointNow()
+	}
+
+	if r.has(unsyncedMark) || f.syncFailed.Load() {
+		if err := r.rewriteTail(c); err != nil {
+			return err
+		}
+	}
+	if r.rewound {
+		if err := r.saveRebuilt(c); err != nil {
+			return err
+		}
+	}
+	if err := r.removeStrays(c); err != nil {
+		return err
+	}
+	if err := r.trimFiles(c); err != nil {
+		return err
+	}
+	if c.cutBytes > 0 && r.limit == never {
+		f.store.options.Logger.Warn("cut a torn tail off the log", "folder", f.dir, "bytes", c.cutBytes, "end", end)
+	}
+	if r.limit == never {
+		return nil
+	}
+	// With this file in place, no later Open can append to the segment that was cut.
+	c.cutBytes, c.owed.names = 0, true
+	return f.touch(c.active().name(logSuffix))
+}
+
+// rewriteTail writes all past the recovery point again. After a failed fsync the
+// kernel calls those pages clean, so no later fsync would store them.
+func (r *recovery) rewriteTail(c *contents) error {
+	f := r.folder
+	last := r.saved.Segments[len(r.saved.Segments)-1]
+	for _, s := range c.segments[c.find(last.Base):] {
+		var from int64
+		if s.Base == last.Base {
+			from = last.Size
+		}
+		if s.Base < last.Base || s.Size <= from {
+			continue
+		}
+		err := f.with(s.name(logSuffix), vfs.ReadWrite, func(file vfs.File) error {
+			_, err := io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, s.Size-from))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	f.syncFailed.Store(false)
+	return f.remove(unsyncedMark)
+}
+
+// saveRebuilt stores the indexes of the replayed segments, and a checkpoint to
+// match. Each index is replaced whole, since the old checkpoint may yet apply to it.
+func (r *recovery) saveRebuilt(c *contents) error {
+	f := r.folder
+	for _, s := range c.segments[r.rewoundTo:] {
+		for i := range s.indexes {
+			x, name := &s.indexes[i], s.name(indexSuffixes[i])
+			if x.size() == 0 {
+				continue
+			}
+			if err := vfs.ReplaceFile(f.disk, f.path(name), x.pending); err != nil {
+				return err
+			}
+			x.markSynced(x.size())
+			r.sizes[name] = x.size()
+		}
+	}
+	t := c.planSync(f, true)
+	if err := t.run(); err != nil {
+		return err
+	}
+	t.settle(c)
+	r.tailGaps = false
+	return nil
+}
+
+// removeStrays removes the files that are no part of c: what was cut, and what a
+// crash kept an earlier job from removing.
+func (r *recovery) removeStrays(c *contents) error {
+	var strays []string
+	var epochMark string
+	if c.end() > c.recoveryPoint && c.lastEpoch() >= 0 {
+		// The marks of later epochs go, and the last batch's may have had none of its own.
+		epochMark = fileName(int64(c.lastEpoch()), epochSuffix)
+		if !r.has(epochMark) && c.lastEpoch() > r.saved.Epochs.at(c.recoveryPoint) {
+			if err := r.folder.touch(epochMark); err != nil {
+				return err
+			}
+			c.owed.trash = append(c.owed.trash, epochMark)
+		}
+	}
+	for _, entry := range r.entries {
+		number, suffix, ours := parseFileName(entry.Name)
+		s := c.segments[c.find(number)]
+		switch {
+		case entry.Name == gapsMark && r.tailGaps:
+			c.gapsMarked = true
+		case entry.Name == gapsMark:
+			strays = append(strays, entry.Name)
+		case !ours:
+		case entry.Name == epochMark:
+			c.owed.trash = append(c.owed.trash, entry.Name)
+		case suffix == logSuffix && (s.Base != number || s.Size == 0 && entry.Size > 0):
+			if strays = append(strays, entry.Name); number >= c.active().Base {
+				c.cutBytes += entry.Size
+			}
+		case suffix == producersSuffix || slices.Contains(indexSuffixes[:], suffix):
+			if s.Base != number {
+				strays = append(strays, entry.Name)
+			}
+		case suffix == epochSuffix, suffix == suspectSuffix, isLeftover(suffix):
+			strays = append(strays, entry.Name)
+		}
+	}
+	if len(strays) == 0 {
+		return nil
+	}
+	// The newest go first, so that a crash here leaves a log with no hole.
+	slices.Reverse(strays)
+	if err := r.folder.remove(strays...); err != nil {
+		return err
+	}
+	for _, name := range strays {
+		delete(r.sizes, name)
+	}
+	return r.folder.disk.SyncDir(r.folder.dir)
+}
+
+func isLeftover(suffix string) bool {
+	return strings.HasSuffix(suffix, swapSuffix) || strings.HasSuffix(suffix, deletedSuffix) || strings.HasSuffix(suffix, vfs.TempSuffix)
+}
+
+// trimFiles cuts each file to what c has in it.
+func (r *recovery) trimFiles(c *contents) error {
+	for _, s := range c.segments {
+		name := s.name(logSuffix)
+		if extra := r.sizes[name] - s.Size; extra > 0 {
+			if err := r.truncate(name, s.Size); err != nil {
+				return err
+			}
+			c.cutBytes += extra
+			c.owed.wrote(s.Base)
+		}
+		for i := range s.indexes {
+			x, name := &s.indexes[i], s.name(indexSuffixes[i])
+			var err error
+			if r.sizes[name] > x.written {
+				err = r.truncate(name, x.written)
+			} else if !r.has(name) && s.Size > 0 && i != abortIndex {
+				err = r.folder.touch(name)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *recovery) truncate(name string, size int64) error {
+	return r.folder.with(name, vfs.ReadWrite, func(file vfs.File) error { return file.Truncate(size) })
+}
