@@ -44,12 +44,7 @@ func limits[T number]() (kind kmsg.ConfigType, most int64) {
 }
 
 func integer[T number](field *T, least int64) form {
-	_, most := limits[T]()
-	return between(field, least, most)
-}
-
-func between[T number](field *T, least, most int64) form {
-	kind, _ := limits[T]()
+	kind, most := limits[T]()
 	valid := func() string {
 		switch {
 		case least == math.MinInt64:

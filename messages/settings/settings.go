@@ -42,8 +42,7 @@ type Topic struct {
 	MinCompactionLagMs     int64
 	MaxCompactionLagMs     int64
 
-	MaxMessageBytes      int32
-	MaxDecompressedBytes int32
+	MaxMessageBytes int32
 	// Compression is "producer", "uncompressed", "gzip", "snappy", "lz4" or "zstd".
 	Compression string
 
@@ -91,7 +90,6 @@ type Broker struct {
 	ScrubBytesPerSecond    int64
 	ScrubInterval          time.Duration
 	ProducerIDExpiration   time.Duration
-	ProducerIDCheck        time.Duration
 
 	ReplicaLagTimeMax            time.Duration
 	ReplicaFetchWaitMax          time.Duration

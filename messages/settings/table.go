@@ -90,9 +90,6 @@ func topicKeys(t *Topic) []key {
 			doc: "A record this old makes its log due for compaction, whatever the dirty ratio."},
 		{topic: "max.message.bytes", name: "message.max.bytes", def: "1048588", form: integer(&t.MaxMessageBytes, 0), scope: perBroker,
 			doc: "The largest record batch accepted, as compressed."},
-		{topic: "max.decompressed.message.bytes", name: "max.decompressed.message.bytes", def: "2147483639",
-			form: between(&t.MaxDecompressedBytes, 1, math.MaxInt32-8), scope: perBroker,
-			doc: "The most that a compressed batch may expand to."},
 		{topic: "compression.type", name: "compression.type", def: "producer", scope: perBroker,
 			form: choice(&t.Compression, "producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
 			doc:  "The codec of stored batches. `producer` stores them as sent; any other value re-encodes those that differ, at a cost in CPU."},
@@ -180,7 +177,7 @@ func creationKeys(b *Broker) []key {
 func upkeepKeys(b *Broker) []key {
 	return []key{
 		{name: "log.retention.check.interval.ms", def: "300000", form: duration[int64](&b.RetentionCheckInterval, ms, 1),
-			doc: "How often retention looks for segments to delete."},
+			doc: "Retention acts when a segment falls due, without polling. A segment stays for this long after its last append, or for `retention.ms` if less, however old its timestamps."},
 		{name: "log.flush.offset.checkpoint.interval.ms", def: "60000", form: duration[int32](&b.CheckpointInterval, ms, 1),
 			doc: "How often a log that has changed records its recovery point. A restart checks only what lies past it."},
 		{name: "log.cleaner.backoff.ms", def: "15000", form: duration[int64](&b.CleanerBackoff, ms, 0), scope: perBroker,
@@ -193,8 +190,6 @@ func upkeepKeys(b *Broker) []key {
 			doc: "Troupe's own. The pause between two scrubs of one log."},
 		{name: "producer.id.expiration.ms", def: "86400000", form: duration[int32](&b.ProducerIDExpiration, ms, 1), scope: perBroker,
 			doc: "A partition forgets a producer that has been silent for this long, and can no longer spot its duplicates."},
-		{name: "producer.id.expiration.check.interval.ms", def: "600000", form: duration[int32](&b.ProducerIDCheck, ms, 1),
-			doc: "How often to look for such producers."},
 	}
 }
 
