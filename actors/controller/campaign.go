@@ -84,6 +84,10 @@ func (a *actor) observe(state messages.RegistryState) {
 	before := a.state
 	a.state = state
 	switch {
+	case before.Err != nil && state.Err == nil && state.Head == nil:
+		// The registry may have come back wiped. Brokers with data get time to say so
+		// before one without founds a new cluster.
+		a.stepAside()
 	case a.term == nil:
 	case !a.holdsLock():
 		if a.term.phase == active {

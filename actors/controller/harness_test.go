@@ -63,6 +63,9 @@ type process struct {
 	held         []func()
 	timers       int
 	fatal        error
+	// deaf processes get no news from the registry. watchers can give them some.
+	deaf     bool
+	watchers []func(messages.RegistryState)
 }
 
 func (p *process) gate(f func()) {
@@ -145,7 +148,7 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 	b.process, p.stage = p, stage.New(p, log)
 	config := metadata.Config{
 		Node: id, PeerAddress: strconv.Itoa(int(id)), Settings: c.settings, Logger: log,
-		Registry: registry{p.client, c}, Network: network{c, id},
+		Registry: registry{p.client, c, p}, Network: network{c, id},
 		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch,
 		Stamp: func(id string) error { b.clusterID = id; return nil },
 		Inspect: func(id messages.PartitionID, reply func(messages.ReplicaState)) {
@@ -250,6 +253,16 @@ func (c *cluster) roles() (controller *broker, others []*broker) {
 type registry struct {
 	*local.Client
 	c *cluster
+	p *process
+}
+
+func (r registry) Watch(notify func(messages.RegistryState)) (cancel func()) {
+	r.p.watchers = append(r.p.watchers, notify)
+	return r.Client.Watch(func(state messages.RegistryState) {
+		if !r.p.deaf {
+			notify(state)
+		}
+	})
 }
 
 func (r registry) Append(commit messages.Commit, reply func(error)) {

@@ -267,3 +267,16 @@ func TestPanicsLoseNoRequestAndMoveNoLeader(t *testing.T) {
 		}
 	})
 }
+
+func TestABrokerCutOffFromTheRegistryFindsTheControllerByItsPings(t *testing.T) {
+	explore(t, func(t *testing.T, c *cluster) {
+		controller, _ := c.three()
+		controller.deaf = true
+		controller.client.Expire()
+		began := c.Now()
+		if c.create(controller, "more", 1, 3); c.Now().Sub(began) > time.Second {
+			t.Errorf("it took %v", c.Now().Sub(began))
+		}
+		c.expectFenced(0)
+	})
+}

@@ -63,6 +63,26 @@ func TestRestoreAfterAWipe(t *testing.T) {
 	})
 }
 
+func TestNewBrokerThatWaitedForTheRegistryLetsOthersReturnFirst(t *testing.T) {
+	explore(t, func(_ *testing.T, c *cluster) {
+		c.start(1)
+		old, fresh := c.brokers[1], c.launch(2)
+		fresh.deaf = true
+		c.Settle()
+		for _, notify := range fresh.watchers {
+			notify(messages.RegistryState{Err: errTimeout})
+		}
+		old.client.Expire()
+		fresh.deaf = false
+		c.store.Replace(messages.MetadataLog{})
+		c.Advance(500 * time.Millisecond)
+		old.client.Renew()
+		c.expectFrozen(old)
+		c.restore(false, false, "the copy of broker 1")
+		c.agree(time.Second)
+	})
+}
+
 func TestRestoreAfterARollbackTakesTheNewestCopy(t *testing.T) {
 	explore(t, func(t *testing.T, c *cluster) {
 		controller, others := c.three()

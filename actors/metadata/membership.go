@@ -35,7 +35,7 @@ type membership struct {
 	heard bool
 	// announced is what this life last gave to Join, or nil.
 	announced *messages.Member
-	// pinger is the sender of the latest ping.
+	// pinger is the image's controller, if it has pinged since the registry last spoke.
 	pinger target
 
 	greeted    target
@@ -64,6 +64,7 @@ func (a *actor) observe(state messages.RegistryState) {
 		return
 	}
 	if state.Err == nil && !a.foreign() {
+		a.pinger = target{}
 		if state.Head != nil {
 			a.clusterID = state.Head.ClusterID
 			a.handle.secret.Store(&state.Head.Secret)
@@ -149,10 +150,11 @@ func (a *actor) holdUp() string {
 	}
 }
 
-// controllerAt trusts the registry, and pings only when that is out of reach.
+// controllerAt trusts whichever spoke last, the registry or the controller. A broker
+// that is cut off from the registry may take seconds to notice.
 func (a *actor) controllerAt() target {
 	switch c := a.state.Controller; {
-	case a.state.Err != nil:
+	case a.pinger.known && (c == nil || c.Node != a.pinger.node):
 		return a.pinger
 	case c == nil || a.foreign():
 		return target{}
@@ -164,7 +166,7 @@ func (a *actor) controllerAt() target {
 func (a *actor) applying() bool { return a.state.Self != nil && !a.foreign() && !a.registered() }
 
 func (a *actor) pong(ping *messages.Ping) *messages.Pong {
-	if ping.ClusterID == a.clusterID {
+	if ping.ClusterID == a.clusterID && ping.Controller == a.image.Controller {
 		a.pinger = target{known: true, node: ping.Controller, address: ping.Address}
 	}
 	pong := &messages.Pong{
