@@ -1,0 +1,112 @@
+package replica_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
+)
+
+func (b *broker) failOn(failing simdisk.Op) {
+	b.disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op == failing {
+			return simdisk.ErrIO
+		}
+		return nil
+	})
+}
+
+func (b *broker) expectWithdrawal() report {
+	b.t.Helper()
+	r := b.nextReport()
+	if !r.Withdraw {
+		b.t.Fatalf("got %+v, want a withdrawal", r)
+	}
+	return r
+}
+
+func (b *broker) close() (whole bool) {
+	b.replica.Close(func(w bool) { whole = w })
+	b.Settle()
+	return whole
+}
+
+func TestFlushMessagesPutsTheFsyncBeforeTheAnswer(t *testing.T) {
+	for _, all := range []bool{false, true} {
+		b := start(t, self, nodes{1}, 1)
+		b.config = map[string]string{"flush.messages": "1"}
+		b.publish()
+		b.expectAt(b.produce(all, record(nil)), 0)
+		b.failOn(simdisk.OpSync)
+		b.expectError(b.produce(all, record(nil)), kerr.NotLeaderForPartition)
+	}
+}
+
+func TestAFollowerWithAFailedFsyncAcknowledgesNothingAndWithdraws(t *testing.T) {
+	b := start(t, 2, nodes{1, 2}, 1)
+	b.config = map[string]string{"flush.messages": "1"}
+	b.publish()
+	b.replicate(0, 0)
+	b.expectPosition(1, 0)
+	b.failOn(simdisk.OpSync)
+	b.replicate(0, 0)
+	b.disk.SetFault(nil)
+	b.Advance(time.Second)
+	if b.position != nil || len(b.reports) == 0 || !b.reports[0].Withdraw {
+		t.Fatalf("fetching at %+v with reports %+v, want only a withdrawal", b.position, b.reports)
+	}
+	if b.close() {
+		t.Fatal("an unconfirmed withdrawal counted as a clean close")
+	}
+}
+
+func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
+	b := start(t, self, nodes{1}, 1)
+	b.fill(1)
+	b.disk.SetCapacity(b.disk.Used() + 1)
+	b.expectError(b.produce(true, record(nil)), kerr.KafkaStorageError)
+	b.disk.SetCapacity(0)
+	b.expectAt(b.produce(true, record(nil)), 1)
+	b.expectNoReport()
+	if !b.close() {
+		t.Fatal("the log did not close cleanly")
+	}
+}
+
+func TestALeaderThatReopensShorterLeadsNoMoreInThatEpoch(t *testing.T) {
+	b := start(t, self, nodes{1, 2}, 1)
+	b.fill(3)
+	if err := b.disk.FlipBit(segment, int64(3*len(record(nil))-1)); err != nil {
+		t.Fatal(err)
+	}
+	b.panicAndRestart()
+	withdrawal := b.expectWithdrawal()
+	b.expectError(b.produce(false, record(nil)), kerr.NotLeaderForPartition)
+	b.elect(2, 2)
+	withdrawal.reply(0)
+	b.Settle()
+	b.expectPosition(2, 0)
+}
+
+func TestDamageIsCutOnlyOutsideTheISRAndUnderAnotherLeader(t *testing.T) {
+	b := start(t, self, nodes{1}, 1)
+	b.fill(3)
+	b.Advance(time.Hour) // Past the recovery point's next move.
+	if err := b.disk.FlipBit(segment, int64(2*len(record(nil))-1)); err != nil {
+		t.Fatal(err)
+	}
+	b.Until(30*24*time.Hour, func() bool { return len(b.reports) > 0 })
+	withdrawal := b.expectWithdrawal()
+	b.elect(messages.NoNode)
+	withdrawal.reply(0)
+	b.Advance(time.Hour)
+	if state := b.state(); !state.Damaged || state.LogEndOffset != 3 {
+		t.Fatalf("with no leader: got %+v, want the damaged log untouched", state)
+	}
+	b.elect(2, 2)
+	b.expectPosition(1, 0)
+	b.expectNoReport()
+}

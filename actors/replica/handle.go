@@ -1,0 +1,74 @@
+// Package replica is the actor that owns one partition's log on one broker. As the
+// leader it takes appends, serves reads, moves the high watermark and proposes ISR
+// changes; as a follower it stores what the fetcher brings. The requests that it
+// serves are in package messages.
+//
+// This package is the broker's own and may change in any release.
+package replica
+
+import (
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage"
+)
+
+// Host is what a replica needs from its broker.
+type Host interface {
+	// View gives the latest metadata. It never goes back.
+	View() *messages.View
+	// OpenLog opens or makes a partition's log. It waits for the disk.
+	OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error)
+	// Fetcher gives the fetcher that pulls from a leader.
+	Fetcher(leader messages.NodeID) messages.Mailbox
+	// Report is [messages.Controller.Report].
+	Report(report messages.ReplicaReport, reply func(code messages.Code))
+}
+
+// Refollow tells a replica that the fetcher for Leader has forgotten its position.
+type Refollow struct {
+	Leader messages.NodeID
+}
+
+// Handle is a replica actor, across its restarts. Besides requests it takes a
+// *[messages.View] when its partition, its topic's settings or a broker has changed.
+type Handle struct {
+	*stage.Ref
+	memory memory
+}
+
+// memory is what one life of the actor leaves to the next.
+type memory struct {
+	// ledEpoch is the last leader epoch in which this replica led, or -1. Proposals
+	// made in it may still be on their way.
+	ledEpoch int32
+	// logEnd and highWatermark are as far as this replica may have told anyone. A log
+	// that reopens shorter has lost something.
+	logEnd, highWatermark int64
+	// doubt is true from a sign of lost records until the controller has taken the
+	// replica out of the ISR. Meanwhile it neither leads nor follows.
+	doubt bool
+	// withdrawn is true while the replica has claimed nothing since then.
+	withdrawn bool
+	// closed is true once the log is whole on the disk.
+	closed bool
+}
+
+// Spawn starts the actor for a partition.
+func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID) *Handle {
+	h := &Handle{memory: memory{ledEpoch: -1}}
+	name := messages.PartitionName(topic, id.Index)
+	h.Ref = st.Spawn("replica "+name, func() stage.Actor {
+		return &replica{host: host, topic: topic, id: id, name: name, memory: &h.memory}
+	})
+	return h
+}
+
+// closing tells the actor that the stop which follows is an orderly one.
+type closing struct{}
+
+// Close stops the actor and syncs its log, which Stop alone does not. whole is true
+// if the replica still has, on the disk, all that it ever claimed to have.
+func (h *Handle) Close(done func(whole bool)) {
+	h.Send(closing{})
+	h.Stop(func() { done(h.memory.closed && !h.memory.doubt) })
+}

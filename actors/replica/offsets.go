@@ -1,0 +1,52 @@
+package replica
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage"
+)
+
+func (r *replica) findOffset(m *messages.FindOffset) {
+	if code := r.refusal(m.LeaderEpoch); code != 0 {
+		m.Fail(code)
+		return
+	}
+	// A new leader's high watermark may be below what the last leader showed.
+	// Until it has caught up, an answer that depends on it could go backwards.
+	unsure := m.Isolation != messages.ReadToLogEnd && r.log.HighWatermark() < r.leader.quorum.epochStart
+	limit := r.visibleEnd(m.Isolation)
+
+	var (
+		found storage.Found
+		err   error
+	)
+	switch m.Timestamp {
+	case messages.EarliestOffset, messages.EarliestLocalOffset:
+		start := r.log.StartOffset()
+		found, unsure = storage.Found{Offset: start, Timestamp: -1, LeaderEpoch: r.log.EpochAt(start)}, false
+	case messages.LatestOffset:
+		found = storage.Found{Offset: limit, Timestamp: -1, LeaderEpoch: r.leader.epoch}
+	case messages.MaxTimestampOffset:
+		found, err = r.log.FindMaxTime(limit)
+	default:
+		found, err = r.log.FindTime(m.Timestamp, limit)
+		unsure = unsure && found.Offset < 0
+	}
+	switch {
+	case err != nil:
+		m.Fail(r.readFailed(err))
+	case unsure:
+		m.Fail(kerr.OffsetNotAvailable.Code)
+	default:
+		m.Reply.Send(messages.FoundOffset{Offset: found.Offset, Timestamp: found.Timestamp, LeaderEpoch: found.LeaderEpoch})
+	}
+}
+
+func (r *replica) findEpochEnd(m *messages.FindEpochEnd) {
+	if code := r.refusal(m.LeaderEpoch); code != 0 {
+		m.Fail(code)
+		return
+	}
+	m.Reply.Send(messages.FoundEpochEnd{EpochEnd: r.log.EpochEnd(m.Epoch)})
+}

@@ -1,0 +1,132 @@
+package replica
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+var errOutOfRange = errors.New("offset out of range")
+
+func (r *replica) read(m *messages.Read) {
+	if code := r.refusal(m.LeaderEpoch); code != 0 {
+		m.Fail(code)
+		return
+	}
+	l := r.leader
+	if m.Follower != nil && (m.LeaderEpoch == messages.AnyEpoch || !l.quorum.admits(*m.Follower)) {
+		m.Fail(kerr.UnknownLeaderEpoch.Code)
+		return
+	}
+	var answer messages.Records
+	diverging, err := r.locate(m)
+	switch {
+	case err != nil:
+		answer.Code = kerr.OffsetOutOfRange.Code
+	case diverging != nil:
+		answer.Diverging = diverging
+	default:
+		if m.Follower != nil {
+			now := r.ctx.Now()
+			l.quorum.fetched(*m.Follower, m.Offset, m.FollowerLogStart, now)
+			r.advance(now)
+		}
+		if err := r.slice(m, &answer); err != nil {
+			m.Fail(r.readFailed(err))
+			return
+		}
+	}
+	answer.LogStartOffset, answer.LogEndOffset = r.log.StartOffset(), r.log.EndOffset()
+	answer.HighWatermark, answer.LastStableOffset = r.log.HighWatermark(), r.log.LastStableOffset()
+	if m.Watch != nil && answer.Code == 0 {
+		if m.Isolation == messages.ReadToLogEnd {
+			l.atEnd.park(m.Watch)
+		} else {
+			l.atWatermark.park(m.Watch)
+		}
+	}
+	m.Reply.Send(answer)
+}
+
+// locate checks that the reader's log is a prefix of this one, and otherwise gives
+// the last place at which the two may agree.
+func (r *replica) locate(m *messages.Read) (diverging *messages.EpochEnd, err error) {
+	if m.Offset < r.log.StartOffset() {
+		return nil, errOutOfRange
+	}
+	if m.LastFetchedEpoch != messages.AnyEpoch {
+		end := r.log.EpochEnd(m.LastFetchedEpoch)
+		if end.EndOffset < 0 {
+			return nil, errOutOfRange
+		}
+		if end.Epoch < m.LastFetchedEpoch || end.EndOffset < m.Offset {
+			return &messages.EpochEnd{Epoch: end.Epoch, EndOffset: end.EndOffset}, nil
+		}
+	}
+	if m.Offset > r.log.EndOffset() {
+		return nil, errOutOfRange
+	}
+	return nil, nil
+}
+
+func (r *replica) slice(m *messages.Read, answer *messages.Records) error {
+	limit := r.visibleEnd(m.Isolation)
+	if m.Offset >= limit {
+		return nil
+	}
+	slice, err := r.log.Read(m.Offset, limit, int(m.MaxBytes), m.AtLeastOne)
+	if err != nil {
+		return err
+	}
+	answer.Lease, answer.More = slice.Lease, slice.More
+	if slice.Lease != nil && m.Isolation == messages.ReadCommitted {
+		answer.Aborted = r.log.Aborted(m.Offset, slice.NextOffset)
+	}
+	return nil
+}
+
+// visibleEnd gives the first offset that a reader may not see.
+func (r *replica) visibleEnd(isolation messages.Isolation) int64 {
+	switch isolation {
+	case messages.ReadToLogEnd:
+		return r.log.EndOffset()
+	case messages.ReadCommitted:
+		return r.log.LastStableOffset()
+	default:
+		return r.log.HighWatermark()
+	}
+}
+
+func (r *replica) readFailed(err error) messages.Code {
+	if !r.checkLog() {
+		r.ctx.Logger().Error("cannot read a log", "partition", r.name, "error", err)
+	}
+	return kerr.KafkaStorageError.Code
+}
+
+// watchlist holds parked readers.
+type watchlist struct {
+	watches []*messages.Watch
+}
+
+func (l *watchlist) park(w *messages.Watch) {
+	if !w.Park() {
+		return
+	}
+	if len(l.watches) == cap(l.watches) {
+		// On an idle partition nothing else would ever drop the readers that have left.
+		l.watches = slices.DeleteFunc(l.watches, (*messages.Watch).Cancelled)
+	}
+	l.watches = append(l.watches, w)
+}
+
+func (l *watchlist) wake() {
+	for _, w := range l.watches {
+		w.Fire()
+	}
+	clear(l.watches)
+	l.watches = l.watches[:0]
+}
