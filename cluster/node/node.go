@@ -1,0 +1,141 @@
+// Package node wires the actors, the storage and the request handlers into one
+// broker. It opens no socket and reads no clock of its own, so a process and the
+// simulator run the same broker.
+//
+// This package is the broker's own and may change in any release.
+package node
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupe-mq/troupe/actors/metadata"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/datadir"
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+// Config is a broker's identity and its ways to the world.
+type Config struct {
+	ID        messages.NodeID
+	Rack      string
+	Endpoints []messages.Endpoint
+	// PeerAddress is empty, and Network nil, for a lone broker.
+	PeerAddress string
+	Network     messages.Network
+	Registry    messages.Registry
+	Runtime     stage.Runtime
+	// Dir is the open data folder on FS. The caller closes it after Stop or Kill.
+	Dir *datadir.Dir
+	FS  vfs.FS
+	// MaxOpenFiles caps the open files of all logs. Zero takes the storage's default.
+	MaxOpenFiles int
+	Settings     *settings.Broker
+	Intercept    gateway.Intercept
+	Logger       *slog.Logger
+	// OnReady is called once, when the broker is registered and may be given connections.
+	OnReady func()
+	// OnFatal is called once if the broker cannot go on. The caller should stop it.
+	OnFatal func(error)
+}
+
+// Node is one running broker.
+type Node struct {
+	config  Config
+	stage   *stage.Stage
+	store   *storage.Store
+	gateway *gateway.Gateway
+	// metadata is set once the channel is closed, which Start does before it returns.
+	metadata *metadata.Handle
+	started  chan struct{}
+
+	// The actors see a view before it is acted on, and the gateway after, so that a
+	// partition which clients can see already has its replica.
+	acting, shown atomic.Pointer[messages.View]
+	routes        routes
+	fetchers      fetchers
+
+	// mu guards the fields below. It is never held while waiting.
+	mu       sync.Mutex
+	folders  map[string]*folder
+	removals removals
+	stopping *stopping
+	// tainted is true if a replica has closed with less than it once claimed to have.
+	tainted bool
+}
+
+// Start spawns a broker's actors. It waits for the disk, but for no other broker.
+func Start(config Config) (*Node, error) {
+	if err := config.Dir.Bind("", config.ID); err != nil {
+		return nil, err
+	}
+	n := &Node{
+		config:  config,
+		stage:   stage.New(config.Runtime, config.Logger),
+		started: make(chan struct{}),
+		folders: make(map[string]*folder),
+		store: storage.NewStore(config.FS, storage.StoreOptions{
+			MaxOpenFiles:        config.MaxOpenFiles,
+			ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
+			CleanerBytes:        config.Settings.CleanerBufferBytes,
+			Logger:              config.Logger,
+		}),
+	}
+	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
+	identity := config.Dir.Identity()
+	n.metadata = metadata.Start(n.stage, metadata.Config{
+		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
+		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
+		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, ClusterID: identity.ClusterID,
+		Stamp:      func(clusterID string) error { return config.Dir.Bind(clusterID, config.ID) },
+		CleanEpoch: config.Dir.CleanBrokerEpoch(),
+		OnView:     n.takeView,
+		Inspect:    n.inspect,
+		OnFatal:    config.OnFatal,
+	})
+	close(n.started)
+	return n, nil
+}
+
+// Gateway gives the handlers of Kafka's requests.
+func (n *Node) Gateway() *gateway.Gateway { return n.gateway }
+
+// Stage gives the broker's actors.
+func (n *Node) Stage() *stage.Stage { return n.stage }
+
+// View gives the broker's metadata, or nil until it is ready.
+func (n *Node) View() *messages.View { return n.shown.Load() }
+
+// Controller gives the way to the active controller.
+func (n *Node) Controller() messages.Controller {
+	<-n.started
+	return n.metadata
+}
+
+// ServePeer is the broker's [messages.PeerHandler].
+func (n *Node) ServePeer(request messages.PeerMessage, reply func(messages.PeerMessage)) {
+	n.metadata.ServePeer(request, reply)
+}
+
+// PeerSecret gives the cluster's secret, or nil until the broker knows it.
+func (n *Node) PeerSecret() []byte { return n.metadata.Secret() }
+
+// DiskSpace gives the data folder and the room on its disk. It waits for the disk.
+func (n *Node) DiskSpace() (dir string, total, usable int64, err error) {
+	space, err := n.config.Dir.Space()
+	return n.config.Dir.Path(), space.Total, space.Usable, err
+}
+
+func (n *Node) inspect(id messages.PartitionID, reply func(messages.ReplicaState)) {
+	request := &messages.Inspect{Reply: reply}
+	if replica := n.Replica(id); replica != nil {
+		replica.Send(request)
+	} else {
+		request.Abort()
+	}
+}

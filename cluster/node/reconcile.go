@@ -1,0 +1,86 @@
+package node
+
+import (
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// takeView brings the broker's actors into line with new metadata. It runs on the
+// metadata actor.
+func (n *Node) takeView(view *messages.View) {
+	before := n.shown.Load()
+	if n.reconcile(before, view) && before == nil && n.config.OnReady != nil {
+		<-n.started
+		n.config.OnReady()
+	}
+}
+
+func (n *Node) reconcile(before, view *messages.View) (running bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.stopping != nil {
+		return false
+	}
+	n.acting.Store(view)
+	if before == nil {
+		before = messages.NewView(nil, view.Self, messages.UUID{}, view.Settings)
+	}
+
+	// A folder's users take turns in the order of these three steps, so a topic that
+	// is made again under its old name finds the folder gone.
+	for old, topic := range view.ChangedTopics(before.Image) {
+		n.retireReplicas(old, topic, view)
+	}
+	n.startRemovals(view)
+	reshaped := false
+	for old, topic := range view.ChangedTopics(before.Image) {
+		n.updateReplicas(old, topic, view)
+		reshaped = reshaped || old == nil || topic == nil || len(old.Partitions) != len(topic.Partitions)
+	}
+
+	if view.Settings != before.Settings || !slices.Equal(view.Brokers, before.Brokers) {
+		n.tellReplicas(view)
+		n.fetchers.tellMoved(before, view)
+	}
+	n.updateCoordinators(view, reshaped)
+	n.shown.Store(view)
+	return true
+}
+
+func hosts(view *messages.View, p *messages.Partition) bool {
+	return p != nil && slices.Contains(p.Replicas, view.Self)
+}
+
+// retireReplicas stops the replicas that a topic's change has taken from this broker.
+func (n *Node) retireReplicas(old, topic *messages.Topic, view *messages.View) {
+	if old == nil {
+		return
+	}
+	for i, p := range old.Partitions {
+		if index := int32(i); hosts(view, p) && !hosts(view, topic.Partition(index)) {
+			n.retire(old.Name, messages.PartitionID{Topic: old.ID, Index: index})
+		}
+	}
+}
+
+// updateReplicas starts the replicas that a topic's change has given to this broker,
+// and wakes those that it concerns.
+func (n *Node) updateReplicas(old, topic *messages.Topic, view *messages.View) {
+	if topic == nil {
+		return
+	}
+	reconfigured := old == nil || n.shown.Load().TopicSettings(old.ID) != view.TopicSettings(topic.ID)
+	for i, p := range topic.Partitions {
+		id, was := messages.PartitionID{Topic: topic.ID, Index: int32(i)}, old.Partition(int32(i))
+		switch {
+		case !hosts(view, p):
+		case !hosts(view, was):
+			n.host(topic.Name, id)
+		case reconfigured || p != was:
+			if h := n.routes.replicas.get(id); h != nil {
+				h.Send(view)
+			}
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package node
+
+import (
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// removalPause spaces attempts to delete a folder, and to tell the controller.
+const removalPause = time.Second
+
+// removals tracks the controller's orders to delete partition folders.
+type removals struct {
+	// orders is those for this broker in view. An order is true once it has been taken up.
+	view       *messages.View
+	orders     map[messages.Removal]bool
+	partitions map[messages.PartitionID]bool
+	// done is carried out and not yet confirmed.
+	done       []messages.Removal
+	confirming bool
+	// retries is run when retryTimer fires or the broker stops.
+	retries    []func()
+	retryTimer stage.Timer
+}
+
+func (r *removals) index(view *messages.View) {
+	if r.view == view {
+		return
+	}
+	orders := make(map[messages.Removal]bool)
+	r.partitions = make(map[messages.PartitionID]bool)
+	for _, order := range view.Removals {
+		if order.Node == view.Self {
+			orders[order], r.partitions[order.Partition] = r.orders[order], true
+		}
+	}
+	r.view, r.orders = view, orders
+}
+
+// ordered reports whether the partition's folder is to be deleted.
+func (r *removals) ordered(view *messages.View, id messages.PartitionID) bool {
+	r.index(view)
+	return r.partitions[id]
+}
+
+func (n *Node) startRemovals(view *messages.View) {
+	n.removals.index(view)
+	for _, order := range view.Removals {
+		if taken, mine := n.removals.orders[order]; mine && !taken {
+			n.removals.orders[order] = true
+			name := messages.PartitionName(order.TopicName, order.Partition.Index)
+			n.claim(name, func() { n.remove(name, order) })
+		}
+	}
+}
+
+// remove deletes a folder that it has claimed, unless the order has been taken back.
+func (n *Node) remove(name string, order messages.Removal) {
+	if !n.removals.orders[order] || n.stopping != nil {
+		n.vacate(name)
+		return
+	}
+	n.config.Runtime.Go(func() {
+		n.store.Release(filepath.Join(n.config.Dir.Path(), name))
+		err := n.config.Dir.Remove(order.TopicName, order.Partition)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if err != nil {
+			n.config.Logger.Error("cannot delete a partition's folder, and will try again", "partition", name, "error", err)
+			n.retryRemoval(func() { n.remove(name, order) })
+			return
+		}
+		n.removals.done = append(n.removals.done, order)
+		n.confirmRemovals()
+		n.vacate(name)
+	})
+}
+
+func (n *Node) confirmRemovals() {
+	r := &n.removals
+	r.done = slices.DeleteFunc(r.done, func(order messages.Removal) bool { return !r.orders[order] })
+	if r.confirming || len(r.done) == 0 || n.stopping != nil {
+		return
+	}
+	r.confirming = true
+	again := func() {
+		r.confirming = false
+		n.confirmRemovals()
+	}
+	n.Controller().ConfirmRemovals(slices.Clone(r.done), func(code messages.Code) {
+		n.locked(func() {
+			if code == 0 {
+				again()
+			} else {
+				n.retryRemoval(again)
+			}
+		})
+	})
+}
+
+func (n *Node) retryRemoval(retry func()) {
+	r := &n.removals
+	r.retries = append(r.retries, retry)
+	switch {
+	case n.stopping != nil:
+		r.retryNow()
+	case r.retryTimer == nil:
+		r.retryTimer = n.config.Runtime.AfterFunc(removalPause, func() { n.locked(r.retryNow) })
+	}
+}
+
+func (r *removals) retryNow() {
+	if r.retryTimer != nil {
+		r.retryTimer.Stop()
+	}
+	retries := r.retries
+	r.retries, r.retryTimer = nil, nil
+	for _, retry := range retries {
+		retry()
+	}
+}

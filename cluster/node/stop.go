@@ -1,0 +1,121 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// stopping is a stop that is under way. The replicas go first, while the metadata
+// actor still serves them.
+type stopping struct {
+	abrupt bool
+	// emptied is true once no folder is in use.
+	emptied bool
+	// waiting is nil once the stop has ended, with err.
+	waiting []func(error)
+	err     error
+}
+
+// Drain hands this broker's leaderships to others, as far as it can in a bounded
+// time. The broker goes on answering requests.
+func (n *Node) Drain(done func()) { n.metadata.Drain(done) }
+
+// Stop ends the actors and syncs the logs. If they are all whole, it marks the stop
+// as clean, which lets the broker's replicas stay candidates for leadership.
+func (n *Node) Stop(done func(error)) { n.stop(false, done) }
+
+// Kill ends the actors with no sync and no farewell, as if the process had died.
+func (n *Node) Kill(done func()) { n.stop(true, func(error) { done() }) }
+
+func (n *Node) stop(abrupt bool, done func(error)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch s := n.stopping; {
+	case s == nil:
+	case s.waiting == nil:
+		n.config.Runtime.Go(func() { done(s.err) })
+		return
+	default:
+		s.waiting = append(s.waiting, done)
+		return
+	}
+	n.stopping = &stopping{abrupt: abrupt, waiting: []func(error){done}}
+	for _, s := range n.routes.coordinators.keys(seat.compare) {
+		n.routes.coordinators.get(s).ref.Stop(nil)
+		n.routes.coordinators.remove(s)
+	}
+	for _, id := range n.routes.replicas.keys(messages.PartitionID.Compare) {
+		n.retire(n.acting.Load().TopicByID(id.Topic).Name, id)
+	}
+	n.removals.retryNow()
+	n.proceedWithStop()
+}
+
+// proceedWithStop stops the remaining actors once the last folder has been vacated.
+func (n *Node) proceedWithStop() {
+	s := n.stopping
+	if s == nil || s.emptied || len(n.folders) > 0 {
+		return
+	}
+	s.emptied = true
+	clean := !s.abrupt && !n.tainted
+	finish := func() { n.stopActors(func() { n.config.Runtime.Go(func() { n.finishStop(clean) }) }) }
+	n.config.Runtime.Go(func() {
+		if s.abrupt {
+			finish()
+		} else {
+			n.metadata.Stop(finish)
+		}
+	})
+}
+
+func (n *Node) stopActors(done func()) {
+	actors := n.stage.Actors()
+	var left atomic.Int32
+	left.Store(int32(len(actors)) + 1)
+	one := func() {
+		if left.Add(-1) == 0 {
+			done()
+		}
+	}
+	for _, ref := range actors {
+		ref.Stop(one)
+	}
+	one()
+}
+
+func (n *Node) finishStop(clean bool) {
+	err := n.store.Close()
+	if clean && err == nil {
+		err = n.markClean()
+	}
+	n.mu.Lock()
+	s := n.stopping
+	if !s.abrupt && n.tainted {
+		err = errors.Join(err, errors.New("not every log closed cleanly, so the next start will check them all"))
+	}
+	waiting := s.waiting
+	s.waiting, s.err = nil, err
+	n.mu.Unlock()
+	for _, done := range waiting {
+		done(err)
+	}
+}
+
+func (n *Node) markClean() error {
+	// A broker that never became ready has touched no log, and is as clean as it was.
+	epoch := n.config.Dir.CleanBrokerEpoch()
+	if view := n.acting.Load(); view != nil {
+		epoch = view.BrokerEpoch
+	}
+	if epoch < 0 {
+		return nil
+	}
+	if err := n.config.Dir.MarkClean(epoch); err != nil {
+		return fmt.Errorf("mark the stop as clean: %w", err)
+	}
+	return nil
+}
