@@ -43,14 +43,14 @@ func TestHandshake(t *testing.T) {
 		purpose          purpose
 		want             error
 	}{
-		"calls":            {spoken, spoken, testSecret, forCalls, nil},
-		"fetching":         {spoken, spoken, testSecret, forFetching, nil},
-		"newer dialer":     {versions{1, 2}, versions{1, 1}, testSecret, forCalls, nil},
-		"newer listener":   {versions{1, 2}, versions{2, 3}, testSecret, forCalls, nil},
-		"too far apart":    {versions{1, 1}, versions{2, 3}, testSecret, forCalls, errVersion},
-		"another cluster":  {spoken, spoken, "another secret", forCalls, errSecret},
-		"no secret yet":    {spoken, spoken, "", forCalls, errStarting},
-		"a novel purpose":  {spoken, spoken, testSecret, 9, errPurpose},
+		"calls":           {spoken, spoken, testSecret, forCalls, nil},
+		"fetching":        {spoken, spoken, testSecret, forFetching, nil},
+		"newer dialer":    {versions{1, 2}, versions{1, 1}, testSecret, forCalls, nil},
+		"newer listener":  {versions{1, 2}, versions{2, 3}, testSecret, forCalls, nil},
+		"too far apart":   {versions{1, 1}, versions{2, 3}, testSecret, forCalls, errVersion},
+		"another cluster": {spoken, spoken, "another secret", forCalls, errSecret},
+		"no secret yet":   {spoken, spoken, "", forCalls, errStarting},
+		"a novel purpose": {spoken, spoken, testSecret, 9, errPurpose},
 	} {
 		t.Run(name, func(t *testing.T) {
 			seen, dialErr, listenErr := shake(c.dialer, c.listener, testSecret, c.secret, c.purpose)

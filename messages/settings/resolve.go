@@ -64,6 +64,16 @@ func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 // Names gives every broker key that has an effect, aliases included, in order.
 func Names() []string { return brokerNames(brokerKeys(new(Broker))) }
 
+// Synonyms gives all the broker names of a key, the given one included, or nil if
+// there is no such key.
+func Synonyms(name string) []string {
+	k, _ := findBrokerKey(brokerKeys(new(Broker)), name)
+	if k == nil {
+		return nil
+	}
+	return brokerNames([]key{*k})
+}
+
 // IsSet reports whether the static settings give the key, under any of its names.
 func (b *Broker) IsSet(name string) bool {
 	k, _ := findBrokerKey(brokerKeys(new(Broker)), name)
