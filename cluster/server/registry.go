@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/troupe-mq/troupe/cluster/consul"
+	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// RegistryFile is the name of the embedded registry in a data folder.
+const RegistryFile = "registry.db"
+
+const (
+	// consulPatience lets a Consul that was started together with the broker elect
+	// its leader. It applies only to the first contact: later outages are waited out.
+	consulPatience = 10 * time.Second
+	consulRetry    = 200 * time.Millisecond
+)
+
+// openRegistry needs the data folder to be locked.
+func (s *Server) openRegistry(ctx context.Context) (messages.Registry, error) {
+	if s.config.Consul != "" {
+		client, err := ReachConsul(ctx, consul.Config{Address: s.config.Consul, Cluster: s.config.Cluster, Logger: s.log})
+		if err != nil {
+			return nil, err
+		}
+		s.closeRegistry = client.Close
+		return client, nil
+	}
+	store := s.config.Shared
+	if store == nil {
+		var err error
+		if store, err = local.Open(filepath.Join(s.info.DataDir, RegistryFile), local.Options{}); err != nil {
+			return nil, err
+		}
+		s.ownStore = store
+	}
+	client := store.Connect()
+	s.closeRegistry = client.Close
+	return client, nil
+}
+
+// ReachConsul gives a client of a Consul that has answered.
+func ReachConsul(ctx context.Context, config consul.Config) (*consul.Registry, error) {
+	client, err := consul.Connect(config)
+	if err != nil {
+		return nil, err
+	}
+	patient, cancel := context.WithTimeout(ctx, consulPatience)
+	defer cancel()
+	if err := firstContact(patient, client); err != nil {
+		client.Close()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, fmt.Errorf("cannot use Consul at %s (%w): check --consul, and that the agent runs and has a leader", config.Address, err)
+	}
+	return client, nil
+}
+
+// firstContact asks until the registry answers or ctx ends, and then gives the
+// registry's last error.
+func firstContact(ctx context.Context, registry messages.Registry) error {
+	last := context.DeadlineExceeded
+	for {
+		answered := make(chan error, 1)
+		registry.Members(func(_ []messages.Member, err error) { answered <- err })
+		select {
+		case last = <-answered:
+		case <-ctx.Done():
+		}
+		if last == nil {
+			return nil
+		}
+		select {
+		case <-time.After(consulRetry):
+		case <-ctx.Done():
+			return last
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package server
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// clientGrace is how long a broker that has handed over its partitions goes on
+// answering. In that time a busy client is told who leads now and moves there,
+// instead of finding its connection gone with a request in doubt.
+const clientGrace = 500 * time.Millisecond
+
+// Manner is a way to stop.
+type Manner uint8
+
+const (
+	// HandOver moves leadership and clients to other brokers, and then stops cleanly.
+	HandOver Manner = iota
+	// Halt stops cleanly with no handover, as when a whole cluster stops together.
+	Halt
+	// Kill leaves the connections and the data folder as the death of the process would.
+	Kill
+)
+
+// Stop stops the broker, and gives the result of Wait. The first call decides the manner.
+func (s *Server) Stop(manner Manner) error {
+	s.decide(manner, nil)
+	return s.Wait()
+}
+
+// Wait returns once the broker has stopped, with the reason unless that was a
+// Stop that went well.
+func (s *Server) Wait() error {
+	<-s.stopped
+	return s.err
+}
+
+// fail stops a broker that cannot go on. It does not block.
+func (s *Server) fail(err error) { s.decide(Halt, err) }
+
+func (s *Server) decide(manner Manner, cause error) {
+	s.decided.Do(func() {
+		s.manner, s.err = manner, cause
+		close(s.stopping)
+	})
+}
+
+// close undoes as much as open has done.
+func (s *Server) close() error {
+	if s.manner == HandOver && s.settings.ControlledShutdown {
+		s.handOver()
+	}
+	kill := s.manner == Kill
+	// Clients finish first, since their writes may be waiting for followers.
+	for _, p := range s.clientPorts {
+		p.shut(kill)
+	}
+	if kill {
+		s.leavePeers()
+		s.closeRegistry()
+	}
+	for _, p := range s.clientPorts {
+		p.running.Wait()
+	}
+	s.leavePeers()
+
+	var errs []error
+	if s.node != nil {
+		done := make(chan error, 1)
+		if kill {
+			s.node.Kill(func() { done <- nil })
+		} else {
+			s.node.Stop(func(err error) { done <- err })
+		}
+		errs = append(errs, <-done)
+	} else if s.dir != nil && s.dir.WasClean() {
+		// Opening the folder took its mark away, and no log has been touched since.
+		errs = append(errs, s.dir.MarkClean(s.dir.CleanBrokerEpoch()))
+	}
+	if s.closeRegistry != nil && !kill {
+		s.closeRegistry()
+	}
+	if s.ownStore != nil {
+		errs = append(errs, s.ownStore.Close())
+	}
+	if s.dir != nil {
+		errs = append(errs, s.dir.Close())
+	}
+	if s.httpPort != nil {
+		errs = append(errs, s.http.Close())
+		s.httpPort.shut(true)
+		s.httpPort.running.Wait()
+	}
+	return errors.Join(errs...)
+}
+
+// leavePeers closes the peer link in both directions. It may be called twice.
+func (s *Server) leavePeers() {
+	if s.network != nil {
+		s.network.Close()
+	}
+	if s.peerPort != nil {
+		s.peerPort.shut(true)
+		s.peerPort.running.Wait()
+	}
+}
+
+func (s *Server) handOver() {
+	view := s.node.View()
+	if !slices.ContainsFunc(view.Brokers, func(b *messages.Broker) bool { return b.ID != view.Self && b.Active() }) {
+		return
+	}
+	s.log.Info("handing leadership to other brokers")
+	done := make(chan struct{})
+	s.node.Drain(func() { close(done) })
+	<-done
+	if !s.clients.empty() {
+		time.Sleep(clientGrace)
+	}
+}
