@@ -1,0 +1,139 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+const maxDevBrokers = 32
+
+type devOptions struct {
+	brokers      int
+	dataDir      string
+	listen, http string
+	assignments  []string
+	level        logLevel
+}
+
+func devCommand(p Process) *cobra.Command {
+	o := devOptions{level: logLevel{slog.LevelWarn}}
+	cmd := &cobra.Command{
+		Use:   "dev",
+		Short: "Run a replicated cluster in one process, for trying things",
+		Long: `Run several real brokers in one process, with no Consul.
+
+They share one process and one disk, so this is for trying things, not for keeping data.`,
+		Example: `  troupe dev --brokers 3
+  troupe dev --data-dir ./trial --set min.insync.replicas=2`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd, p) },
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.IntVar(&o.brokers, "brokers", 3, "the `NUMBER` of brokers")
+	f.StringVar(&o.dataDir, "data-dir", "", "a `FOLDER` that keeps the data; by default it is deleted at exit")
+	f.StringVar(&o.listen, "listen", settings.Default().Listeners[0].Address(), "the first broker's `HOST:PORT`; the others take the next ports")
+	f.StringVar(&o.http, "http", defaultHTTP, "the first broker's HTTP `HOST:PORT`, likewise, or off")
+	f.StringArrayVar(&o.assignments, "set", nil, "one setting for every broker, as `KEY=VALUE`; may be repeated")
+	o.level.register(cmd)
+	return cmd
+}
+
+func (o *devOptions) run(cmd *cobra.Command, p Process) (err error) {
+	if o.brokers < 1 || o.brokers > maxDevBrokers {
+		return fmt.Errorf("--brokers must be from 1 to %d", maxDevBrokers)
+	}
+	shared, err := flagSettings(cmd.Flags(), o.assignments)
+	if err != nil {
+		return err
+	}
+	dir, data := o.dataDir, o.dataDir
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "troupe-dev-"); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+		data = dir + " (deleted at exit; --data-dir keeps it)"
+	}
+	log := o.level.logger(p.Stderr)
+	configs, err := o.configs(dir, shared, log)
+	if err != nil {
+		return err
+	}
+	// Its own name keeps it from being taken for the registry of a lone broker.
+	store, err := local.Open(filepath.Join(dir, "dev-"+server.RegistryFile), local.Options{})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	for i := range configs {
+		configs[i].Shared = store
+	}
+	return runGroup(cmd.Context(), configs, log, func(brokers []*server.Server) { printDevBanner(p.Stdout, brokers, data) })
+}
+
+func (o *devOptions) configs(dir string, shared map[string]string, log *slog.Logger) ([]server.Config, error) {
+	var configs []server.Config
+	for i := range o.brokers {
+		id := strconv.Itoa(i + 1)
+		listen, err := nthAddress("--listen", o.listen, i)
+		if err != nil {
+			return nil, err
+		}
+		config := server.Config{
+			Settings:   overlay(shared, map[string]string{"node.id": id, "listeners": listen, "log.dirs": filepath.Join(dir, "broker-"+id)}),
+			PeerListen: "127.0.0.1:0",
+			Logger:     log.With("broker", i+1),
+		}
+		if cmp.Or(o.http, httpOff) != httpOff {
+			if config.HTTP, err = nthAddress("--http", o.http, i); err != nil {
+				return nil, err
+			}
+		}
+		configs = append(configs, config)
+	}
+	return configs, nil
+}
+
+// nthAddress counts ports up from first's. Port 0 stays 0.
+func nthAddress(flag, first string, n int) (string, error) {
+	host, digits, err := net.SplitHostPort(first)
+	port, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil {
+		return "", fmt.Errorf("invalid value %q for %s: it must be HOST:PORT", first, flag)
+	}
+	if port != 0 {
+		port += uint64(n)
+	}
+	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
+}
+
+// runGroup runs brokers until a signal, or until one of them fails.
+func runGroup(ctx context.Context, configs []server.Config, log *slog.Logger, ready func([]*server.Server)) error {
+	brokers, err := server.StartGroup(ctx, configs)
+	if err != nil {
+		return unlessInterrupted(ctx, err)
+	}
+	ready(brokers)
+	waitForAny := func() error {
+		ended := make(chan error, len(brokers))
+		for _, b := range brokers {
+			go func() { ended <- b.Wait() }()
+		}
+		return <-ended
+	}
+	return runUntilStopped(ctx, log, waitForAny, func() error { return server.StopGroup(brokers, server.Halt) })
+}

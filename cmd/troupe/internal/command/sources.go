@@ -1,0 +1,145 @@
+package command
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/magiconair/properties"
+	"github.com/spf13/pflag"
+
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+const variablePrefix = "TROUPE_"
+
+// keyOfFlag names the Kafka key for which a flag is short.
+var keyOfFlag = map[string]string{
+	"data-dir":  "log.dirs",
+	"listen":    "listeners",
+	"advertise": "advertised.listeners",
+	"node-id":   "node.id",
+	"rack":      "broker.rack",
+}
+
+// variableOf gives the environment variable of a flag or a setting.
+func variableOf(name string) string {
+	return variablePrefix + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
+}
+
+// variables holds the TROUPE_* variables that are not empty and not yet used.
+type variables map[string]string
+
+func readVariables(environ []string) variables {
+	v := make(variables)
+	for _, entry := range environ {
+		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, variablePrefix) && value != "" {
+			v[name] = value
+		}
+	}
+	return v
+}
+
+func (v variables) take(name string) (value string, set bool) {
+	value, set = v[variableOf(name)]
+	delete(v, variableOf(name))
+	return value, set
+}
+
+// fillFlags gives each of the named flags its variable's value, unless the command
+// line has set it.
+func (v variables) fillFlags(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if value, set := v.take(name); set && !flags.Changed(name) {
+			if err := flags.Set(name, value); err != nil {
+				return fmt.Errorf("%s: %w", variableOf(name), err)
+			}
+		}
+	}
+	return nil
+}
+
+// settings takes the variables that stand for settings, or for the flags that do.
+func (v variables) settings() map[string]string {
+	layer := make(map[string]string)
+	for _, key := range settings.Names() {
+		if value, set := v.take(key); set {
+			layer[key] = value
+		}
+	}
+	for flag, key := range keyOfFlag {
+		if value, set := v.take(flag); set {
+			layer[key] = value
+		}
+	}
+	return layer
+}
+
+// unused lists what is left. It is no error, because others use the prefix too:
+// Kubernetes sets TROUPE_PORT for a service named troupe.
+func (v variables) unused() []string { return slices.Sorted(maps.Keys(v)) }
+
+// flagSettings gives the settings of the command line: each --set, and over them
+// the flags that are short for a key.
+func flagSettings(flags *pflag.FlagSet, assignments []string) (map[string]string, error) {
+	layer := make(map[string]string)
+	for _, assignment := range assignments {
+		key, value, found := strings.Cut(assignment, "=")
+		if !found {
+			return nil, fmt.Errorf("--set takes KEY=VALUE, not %q", assignment)
+		}
+		layer[strings.TrimSpace(key)] = value
+	}
+	flags.Visit(func(f *pflag.Flag) {
+		if key, short := keyOfFlag[f.Name]; short {
+			layer[key] = f.Value.String()
+		}
+	})
+	return layer, nil
+}
+
+// fileSettings reads a Java properties file. An empty path gives nothing.
+func fileSettings(path string) (map[string]string, error) {
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the settings file: %w", err)
+	}
+	if bytes.IndexByte(data, 0) >= 0 {
+		return nil, fmt.Errorf("the settings file %s is not text in UTF-8; if it is UTF-16, save it again as UTF-8", path)
+	}
+	// Java does not expand ${...}, and its older files are in Latin-1.
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	if !utf8.Valid(data) {
+		loader.Encoding = properties.ISO_8859_1
+	}
+	// The library would end a line that a backslash continues at the \n of a \r\n.
+	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+	file, err := loader.LoadBytes(data)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the settings file %s: %w", path, err)
+	}
+	return file.Map(), nil
+}
+
+// overlay merges layers of settings, weakest first. A key that a stronger layer
+// gives under any of its names is taken from that layer alone, so that
+// log.retention.hours on the command line beats log.retention.ms in the file.
+func overlay(layers ...map[string]string) map[string]string {
+	merged := make(map[string]string)
+	for _, layer := range layers {
+		for key := range layer {
+			for _, name := range settings.Synonyms(key) {
+				delete(merged, name)
+			}
+		}
+		maps.Copy(merged, layer)
+	}
+	return merged
+}
