@@ -1,0 +1,188 @@
+// Package testkit runs real Troupe brokers inside a test, on loopback, for any
+// Kafka client:
+//
+//	cluster := testkit.NewCluster(t, testkit.Brokers(3))
+//	cluster.CreateTopic("orders", 6)
+//	client := connect(cluster.Addrs())
+//	cluster.Leader("orders", 0).Kill()
+//
+// They are the production brokers, with two things swapped for speed: an in-memory
+// registry stands in for Consul, and files are not synced to the disk.
+//
+// A method returns once its effect shows on the running brokers, and fails the test
+// if it cannot be brought about. So, like t.Fatal, methods must be called from the
+// test's own goroutine, except where they say otherwise.
+//
+// This package's API is stable.
+package testkit
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/server"
+)
+
+const (
+	// patience bounds each wait. It is only ever used up by a failure.
+	patience = 30 * time.Second
+	poll     = time.Millisecond
+)
+
+// TB is the part of [testing.TB] that a cluster uses. A TestMain that wants one
+// cluster for all its tests can implement it.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Option configures [NewCluster].
+type Option func(*options)
+
+type options struct {
+	brokers  int
+	settings map[string]string
+	logger   *slog.Logger
+}
+
+// Brokers sets the number of brokers, which get the IDs 1 to n. The default is one.
+func Brokers(n int) Option { return func(o *options) { o.brokers = n } }
+
+// Setting gives every broker one of Kafka's broker settings. The defaults are those
+// of "troupe serve", except that the two internal topics get 3 partitions, not 50.
+func Setting(key, value string) Option { return func(o *options) { o.settings[key] = value } }
+
+// Logger sends the brokers' logs to logger. By default they go to the test's log.
+func Logger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
+
+// Cluster is a set of brokers that lives as long as a test.
+type Cluster struct {
+	t        TB
+	options  options
+	registry *local.Store
+	brokers  []*Broker
+	links    links
+	traps    traps
+}
+
+// NewCluster starts brokers and returns once they are ready. When the test ends they
+// are stopped, their folders are removed, and no goroutine of theirs is left.
+func NewCluster(t TB, opts ...Option) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, registry: local.NewMemory(), options: options{
+		brokers:  1,
+		settings: map[string]string{"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3"},
+		logger:   slog.New(slog.NewTextHandler(testLog{t}, nil)),
+	}}
+	for _, apply := range opts {
+		apply(&c.options)
+	}
+	if c.options.brokers < 1 {
+		t.Fatalf("testkit: a cluster needs at least one broker, not %d", c.options.brokers)
+	}
+	dir := t.TempDir()
+	var configs []server.Config
+	for i := range c.options.brokers {
+		b := &Broker{cluster: c, id: int32(i + 1), addr: anyPort, dir: filepath.Join(dir, "broker-"+strconv.Itoa(i+1))}
+		c.brokers = append(c.brokers, b)
+		configs = append(configs, b.config())
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	servers, err := server.StartGroup(ctx, configs)
+	if err != nil {
+		t.Fatalf("testkit: start the cluster: %v", err)
+	}
+	for i, s := range servers {
+		c.brokers[i].server, c.brokers[i].addr = s, s.Info().Listeners[0].Addr
+	}
+	t.Cleanup(c.close)
+	return c
+}
+
+const anyPort = "127.0.0.1:0"
+
+func (b *Broker) config() server.Config {
+	settings := maps.Clone(b.cluster.options.settings)
+	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.addr})
+	return server.Config{
+		Settings: settings, PeerListen: anyPort, Logger: b.cluster.options.logger.With("broker", b.id),
+		Shared: b.cluster.registry, FS: unsyncedDisk(), Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,
+	}
+}
+
+// close kills the brokers, since nobody will read what a clean stop would write.
+func (c *Cluster) close() {
+	err := server.StopGroup(c.servers(func(*Broker) bool { return true }), server.Kill)
+	c.traps.releaseAll()
+	if err = errors.Join(err, c.registry.Close()); err != nil {
+		c.t.Fatalf("testkit: a broker failed: %v", err)
+	}
+}
+
+// Addrs gives every broker's HOST:PORT, in order of ID, to bootstrap a client with.
+// They stay the same across restarts. It may be called from any goroutine.
+func (c *Cluster) Addrs() []string {
+	var addrs []string
+	for _, b := range c.brokers {
+		addrs = append(addrs, b.addr)
+	}
+	return addrs
+}
+
+// Bootstrap gives Addrs as a value for bootstrap.servers.
+func (c *Cluster) Bootstrap() string { return strings.Join(c.Addrs(), ",") }
+
+// Broker gives the broker with that ID, running or not.
+func (c *Cluster) Broker(id int32) *Broker {
+	c.t.Helper()
+	if id < 1 || int(id) > len(c.brokers) {
+		c.t.Fatalf("testkit: there is no broker %d: IDs are 1 to %d", id, len(c.brokers))
+	}
+	return c.brokers[id-1]
+}
+
+// servers gives the running brokers that match.
+func (c *Cluster) servers(match func(*Broker) bool) []*server.Server {
+	var servers []*server.Server
+	for _, b := range c.brokers {
+		if b.server != nil && match(b) {
+			servers = append(servers, b.server)
+		}
+	}
+	return servers
+}
+
+// await fails the test unless try succeeds in time.
+func (c *Cluster) await(what string, try func() error) {
+	c.t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := poll; ; pause = min(2*pause, 20*poll) {
+		err := try()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			c.t.Fatalf("testkit: %s: gave up after %v: %v", what, patience, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// testLog writes lines to a test's log.
+type testLog struct{ t TB }
+
+func (l testLog) Write(line []byte) (int, error) {
+	l.t.Logf("%s", strings.TrimSuffix(string(line), "\n"))
+	return len(line), nil
+}
