@@ -146,6 +146,7 @@ func TestRefusals(t *testing.T) {
 		"too large":        {good(), Rules{MaxBytes: 70}, kerr.MessageTooLarge},
 		"grows too large":  {build(Gzip, sample(9000)), Rules{MaxBytes: 1000, Recompress: true}, kerr.MessageTooLarge},
 		"huge record":      {build(LZ4, sample(maxInflatedRecord)), Rules{}, kerr.MessageTooLarge},
+		"topic's bound":    {build(Zstd, sample(200)), Rules{MaxDecompressedBytes: 200}, kerr.InvalidRecord},
 		"claimed size":     {withPayload(good(), Snappy, []byte{0xff, 0xff, 0xff, 0x0f, 0}), Rules{}, kerr.InvalidRecord},
 		"no key":           {good(), Rules{RequireKeys: true}, kerr.InvalidRecord},
 		"too old":          {good(), Rules{CheckTimestamps: true, Now: 3000, BeforeMaxMs: 2499}, kerr.InvalidTimestamp},

@@ -14,6 +14,7 @@ import (
 
 var (
 	errRecord = errors.New("a record is malformed")
+	errLength = errors.New("a record exceeds max.decompressed.message.bytes")
 	errCount  = errors.New("the number of records is not what the header says")
 )
 
@@ -167,6 +168,8 @@ type cursor struct {
 	window []byte
 	// inflater is nil for an uncompressed batch.
 	inflater *inflater
+	// maxRecord bounds the length of a record, unless it is 0.
+	maxRecord int64
 }
 
 func (c *cursor) open(b Batch) (err error) {
@@ -190,6 +193,9 @@ func (c *cursor) next(r *rawRecord) error {
 		length, at := varint(c.window, 0)
 		if length < 0 || at == bad && len(c.window) >= binary.MaxVarintLen64 {
 			return errRecord
+		}
+		if c.maxRecord > 0 && length > c.maxRecord {
+			return errLength
 		}
 		if at != bad && length <= int64(len(c.window)-at) {
 			data := c.window[at : at+int(length)]

@@ -12,6 +12,9 @@ import (
 type Rules struct {
 	// MaxBytes is max.message.bytes, or 0 for no limit.
 	MaxBytes int
+	// MaxDecompressedBytes is max.decompressed.message.bytes, which bounds each
+	// record of a compressed batch. With 0, only this package's 64 MiB does.
+	MaxDecompressedBytes int
 	// RequireKeys is for compacted topics.
 	RequireKeys bool
 	// LogAppendTime says that the broker will override the client's timestamps.
@@ -113,6 +116,9 @@ func validateHeader(b Batch, rules *Rules) *Error {
 func validateRecords(b Batch, rules *Rules) *Error {
 	var c cursor
 	defer c.close()
+	if b.Codec() != None {
+		c.maxRecord = int64(rules.MaxDecompressedBytes)
+	}
 	if err := c.open(b); err != nil {
 		return unreadable(err)
 	}
