@@ -264,7 +264,7 @@ func (r *reader) join() {
 			r.id = response.MemberID
 		} else if response != nil && !r.failed(response.ErrorCode) {
 			r.id, r.epoch, r.dealt = response.MemberID, response.Generation, 0
-			r.sync = &kmsg.SyncGroupRequest{Group: "g", MemberID: r.id, InstanceID: r.instance, Generation: r.epoch}
+			r.sync = &kmsg.SyncGroupRequest{Group: "g", MemberID: r.id, InstanceID: r.instance, Generation: r.epoch, ProtocolType: response.ProtocolType, Protocol: response.Protocol}
 			if response.LeaderID == r.id {
 				r.deal(response.Members)
 			}

@@ -72,6 +72,7 @@ func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequ
 
 func (c *coordinator) join(g *group, j *joiner) {
 	cg := &g.classic
+	g.exists = g.exists || j.MemberID == ""
 	switch {
 	case g.consumer != nil && !g.empty():
 		c.joinConsumerGroup(g, j)
@@ -88,7 +89,6 @@ func (c *coordinator) join(g *group, j *joiner) {
 	case !cg.supports(j.ProtocolType, j.protocols):
 		j.refuse(j.MemberID, kerr.InconsistentGroupProtocol.Code)
 	case j.MemberID == "":
-		g.exists = true
 		c.joinAsNew(g, j)
 	case !cg.invited[j.MemberID].IsZero() && j.InstanceID == nil:
 		delete(cg.invited, j.MemberID)
@@ -119,8 +119,8 @@ func (c *coordinator) joinAsNew(g *group, j *joiner) {
 	u := messages.NewUUID(c.env.Random)
 	id := fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix[:min(len(prefix), maxIDPrefix)], u[:4], u[4:6], u[6:8], u[8:10], u[10:])
 	switch {
-	case j.InstanceID != nil && cg.byInstance[*j.InstanceID] != nil:
-		c.replaceStatic(g, j, id)
+	case j.InstanceID != nil:
+		c.joinStatic(g, j, id)
 	case !j.needsInvitation():
 		c.addMember(g, j, id)
 	case len(cg.invited) >= maxInvitations:
@@ -186,10 +186,10 @@ func (cg *classicGroup) joinResponse(call *messages.Call, m *classicMember) *kms
 	return response
 }
 
-// replaceStatic gives a restarted static member a new ID. If the log knows the
-// instance, the ID is stored first, even during a rebalance: otherwise the next
-// coordinator would fence the running process in favour of the one that is gone.
-func (c *coordinator) replaceStatic(g *group, j *joiner, id string) {
+// joinStatic gives a static member a new ID. If the log knows the instance, the ID
+// is stored first, even during a rebalance: otherwise the next coordinator would
+// fence the running process in favour of the one that is gone.
+func (c *coordinator) joinStatic(g *group, j *joiner, id string) {
 	var records []journal.Record
 	if g.stored != nil {
 		value := *g.stored
@@ -210,10 +210,17 @@ func (c *coordinator) replaceStatic(g *group, j *joiner, id string) {
 			records = []journal.Record{put(g.key(record.ClassicKind), &value)}
 		}
 	}
-	c.write(records, &write{group: g, refuse: refuser(j.call), then: func() { c.swapStatic(g, j, id) }})
+	c.write(records, &write{group: g, refuse: refuser(j.call), then: func() {
+		if g.classic.byInstance[*j.InstanceID] == nil {
+			c.addMember(g, j, id)
+		} else {
+			c.replaceStatic(g, j, id)
+		}
+	}})
 }
 
-func (c *coordinator) swapStatic(g *group, j *joiner, id string) {
+// replaceStatic puts a restarted static member in the place of its old self.
+func (c *coordinator) replaceStatic(g *group, j *joiner, id string) {
 	cg := &g.classic
 	m, oldLeader := cg.byInstance[*j.InstanceID], cg.leader
 	cg.remove(m, kerr.FencedInstanceID.Code)

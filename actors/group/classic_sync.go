@@ -10,6 +10,10 @@ import (
 )
 
 func (c *coordinator) syncGroup(call *messages.Call, request *kmsg.SyncGroupRequest) {
+	if request.Version >= 5 && (request.ProtocolType == nil || request.Protocol == nil) {
+		refuse(call, kerr.InconsistentGroupProtocol.Code)
+		return
+	}
 	c.serveInTurn(request.Group, call, func(g *group) {
 		if g.consumer != nil {
 			c.syncConsumerGroup(g, call, request)
@@ -36,9 +40,9 @@ func (c *coordinator) syncGroup(call *messages.Call, request *kmsg.SyncGroupRequ
 	})
 }
 
-// namesProtocol reports whether the request names this protocol, or none.
+// namesProtocol reports whether the request names this protocol, or is too old to name one.
 func namesProtocol(request *kmsg.SyncGroupRequest, protocolType, name string) bool {
-	return (request.ProtocolType == nil || *request.ProtocolType == protocolType) && (request.Protocol == nil || *request.Protocol == name)
+	return request.Version < 5 || *request.ProtocolType == protocolType && *request.Protocol == name
 }
 
 // storeAssignments commits the leader's assignments and then hands them out. So

@@ -84,12 +84,13 @@ func (c *coordinator) offsetDelete(call *messages.Call, request *kmsg.OffsetDele
 }
 
 func (c *coordinator) deleteGroups(call *messages.Call, request *kmsg.DeleteGroupsRequest) {
-	response, left := respond[*kmsg.DeleteGroupsResponse](request), len(request.Groups)
+	ids := distinct(request.Groups)
+	response, left := respond[*kmsg.DeleteGroupsResponse](request), len(ids)
 	response.Groups = make([]kmsg.DeleteGroupsResponseGroup, left)
 	if left == 0 {
 		call.Reply.Send(response)
 	}
-	for i, id := range request.Groups {
+	for i, id := range ids {
 		var settle messages.Reply[messages.Code] = func(code messages.Code) {
 			response.Groups[i].Group, response.Groups[i].ErrorCode = id, code
 			if left--; left == 0 {

@@ -59,9 +59,11 @@ func (c *coordinator) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.R
 func (cg *classicGroup) describe(entry *kmsg.DescribeGroupsResponseGroup) {
 	entry.State, entry.ProtocolType = cg.state.String(), cg.protocolType
 	for _, m := range cg.ordered() {
-		member := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host}
+		member := kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host, MemberAssignment: m.assignment,
+		}
 		if cg.state == stable {
-			entry.Protocol, member.ProtocolMetadata, member.MemberAssignment = cg.protocol, m.metadata(cg.protocol), m.assignment
+			entry.Protocol, member.ProtocolMetadata = cg.protocol, m.metadata(cg.protocol)
 		}
 		entry.Members = append(entry.Members, member)
 	}

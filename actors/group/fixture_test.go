@@ -33,6 +33,8 @@ type fixture struct {
 	names map[messages.UUID]string
 	// unanswered counts calls.
 	unanswered int
+	// unencoded is for requests that kmsg reads but will not write.
+	unencoded bool
 }
 
 func newFixture(t testing.TB, kit *actortest.Kit) *fixture {
@@ -98,10 +100,13 @@ func (f *fixture) publish() {
 // call sends a request and gives its response, or nil, to reply. Both go through
 // their wire form, so each has only what its version can carry.
 func (f *fixture) call(client string, request kmsg.Request, reply func(kmsg.Response)) {
-	decoded := kmsg.RequestForKey(request.Key())
-	decoded.SetVersion(request.GetVersion())
-	if err := decoded.ReadFrom(request.AppendTo(nil)); err != nil {
-		f.t.Fatal(err)
+	decoded := request
+	if !f.unencoded {
+		decoded = kmsg.RequestForKey(request.Key())
+		decoded.SetVersion(request.GetVersion())
+		if err := decoded.ReadFrom(request.AppendTo(nil)); err != nil {
+			f.t.Fatalf("%T: %v", request, err)
+		}
 	}
 	f.unanswered++
 	f.ref.Send(&messages.Call{Request: decoded, Client: messages.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {

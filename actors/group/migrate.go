@@ -27,15 +27,16 @@ func (c *coordinator) upgrade(g *group, b beat) {
 		b.refuse(problemf(kerr.GroupIDNotFound, "The classic group cannot move to the consumer protocol while it has members: %s.", reason))
 		return
 	}
-	targetEpoch := max(cg.generation, 1)
-	epoch := targetEpoch
-	if cg.state != stable {
-		epoch++ // The members are still owed a deal.
+	// Unless the group is stable its members are owed a deal. With no hash, the
+	// topics will seem to have changed.
+	epoch := &record.GroupEpoch{Epoch: max(cg.generation, firstEpoch)}
+	if cg.state == stable {
+		epoch.TopicsHash = hashTopics(c.subscribers(members))
 	}
 	records := []journal.Record{
 		tombstone(g.key(record.ClassicKind)),
-		put(g.key(record.GroupEpochKind), &record.GroupEpoch{Epoch: epoch, TopicsHash: hashTopics(c.subscribers(members))}),
-		put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: targetEpoch, UnixMilli: c.now.UnixMilli}),
+		put(g.key(record.GroupEpochKind), epoch),
+		put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch.Epoch, UnixMilli: c.now.UnixMilli}),
 	}
 	for _, m := range members {
 		records = append(records,

@@ -15,6 +15,7 @@ import (
 // (group, id, epoch, instance) says otherwise.
 type client struct {
 	name, id string
+	protocol string
 	instance *string
 	epoch    int32
 }
@@ -75,7 +76,10 @@ func (s *scene) build(c command, cl *client) kmsg.Request {
 		}
 		return r
 	case "sync": // A leader adds CLIENT=PARTITIONS for each member.
-		r := &kmsg.SyncGroupRequest{Group: groupID, MemberID: id, InstanceID: cl.instance, Generation: epoch, Protocol: c.nullable("protocol")}
+		r := &kmsg.SyncGroupRequest{Group: groupID, MemberID: id, InstanceID: cl.instance, Generation: epoch}
+		if r.Protocol = new(c.text("protocol", cl.protocol)); !slices.Contains(c.words, "untyped") {
+			r.ProtocolType = new("consumer")
+		}
 		for name, other := range s.clients {
 			assignment := kmsg.ConsumerMemberAssignment{UserData: []byte(c.text("userdata", ""))}
 			for _, t := range c.partitions(c.text(name, "")) {
@@ -223,7 +227,7 @@ func (s *scene) show(cl *client, response kmsg.Response) string {
 		if r.ErrorCode != 0 {
 			return outcome(r.ErrorCode)
 		}
-		cl.epoch = r.Generation
+		cl.epoch, cl.protocol = r.Generation, *r.Protocol
 		text := fmt.Sprintf("generation %d, %s, ", r.Generation, *r.Protocol)
 		if r.LeaderID != r.MemberID {
 			return text + "follows" + strings.Repeat(" and has members", min(len(r.Members), 1))

@@ -211,6 +211,8 @@ func (s *scene) control(c command) bool {
 		s.replica.Refuse = 0
 		s.replica.Release()
 		s.failover()
+	case "restart": // The replica restarts under the coordinator.
+		s.replica.Restart()
 	case "log":
 		s.showLog()
 	default:
