@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -19,10 +20,13 @@ type port struct {
 	listener net.Listener
 	// bound has the host as it was given, and the real port.
 	bound address
-	// closing tells connections to finish what they have begun; severed cuts them off.
-	closing, severed context.Context
-	finish, sever    context.CancelFunc
-	running          sync.WaitGroup
+	// closing tells connections to finish what they have begun.
+	closing context.Context
+	finish  context.CancelFunc
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	conns map[net.Conn]struct{} // nil once the port is severed.
 }
 
 // listen opens a port for a use that flag configures.
@@ -35,8 +39,8 @@ func listen(ctx context.Context, at address, use, flag string) (*port, error) {
 		return nil, fmt.Errorf("cannot listen for %s on %s (%w): choose another address with %s", use, at, err, flag)
 	}
 	p := &port{listener: listener, bound: address{at.host, int32(listener.Addr().(*net.TCPAddr).Port)}}
-	p.severed, p.sever = context.WithCancel(context.Background())
-	p.closing, p.finish = context.WithCancel(p.severed)
+	p.closing, p.finish = context.WithCancel(context.Background())
+	p.conns = make(map[net.Conn]struct{})
 	return p, nil
 }
 
@@ -59,20 +63,56 @@ func (p *port) serve(log *slog.Logger, handle func(ctx context.Context, conn net
 				continue
 			}
 			failing = false
-			p.running.Go(func() {
-				defer context.AfterFunc(p.severed, func() { _ = conn.Close() })()
-				handle(p.closing, conn)
-			})
+			p.start(conn, handle)
 		}
 	})
 }
 
-// shut stops accepting and ends the connections, without waiting for them.
-func (p *port) shut(abruptly bool) {
-	// The socket is gone whatever Close reports, and it may have been closed before.
-	_ = p.listener.Close()
-	if abruptly {
-		p.sever()
+func (p *port) start(conn net.Conn, handle func(context.Context, net.Conn)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.conns == nil {
+		hangUp(conn)
+		return
 	}
-	p.finish()
+	p.conns[conn] = struct{}{}
+	p.running.Go(func() {
+		handle(p.closing, conn)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.conns, conn)
+	})
 }
+
+// shut stops accepting, and asks the connections to finish. Like sever and wait, it
+// may be called again, and on nil.
+func (p *port) shut() {
+	if p != nil {
+		hangUp(p.listener)
+		p.finish()
+	}
+}
+
+// sever is shut, but no byte is sent once it has returned.
+func (p *port) sever() {
+	if p == nil {
+		return
+	}
+	p.mu.Lock()
+	conns := p.conns
+	p.conns = nil
+	p.mu.Unlock()
+	for conn := range conns {
+		hangUp(conn)
+	}
+	p.shut()
+}
+
+func (p *port) wait() {
+	if p != nil {
+		p.running.Wait()
+	}
+}
+
+// hangUp closes a socket that is gone whatever Close reports.
+func hangUp(socket io.Closer) { _ = socket.Close() }

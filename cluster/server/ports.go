@@ -88,7 +88,7 @@ func (s *Server) serveClients() {
 		p.serve(s.log, func(ctx context.Context, conn net.Conn) {
 			host := hostOf(conn)
 			if !s.clients.enter(host) {
-				_ = conn.Close() // Nothing was sent on it.
+				hangUp(conn)
 				return
 			}
 			defer s.clients.leave(host)
@@ -118,5 +118,5 @@ func (s *Server) serveKafka(ctx context.Context, conn net.Conn, origin gateway.O
 	case <-time.After(earlyClientWait):
 	case <-ctx.Done():
 	}
-	_ = conn.Close() // Nothing was sent on it.
+	hangUp(conn)
 }

@@ -50,38 +50,14 @@ func (s *Server) decide(manner Manner, cause error) {
 
 // close undoes as much as open has done.
 func (s *Server) close() error {
-	if s.manner == HandOver && s.settings.ControlledShutdown {
-		s.handOver()
-	}
-	kill := s.manner == Kill
-	// Clients finish first, since their writes may be waiting for followers.
-	for _, p := range s.clientPorts {
-		p.shut(kill)
-	}
-	if kill {
-		s.leavePeers()
-		s.closeRegistry()
-	}
-	for _, p := range s.clientPorts {
-		p.running.Wait()
-	}
-	s.leavePeers()
-
 	var errs []error
-	if s.node != nil {
-		done := make(chan error, 1)
-		if kill {
-			s.node.Kill(func() { done <- nil })
-		} else {
-			s.node.Stop(func(err error) { done <- err })
-		}
-		errs = append(errs, <-done)
-	} else if s.dir != nil && s.dir.WasClean() {
-		// Opening the folder took its mark away, and no log has been touched since.
-		errs = append(errs, s.dir.MarkClean(s.dir.CleanBrokerEpoch()))
+	if s.manner == Kill {
+		s.kill()
+	} else {
+		errs = append(errs, s.halt())
 	}
-	if s.closeRegistry != nil && !kill {
-		s.closeRegistry()
+	if s.network != nil {
+		s.network.Close()
 	}
 	if s.ownStore != nil {
 		errs = append(errs, s.ownStore.Close())
@@ -89,22 +65,54 @@ func (s *Server) close() error {
 	if s.dir != nil {
 		errs = append(errs, s.dir.Close())
 	}
-	if s.httpPort != nil {
+	if s.http != nil {
 		errs = append(errs, s.http.Close())
-		s.httpPort.shut(true)
-		s.httpPort.running.Wait()
 	}
+	s.httpPort.shut()
+	s.httpPort.wait()
 	return errors.Join(errs...)
 }
 
-// leavePeers closes the peer link in both directions. It may be called twice.
-func (s *Server) leavePeers() {
-	if s.network != nil {
-		s.network.Close()
+// halt ends the connections, the node and its claim in the registry.
+func (s *Server) halt() error {
+	if s.manner == HandOver && s.settings.ControlledShutdown {
+		s.handOver()
 	}
-	if s.peerPort != nil {
-		s.peerPort.shut(true)
-		s.peerPort.running.Wait()
+	// Clients finish before peers, since their writes may be waiting for followers.
+	s.eachClientPort((*port).shut)
+	s.eachClientPort((*port).wait)
+	s.peerPort.sever()
+	s.peerPort.wait()
+	if s.closeRegistry != nil {
+		defer s.closeRegistry()
+	}
+	switch {
+	case s.node != nil:
+		done := make(chan error, 1)
+		s.node.Stop(func(err error) { done <- err })
+		return <-done
+	case s.dir != nil && s.dir.WasClean():
+		// Opening the folder took its mark away, and no log has been touched since.
+		return s.dir.MarkClean(s.dir.CleanBrokerEpoch())
+	}
+	return nil
+}
+
+// kill falls silent first. The node's end then frees whatever the connections wait for.
+func (s *Server) kill() {
+	s.eachClientPort((*port).sever)
+	s.peerPort.sever()
+	s.closeRegistry()
+	done := make(chan struct{})
+	s.node.Kill(func() { close(done) })
+	<-done
+	s.eachClientPort((*port).wait)
+	s.peerPort.wait()
+}
+
+func (s *Server) eachClientPort(f func(*port)) {
+	for _, p := range s.clientPorts {
+		f(p)
 	}
 }
 
