@@ -116,7 +116,7 @@ func (b *Broker) config() server.Config {
 	settings := maps.Clone(b.cluster.options.settings)
 	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.addr})
 	return server.Config{
-		Settings: settings, PeerListen: anyPort, Logger: b.cluster.options.logger.With("broker", b.id),
+		Settings: settings, PeerListen: anyPort, Logger: b.cluster.options.logger.With("node", b.id),
 		Shared: b.cluster.registry, FS: unsyncedDisk(), Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,
 	}
 }

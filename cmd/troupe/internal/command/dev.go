@@ -96,7 +96,7 @@ func (o *devOptions) configs(dir string, shared map[string]string, log *slog.Log
 		config := server.Config{
 			Settings:   overlay(shared, map[string]string{"node.id": id, "listeners": listen, "log.dirs": filepath.Join(dir, "broker-"+id)}),
 			PeerListen: "127.0.0.1:0",
-			Logger:     log.With("broker", i+1),
+			Logger:     log.With("node", i+1),
 		}
 		if cmp.Or(o.http, httpOff) != httpOff {
 			if config.HTTP, err = nthAddress("--http", o.http, i); err != nil {
