@@ -17,7 +17,7 @@ func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
 	}
 	nth := func(n int32) batch.Batch {
 		first, twin := slices.Clone(template), slices.Clone(template)
-		setSequence(n*int32(template.Count()), first, [][]byte{twin})
+		setSequence(n*template.Count(), first, [][]byte{twin})
 		return twin
 	}
 	damaged := nth(2)

@@ -86,9 +86,8 @@ func newGenerator(g *target, topic string, s shape, producers int) (*generator, 
 			}
 			st := &stream{conn: c, producerID: id, partitions: partitions, batch: records}
 			st.frame = encode(c.produceRequest(topic, records, partitions...))
-			for rest := st.frame; len(st.copies) < len(partitions); rest = rest[len(records):] {
-				rest = rest[bytes.Index(rest, records):]
-				st.copies = append(st.copies, rest[:len(records)])
+			for _, piece := range bytes.SplitAfter(st.frame, records)[:len(partitions)] {
+				st.copies = append(st.copies, piece[len(piece)-len(records):])
 			}
 			gen.streams = append(gen.streams, st)
 		}
