@@ -3,12 +3,14 @@
 package groups
 
 import (
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
@@ -17,7 +19,7 @@ import (
 const modern = "group.protocol=consumer"
 
 func TestThreeClientsShareAGroup(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, 1)
 	s.createTopic("orders", 6)
 	java := s.java("java", "^ord.*", modern)
 	s.awaitStable("java=6")
@@ -61,8 +63,48 @@ func TestThreeClientsShareAGroup(t *testing.T) {
 	s.wantEvents(franz, "lost", 0)
 }
 
+func TestGroupOutlivesItsCoordinator(t *testing.T) {
+	for _, protocol := range []string{"classic", "consumer"} {
+		t.Run(protocol, func(t *testing.T) {
+			s := newSite(t, 3)
+			s.createTopic("orders", 4)
+			settings, await := []string{modern}, func() { s.awaitStable("a=2 b=2") }
+			if protocol == "classic" {
+				settings, await = []string{"group.protocol=classic", "heartbeat.interval.ms=200"}, func() { s.awaitClassic(2) }
+			}
+			a, b := s.java("a", "orders", settings...), s.java("b", "orders", settings...)
+			await()
+			s.send()
+			s.awaitRead()
+			revoked := map[member]int{a: len(events(a, "revoked")), b: len(events(b, "revoked"))}
+
+			s.cluster.AwaitInSync("__consumer_offsets")
+			offsets, err := s.broker.Topic("__consumer_offsets")
+			rig.Check(t, err)
+			s.cluster.Broker(offsets.Partitions[0].Leader).Kill()
+			s.send()
+			s.awaitRead()
+			// Both members have reached the new coordinator once it has all their commits.
+			rig.Eventually(t, "the commits", func() error {
+				committed, err := kadm.NewClient(s.client).FetchOffsets(t.Context(), "g")
+				for index := range int32(4) {
+					if o, _ := committed.Lookup("orders", index); err == nil && o.At != 20 {
+						err = fmt.Errorf("partition %d is at %d", index, o.At)
+					}
+				}
+				return err
+			})
+			await()
+			for m, before := range revoked {
+				s.wantEvents(m, "revoked", before)
+				s.wantEvents(m, "lost", 0)
+			}
+		})
+	}
+}
+
 func TestStaticMemberRestartsUnnoticed(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, 1)
 	s.createTopic("orders", 4)
 	a := s.java("a", "orders", modern, "group.instance.id=A", "group.remote.assignor=range")
 	b := s.java("b", "orders", modern, "group.instance.id=B", "group.remote.assignor=range")
@@ -85,7 +127,7 @@ func TestStaticMemberRestartsUnnoticed(t *testing.T) {
 func TestLiveGroupChangesProtocolAndBack(t *testing.T) {
 	for _, assignor := range []string{"RangeAssignor", "CooperativeStickyAssignor"} {
 		t.Run(assignor, func(t *testing.T) {
-			s := newSite(t)
+			s := newSite(t, 1)
 			s.createTopic("orders", 4)
 			classic := []string{"group.protocol=classic", "heartbeat.interval.ms=200", "partition.assignment.strategy=org.apache.kafka.clients.consumer." + assignor}
 			a, b := s.java("a", "orders", classic...), s.java("b", "orders", classic...)
@@ -97,7 +139,9 @@ func TestLiveGroupChangesProtocolAndBack(t *testing.T) {
 			s.awaitClassic(1)
 			b = s.java("b", "orders", modern)
 			group := s.awaitStable("a=2 b=2")
-			if !slices.ContainsFunc(group.Members, func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool { return m.ClientID == "a" && m.MemberType == 0 }) {
+			if !slices.ContainsFunc(group.Members, func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
+				return m.ClientID == "a" && m.MemberType == 0
+			}) {
 				t.Errorf("a is not shown as a classic member: %+v", group.Members)
 			}
 			s.send()
@@ -144,7 +188,7 @@ func wantKafkaToReadTheLog(t *testing.T, s *site) {
 }
 
 func TestKafkasToolsKnowTheGroup(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, 1)
 	s.createTopic("orders", 2)
 	member := s.java("java", "orders", modern, "auto.commit.interval.ms=100")
 	s.awaitStable("java=2")

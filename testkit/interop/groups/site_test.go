@@ -21,7 +21,7 @@ import (
 
 var againstKafka = flag.Bool("kafka", false, "test Apache Kafka instead of Troupe")
 
-// site is one broker, the group "g", and all that has been sent to the group's topics.
+// site is a cluster, the group "g", and all that has been sent to the group's topics.
 type site struct {
 	t       *testing.T
 	cluster *rig.Cluster
@@ -36,25 +36,25 @@ type site struct {
 // for each partition that it was "assigned", has "revoked" or has "lost".
 type member interface{ Log() string }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T, brokers int) *site {
 	t.Parallel()
 	s := &site{t: t, topics: map[string]int32{}}
 	settings := []string{"group.consumer.heartbeat.interval.ms=200", "offsets.topic.num.partitions=1"}
 	if *againstKafka {
-		s.cluster = rig.StartKafka(t, rig.KafkaConfig{Settings: append(settings, "group.consumer.min.heartbeat.interval.ms=200", "group.initial.rebalance.delay.ms=0")})
+		s.cluster = rig.StartKafka(t, rig.KafkaConfig{Nodes: brokers, Settings: append(settings, "group.consumer.min.heartbeat.interval.ms=200", "group.initial.rebalance.delay.ms=0")})
 	} else {
-		s.cluster = rig.StartTroupe(t, rig.TroupeConfig{Settings: settings})
+		s.cluster = rig.StartTroupe(t, rig.TroupeConfig{Brokers: brokers, Settings: settings})
 	}
 	s.broker = s.cluster.Brokers[0]
 	var err error
-	s.client, err = kgo.NewClient(kgo.SeedBrokers(s.broker.Addr), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond))
+	s.client, err = kgo.NewClient(kgo.SeedBrokers(s.cluster.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond))
 	rig.Check(t, err)
 	t.Cleanup(s.client.Close)
 	return s
 }
 
 func (s *site) createTopic(name string, partitions int32) {
-	s.cluster.CreateTopic(name, partitions, 1)
+	s.cluster.CreateTopic(name, partitions, int16(len(s.cluster.Brokers)))
 	s.topics[name] = partitions
 }
 
@@ -161,7 +161,7 @@ func (s *site) launch(name string, command ...string) *rig.Process {
 }
 
 func (s *site) java(name, subscription string, settings ...string) *rig.Process {
-	args := append([]string{subscription, "bootstrap.servers=" + s.broker.Addr, "group.id=g", "client.id=" + name, "auto.offset.reset=earliest"}, settings...)
+	args := append([]string{subscription, "bootstrap.servers=" + s.cluster.Bootstrap(), "group.id=g", "client.id=" + name, "auto.offset.reset=earliest"}, settings...)
 	return s.launch(name, rig.Java(rig.CompileJava(s.t, "testdata/Member.java"), "Member", args...)...)
 }
 
@@ -178,7 +178,7 @@ func (s *site) stopJava(p *rig.Process) {
 // librdkafka runs conda-forge's kcat: Debian's is too old for the consumer protocol.
 // It logs only what it reads.
 func (s *site) librdkafka(name, subscription string) *rig.Process {
-	return s.launch(name, rig.CondaProgram(s.t, "kafkacat", "kcat"), "-b", s.broker.Addr, "-u", "-E", "-f", "read %s\n",
+	return s.launch(name, rig.CondaProgram(s.t, "kafkacat", "kcat"), "-b", s.cluster.Bootstrap(), "-u", "-E", "-f", "read %s\n",
 		"-X", "group.protocol=consumer", "-X", "client.id="+name, "-X", "auto.offset.reset=earliest", "-G", "g", subscription)
 }
 
@@ -211,7 +211,7 @@ func (s *site) franz(name, pattern string) *franz {
 		}
 	}
 	client, err := kgo.NewClient(
-		kgo.SeedBrokers(s.broker.Addr), kgo.ClientID(name), kgo.ConsumerGroup("g"), kgo.ConsumeTopics(pattern), kgo.ConsumeRegex(),
+		kgo.SeedBrokers(s.cluster.Addrs()...), kgo.ClientID(name), kgo.ConsumerGroup("g"), kgo.ConsumeTopics(pattern), kgo.ConsumeRegex(),
 		kgo.ServerSideBalancer(), kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond),
 		kgo.OnPartitionsAssigned(report("assigned")), kgo.OnPartitionsRevoked(report("revoked")), kgo.OnPartitionsLost(report("lost")),
 	)
