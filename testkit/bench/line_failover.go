@@ -66,9 +66,8 @@ func (g *target) failOver(f fault) time.Duration {
 	} else {
 		victim.Kill()
 	}
-	// A signal takes a moment to reach every thread, and a write that slipped
-	// through must not count as the recovery.
-	resumed := g.awaitWrites(writers, time.Now().Add(failoverPace))
+	// Only now is the victim sure to answer nothing more.
+	resumed := g.awaitWrites(writers, time.Now())
 	cancel()
 	wg.Wait()
 

@@ -15,4 +15,5 @@ var errNeedsLinux = errors.New("tests and benchmarks with real processes need Li
 
 func startChild(*exec.Cmd) error            { return errNeedsLinux }
 func signalGroup(int, syscall.Signal) error { return errNeedsLinux }
+func awaitStop(int) error                   { return errNeedsLinux }
 func lockFile(*os.File) error               { return errNeedsLinux }

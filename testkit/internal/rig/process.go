@@ -141,8 +141,15 @@ func (p *Process) Stop() error {
 	return p.Wait()
 }
 
-// Pause freezes the process with SIGSTOP.
-func (p *Process) Pause() { p.setPaused(true, sigStop) }
+// Pause freezes the process with SIGSTOP, and waits until its last thread stands still.
+func (p *Process) Pause() {
+	p.setPaused(true, sigStop)
+	if l := p.current(); l.running() {
+		if err := awaitStop(l.pid); err != nil {
+			p.t.Errorf("pause %s: %v", p.name, err)
+		}
+	}
+}
 
 // Resume wakes it with SIGCONT.
 func (p *Process) Resume() { p.setPaused(false, sigCont) }
