@@ -31,6 +31,8 @@ type actor struct {
 	busy bool
 	// asideUntil is when this broker may want the lock again.
 	asideUntil time.Time
+	// steadyAt is when the other brokers will have had time to return after an outage of the registry.
+	steadyAt time.Time
 	// resting is true during the pause between two terms.
 	resting      bool
 	resignations []*resignation
@@ -83,6 +85,9 @@ func (a *actor) Stop(*stage.Context) {
 func (a *actor) observe(state messages.RegistryState) {
 	before := a.state
 	a.state = state
+	if before.Err != nil || before.Self != nil && state.Self == nil {
+		a.steadyAt = a.ctx.Now().Add(a.Settings.BrokerSessionTimeout)
+	}
 	switch {
 	case before.Err != nil && state.Err == nil && state.Head == nil:
 		// The registry may have come back wiped. Brokers with data get time to say so

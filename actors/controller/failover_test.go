@@ -92,7 +92,7 @@ func TestPausedControllerWakesToNoPower(t *testing.T) {
 		controller, others := c.three()
 		resume := c.pause(controller)
 		wait := c.beginCreate(controller, "late", 1, 2)
-		c.Until(3100*time.Millisecond, replaced(others[0], controller))
+		c.Until(2600*time.Millisecond, replaced(others[0], controller))
 		c.Advance(3 * time.Second)
 		resume()
 		c.expect(wait(), 0)
@@ -161,6 +161,25 @@ func TestLosingTheRegistryMovesNoLeader(t *testing.T) {
 		if controller.View().Topic("orders") != before {
 			t.Error("the partitions changed")
 		}
+		c.expectFenced(0)
+	})
+}
+
+func TestFormerControllerGetsItsFullTimeoutAfterAnOutage(t *testing.T) {
+	explore(t, func(_ *testing.T, c *cluster) {
+		controller, others := c.three()
+		for _, b := range append(others, controller) {
+			b.client.Expire()
+		}
+		c.Advance(30 * time.Second)
+		resume := c.pause(controller)
+		for _, notify := range others[0].watchers {
+			notify(messages.RegistryState{Err: errTimeout})
+		}
+		others[0].client.Renew()
+		c.Advance(1500 * time.Millisecond)
+		resume()
+		c.agree(time.Second)
 		c.expectFenced(0)
 	})
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // FrozenMessage is logged when the registry has lost metadata that brokers have.
-const FrozenMessage = `metadata is frozen until "troupe cluster restore" is run; brokers that are serving go on`
+const FrozenMessage = "metadata is frozen until 'troupe cluster restore' is run; brokers that are serving go on"
 
 type phase uint8
 
@@ -171,10 +171,12 @@ func (t *term) survey(members []messages.Member) {
 		}
 	}
 	// If the last controller has dropped out of the registry, it has been silent for
-	// some time already. Counting part of that keeps a pause from costing two timeouts.
+	// about a timeout already, and counting most of that keeps a pause from costing
+	// two. After an outage of the registry, its absence says nothing.
 	last := t.image.Controller
-	if p := t.peer(last); p != nil && !slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == last }) {
-		p.silence = t.Settings.BrokerSessionTimeout / 2
+	absent := !slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == last })
+	if p := t.peer(last); p != nil && absent && !t.ctx.Now().Before(t.steadyAt) {
+		p.silence = t.Settings.BrokerSessionTimeout * 3 / 4
 	}
 	t.pingAll()
 }
@@ -233,7 +235,7 @@ func (t *term) halt(cause error) {
 			return
 		}
 		t.frozen = true
-		if !t.selfHealing() {
+		if _, ordered := t.order(); !ordered && !t.selfHealing() {
 			t.Logger.Error(FrozenMessage, "cause", cause)
 		}
 	}))

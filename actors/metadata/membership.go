@@ -104,10 +104,10 @@ func (a *actor) registryTrouble() (kind, cause string) {
 	case s.Err != nil:
 		return "waiting for the registry; until it is back, no broker can start and no leader can change", s.Err.Error()
 	case a.foreign():
-		return `the registry holds another cluster; stop that cluster's brokers, delete its keys, and run "troupe cluster restore"`,
+		return "the registry holds another cluster; stop that cluster's brokers, delete its keys, and run 'troupe cluster restore'",
 			fmt.Sprintf("this broker is of cluster %s, the registry of %s", a.clusterID, s.Head.ClusterID)
 	case a.heard && s.Head == nil && a.clusterID != "" && a.Network != nil && !s.Embedded:
-		return `the registry lacks this cluster's metadata; run "troupe cluster restore"`,
+		return "the registry lacks this cluster's metadata; run 'troupe cluster restore'",
 			fmt.Sprintf("the data folder is of cluster %s, and the registry is new or was wiped", a.clusterID)
 	}
 	return "", ""
@@ -139,9 +139,9 @@ func (a *actor) holdUp() string {
 	case s.Self == nil:
 		return "it does not hold its node ID"
 	case s.Head == nil:
-		return `the registry holds no cluster; if other brokers have data, run "troupe cluster restore"`
+		return "the registry holds no cluster; if other brokers have data, run 'troupe cluster restore'"
 	case s.Head.Position.Before(a.image.Position):
-		return `it has newer metadata than the registry; run "troupe cluster restore"`
+		return "it has newer metadata than the registry; run 'troupe cluster restore'"
 	case s.Controller == nil:
 		return "there is no controller"
 	default:

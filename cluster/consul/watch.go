@@ -136,7 +136,7 @@ func (r *Registry) parseState(pairs api.KVPairs) (*sighting, error) {
 			seen.members = append(seen.members, held)
 		}
 		if errors.Is(err, messages.ErrStoredDamaged) {
-			return nil, errors.New(err.Error() + `: delete the keys under ` + r.prefix + ` and run "troupe cluster restore"`)
+			return nil, errors.New(err.Error() + `: delete the keys under ` + r.prefix + " and run 'troupe cluster restore'")
 		}
 		if err != nil {
 			return nil, err

@@ -18,6 +18,8 @@ import (
 const (
 	topic      = "ledger"
 	partitions = 3
+	// requestTimeout is how long a client waits for the answer to a write.
+	requestTimeout = time.Second
 )
 
 // load writes to every partition with acks=all. Each record holds the offset that
@@ -35,7 +37,7 @@ type load struct {
 
 func newClient(t *testing.T, cluster *rig.Cluster, options ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(cluster.Addrs()...), kgo.MetadataMinAge(50*time.Millisecond),
-		kgo.RequestTimeoutOverhead(time.Second), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))...)
+		kgo.RequestTimeoutOverhead(requestTimeout/2), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))...)
 	rig.Check(t, err)
 	t.Cleanup(client.Close)
 	return client
@@ -53,7 +55,7 @@ func startLoad(t *testing.T, cluster *rig.Cluster) *load {
 	t.Cleanup(l.stop)
 	for partition := range int32(partitions) {
 		client := newClient(t, cluster, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(2*time.Millisecond),
-			kgo.ProduceRequestTimeout(time.Second), kgo.UnknownTopicRetries(-1))
+			kgo.ProduceRequestTimeout(requestTimeout/2), kgo.UnknownTopicRetries(-1))
 		writers.Go(func() { l.write(ctx, client, partition) })
 	}
 	l.flows("the start")
