@@ -4,9 +4,15 @@ package control
 
 import (
 	"bytes"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"sync/atomic"
@@ -168,4 +174,22 @@ func TestTokenComesFromTheEnvironment(t *testing.T) {
 	d.Until("the refusal", func(s messages.RegistryState) bool {
 		return s.Err != nil && strings.Contains(s.Err.Error(), "CONSUL_HTTP_TOKEN")
 	})
+}
+
+func TestTLSComesFromTheEnvironment(t *testing.T) {
+	server := rig.StartConsul(t, rig.ConsulConfig{})
+	front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: server.Addr}))
+	t.Cleanup(front.Close)
+	s := subject(t, &rig.Consul{Addr: front.Listener.Addr().String()}, "troupe")
+	t.Setenv("CONSUL_HTTP_SSL", "true")
+	untrusting := s.Drive(t)
+	untrusting.Until("the refusal", func(s messages.RegistryState) bool {
+		return s.Err != nil && strings.Contains(s.Err.Error(), "certificate")
+	})
+	untrusting.Kill()
+
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	rig.Check(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw}), 0o600))
+	t.Setenv("CONSUL_CACERT", authority)
+	rig.Check(t, s.Drive(t).Join(1, 1, 1).Lead().Append(registrytest.Commit(1, []byte("image"), true)))
 }
