@@ -17,12 +17,8 @@ func (x *exchange) deleteRecords(request *kmsg.DeleteRecordsRequest, carrier *st
 		for j, asked := range named.Partitions {
 			out := &response.Topics[i].Partitions[j]
 			mailbox, code := x.conn.gateway.replica(topic, asked.Partition)
-			if code == 0 {
-				if config := view.TopicSettings(topic.ID); messages.IsInternalTopic(topic.Name) {
-					code = kerr.InvalidTopicException.Code
-				} else if config.Compact && !config.Delete {
-					code = kerr.PolicyViolation.Code
-				}
+			if code == 0 && messages.IsInternalTopic(topic.Name) {
+				code = kerr.InvalidTopicException.Code
 			}
 			if out.ErrorCode = code; code != 0 {
 				continue

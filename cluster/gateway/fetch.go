@@ -298,7 +298,7 @@ func (f *fetch) stopTimer() {
 func (s *fetchSession) respond() {
 	f := &s.fetch
 	f.stopTimer()
-	keep := s.withinBounds() && len(s.all) > 0
+	keep := s.withinBounds() && (f.full || len(s.all) > 0)
 	if !keep {
 		s.end()
 	}
@@ -337,9 +337,12 @@ func (s *fetchSession) respond() {
 	s.complete(response, keep)
 }
 
-// explain suits a partition's error to the request's version.
+// explain suits a partition's error to the reader and its version.
 func (s *fetchSession) explain(p *fetchPartition, nodes *[]wire.Node) {
 	records := &p.answer.Records
+	if s.follower == nil { // a follower that is out of range needs to know where to start
+		records.HighWatermark, records.LastStableOffset, records.LogStartOffset = -1, -1, -1
+	}
 	if records.Code == kerr.KafkaStorageError.Code && s.fetch.version < fetchStorageErrors {
 		records.Code = kerr.NotLeaderForPartition.Code
 	}

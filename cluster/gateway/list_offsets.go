@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -33,10 +35,13 @@ func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.
 		index int32
 	}
 	named := make(map[key]int)
-	for _, topic := range request.Topics {
-		for _, partition := range topic.Partitions {
+	for i := range request.Topics {
+		// A partition that is named twice is refused, once.
+		topic := &request.Topics[i]
+		topic.Partitions = slices.DeleteFunc(topic.Partitions, func(partition kmsg.ListOffsetsRequestTopicPartition) bool {
 			named[key{topic.Topic, partition.Partition}]++
-		}
+			return named[key{topic.Topic, partition.Partition}] > 1
+		})
 	}
 
 	view, response := x.view(), wire.ErrorResponse(request, 0).(*kmsg.ListOffsetsResponse)

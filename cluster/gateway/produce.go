@@ -90,14 +90,15 @@ func (p *produce) topic(view *messages.View, named *wire.ProduceTopic) *messages
 
 func batchRules(topic *settings.Topic, version int16, now int64) batch.Rules {
 	rules := batch.Rules{
-		Now:             now,
-		MaxBytes:        int(topic.MaxMessageBytes),
-		RequireKeys:     topic.Compact,
-		LogAppendTime:   topic.LogAppendTime,
-		CheckTimestamps: true,
-		BeforeMaxMs:     topic.TimestampBeforeMaxMs,
-		AfterMaxMs:      topic.TimestampAfterMaxMs,
-		RefuseZstd:      version < produceZstd,
+		Now:                  now,
+		MaxBytes:             int(topic.MaxMessageBytes),
+		MaxDecompressedBytes: int(topic.MaxDecompressedBytes),
+		RequireKeys:          topic.Compact,
+		LogAppendTime:        topic.LogAppendTime,
+		CheckTimestamps:      true,
+		BeforeMaxMs:          topic.TimestampBeforeMaxMs,
+		AfterMaxMs:           topic.TimestampAfterMaxMs,
+		RefuseZstd:           version < produceZstd,
 	}
 	rules.Codec, rules.Recompress = batch.ParseCodec(topic.Compression)
 	return rules
@@ -126,6 +127,10 @@ func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer 
 		return
 	}
 	if valid.IsTransactional() {
+		if request.TransactionalID == nil {
+			partition.Code = kerr.TransactionalIDAuthorizationFailed.Code
+			return
+		}
 		// No coordinator would ever end the transaction, and it would hold back
 		// every read_committed consumer.
 		partition.Code, partition.Message = kerr.InvalidTxnState.Code, noTransactions

@@ -124,21 +124,26 @@ func newEntry(name string, k *key, found []finding) Entry {
 	e.Source, e.IsDefault = kmsg.ConfigSourceDefaultConfig, true
 	for _, f := range found {
 		s := kmsg.NewDescribeConfigsResponseResourceConfigConfigSynonym()
-		s.Name, s.Value, s.Source = f.name, new(f.value), f.source
+		s.Name, s.Value, s.Source = f.name, new(canonical(k.kind, f.value)), f.source
 		e.ConfigSynonyms = append(e.ConfigSynonyms, s)
 	}
 	return e
 }
 
 func setValue(e *Entry, value string, source kmsg.ConfigSource) {
-	switch value = strings.TrimSpace(value); e.ConfigType {
+	e.Value, e.Source, e.IsDefault = new(canonical(e.ConfigType, value)), source, source == kmsg.ConfigSourceDefaultConfig
+}
+
+// canonical spells a value as Kafka shows it.
+func canonical(kind kmsg.ConfigType, value string) string {
+	switch value = strings.TrimSpace(value); kind {
 	case kmsg.ConfigTypeList:
-		value = strings.Join(SplitList(value), ",")
+		return strings.Join(SplitList(value), ",")
 	case kmsg.ConfigTypeBoolean:
-		value = strings.ToLower(value)
+		return strings.ToLower(value)
 	default:
+		return value
 	}
-	e.Value, e.Source, e.IsDefault = &value, source, source == kmsg.ConfigSourceDefaultConfig
 }
 
 func sorted(entries []Entry) []Entry {

@@ -47,7 +47,6 @@ var foreignBrokerKeys = []foreign{
 		log.flush.start.offset.checkpoint.interval.ms replica.high.watermark.checkpoint.interval.ms offsets.topic.compression.codec
 		compression.gzip.level compression.lz4.level compression.zstd.level log.message.format.version log.message.downconversion.enable
 		producer.id.expiration.check.interval.ms`},
-	{why: "the limits on decompression are fixed", names: `max.decompressed.message.bytes`},
 	{why: "Troupe has no quotas or throttles",
 		names: `quota.window.* controller.quota.* replication.quota.* alter.log.dirs.replication.quota.* max.connection.creation.rate
 		max.connections.per.ip.overrides log.cleaner.io.max.bytes.per.second leader.replication.throttled.rate
@@ -70,7 +69,6 @@ var foreignTopicKeys = []foreign{
 		names: `local.retention.bytes local.retention.ms remote.copy.lag.bytes remote.copy.lag.ms remote.log.copy.disable remote.log.delete.on.disable`},
 	{why: "Troupe's log has no such control",
 		names: `preallocate file.delete.delay.ms compression.gzip.level compression.lz4.level compression.zstd.level`},
-	{why: "the limits on decompression are fixed", names: `max.decompressed.message.bytes`},
 	{why: "Troupe has no share groups or streams groups", names: `errors.deadletterqueue.group.enable`},
 }
 

@@ -42,7 +42,8 @@ type Topic struct {
 	MinCompactionLagMs     int64
 	MaxCompactionLagMs     int64
 
-	MaxMessageBytes int32
+	MaxMessageBytes      int32
+	MaxDecompressedBytes int32
 	// Compression is "producer", "uncompressed", "gzip", "snappy", "lz4" or "zstd".
 	Compression string
 

@@ -33,7 +33,7 @@ func TestDefaults(t *testing.T) {
 		Delete: true, RetentionMs: 604800000, RetentionBytes: -1, SegmentBytes: 1 << 30, SegmentMs: 604800000,
 		SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, FlushMessages: math.MaxInt64, FlushInterval: Forever,
 		DeleteRetentionMs: 86400000, MinCleanableDirtyRatio: 0.5, MaxCompactionLagMs: math.MaxInt64,
-		MaxMessageBytes: 1048588, Compression: "producer",
+		MaxMessageBytes: 1048588, MaxDecompressedBytes: 2147483639, Compression: "producer",
 		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: 3600000, MinInsyncReplicas: 1,
 	}
 	if b.Topic != want {
