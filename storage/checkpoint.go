@@ -110,11 +110,11 @@ func (f *folder) saveCheckpoint(cp *checkpoint) error {
 	return f.disk.SyncDir(f.dir)
 }
 
-// saveSnapshot needs no fsync: if the file is lost or torn, an earlier one serves.
+// saveSnapshot need not be atomic: if the file is torn, recovery writes it again.
 func (f *folder) saveSnapshot(s *producerSnapshot) error {
 	data, err := encode(producersFormat, s)
 	if err != nil {
 		return err
 	}
-	return vfs.WriteFile(f.disk, f.path(fileName(s.Offset, producersSuffix)), data)
+	return f.writeAndSync(fileName(s.Offset, producersSuffix), vfs.Overwrite, data, 0)
 }

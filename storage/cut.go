@@ -85,6 +85,7 @@ func (t *cutTask) finish(l *Log, err error) {
 	if !t.reset && t.result.damage == nil {
 		t.result.highWatermark = max(t.result.highWatermark, min(l.highWatermark, t.result.end()))
 		t.result.producers.settle(t.result.highWatermark)
+		t.result.owed.changed = true
 	}
 	l.install(t.result)
 }

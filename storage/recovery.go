@@ -27,11 +27,14 @@ type recovery struct {
 
 	entries []vfs.Entry
 	sizes   map[string]int64
-	// saved is the checkpoint, or an empty one in its place. lost is set if there had been one.
+	// saved is the checkpoint, or an empty one in its place. lost is set if it is unreadable.
 	saved       *checkpoint
 	found, lost bool
 	// tail holds the base offsets of the segments that are newer than the checkpoint.
 	tail []int64
+	// The segments below wholeBelow were synced, whatever the checkpoint says: a
+	// snapshot is written only after those before it.
+	wholeBelow int64
 	// maxEpoch is the greatest leader epoch that the log can hold.
 	maxEpoch int32
 
@@ -106,6 +109,11 @@ func (r *recovery) survey() error {
 	last := r.saved.Segments[len(r.saved.Segments)-1]
 	r.tail = slices.DeleteFunc(bases, func(base int64) bool { return base <= last.Base || base < last.Next })
 
+	if snapshots := r.numbers(producersSuffix); r.lost {
+		r.wholeBelow = never
+	} else if !r.found && len(snapshots) > 0 {
+		r.wholeBelow = snapshots[len(snapshots)-1]
+	}
 	r.maxEpoch = r.saved.Epochs.at(last.Next)
 	if marks := r.numbers(epochSuffix); len(marks) > 0 {
 		r.maxEpoch = max(r.maxEpoch, int32(marks[len(marks)-1]))
@@ -125,8 +133,8 @@ func (r *recovery) readCheckpoint() error {
 	}
 	switch {
 	case errors.Is(err, vfs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist):
-		if r.lost = r.has(checkpointName) || len(r.numbers(producersSuffix)) > 0; r.lost {
-			f.warn("the checkpoint is lost; rebuilding it from the segments, which may bring back records that DeleteRecords hid", err)
+		if r.lost = r.has(checkpointName); r.lost {
+			f.warn("the checkpoint is damaged; rebuilding it from the segments, which may bring back records that DeleteRecords hid", err)
 		}
 		return nil
 	case err != nil:
@@ -186,7 +194,7 @@ func (r *recovery) trusted() (*contents, error) {
 		}
 	}
 	snapshot := &cp.Producers
-	if r.rewound = keep < len(cp.Segments) || r.lost; r.rewound {
+	if r.rewound = keep < len(cp.Segments) || !r.found && (cp.Start > 0 || r.wholeBelow > 0); r.rewound {
 		keep, snapshot = r.snapshotAtOrBefore(min(keep, len(cp.Segments)-1))
 		r.rewoundTo = keep
 	}
@@ -236,7 +244,7 @@ func (r *recovery) snapshotAtOrBefore(i int) (int, *producerSnapshot) {
 		var s producerSnapshot
 		base := r.saved.Segments[i].Base
 		name := fileName(base, producersSuffix)
-		if !r.has(name) || r.lost && r.config.Compact {
+		if !r.has(name) || !r.found && r.config.Compact {
 			continue
 		}
 		err := r.folder.decode(producersFormat, name, &s)

@@ -134,7 +134,7 @@ func (r *recovery) removeStrays(c *contents) error {
 				c.cutBytes += entry.Size
 			}
 		case suffix == producersSuffix || slices.Contains(indexSuffixes[:], suffix):
-			if s.Base != number {
+			if s.Base != number || suffix == abortsSuffix && s.Indexes[abortIndex].Size == 0 {
 				strays = append(strays, entry.Name)
 			}
 		case suffix == epochSuffix, suffix == suspectSuffix, isLeftover(suffix):
@@ -167,8 +167,12 @@ func (r *recovery) trimFiles(c *contents) error {
 			if err := r.truncate(name, s.Size); err != nil {
 				return err
 			}
-			c.cutBytes += extra
-			c.owed.wrote(s.Base)
+			// A segment past the recovery point is owed a sync anyway, which may be slow.
+			if c.cutBytes += extra; s.Next <= c.recoveryPoint {
+				if err := r.folder.syncData(name); err != nil {
+					return err
+				}
+			}
 		}
 		for i := range s.indexes {
 			x, name := &s.indexes[i], s.name(indexSuffixes[i])

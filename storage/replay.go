@@ -51,7 +51,7 @@ func (r *recovery) replay(c *contents) error {
 // judge tells damage from a torn tail, which lies past the recovery point of a log
 // that is being opened and that nobody has found fault with.
 func (r *recovery) judge(err error, base int64, checkpointed bool) error {
-	if asDamage(err) == nil || checkpointed || r.lost || r.limit != never || r.has(fileName(base, suspectSuffix)) {
+	if asDamage(err) == nil || checkpointed || base < r.wholeBelow || r.limit != never || r.has(fileName(base, suspectSuffix)) {
 		return err
 	}
 	return errEnd
@@ -94,7 +94,7 @@ func (r *recovery) replaySegment(c *contents, info *segmentInfo, nextBase int64)
 func (r *recovery) nextBatch(c *contents, scan *scanner, info *segmentInfo, checkpointed bool) (batch.Batch, error) {
 	scan.gaps = info.Gaps
 	if !checkpointed {
-		scan.gaps = r.has(gapsMark) || r.lost || !r.found && r.config.Compact
+		scan.gaps = r.has(gapsMark) || info.Base < r.wholeBelow || !r.found && r.config.Compact
 	}
 	b, err := scan.header()
 	if err != nil {

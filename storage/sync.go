@@ -33,6 +33,7 @@ type indexWrite struct {
 	name     string
 	position int64
 	data     []byte
+	mayBeNew bool
 }
 
 func (l *Log) planSync(withCheckpoint bool) *syncTask {
@@ -56,8 +57,7 @@ func (c *contents) planSync(f *folder, withCheckpoint bool) *syncTask {
 	for _, s := range c.segments {
 		for i := range s.indexes {
 			if x := &s.indexes[i]; x.synced < x.size() {
-				t.indexes = append(t.indexes, indexWrite{x, s.name(indexSuffixes[i]), x.written, x.pending})
-				t.debts.names = t.debts.names || x.synced == 0
+				t.indexes = append(t.indexes, indexWrite{x, s.name(indexSuffixes[i]), x.written, x.pending, x.synced == 0})
 			}
 		}
 	}
@@ -77,30 +77,21 @@ func (t *syncTask) run() error {
 			return err
 		}
 	}
-	err := t.writeIndexes()
-	if err != nil && !errors.Is(err, errDiskFull) {
-		return err
-	}
 	if err := t.syncNames(); err != nil || t.checkpoint == nil {
 		return err
 	}
-	if err == nil {
-		err = f.saveCheckpoint(t.checkpoint)
-	}
+	err := t.commit()
 	if errors.Is(err, errDiskFull) {
-		err = t.retryWithRoom()
-	}
-	if err == nil {
-		t.tidy()
-	}
-	return err
-}
-
-func (t *syncTask) writeIndexes() error {
-	for _, w := range t.indexes {
-		if err := t.folder.writeAndSync(w.name, vfs.Create, w.data, w.position); err != nil {
-			return err
+		if err = t.makeRoom(); err == nil {
+			err = t.commit()
 		}
+	}
+	if err != nil {
+		return err
+	}
+	// The next Open removes what is left.
+	if err := f.remove(t.debts.trash...); err != nil {
+		f.warn("cannot remove a file that the log no longer needs", err)
 	}
 	return nil
 }
@@ -118,37 +109,37 @@ func (t *syncTask) syncNames() error {
 	return nil
 }
 
-// retryWithRoom lets retention free a full disk. The segments in the trash must
-// wait for the checkpoint, but their indexes can be rebuilt, and so can go first.
-func (t *syncTask) retryWithRoom() error {
-	for _, name := range t.debts.trash {
-		if !strings.HasSuffix(name, logSuffix) && !strings.HasSuffix(name, epochSuffix) {
-			if err := t.folder.remove(name); err != nil {
-				return err
-			}
+// commit stores the indexes and snapshots, and then the checkpoint that relies on them.
+func (t *syncTask) commit() error {
+	f, created := t.folder, false
+	for _, w := range t.indexes {
+		if err := f.writeAndSync(w.name, vfs.Create, w.data, w.position); err != nil {
+			return err
 		}
-	}
-	if err := t.writeIndexes(); err != nil {
-		return err
-	}
-	if err := t.syncNames(); err != nil {
-		return err
-	}
-	return t.folder.saveCheckpoint(t.checkpoint)
-}
-
-// tidy does what may fail without harm, since the next Open makes up for it.
-func (t *syncTask) tidy() {
-	if err := t.folder.remove(t.debts.trash...); err != nil {
-		t.folder.warn("cannot remove a file that the log no longer needs", err)
+		created = created || w.mayBeNew
 	}
 	for i := range t.debts.snapshots {
 		if s := &t.debts.snapshots[i]; s.Offset >= t.checkpoint.Segments[0].Base {
-			if err := t.folder.saveSnapshot(s); err != nil {
-				t.folder.warn("cannot write a producer snapshot", err)
+			if err := f.saveSnapshot(s); err != nil {
+				return err
 			}
+			created = true
 		}
 	}
+	if created {
+		if err := f.disk.SyncDir(f.dir); err != nil {
+			return err
+		}
+	}
+	return f.saveCheckpoint(t.checkpoint)
+}
+
+// makeRoom lets retention free a full disk. The segments in the trash must wait
+// for the checkpoint, but their indexes can be rebuilt, and so can go first.
+func (t *syncTask) makeRoom() error {
+	return t.folder.remove(slices.DeleteFunc(slices.Clone(t.debts.trash), func(name string) bool {
+		return strings.HasSuffix(name, logSuffix) || strings.HasSuffix(name, epochSuffix)
+	})...)
 }
 
 // settle records a run that succeeded.

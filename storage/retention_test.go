@@ -1,0 +1,147 @@
+package storage_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
+)
+
+func TestRetentionByTimeUnderASlowReader(t *testing.T) {
+	config := smallConfig()
+	config.RetentionMs = 10_000
+	r := newRig(t, 1, config)
+	r.fill(10)
+	want := join(r.batches())
+	slice, err := r.Read(0, 10, anyBytes, true)
+	r.must(errors.Join(err, r.pass(4000)))
+	r.fill(5)
+	r.must(r.pass(6000))
+	r.wantRange(0, 15)
+	r.must(r.pass(1))
+	r.wantRange(10, 15)
+	r.must(r.pass(4000))
+	r.wantRange(15, 15)
+	if _, err := r.Read(14, 15, 100, true); !errors.Is(err, storage.ErrOutOfRange) || len(r.files(".log")) > 0 {
+		t.Fatalf("%v, with files %v", err, r.files(".log"))
+	}
+	got := make([]byte, slice.Lease.Len())
+	if _, err := slice.Lease.ReadAt(got, 0); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("the lease lost its bytes: %v", err)
+	}
+	if slice.Lease.Release(); r.disk.OpenFiles() != 0 {
+		t.Fatalf("%d files are open", r.disk.OpenFiles())
+	}
+	r.restart()
+	if r.wantRange(15, 15); r.LastEpoch() != 0 {
+		t.Fatal("an emptied log forgot its last epoch")
+	}
+}
+
+func TestRecordsThatArriveExpiredStayForACheckInterval(t *testing.T) {
+	r := newRig(t, 1, storage.DefaultConfig())
+	r.append(keyed(1000, nil, "k", "v"))
+	r.SetHighWatermark(1)
+	r.must(r.pass(r.config.RetentionCheckMs))
+	r.wantRange(0, 1)
+	r.must(r.pass(1))
+	r.wantRange(1, 1)
+}
+
+func TestRetentionBySizeStopsAtTheHighWatermark(t *testing.T) {
+	config := smallConfig()
+	config.RetentionBytes = 500
+	r := newRig(t, 1, config)
+	r.fill(15)
+	for range 30 {
+		r.append(keyed(r.now, nil, "k", "v"))
+	}
+	r.must(r.work())
+	r.wantRange(10, 45)
+}
+
+func TestAdvanceStartBecomesDurable(t *testing.T) {
+	r := newRig(t, 1, smallConfig())
+	r.fill(25)
+	if r.AdvanceStart(13); r.DurableStartOffset() != 0 {
+		t.Fatal("durable before any job")
+	}
+	if r.must(r.work()); r.DurableStartOffset() != 13 || len(r.files(".log")) != 2 {
+		t.Fatalf("durable start %d, files %v", r.DurableStartOffset(), r.files(".log"))
+	}
+	r.disk.PowerLoss()
+	r.boot()
+	r.wantRange(13, 25)
+}
+
+func TestRollByAgeAndFlushByTime(t *testing.T) {
+	config := smallConfig()
+	config.SegmentMs, config.FlushMs = 1000, 300
+	r := newRig(t, 1, config)
+	r.fill(1)
+	r.must(r.work())
+	r.now -= 3_600_000 // Setting the clock back must not put the flush off.
+	if r.must(r.pass(299)); r.SyncedOffset() != 0 {
+		t.Fatal("synced early")
+	}
+	if r.must(r.pass(1)); r.SyncedOffset() != 1 {
+		t.Fatal("not synced")
+	}
+	for i, now := range []int64{launch + 1000, launch + 1001} {
+		r.now = now
+		if r.fill(1); len(r.files(".log")) != i+1 {
+			t.Fatalf("segments %v", r.files(".log"))
+		}
+	}
+}
+
+func TestManyPartitionsAreCheap(t *testing.T) {
+	const partitions, maxOpen = 200, 16
+	r := newRig(t, 1, smallConfig())
+	r.store = storage.NewStore(r.fs, storage.StoreOptions{MaxOpenFiles: maxOpen})
+	syncs := 0
+	r.disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op == simdisk.OpSync || op == simdisk.OpSyncDir {
+			syncs++
+		}
+		return nil
+	})
+	var logs []*storage.Log
+	var leases []messages.Lease
+	for i := range partitions {
+		path := fmt.Sprintf("/data/p-%d", i)
+		r.must(r.fs.Mkdir(path))
+		var err error
+		r.Log, err = r.store.Open(path, r.config, r.now)
+		r.must(err)
+		if _, timer := r.NextDue(r.now); timer {
+			t.Fatal("an empty log wants a timer")
+		}
+		r.fill(1)
+		slice, err := r.Read(0, 1, 100, true)
+		r.must(err)
+		logs, leases = append(logs, r.Log), append(leases, slice.Lease)
+	}
+	if syncs > 0 || r.disk.OpenFiles() > maxOpen {
+		t.Fatalf("%d syncs, %d open files", syncs, r.disk.OpenFiles())
+	}
+	for i, lease := range leases {
+		got := make([]byte, lease.Len())
+		r.Log = logs[i]
+		if _, err := lease.ReadAt(got, 0); err != nil || !bytes.Equal(got, r.batches()[0]) {
+			t.Fatalf("lease %d: %v", i, err)
+		}
+		lease.Release()
+		r.must(r.pass(r.config.CheckpointMs))
+		if _, timer := r.NextDue(r.now); timer {
+			t.Fatal("an idle log wants a timer")
+		}
+	}
+	if r.must(r.store.Close()); r.disk.OpenFiles() != 0 {
+		t.Fatalf("%d files stay open", r.disk.OpenFiles())
+	}
+}
