@@ -253,3 +253,19 @@ func FuzzRequest(f *testing.F) {
 		}
 	})
 }
+
+func TestARequestCannotMultiplyTheBrokersState(t *testing.T) {
+	for repeats, refused := range map[int]bool{maxRepeats: false, maxRepeats + 1: true} {
+		for _, request := range []kmsg.Request{
+			&kmsg.DescribeGroupsRequest{Groups: make([]string, 1+repeats)},
+			&kmsg.DescribeConfigsRequest{Resources: make([]kmsg.DescribeConfigsRequestResource, 1+repeats)},
+			&kmsg.OffsetFetchRequest{Version: 7, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: make([]int32, 1+repeats)}}},
+			&kmsg.OffsetFetchRequest{Version: 8, Groups: make([]kmsg.OffsetFetchRequestGroup, 1+repeats)},
+		} {
+			c := newBench(t, nil).connect()
+			c.send(request)
+			same(t, kmsg.NameForKey(request.Key())+" refused", errors.Is(c.closed, wire.ErrMalformed), refused)
+			same(t, "answered", len(c.frames) == 1, !refused)
+		}
+	}
+}

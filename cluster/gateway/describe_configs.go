@@ -14,23 +14,9 @@ import (
 )
 
 func (x *exchange) describeConfigs(request *kmsg.DescribeConfigsRequest) {
-	type key struct {
-		kind kmsg.ConfigResourceType
-		name string
-	}
 	view, response := x.view(), wire.ErrorResponse(request, 0).(*kmsg.DescribeConfigsResponse)
-	// A description is thousands of times the size of a name, so a request may not
-	// multiply it at will.
-	described, allowance := make(map[key]bool), maxRepeatedResources
 	for i, resource := range request.Resources {
 		out := &response.Resources[i]
-		if described[key{resource.ResourceType, resource.ResourceName}] {
-			if allowance--; allowance < 0 {
-				out.ErrorCode, out.ErrorMessage = kerr.InvalidRequest.Code, new("The request repeats too many resources.")
-				continue
-			}
-		}
-		described[key{resource.ResourceType, resource.ResourceName}] = true
 		entries, code, message := describeResource(view, resource.ResourceType, resource.ResourceName)
 		out.ErrorCode, out.ErrorMessage = code, nullable(message)
 		for _, entry := range entries {
@@ -48,8 +34,6 @@ func (x *exchange) describeConfigs(request *kmsg.DescribeConfigsRequest) {
 	}
 	x.respond(response)
 }
-
-const maxRepeatedResources = 100
 
 func describeResource(view *messages.View, kind kmsg.ConfigResourceType, name string) ([]settings.Entry, messages.Code, string) {
 	switch {

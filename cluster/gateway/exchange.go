@@ -44,6 +44,9 @@ func (x *exchange) dispatch(header *wire.Request, carrier *stage.Carrier, inject
 		x.clientID = string(header.ClientID)
 	}
 	request, err := header.Decode()
+	if err == nil {
+		err = checkNames(request)
+	}
 	switch {
 	case err != nil:
 		x.fail(err)

@@ -18,6 +18,8 @@ import (
 const (
 	// tick is how often a connection that is in use checks whether it still is.
 	tick = 250 * time.Millisecond
+	// idlePrecision says by what fraction an idle timeout may be late.
+	idlePrecision = 32
 	// drainTimeout bounds the wait for answers in flight when a connection ends.
 	drainTimeout = 5 * time.Second
 	// lingerTimeout bounds the wait for the client to take the last of them.
@@ -50,7 +52,8 @@ type socket struct {
 	in      intake
 	carrier stage.Carrier
 	active  bool // bytes have arrived since the last tick
-	quiet   bool // the read deadline is the idle timeout, not a tick
+	quiet   bool // the read deadline is further off than a tick
+	waiting bool // the last tick found a request unanswered
 	// lastUse is the last tick that found the connection in use, and lastFrame the last
 	// that found it between frames, or past lastFrames of them.
 	lastUse, lastFrame time.Time
@@ -170,8 +173,8 @@ func (s *socket) offerFrames() error {
 
 // tick looks after a connection whose read deadline has passed, and sets the next.
 func (s *socket) tick() error {
-	now := time.Now()
-	if s.active || !s.settled() {
+	now, waited := time.Now(), s.waiting
+	if s.waiting = !s.settled(); s.active || s.waiting || waited {
 		s.lastUse = now
 	}
 	if !s.active {
@@ -187,8 +190,11 @@ func (s *socket) tick() error {
 		if next = s.lastUse.Add(limit); !now.Before(next) {
 			return errIdle
 		}
+		if s.waiting { // to learn roughly when the idleness starts
+			next = now.Add(max(limit/idlePrecision, tick))
+		}
 	}
-	if s.quiet = !s.lastUse.Equal(now) && !s.in.charged(); !s.quiet {
+	if s.quiet = !s.active && !s.in.charged(); !s.quiet {
 		next = now.Add(tick)
 	}
 	s.active = false
@@ -216,7 +222,7 @@ func (s *socket) drain() {
 	// Closing with requests unread resets the connection, which may destroy answers
 	// that the client has not read yet.
 	half, ok := s.conn.(interface{ CloseWrite() error })
-	if ok && !s.quiet && half.CloseWrite() == nil && s.conn.SetReadDeadline(time.Now().Add(lingerTimeout)) == nil {
+	if ok && (!s.quiet || s.waiting) && half.CloseWrite() == nil && s.conn.SetReadDeadline(time.Now().Add(lingerTimeout)) == nil {
 		_, _ = io.Copy(io.Discard, s.conn) // however it ends, the connection is closed next
 	}
 }
