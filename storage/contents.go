@@ -83,7 +83,9 @@ func (c *contents) find(offset int64) int {
 // Only of a control batch does it need more than the header.
 func (c *contents) apply(b batch.Batch, indexInterval, now int64) {
 	s := c.active()
-	c.epochs.assign(b.LeaderEpoch(), b.BaseOffset(), s.Next)
+	// Compaction may have taken the epoch's first batches, so it counts from the start
+	// of any gap: a follower that truncates too little keeps records of its own.
+	c.epochs.assign(b.LeaderEpoch(), min(b.BaseOffset(), s.Next), s.Next)
 	if len(c.recent) == recentBoundaries {
 		c.recent = slices.Delete(c.recent, 0, recentBoundaries/2)
 	}

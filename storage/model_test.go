@@ -164,7 +164,11 @@ func (r *rig) wantModel(m model) {
 		if i+1 < len(visible) && visible[i+1].LeaderEpoch() == want.Epoch {
 			continue
 		}
-		if got := r.EpochEnd(want.Epoch); got != want || i+1 == len(visible) && r.LastEpoch() != want.Epoch {
+		got := r.EpochEnd(want.Epoch)
+		if b.NextOffset() <= got.EndOffset && got.EndOffset < want.EndOffset {
+			want.EndOffset = got.EndOffset // An epoch may end anywhere in a gap.
+		}
+		if got != want || i+1 == len(visible) && r.LastEpoch() != want.Epoch {
 			r.t.Fatalf("epoch end %v, want %v; last epoch %d", got, want, r.LastEpoch())
 		}
 	}
