@@ -27,7 +27,7 @@ type Unfollow struct {
 
 // Fetched is the leader's answer to a [Follow].
 type Fetched struct {
-	// For is the position that was asked about. A replica that has stated another
+	// For is the position that was asked about. A replica that has moved on
 	// since ignores the answer.
 	For  *Follow
 	Code Code

@@ -22,6 +22,8 @@ type follower struct {
 	fetcher messages.Mailbox
 	// asked is the position that the fetcher has, or nil if it is owed one.
 	asked *messages.Follow
+	// committed becomes the high watermark once any fsync that is owed has finished.
+	committed int64
 	// retry is set during a backoff.
 	retry   stage.Timer
 	backoff time.Duration
@@ -58,6 +60,7 @@ func (r *replica) ask(patient bool) {
 		f.asked = nil
 		return
 	}
+	r.log.SetHighWatermark(f.committed)
 	r.remember()
 	f.asked = &messages.Follow{
 		Partition: r.id, Replica: r.ctx.Self(), LeaderEpoch: f.epoch, Patient: patient,
@@ -76,7 +79,9 @@ func (r *replica) askIfOwed() {
 func (r *replica) fetched(m *messages.Fetched) {
 	defer m.Release()
 	f := r.follower
-	if f == nil || m.For != f.asked {
+	// The position may have been stated again meanwhile, with a new log start. The
+	// answer still holds then, and the leader will not repeat its high watermark.
+	if f == nil || f.asked == nil || m.For.LeaderEpoch != f.epoch || m.For.Offset != f.asked.Offset || m.For.LastEpoch != f.asked.LastEpoch {
 		return
 	}
 	f.asked = nil
@@ -107,7 +112,8 @@ func (r *replica) store(m *messages.Fetched) {
 			return
 		}
 	}
-	r.log.SetHighWatermark(min(m.HighWatermark, r.log.SettledOffset()))
+	r.follower.committed = min(m.HighWatermark, r.log.EndOffset())
+	r.log.SetHighWatermark(min(r.follower.committed, r.log.SettledOffset()))
 	r.log.AdvanceStart(m.LogStartOffset)
 	r.follower.backoff = 0
 	r.ask(false)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -51,4 +52,30 @@ func TestAFollowerRefusesBadBatchesAndAsksAgain(t *testing.T) {
 	b.replicate(0, 1) // From an epoch later than the fetch's.
 	b.Advance(time.Second)
 	b.expectPosition(0, messages.AnyEpoch)
+}
+
+func TestAStopInTheMiddleOfATruncationIsClean(t *testing.T) {
+	b := start(t, 2, nodes{1, 2, 3}, 1)
+	b.replicate(0, 0, 0, 0)
+	b.replica.Send(&messages.Fetched{For: b.position, Diverging: &messages.EpochEnd{EndOffset: 1}})
+	if !b.close() {
+		t.Fatal("the log did not close cleanly")
+	}
+}
+
+func TestAFollowerTakesAnAnswerThatCrossedItsRestatedPosition(t *testing.T) {
+	b := start(t, 2, nodes{1, 2, 3}, 1)
+	b.replicate(0, 0, 0)
+	crossed := b.position
+	b.send(replica.Refollow{Leader: 2})
+	b.send(&messages.Fetched{For: crossed, HighWatermark: 2})
+	b.expectHighWatermark(2)
+}
+
+func TestAFollowerTakesTheHighWatermarkOnceItHasFlushed(t *testing.T) {
+	b := start(t, 2, nodes{2, 3}, 1)
+	b.config = map[string]string{"flush.messages": "1"}
+	b.publish()
+	b.replicate(2, 0, 0)
+	b.expectHighWatermark(2)
 }

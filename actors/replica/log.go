@@ -142,7 +142,7 @@ func (r *replica) cut(job *storage.Job) {
 func (r *replica) closeLog(ctx *stage.Context) {
 	switch log := r.log; {
 	case log == nil:
-	case r.closing && !log.Busy():
+	case r.closing:
 		ctx.Go(func() { r.close(log) }, nil)
 	default:
 		log.Abandon()
