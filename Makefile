@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := v2.15.0
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
-.PHONY: help build test race vet lint linter cross integration bench clean
+.PHONY: help build test race vet lint linter cross integration sim mutants bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,6 +39,14 @@ INTEGRATION_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' --ex
 
 integration: ## test with real Kafka, its clients and Consul (needs a JDK 17+ and Maven)
 	go test -tags integration -count=1 -p 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(INTEGRATION_PACKAGES)
+
+SEEDS ?= 1000
+
+sim: ## simulate SEEDS clusters under faults, or replay one with SEED=n; SIMFLAGS=-h lists the options
+	go run ./testkit/sim/simulate $(if $(SEED),-seed $(SEED),-seeds $(SEEDS)) $(SIMFLAGS)
+
+mutants: ## check that the simulator catches each of a list of planted bugs within SEEDS seeds
+	go run ./testkit/sim/mutants -seeds $(SEEDS)
 
 bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
 	go run ./testkit/bench -json .cache/bench.json $(BENCHFLAGS)

@@ -133,6 +133,7 @@ func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
 	w := &watch{notify: notify}
 	c.watches = append(c.watches, w)
 	stop := c.store.Watch(func(state messages.RegistryState) {
+		state.Embedded = false
 		first := w.latest == nil
 		if w.latest = &state; first || c.reachable() {
 			c.show(w)

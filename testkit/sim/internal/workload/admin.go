@@ -25,7 +25,7 @@ func (c *client) administer() {
 	case 1, 2:
 		c.reassign(p)
 	case 3:
-		c.elect(preferredElection)
+		c.elect()
 	case 4:
 		c.deleteRecords(sched.Pick(c.Loop, c.lasting()...))
 	default:
@@ -126,24 +126,13 @@ func (c *client) reassign(p *partition) {
 	}
 }
 
-// The kinds of election, as ElectLeaders numbers them.
-const (
-	preferredElection int8 = iota
-	forcedElection
-)
-
-// elect asks for an election in every partition that could use one.
-func (c *client) elect(kind int8) {
+// elect asks for the preferred leader of every partition.
+func (c *client) elect() {
 	request := kmsg.NewPtrElectLeadersRequest()
-	request.Version, request.ElectionType, request.TimeoutMillis = c.version(kmsg.ElectLeaders, 1), kind, millis(adminTimeout)
+	request.Version, request.TimeoutMillis = c.version(kmsg.ElectLeaders, 1), millis(adminTimeout)
 	if response := call[*kmsg.ElectLeadersResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
 		c.done(kmsg.ElectLeaders, "everywhere", response.ErrorCode)
 	}
-}
-
-// ForceElections does what an operator does for partitions that lost every candidate.
-func (w *Workload) ForceElections() {
-	w.spawn("operator", func(c *client) { c.elect(forcedElection) })
 }
 
 func (c *client) deleteRecords(p *partition) {

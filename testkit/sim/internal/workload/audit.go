@@ -10,7 +10,7 @@ import (
 // Audit starts a last client, once the others have finished and the cluster has
 // settled. It writes to every partition, reads each to its end, and reads and
 // writes every group's offsets.
-func (w *Workload) Audit(image func() *messages.Image) {
+func (w *Workload) Audit() {
 	w.spawn("auditor", func(c *client) {
 		c.timeout = 10 * time.Second
 		p := c.newProducer(history.Idempotent)
@@ -19,7 +19,7 @@ func (w *Workload) Audit(image func() *messages.Image) {
 		}
 		p.drain()
 		for _, to := range c.live() {
-			c.readAll(to, image)
+			c.readAll(to)
 		}
 		for _, g := range c.groups {
 			for !c.checkOffsets(g, c.history.Now()) {
@@ -36,7 +36,7 @@ func (w *Workload) Audit(image func() *messages.Image) {
 
 // readAll gives the history a partition's final contents. It allows time for the
 // transactions that were abandoned to expire.
-func (c *client) readAll(p *partition, image func() *messages.Image) {
+func (c *client) readAll(p *partition) {
 	patience := c.Loop.Elapsed() + 5*transactionTimeout
 	k := &cursor{in: p, isolation: history.ReadCommitted, offset: -1}
 	var all []history.Record
@@ -59,7 +59,7 @@ func (c *client) readAll(p *partition, image func() *messages.Image) {
 		}
 		// Version 4 of Fetch does not state the log start.
 		start := c.listOffset(p, messages.EarliestOffset)
-		if state := image().Partition(p.id()); start >= 0 {
+		if state := c.truth().Partition(p.id()); start >= 0 {
 			p.Final(all, history.End{
 				LogStart: start, LastStable: answer.LastStableOffset, HighWatermark: answer.HighWatermark,
 				Replicas: len(state.Replicas), InSync: len(state.ISR),

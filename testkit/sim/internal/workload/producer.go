@@ -115,6 +115,7 @@ func (p *producer) flush() bool {
 		*stream
 		*write
 		*exchange
+		leader
 	}
 	var flights []flight
 	for _, s := range p.streams {
@@ -135,12 +136,12 @@ func (p *producer) flush() bool {
 			window = window[:1]
 		}
 		for _, w := range window {
-			flights = append(flights, flight{s, w, p.send(l.node, p.request(s.to, w))})
+			flights = append(flights, flight{s, w, p.send(l.node, p.request(s.to, w)), l})
 		}
 	}
 	for _, f := range flights {
 		if response, ok := p.await(f.exchange, 0).(*kmsg.ProduceResponse); ok {
-			p.settle(f.stream, f.write, &response.Topics[0].Partitions[0])
+			p.settle(f.stream, f.write, f.leader, &response.Topics[0].Partitions[0])
 		} else {
 			p.forgetLeader(f.to)
 		}
@@ -171,7 +172,7 @@ func (p *producer) request(to *partition, w *write) *kmsg.ProduceRequest {
 	return request
 }
 
-func (p *producer) settle(s *stream, w *write, answer *kmsg.ProduceResponseTopicPartition) {
+func (p *producer) settle(s *stream, w *write, from leader, answer *kmsg.ProduceResponseTopicPartition) {
 	first := len(s.queue) > 0 && s.queue[0] == w
 	allowed := []*kerr.Error{kerr.OutOfOrderSequenceNumber}
 	if p.transactionalID != nil {
@@ -184,7 +185,8 @@ func (p *producer) settle(s *stream, w *write, answer *kmsg.ProduceResponseTopic
 	p.forgetLeader(s.to)
 	switch code := answer.ErrorCode; {
 	case code == kerr.OutOfOrderSequenceNumber.Code:
-		if first && !s.to.topic.deleted {
+		// A leader that does not know that it is deposed judges by an old log, as in Kafka.
+		if now := p.truth().Partition(s.to.id()); first && now != nil && now.LeaderEpoch == from.epoch && !s.to.topic.deleted {
 			p.history.OutOfSequence(w.values[0], s.last)
 			p.spoilt = true
 		}

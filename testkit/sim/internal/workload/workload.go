@@ -56,6 +56,8 @@ type Workload struct {
 	net     *simnet.Net
 	history *history.History
 	process *sched.Process
+	// truth is the registry's metadata. It is for judging answers, never for routing.
+	truth func() *messages.Image
 
 	topics  []*topic // every life of every topic
 	groups  []*group
@@ -91,8 +93,8 @@ func (p *partition) id() messages.PartitionID {
 }
 
 // Start makes the topics, and then starts the clients.
-func Start(plan Plan, t *trace.Trace, net *simnet.Net, h *history.History) *Workload {
-	w := &Workload{Trace: t, plan: plan, net: net, history: h, process: t.Loop.NewProcess(), producerIDs: map[int64]string{}}
+func Start(plan Plan, t *trace.Trace, net *simnet.Net, h *history.History, truth func() *messages.Image) *Workload {
+	w := &Workload{Trace: t, plan: plan, net: net, history: h, truth: truth, process: t.Loop.NewProcess(), producerIDs: map[int64]string{}}
 	w.spawn("admin", func(c *client) {
 		for _, t := range plan.Topics {
 			c.createTopic(t)

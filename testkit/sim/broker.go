@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage/datadir"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
+)
+
+const (
+	dataDir      = "/data"
+	listenerName = "PLAINTEXT"
+)
+
+// broker is a machine, with its disk and clock.
+type broker struct {
+	*world
+	id   messages.NodeID
+	name string
+	disk *simdisk.Disk
+	skew time.Duration
+	// life is the running process, or nil.
+	life *life
+	// keptDown counts the faults that keep the process from starting.
+	keptDown int
+	// sickDisk counts the faults that make the disk fail.
+	sickDisk int
+	loss     *loss
+}
+
+// life is one run of a broker's process.
+type life struct {
+	*broker
+	*sched.Process
+	node    *node.Node
+	dir     *datadir.Dir
+	link    *simregistry.Client
+	ready   bool
+	leaving bool
+	// excused says that the disk has failed this process, which may therefore give up.
+	excused bool
+	served  []*served
+	// calls counts the peer requests not yet answered, and buffers the fetched
+	// buffers not yet released.
+	calls, buffers int
+}
+
+func (w *world) newBroker(id messages.NodeID) *broker {
+	b := &broker{world: w, id: id, name: fmt.Sprint("broker ", id), disk: simdisk.New(w.Loop.Rand.Uint64())}
+	w.brokers = append(w.brokers, b)
+	return b
+}
+
+func (w *world) broker(id messages.NodeID) *broker { return w.brokers[id-1] }
+
+// start runs the broker's process, unless it runs already or a fault keeps it down.
+func (b *broker) start() {
+	if b.life != nil || b.keptDown > 0 {
+		return
+	}
+	b.Note(b.name, "starts")
+	l := &life{broker: b, Process: b.Loop.NewProcess(), excused: b.sickDisk > 0}
+	l.Skew = b.skew
+	l.WorkDelay = func() time.Duration { return b.Loop.Between(b.plan.diskLatency/64, b.plan.diskLatency) }
+	if b.plan.stalls > 0 {
+		l.ActorDelay = func(stage.Runnable) time.Duration {
+			if !b.Loop.OneIn(b.plan.stalls) {
+				return 0
+			}
+			return b.Loop.Between(10*time.Microsecond, 20*time.Millisecond)
+		}
+	}
+	b.life, l.link = l, b.registry.Connect(l.Process)
+	fs := b.disk.Mount()
+	var err error
+	if l.dir, err = datadir.Open(fs, dataDir, l.Uint64); err != nil {
+		l.fatal(err)
+		return
+	}
+	l.node, err = node.Start(node.Config{
+		ID: b.id, Runtime: l.Process, FS: fs, Dir: l.dir, MaxOpenFiles: b.plan.maxOpenFiles, Registry: l.link, Network: peerNetwork{l},
+		Settings:    b.plan.settings,
+		Endpoints:   []messages.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.id), Port: 9092}},
+		PeerAddress: peerAddress(b.id),
+		Logger:      slog.New(&logHandler{life: l}),
+		OnReady:     func() { l.ready = true },
+		OnFatal:     l.fatal,
+	})
+	if err != nil {
+		l.fatal(err)
+		return
+	}
+	b.net.Listen(b.id, l.accept)
+}
+
+// fatal ends a process that has given up, and starts another as a service manager would.
+func (l *life) fatal(err error) {
+	l.Note(l.name, "gives up: %v", err)
+	var inUse *messages.NodeInUseError
+	if !l.excused && !errors.As(err, &inUse) {
+		l.Fail("%s gave up with a sound disk: %w", l.name, err)
+	}
+	l.Count("brokers", "a process gave up, and was started again")
+	l.AfterFunc(0, func() {
+		l.exit(false)
+		l.process.AfterFunc(time.Second, l.start)
+	})
+}
+
+// exit ends the process where it stands.
+func (b *broker) exit(powerLost bool) {
+	if l := b.life; l != nil {
+		b.life = nil
+		l.Kill()
+		if l.node != nil {
+			l.node.Stage().Abandon()
+		}
+		l.link.Exit(b.Loop.Between(200*time.Millisecond, 2*time.Second))
+	}
+	b.net.Exit(b.id, powerLost)
+	if powerLost {
+		b.disk.PowerLoss()
+	} else {
+		b.disk.Kill()
+	}
+}
+
+// stop ends the process in good order, and checks that it leaves nothing behind.
+func (l *life) stop() {
+	l.leaving = true
+	for _, s := range l.served {
+		s.hangUp()
+	}
+	l.net.Exit(l.id, false)
+	l.node.Stop(func(err error) {
+		if err = errors.Join(err, l.dir.Close()); err != nil && !l.excused {
+			l.Fail("%s could not stop cleanly: %w", l.name, err)
+		}
+		// What the actors aborted as they stopped may take a step to arrive.
+		l.AfterFunc(time.Millisecond, func() {
+			l.Note(l.name, "has stopped")
+			l.checkLeaks()
+			l.exit(false)
+		})
+	})
+}
+
+func (l *life) checkLeaks() {
+	switch actors := l.node.Stage().Actors(); {
+	case len(actors) > 0:
+		l.Fail("%s stopped, but its actor %q runs on", l.name, actors[0].Name())
+	case l.disk.OpenFiles() > 0:
+		l.Fail("%s stopped with %d files open: a lease or a file has leaked", l.name, l.disk.OpenFiles())
+	case l.buffers > 0:
+		l.Fail("%s stopped with %d fetched buffers never released", l.name, l.buffers)
+	case l.calls > 0:
+		l.Fail("%s stopped with %d peer requests never answered", l.name, l.calls)
+	}
+}

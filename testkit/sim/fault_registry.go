@@ -1,0 +1,83 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
+)
+
+// controller gives the process that last took the lock, if it still runs.
+func (w *world) controller() *life {
+	if w.image.Controller == messages.NoNode {
+		return nil
+	}
+	return w.broker(w.image.Controller).life
+}
+
+func (f *fault) stopRegistry() {
+	f.report("it stops")
+	restart := f.registry.Stop()
+	f.linger()
+	f.report("it is back")
+	restart()
+	if f.Loop.OneIn(2) {
+		// Restarting Consul ends its sessions.
+		for _, b := range f.brokers {
+			if b.life != nil {
+				b.life.link.Expire()
+			}
+		}
+	}
+}
+
+func (f *fault) loseLock() {
+	if l := f.controller(); l != nil {
+		f.report("the session of %s ends", l.name)
+		l.link.Expire()
+	}
+}
+
+func (f *fault) loseAnswer() {
+	f.waylay(8*time.Second, func(from *simregistry.Client, _ messages.Commit) (simregistry.Fate, bool) {
+		fate := simregistry.Fate{LoseAnswer: true}
+		if f.Loop.OneIn(2) {
+			fate.Delay = f.Loop.Between(time.Millisecond, 2*time.Second)
+		}
+		f.report("%s is not told of its write, which lands after %v", f.owner(from), fate.Delay)
+		return fate, true
+	})
+}
+
+// forgetRegistry has the registry lose some or all of the metadata, and then does
+// what the operator's guide says: it orders a restore until one succeeds.
+func (f *fault) forgetRegistry() {
+	var backup messages.MetadataLog
+	if f.Loop.OneIn(2) {
+		backup = f.registry.Backup()
+		f.linger()
+	}
+	// A restore finds only what some broker has stored, and a rollback shows only
+	// to a controller that can reach a broker which is ahead.
+	calm := func() bool {
+		return f.unsettled() == "" && !slices.ContainsFunc(f.faults, func(other *fault) bool { return other != f && !other.Done() })
+	}
+	if f.healing || !calm() || backup.Head != nil && backup.Head.Position == f.image.Position {
+		return
+	}
+	f.report("it goes back to %+v", backup.Head)
+	f.forgetful = true
+	f.registry.Replace(backup)
+	f.linger()
+	operator := f.registry.Store.Connect()
+	var order messages.RestoreOrder
+	defer operator.Watch(func(state messages.RegistryState) { order = state.Restore })()
+	for f.forgetful {
+		if !order.Pending() {
+			f.report("a restore is ordered. The last one said: %q", order.Outcome)
+			operator.SetRestore(messages.RestoreOrder{ID: messages.NewUUID(f.Loop.Rand.Uint64)}, func(error) {})
+		}
+		f.Sleep(time.Second)
+	}
+}

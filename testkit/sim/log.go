@@ -1,0 +1,57 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+)
+
+// injectedPanic is the reason of every panic that is a fault and not a bug.
+const injectedPanic = "injected by the simulator"
+
+// logHandler counts a broker's log messages, which is how rare paths are seen
+// without a switch in the broker, and puts them on the timeline.
+type logHandler struct {
+	life  *life
+	attrs []slog.Attr
+}
+
+func (h *logHandler) Enabled(context.Context, slog.Level) bool { return true }
+func (h *logHandler) WithGroup(string) slog.Handler            { return h }
+
+func (h *logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return &logHandler{life: h.life, attrs: slices.Concat(h.attrs, attrs)}
+}
+
+func (h *logHandler) Handle(_ context.Context, record slog.Record) error {
+	l := h.life
+	l.Count("log messages", record.Message)
+	bug := record.Message == stage.PanicMessage
+	if l.Timeline == nil && !bug {
+		return nil
+	}
+	var line strings.Builder
+	line.WriteString(record.Message)
+	add := func(a slog.Attr) bool {
+		if a.Key == "reason" && a.Value.String() == injectedPanic {
+			bug = false
+		}
+		if a.Key != "stack" || bug {
+			fmt.Fprintf(&line, " %s=%v", a.Key, a.Value)
+		}
+		return true
+	}
+	for _, a := range h.attrs {
+		add(a)
+	}
+	record.Attrs(add)
+	if bug {
+		l.Fail("%s: %s", l.name, &line)
+	}
+	l.Note(l.name, "%s %s", record.Level, &line)
+	return nil
+}

@@ -1,0 +1,147 @@
+package sim
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
+)
+
+// placed is a partition in some image.
+type placed struct {
+	*messages.Partition
+	id    messages.PartitionID
+	topic string
+}
+
+func (p placed) String() string { return messages.PartitionName(p.topic, p.id.Index) }
+
+func partitionsOf(image *messages.Image) iter.Seq[placed] {
+	return func(yield func(placed) bool) {
+		for _, t := range image.Topics {
+			for i, p := range t.Partitions {
+				if !yield(placed{p, messages.PartitionID{Topic: t.ID, Index: int32(i)}, t.Name}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// after gives the image that a write to the registry leads to.
+func (w *world) after(commit messages.Commit) (*messages.Image, error) {
+	if commit.Snapshot {
+		return messages.DecodeImage(commit.Data)
+	}
+	delta, err := messages.DecodeDelta(commit.Data)
+	if err != nil {
+		return nil, err
+	}
+	return w.image.Apply(delta)
+}
+
+// committed follows the metadata log, and checks each step of it.
+func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
+	before := w.image
+	image, err := w.after(commit)
+	switch restored := err == nil && image.Position.Generation > before.Position.Generation; {
+	case restored:
+		w.forgetful = false
+	case w.forgetful:
+		return
+	case err != nil:
+		w.Fail("%s forked the metadata log: %w", w.owner(from), err)
+		return
+	case image.Position.Before(before.Position):
+		w.Fail("%s took the metadata log back from %d to %d", w.owner(from), before.Position.Sequence, image.Position.Sequence)
+	}
+	w.image = image
+	if image.Controller != before.Controller {
+		w.changed("the controller moved", "the controller is broker %d", image.Controller)
+	}
+	for _, b := range image.Brokers {
+		if old := before.Broker(b.ID); old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining {
+			w.Note("metadata", "broker %d: epoch %d, fenced %v, draining %v", b.ID, b.Epoch, b.Fenced, b.Draining)
+		}
+	}
+	for p := range partitionsOf(image) {
+		if old := before.Partition(p.id); old == nil || old.Epoch != p.Epoch {
+			w.Note("metadata", "%v: %+v", p, *p.Partition)
+			if old != nil && image.Position.Generation == before.Position.Generation {
+				w.checkStep(old, p)
+			}
+		}
+	}
+	w.signal(event{kind: changedMetadata})
+}
+
+func (w *world) changed(what, format string, args ...any) {
+	w.Count("metadata", what)
+	w.Note("metadata", format, args...)
+}
+
+func (w *world) owner(link *simregistry.Client) string {
+	for _, b := range w.brokers {
+		if b.life != nil && b.life.link == link {
+			return b.name
+		}
+	}
+	return "a dead broker"
+}
+
+func (w *world) checkStep(old *messages.Partition, p placed) {
+	switch {
+	case p.Epoch < old.Epoch || p.LeaderEpoch < old.LeaderEpoch:
+		w.Fail("an epoch of %v went back", p)
+	case p.Leader != old.Leader && p.LeaderEpoch == old.LeaderEpoch:
+		w.Fail("leader epoch %d of %v has two leaders", p.LeaderEpoch, p)
+	case p.Leader != messages.NoNode && !slices.Contains(p.ISR, p.Leader):
+		w.Fail("the leader of %v is not in its ISR", p)
+	}
+	count := func(what string, happened bool) {
+		if happened {
+			w.Count("metadata", what)
+		}
+	}
+	elected := p.Leader != old.Leader && p.Leader != messages.NoNode
+	count("a leader came from the ISR", elected && slices.Contains(old.ISR, p.Leader))
+	count("a leader came from the eligible replicas", elected && slices.Contains(old.Eligible, p.Leader))
+	count("a leader came from neither", elected && !slices.Contains(old.ISR, p.Leader) && !slices.Contains(old.Eligible, p.Leader))
+	count("a partition went offline", p.Leader == messages.NoNode && old.Leader != messages.NoNode)
+	count("an ISR grew", len(p.ISR) > len(old.ISR))
+	count("an ISR shrank", len(p.ISR) < len(old.ISR))
+	count("an ISR fell below its minimum", len(p.ISR) < int(p.MinISR) && len(old.ISR) >= int(old.MinISR))
+	count("a reassignment ended", len(old.Adding)+len(old.Removing) > 0 && len(p.Adding)+len(p.Removing) == 0)
+}
+
+// unsettled names something that a healthy, idle cluster would have dealt with.
+func (w *world) unsettled() string {
+	for _, b := range w.brokers {
+		if !b.registered() {
+			return b.name + " is not registered"
+		}
+		if b.life.node.View().Position != w.image.Position {
+			return b.name + " does not have the latest metadata"
+		}
+	}
+	for p := range partitionsOf(w.image) {
+		if p.Leader == messages.NoNode || len(p.ISR) < len(p.Replicas) || len(p.Adding)+len(p.Removing) > 0 {
+			return fmt.Sprintf("%v stands at %+v", p, *p.Partition)
+		}
+	}
+	if len(w.image.Removals) > 0 {
+		return fmt.Sprintf("a folder is not removed: %+v", w.image.Removals[0])
+	}
+	return ""
+}
+
+// registered reports whether the registry has the running process as active.
+func (b *broker) registered() bool {
+	if b.life == nil || !b.life.ready {
+		return false
+	}
+	known := b.image.Broker(b.id)
+	return known.Active() && known.Incarnation == b.life.node.View().Incarnation
+}

@@ -1,0 +1,33 @@
+package main
+
+// mutants lists the bugs that the simulator must find.
+var mutants = []mutant{
+	{"truncate to the high watermark", []edit{{
+		"actors/replica/follow.go",
+		"	r.follower = &follower{",
+		`	if r.log.EndOffset() > r.log.HighWatermark() {
+		r.cut(r.log.Truncate(r.log.HighWatermark(), r.ctx.UnixMilli()))
+		return
+	}
+	r.follower = &follower{`,
+	}}},
+	{"acknowledge before replication", []edit{{
+		"actors/replica/append.go",
+		"if !a.WaitForCommit {",
+		"if true {",
+	}}},
+	{"ignore a pending ISR addition", []edit{{
+		"actors/replica/quorum.go",
+		" || q.pending.has(p.Node)",
+		"",
+	}}},
+	{"let an uncleanly restarted replica lead", []edit{{
+		"actors/controller/policy/brokers.go",
+		"case !stoppedCleanly(earlier, app):",
+		"case false:",
+	}}},
+	{"skip controller fencing", []edit{
+		{"cluster/local/client.go", "if s.locker != c {", "if false {"},
+		{"cluster/local/store.go", "if at != commit.After {", "if false && at != commit.After {"},
+	}},
+}

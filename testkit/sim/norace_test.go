@@ -1,0 +1,8 @@
+//go:build !race
+
+package sim
+
+const (
+	fixedSeeds = 200
+	repeats    = 100
+)

@@ -1,0 +1,201 @@
+package sim
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
+)
+
+var (
+	errTimeout = errors.New("the peer did not answer in time")
+	errClosed  = errors.New("the link is closed")
+
+	followerFormatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("follower"))
+)
+
+const peerPrefix = "peer-"
+
+func peerAddress(id messages.NodeID) string { return fmt.Sprint(peerPrefix, id) }
+
+// peerNetwork implements [messages.Network]. Each call has a connection of its
+// own, so that calls overtake each other.
+type peerNetwork struct{ *life }
+
+func (n peerNetwork) dial(address string, traffic simnet.Traffic) *simnet.Socket {
+	id, err := strconv.Atoi(strings.TrimPrefix(address, peerPrefix))
+	if err != nil {
+		n.Fail("%s dialled %q, which is no broker's address", n.name, address)
+	}
+	return n.net.Dial(n.Process, n.id, simnet.Host(id), traffic)
+}
+
+func peerError(err error) error {
+	if errors.Is(err, simnet.ErrRefused) {
+		return messages.ErrPeerRefused
+	}
+	return err
+}
+
+func (n peerNetwork) Call(address string, request messages.PeerMessage, timeout time.Duration, reply func(messages.PeerMessage, error)) {
+	socket := n.dial(address, simnet.Control)
+	timer := n.AfterFunc(timeout, func() {
+		socket.Vanish()
+		reply(nil, errTimeout)
+	})
+	socket.Closed = func(err error) {
+		timer.Stop()
+		reply(nil, peerError(err))
+	}
+	socket.Receive = func(frame []byte) {
+		timer.Stop()
+		socket.Vanish()
+		reply(n.decode(socket, frame), nil)
+	}
+	socket.Send(n.encode(request))
+}
+
+func (l *life) servePeer(socket *simnet.Socket) {
+	socket.Closed = func(error) {}
+	socket.Receive = func(frame []byte) {
+		answered := false
+		l.calls++
+		l.node.ServePeer(l.decode(socket, frame), func(answer messages.PeerMessage) {
+			if answered {
+				l.Fail("%s answered a peer twice", l.name)
+			}
+			answered = true
+			l.calls--
+			if answer == nil {
+				socket.Close()
+				return
+			}
+			socket.Send(l.encode(answer))
+			socket.Vanish()
+		})
+	}
+}
+
+func (l *life) encode(message messages.PeerMessage) []byte {
+	body, err := messages.EncodePeer(message)
+	if err != nil {
+		l.Fail("%s: %w", l.name, err)
+	}
+	return binary.BigEndian.AppendUint16(body, message.PeerKind())
+}
+
+func (l *life) decode(socket *simnet.Socket, frame []byte) messages.PeerMessage {
+	end := len(frame) - 2
+	message, err := messages.DecodePeer(binary.BigEndian.Uint16(frame[end:]), frame[:end])
+	if err != nil {
+		l.Fail("%s: %w", l.name, err)
+	} else if l.Verbose {
+		l.Note(l.name, "hears from broker %d: %s", socket.Remote(), workload.Describe(message))
+	}
+	return message
+}
+
+func (n peerNetwork) Follow(address string) messages.FetchLink {
+	return &fetchLink{peerNetwork: n, address: address}
+}
+
+// fetchLink implements [messages.FetchLink].
+type fetchLink struct {
+	peerNetwork
+	address string
+	socket  *simnet.Socket
+	closed  bool
+
+	// The rest describes the fetch under way, if reply is set.
+	reply   func(*kmsg.FetchResponse, messages.Releaser, error)
+	version int16
+	timer   stage.Timer
+}
+
+func (f *fetchLink) Fetch(request *kmsg.FetchRequest, timeout time.Duration, reply func(*kmsg.FetchResponse, messages.Releaser, error)) {
+	switch {
+	case f.closed:
+		reply(nil, nil, errClosed)
+		return
+	case f.reply != nil:
+		f.Fail("%s sent two fetches at once to %s", f.name, f.address)
+	case f.socket == nil:
+		f.socket = f.dial(f.address, simnet.Replication)
+		f.socket.Receive, f.socket.Closed = f.receive, f.fail
+	}
+	if f.Verbose {
+		f.Note(f.name, "asks broker %d: %s", f.socket.Remote(), workload.Describe(request))
+	}
+	f.reply, f.version = reply, request.Version
+	f.timer = f.AfterFunc(timeout, func() { f.fail(errTimeout) })
+	f.socket.Send(followerFormatter.AppendRequest(make([]byte, 0, 160), request, 0))
+}
+
+func (f *fetchLink) receive(frame []byte) {
+	response := kmsg.NewPtrFetchResponse()
+	response.Version = f.version
+	if _, err := wire.ParseResponse(frame[wire.SizeLength:], response); err != nil {
+		f.Fail("%s: %w", f.name, err)
+	}
+	if f.Verbose {
+		f.Note(f.name, "hears from broker %d: %s", f.socket.Remote(), workload.Describe(response))
+	}
+	for i := range response.Topics {
+		for j := range response.Topics[i].Partitions {
+			switch p := &response.Topics[i].Partitions[j]; {
+			case p.ErrorCode != 0:
+				f.Count("answers", "a follower's Fetch: "+messages.CodeName(p.ErrorCode))
+			case p.DivergingEpoch.EndOffset >= 0:
+				f.Count("answers", "a follower's Fetch: the logs diverge")
+			}
+		}
+	}
+	f.buffers++
+	f.finish(response, &fetched{f.life, frame}, nil)
+}
+
+func (f *fetchLink) fail(err error) {
+	if f.socket != nil {
+		f.socket.Close()
+		f.socket = nil
+	}
+	f.finish(nil, nil, peerError(err))
+}
+
+func (f *fetchLink) finish(response *kmsg.FetchResponse, buffer messages.Releaser, err error) {
+	if reply := f.reply; reply != nil {
+		f.reply = nil
+		f.timer.Stop()
+		reply(response, buffer, err)
+	}
+}
+
+func (f *fetchLink) Close() {
+	f.closed = true
+	f.fail(errClosed)
+}
+
+// fetched is a follower's buffer. Release spoils it, so that a later use shows.
+type fetched struct {
+	*life
+	frame []byte
+}
+
+func (b *fetched) Release() {
+	if b.frame == nil {
+		b.Fail("%s released a fetched buffer twice", b.name)
+	}
+	clear(b.frame)
+	b.frame = nil
+	b.buffers--
+}

@@ -1,0 +1,175 @@
+// Package sim runs whole clusters of production brokers, with a simulated disk,
+// network, clock, registry and clients, under faults drawn from a seed. Only one
+// thing runs at a time, so a seed always gives the same run.
+//
+// A run has three parts. Clients work while faults strike. Then the faults heal,
+// and the cluster must settle and serve an auditor that reads everything back.
+// Last, the brokers stop, and their disks and the clients' history are checked.
+//
+// This package is the broker's own and may change in any release.
+package sim
+
+import (
+	"fmt"
+	"io"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/history"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/trace"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
+)
+
+const (
+	// patience is how long a cluster without faults may take over anything.
+	patience = time.Minute
+	// maxSteps ends a run in which something spins. A sound one takes a hundredth of it.
+	maxSteps = 5_000_000
+)
+
+// Options says what a run prints. It has no effect on what happens.
+type Options struct {
+	// Timeline, if not nil, gets a line for each fault, each change of metadata,
+	// each line that a broker logs, and each outcome that a client sees.
+	Timeline io.Writer
+	// Verbose adds every request and answer.
+	Verbose bool
+}
+
+// Counter names something that runs count.
+type Counter = trace.Counter
+
+// Result is the outcome of one seed.
+type Result struct {
+	Seed uint64
+	// Err says what went wrong, or is nil.
+	Err error
+	// Hash covers every step that the scheduler took and every frame delivered.
+	Hash      uint64
+	Simulated time.Duration
+	// Counts says how often each fault struck and each rare path was taken.
+	Counts map[Counter]int
+}
+
+// world is one run.
+type world struct {
+	*trace.Trace
+	plan     plan
+	process  *sched.Process
+	net      *simnet.Net
+	registry *simregistry.Registry
+	history  *history.History
+	workload *workload.Workload
+	brokers  []*broker // broker i+1 is at index i
+
+	// image is the metadata as the registry has it.
+	image *messages.Image
+	// faults is those that have struck, and healing tells them to end.
+	faults  []*fault
+	healing bool
+	// ambushes wait for a write to the registry, and the first that takes it decides its fate.
+	ambushes []ambush
+	// forgetful says that the registry has lost metadata and is not yet restored.
+	forgetful bool
+}
+
+// Run simulates one seed.
+func Run(seed uint64, options Options) Result {
+	loop := sched.New(seed)
+	w := &world{
+		Trace:    &trace.Trace{Loop: loop, Timeline: options.Timeline, Verbose: options.Verbose && options.Timeline != nil, Counts: map[Counter]int{}},
+		plan:     drawPlan(loop),
+		process:  loop.NewProcess(),
+		registry: simregistry.New(loop),
+		history:  history.New(),
+		image:    messages.EmptyImage(),
+	}
+	w.net = simnet.New(loop, w.plan.Brokers, w.plan.latency)
+	w.registry.OnAppend, w.registry.OnCommit = w.appending, w.committed
+	w.run()
+	result := Result{Seed: seed, Err: w.Err, Hash: loop.Hash(), Simulated: loop.Elapsed(), Counts: w.Counts}
+
+	// The faults of a failed run undo themselves as they are freed, which is no part of it.
+	w.Timeline = nil
+	loop.Close()
+	for _, b := range w.brokers {
+		b.exit(false)
+	}
+	return result
+}
+
+func (w *world) run() {
+	defer func() {
+		if reason := recover(); reason != nil {
+			w.Fail("a panic outside any actor: %v\n%s", reason, debug.Stack())
+		}
+	}()
+	director := w.process.Start(w.direct)
+	for steps := 0; w.Err == nil && !director.Done(); steps++ {
+		w.Loop.Step(time.Hour)
+		if steps == maxSteps {
+			w.Fail("something spins: the run took %d steps", maxSteps)
+		}
+		if steps%64 == 0 && w.history.Failed() {
+			w.Fail("%w", w.history.Found().Err())
+		}
+	}
+}
+
+// direct is the script of a run.
+func (w *world) direct(r *sched.Routine) {
+	w.plan.describe(w.Trace)
+	for id := range w.plan.Brokers {
+		b := w.newBroker(id + 1)
+		w.process.AfterFunc(w.Loop.Between(time.Millisecond, 200*time.Millisecond), b.start)
+	}
+	w.workload = workload.Start(w.plan.Plan, w.Trace, w.net, w.history, func() *messages.Image { return w.image })
+	w.insist(r, "start", func() string {
+		if !w.workload.Started() && !w.plan.earlyFaults {
+			return "the topics are not made"
+		}
+		return ""
+	})
+	w.torment(r)
+	w.heal(r)
+	w.insist(r, "serve its clients", w.busyClients)
+	w.insist(r, "settle", w.unsettled)
+	w.history.Healed()
+	w.workload.Audit()
+	w.insist(r, "serve the auditor", w.busyClients)
+	w.inspect(r)
+
+	report := w.history.Check()
+	if err := report.Err(); err != nil {
+		w.Fail("%w", err)
+	}
+	w.Counts[Counter{Group: "clients", Name: "records acknowledged"}] = report.Acknowledged
+	w.Counts[Counter{Group: "clients", Name: "records polled"}] = report.Polled
+	if report.Excused > 0 {
+		w.Count("clients", "runs that lost what their settings did not promise to keep")
+	}
+}
+
+// insist waits until obstacle finds none, and fails the run if that takes too long.
+func (w *world) insist(r *sched.Routine, goal string, obstacle func() string) {
+	deadline, pause := w.Loop.Elapsed()+patience, 10*time.Millisecond
+	for found := obstacle(); found != ""; found = obstacle() {
+		if w.Loop.Elapsed() > deadline {
+			w.Fail("with no fault, the cluster did not %s in %v: %s", goal, patience, found)
+		}
+		r.Sleep(pause)
+		pause = min(2*pause, 250*time.Millisecond)
+	}
+}
+
+func (w *world) busyClients() string {
+	if busy := w.workload.Busy(); len(busy) > 0 {
+		return fmt.Sprintf("%s cannot finish. %s", strings.Join(busy, ", "), w.unsettled())
+	}
+	return ""
+}

@@ -1,0 +1,88 @@
+// Command simulate runs seeds of the simulator, or replays one with its timeline.
+// It exits with 1 if a seed fails.
+package main
+
+import (
+	"bufio"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/troupe-mq/troupe/testkit/sim"
+)
+
+const (
+	progressEvery = 10 * time.Second
+	timelineLines = 80
+)
+
+func main() {
+	var (
+		seeds     = flag.Uint64("seeds", 1000, "how many seeds to run")
+		first     = flag.Uint64("first", 1, "the first seed")
+		workers   = flag.Int("workers", runtime.GOMAXPROCS(0), "how many seeds run at a time")
+		keepGoing = flag.Bool("keep-going", false, "list every seed that fails, and do not stop at the first")
+		seed      = flag.Uint64("seed", 0, "replay this seed alone, and print its timeline")
+		verbose   = flag.Bool("verbose", false, "with -seed, print every request and answer too")
+	)
+	flag.Parse()
+	if flag.NArg() > 0 || *workers < 1 || *seeds < 1 || *first < 1 {
+		fmt.Fprintln(os.Stderr, "simulate takes only flags, and -seeds, -first and -workers are at least 1")
+		os.Exit(2)
+	}
+	// A run keeps little alive, so the default would collect many times in each.
+	debug.SetGCPercent(1000)
+	if *seed != 0 && !replay(*seed, *verbose) || *seed == 0 && !sweep(*first, *seeds, *workers, *keepGoing) {
+		os.Exit(1)
+	}
+}
+
+func replay(seed uint64, verbose bool) bool {
+	out := bufio.NewWriter(os.Stdout)
+	result := sim.Run(seed, sim.Options{Timeline: out, Verbose: verbose})
+	verdict := "passed"
+	if result.Err != nil {
+		verdict = "failed"
+	}
+	fmt.Fprintf(out, "seed %d %s, with trace hash %016x\n", seed, verdict, result.Hash)
+	return out.Flush() == nil && result.Err == nil
+}
+
+func sweep(first, seeds uint64, workers int, keepGoing bool) bool {
+	var (
+		summary  sim.Summary
+		failures []sim.Result
+	)
+	start := time.Now()
+	shown := start
+	progress := func() {
+		shown = time.Now()
+		took := shown.Sub(start)
+		fmt.Printf("%d of %d seeds, %d failed: %v simulated in %v, %.0f times real time\n", summary.Seeds, seeds, len(failures),
+			summary.Simulated.Round(time.Second), took.Round(100*time.Millisecond), summary.Simulated.Seconds()/took.Seconds())
+	}
+	sim.Sweep(first, seeds, workers, func(result sim.Result) bool {
+		summary.Add(result)
+		if result.Err != nil {
+			failures = append(failures, result)
+			line, _, _ := strings.Cut(result.Err.Error(), "\n")
+			fmt.Printf("FAIL seed %d: %s\n", result.Seed, line)
+		}
+		if time.Since(shown) >= progressEvery {
+			progress()
+		}
+		return keepGoing || len(failures) == 0
+	})
+	if len(failures) > 0 && !keepGoing {
+		fmt.Print("\n", sim.Explain(failures[0], timelineLines))
+		return false
+	}
+	summary.Print(os.Stdout)
+	fmt.Println()
+	progress()
+	return len(failures) == 0
+}
