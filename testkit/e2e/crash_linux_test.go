@@ -23,7 +23,7 @@ func TestRealProcessSurvivesKillsAndDamage(t *testing.T) {
 	c := rig.StartTroupe(t, rig.TroupeConfig{Brokers: 1})
 	c.CreateTopic("t", partitions, 1, "internal.segment.bytes=8192", "index.interval.bytes=512")
 	broker := c.Broker(1)
-	l := startLoad(t, c, "t", partitions, uncompressed, kgo.ProducerBatchMaxBytes(4096))
+	l := startLoad(t, c, "t", partitions, uncompressed(), kgo.ProducerBatchMaxBytes(4096))
 
 	tear := func(tail []byte) func(string) {
 		return func(partition string) {

@@ -163,7 +163,7 @@ func TestKeysHeadersAndNullsComeBackAsSent(t *testing.T) {
 		{Key: []byte{0, 255}, Value: make([]byte, 900_000)},
 		{Value: []byte("v"), Headers: []kgo.RecordHeader{{Key: "a", Value: []byte("1")}, {Key: "a", Value: nil}, {Key: "", Value: []byte{}}}},
 	}
-	producer := connect(t, c, kgo.ProducerBatchCompression(kgo.NoCompression()))
+	producer := connect(t, c, uncompressed())
 	for _, shape := range shapes {
 		shape.Topic = "t"
 		rig.Check(t, producer.ProduceSync(bounded(t), &shape).FirstErr())

@@ -160,7 +160,7 @@ func TestMinimumISR(t *testing.T) {
 func TestFollowerBehindTheLogStartBeginsAgain(t *testing.T) {
 	c := start(t, 3)
 	c.CreateTopic("t", 1, smallSegments)
-	client := connect(t, c, uncompressed)
+	client := connect(t, c, uncompressed())
 	want := numbered(quarterSegment, 40)
 	write(t, client, "t", 0, want[:5]...)
 	behind, _ := others(c, c.Leader("t", 0))

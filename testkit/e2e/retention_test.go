@@ -43,13 +43,14 @@ func awaitStart(t *testing.T, c *testkit.Cluster, client *kgo.Client, topic stri
 var (
 	quarterSegment = strings.Repeat("x", 900)
 	smallSegments  = "internal.segment.bytes=4096"
-	uncompressed   = kgo.ProducerBatchCompression(kgo.NoCompression())
 )
+
+func uncompressed() kgo.Opt { return kgo.ProducerBatchCompression(kgo.NoCompression()) }
 
 func TestRetentionBySize(t *testing.T) {
 	c := start(t, 1, briskRetention)
 	c.CreateTopic("t", 1, smallSegments, "retention.bytes=8192")
-	client := connect(t, c, uncompressed)
+	client := connect(t, c, uncompressed())
 	want := numbered(quarterSegment, 40)
 	write(t, client, "t", 0, want...)
 	// Two segments hold less than retention.bytes, so three stay.
@@ -66,7 +67,7 @@ func TestRetentionBySize(t *testing.T) {
 func TestRetentionByTime(t *testing.T) {
 	c := start(t, 1, briskRetention)
 	c.CreateTopic("t", 1, smallSegments, "retention.ms=-1")
-	client := connect(t, c, uncompressed)
+	client := connect(t, c, uncompressed())
 	want := numbered(quarterSegment, 20)
 	for i, value := range want {
 		record := &kgo.Record{Topic: "t", Value: []byte(value)}
@@ -90,7 +91,7 @@ func TestRetentionByTime(t *testing.T) {
 func TestRetentionUnderASlowReader(t *testing.T) {
 	c := start(t, 1, briskRetention)
 	c.CreateTopic("t", 1, "segment.bytes=16777216")
-	client := connect(t, c, uncompressed)
+	client := connect(t, c, uncompressed())
 	want := numbered(strings.Repeat("x", 900_000), 20)
 	write(t, client, "t", 0, want...)
 
@@ -133,7 +134,7 @@ func deleteRecords(t *testing.T, client *kgo.Client, topic string, before int64)
 func TestDeleteRecordsLasts(t *testing.T) {
 	c := start(t, 1)
 	c.CreateTopic("t", 1, smallSegments)
-	client := connect(t, c, uncompressed)
+	client := connect(t, c, uncompressed())
 	want := numbered(quarterSegment, 12)
 	write(t, client, "t", 0, want...)
 	deleteRecords(t, client, "t", 6)

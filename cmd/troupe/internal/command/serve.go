@@ -109,12 +109,15 @@ func serve(ctx context.Context, config cluster.Config, p Process) error {
 
 // runUntilStopped calls stop at a signal, or when wait returns by itself.
 func runUntilStopped(ctx context.Context, log *slog.Logger, wait, stop func() error) error {
-	ended := make(chan error, 1)
-	go func() { ended <- wait() }()
+	ended := make(chan struct{})
+	go func() {
+		_ = wait() // stop gives the same reason.
+		close(ended)
+	}()
 	select {
 	case <-ctx.Done():
 		log.Info("stopping; a second signal exits at once")
-	case <-ended: // stop gives the reason.
+	case <-ended:
 	}
 	if err := stop(); err != nil {
 		return err
