@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"slices"
+	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,6 +15,29 @@ import (
 
 	"github.com/troupe-mq/troupe/testkit"
 )
+
+// TestWritesSurviveTheLeader is the example of docs/testkit.md.
+func TestWritesSurviveTheLeader(t *testing.T) {
+	cluster := testkit.NewCluster(t, testkit.Brokers(3))
+	cluster.CreateTopic("orders", 1, "min.insync.replicas=2")
+
+	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.MetadataMinAge(20*time.Millisecond))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+
+	cluster.FailNext(kmsg.Produce, kerr.NotEnoughReplicas)
+	for want := range int64(3) {
+		record, err := client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).First()
+		if err != nil || record.Offset != want {
+			t.Fatalf("write %d: offset %d, %v", want, record.Offset, err)
+		}
+		leader := cluster.Leader("orders", 0)
+		leader.Kill()
+		leader.Restart()
+	}
+}
 
 func ExampleNewCluster() {
 	t := new(exampleTest) // In a test, this is the *testing.T.

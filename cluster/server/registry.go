@@ -2,7 +2,8 @@ package server
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"log/slog"
 	"path/filepath"
 	"time"
 
@@ -44,7 +45,7 @@ func (s *Server) openRegistry(ctx context.Context) (messages.Registry, error) {
 	return client, nil
 }
 
-// ReachConsul gives a client of a Consul that has answered.
+// ReachConsul gives a client of a Consul that has answered. config needs a logger.
 func ReachConsul(ctx context.Context, config consul.Config) (*consul.Registry, error) {
 	client, err := consul.Connect(config)
 	if err != nil {
@@ -52,21 +53,21 @@ func ReachConsul(ctx context.Context, config consul.Config) (*consul.Registry, e
 	}
 	patient, cancel := context.WithTimeout(ctx, consulPatience)
 	defer cancel()
-	if err := firstContact(patient, client); err != nil {
+	if err := firstContact(patient, client, config.Logger); err != nil {
 		client.Close()
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		return nil, fmt.Errorf("cannot use Consul at %s (%w): check --consul, and that the agent runs and has a leader", config.Address, err)
+		return nil, err
 	}
 	return client, nil
 }
 
 // firstContact asks until the registry answers or ctx ends, and then gives the
 // registry's last error.
-func firstContact(ctx context.Context, registry messages.Registry) error {
-	last := context.DeadlineExceeded
-	for {
+func firstContact(ctx context.Context, registry messages.Registry, log *slog.Logger) error {
+	last := errors.New("no answer came from Consul: check --consul")
+	for first := true; ; first = false {
 		answered := make(chan error, 1)
 		registry.Members(func(_ []messages.Member, err error) { answered <- err })
 		select {
@@ -75,6 +76,9 @@ func firstContact(ctx context.Context, registry messages.Registry) error {
 		}
 		if last == nil {
 			return nil
+		}
+		if first {
+			log.Info("waiting for Consul", "at_most", consulPatience, "error", last)
 		}
 		select {
 		case <-time.After(consulRetry):

@@ -97,7 +97,7 @@ func TestFirstContactWaitsAndThenGivesTheReason(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), consulPatience)
 			defer cancel()
-			if err := firstContact(ctx, lateRegistry{until: time.Now().Add(delay)}); !errors.Is(err, want) {
+			if err := firstContact(ctx, lateRegistry{until: time.Now().Add(delay)}, slog.New(slog.DiscardHandler)); !errors.Is(err, want) {
 				t.Errorf("after %v: got %v, want %v", delay, err, want)
 			}
 		})
