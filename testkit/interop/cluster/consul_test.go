@@ -83,12 +83,7 @@ func TestRestoreAfterConsulLostData(t *testing.T) {
 			// Consul will know of neither this topic nor these leaders.
 			l.leadFrom(l.Brokers[0])
 			l.CreateTopic("newer", 1, 3)
-			newerLeader := func() *rig.Broker {
-				state, err := l.other().Topic("newer")
-				rig.Check(t, err)
-				return l.Broker(state.Partitions[0].Leader)
-			}
-			rig.Eventually(t, "a write to the newer topic", func() error { return write(newerLeader(), "newer", -1, "kept") })
+			rig.Eventually(t, "a write to the newer topic", func() error { return write(l.leader("newer", 0), "newer", -1, "kept") })
 
 			consul.Kill()
 			rig.Check(t, os.RemoveAll(consul.Dir))
@@ -108,7 +103,7 @@ func TestRestoreAfterConsulLostData(t *testing.T) {
 				}
 			}
 			rig.Eventually(t, "a read of the newer topic", func() error {
-				got, err := visible(newerLeader(), "newer")
+				got, err := visible(l.leader("newer", 0), "newer")
 				if err == nil && !slices.Equal(got, []string{"kept"}) {
 					t.Fatalf("the newer topic holds %q", got)
 				}

@@ -163,7 +163,7 @@ func (l *load) verify() {
 		state := l.state()[p]
 		var end int64
 		rig.Eventually(l.t, "the end offset", func() (err error) {
-			end, err = rig.EndOffset(l.Broker(l.state()[p].Leader).Addr, topic, int32(p))
+			end, err = rig.EndOffset(l.leader(topic, p).Addr, topic, int32(p))
 			return err
 		})
 		partition.Final(l.readAll(int32(p), end), history.End{LastStable: end, HighWatermark: end, Replicas: len(state.Replicas), InSync: len(state.ISR)})

@@ -87,6 +87,20 @@ func (s *site) state() []kmsg.MetadataResponseTopicPartition {
 	return state.Partitions
 }
 
+// leader waits until a partition has a leader.
+func (s *site) leader(topic string, partition int) (leader *rig.Broker) {
+	s.t.Helper()
+	rig.Eventually(s.t, fmt.Sprint("a leader of ", topic, "-", partition), func() error {
+		state, err := s.other().Topic(topic)
+		if err != nil || state.Partitions[partition].Leader < 0 {
+			return errors.Join(err, errors.New("there is none"))
+		}
+		leader = s.Broker(state.Partitions[partition].Leader)
+		return nil
+	})
+	return leader
+}
+
 // awaitISR waits until the ISR of each partition is exactly those brokers.
 func (s *site) awaitISR(members ...*rig.Broker) {
 	s.t.Helper()
