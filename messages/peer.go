@@ -27,6 +27,7 @@ var ErrUnknownPeerKind = errors.New("unknown kind of peer message")
 var peerMessages = []PeerMessage{
 	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
 	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
+	&Enlist{}, &Enlisted{}, &WriteMarkers{}, &MarkersWritten{},
 }
 
 var peerTypes = func() map[uint16]reflect.Type {

@@ -178,23 +178,32 @@ func (ps *producers) expire(expiry, now int64) {
 	}
 }
 
-// ProducerState describes a producer as DescribeProducers does. Unknown values are -1.
-type ProducerState struct {
-	ID                             int64
-	Epoch                          int16
-	LastSequence, CoordinatorEpoch int32
-	LastTimestamp                  int64
-	// TransactionStart is the first offset of the open transaction.
-	TransactionStart int64
+// ProducerState describes a producer as DescribeProducers does.
+type ProducerState = messages.ProducerState
+
+func (p *producer) state() ProducerState {
+	return ProducerState{
+		ID: p.ID, Epoch: p.Epoch, LastSequence: p.lastSequence(), CoordinatorEpoch: p.CoordinatorEpoch,
+		LastTimestamp: p.LastTimestamp, TransactionStart: p.TransactionStart,
+	}
 }
 
 // Producers lists the producers that the log remembers, by ID.
 func (l *Log) Producers() []ProducerState {
 	var states []ProducerState
 	for _, p := range l.producers.snapshot(0).Producers {
-		states = append(states, ProducerState{p.ID, p.Epoch, p.lastSequence(), p.CoordinatorEpoch, p.LastTimestamp, p.TransactionStart})
+		states = append(states, p.state())
 	}
 	return states
+}
+
+// Producer describes one producer, and reports whether the log remembers it.
+func (l *Log) Producer(id int64) (state ProducerState, known bool) {
+	if p := l.producers.byID[id]; p != nil {
+		return p.state(), true
+	}
+	unknown := newProducer(id)
+	return unknown.state(), false
 }
 
 // HasOpenTransaction reports whether the producer, in that epoch, has written in

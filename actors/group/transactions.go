@@ -9,8 +9,8 @@ import (
 )
 
 // txnOffsetCommit stores offsets that count once the producer's transaction
-// commits. The sender has checked that this partition is part of the transaction,
-// and the replica checks the producer's epoch.
+// commits. The sender has had the transaction admitted to this partition, and the
+// replica checks that this still stands.
 func (c *coordinator) txnOffsetCommit(call *messages.Call, request *kmsg.TxnOffsetCommitRequest) {
 	cm := &commit{
 		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
@@ -70,8 +70,9 @@ func (c *coordinator) writeMarkers(call *messages.Call, request *kmsg.WriteTxnMa
 			continue
 		}
 		c.start(&journal.Write{
-			Producer: &journal.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch},
-			Marker:   &journal.Marker{Commit: marker.Committed, CoordinatorEpoch: marker.CoordinatorEpoch},
+			Producer:  &journal.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch},
+			Marker:    &journal.Marker{Commit: marker.Committed, CoordinatorEpoch: marker.CoordinatorEpoch},
+			DecidedAt: call.DecidedAt,
 		}, w)
 	}
 	settle()

@@ -25,6 +25,7 @@ func (a *actor) write(now Now, w *Write) {
 	request := &messages.Append{
 		Batch:         encode(w, now.UnixMilli),
 		Origin:        messages.FromCoordinator,
+		DecidedAt:     w.DecidedAt,
 		LeaderEpoch:   a.LeaderEpoch,
 		WaitForCommit: true,
 		Reply:         stage.Callback(a.ctx, func(answer messages.Appended) { a.appended(pending, answer) }),

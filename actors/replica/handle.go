@@ -22,6 +22,8 @@ type Host interface {
 	Fetcher(leader messages.NodeID) messages.Mailbox
 	// Report is [messages.Controller.Report].
 	Report(report messages.ReplicaReport, reply func(code messages.Code))
+	// Enlist asks a transaction's coordinator, and replies once, within a bounded time.
+	Enlist(request *messages.Enlist, reply func(messages.Enlisted))
 }
 
 // Refollow tells a replica that the fetcher for Leader has forgotten its position.
@@ -41,6 +43,8 @@ type memory struct {
 	// ledEpoch is the last leader epoch in which this replica led, or -1. Proposals
 	// made in it may still be on their way.
 	ledEpoch int32
+	// admissions has, by producer ID, the transactions let in during ledEpoch.
+	admissions map[int64]admission
 	// logEnd and highWatermark are as far as this replica may have told anyone. A log
 	// that reopens shorter has lost something.
 	logEnd, highWatermark int64
@@ -55,7 +59,7 @@ type memory struct {
 
 // Spawn starts the actor for a partition.
 func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID) *Handle {
-	h := &Handle{memory: memory{ledEpoch: -1}}
+	h := &Handle{memory: memory{ledEpoch: -1, admissions: map[int64]admission{}}}
 	name := messages.PartitionName(topic, id.Index)
 	h.Ref = st.Spawn("replica "+name, func() stage.Actor {
 		return &replica{host: host, topic: topic, id: id, name: name, memory: &h.memory}

@@ -45,6 +45,8 @@ type broker struct {
 	view      *messages.View
 
 	reports []report
+	// questions are those that the transaction coordinator has yet to answer.
+	questions []func(messages.Enlisted)
 	// position is the replica's standing word to the fetcher.
 	position *messages.Follow
 }

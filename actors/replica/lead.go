@@ -21,13 +21,17 @@ type leader struct {
 	deleting             []deletion
 	// atEnd holds the parked readers that see up to the log end, atWatermark the rest.
 	atEnd, atWatermark watchlist
+
+	// These are by producer ID.
+	gates          map[int64]*gate
+	firstSequences map[int64]firstSequence
 }
 
 // lead begins to lead, or takes in a change while leading.
 func (r *replica) lead() {
 	now, p := r.ctx.Now(), r.partition
 	if r.leader == nil {
-		r.leader = &leader{epoch: -1, alarm: r.ctx.NewAlarm(r.ring)}
+		r.leader = &leader{epoch: -1, alarm: r.ctx.NewAlarm(r.ring), gates: map[int64]*gate{}, firstSequences: map[int64]firstSequence{}}
 		r.memory.withdrawn = false
 	}
 	l := r.leader
@@ -41,6 +45,9 @@ func (r *replica) lead() {
 	l.quorum.update(r.view.Image, p, r.view.Settings.ReplicaLagTimeMax, now)
 	if elected && r.memory.ledEpoch == l.epoch && len(p.Replicas) > 1 {
 		r.propose(l.quorum.reaffirm())
+	}
+	if r.memory.ledEpoch != l.epoch {
+		clear(r.memory.admissions)
 	}
 	r.memory.ledEpoch = l.epoch
 	if l.quorum.underMinISR() {
@@ -62,6 +69,7 @@ func (r *replica) resign() {
 	l.alarm.Stop()
 	l.committing.abort()
 	l.flushing.abort()
+	l.abortGates()
 	for _, d := range l.deleting {
 		d.request.Abort()
 	}

@@ -68,7 +68,7 @@ func (r *replica) Receive(_ *stage.Context, message any) {
 	// a replica is never behind the Metadata answer that a client came with.
 	r.refresh()
 	if a, ok := message.(*messages.Append); ok && r.logReady() {
-		r.queued = append(r.queued, a)
+		r.queue(a)
 		return
 	}
 	r.writeQueued()
@@ -104,6 +104,10 @@ func (r *replica) serve(request messages.Aborter) {
 		r.findEpochEnd(m)
 	case *messages.DeleteRecords:
 		r.deleteRecords(m)
+	case *messages.Admit:
+		r.admit(m)
+	case *messages.DescribeProducers:
+		r.describeProducers(m)
 	case *messages.Inspect:
 		r.inspect(m)
 	default:

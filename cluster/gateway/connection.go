@@ -37,6 +37,10 @@ type connection struct {
 	// appends is allocated in bulk. An Append is never used twice, because an actor
 	// that fails may abort one that it has already answered.
 	appends []messages.Append
+	// transactionalID is that of the latest Produce. A replica may hold a producer's
+	// batches back and let others pass, so only requests with the same ID overlap.
+	transactionalID string
+	transaction     *messages.Transaction
 
 	mu         sync.Mutex
 	head, tail *exchange // in flight, oldest first
@@ -64,13 +68,18 @@ func (c *connection) init(g *Gateway, origin Origin, out transport) {
 func (c *connection) offer(frame []byte, buffer *wire.Buffer, carrier *stage.Carrier) (taken bool) {
 	request, err := wire.ParseRequest(frame)
 	overlaps := err == nil && request.API.Key == kmsg.Produce
+	var transactionalID []byte
+	if overlaps {
+		transactionalID = wire.ProduceTransactionalID(request.Version, request.Body)
+	}
+	switches := overlaps && string(transactionalID) != c.transactionalID
 
 	c.mu.Lock()
 	if c.closed || c.doomed {
 		c.mu.Unlock()
 		return true
 	}
-	waits := c.head != nil && (!overlaps || c.head.produce == nil || c.inFlight >= maxInFlight)
+	waits := c.head != nil && (!overlaps || switches || c.head.produce == nil || c.inFlight >= maxInFlight)
 	if waits || err == nil && !c.cleared(request.API) {
 		c.declined = true
 		c.mu.Unlock()
@@ -88,6 +97,9 @@ func (c *connection) offer(frame []byte, buffer *wire.Buffer, carrier *stage.Car
 	c.enqueue(x)
 	c.mu.Unlock()
 
+	if switches {
+		c.transactionalID = string(transactionalID)
+	}
 	defer x.contain()
 	switch {
 	case overlaps:

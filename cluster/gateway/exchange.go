@@ -56,6 +56,8 @@ func (x *exchange) dispatch(header *wire.Request, carrier *stage.Carrier, inject
 		x.admin(request)
 	case header.API.Route == wire.ToGroups:
 		x.group(request, carrier)
+	case header.API.Route == wire.ToTransactions:
+		x.transaction(request, carrier)
 	default:
 		x.serve(request, carrier)
 	}
@@ -79,6 +81,10 @@ func (x *exchange) serve(request kmsg.Request, carrier *stage.Carrier) {
 		x.initProducerID(request, carrier)
 	case *kmsg.OffsetForLeaderEpochRequest:
 		x.offsetForLeaderEpoch(request, carrier)
+	case *kmsg.WriteTxnMarkersRequest:
+		x.writeTxnMarkers(request)
+	case *kmsg.DescribeProducersRequest:
+		x.describeProducers(request, carrier)
 	case *kmsg.DescribeConfigsRequest:
 		x.describeConfigs(request)
 	case *kmsg.DescribeLogDirsRequest:

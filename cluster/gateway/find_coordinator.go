@@ -23,15 +23,13 @@ func coordinatorIndex(topic *messages.Topic, key string) int32 {
 
 func (x *exchange) findCoordinator(request *kmsg.FindCoordinatorRequest) {
 	var topic, refusal string
-	switch {
-	case request.CoordinatorType == groupKey:
+	switch request.CoordinatorType {
+	case groupKey:
 		topic = messages.OffsetsTopic
-	case request.CoordinatorType != transactionKey:
-		refusal = "This broker has no coordinators of that type."
-	case servesTransactions():
+	case transactionKey:
 		topic = messages.TransactionsTopic
 	default:
-		refusal = noTransactions
+		refusal = "This broker has no coordinators of that type."
 	}
 	var missing []string
 	if topic != "" && x.view().Topic(topic) == nil {

@@ -33,6 +33,8 @@ func (x *exchange) group(request kmsg.Request, carrier *stage.Carrier) {
 		one(r.Group)
 	case *kmsg.OffsetCommitRequest:
 		one(r.Group)
+	case *kmsg.TxnOffsetCommitRequest:
+		x.txnOffsetCommit(r, carrier)
 	case *kmsg.OffsetDeleteRequest:
 		one(r.Group)
 	case *kmsg.OffsetFetchRequest:

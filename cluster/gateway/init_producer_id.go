@@ -8,26 +8,16 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
-
-const noTransactions = "This broker does not support transactions."
-
-// servesTransactions reports whether the transaction APIs are advertised.
-func servesTransactions() bool { return wire.Lookup(kmsg.EndTxn.Int16()) != nil }
 
 func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *stage.Carrier) {
 	switch id := request.TransactionalID; {
-	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), id != nil && (*id == "" || !servesTransactions()):
+	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), id != nil && *id == "":
 		x.refuse(request, kerr.InvalidRequest.Code)
 	case id != nil:
-		var mailbox messages.Mailbox
-		if topic := x.view().Topic(messages.TransactionsTopic); topic != nil {
-			mailbox = x.backend().TransactionCoordinator(coordinatorIndex(topic, *id))
-		}
-		x.call(mailbox, request, carrier, x.respond)
+		x.call(x.transactionCoordinator(*id), request, carrier, x.respond)
 	default:
-		x.conn.gateway.producerIDs.take(x.backend().Controller(), func(id int64, ok bool) {
+		x.conn.gateway.NewProducerID(func(id int64, ok bool) {
 			defer x.contain()
 			if !ok {
 				// On this code, unlike a timeout, every client tries again.
@@ -41,11 +31,18 @@ func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *
 	}
 }
 
+// NewProducerID draws an ID that no producer has had. It does not block, and replies
+// once, on any goroutine.
+func (g *Gateway) NewProducerID(reply func(id int64, ok bool)) {
+	g.producerIDs.take(g.backend.Controller(), reply)
+}
+
 // producerIDs hands out the IDs of a block that the controller reserved for this broker.
 type producerIDs struct {
 	mu        sync.Mutex
 	next, end int64
-	// waiters is not empty while a block has been asked for. A connection adds one at most.
+	// waiters is not empty while a block has been asked for. A connection, or a
+	// transactional ID, adds one at most.
 	waiters []func(id int64, ok bool)
 }
 

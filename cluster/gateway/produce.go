@@ -19,8 +19,10 @@ const (
 	// maxPooledPartitions keeps the state of a rare huge request out of the pool.
 	maxPooledPartitions = 1024
 
-	produceStorageErrors = 4 // the first version whose clients know KAFKA_STORAGE_ERROR
-	produceZstd          = 7 // the first that may carry zstd
+	produceStorageErrors = 4  // the first version whose clients know KAFKA_STORAGE_ERROR
+	produceZstd          = 7  // the first that may carry zstd
+	produceAbortable     = 11 // the first whose clients know TRANSACTION_ABORTABLE
+	produceImplicit      = 12 // the first that adds its partitions to the transaction
 )
 
 // produce is a Produce request in flight. It is pooled, with its reply functions,
@@ -126,15 +128,12 @@ func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer 
 		}
 		return
 	}
+	var transaction *messages.Transaction
 	if valid.IsTransactional() {
-		if request.TransactionalID == nil {
-			partition.Code = kerr.TransactionalIDAuthorizationFailed.Code
+		if transaction = c.transactionOf(request.Version); transaction == nil {
+			partition.Code, partition.Message = kerr.TransactionalIDAuthorizationFailed.Code, "A transactional batch needs a transactional ID."
 			return
 		}
-		// No coordinator would ever end the transaction, and it would hold back
-		// every read_committed consumer.
-		partition.Code, partition.Message = kerr.InvalidTxnState.Code, noTransactions
-		return
 	}
 
 	if len(c.appends) == 0 {
@@ -144,11 +143,22 @@ func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer 
 	c.appends = c.appends[1:]
 	buffer.Retain()
 	*message = messages.Append{
-		Batch: valid, Buffer: buffer, Origin: messages.FromClient, LeaderEpoch: messages.AnyEpoch,
+		Batch: valid, Buffer: buffer, Origin: messages.FromClient, Transaction: transaction, LeaderEpoch: messages.AnyEpoch,
 		WaitForCommit: request.Acks == -1, Timeout: timeout(request.TimeoutMillis), Reply: p.replies[i],
 	}
 	p.pending.Add(1)
 	carrier.Send(mailbox, message)
+}
+
+// transactionOf describes the transaction of the Produce in hand, or gives nil if it names none.
+func (c *connection) transactionOf(version int16) *messages.Transaction {
+	if c.transactionalID == "" {
+		return nil
+	}
+	if want := (messages.Transaction{ID: c.transactionalID, Implicit: version >= produceImplicit}); c.transaction == nil || *c.transaction != want {
+		c.transaction = &messages.Transaction{ID: want.ID, Implicit: want.Implicit}
+	}
+	return c.transaction
 }
 
 func (p *produce) appended(i int, answer messages.Appended) {
@@ -181,6 +191,9 @@ func (p *produce) settle() {
 			}
 			if partition.Code == kerr.KafkaStorageError.Code && request.Version < produceStorageErrors {
 				partition.Code = kerr.NotLeaderForPartition.Code
+			}
+			if partition.Code == kerr.TransactionAbortable.Code && request.Version < produceAbortable {
+				partition.Code = kerr.InvalidTxnState.Code
 			}
 			view := x.view()
 			partition.Leader = x.conn.leaderHint(view, p.topic(view, named).Partition(partition.Index), partition.Code, &nodes)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group"
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -22,12 +23,18 @@ func (n *Node) updateCoordinators(view *messages.View, reshaped bool) {
 		if want, ok := n.wanted(view, s); !ok || want.replica != c.replica || want.epoch != c.epoch {
 			n.routes.coordinators.remove(s)
 			c.ref.Stop(nil)
-		} else if reshaped {
+		} else if reshaped && s.topic == messages.OffsetsTopic {
 			c.ref.Send(view)
 		}
 	}
 	n.fillSeats(view, messages.OffsetsTopic, "group ", func(index int32, c coordinator) stage.Actor {
 		return group.New(group.Config{Partition: index, LeaderEpoch: c.epoch, Replica: c.replica.Ref, View: n.acting.Load})
+	})
+	n.fillSeats(view, messages.TransactionsTopic, "txn ", func(index int32, c coordinator) stage.Actor {
+		return txn.New(txn.Config{
+			Partition: index, LeaderEpoch: c.epoch, Replica: c.replica.Ref, View: n.acting.Load,
+			NewProducerID: n.gateway.NewProducerID, WriteMarkers: n.courier.WriteMarkers,
+		})
 	})
 }
 

@@ -102,3 +102,7 @@ func (h replicaHost) Fetcher(leader messages.NodeID) messages.Mailbox { return h
 func (h replicaHost) Report(report messages.ReplicaReport, reply func(messages.Code)) {
 	h.Controller().Report(report, reply)
 }
+
+func (h replicaHost) Enlist(request *messages.Enlist, reply func(messages.Enlisted)) {
+	h.courier.Enlist(request, reply)
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/metadata"
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/settings"
@@ -50,6 +51,7 @@ type Node struct {
 	stage   *stage.Stage
 	store   *storage.Store
 	gateway *gateway.Gateway
+	courier *txn.Courier
 	// metadata is set once the channel is closed, which Start does before it returns.
 	metadata *metadata.Handle
 	started  chan struct{}
@@ -87,6 +89,7 @@ func Start(config Config) (*Node, error) {
 		}),
 	}
 	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
+	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
 	identity := config.Dir.Identity()
 	n.metadata = metadata.Start(n.stage, metadata.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
@@ -119,7 +122,12 @@ func (n *Node) Controller() messages.Controller {
 
 // ServePeer is the broker's [messages.PeerHandler].
 func (n *Node) ServePeer(request messages.PeerMessage, reply func(messages.PeerMessage)) {
-	n.metadata.ServePeer(request, reply)
+	switch request.(type) {
+	case *messages.Enlist, *messages.WriteMarkers:
+		n.courier.ServePeer(request, reply)
+	default:
+		n.metadata.ServePeer(request, reply)
+	}
 }
 
 // PeerSecret gives the cluster's secret, or nil until the broker knows it.

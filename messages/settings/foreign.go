@@ -55,6 +55,8 @@ var foreignBrokerKeys = []foreign{
 	{why: "groups have no settings of their own, and are assigned as soon as they change",
 		names: `group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms group.consumer.max.assignment.interval.ms
 		group.consumer.assignment.interval.ms group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms`},
+	{why: "a partition is always checked with the coordinator before a transaction writes to it", names: `transaction.partition.verification.enable`},
+	{why: "a transaction is aborted as soon as it times out", names: `transaction.abort.timed.out.transaction.cleanup.interval.ms`},
 	{why: "consumers always read from the leader", names: `replica.selector.class`},
 	{why: "Troupe has no JMX or metrics plug-ins", names: `metric.reporters metrics.* kafka.metrics.* telemetry.max.bytes auto.include.jmx.reporter`},
 }

@@ -126,9 +126,7 @@ type Broker struct {
 
 	TransactionMaxTimeout      time.Duration
 	TransactionalIDExpiration  time.Duration
-	TransactionAbortInterval   time.Duration
 	TransactionCleanupInterval time.Duration
-	TransactionVerification    bool
 	TransactionsMinISR         int32
 	TransactionsTopic          InternalTopic
 

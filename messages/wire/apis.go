@@ -15,6 +15,8 @@ const (
 	ToBroker Route = iota
 	// ToGroups requests go to the coordinators of the groups that they name.
 	ToGroups
+	// ToTransactions requests go to the coordinators of their transactional IDs.
+	ToTransactions
 	// ToController requests change metadata.
 	ToController
 )
@@ -64,6 +66,11 @@ var apis = []API{
 	{Key: kmsg.DeleteRecords, Max: 2, MaxFrame: manyNames},
 	{Key: kmsg.InitProducerID, Max: 5, MaxFrame: fewNames},
 	{Key: kmsg.OffsetForLeaderEpoch, Max: 4, MaxFrame: manyNames},
+	{Key: kmsg.AddPartitionsToTxn, Max: 3, MaxFrame: manyNames, Route: ToTransactions}, // later versions pass between Kafka's brokers
+	{Key: kmsg.AddOffsetsToTxn, Max: 4, MaxFrame: fewNames, Route: ToTransactions},
+	{Key: kmsg.EndTxn, Max: 5, MaxFrame: fewNames, Route: ToTransactions},
+	{Key: kmsg.WriteTxnMarkers, Min: 1, Max: 2, MaxFrame: fewNames},
+	{Key: kmsg.TxnOffsetCommit, Max: 6, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.DescribeConfigs, Max: 4, MaxFrame: fewNames},
 	{Key: kmsg.AlterConfigs, Max: 2, MaxFrame: manyNames, Route: ToController},
 	{Key: kmsg.DescribeLogDirs, Max: 5, MaxFrame: manyNames},
@@ -75,7 +82,10 @@ var apis = []API{
 	{Key: kmsg.ListPartitionReassignments, Max: 0, MaxFrame: manyNames, Route: ToController},
 	{Key: kmsg.OffsetDelete, Max: 0, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.DescribeCluster, Max: 2, MaxFrame: fewNames},
+	{Key: kmsg.DescribeProducers, Max: 0, MaxFrame: fewNames},
 	{Key: kmsg.UnregisterBroker, Max: 0, MaxFrame: fewNames, Route: ToController},
+	{Key: kmsg.DescribeTransactions, Max: 0, MaxFrame: fewNames, Route: ToTransactions},
+	{Key: kmsg.ListTransactions, Max: 2, MaxFrame: fewNames, Route: ToTransactions},
 	{Key: kmsg.ConsumerGroupHeartbeat, Max: 1, MaxFrame: fewNames, Route: ToGroups},
 	{Key: kmsg.ConsumerGroupDescribe, Max: 1, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.ListConfigResources, Max: 1, MaxFrame: fewNames},

@@ -10,6 +10,7 @@ type Feature struct {
 // Features lists what ApiVersions states as both supported and finalized.
 func Features() []Feature {
 	return []Feature{
-		{Name: "group.version", Level: 1}, // the consumer protocol, KIP-848
+		{Name: "group.version", Level: 1},       // the consumer protocol, KIP-848
+		{Name: "transaction.version", Level: 2}, // an epoch for each transaction, KIP-890
 	}
 }

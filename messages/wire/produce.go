@@ -63,6 +63,12 @@ type BadRecord struct {
 	Message string
 }
 
+// ProduceTransactionalID gives the transactional ID at the start of a request's body, or nil.
+func ProduceTransactionalID(version int16, body []byte) []byte {
+	r := reader{rest: body, flexible: version >= produceFlexible}
+	return r.string()
+}
+
 // Decode reads the body of a request.
 func (p *Produce) Decode(version int16, body []byte) error {
 	r := reader{rest: body, flexible: version >= produceFlexible}

@@ -7,7 +7,8 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 // The request must be of an API that the broker serves.
 func ErrorResponse(request kmsg.Request, code int16) kmsg.Response {
 	response := request.ResponseKind()
-	if !refuseData(request, response, code) && !refuseGroup(request, response, code) && !refuseAdmin(request, response, code) {
+	if !refuseData(request, response, code) && !refuseGroup(request, response, code) && !refuseAdmin(request, response, code) &&
+		!refuseTransaction(request, response, code) {
 		panic("wire: no error response for " + kmsg.NameForKey(request.Key()))
 	}
 	return response

@@ -1,0 +1,150 @@
+package txn
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// addition is a producer's wish to have partitions in its transaction.
+type addition struct {
+	claim      producer
+	partitions []partition
+	implicit   bool
+	// verifyOnly refuses the partitions unless they are in it already.
+	verifyOnly bool
+}
+
+func (c *coordinator) addPartitions(call *messages.Call, request *kmsg.AddPartitionsToTxnRequest) {
+	a := &addition{claim: producer{request.ProducerID, request.ProducerEpoch}}
+	// If one partition is at fault, none is added.
+	refused, faulty := refusal(request, kerr.OperationNotAttempted.Code).(*kmsg.AddPartitionsToTxnResponse), false
+	for i, topic := range request.Topics {
+		for j, index := range topic.Partitions {
+			switch code := &refused.Topics[i].Partitions[j].ErrorCode; {
+			case c.view.Topic(topic.Topic).Partition(index) == nil:
+				*code, faulty = kerr.UnknownTopicOrPartition.Code, true
+			case topic.Topic == messages.TransactionsTopic:
+				*code, faulty = kerr.InvalidTopicException.Code, true
+			default:
+				a.partitions = append(a.partitions, partition{topic.Topic, index})
+			}
+		}
+	}
+	if faulty || len(a.partitions) == 0 {
+		call.Reply.Send(refused)
+		return
+	}
+	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return refusal(request, 0) })
+}
+
+func (c *coordinator) addOffsets(call *messages.Call, request *kmsg.AddOffsetsToTxnRequest) {
+	offsets := c.view.Topic(messages.OffsetsTopic)
+	if offsets == nil { // It is being made.
+		refuse(call, kerr.CoordinatorLoadInProgress.Code)
+		return
+	}
+	a := &addition{
+		claim:      producer{request.ProducerID, request.ProducerEpoch},
+		partitions: []partition{{offsets.Name, journal.PartitionFor(request.Group, len(offsets.Partitions))}},
+	}
+	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return request.ResponseKind() })
+}
+
+// enlistRequest and enlistResponse carry a leader's question in a [messages.Call], so
+// that the journal holds it during a load and aborts it after a failure. They are never encoded.
+type (
+	enlistRequest struct {
+		kmsg.AddPartitionsToTxnRequest
+		*messages.Enlist
+	}
+	enlistResponse struct {
+		kmsg.AddPartitionsToTxnResponse
+		word messages.Enlisted
+	}
+)
+
+func (c *coordinator) enlist(call *messages.Call, request *messages.Enlist) {
+	// Were the topic new to this broker, the marker would be skipped as if it had been deleted.
+	topic := c.view.TopicByID(request.Partition.Topic)
+	if topic.Partition(request.Partition.Index) == nil {
+		refuse(call, kerr.UnknownTopicOrPartition.Code)
+		return
+	}
+	a := &addition{
+		claim:      producer{request.ProducerID, request.ProducerEpoch},
+		partitions: []partition{{topic.Name, request.Partition.Index}},
+		implicit:   request.Transaction.Implicit, verifyOnly: !request.Transaction.Implicit,
+	}
+	c.add(call, request.Transaction.ID, a, func(t *transaction) kmsg.Response {
+		return &enlistResponse{word: messages.Enlisted{Stamp: c.stamp(t)}}
+	})
+}
+
+// add answers with success once the log shows the partitions in an ongoing transaction.
+func (c *coordinator) add(call *messages.Call, id string, a *addition, success func(*transaction) kmsg.Response) {
+	c.submit(id, &task{call: call, adding: a, try: func(t *transaction) bool {
+		s := t.state
+		switch code := mismatch(s, a.claim); {
+		case code != 0:
+			refuse(call, code)
+		case s.ongoing() && !slices.ContainsFunc(a.partitions, func(p partition) bool { return !s.includes(p) }):
+			call.Reply.Send(success(t))
+		case a.verifyOnly:
+			refuse(call, kerr.TransactionAbortable.Code)
+		case s.prepared() || c.extend(t, a):
+			return false
+		default:
+			refuse(call, kerr.RecordListTooLarge.Code)
+		}
+		return true
+	}})
+}
+
+// mismatch gives the error for a producer that does not hold the ID, or 0. s may be nil.
+func mismatch(s *state, claim producer) messages.Code {
+	if s == nil {
+		return kerr.InvalidProducerIDMapping.Code
+	}
+	switch holder := s.settled().holder; {
+	case claim == holder:
+		return 0
+	case claim != nobody && (claim.id == holder.id || claim == s.previous):
+		return kerr.ProducerFenced.Code
+	}
+	return kerr.InvalidProducerIDMapping.Code
+}
+
+// extend starts the write that adds the partitions of the first task, and of those
+// right behind it. It reports false if the record would be too large.
+func (c *coordinator) extend(t *transaction, first *addition) bool {
+	next := *t.state
+	if !next.ongoing() {
+		// The producer has shown that it knows its epoch, so no retry is outstanding.
+		next.status, next.previous, next.started, next.implicit = kmsg.TransactionStateOngoing, nobody, c.now.UnixMilli, first.implicit
+	}
+	next.partitions = slices.Clone(next.partitions)
+	for _, k := range t.queue {
+		if k.adding == nil || k.adding.claim != first.claim || k.adding.verifyOnly {
+			break
+		}
+		next.partitions = append(next.partitions, k.adding.partitions...)
+	}
+	slices.SortFunc(next.partitions, partition.compare)
+	next.partitions = slices.Compact(next.partitions)
+
+	limit := c.view.Settings.Topic.MaxMessageBytes
+	if topic := c.view.Topic(messages.TransactionsTopic); topic != nil {
+		limit = c.view.TopicSettings(topic.ID).MaxMessageBytes
+	}
+	if len(t.id)+len(next.encode()) > int(limit) {
+		c.env.Logger.Warn("a transaction's partitions exceed max.message.bytes of "+messages.TransactionsTopic, "transactional_id", t.id)
+		return false
+	}
+	c.write(t, &next)
+	return true
+}

@@ -1,0 +1,130 @@
+package txn
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
+)
+
+// coordinator implements [journal.Machine].
+type coordinator struct {
+	config Config
+	env    journal.Env
+
+	transactions map[string]*transaction
+	agenda       agenda
+	// nextSweep is when to look for expired IDs. It is zero while there is no ID.
+	nextSweep time.Time
+
+	// These describe the message in hand.
+	now    journal.Now
+	view   *messages.View
+	writes []*journal.Write
+}
+
+// Apply implements [journal.Machine].
+func (c *coordinator) Apply(entry journal.Entry) error {
+	id, err := decodeKey(entry.Key)
+	if err != nil {
+		return err
+	}
+	t := c.entry(id)
+	if entry.Value == nil {
+		t.state = nil
+		c.forgetIfUnused(t)
+		return nil
+	}
+	if t.state, err = decodeState(entry.Value); err != nil {
+		return fmt.Errorf("transactional ID %q: %w", id, err)
+	}
+	t.offset = entry.Offset
+	return nil
+}
+
+// Handle implements [journal.Machine].
+func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
+	c.now, c.view, c.writes = now, c.config.View(), nil
+	switch m := message.(type) {
+	case journal.Loaded:
+		for _, id := range c.ids() {
+			c.advance(c.transactions[id])
+		}
+	case journal.Tick:
+		c.tick()
+	case journal.Finished:
+		c.resume(m.Write.Purpose.(*transaction), m.Code == 0)
+	case drawnID:
+		c.drawn(m)
+	case markerResults:
+		c.marked(m)
+	case *messages.Call:
+		c.serve(m)
+	case messages.Aborter:
+		m.Abort()
+	}
+	return journal.Effects{Writes: c.writes, Deadline: c.deadline()}
+}
+
+func (c *coordinator) serve(call *messages.Call) {
+	if c.deposed() {
+		call.Abort()
+		return
+	}
+	switch request := call.Request.(type) {
+	case *kmsg.InitProducerIDRequest:
+		c.initProducerID(call, request)
+	case *kmsg.AddPartitionsToTxnRequest:
+		c.addPartitions(call, request)
+	case *kmsg.AddOffsetsToTxnRequest:
+		c.addOffsets(call, request)
+	case *enlistRequest:
+		c.enlist(call, request.Enlist)
+	case *kmsg.EndTxnRequest:
+		c.endTxn(call, request)
+	case *kmsg.DescribeTransactionsRequest:
+		call.Reply.Send(c.describe(request))
+	case *kmsg.ListTransactionsRequest:
+		call.Reply.Send(c.list(request))
+	default:
+		call.Abort()
+	}
+}
+
+// deposed reports whether the metadata already names a successor. Stopping here means
+// that the successor knows of every topic that this coordinator has let into a
+// transaction, so it may take a missing topic for a deleted one.
+func (c *coordinator) deposed() bool {
+	partition := c.view.Topic(messages.TransactionsTopic).Partition(c.config.Partition)
+	return partition != nil && partition.LeaderEpoch > c.config.LeaderEpoch
+}
+
+func (c *coordinator) ids() []string { return slices.Sorted(maps.Keys(c.transactions)) }
+
+func (c *coordinator) stamp(t *transaction) messages.Stamp {
+	return messages.Stamp{CoordinatorEpoch: c.config.LeaderEpoch, Offset: t.offset}
+}
+
+// refuse answers all of a call with a code.
+func refuse(call *messages.Call, code messages.Code) { call.Reply.Send(refusal(call.Request, code)) }
+
+func refusal(request kmsg.Request, code messages.Code) kmsg.Response {
+	if _, ok := request.(*enlistRequest); ok {
+		return &enlistResponse{word: messages.Enlisted{Code: code}}
+	}
+	knowsFenced := int16(2)
+	if request.Key() == kmsg.InitProducerID.Int16() {
+		knowsFenced = 4
+	}
+	if code == kerr.ProducerFenced.Code && request.GetVersion() < knowsFenced {
+		code = kerr.InvalidProducerEpoch.Code
+	}
+	return wire.ErrorResponse(request, code)
+}

@@ -1,0 +1,180 @@
+package txn
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
+)
+
+// peerTimeout leaves the other broker time to say why it has failed.
+const peerTimeout = patience + commitTimeout + time.Second
+
+// Broker is where a courier finds actors. Each mailbox is nil if there is no such actor here.
+type Broker interface {
+	Replica(partition messages.PartitionID) messages.Mailbox
+	GroupCoordinator(index int32) messages.Mailbox
+	TransactionCoordinator(index int32) messages.Mailbox
+}
+
+// Courier carries leaders' questions to coordinators, and coordinators' markers to
+// leaders, on this broker or another. It keeps nothing and retries nothing. No method
+// blocks, and each replies exactly once, on any goroutine.
+type Courier struct {
+	Broker Broker
+	// View gives metadata that is no older than any actor's, or nil before there is any.
+	View func() *messages.View
+	// Network is nil for a lone broker.
+	Network   messages.Network
+	UnixMilli func() int64
+}
+
+// Enlist puts a leader's question to the transaction's coordinator.
+func (c *Courier) Enlist(request *messages.Enlist, reply func(messages.Enlisted)) {
+	view := c.View()
+	topic := view.Topic(messages.TransactionsTopic)
+	if topic == nil {
+		reply(messages.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
+		return
+	}
+	leader := topic.Partitions[journal.PartitionFor(request.Transaction.ID, len(topic.Partitions))].Leader
+	c.call(view, leader, request, func(answer messages.PeerMessage) {
+		if word, ok := answer.(*messages.Enlisted); ok {
+			reply(*word)
+		} else {
+			reply(messages.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
+		}
+	})
+}
+
+// WriteMarkers has a leader write markers, and gives a code for each target.
+func (c *Courier) WriteMarkers(leader messages.NodeID, request *messages.WriteMarkers, reply func([]messages.Code)) {
+	c.call(c.View(), leader, request, func(answer messages.PeerMessage) {
+		if written, ok := answer.(*messages.MarkersWritten); ok && len(written.Codes) == len(request.Targets) {
+			reply(written.Codes)
+		} else {
+			reply(slices.Repeat([]messages.Code{kerr.NetworkException.Code}, len(request.Targets)))
+		}
+	})
+}
+
+// call gives reply the node's answer, or nil.
+func (c *Courier) call(view *messages.View, node messages.NodeID, request messages.PeerMessage, reply func(messages.PeerMessage)) {
+	switch broker := view.Broker(node); {
+	case node == view.Self:
+		c.ServePeer(request, reply)
+	case broker == nil || c.Network == nil:
+		reply(nil)
+	default:
+		c.Network.Call(broker.PeerAddress, request, peerTimeout, func(answer messages.PeerMessage, _ error) { reply(answer) })
+	}
+}
+
+// ServePeer is the [messages.PeerHandler] for [*messages.Enlist] and [*messages.WriteMarkers].
+func (c *Courier) ServePeer(request messages.PeerMessage, reply func(messages.PeerMessage)) {
+	if c.View() == nil {
+		reply(nil)
+		return
+	}
+	switch request := request.(type) {
+	case *messages.Enlist:
+		c.serveEnlist(request, reply)
+	case *messages.WriteMarkers:
+		c.serveMarkers(request, reply)
+	default:
+		reply(nil)
+	}
+}
+
+func (c *Courier) serveEnlist(request *messages.Enlist, reply func(messages.PeerMessage)) {
+	call := &messages.Call{Request: &enlistRequest{Enlist: request}, Reply: func(response kmsg.Response) {
+		if enlisted, ok := response.(*enlistResponse); ok {
+			reply(&enlisted.word)
+		} else {
+			reply(&messages.Enlisted{Code: kerr.NotCoordinator.Code})
+		}
+	}}
+	var coordinator messages.Mailbox
+	if topic := c.View().Topic(messages.TransactionsTopic); topic != nil {
+		coordinator = c.Broker.TransactionCoordinator(journal.PartitionFor(request.Transaction.ID, len(topic.Partitions)))
+	}
+	deliver(coordinator, call)
+}
+
+func (c *Courier) serveMarkers(request *messages.WriteMarkers, reply func(messages.PeerMessage)) {
+	written := &messages.MarkersWritten{Codes: make([]messages.Code, len(request.Targets))}
+	var pending atomic.Int64
+	pending.Store(int64(len(request.Targets)) + 1)
+	settle := func() {
+		if pending.Add(-1) == 0 {
+			reply(written)
+		}
+	}
+	for i, target := range request.Targets {
+		c.writeMarker(request, target, func(code messages.Code) {
+			written.Codes[i] = code
+			settle()
+		})
+	}
+	settle()
+}
+
+func (c *Courier) writeMarker(request *messages.WriteMarkers, target messages.MarkerTarget, reply func(messages.Code)) {
+	switch topic := c.View().TopicByID(target.Partition.Topic); {
+	case topic.Partition(target.Partition.Index) == nil:
+		reply(kerr.UnknownTopicOrPartition.Code)
+	case topic.Name == messages.TransactionsTopic:
+		reply(kerr.InvalidTopicException.Code)
+	case topic.Name == messages.OffsetsTopic:
+		c.markOffsets(request, target, reply)
+	default:
+		marker := batch.Marker{
+			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
+			CoordinatorEpoch: request.Stamp.CoordinatorEpoch, Commit: request.Commit,
+		}
+		deliver(c.Broker.Replica(target.Partition), &messages.Append{
+			Batch: marker.Build(c.UnixMilli()), Origin: messages.FromCoordinator, DecidedAt: request.Stamp.Offset,
+			LeaderEpoch: target.LeaderEpoch, WaitForCommit: true, Timeout: commitTimeout,
+			Reply: func(appended messages.Appended) { reply(appended.Code) },
+		})
+	}
+}
+
+// markOffsets goes through the group coordinator, which alone writes to its partition.
+func (c *Courier) markOffsets(request *messages.WriteMarkers, target messages.MarkerTarget, reply func(messages.Code)) {
+	index := target.Partition.Index
+	// The view is read second, so the coordinator writes in no later epoch than it shows.
+	coordinator := c.Broker.GroupCoordinator(index)
+	if p := c.View().Partition(target.Partition); p == nil || p.LeaderEpoch != target.LeaderEpoch {
+		coordinator = nil
+	}
+	deliver(coordinator, &messages.Call{
+		Request: &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
+			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
+			Committed: request.Commit, CoordinatorEpoch: request.Stamp.CoordinatorEpoch,
+			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: messages.OffsetsTopic, Partitions: []int32{index}}},
+		}}},
+		DecidedAt: request.Stamp.Offset,
+		Reply: func(response kmsg.Response) {
+			if written, ok := response.(*kmsg.WriteTxnMarkersResponse); ok {
+				reply(written.Markers[0].Topics[0].Partitions[0].ErrorCode)
+			} else {
+				reply(kerr.NotLeaderForPartition.Code)
+			}
+		},
+	})
+}
+
+func deliver(to messages.Mailbox, message messages.Aborter) {
+	if to == nil {
+		message.Abort()
+	} else {
+		to.Send(message)
+	}
+}

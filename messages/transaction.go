@@ -1,0 +1,121 @@
+package messages
+
+import (
+	"cmp"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// This file holds what passes between a partition's leader and a transaction
+// coordinator. The leader lets a producer begin to write only on the coordinator's
+// word that a marker will follow, and it uses the stamps on both to tell which came first.
+
+// Transaction is what a write says of the transaction that it is part of.
+type Transaction struct {
+	ID string `msgpack:"id"`
+	// Implicit is version 2 of the protocol (KIP-890), in which a write adds its
+	// partition to the transaction. Otherwise the producer must have done so.
+	Implicit bool `msgpack:"implicit,omitempty"`
+}
+
+// Stamp orders all that coordinators say about one transactional ID.
+type Stamp struct {
+	CoordinatorEpoch int32 `msgpack:"epoch"`
+	// Offset is that of the record in __transaction_state that the word rests on.
+	Offset int64 `msgpack:"offset"`
+}
+
+// Before reports whether s is older than t.
+func (s Stamp) Before(t Stamp) bool {
+	return cmp.Or(cmp.Compare(s.CoordinatorEpoch, t.CoordinatorEpoch), cmp.Compare(s.Offset, t.Offset)) < 0
+}
+
+// Admit asks a leader to let a producer's transaction into its partition, ahead of
+// a batch that a coordinator will write for it. That [Append] cannot wait, and is
+// refused with INVALID_TXN_STATE unless the admission still stands.
+type Admit struct {
+	Transaction   *Transaction
+	ProducerID    int64
+	ProducerEpoch int16
+	// Reply gets NOT_ENOUGH_REPLICAS if the coordinator cannot say yet.
+	Reply Reply[Code]
+}
+
+// Abort implements [Aborter].
+func (a *Admit) Abort() { a.Reply.Send(kerr.NotLeaderForPartition.Code) }
+
+// Enlist asks a coordinator whether a partition is in a producer's open
+// transaction, and to add it first if the transaction is implicit.
+type Enlist struct {
+	Transaction   Transaction `msgpack:"txn"`
+	ProducerID    int64       `msgpack:"producer"`
+	ProducerEpoch int16       `msgpack:"epoch"`
+	Partition     PartitionID `msgpack:"partition"`
+}
+
+// Enlisted answers [Enlist]. Without an error, the partition will get a marker
+// whose stamp is after this one.
+type Enlisted struct {
+	Code  Code  `msgpack:"code"`
+	Stamp Stamp `msgpack:"stamp"`
+}
+
+// WriteMarkers asks a broker to end a transaction in partitions that it leads.
+type WriteMarkers struct {
+	ProducerID    int64 `msgpack:"producer"`
+	ProducerEpoch int16 `msgpack:"epoch"`
+	Commit        bool  `msgpack:"commit"`
+	// Stamp is that of the decision. Its offset is 0 in an operator's abort.
+	Stamp   Stamp          `msgpack:"stamp"`
+	Targets []MarkerTarget `msgpack:"targets"`
+}
+
+// MarkerTarget is a partition, and the only leader epoch in which it may take the
+// marker. A leader knows the stamps of the transactions that it has admitted in its
+// epoch, so it recognises a late copy of a marker. Its successor could not.
+type MarkerTarget struct {
+	Partition   PartitionID `msgpack:"p"`
+	LeaderEpoch int32       `msgpack:"le"`
+}
+
+// MarkersWritten answers [WriteMarkers] with a code for each target, in order.
+// 0 means that the marker has committed.
+type MarkersWritten struct {
+	Codes []Code `msgpack:"codes"`
+}
+
+// DescribeProducers asks a leader what it knows of the producers that have written to it.
+type DescribeProducers struct {
+	Reply Reply[Producers]
+}
+
+// Producers answers [DescribeProducers], in order of ID.
+type Producers struct {
+	Code   Code
+	States []ProducerState
+}
+
+// Abort implements [Aborter].
+func (d *DescribeProducers) Abort() { d.Reply.Send(Producers{Code: kerr.NotLeaderForPartition.Code}) }
+
+// ProducerState is what a log says of one producer. Unknown values are -1.
+type ProducerState struct {
+	ID                             int64
+	Epoch                          int16
+	LastSequence, CoordinatorEpoch int32
+	LastTimestamp                  int64
+	// TransactionStart is the first offset of the open transaction.
+	TransactionStart int64
+}
+
+// PeerKind implements [PeerMessage].
+func (*Enlist) PeerKind() uint16 { return 64 }
+
+// PeerKind implements [PeerMessage].
+func (*Enlisted) PeerKind() uint16 { return 65 }
+
+// PeerKind implements [PeerMessage].
+func (*WriteMarkers) PeerKind() uint16 { return 66 }
+
+// PeerKind implements [PeerMessage].
+func (*MarkersWritten) PeerKind() uint16 { return 67 }
