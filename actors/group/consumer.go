@@ -211,6 +211,10 @@ func (c *coordinator) removeConsumers(g *group, gone []*consumer, w *write) {
 	}
 	rest := slices.DeleteFunc(g.consumer.ordered(), func(m *consumer) bool { return leaving[m] })
 	epoch := &record.GroupEpoch{Epoch: g.consumer.epoch + 1, TopicsHash: hashTopics(c.subscribers(rest))}
+	records = append(records, put(g.key(record.GroupEpochKind), epoch))
+	if len(rest) == 0 {
+		records = append(records, put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch.Epoch, UnixMilli: c.now.UnixMilli}))
+	}
 	w.then = func() { c.downgrade(g) }
-	c.write(append(records, put(g.key(record.GroupEpochKind), epoch)), w)
+	c.write(records, w)
 }

@@ -91,10 +91,12 @@ func (c *coordinator) describeConsumerGroup(cg *consumerGroup, entry *kmsg.Consu
 	members := cg.ordered()
 	entry.State, entry.Epoch, entry.AssignmentEpoch, entry.AssignorName = cg.state(), cg.epoch, cg.targetEpoch, c.assignor(members)
 	for _, m := range members {
+		owned := slices.Concat(m.Assigned, m.Revoking)
+		slices.SortFunc(owned, messages.PartitionID.Compare)
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.id, InstanceID: m.InstanceID, RackID: m.Rack, MemberEpoch: m.Epoch,
 			ClientID: m.ClientID, ClientHost: m.ClientHost, SubscribedTopics: m.Topics, SubscribedTopicRegex: new(m.Pattern),
-			Assignment: c.named(m.Assigned), TargetAssignment: c.named(cg.targets[m.id]),
+			Assignment: c.named(owned), TargetAssignment: c.named(cg.targets[m.id]),
 		}
 		if m.Classic == nil {
 			member.MemberType = 1
