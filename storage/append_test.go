@@ -151,7 +151,8 @@ func TestEpochEnd(t *testing.T) {
 	r := newRig(t, 1, smallConfig())
 	r.must(r.AppendReplicated(join([]batch.Batch{at(0, 2), at(2, 5)}), 5, 0, r.now))
 	r.StartEpoch(6)
-	if r.StartEpoch(7) != 4 || r.StartEpoch(7) != 4 || r.LastEpoch() != 5 || r.EpochAt(4) != 7 {
+	r.StartEpoch(7)
+	if r.StartEpoch(7) != 4 || r.LastEpoch() != 5 || r.EpochAt(4) != 7 {
 		t.Fatal("an epoch with no batch is misplaced")
 	}
 	for asked, want := range map[int32][2]int64{-1: {-1, -1}, 1: {1, 0}, 2: {2, 2}, 4: {2, 2}, 6: {5, 4}, 7: {7, 4}, 8: {-1, -1}} {

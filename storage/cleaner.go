@@ -192,7 +192,7 @@ func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 	needed := last || t.pinned[b.LastOffset()]
 	horizon, stamped := b.DeleteHorizon()
 	expired := stamped && horizon <= t.now
-	newHorizon := min(after(t.now, t.config.DeleteRetentionMs), never-1)
+	newHorizon := min(after(t.now, max(t.config.DeleteRetentionMs, 1)), never-1)
 	if b.IsControl() {
 		switch {
 		case t.unmarked[b.ProducerID()] || stamped && (needed || !expired):

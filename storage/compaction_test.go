@@ -75,6 +75,14 @@ func TestCompactionKeepsTombstonesForAWhileAndTheLastBatchForGood(t *testing.T) 
 	}
 }
 
+func TestTombstonesGoWithNoDeleteRetention(t *testing.T) {
+	config := compactConfig()
+	config.DeleteRetentionMs = 0
+	r := newRig(t, 1, config)
+	r.commit(keyed(r.now, nil, "a", "1", "a", "-", "b", "1"))
+	r.wantAfter(2000, "0-2[b=1]")
+}
+
 func TestCompactionOfTransactions(t *testing.T) {
 	r := newRig(t, 1, compactConfig())
 	in := func(id int64, pairs ...string) batch.Batch {

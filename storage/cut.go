@@ -14,6 +14,8 @@ import (
 // may still be sending from the pages of the old one.
 func (l *Log) Truncate(offset, now int64) *Job {
 	switch {
+	case l.cutting != nil && l.cutting.reset:
+		return l.Reset(min(offset, l.cutting.recovery.limit), now)
 	case l.cutting != nil:
 		offset = min(offset, l.cutting.recovery.limit)
 	case l.damage != nil:

@@ -108,7 +108,7 @@ func (r *rig) readCommitted() map[string]string {
 		}
 		if b.IsControl() {
 			delete(aborting, b.ProducerID())
-		} else if b.LastOffset() < r.LastStableOffset() && !(b.IsTransactional() && aborting[b.ProducerID()]) {
+		} else if b.LastOffset() < r.LastStableOffset() && (!b.IsTransactional() || !aborting[b.ProducerID()]) {
 			r.applyTo(values, b)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -12,11 +13,12 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
 // machine drives a log and its model with random operations, any of which may be
-// interrupted by a crash.
+// interrupted by a crash or by a failing disk.
 type machine struct {
 	*rig
 	t     *rapid.T
@@ -68,16 +70,26 @@ func (m *machine) step() {
 	}
 	step := steps[m.draw(0, 1000)%len(steps)]
 	m.t.Logf("%s; log %d to %d", step.name, m.StartOffset(), m.EndOffset())
-	if m.draw(0, 9) == 9 {
+	if trouble := m.draw(0, 12); trouble >= 11 {
 		m.disk.CrashAfter(m.draw(1, 25))
+	} else if trouble >= 9 && step.name != "stop" {
+		fault := []error{simdisk.ErrIO, vfs.ErrNoSpace}[trouble-9]
+		m.failAfter(m.draw(1, 20), m.draw(1, 3), fault)
 	}
 	err := step.run()
 	m.disk.CrashAfter(0)
-	if err != nil && !errors.Is(err, simdisk.ErrDead) {
+	m.disk.SetFault(nil)
+	if err != nil && !errors.Is(err, simdisk.ErrDead) && !errors.Is(err, simdisk.ErrIO) && !errors.Is(err, vfs.ErrNoSpace) {
 		m.t.Fatalf("%s: %v", step.name, err)
 	}
-	if _, err := m.fs.List("/"); err != nil {
+	if _, dead := m.fs.List("/"); dead != nil {
 		m.crash()
+	} else if err != nil {
+		m.t.Logf("%v; log error: %v", err, m.Err())
+		if m.Err() != nil {
+			m.reopen()
+		}
+		m.identify(false)
 	}
 	m.durable, m.durableStart = max(m.durable, m.SyncedOffset()), m.DurableStartOffset()
 	if m.config.FlushMessages == 1 && m.SettledOffset() > m.SyncedOffset() {
@@ -89,7 +101,20 @@ func (m *machine) step() {
 	m.wantTimes(m.between(launch, m.now+50), m.between(offset, m.EndOffset()))
 }
 
-// crash recovers, perhaps through more crashes, and finds what the log has kept.
+// failAfter makes a few changes to the disk fail, from the nth on.
+func (m *machine) failAfter(n, count int, fault error) {
+	m.disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op < simdisk.OpCreate {
+			return nil
+		}
+		if n--; n <= 0 && n > -count {
+			return fault
+		}
+		return nil
+	})
+}
+
+// crash recovers, perhaps through more crashes.
 func (m *machine) crash() {
 	lostPower := false
 	for err := simdisk.ErrDead; err != nil; err = m.tryBoot() {
@@ -106,8 +131,13 @@ func (m *machine) crash() {
 		}
 	}
 	m.disk.CrashAfter(0)
-	m.must(m.Err())
 	m.planned, m.ran = nil, nil
+	m.identify(lostPower)
+}
+
+// identify finds which of its possible states the log is in.
+func (m *machine) identify(lostPower bool) {
+	m.must(m.Err())
 	candidates := append([]model{m.model}, m.others...)
 	i := slices.IndexFunc(candidates, m.holds)
 	if i < 0 || m.EndOffset() < m.durable || m.StartOffset() < m.durableStart {
@@ -151,7 +181,9 @@ func (m *machine) next(after model) (batch.Batch, messages.Origin) {
 
 // extend gives the model with a few more batches, which the log is about to get.
 func (m *machine) extend(gaps bool) (longer model, entries []storage.Entry) {
-	m.epoch += int32(m.draw(0, 4) / 4)
+	if gaps || m.draw(0, 4) == 4 {
+		m.epoch++
+	}
 	longer = model{m.model.base, slices.Clone(m.model.batches)}
 	for range m.draw(1, 5) {
 		b, origin := m.next(longer)
@@ -250,7 +282,8 @@ func (m *machine) cut() error {
 	// A cut into what is committed, as after an unclean election, can outrun the
 	// state that deleted or compacted batches left. TestCutsBelowTheRecoveryPoint covers it.
 	offset := m.between(max(m.committed, m.StartOffset()), m.EndOffset())
-	shorter, job := m.model.below(offset), (*storage.Job)(nil)
+	shorter := m.model.below(offset)
+	var job *storage.Job
 	if m.draw(0, 9) == 9 {
 		shorter = model{base: m.EndOffset() + int64(m.draw(1000, 1020))}
 		job = m.Reset(shorter.base, m.now)
@@ -272,7 +305,9 @@ func (m *machine) stop() (err error) {
 		return err
 	}
 	hw, start := m.HighWatermark(), m.StartOffset()
-	if err := m.Close(); err != nil {
+	if err := m.Close(); err != nil && strings.Contains(err.Error(), "an fsync of") {
+		return simdisk.ErrIO // A job that is not finished met an injected fault.
+	} else if err != nil {
 		return err
 	}
 	m.disk.PowerLoss()

@@ -167,8 +167,9 @@ func (r *recovery) trimFiles(c *contents) error {
 			if err := r.truncate(name, s.Size); err != nil {
 				return err
 			}
-			// A segment past the recovery point is owed a sync anyway, which may be slow.
-			if c.cutBytes += extra; s.Next <= c.recoveryPoint {
+			// A failover should not wait for a sync of much new data. If such a cut is
+			// lost, the base of the next segment repeats it, or the log is as before.
+			if c.cutBytes += extra; r.limit == never || s.Next <= c.recoveryPoint {
 				if err := r.folder.syncData(name); err != nil {
 					return err
 				}

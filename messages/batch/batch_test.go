@@ -140,7 +140,7 @@ func TestRefusals(t *testing.T) {
 		"control":          {Marker{}.Build(1), Rules{}, kerr.InvalidRecord},
 		"no producer":      {edit(attributesAt+1, transactionalBit), Rules{}, kerr.InvalidRecord},
 		"no sequence":      {edit(producerIDAt, 0), Rules{}, kerr.InvalidRecord},
-		"timestamp type":   {edit(attributesAt+1, logAppendTimeBit), Rules{}, kerr.InvalidTimestamp},
+		"timestamp type":   {edit(attributesAt+1, logAppendTimeBit), Rules{LogAppendTime: true}, kerr.InvalidTimestamp},
 		"unknown codec":    {edit(attributesAt+1, 5), Rules{}, kerr.UnsupportedCompressionType},
 		"old request":      {build(Zstd, sample(3)), Rules{RefuseZstd: true}, kerr.UnsupportedCompressionType},
 		"too large":        {good(), Rules{MaxBytes: 70}, kerr.MessageTooLarge},
@@ -164,9 +164,8 @@ func TestRefusals(t *testing.T) {
 
 func TestMaxTimestampIsCorrected(t *testing.T) {
 	b := build(LZ4, sample(3))
-	be.PutUint64(b[maxTimestampAt:], 7)
-	b.seal()
-	if _, refusal := Validate(b, Rules{}); refusal != nil || b.MaxTimestamp() != 3000 || b.Verify() != nil {
+	b.SetLogAppendTime(7)
+	if _, refusal := Validate(b, Rules{}); refusal != nil || b.MaxTimestamp() != 3000 || b.IsLogAppendTime() || b.Verify() != nil {
 		t.Fatalf("max timestamp %d, refusal %v, checksum %v", b.MaxTimestamp(), refusal, b.Verify())
 	}
 }

@@ -133,7 +133,7 @@ func (f *inflater) fill(window []byte) ([]byte, error) {
 		if f.produced += n; f.produced > maxInflatedBatch {
 			return nil, errInflatedSize
 		}
-		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a stream cut short.
+		if err == io.EOF { // A wrapped EOF is a stream cut short.
 			f.stream = nil
 			break
 		}

@@ -48,8 +48,8 @@ func refuse(code *kerr.Error, record int32, format string, args ...any) *Error {
 }
 
 // Validate checks all that a client sent for one partition. It returns data
-// itself, with the max timestamp corrected in place, unless the rules ask for
-// another codec. It allocates nothing for a good batch that is not compressed.
+// itself, with max timestamp and timestamp type corrected in place, unless the rules
+// ask for another codec. It allocates nothing for a good batch that is not compressed.
 func Validate(data []byte, rules Rules) (Batch, *Error) {
 	b, refusal := validateFrame(data, &rules)
 	if refusal == nil {
@@ -107,7 +107,7 @@ func validateHeader(b Batch, rules *Rules) *Error {
 		return refuse(kerr.InvalidRecord, -1, "the batch has a producer ID but no epoch or no sequence")
 	case b.ProducerID() < 0 && b.IsTransactional():
 		return refuse(kerr.InvalidRecord, -1, "the batch is transactional but has no producer ID")
-	case b.IsLogAppendTime() && !rules.LogAppendTime:
+	case b.IsLogAppendTime() && rules.LogAppendTime:
 		return refuse(kerr.InvalidTimestamp, -1, "only a broker may set the timestamp type to LogAppendTime")
 	}
 	return nil
@@ -144,7 +144,8 @@ func validateRecords(b Batch, rules *Rules) *Error {
 	if err := c.end(); err != nil {
 		return unreadable(err)
 	}
-	if greatest != b.MaxTimestamp() {
+	if greatest != b.MaxTimestamp() || b.IsLogAppendTime() {
+		b[attributesAt+1] &^= logAppendTimeBit
 		be.PutUint64(b[maxTimestampAt:], uint64(greatest))
 		b.seal()
 	}
