@@ -1,9 +1,6 @@
 package storage
 
-import (
-	"errors"
-	"path/filepath"
-)
+import "path/filepath"
 
 // Truncate removes the batches that end at or after an offset, and rolls back the
 // high watermark, the epochs and the state of producers to match. Below the start
@@ -104,12 +101,16 @@ func (r recovery) reset(start int64) (*contents, error) {
 			stale = append(stale, entry.Name)
 		}
 	}
-	err := f.saveCheckpoint(emptyCheckpoint(start))
+	// Recovery takes a checkpoint as proof that the folder's own name is durable.
+	err := f.disk.SyncDir(filepath.Dir(f.dir))
+	if err == nil {
+		err = f.saveCheckpoint(emptyCheckpoint(start))
+	}
 	if err == nil {
 		err = f.remove(stale...)
 	}
 	if err == nil {
-		err = errors.Join(f.disk.SyncDir(f.dir), f.disk.SyncDir(filepath.Dir(f.dir)))
+		err = f.disk.SyncDir(f.dir)
 	}
 	if err != nil {
 		return nil, err

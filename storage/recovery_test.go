@@ -165,6 +165,20 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 	}
 }
 
+func TestInterruptedResetOfANewPartitionIsDurableOnceSeen(t *testing.T) {
+	for seed := range uint64(100) {
+		r := newRig(t, seed, smallConfig())
+		r.disk.CrashAfter(1 + int(seed%8))
+		_ = r.run(r.Reset(50, r.now)) // It fails wherever the process dies.
+		r.disk.Kill()
+		r.boot()
+		start := r.DurableStartOffset()
+		r.disk.PowerLoss()
+		r.boot()
+		r.wantRange(start, start)
+	}
+}
+
 func TestNewerCheckpointIsRefusedUntouched(t *testing.T) {
 	r := newRig(t, 1, smallConfig())
 	r.fill(3)
