@@ -6,9 +6,9 @@ type keyState struct {
 	last int64
 	// deletedAt is the highest offset of a tombstone that certainly committed.
 	deletedAt int64
-	// hiddenTombstone says that a tombstone of unknown outcome was never seen. It
-	// may have removed any record of the key, and then expired.
-	hiddenTombstone bool
+	// hidden says that a write may have removed any record of the key, and gone
+	// unseen: a tombstone that expired, or anything in a topic that was deleted.
+	hidden bool
 }
 
 func (p *Partition) noteKey(v Value) {
@@ -25,17 +25,15 @@ func (p *Partition) noteKey(v Value) {
 	if w.is(refused) || !committed && p.h.txns[w.txn].outcome != unknown {
 		return
 	}
-	if committed || w.is(tombstone) {
+	fleeting := w.is(tombstone) || p.end == nil
+	if committed || fleeting {
 		k.last = max(k.last, w.offset)
 	}
-	if !w.is(tombstone) {
-		return
-	}
 	// A retry without sequence numbers may have left a later copy that nobody saw.
-	if w.offset < 0 || p.h.producers[w.producer].delivery != Idempotent {
-		k.hiddenTombstone = true
+	if fleeting && (w.offset < 0 || p.h.producers[w.producer].delivery != Idempotent) {
+		k.hidden = true
 	}
-	if committed && !p.excuses(v) {
+	if w.is(tombstone) && committed && !p.excuses(v) {
 		k.deletedAt = max(k.deletedAt, w.offset)
 	}
 }
@@ -44,7 +42,7 @@ func (p *Partition) noteKey(v Value) {
 func (p *Partition) superseded(v Value, offset int64) bool {
 	w := &p.h.writes[v]
 	k := p.keys[w.key]
-	return w.is(tombstone) || k.last > offset || k.hiddenTombstone
+	return w.is(tombstone) || k.last > offset || k.hidden
 }
 
 // checkDeleted finds a record that outlived the tombstone which deleted it.

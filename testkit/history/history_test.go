@@ -94,6 +94,11 @@ var cases = []struct {
 		r.Acknowledge(v, 1)
 		r.final(Record{0, v}, Record{1, v})
 	}, nil},
+	{"a retry may repeat a record that was deleted", safe, func(r *run) {
+		a := r.write(0, 0)
+		r.p.Trim(1)
+		r.p.Final([]Record{{1, a.Value}}, End{LogStart: 1})
+	}, nil},
 	{"a later write overtakes", safe, func(r *run) {
 		a, b := r.write(0, 1), r.write(0, 0)
 		r.final(b, a)
@@ -284,6 +289,12 @@ var cases = []struct {
 		r.write(1, 0)
 		r.producer.SendTombstone(r.p, 1)
 		r.final()
+	}, nil},
+	{"so may any write to a topic that is gone", compacted, func(r *run) {
+		r.write(1, 0)
+		r.producer.Send(r.p, 1)
+		r.poll(ReadCommitted, r.write(2, 2))
+		r.p.Deleted()
 	}, nil},
 	{"a tombstone goes before its victim", compacted, func(r *run) {
 		old := r.write(1, 0)

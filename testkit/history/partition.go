@@ -83,12 +83,16 @@ func (p *Partition) place(r Record) *write {
 	}
 	*slot = r.Value
 	if producer := h.producers[w.producer]; w.offset >= 0 && w.offset != r.Offset && producer.delivery == Idempotent {
-		h.flag(p.excuses(r.Value), RepeatedWrite, p.name, "value %d of %s lies at offsets %d and %d", r.Value, producer.name, w.offset, r.Offset)
+		h.flag(p.excuses(r.Value) || p.mayForget(min(w.offset, r.Offset)), RepeatedWrite, p.name, "value %d of %s lies at offsets %d and %d", r.Value, producer.name, w.offset, r.Offset)
 	}
 	// Of a value that may repeat, the last copy outlives the others.
 	w.offset = max(w.offset, r.Offset)
 	return w
 }
+
+// mayForget reports whether a leader can be ignorant of the write at an offset. A
+// replica that begins at a log start knows nothing of the sequences before it.
+func (p *Partition) mayForget(offset int64) bool { return p.Retention || offset < p.trimmedTo }
 
 // mayDrop reports whether retention, deletion or compaction can have removed v.
 func (p *Partition) mayDrop(v Value) bool {

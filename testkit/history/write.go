@@ -110,7 +110,7 @@ func (h *History) OutOfSequence(v, last Value) {
 	defer h.mu.Unlock()
 	w := &h.writes[v]
 	p := h.partitions[w.partition]
-	h.flag(p.excuses(last), ForgottenProducer, p.name, "value %d of %s was refused as out of order", v, h.producers[w.producer].name)
+	h.flag(p.excuses(last) || last != 0 && p.mayForget(h.writes[last].offset), ForgottenProducer, p.name, "value %d of %s was refused as out of order", v, h.producers[w.producer].name)
 }
 
 // checkOrder finds idempotent writes that lie before ones sent earlier.
@@ -126,7 +126,7 @@ func (h *History) checkOrder() {
 		}
 		s := stream{w.producer, w.partition}
 		if before := latest[s]; before != 0 && h.writes[before].offset > w.offset {
-			h.flag(p.excuses(before), ReorderedWrite, p.name, "%s sent value %d before %d, but they lie at offsets %d and %d",
+			h.flag(p.excuses(before) || p.mayForget(w.offset), ReorderedWrite, p.name, "%s sent value %d before %d, but they lie at offsets %d and %d",
 				producer.name, before, v, h.writes[before].offset, w.offset)
 		}
 		latest[s] = v

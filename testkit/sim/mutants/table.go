@@ -30,4 +30,9 @@ var mutants = []mutant{
 		{"cluster/local/client.go", "if s.locker != c {", "if false {"},
 		{"cluster/local/store.go", "if at != commit.After {", "if false && at != commit.After {"},
 	}},
+	{"forget producer state at failover", []edit{{
+		"storage/epochs.go",
+		"	l.epochs.assign(epoch, end, end)",
+		"	l.epochs.assign(epoch, end, end)\n	if len(l.producers.open) == 0 {\n		clear(l.producers.byID)\n	}",
+	}}},
 }
