@@ -1,0 +1,153 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"time"
+
+	"github.com/troupe-mq/troupe/testkit/chaos/internal/proxy"
+	"github.com/troupe-mq/troupe/testkit/chaos/workload"
+	"github.com/troupe-mq/troupe/testkit/internal/rig"
+)
+
+// nemesis harms a site in rounds of one to three faults that overlap.
+type nemesis struct {
+	*site
+	load     *workload.Load
+	kinds    []fault
+	timeline io.Writer
+	injected map[string]int
+
+	// plan gives each round its own random, so that a seed draws the same rounds even
+	// when an earlier one had to pass over a fault. deck is dealt before it is shuffled
+	// again, so that a run of a few minutes has every kind.
+	plan, random *rand.Rand
+	deck         []fault
+
+	held         map[proxy.Party]bool // the processes that this round's faults hold
+	due          []*broker            // to be launched once Consul can be reached
+	consulFaults int
+	damaged      *broker // it has lost data, and has not been seen in sync since
+}
+
+func (n *nemesis) run(duration time.Duration) {
+	for end := time.Now().Add(duration); time.Now().Before(end); {
+		n.round()
+	}
+}
+
+func (n *nemesis) round() {
+	n.random, n.held = rand.New(rand.NewPCG(n.plan.Uint64(), 0)), map[proxy.Party]bool{}
+	settle := n.plan.IntN(3) == 0
+	var undos []func()
+	for _, f := range n.deal() {
+		if undo := n.inject(f); undo != nil {
+			undos = append(undos, undo)
+			n.wait(1500 * time.Millisecond)
+		}
+	}
+	// Some rounds end before anyone has noticed, and some outlast every timeout.
+	n.wait([]time.Duration{time.Millisecond, 3 * time.Second, 6 * time.Second, 10 * time.Second}[n.random.IntN(4)])
+	for _, i := range n.random.Perm(len(undos)) {
+		undos[i]()
+		for ; n.consulFaults == 0 && len(n.due) > 0; n.due = n.due[1:] {
+			n.launch(n.due[0])
+		}
+		n.wait(time.Second)
+	}
+	n.awaitReady()
+
+	// The other rounds leave the next to strike a cluster that is still recovering.
+	if settle {
+		n.load.AwaitRecovery()
+		n.note("the cluster has recovered")
+	}
+	n.wait(3 * time.Second)
+	// It has registered anew, so its own metadata no longer shows its old place in any ISR.
+	if n.damaged != nil && workload.InSync(n.damaged.Broker) == nil {
+		n.load.History.Recovered(n.damaged.ID)
+		n.damaged = nil
+	}
+}
+
+func (n *nemesis) deal() (hand []fault) {
+	for range 1 + n.plan.IntN(3) {
+		if len(n.deck) == 0 {
+			for _, f := range n.kinds {
+				for range f.weight {
+					n.deck = append(n.deck, f)
+				}
+			}
+			n.plan.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
+		}
+		f := n.deck[0]
+		if f.reach == everything && len(hand) > 0 {
+			break
+		}
+		hand, n.deck = append(hand, f), n.deck[1:]
+		if f.reach == everything {
+			break
+		}
+	}
+	return hand
+}
+
+// inject gives nil if the fault does not fit with those in force.
+func (n *nemesis) inject(f fault) (undo func()) {
+	b, what := n.aim(f), f.name
+	switch f.reach {
+	case links, oneBroker, oneDisk:
+		if b == nil {
+			return nil
+		}
+		what += " " + string(b.party)
+		n.held[b.party] = n.held[b.party] || f.reach != links
+	case consulAgent:
+		if n.held[consul] {
+			return nil
+		}
+		n.held[consul] = true
+	case allBrokers:
+		if b == nil {
+			return nil
+		}
+	case everything:
+	}
+	n.note(what)
+	n.injected[f.name]++
+	heal := f.inject(n, b)
+	return func() {
+		heal()
+		n.note("undid " + what)
+	}
+}
+
+// aim picks a broker that the fault may strike, the controller more often than not.
+func (n *nemesis) aim(f fault) *broker {
+	var candidates []*broker
+	if n.random.IntN(3) == 0 {
+		candidates = append(candidates, n.controller())
+	}
+	for _, i := range n.random.Perm(brokerCount) {
+		candidates = append(candidates, n.brokers[i])
+	}
+	for _, b := range candidates {
+		// With a minimum ISR of two, the promise covers lost data on one broker at a time.
+		beyondPromise := f.reach == oneDisk && n.damaged != nil && n.damaged != b
+		if b != nil && !beyondPromise && (f.reach == links || !n.held[b.party]) {
+			return b
+		}
+	}
+	return nil
+}
+
+// wait lets a random time up to most pass, and ends the run if an anomaly has shown.
+func (n *nemesis) wait(most time.Duration) {
+	time.Sleep(time.Duration(n.random.Int64N(int64(most))))
+	rig.Check(n.t, n.load.Err())
+}
+
+func (n *nemesis) note(event string) {
+	fmt.Fprintf(n.timeline, "%s  %-36s %9d acknowledged\n", time.Now().Format("15:04:05.000"), event, n.load.History.Found().Acknowledged)
+}

@@ -1,0 +1,184 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/testkit/history"
+	"github.com/troupe-mq/troupe/testkit/internal/rig"
+)
+
+var allTopics = []string{orders, ledger, stock, "__consumer_offsets", "__transaction_state"}
+
+// InSync returns nil if, by this broker's own metadata, every partition has a
+// leader and all its replicas in sync.
+func InSync(b *rig.Broker) error {
+	metadata, err := b.Metadata(allTopics...)
+	if err != nil {
+		return err
+	}
+	for _, topic := range metadata.Topics {
+		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+			return fmt.Errorf("%s: %w", *topic.Topic, err)
+		}
+		for _, p := range topic.Partitions {
+			if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
+				return fmt.Errorf("broker %d says that %s-%d has leader %d and ISR %v", b.ID, *topic.Topic, p.Partition, p.Leader, p.ISR)
+			}
+		}
+	}
+	return nil
+}
+
+// AwaitRecovery waits for progress and full ISRs. No fault may be in force.
+func (l *Load) AwaitRecovery() {
+	l.t.Helper()
+	l.AwaitProgress()
+	l.awaitInSync()
+}
+
+func (l *Load) awaitInSync() {
+	l.t.Helper()
+	for _, b := range l.cluster.Brokers {
+		l.await("full ISRs", func() error { return InSync(b) })
+	}
+}
+
+// Audit ends a run whose faults have healed. The cluster must recover and every
+// consumer must reach the end. Then it reads the topics afresh, stops the brokers,
+// compares their files, and has the history judged.
+func (l *Load) Audit() history.Report {
+	l.t.Helper()
+	l.History.Healed()
+	l.AwaitRecovery()
+	l.writers.stop()
+	ctx, cancel := context.WithTimeout(context.Background(), 3*rig.Patience)
+	defer cancel()
+
+	last := l.writeLast(ctx)
+	for _, tail := range l.tails {
+		l.await("the "+tail.name+" to reach the end", func() error {
+			for _, p := range l.partitionsOf(tail.topics...) {
+				if at := tail.at(p.Partition); at <= last[p.Partition] {
+					return fmt.Errorf("it is at offset %d of %s-%d, which goes on to %d", at, p.Topic, p.Index, last[p.Partition])
+				}
+			}
+			return nil
+		})
+	}
+	l.readers.stop()
+	l.auditOffsets(ctx)
+	l.auditProtocol()
+
+	records := l.readAll(ctx, last)
+	l.awaitInSync()
+	var ends kadm.ListedOffsets
+	l.await("each last stable offset to reach its high watermark", func() (err error) {
+		ends, err = l.stableEnds(ctx)
+		return err
+	})
+	for _, p := range l.partitionsOf(orders, ledger, stock) {
+		// The waits above have shown the ISR to be full and the whole log to be stable.
+		end, replicas := ends[p.Topic][p.Index].Offset, len(l.cluster.Brokers)
+		p.history.Final(records[p.Partition], history.End{LastStable: end, HighWatermark: end, Replicas: replicas, InSync: replicas})
+	}
+
+	for _, b := range l.cluster.Brokers {
+		if err := b.Stop(); err != nil {
+			l.t.Errorf("broker %d did not stop cleanly: %v", b.ID, err)
+		}
+		for line := range strings.Lines(b.Log()) {
+			if strings.Contains(line, stage.PanicMessage) || strings.Contains(line, gateway.PanicMessage) || strings.Contains(line, "DATA RACE") {
+				l.t.Errorf("broker %d logged: %s", b.ID, line)
+			}
+		}
+	}
+	ends.Each(l.compareReplicas)
+	rig.Check(l.t, l.Err())
+	return l.History.Check()
+}
+
+// writeLast ends each partition with a record that every consumer must come to, and gives its offset.
+func (l *Load) writeLast(ctx context.Context) map[Partition]int64 {
+	l.t.Helper()
+	client, err := l.config.Client.Producer(ProducerConfig{Connection: l.connection("auditor"), Codec: "none"})
+	rig.Check(l.t, err)
+	defer client.Close()
+	producer, last := l.History.Producer("auditor", history.Idempotent), map[Partition]int64{}
+	for _, p := range l.partitionsOf(orders, ledger, stock) {
+		value := producer.Send(p.history, 0)
+		client.Send(newRecord(p, 0, value), func(offset int64, err error) {
+			if err != nil {
+				l.fail("auditor", err)
+				return
+			}
+			l.acknowledge(p, value, offset)
+			last[p.Partition] = offset
+		})
+		rig.Check(l.t, errors.Join(client.Flush(ctx), l.Err()))
+	}
+	return last
+}
+
+// readAll always uses franz-go, so that a client under test is not its own judge.
+func (l *Load) readAll(ctx context.Context, last map[Partition]int64) map[Partition][]history.Record {
+	l.t.Helper()
+	client, err := Franz{}.Consumer(ConsumerConfig{Connection: l.connection("auditor"), Topics: []string{orders, ledger, stock}, ReadCommitted: true})
+	rig.Check(l.t, err)
+	defer client.Close()
+	all := map[Partition][]history.Record{}
+	for unfinished := len(last); unfinished > 0; {
+		records, err := client.Poll(ctx)
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			l.t.Fatalf("read the topics afresh, with %d partitions to go: %v", unfinished, err)
+		}
+		for _, r := range records {
+			all[r.Partition] = append(all[r.Partition], l.seen(r))
+			if r.Offset == last[r.Partition] {
+				unfinished--
+			}
+		}
+	}
+	return all
+}
+
+// stableEnds gives the high watermarks, if no transaction is open below them.
+func (l *Load) stableEnds(ctx context.Context) (kadm.ListedOffsets, error) {
+	ends, err := l.admin.ListEndOffsets(ctx, allTopics...)
+	if err = errors.Join(err, ends.Error()); err != nil {
+		return nil, err
+	}
+	stable, err := l.admin.ListCommittedOffsets(ctx, allTopics...)
+	if err = errors.Join(err, stable.Error()); err != nil {
+		return nil, err
+	}
+	ends.Each(func(end kadm.ListedOffset) {
+		if at := stable[end.Topic][end.Partition].Offset; at < end.Offset {
+			err = fmt.Errorf("that of %s-%d stands at %d, below %d", end.Topic, end.Partition, at, end.Offset)
+		}
+	})
+	return ends, err
+}
+
+// auditProtocol notices a client that has quietly fallen back to the classic protocol.
+func (l *Load) auditProtocol() {
+	l.t.Helper()
+	request := kmsg.NewPtrListGroupsRequest()
+	request.Version, request.TypesFilter = 5, []string{"consumer"}
+	l.await("a group on the KIP-848 protocol", func() error {
+		for _, b := range l.cluster.Brokers {
+			if response, err := rig.Request(b.Addr, request); err == nil && len(response.(*kmsg.ListGroupsResponse).Groups) > 0 {
+				return nil
+			}
+		}
+		return errors.New("no broker lists one")
+	})
+}
