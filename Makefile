@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := v2.15.0
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
-.PHONY: help build test race vet lint linter cross integration sim mutants bench clean
+.PHONY: help build test race vet lint linter cross integration sim mutants chaos bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,9 @@ sim: ## simulate SEEDS clusters under faults, or replay one with SEED=n; SIMFLAG
 
 mutants: ## check that the simulator catches each of a list of planted bugs within SEEDS seeds
 	go run ./testkit/sim/mutants -seeds $(SEEDS)
+
+chaos: ## run real brokers and Consul under faults for 20 minutes; CHAOSFLAGS=-h lists the options
+	go run ./testkit/chaos $(CHAOSFLAGS)
 
 bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
 	go run ./testkit/bench -json .cache/bench.json $(BENCHFLAGS)
