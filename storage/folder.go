@@ -37,7 +37,7 @@ const (
 	epochSuffix = ".epoch"
 	// gapsMark: batches past the recovery point may skip offsets.
 	gapsMark = "troupe.gaps"
-	// unsyncedMark: an fsync failed, so the page cache may hold what the disk lacks.
+	// unsyncedMark: an fsync did not succeed, so the page cache may hold what the disk lacks.
 	unsyncedMark = "troupe.unsynced"
 )
 
@@ -66,7 +66,7 @@ type folder struct {
 	generation atomic.Uint64
 	// access is shared by jobs, and exclusive for opening, cutting and closing.
 	access sync.RWMutex
-	// syncFailed backs up unsyncedMark, which a failing disk may not take.
+	// syncFailed is set from a failed fsync until a recovery has made up for it.
 	syncFailed atomic.Bool
 }
 
@@ -120,12 +120,29 @@ func (f *folder) remove(names ...string) error {
 	return nil
 }
 
-// syncData syncs a segment, and leaves word for the next recovery if that fails.
-func (f *folder) syncData(name string) error {
-	err := f.with(name, vfs.ReadWrite, vfs.File.Sync)
-	if err != nil {
-		f.syncFailed.Store(true)
-		err = errors.Join(err, f.touch(unsyncedMark))
+// syncData syncs segments. The mark comes first, because a disk on which an fsync
+// has failed may take nothing more.
+func (f *folder) syncData(names ...string) error {
+	if len(names) == 0 {
+		return nil
 	}
-	return err
+	// A full disk must not stop a sync, or retention could never make room.
+	if err := f.touch(unsyncedMark); err != nil && !errors.Is(err, vfs.ErrNoSpace) {
+		return err
+	}
+	for _, name := range names {
+		if err := f.with(name, vfs.ReadWrite, vfs.File.Sync); err != nil {
+			f.syncFailed.Store(true)
+			return err
+		}
+	}
+	if f.syncFailed.Load() {
+		return nil
+	}
+	return f.clearSyncFailure()
+}
+
+func (f *folder) clearSyncFailure() error {
+	f.syncFailed.Store(false)
+	return f.remove(unsyncedMark)
 }

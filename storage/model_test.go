@@ -68,8 +68,8 @@ func (m model) sent(producer int64) (epoch int16, last []batch.Batch) {
 	return epoch, last[max(len(last)-5, 0):]
 }
 
-func (m model) isAborted(b batch.Batch) bool {
-	return slices.ContainsFunc(m.transactions(), func(t transaction) bool {
+func isAborted(transactions []transaction, b batch.Batch) bool {
+	return slices.ContainsFunc(transactions, func(t transaction) bool {
 		return t.aborted && t.producer == b.ProducerID() && t.first <= b.BaseOffset() && b.BaseOffset() < t.marker
 	})
 }
@@ -88,6 +88,9 @@ func (r *rig) holds(m model) bool {
 		if i < 0 || want[i].LastOffset() != b.LastOffset() || want[i].LeaderEpoch() != b.LeaderEpoch() ||
 			want[i].ProducerID() != b.ProducerID() || want[i].BaseSequence() != b.BaseSequence() {
 			return false
+		}
+		if bytes.Equal(b, want[i]) {
+			continue
 		}
 		for _, record := range r.records(b) {
 			if !reflect.DeepEqual(record, r.records(want[i])[record.Offset-b.BaseOffset()]) {
@@ -130,9 +133,9 @@ func (r *rig) wantModel(m model) {
 	if end != m.end() || start > hw || hw > end || !r.holds(m) {
 		r.t.Fatalf("the log, from %d over %d to %d, differs from the model, which ends at %d", start, hw, end, m.end())
 	}
-	stable := hw
+	stable, transactions := hw, m.transactions()
 	var aborted []messages.AbortedTransaction
-	for _, t := range m.transactions() {
+	for _, t := range transactions {
 		if t.marker >= hw {
 			stable = min(stable, t.first)
 		}
@@ -148,7 +151,7 @@ func (r *rig) wantModel(m model) {
 	}
 	values := map[string]string{}
 	for _, b := range m.below(stable).from(start) {
-		if !b.IsControl() && !m.isAborted(b) {
+		if !b.IsControl() && !isAborted(transactions, b) {
 			r.applyTo(values, b)
 		}
 	}

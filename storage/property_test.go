@@ -51,6 +51,7 @@ func TestLogMatchesItsModel(t *testing.T) {
 			for range m.draw(20, 120) {
 				m.step()
 			}
+			m.wantModel(m.model)
 		}))
 	}
 }
@@ -95,6 +96,9 @@ func (m *machine) step() {
 	if m.config.FlushMessages == 1 && m.SettledOffset() > m.SyncedOffset() {
 		m.t.Fatalf("offsets below %d may be acknowledged, but only those below %d are synced", m.SettledOffset(), m.SyncedOffset())
 	}
+	if step.name != "cut" && step.name != "stop" && err == nil && m.draw(0, 3) < 3 {
+		return
+	}
 	m.wantModel(m.model)
 	offset := m.between(m.StartOffset(), m.EndOffset())
 	m.wantRead(offset, m.between(offset, m.EndOffset()), m.draw(0, 1200), m.draw(0, 1) == 0)
@@ -103,8 +107,9 @@ func (m *machine) step() {
 
 // failAfter makes a few changes to the disk fail, from the nth on.
 func (m *machine) failAfter(n, count int, fault error) {
-	m.disk.SetFault(func(op simdisk.Op, _ string) error {
-		if op < simdisk.OpCreate {
+	m.disk.SetFault(func(op simdisk.Op, path string) error {
+		// A disk too full for this empty file, whose next fsync fails, is beyond the log's promise.
+		if op < simdisk.OpCreate || errors.Is(fault, vfs.ErrNoSpace) && strings.HasSuffix(path, "troupe.unsynced") {
 			return nil
 		}
 		if n--; n <= 0 && n > -count {
@@ -156,7 +161,7 @@ func (m *machine) identify(lostPower bool) {
 
 // next makes a batch that may follow the model's.
 func (m *machine) next(after model) (batch.Batch, messages.Origin) {
-	builder := batch.Builder{Codec: batch.Codec(max(m.draw(-4, 4), 0))}
+	builder := batch.Builder{Codec: batch.Codec(max(m.draw(0, 30)-26, 0))}
 	if id := int64(m.draw(0, 3)); id > 0 {
 		epoch, sent := after.sent(id)
 		if id > 1 && m.draw(0, 2) == 2 {

@@ -139,8 +139,9 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		config.FlushMessages = 1
 		r := newRig(t, 1, config)
 		r.fill(3)
+		broken := false
 		r.disk.SetFault(func(op simdisk.Op, _ string) error {
-			if op == simdisk.OpSync {
+			if broken = broken || op == simdisk.OpSync; broken {
 				return simdisk.ErrIO
 			}
 			return nil
@@ -162,6 +163,29 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		r.disk.PowerLoss()
 		r.boot()
 		r.wantRange(0, 3)
+	}
+}
+
+func TestInterruptedCutRemembersAFailedSync(t *testing.T) {
+	for step := 1; step < 20; step++ {
+		r := newRig(t, 1, smallConfig())
+		r.fill(15)
+		r.disk.SetFault(func(op simdisk.Op, _ string) error {
+			if op == simdisk.OpSync {
+				return simdisk.ErrIO
+			}
+			return nil
+		})
+		r.NextJob(r.now).Run()
+		r.disk.SetFault(nil)
+		r.disk.CrashAfter(step)
+		r.Truncate(3, r.now).Run()
+		r.disk.Kill()
+		r.boot()
+		r.restart()
+		if got := len(r.batches()); int64(got) != r.EndOffset() || got < 3 {
+			t.Fatalf("step %d: %d batches up to offset %d", step, got, r.EndOffset())
+		}
 	}
 }
 

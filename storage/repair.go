@@ -25,7 +25,9 @@ func (r *recovery) repair(c *contents) error {
 		c.owed.checkpointNow()
 	}
 
-	if r.has(unsyncedMark) || f.syncFailed.Load() {
+	doubtful := r.has(unsyncedMark) || f.syncFailed.Load()
+	if doubtful {
+		f.syncFailed.Store(true)
 		if err := r.rewriteTail(c); err != nil {
 			return err
 		}
@@ -40,6 +42,12 @@ func (r *recovery) repair(c *contents) error {
 	}
 	if err := r.trimFiles(c); err != nil {
 		return err
+	}
+	// Only now is each doubtful byte either written again or gone.
+	if doubtful {
+		if err := f.clearSyncFailure(); err != nil {
+			return err
+		}
 	}
 	if c.cutBytes > 0 && r.limit == never {
 		f.store.options.Logger.Warn("cut a torn tail off the log", "folder", f.dir, "bytes", c.cutBytes, "end", end)
@@ -73,8 +81,7 @@ func (r *recovery) rewriteTail(c *contents) error {
 			return err
 		}
 	}
-	f.syncFailed.Store(false)
-	return f.remove(unsyncedMark)
+	return nil
 }
 
 // saveRebuilt stores the indexes of the replayed segments, and a checkpoint to

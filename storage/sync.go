@@ -66,16 +66,17 @@ func (c *contents) planSync(f *folder, withCheckpoint bool) *syncTask {
 
 func (t *syncTask) run() error {
 	f := t.folder
+	var names []string
 	for _, base := range t.debts.segments {
 		name := fileName(base, logSuffix)
 		// A segment in the trash is synced too, since the checkpoint that drops it may
 		// fail. It may also be gone, if a job did this work that was never finished.
-		if slices.Contains(t.debts.trash, name) && !f.exists(name) {
-			continue
+		if !slices.Contains(t.debts.trash, name) || f.exists(name) {
+			names = append(names, name)
 		}
-		if err := f.syncData(name); err != nil {
-			return err
-		}
+	}
+	if err := f.syncData(names...); err != nil {
+		return err
 	}
 	if err := t.syncNames(); err != nil || t.checkpoint == nil {
 		return err
