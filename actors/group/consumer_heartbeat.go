@@ -190,7 +190,7 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 
 	// A client sends every field after an error, when it may have missed an assignment.
 	full := b.RebalanceTimeoutMillis != -1 && owned != nil && (b.SubscribedTopicNames != nil || b.SubscribedTopicRegex != nil)
-	tell := full || b.MemberEpoch != s.before.Epoch || !slices.Equal(s.before.Assigned, s.after.Assigned)
+	tell := full || !slices.Equal(s.before.Assigned, s.after.Assigned)
 	progressed := s.before == nil || !slices.Equal(s.before.Revoking, s.after.Revoking)
 	if s.before != nil {
 		c.heardFromConsumer(g, s.before)
