@@ -136,3 +136,22 @@ func TestForeignFoldersAndBadNamesAreRefusedUntouched(t *testing.T) {
 		t.Errorf("files changed to %v", disk.Files())
 	}
 }
+
+func TestAPartitionThatComesBackFinishesItsFailedRemoval(t *testing.T) {
+	disk := simdisk.New(1)
+	d := boot(t, disk)
+	use(t, disk, d, first)
+	disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op == simdisk.OpRemove {
+			return simdisk.ErrIO
+		}
+		return nil
+	})
+	if d.Remove("a-b", first) == nil {
+		t.Fatal("the removal did not fail")
+	}
+	disk.SetFault(nil)
+	if use(t, disk, d, first); logs(disk) != 1 {
+		t.Fatalf("the disk holds %v", disk.Files())
+	}
+}

@@ -71,7 +71,10 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 	stamp, others, err := d.inspect(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		err = d.disk.Mkdir(path)
+		// A removal that failed half way is not tried again once the replica is back.
+		if err = d.removeAside(id, deletedSuffix); err == nil {
+			err = d.disk.Mkdir(path)
+		}
 	case err != nil:
 	case stamp.IsZero() && others > 0:
 		err = fmt.Errorf("%s: %w: troupe did not write it; move it away", path, ErrForeign)
