@@ -262,6 +262,7 @@ var cases = []struct {
 		r.final()
 	}, []Kind{LostCommit}},
 	{"a transaction never ends", safe, func(r *run) {
+		r.write(0, 5)
 		r.p.Final(nil, End{LastStable: 3, HighWatermark: 9})
 	}, []Kind{StuckLastStable}},
 

@@ -100,6 +100,9 @@ func (p *Partition) mayDrop(v Value) bool {
 	if offset < p.end.LogStart && (p.Retention || offset < p.trimmedTo) {
 		return true
 	}
+	if p.end.LastStable < p.end.HighWatermark && offset >= p.end.LastStable {
+		return true // It could not be read, which is a finding of its own.
+	}
 	return p.Compacted && p.superseded(v, offset)
 }
 

@@ -24,7 +24,7 @@ func (f *fault) starve(leader messages.NodeID) (lift func()) {
 func (f *fault) dieOnAcknowledgement() {
 	leader := f.partition().Leader
 	f.workload.Burst(f.target)
-	if !f.await(2*time.Second, func(e event) bool { return e == event{answeredProduce, leader} }) {
+	if !f.await(2*time.Second, func(e event) bool { return e.kind == answeredProduce && e.node == leader }) {
 		return
 	}
 	defer f.starve(leader)()

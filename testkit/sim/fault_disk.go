@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"path"
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages/batch"
@@ -72,8 +73,7 @@ func (f *fault) failDisk() {
 func (f *fault) flipBit() {
 	b := f.victim()
 	segments := b.segments()
-	othersLost := slices.ContainsFunc(f.brokers, func(other *broker) bool { return other != b && other.loss != nil })
-	if len(segments) == 0 || b.sickDisk > 0 || othersLost || !b.affordable(history.DiskLoss) {
+	if len(segments) == 0 || !b.mayRot() {
 		return
 	}
 	name := sched.Pick(f.Loop, segments...)
@@ -85,13 +85,41 @@ func (f *fault) flipBit() {
 			positions = append(positions, len(data)-len(rest)-1-f.Loop.Rand.IntN(len(next)-checksumStart))
 		}
 	}
-	if len(positions) == 0 || !b.lose(history.DiskLoss) {
+	if len(positions) > 0 {
+		f.flip(b, name, int64(sched.Pick(f.Loop, positions...)))
+	}
+}
+
+// flipSideBit damages an index, a checkpoint, a snapshot or the stored metadata,
+// and often restarts the broker so that the file is read.
+func (f *fault) flipSideBit() {
+	b := f.victim()
+	files := slices.DeleteFunc(b.disk.Files(), func(file simdisk.FileInfo) bool {
+		beside := path.Dir(file.Path) != dataDir && path.Ext(file.Path) != ".log"
+		return file.Size == 0 || !beside && path.Base(file.Path) != "cluster.metadata"
+	})
+	if len(files) == 0 || !b.mayRot() {
 		return
 	}
-	position := sched.Pick(f.Loop, positions...)
+	file := sched.Pick(f.Loop, files...)
+	f.flip(b, file.Path, f.Loop.Rand.Int64N(file.Size))
+	if f.Loop.OneIn(2) {
+		f.kill(b)
+	}
+}
+
+func (b *broker) mayRot() bool {
+	othersLost := slices.ContainsFunc(b.brokers, func(other *broker) bool { return other != b && other.loss != nil })
+	return b.sickDisk == 0 && !othersLost && b.affordable(history.DiskLoss)
+}
+
+func (f *fault) flip(b *broker, name string, position int64) {
+	if !b.lose(history.DiskLoss) {
+		return
+	}
 	b.loss.rotten = true
 	f.report("byte %d of %s on %s", position, name, b.name)
-	if err := b.disk.FlipBit(name, int64(position)); err != nil {
+	if err := b.disk.FlipBit(name, position); err != nil {
 		f.Fail("flip a bit: %w", err)
 	}
 }

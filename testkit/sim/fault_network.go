@@ -1,7 +1,12 @@
 package sim
 
 import (
+	"encoding/binary"
+	"fmt"
+	"slices"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
@@ -36,6 +41,60 @@ func (f *fault) delay() {
 	defer f.impose(f.links(f.victim().id, f.Loop.OneIn(2), simnet.AllTraffic, longest)...)()
 	f.burst()
 	f.linger()
+}
+
+// messageKind is a kind of Kafka request, or of peer message.
+type messageKind struct {
+	peer   bool
+	number uint16
+}
+
+func (k messageKind) String() string {
+	if k.peer {
+		return fmt.Sprint("peer message of kind ", k.number)
+	}
+	return kmsg.NameForKey(int16(k.number))
+}
+
+func (w *world) sending(to *simnet.Socket, frame []byte) {
+	var kind messageKind
+	switch {
+	case to.Traffic == simnet.Control:
+		kind = messageKind{true, binary.BigEndian.Uint16(frame[len(frame)-2:])}
+	case to.Traffic == simnet.Kafka && to.Host != simnet.Clients:
+		kind = messageKind{false, binary.BigEndian.Uint16(frame[4:])}
+	default:
+		return
+	}
+	// Those of the start are seldom sent again.
+	if w.workload != nil && w.workload.Started() && !slices.Contains(w.spoken, kind) {
+		w.spoken = append(w.spoken, kind)
+	}
+	w.signal(event{kind: sentMessage, message: kind, to: to})
+}
+
+// detain holds one message until its sender may have given up, tried again and
+// moved on. Each kind is as likely as another, however rare.
+func (f *fault) detain() {
+	if len(f.spoken) == 0 {
+		return
+	}
+	kinds := [...]messageKind{sched.Pick(f.Loop, f.spoken...), sched.Pick(f.Loop, f.spoken...)}
+	var release func()
+	f.workload.Burst(f.target)
+	if !f.await(3*time.Second, func(e event) bool {
+		if e.kind == sentMessage && slices.Contains(kinds[:], e.message) {
+			f.report("a %v from %d to %d", e.message, e.to.Remote(), e.to.Host)
+			release = f.net.Detain(e.to)
+		}
+		return release != nil
+	}) {
+		return
+	}
+	f.hold(time.Second, 10*time.Second)
+	f.burst()
+	f.report("it arrives")
+	release()
 }
 
 func (f *fault) breakConnections() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
 )
 
@@ -32,7 +33,9 @@ var faultKinds = []*faultKind{
 	{name: "full disk", rarity: 8, strike: (*fault).fillDisk},
 	{name: "failing disk", rarity: 8, strike: (*fault).failDisk},
 	{name: "flipped bit", rarity: 8, strike: (*fault).flipBit, rots: true},
+	{name: "flipped bit beside the log", rarity: 10, strike: (*fault).flipSideBit, rots: true},
 	{name: "delay", rarity: 6, strike: (*fault).delay},
+	{name: "a message arrives late", rarity: 4, strike: (*fault).detain},
 	{name: "broken connections", rarity: 6, strike: (*fault).breakConnections},
 	{name: "one-way partition", rarity: 5, strike: (*fault).cutOneWay},
 	{name: "isolation", rarity: 5, strike: (*fault).isolate},
@@ -62,6 +65,9 @@ type fault struct {
 type event struct {
 	kind eventKind
 	node messages.NodeID
+	// message and to describe a frame that is being sent.
+	message messageKind
+	to      *simnet.Socket
 }
 
 type eventKind uint8
@@ -69,6 +75,7 @@ type eventKind uint8
 const (
 	answeredProduce eventKind = iota
 	changedMetadata
+	sentMessage
 )
 
 // ambush decides the fate of a write to the registry, or passes.

@@ -77,7 +77,10 @@ func (p *plan) drawClients(l *sched.Loop) {
 		p.Producers = append(p.Producers, sched.Pick(l, history.AtLeastOnce, history.BestEffort))
 	}
 	p.Consumers, p.ClassicMembers, p.Admin = some(1, 2), some(3, 3), l.OneIn(2)
-	p.IncrementalMembers = some(4, 3)
+	p.IncrementalMembers, p.Transactors = some(4, 3), some(3, 3)
+	if p.Transactors > 0 {
+		p.Producers = p.Producers[1:]
+	}
 }
 
 func (p *plan) drawTopics(l *sched.Loop) {
@@ -91,7 +94,7 @@ func (p *plan) drawTopics(l *sched.Loop) {
 		case 0:
 			t.Retention = true
 			set("retention.bytes", sched.Pick(l, 1000, 8000))
-		case 1:
+		case 1, 2:
 			t.Compacted = true
 			set("cleanup.policy", "compact")
 			set("min.cleanable.dirty.ratio", sched.Pick(l, 0.01, 0.5))

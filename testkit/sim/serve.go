@@ -74,7 +74,7 @@ func (s *served) Send(response *gateway.Response) {
 		s.write()
 	}
 	if key == kmsg.Produce {
-		s.signal(event{answeredProduce, s.id})
+		s.signal(event{kind: answeredProduce, node: s.id})
 	}
 }
 

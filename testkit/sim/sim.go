@@ -74,6 +74,8 @@ type world struct {
 	healing bool
 	// ambushes wait for a write to the registry, and the first that takes it decides its fate.
 	ambushes []ambush
+	// spoken lists the kinds of message that have been sent so far.
+	spoken []messageKind
 	// forgetful says that the registry has lost metadata and is not yet restored.
 	forgetful bool
 }
@@ -90,6 +92,7 @@ func Run(seed uint64, options Options) Result {
 		image:    messages.EmptyImage(),
 	}
 	w.net = simnet.New(loop, w.plan.Brokers, w.plan.latency)
+	w.net.OnSend = w.sending
 	w.registry.OnAppend, w.registry.OnCommit = w.appending, w.committed
 	w.run()
 	result := Result{Seed: seed, Err: w.Err, Hash: loop.Hash(), Simulated: loop.Elapsed(), Counts: w.Counts}

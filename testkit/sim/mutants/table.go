@@ -35,4 +35,14 @@ var mutants = []mutant{
 		"	l.epochs.assign(epoch, end, end)",
 		"	l.epochs.assign(epoch, end, end)\n	if len(l.producers.open) == 0 {\n		clear(l.producers.byID)\n	}",
 	}}},
+	{"skip a marker", []edit{{
+		"actors/txn/markers.go",
+		"range t.state.partitions {",
+		"range t.state.partitions[min(len(t.state.partitions)/3, 1):] {",
+	}}},
+	{"compact away a live key", []edit{{
+		"storage/cleaner.go",
+		"!t.keys.superseded(r.Key, r.Offset)",
+		"!t.keys.superseded(r.Key, r.Offset-1)",
+	}}},
 }

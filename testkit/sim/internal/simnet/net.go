@@ -51,6 +51,9 @@ type Rule struct {
 
 // Net is all the hosts and the links between them.
 type Net struct {
+	// OnSend, if set, sees each frame with the socket that it is for.
+	OnSend func(to *Socket, frame []byte)
+
 	loop    *sched.Loop
 	wires   *sched.Process
 	latency time.Duration
@@ -120,6 +123,15 @@ func (n *Net) Break(at Host, traffic Traffic) {
 	}
 }
 
+// Detain holds what is sent to one socket until release is called.
+func (n *Net) Detain(to *Socket) (release func()) {
+	to.detained = true
+	return func() {
+		to.detained = false
+		n.retry()
+	}
+}
+
 // Resumed must be called when a paused process runs again.
 func (n *Net) Resumed() { n.retry() }
 
@@ -148,7 +160,7 @@ func (n *Net) cut(s *Socket) bool {
 			return true
 		}
 	}
-	return n.hosts[s.Host].off || n.hosts[s.peer.Host].off
+	return s.detained || n.hosts[s.Host].off || n.hosts[s.peer.Host].off
 }
 
 func (r *Rule) covers(to *Socket) bool {

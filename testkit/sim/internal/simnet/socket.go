@@ -24,7 +24,7 @@ type Socket struct {
 	index    int  // in net.open
 	moving   bool // arrive is due, or waits in net.stalled
 	// An accepting socket is pending until its first frame.
-	pending, closed, broken bool
+	pending, closed, broken, detained bool
 }
 
 type parcel struct {
@@ -50,9 +50,13 @@ func (s *Socket) Remote() Host { return s.peer.Host }
 
 // Send sends a frame, which the caller must not use again.
 func (s *Socket) Send(frame []byte) {
-	if !s.closed {
-		s.peer.enqueue(frame, nil)
+	if s.closed {
+		return
 	}
+	if s.net.OnSend != nil {
+		s.net.OnSend(s.peer, frame)
+	}
+	s.peer.enqueue(frame, nil)
 }
 
 // Close ends the connection after the frames already sent.

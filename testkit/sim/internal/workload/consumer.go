@@ -31,12 +31,28 @@ func (c *client) runConsumer() {
 		if cursors[p] == nil || c.Loop.OneIn(30) {
 			cursors[p] = &cursor{in: p, isolation: isolation, offset: -1}
 		}
+		if c.Loop.OneIn(3) {
+			c.checkLatest(p)
+		}
 		for range 3 {
 			if _, answer := c.poll(cursors[p], c.plan.Pace); answer == nil || len(answer.RecordBatches) == 0 {
 				break
 			}
 		}
 	}
+}
+
+// checkLatest holds a current leader to KIP-207: the latest offset never goes back.
+func (c *client) checkLatest(p *partition) {
+	seen := p.seen
+	latest := c.listOffset(p, messages.LatestOffset)
+	if latest < 0 || p.topic.deleted || c.plan.Reckless || !c.current(p, c.leaders[p.id()]) {
+		return
+	}
+	if latest < seen {
+		c.Fail("%s was told that %s ends at offset %d, though %d was committed before", c.name, p.name, latest, seen)
+	}
+	p.seen = max(p.seen, latest)
 }
 
 // poll fetches once, and records what it gets. The answer is nil after an error.
@@ -106,6 +122,10 @@ func (c *client) listOffset(p *partition, timestamp int64) int64 {
 	}
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Version, request.ReplicaID = c.version(kmsg.ListOffsets, 1), messages.NoNode
+	if timestamp == messages.LatestOffset {
+		// Only from here on does the request name the leader's epoch.
+		request.Version = c.version(kmsg.ListOffsets, 4)
+	}
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{
 		Topic:      p.topic.Name,
 		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: p.index, CurrentLeaderEpoch: l.epoch, Timestamp: timestamp}},

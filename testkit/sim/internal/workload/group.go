@@ -137,7 +137,9 @@ func (c *client) fetchOffsets(g *group, partitions ...*partition) []int64 {
 		t.Partitions = append(t.Partitions, p.index)
 	}
 	request := kmsg.NewPtrOffsetFetchRequest()
-	request.Version, request.RequireStable, request.Groups = offsetsByName, true, []kmsg.OffsetFetchRequestGroup{asked}
+	// A transaction whose coordinator has lost its records never ends.
+	request.RequireStable = !c.plan.Reckless
+	request.Version, request.Groups = offsetsByName, []kmsg.OffsetFetchRequestGroup{asked}
 	response := coordinate[*kmsg.OffsetFetchResponse](c, groupCoordinator, g.name, request, 0)
 	if response == nil || !c.coordinated(kmsg.OffsetFetch, g.name, response.Groups[0].ErrorCode) {
 		return nil

@@ -186,7 +186,7 @@ func (p *producer) settle(s *stream, w *write, from leader, answer *kmsg.Produce
 	switch code := answer.ErrorCode; {
 	case code == kerr.OutOfOrderSequenceNumber.Code:
 		// A leader that does not know that it is deposed judges by an old log, as in Kafka.
-		if now := p.truth().Partition(s.to.id()); first && now != nil && now.LeaderEpoch == from.epoch && !s.to.topic.deleted {
+		if first && p.current(s.to, from) && !s.to.topic.deleted {
 			p.history.OutOfSequence(w.values[0], s.last)
 			p.spoilt = true
 		}
@@ -207,7 +207,7 @@ func (p *producer) acknowledged(s *stream, w *write, offset int64, first bool) {
 		s.queue, s.last = s.queue[1:], w.values[len(w.values)-1]
 	}
 	if p.delivery != history.BestEffort {
-		s.to.seen = max(s.to.seen, offset)
+		s.to.seen = max(s.to.seen, offset+int64(len(w.values)))
 	}
 }
 

@@ -57,6 +57,12 @@ func (c *client) leaderOf(p *partition) (leader, bool) {
 	return l, known
 }
 
+// current reports whether the leader has not been deposed.
+func (c *client) current(p *partition, l leader) bool {
+	now := c.truth().Partition(p.id())
+	return now != nil && now.LeaderEpoch == l.epoch
+}
+
 func (c *client) forgetLeader(p *partition) { delete(c.leaders, p.id()) }
 
 // coordinate sends a request to the coordinator of key, as far as the client knows

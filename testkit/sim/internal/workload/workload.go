@@ -84,7 +84,7 @@ type partition struct {
 	topic *topic
 	index int32
 	name  string
-	// seen is an offset that is known to have been committed.
+	// seen is an offset that the high watermark is known to have reached.
 	seen int64
 }
 
