@@ -20,7 +20,9 @@ func (x *exchange) describeProducers(request *kmsg.DescribeProducersRequest, car
 		for j, index := range named.Partitions {
 			out := &response.Topics[i].Partitions[j]
 			mailbox, code := x.conn.gateway.replica(topic, index)
-			if code == 0 && asked[messages.PartitionID{Topic: topic.ID, Index: index}] {
+			if topic == nil {
+				code = absentTopicCode(named.Topic)
+			} else if code == 0 && asked[messages.PartitionID{Topic: topic.ID, Index: index}] {
 				code = kerr.InvalidRequest.Code
 			}
 			if out.ErrorCode = code; code != 0 {

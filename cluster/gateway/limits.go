@@ -67,10 +67,6 @@ func checkNames(request kmsg.Request) error {
 		c.addKeys(r.Groups)
 	case *kmsg.DescribeTransactionsRequest:
 		c.addKeys(r.TransactionalIDs)
-	case *kmsg.DescribeProducersRequest:
-		for _, topic := range r.Topics {
-			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)
-		}
 	case *kmsg.DescribeConfigsRequest:
 		for _, resource := range r.Resources {
 			c.add(subject{owner: resource.ResourceName, index: int32(resource.ResourceType)})

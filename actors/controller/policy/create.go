@@ -245,10 +245,12 @@ func (d *Draft) defaultsFor(name string) topicDefaults {
 	switch name {
 	case messages.OffsetsTopic:
 		internal = d.settings.OffsetsTopic
+		config["compression.type"] = "producer"
 	case messages.TransactionsTopic:
 		internal = d.settings.TransactionsTopic
 		config["min.insync.replicas"] = strconv.Itoa(int(d.settings.TransactionsMinISR))
 		config["unclean.leader.election.enable"] = "false"
+		config["compression.type"] = "uncompressed"
 	default:
 		return topicDefaults{d.settings.NumPartitions, d.settings.DefaultReplicationFactor, config}
 	}
@@ -256,6 +258,6 @@ func (d *Draft) defaultsFor(name string) topicDefaults {
 	if internal.SegmentBytes < settings.MinSegmentBytes {
 		size = "internal.segment.bytes"
 	}
-	maps.Copy(config, map[string]string{cleanupPolicy: compact, "compression.type": "producer", size: strconv.Itoa(int(internal.SegmentBytes))})
+	maps.Copy(config, map[string]string{cleanupPolicy: compact, size: strconv.Itoa(int(internal.SegmentBytes))})
 	return topicDefaults{internal.Partitions, internal.ReplicationFactor, config}
 }
