@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -102,6 +104,18 @@ func TestHealthChecks(t *testing.T) {
 			t.Errorf("%s gives %d, want %d", path, response.StatusCode, want)
 		}
 	}
+}
+
+func TestConnectionOverTheLimitIsClosed(t *testing.T) {
+	c := config(t)
+	c.Settings = map[string]string{"max.connections": "0"}
+	conn, err := net.Dial("tcp", start(t, c).Addr())
+	check(t, err)
+	check(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v", err)
+	}
+	check(t, conn.Close())
 }
 
 func TestFailedStartSaysWhyAndHoldsNothing(t *testing.T) {

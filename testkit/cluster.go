@@ -93,7 +93,12 @@ func NewCluster(t TB, opts ...Option) *Cluster {
 	dir := t.TempDir()
 	var configs []server.Config
 	for i := range c.options.brokers {
-		b := &Broker{cluster: c, id: int32(i + 1), addr: anyPort, dir: filepath.Join(dir, "broker-"+strconv.Itoa(i+1))}
+		addr, release, err := reservePort()
+		if err != nil {
+			t.Fatalf("testkit: reserve a port: %v", err)
+		}
+		t.Cleanup(func() { _ = release() }) // Nothing was ever sent on it.
+		b := &Broker{cluster: c, id: int32(i + 1), addr: addr, dir: filepath.Join(dir, "broker-"+strconv.Itoa(i+1))}
 		c.brokers = append(c.brokers, b)
 		configs = append(configs, b.config())
 	}
