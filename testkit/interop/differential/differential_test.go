@@ -48,6 +48,9 @@ var oneBroker = []scenario{
 	{"offsets", offsets},
 	{"group admin", groupAdmin},
 	{"consumer group", consumerGroup},
+	{"older epochs", olderEpochs},
+	{"patterns", patterns},
+	{"migration", migration},
 	{"transactions", transactions},
 	{"transaction admin", transactionAdmin},
 }
