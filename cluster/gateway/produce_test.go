@@ -84,3 +84,20 @@ func TestProduceWithoutAcksIsAnsweredOnlyByClosing(t *testing.T) {
 	c.expectNothing()
 	same(t, "closed", c.closed != nil, true)
 }
+
+// A replica may hold one producer's batches back, and would let another's overtake them.
+func TestOnlyRequestsOfOneTransactionalIDOverlap(t *testing.T) {
+	b := newBench(t, nil)
+	log, c := b.addTopic("t", nil, 1)[0], b.connect()
+	log.hold = true
+	for _, id := range []*string{new("a"), new("a"), nil} {
+		request := produceRequest(-1, "t", 0, batchOf('x', 10))
+		request.TransactionID = id
+		c.send(request)
+	}
+	same(t, "batches at the replica", log.heldCount(), 2)
+	log.release()
+	for offset := range int64(3) {
+		same(t, "offset", next[*kmsg.ProduceResponse](c).Topics[0].Partitions[0].BaseOffset, offset)
+	}
+}
