@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := v2.15.0
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
-.PHONY: help build test race vet lint linter cross integration sim mutants chaos bench clean
+.PHONY: help build test race vet lint linter cross integration franz streams connect mirror sim mutants chaos bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -19,7 +19,7 @@ race: ## run them under the race detector
 	go test -race ./...
 
 vet: ## run go vet, on the integration tests too
-	go vet -tags integration ./...
+	go vet -tags integration,long ./...
 
 lint: $(LINTER) ## run golangci-lint
 	$(LINTER) run ./...
@@ -39,6 +39,21 @@ INTEGRATION_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' --ex
 
 integration: ## test with real Kafka, its clients and Consul (needs a JDK 17+ and Maven)
 	go test -tags integration -count=1 -p 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(INTEGRATION_PACKAGES)
+
+# These take minutes each, and are not part of CI.
+LONG_TEST = go test -tags long -count=1 -timeout 40m -v
+
+franz: ## run franz-go's own integration tests against one broker and against three
+	$(LONG_TEST) ./testkit/interop/franz $(TESTFLAGS)
+
+streams: ## check a Kafka Streams application's results while it and the brokers are killed
+	$(LONG_TEST) ./testkit/interop/ecosystem -run Streams
+
+connect: ## move numbered records through Kafka Connect across a restart
+	$(LONG_TEST) ./testkit/interop/ecosystem -run Connect
+
+mirror: ## migrate from Kafka and back with MirrorMaker 2
+	$(LONG_TEST) ./testkit/interop/ecosystem -run MirrorMaker
 
 SEEDS ?= 1000
 
