@@ -316,8 +316,8 @@ func (m *machine) stop() (err error) {
 		return err
 	}
 	m.disk.PowerLoss()
-	for _, path := range slices.Concat(m.files("index"), m.files(".producers")) {
-		if m.StartOffset() == 0 && m.draw(0, 9) == 9 {
+	for _, path := range m.files("index") {
+		if m.draw(0, 9) == 9 {
 			m.must(errors.Join(m.disk.Mount().Remove(path), m.disk.Mount().SyncDir(dir)))
 		}
 	}

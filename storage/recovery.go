@@ -237,23 +237,29 @@ func (r *recovery) loadIntact(info *segmentInfo, c *contents) (bool, error) {
 }
 
 // snapshotAtOrBefore finds the last segment up to i at whose start the state of
-// the producers is known. A snapshot from before a compaction is of no use, since
-// it may wait for a marker that is gone.
+// the producers is known. Failing that, it gives the first and no producers.
 func (r *recovery) snapshotAtOrBefore(i int) (int, *producerSnapshot) {
-	for ; i >= 0 && r.saved.Segments[i].Base >= r.saved.Cleaned; i-- {
-		var s producerSnapshot
-		base := r.saved.Segments[i].Base
-		name := fileName(base, producersSuffix)
-		if !r.has(name) || !r.found && r.config.Compact {
-			continue
+	for ; i >= 0; i-- {
+		if s := r.snapshotAt(r.saved.Segments[i].Base); s != nil {
+			return i, s
 		}
-		err := r.folder.decode(producersFormat, name, &s)
-		if err == nil && s.Offset == base {
-			return i, &s
-		}
-		r.folder.warn("cannot use a producer snapshot; replaying from an earlier one", err)
 	}
 	return 0, &producerSnapshot{}
+}
+
+// snapshotAt gives nil if there is none to use. One from within the compacted part
+// is of no use, since it may wait for a marker that is gone.
+func (r *recovery) snapshotAt(base int64) *producerSnapshot {
+	name := fileName(base, producersSuffix)
+	if !r.has(name) || base < r.saved.Cleaned || !r.found && r.config.Compact {
+		return nil
+	}
+	var s producerSnapshot
+	if err := r.folder.decode(producersFormat, name, &s); err != nil || s.Offset != base {
+		r.folder.warn("cannot use a producer snapshot; replaying from an earlier one", err)
+		return nil
+	}
+	return &s
 }
 
 // damaged gives what the log should hold, for the owner to report. It has reached

@@ -30,7 +30,7 @@ func (r *recovery) replay(c *contents) error {
 			err = r.judge(missingSegment(r.folder, c.end()), c.active().Base, false)
 		} else {
 			if i > 0 {
-				c.roll(r.folder)
+				r.roll(c, i < len(known))
 			}
 			info := new(emptySegment(base))
 			if i < len(known) {
@@ -46,6 +46,20 @@ func (r *recovery) replay(c *contents) error {
 		}
 	}
 	return nil
+}
+
+// roll moves the replay on to the next segment. A snapshot that the checkpoint
+// vouches for beats what the replay has worked out, since compaction may have
+// removed batches that it remembers.
+func (r *recovery) roll(c *contents, checkpointed bool) {
+	var saved *producerSnapshot
+	if checkpointed {
+		saved = r.snapshotAt(c.end())
+	}
+	if c.roll(r.folder); saved != nil {
+		c.producers = saved.restore()
+		c.owed.snapshots = slices.DeleteFunc(c.owed.snapshots, func(s producerSnapshot) bool { return s.Offset == saved.Offset })
+	}
 }
 
 // judge tells damage from a torn tail, which lies past the recovery point of a log
