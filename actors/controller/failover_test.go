@@ -136,6 +136,21 @@ func TestIsolatedControllerGivesWay(t *testing.T) {
 	})
 }
 
+func TestBrokerCutOffFromItsPeersLearnsThatItIsFenced(t *testing.T) {
+	explore(t, func(_ *testing.T, c *cluster) {
+		controller, others := c.three()
+		victim := others[0]
+		c.cut = func(from, to messages.NodeID, _ messages.PeerMessage) bool {
+			return from == victim.id || to == victim.id
+		}
+		c.Until(3*time.Second, replaced(controller, victim))
+		c.Until(time.Second, replaced(victim, victim))
+		c.cut = nil
+		c.agree(time.Second)
+		c.expectFenced(1)
+	})
+}
+
 func TestLastBrokerStandingFencesTheOthers(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		controller, others := c.three()

@@ -31,6 +31,7 @@ type actor struct {
 	early []*peerRequest
 	membership
 	store
+	pull
 	calls calls
 	// drains has the Drain calls that are under way.
 	drains []*drainRequest
@@ -110,6 +111,7 @@ func (a *actor) Receive(_ *stage.Context, message any) {
 func (a *actor) Idle(*stage.Context) {
 	if a.loaded {
 		a.storeNext()
+		a.considerPull()
 		a.greet()
 	}
 	a.pump()
