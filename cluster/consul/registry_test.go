@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -21,6 +22,30 @@ func TestClusterNameCannotReachOtherKeys(t *testing.T) {
 		if _, err := Connect(Config{Cluster: name}); err == nil {
 			t.Errorf("%q was accepted", name)
 		}
+	}
+}
+
+func TestWatchAsksAgainWhenOneQueryHangs(t *testing.T) {
+	var queries atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if queries.Add(1) != 2 {
+			<-r.Context().Done()
+			return
+		}
+		w.Header().Set("X-Consul-Index", "7")
+		w.Header().Set("X-Consul-LastContact", "0")
+		w.WriteHeader(http.StatusNotFound)
+	}))
+	defer server.Close()
+	r, err := Connect(Config{Address: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	states := make(chan messages.RegistryState, 8)
+	r.Watch(func(state messages.RegistryState) { states <- state })
+	if state := <-states; state.Err != nil {
+		t.Errorf("one lost query counted as an outage: %v", state.Err)
 	}
 }
 

@@ -20,9 +20,14 @@ const (
 	restoreKey    = statePrefix + "restore"
 	membersPrefix = statePrefix + "members/"
 
-	// watchWait also bounds how long a Consul that hangs, or whose index went
-	// backwards between two queries, goes unnoticed.
-	watchWait = 5 * time.Second
+	// watchWait is short because a query that the agent has passed on to a Consul
+	// leader which is then cut off hangs, long after another leader is elected. Only
+	// a new query reaches that one, and shows that the lock is free.
+	watchWait = time.Second
+	// watchPatience is how long a query may take before it is asked again.
+	watchPatience = 2 * watchWait
+	// After quietRetries of those in a row, Consul counts as unreachable.
+	quietRetries = 3
 )
 
 type watcher struct {
@@ -80,9 +85,13 @@ func (r *Registry) startWatching() {
 
 func (r *Registry) watch() {
 	var index uint64
-	for {
+	for unanswered := 0; ; {
 		var seen *sighting
-		err := r.attempt(r.ctx, watchWait+requestTimeout, func(ctx context.Context) error {
+		patience := watchPatience
+		if unanswered >= quietRetries {
+			patience = requestTimeout
+		}
+		err := r.attempt(r.ctx, patience, func(ctx context.Context) error {
 			options := reading(ctx)
 			options.WaitIndex, options.WaitTime = index, watchWait
 			pairs, meta, err := r.client.KV().List(r.prefix+statePrefix, options)
@@ -96,6 +105,12 @@ func (r *Registry) watch() {
 		})
 		if r.ctx.Err() != nil {
 			return
+		}
+		if !errors.Is(err, context.DeadlineExceeded) {
+			unanswered = 0
+		} else if unanswered++; unanswered <= quietRetries {
+			index = 0
+			continue
 		}
 		if err != nil {
 			index, seen = 0, &sighting{err: err}
