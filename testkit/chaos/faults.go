@@ -33,7 +33,7 @@ type fault struct {
 var faults = []fault{
 	{"kill", 4, oneBroker, (*nemesis).kill},
 	{"kill-all", 1, allBrokers, (*nemesis).killAll},
-	{"pause", 3, oneBroker, func(_ *nemesis, b *broker) func() { b.Pause(); return b.Resume }},
+	{"pause", 3, oneBroker, (*nemesis).pause},
 	{"restart", 2, oneBroker, (*nemesis).stop},
 	{"wipe", 2, oneDisk, (*nemesis).wipe},
 	{"shorten-logs", 2, oneDisk, (*nemesis).shorten},
@@ -82,6 +82,15 @@ func (n *nemesis) killAll(*broker) func() {
 		n.kill(b)
 	}
 	return func() { n.due = append(n.due, victims...) }
+}
+
+func (n *nemesis) pause(b *broker) func() {
+	done := n.load.AllowStaleLeader()
+	b.Pause()
+	return func() {
+		b.Resume()
+		done()
+	}
 }
 
 func (n *nemesis) stop(b *broker) func() {
@@ -152,12 +161,14 @@ func (n *nemesis) cutFromConsul(ways []proxy.Way) func() { return n.withoutConsu
 
 // cut ends in one of the two ways that a partition can: what was held back arrives late, or never.
 func (n *nemesis) cut(ways []proxy.Way) func() {
+	done := n.load.AllowStaleLeader()
 	mend, reset := n.network.Cut(ways...), n.random.IntN(3) == 0
 	return func() {
 		if reset {
 			n.network.Reset(ways...)
 		}
 		mend()
+		done()
 	}
 }
 

@@ -16,12 +16,15 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-var allTopics = []string{orders, ledger, stock, "__consumer_offsets", "__transaction_state"}
+// Topics gives every topic that the workload uses, the internal ones too.
+func Topics() []string {
+	return []string{orders, ledger, stock, "__consumer_offsets", "__transaction_state"}
+}
 
 // InSync returns nil if, by this broker's own metadata, every partition has a
 // leader and all its replicas in sync.
 func InSync(b *rig.Broker) error {
-	metadata, err := b.Metadata(allTopics...)
+	metadata, err := b.Metadata(Topics()...)
 	if err != nil {
 		return err
 	}
@@ -152,11 +155,11 @@ func (l *Load) readAll(ctx context.Context, last map[Partition]int64) map[Partit
 
 // stableEnds gives the high watermarks, if no transaction is open below them.
 func (l *Load) stableEnds(ctx context.Context) (kadm.ListedOffsets, error) {
-	ends, err := l.admin.ListEndOffsets(ctx, allTopics...)
+	ends, err := l.admin.ListEndOffsets(ctx, Topics()...)
 	if err = errors.Join(err, ends.Error()); err != nil {
 		return nil, err
 	}
-	stable, err := l.admin.ListCommittedOffsets(ctx, allTopics...)
+	stable, err := l.admin.ListCommittedOffsets(ctx, Topics()...)
 	if err = errors.Join(err, stable.Error()); err != nil {
 		return nil, err
 	}

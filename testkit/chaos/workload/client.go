@@ -2,8 +2,12 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"net"
 )
+
+// ErrOutOfRange is what a Poll's error wraps for OFFSET_OUT_OF_RANGE.
+var ErrOutOfRange = errors.New("the offset is out of range")
 
 // Client is the library under test. Its producers and consumers retry whatever
 // the protocol lets them retry, for as long as they are open.
@@ -14,11 +18,14 @@ type Client interface {
 	Relay(ProducerConfig, ConsumerConfig) (Relay, error)
 }
 
+// DialFunc opens a connection.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
 // Connection says how to reach the cluster.
 type Connection struct {
 	Name      string
 	Bootstrap []string
-	Dial      func(ctx context.Context, network, address string) (net.Conn, error)
+	Dial      DialFunc
 }
 
 // Partition names a partition.
@@ -70,7 +77,7 @@ const (
 )
 
 // ConsumerConfig describes a consumer. It starts a partition at its group's commit,
-// or else at the beginning, and an offset out of range is an error.
+// or else at the beginning, and never resets its offset.
 type ConsumerConfig struct {
 	Connection
 	Topics        []string

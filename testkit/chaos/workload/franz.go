@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -49,13 +51,31 @@ func (Franz) Relay(producer ProducerConfig, consumer ConsumerConfig) (Relay, err
 
 func connectionOptions(c Connection) []kgo.Opt {
 	return []kgo.Opt{
-		kgo.ClientID(c.Name), kgo.SeedBrokers(c.Bootstrap...), kgo.Dialer(c.Dial),
+		kgo.ClientID(c.Name), kgo.SeedBrokers(c.Bootstrap...), kgo.Dialer(failFast(c.Dial)),
 		kgo.RequestTimeoutOverhead(time.Second), kgo.MetadataMinAge(250 * time.Millisecond),
 		// A broker that is cut off from its peers can give old metadata without an error.
 		kgo.MetadataMaxAge(5 * time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 150 * time.Millisecond }),
 		// Otherwise a connection that is cut at its first request counts as a TLS mismatch.
 		kgo.AlwaysRetryEOF(),
+	}
+}
+
+// failFast repeats a dial's timeout, at once, for the next second. franz-go dials a
+// broker anew for each queued request in turn, so a Metadata request that it sends to
+// a host that is cut off would wait for ten timeouts or so.
+func failFast(dial DialFunc) DialFunc {
+	var timeouts sync.Map // by address
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		if err, recent := timeouts.Load(address); recent {
+			return nil, err.(error)
+		}
+		conn, err := dial(ctx, network, address)
+		if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() && ctx.Err() == nil {
+			timeouts.Store(address, err)
+			time.AfterFunc(time.Second, func() { timeouts.Delete(address) })
+		}
+		return conn, err
 	}
 }
 
@@ -136,12 +156,16 @@ func (c franzConsumer) Poll(ctx context.Context) ([]Record, error) {
 }
 
 func (c franzConsumer) Commit(ctx context.Context, offsets map[Partition]int64) (err error) {
-	topics := map[string]map[int32]kgo.EpochOffset{}
+	topics, polled := map[string]map[int32]kgo.EpochOffset{}, c.client.UncommittedOffsets()
 	for p, offset := range offsets {
 		if topics[p.Topic] == nil {
 			topics[p.Topic] = map[int32]kgo.EpochOffset{}
 		}
-		topics[p.Topic][p.Index] = kgo.EpochOffset{Epoch: -1, Offset: offset}
+		commit := kgo.EpochOffset{Epoch: -1, Offset: offset}
+		if last := polled[p.Topic][p.Index]; last.Offset == offset {
+			commit.Epoch = last.Epoch
+		}
+		topics[p.Topic][p.Index] = commit
 	}
 	c.client.CommitOffsetsSync(ctx, topics, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
 		if err = failure; err != nil {
@@ -180,6 +204,9 @@ func (r franzRelay) End(ctx context.Context, commit bool) (bool, error) {
 
 func fromFetches(ctx context.Context, fetches kgo.Fetches) (records []Record, err error) {
 	fetches.EachError(func(topic string, index int32, failure error) {
+		if errors.Is(failure, kerr.OffsetOutOfRange) {
+			failure = ErrOutOfRange
+		}
 		_, rejoins := errors.AsType[*kgo.ErrGroupSession](failure)
 		if !rejoins && !errors.Is(failure, ctx.Err()) {
 			err = errors.Join(err, fmt.Errorf("%s-%d: %w", topic, index, failure))

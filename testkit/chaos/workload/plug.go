@@ -11,12 +11,12 @@ var errUnplugged = errors.New("this client is playing dead")
 // plug lets a client in this process die as another process would: its connections
 // close, and it says no goodbye.
 type plug struct {
-	next  func(ctx context.Context, network, address string) (net.Conn, error)
+	next  DialFunc
 	power context.Context
 	pull  context.CancelFunc
 }
 
-func newPlug(dial func(ctx context.Context, network, address string) (net.Conn, error)) *plug {
+func newPlug(dial DialFunc) *plug {
 	p := &plug{next: dial}
 	p.power, p.pull = context.WithCancel(context.Background())
 	return p

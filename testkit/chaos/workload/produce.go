@@ -20,19 +20,24 @@ var codecs = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 // failover, and one that is replaced often, so that producer IDs are given out under faults.
 func (l *Load) startProducers() {
 	for _, codec := range []string{"none", "snappy"} {
+		answered := make([]atomic.Uint32, len(l.partitions[orders]))
+		l.lasting = append(l.lasting, answered)
 		l.writers.hire(func(ctx context.Context, random *rand.Rand) {
-			l.produce(ctx, random, orders, codec, l.config.Rate*2/5)
+			l.produce(ctx, random, orders, codec, l.config.Rate*2/5, func(p *partition, value history.Value, wait time.Duration) {
+				l.noteWait(wait)
+				answered[p.Index].Store(uint32(value))
+			})
 		})
 	}
 	l.writers.hire(func(ctx context.Context, random *rand.Rand) {
 		ctx, cancel := context.WithTimeout(ctx, between(random, 2*time.Second, 20*time.Second))
 		defer cancel()
-		l.produce(ctx, random, stock, codecs[random.IntN(len(codecs))], l.config.Rate/5)
+		l.produce(ctx, random, stock, codecs[random.IntN(len(codecs))], l.config.Rate/5, func(*partition, history.Value, time.Duration) {})
 	})
 }
 
 // produce is one life of a producer. No fault may make one of its writes fail.
-func (l *Load) produce(ctx context.Context, random *rand.Rand, topic, codec string, rate int) {
+func (l *Load) produce(ctx context.Context, random *rand.Rand, topic, codec string, rate int, acknowledged func(*partition, history.Value, time.Duration)) {
 	name := fmt.Sprintf("%s producer of %s", codec, topic)
 	client, err := l.config.Client.Producer(ProducerConfig{Connection: l.connection(name), Codec: codec, LeaderAck: l.config.LeaderAck})
 	if err != nil {
@@ -64,9 +69,7 @@ func (l *Load) produce(ctx context.Context, random *rand.Rand, topic, codec stri
 					return
 				}
 				l.acknowledge(p, value, offset)
-				if topic == orders {
-					l.noteWait(time.Since(now))
-				}
+				acknowledged(p, value, time.Since(now))
 			})
 		}
 	}

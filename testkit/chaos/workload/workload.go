@@ -75,11 +75,14 @@ type Load struct {
 	partitions map[string][]*partition
 	groups     []*group
 	tails      []*position
-	marks      []mark // belongs to the marker until the writers have stopped
+	// lasting has, for each long-lived producer and partition, the value acknowledged last.
+	lasting [][]atomic.Uint32
+	marks   []mark // belongs to the marker until the writers have stopped
 
 	writers, readers crew
 	newest           atomic.Uint32 // a recent value
 	commits          atomic.Int64  // transactions
+	staleLeaders     atomic.Int32
 
 	mu           sync.Mutex
 	counts       map[string]int
@@ -191,7 +194,7 @@ func (l *Load) await(what string, try func() error) {
 }
 
 // AwaitProgress waits until every partition has acknowledged a record that is sent
-// from now on, and a transaction has committed.
+// from now on, from each long-lived producer too, and a transaction has committed.
 func (l *Load) AwaitProgress() {
 	l.t.Helper()
 	newest, commits := l.newest.Load(), l.commits.Load()
@@ -199,6 +202,13 @@ func (l *Load) AwaitProgress() {
 		for _, p := range l.partitionsOf(orders, ledger, stock) {
 			if p.acknowledged.Load() <= newest {
 				return fmt.Errorf("%s-%d acknowledges no new write", p.Topic, p.Index)
+			}
+		}
+		for producer, answered := range l.lasting {
+			for index := range answered {
+				if answered[index].Load() <= newest {
+					return fmt.Errorf("producer %d has no new write acknowledged by %s-%d", producer, orders, index)
+				}
 			}
 		}
 		if l.commits.Load() == commits {
