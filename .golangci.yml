@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, long]
+  build-tags: [integration, long, hosts]
   allow-parallel-runners: true
 
 issues:

@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := v2.15.0
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
-.PHONY: help build test race vet lint linter cross integration franz streams connect mirror sim mutants chaos bench clean
+.PHONY: help build test race vet lint linter cross integration franz streams connect mirror sim mutants chaos hosts bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -19,7 +19,7 @@ race: ## run them under the race detector
 	go test -race ./...
 
 vet: ## run go vet, on the integration tests too
-	go vet -tags integration,long ./...
+	go vet -tags integration,hosts,long ./...
 
 lint: $(LINTER) ## run golangci-lint
 	$(LINTER) run ./...
@@ -65,6 +65,9 @@ mutants: ## check that the simulator catches each of a list of planted bugs with
 
 chaos: ## run real brokers and Consul under faults for 20 minutes; CHAOSFLAGS=-h lists the options
 	go run ./testkit/chaos $(CHAOSFLAGS)
+
+hosts: ## cut the links between three hosts in network namespaces (needs root, ip, nft and curl)
+	go test -tags hosts -count=1 -v -timeout 15m ./testkit/interop/hosts
 
 bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
 	go run ./testkit/bench -json .cache/bench.json $(BENCHFLAGS)
