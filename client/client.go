@@ -1,0 +1,184 @@
+// Package client is a Go client for Troupe, and for any other broker that speaks
+// Kafka's protocol.
+//
+// A [Client] knows how to reach a cluster. Producers, consumers and the [Admin] are
+// made from it, and share what it knows:
+//
+//	c, err := client.New(client.Config{Brokers: []string{"localhost:9092"}})
+//	...
+//	defer c.Close(context.Background())
+//	p, err := client.NewProducer(c, client.ProducerConfig[string, string]{})
+//	...
+//	result, err := p.Send(ctx, client.Record[string, string]{Topic: "orders", Key: "ada", Value: "tea"})
+//
+// The zero value of every setting is a safe default. Name the fields in a struct
+// literal, since structs gain fields. An error that a broker reported wraps the one
+// of package [github.com/twmb/franz-go/pkg/kerr], for [errors.Is].
+//
+// This package's API is stable.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+)
+
+// Discovery finds brokers. A client asks at first, and again whenever none of the
+// brokers that it knows answers. Package discovery has one for Consul.
+type Discovery interface {
+	// Brokers gives HOST:PORT addresses. It may be called concurrently.
+	Brokers(ctx context.Context) ([]string, error)
+}
+
+// Config says how to reach a cluster.
+type Config struct {
+	// Brokers are HOST:PORT addresses, of which one must answer. The client learns the
+	// rest of the cluster from it. The default is localhost:9092.
+	Brokers []string
+	// Discovery takes the place of Brokers, for a cluster whose addresses change.
+	Discovery Discovery
+	// ClientID names the application in brokers' logs and quotas. The default is "troupe-go".
+	ClientID string
+	// Rack is where the client runs, so that a consumer can read from a replica nearby.
+	Rack string
+	// Logger hears of trouble that no call reports. The default is [slog.Default].
+	Logger *slog.Logger
+	// Dial makes connections. The default is plain TCP.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// DialTimeout bounds one attempt to connect, or to ask Discovery. The default is 5 s.
+	DialTimeout time.Duration
+	// RequestTimeout is how long a broker may take over one request before the client
+	// hangs up and tries again. The default is 30 s. Less notices a frozen broker
+	// sooner, and adds to the load of a slow one.
+	RequestTimeout time.Duration
+	// RetryBackoff is the pause before a first retry. It doubles up to MaxRetryBackoff.
+	// The defaults are 50 ms and 1 s.
+	RetryBackoff, MaxRetryBackoff time.Duration
+	// MetadataMaxAge is how long new partitions and topics can go unnoticed. The default
+	// is 1 minute. A leader that has moved is noticed at once.
+	MetadataMaxAge time.Duration
+	// MaxResponseBytes bounds one response, and must exceed what a consumer fetches at
+	// once. The default is 128 MiB.
+	MaxResponseBytes int
+}
+
+func (c Config) withDefaults() (Config, error) {
+	if c.Discovery != nil && len(c.Brokers) > 0 {
+		return c, errors.New("set Brokers or Discovery, not both")
+	}
+	if c.Brokers = slices.Clone(c.Brokers); len(c.Brokers) == 0 {
+		c.Brokers = []string{"localhost:9092"}
+	}
+	for _, addr := range c.Brokers {
+		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" {
+			return c, fmt.Errorf("the broker address %q is not one HOST:PORT", addr)
+		}
+	}
+	if len(c.ClientID) > math.MaxInt16 {
+		return c, fmt.Errorf("ClientID has %d bytes, and may have %d", len(c.ClientID), math.MaxInt16)
+	}
+	c.ClientID = cmp.Or(c.ClientID, "troupe-go")
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Dial == nil {
+		c.Dial = new(net.Dialer).DialContext
+	}
+	err := errors.Join(
+		orDefault("DialTimeout", &c.DialTimeout, 5*time.Second),
+		orDefault("RequestTimeout", &c.RequestTimeout, 30*time.Second),
+		orDefault("RetryBackoff", &c.RetryBackoff, 50*time.Millisecond),
+		orDefault("MaxRetryBackoff", &c.MaxRetryBackoff, max(time.Second, c.RetryBackoff)),
+		orDefault("MetadataMaxAge", &c.MetadataMaxAge, time.Minute),
+		orDefault("MaxResponseBytes", &c.MaxResponseBytes, 128<<20),
+	)
+	return c, err
+}
+
+// orDefault fills in a setting that is zero, and refuses one that is negative.
+func orDefault[T ~int | ~int32 | ~int64](name string, setting *T, fallback T) error {
+	if *setting < 0 {
+		return fmt.Errorf("%s is %v, and cannot be negative", name, *setting)
+	}
+	*setting = cmp.Or(*setting, fallback)
+	return nil
+}
+
+// Client is a handle on one cluster. It is safe for concurrent use.
+type Client struct {
+	config  Config
+	log     *slog.Logger
+	cluster *cluster.Cluster
+
+	mu     sync.Mutex
+	closed bool
+	// children are the open producers and consumers, oldest first.
+	children []*child
+}
+
+type child struct {
+	closer interface{ Close(context.Context) error }
+}
+
+// New checks config and gives a client. It does not connect: the first call that
+// needs a broker does, so a client can be made before its cluster is up.
+func New(config Config) (*Client, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("client config: %w", err)
+	}
+	seeds := func(context.Context) ([]string, error) { return config.Brokers, nil }
+	if config.Discovery != nil {
+		seeds = config.Discovery.Brokers
+	}
+	return &Client{config: config, log: config.Logger, cluster: cluster.New(cluster.Config{
+		Seeds: seeds, Dial: config.Dial, ClientID: config.ClientID, Logger: config.Logger,
+		DialTimeout: config.DialTimeout, RequestTimeout: config.RequestTimeout,
+		MinBackoff: config.RetryBackoff, MaxBackoff: config.MaxRetryBackoff,
+		MetadataMaxAge: config.MetadataMaxAge, MaxResponseBytes: config.MaxResponseBytes,
+	})}, nil
+}
+
+// Close closes the producers and consumers that are still open, newest first, and
+// then the connections. They finish their work until ctx ends, and drop the rest.
+// No goroutine of the client outlives Close. A second call does nothing.
+func (c *Client) Close(ctx context.Context) error {
+	c.mu.Lock()
+	children, again := c.children, c.closed
+	c.children, c.closed = nil, true
+	c.mu.Unlock()
+	if again {
+		return nil
+	}
+	var errs []error
+	for _, open := range slices.Backward(children) {
+		errs = append(errs, open.closer.Close(ctx))
+	}
+	c.cluster.Close()
+	return errors.Join(errs...)
+}
+
+// adopt has the client's Close close a producer or consumer, until forget is called.
+func (c *Client) adopt(closer interface{ Close(context.Context) error }) (forget func(), err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, ErrClosed
+	}
+	adopted := &child{closer}
+	c.children = append(c.children, adopted)
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.children = slices.DeleteFunc(c.children, func(other *child) bool { return other == adopted })
+	}, nil
+}

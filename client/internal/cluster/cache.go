@@ -1,0 +1,198 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+const (
+	// unknownTopicGrace is how long a new topic may take to become known to every broker.
+	unknownTopicGrace = 2 * time.Second
+	// firstPatience is how long a refresh waits before it tries another broker. It
+	// doubles with each failure, so that a slow cluster is still heard.
+	firstPatience = 2 * time.Second
+)
+
+// Metadata gives the cache, which holds the brokers and the tracked topics. It is
+// empty before the first refresh.
+func (c *Cluster) Metadata() *Metadata { return c.metadata.Load() }
+
+// Refresh asks for the cache to be renewed soon. It does not wait.
+func (c *Cluster) Refresh() {
+	select {
+	case c.nudge <- struct{}{}:
+	default:
+	}
+}
+
+// Track keeps topics in the cache from the next refresh on.
+func (c *Cluster) Track(names ...string) {
+	for _, name := range names {
+		c.track(name, false)
+	}
+}
+
+func (c *Cluster) track(name string, create bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if creates, ok := c.tracked[name]; !ok || create && !creates {
+		c.tracked[name] = create
+		c.Refresh()
+	}
+}
+
+// Topic tracks a topic and waits until the cache has its partitions. With create,
+// a broker that is set to do so makes a missing topic.
+func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, error) {
+	if name == "" || len(name) > 249 {
+		return nil, fmt.Errorf("topic %.40q: a name has 1 to 249 characters: %w", name, kerr.InvalidTopicException)
+	}
+	var unknownSince time.Time
+	var last error
+	// What the cache says against the topic at first may be old, and is not believed.
+	for m, fresh := c.Metadata(), false; ; m, fresh = c.Metadata(), true {
+		c.track(name, create)
+		topic := m.Topics[name]
+		switch {
+		case topic != nil && topic.Err == nil:
+			return topic, nil
+		case !fresh:
+		case m.Err != nil:
+			last = m.Err
+		case topic != nil:
+			last = fmt.Errorf("topic %q: %w", name, topic.Err)
+			if errors.Is(last, kerr.UnknownTopicOrPartition) {
+				if unknownSince.IsZero() {
+					unknownSince = time.Now()
+				} else if time.Since(unknownSince) > unknownTopicGrace {
+					return nil, Final(last)
+				}
+			}
+		}
+		if last != nil && !Retriable(last) {
+			return nil, last
+		}
+		c.Refresh()
+		select {
+		case <-m.Stale:
+		case <-ctx.Done():
+			return nil, gaveUp(ctx.Err(), last)
+		case <-c.ctx.Done():
+			return nil, ErrClosed
+		}
+	}
+}
+
+// keepFresh is the only writer of the cache.
+func (c *Cluster) keepFresh(pool *Pool) {
+	defer close(c.refreshed)
+	var expired <-chan time.Time
+	for failures := 0; ; {
+		select {
+		case <-c.nudge:
+		case <-expired:
+		case <-c.ctx.Done():
+			return
+		}
+		old := c.Metadata()
+		next, err := c.load(pool, min(firstPatience<<min(failures, 8), c.config.RequestTimeout))
+		if c.ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			failures = 0
+			keepNewer(next, old)
+		} else {
+			if failures++; failures == 1 {
+				c.config.Logger.Warn("could not refresh the metadata", "error", err)
+			}
+			next = new(*old)
+			next.Err = err
+			c.Refresh()
+		}
+		next.Stale = make(chan struct{})
+		c.metadata.Store(next)
+		close(old.Stale)
+		expired = time.After(c.config.MetadataMaxAge)
+		if Sleep(c.ctx, c.Backoff(failures)) != nil {
+			return
+		}
+	}
+}
+
+func (c *Cluster) load(pool *Pool, patience time.Duration) (*Metadata, error) {
+	conn, err := pool.AnyConn(c.ctx)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{}
+	c.mu.Lock()
+	tracked := maps.Clone(c.tracked)
+	c.mu.Unlock()
+	for name := range tracked {
+		names = append(names, name)
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	defer cancel()
+	m, err := describe(ctx, conn, names, false)
+	if err == nil {
+		err = createMissing(ctx, conn, m, tracked)
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		err = conn.disconnected(fmt.Errorf("no metadata within %v", patience))
+	case errors.Is(err, kerr.RebootstrapRequired):
+		for _, b := range c.Metadata().Brokers {
+			c.noteFailure(b.Addr)
+		}
+		err = conn.disconnected(err)
+	case err == nil && len(m.Brokers) == 0:
+		err = conn.disconnected(errors.New("it knows no live broker"))
+	}
+	if err != nil {
+		conn.HangUp()
+		c.noteFailure(conn.addr)
+		return nil, err
+	}
+	return m, nil
+}
+
+// createMissing asks again, with leave to create, about the missing topics that have it.
+func createMissing(ctx context.Context, conn *Conn, m *Metadata, tracked map[string]bool) error {
+	var missing []string
+	for name, create := range tracked {
+		if create && errors.Is(m.Topics[name].Err, kerr.UnknownTopicOrPartition) {
+			missing = append(missing, name)
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	created, err := describe(ctx, conn, missing, true)
+	if err == nil {
+		maps.Copy(m.Topics, created.Topics)
+	}
+	return err
+}
+
+// keepNewer undoes what a broker that lags behind would make the client forget.
+func keepNewer(next, old *Metadata) {
+	for name, topic := range next.Topics {
+		known := old.Topics[name]
+		if known == nil || topic.Err != nil || topic.ID != known.ID || topic.ID == [16]byte{} {
+			continue
+		}
+		for i, p := range known.Partitions {
+			if i >= len(topic.Partitions) {
+				topic.Partitions = append(topic.Partitions, p)
+			} else if p.LeaderEpoch > topic.Partitions[i].LeaderEpoch {
+				topic.Partitions[i] = p
+			}
+		}
+	}
+}

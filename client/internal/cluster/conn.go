@@ -1,0 +1,261 @@
+package cluster
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// keptWriteBuffer bounds the memory that a connection keeps between requests.
+const keptWriteBuffer = 4 << 20
+
+// Conn is one connection. Requests are written without waiting for earlier
+// answers, and are answered in order.
+type Conn struct {
+	cluster *Cluster
+	addr    string
+	socket  net.Conn
+	// versions and features do not change after the handshake.
+	versions map[int16]versionRange
+	features map[string]int16
+
+	// turn is a lock that a context can give up on. It guards the three fields below.
+	turn      chan struct{}
+	formatter *kmsg.RequestFormatter
+	out       []byte
+	nextID    int32
+
+	mu      sync.Mutex
+	waiting []call
+	err     error
+}
+
+// call is a request that has been written and not answered.
+type call struct {
+	id       int32
+	response kmsg.Response
+	timeout  time.Duration
+	buffer   func(int) []byte
+	done     func(kmsg.Response, error)
+}
+
+// Do sends a request and waits for its answer. If ctx ends first, the broker may
+// still act on the request.
+func (c *Conn) Do(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	type outcome struct {
+		response kmsg.Response
+		err      error
+	}
+	answered := make(chan outcome, 1)
+	if err := c.Start(ctx, request, func(r kmsg.Response, err error) { answered <- outcome{r, err} }); err != nil {
+		return nil, err
+	}
+	select {
+	case o := <-answered:
+		return o.response, o.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Start writes a request. If it returns an error, nothing was sent. Otherwise done
+// is called once, in the order of the requests, and must not block. A Produce with
+// no acknowledgement is done, with a nil response, once it is written.
+func (c *Conn) Start(ctx context.Context, request kmsg.Request, done func(kmsg.Response, error)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	t := tune(request)
+	if err := c.negotiate(t); err != nil {
+		return err
+	}
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c.nextID++
+	frame := c.formatter.AppendRequest(c.out[:0], t.Request, c.nextID)
+	if len(frame) == 0 {
+		return fmt.Errorf("a field of %s is too long for the protocol", kmsg.NameForKey(t.Key()))
+	}
+	if cap(frame) <= keptWriteBuffer {
+		c.out = frame
+	}
+	if produce, ok := t.Request.(*kmsg.ProduceRequest); ok && produce.Acks == 0 {
+		done(nil, c.write(ctx, frame))
+		return nil
+	}
+	if err := c.expect(call{c.nextID, t.ResponseKind(), c.cluster.config.RequestTimeout + t.Wait, t.Buffer, done}); err != nil {
+		return err
+	}
+	_ = c.write(ctx, frame) // a failure reaches done by way of the reader
+	return nil
+}
+
+func (c *Conn) write(ctx context.Context, frame []byte) error {
+	// Half a frame cannot be taken back, so giving up on a write ends the connection.
+	stop := context.AfterFunc(ctx, func() { c.fail(c.disconnected(errors.New("a write was abandoned"))) })
+	defer stop()
+	err := c.socket.SetWriteDeadline(time.Now().Add(c.cluster.config.RequestTimeout))
+	if err == nil {
+		_, err = c.socket.Write(frame)
+	}
+	if err != nil {
+		c.fail(c.disconnected(err))
+		return c.Err()
+	}
+	return nil
+}
+
+func (c *Conn) expect(next call) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return c.err
+	}
+	if c.waiting = append(c.waiting, next); len(c.waiting) == 1 {
+		c.startClock()
+	}
+	return nil
+}
+
+// startClock times the oldest request: a broker starts on one when it has answered the one before.
+func (c *Conn) startClock() {
+	var deadline time.Time
+	if len(c.waiting) > 0 {
+		deadline = time.Now().Add(c.waiting[0].timeout)
+	}
+	_ = c.socket.SetReadDeadline(deadline) // fails only on a closed socket, which the reader notices
+}
+
+func (c *Conn) disconnected(cause error) error {
+	// The cause is not wrapped: a socket's timeout must not pass for the caller's.
+	return fmt.Errorf("%w to %s: %s", ErrDisconnected, c.addr, cause.Error())
+}
+
+// fail ends the connection. The first reason stands.
+func (c *Conn) fail(reason error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		c.err = reason
+		_ = c.socket.Close() // nothing more will be read or written either way
+	}
+}
+
+// Err says why the connection has ended, or gives nil while it is open.
+func (c *Conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+func (c *Conn) load() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.waiting)
+}
+
+// read hands out answers until the connection ends, and then fails the calls that are left.
+func (c *Conn) read() {
+	in := bufio.NewReader(c.socket)
+	var err error
+	for err == nil {
+		err = c.readOne(in)
+	}
+	c.fail(err)
+	c.mu.Lock()
+	left, err := c.waiting, c.err
+	c.waiting = nil
+	c.mu.Unlock()
+	if len(left) > 0 && !errors.Is(err, ErrClosed) {
+		c.cluster.noteFailure(c.addr)
+	}
+	for _, unanswered := range left {
+		unanswered.done(nil, err)
+	}
+}
+
+func (c *Conn) readOne(in *bufio.Reader) error {
+	var head [8]byte
+	if _, err := io.ReadFull(in, head[:]); err != nil {
+		return c.disconnected(err)
+	}
+	size, id := int(int32(binary.BigEndian.Uint32(head[:]))), int32(binary.BigEndian.Uint32(head[4:]))
+	c.mu.Lock()
+	var oldest call
+	if len(c.waiting) > 0 {
+		oldest = c.waiting[0]
+	}
+	c.mu.Unlock()
+	if oldest.done == nil || oldest.id != id {
+		return Corrupt("%s sent %q, which answers no request; is it a Kafka listener without TLS?", c.addr, head[:])
+	}
+	if limit := c.cluster.config.MaxResponseBytes; size < 4 || size > limit {
+		return Corrupt("%s announced %d bytes, and MaxResponseBytes is %d", c.addr, size, limit)
+	}
+	var body []byte
+	if oldest.buffer != nil {
+		body = oldest.buffer(size - 4)
+	} else {
+		body = make([]byte, size-4)
+	}
+	if _, err := io.ReadFull(in, body); err != nil {
+		return c.disconnected(err)
+	}
+	if err := decode(body, oldest.response); err != nil {
+		return Corrupt("%s's answer to %s: %v", c.addr, kmsg.NameForKey(oldest.response.Key()), err)
+	}
+	c.mu.Lock()
+	c.waiting[0] = call{}
+	c.waiting = c.waiting[1:]
+	c.startClock()
+	c.mu.Unlock()
+	oldest.done(oldest.response, nil)
+	return nil
+}
+
+var errHeader = errors.New("the header is cut short")
+
+// decode reads what follows a response's correlation ID.
+func decode(body []byte, response kmsg.Response) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("decoding panicked: %v", p)
+		}
+	}()
+	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
+		if body, err = skipTags(body); err != nil {
+			return err
+		}
+	}
+	return response.ReadFrom(body)
+}
+
+func skipTags(b []byte) ([]byte, error) {
+	count, n := binary.Uvarint(b)
+	if n <= 0 {
+		return nil, errHeader
+	}
+	for b = b[n:]; count > 0; count-- {
+		if _, n = binary.Uvarint(b); n <= 0 {
+			return nil, errHeader
+		}
+		size, m := binary.Uvarint(b[n:])
+		if m <= 0 || size > uint64(len(b)-n-m) {
+			return nil, errHeader
+		}
+		b = b[n+m+int(size):]
+	}
+	return b, nil
+}

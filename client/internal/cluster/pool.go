@@ -1,0 +1,259 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Pool holds at most one connection to each address. A broker serves a connection's
+// requests one at a time, so whoever sends slow requests needs a pool of its own.
+type Pool struct {
+	cluster *Cluster
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	dials map[string]*dial
+}
+
+// dial is a connection from the first attempt to its end.
+type dial struct {
+	// ready is closed once conn or err is set.
+	ready chan struct{}
+	conn  *Conn
+	err   error
+}
+
+func (d *dial) settled() bool {
+	select {
+	case <-d.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// NewPool gives an empty pool, which the cluster's Close closes too.
+func (c *Cluster) NewPool() *Pool {
+	p := &Pool{cluster: c, dials: map[string]*dial{}}
+	p.ctx, p.cancel = context.WithCancel(c.ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pools[p] = struct{}{}
+	return p
+}
+
+// Close fails the pool's requests with [ErrClosed] and waits for its goroutines.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.running.Wait()
+	p.cluster.mu.Lock()
+	defer p.cluster.mu.Unlock()
+	delete(p.cluster.pools, p)
+}
+
+// Do sends a request to one broker, once.
+func (p *Pool) Do(ctx context.Context, broker int32, request kmsg.Request) (kmsg.Response, error) {
+	conn, err := p.Conn(ctx, broker)
+	if err != nil {
+		return nil, err
+	}
+	return conn.Do(ctx, request)
+}
+
+// Any sends a request to the least loaded broker, once.
+func (p *Pool) Any(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	conn, err := p.AnyConn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return conn.Do(ctx, request)
+}
+
+// Conn gives the connection to a broker that the cached metadata names.
+func (p *Pool) Conn(ctx context.Context, broker int32) (*Conn, error) {
+	b, ok := p.cluster.Metadata().Brokers[broker]
+	if !ok {
+		p.cluster.Refresh()
+		return nil, fmt.Errorf("%w: broker %d is not among the live ones: %w", ErrUnreachable, broker, kerr.BrokerNotAvailable)
+	}
+	return p.To(ctx, b)
+}
+
+// To gives the connection to a broker whose address the cluster has advertised.
+func (p *Pool) To(ctx context.Context, b Broker) (*Conn, error) {
+	conn, err := p.connect(ctx, b.Addr)
+	if errors.Is(err, ErrUnreachable) {
+		p.cluster.Refresh()
+		return nil, fmt.Errorf("broker %d: %w: %w", b.ID, err, ErrAdvertised)
+	}
+	return conn, err
+}
+
+// Drop hangs up on a broker, which fails the requests that wait for it.
+func (p *Pool) Drop(broker int32) {
+	if conn := p.open(p.cluster.Metadata().Brokers[broker].Addr); conn != nil {
+		conn.HangUp()
+	}
+}
+
+// HangUp ends the connection, which fails the requests that wait on it.
+func (c *Conn) HangUp() { c.fail(c.disconnected(errors.New("the client hung up"))) }
+
+// AnyConn gives a connection to the least loaded broker that has not just failed.
+// When there is none it starts again from the seeds.
+func (p *Pool) AnyConn(ctx context.Context) (*Conn, error) {
+	var known []string
+	for _, b := range p.cluster.Metadata().Brokers {
+		if p.cluster.lastFailure(b.Addr).IsZero() {
+			known = append(known, b.Addr)
+		}
+	}
+	conn, err := p.first(ctx, known)
+	if conn != nil || ctx.Err() != nil || errors.Is(err, ErrClosed) {
+		return conn, cmp.Or(err, ctx.Err())
+	}
+	lookup, cancel := context.WithTimeout(ctx, p.cluster.config.DialTimeout)
+	defer cancel()
+	defer context.AfterFunc(p.ctx, cancel)()
+	seeds, seedErr := p.cluster.config.Seeds(lookup)
+	if seedErr == nil && len(seeds) == 0 {
+		seedErr = errors.New("it knows no broker")
+	}
+	// Brokers that failed earlier get another chance, since the seeds may be gone for good.
+	all := slices.Clone(seeds)
+	for _, b := range p.cluster.Metadata().Brokers {
+		if !slices.Contains(known, b.Addr) && !slices.Contains(all, b.Addr) {
+			all = append(all, b.Addr)
+		}
+	}
+	if conn, err = p.first(ctx, all); conn == nil && seedErr != nil {
+		if p.ctx.Err() != nil {
+			return nil, ErrClosed
+		}
+		return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w: discovery: %w", ErrUnreachable, seedErr))
+	}
+	return conn, err
+}
+
+// first tries addresses from the most promising on. With none it gives nil, nil.
+func (p *Pool) first(ctx context.Context, addrs []string) (conn *Conn, err error) {
+	type candidate struct {
+		addr   string
+		failed time.Time
+		cost   int
+	}
+	candidates := make([]candidate, len(addrs))
+	for i, j := range rand.Perm(len(addrs)) {
+		// Connecting costs more than an idle connection and less than a busy one.
+		candidates[i] = candidate{addrs[j], p.cluster.lastFailure(addrs[j]), 1}
+		if open := p.open(addrs[j]); open != nil {
+			candidates[i].cost = 2 * open.load()
+		}
+	}
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Or(a.failed.Compare(b.failed), a.cost-b.cost) })
+	for _, c := range candidates {
+		if conn, err = p.connect(ctx, c.addr); err == nil || ctx.Err() != nil || errors.Is(err, ErrClosed) {
+			break
+		}
+	}
+	return conn, err
+}
+
+func (p *Pool) open(addr string) *Conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if d := p.dials[addr]; d != nil && d.settled() && d.err == nil && d.conn.Err() == nil {
+		return d.conn
+	}
+	return nil
+}
+
+// connect joins the attempt that is under way, if any, so that one caller's
+// context does not decide for the others.
+func (p *Pool) connect(ctx context.Context, addr string) (*Conn, error) {
+	p.mu.Lock()
+	if p.ctx.Err() != nil {
+		p.mu.Unlock()
+		return nil, ErrClosed
+	}
+	d := p.dials[addr]
+	if d == nil || d.settled() && (d.err != nil || d.conn.Err() != nil) {
+		d = &dial{ready: make(chan struct{})}
+		p.dials[addr] = d
+		p.running.Go(func() { p.serve(addr, d) })
+	}
+	p.mu.Unlock()
+	select {
+	case <-d.ready:
+		return d.conn, d.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// serve makes a connection and reads it to its end.
+func (p *Pool) serve(addr string, d *dial) {
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.dials[addr] == d {
+			delete(p.dials, addr)
+		}
+	}()
+	config := &p.cluster.config
+	ctx, cancel := context.WithTimeout(p.ctx, config.DialTimeout)
+	defer cancel()
+	socket, err := config.Dial(ctx, "tcp", addr)
+	if err != nil {
+		p.settle(addr, d, nil, err)
+		return
+	}
+	conn := &Conn{
+		cluster: p.cluster, addr: addr, socket: socket, turn: make(chan struct{}, 1),
+		formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(config.ClientID)),
+	}
+	defer context.AfterFunc(p.ctx, func() { conn.fail(ErrClosed) })()
+	var greeting sync.WaitGroup
+	greeting.Go(func() {
+		err := conn.handshake(ctx)
+		if err != nil {
+			conn.fail(conn.disconnected(err))
+		}
+		p.settle(addr, d, conn, err)
+	})
+	conn.read()
+	greeting.Wait()
+}
+
+func (p *Pool) settle(addr string, d *dial, conn *Conn, err error) {
+	defer close(d.ready)
+	switch {
+	case p.ctx.Err() != nil:
+		d.err = ErrClosed
+		return
+	case err == nil:
+		d.conn = conn
+		p.cluster.noteSuccess(addr)
+		return
+	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrUnsupported):
+		d.err = err
+	default:
+		// The cause is not wrapped: the dial's timeout must not pass for the caller's.
+		d.err = fmt.Errorf("%w at %s (%s)", ErrUnreachable, addr, err.Error())
+	}
+	p.cluster.noteFailure(addr)
+	p.cluster.config.Logger.Debug("could not connect", "address", addr, "error", err)
+}

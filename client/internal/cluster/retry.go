@@ -1,0 +1,134 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+var (
+	// ErrClosed means that the cluster or the pool has been closed.
+	ErrClosed = errors.New("the client is closed")
+	// ErrCorrupt means that a broker's bytes are not an answer to the request.
+	ErrCorrupt = errors.New("corrupt response")
+	// ErrUnsupported means that a broker serves no usable version of a request.
+	ErrUnsupported = errors.New("the broker does not support the request")
+	// ErrUnreachable means that no connection could be made, so nothing was sent.
+	ErrUnreachable = errors.New("cannot reach a broker")
+	// ErrDisconnected means that a connection broke, so a request's outcome is unknown.
+	ErrDisconnected = errors.New("lost the connection")
+	// ErrAdvertised comes with ErrUnreachable when the address was the cluster's own word.
+	ErrAdvertised = errors.New("the broker is down, or advertises an address that this client cannot reach")
+)
+
+// Err gives the error for a Kafka error code and the broker's message, or nil for code 0.
+func Err(code int16, message *string) error {
+	if code == 0 {
+		return nil
+	}
+	err := kerr.TypedErrorForCode(code)
+	if message == nil || *message == "" {
+		return err
+	}
+	return &explained{err, *message}
+}
+
+// explained replaces a code's stock description with the broker's.
+type explained struct {
+	code    *kerr.Error
+	message string
+}
+
+func (e *explained) Error() string { return e.code.Message + ": " + e.message }
+func (e *explained) Unwrap() error { return e.code }
+
+// Corrupt gives an [ErrCorrupt] that says what is wrong.
+func Corrupt(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrCorrupt, fmt.Sprintf(format, args...))
+}
+
+type final struct{ error }
+
+func (f final) Unwrap() error { return f.error }
+
+// Final marks err as not worth a retry, whatever it wraps.
+func Final(err error) error {
+	if err == nil {
+		return nil
+	}
+	return final{err}
+}
+
+// Retriable reports whether the same request may succeed later.
+func Retriable(err error) bool {
+	if errors.As(err, new(final)) {
+		return false
+	}
+	return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrDisconnected) ||
+		errors.Is(err, kerr.ConcurrentTransactions) || kerr.IsRetriable(err)
+}
+
+// Backoff gives the pause after a number of failures, counted from 0. It doubles
+// up to the maximum, with jitter so that clients do not return in step.
+func (c *Cluster) Backoff(attempt int) time.Duration {
+	d := c.config.MinBackoff
+	for ; attempt > 0 && d < c.config.MaxBackoff; attempt-- {
+		d *= 2
+	}
+	d = min(d, c.config.MaxBackoff)
+	return d - rand.N(d/5+1)
+}
+
+// Sleep waits for d, or gives the context's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Retry calls try until its error is not [Retriable] or ctx ends. In that case
+// the error wraps both the context's and the last failure.
+func (c *Cluster) Retry(ctx context.Context, try func() error) error {
+	var last error
+	for attempt := 0; ; attempt++ {
+		err := try()
+		if !Retriable(err) {
+			if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+				return gaveUp(err, last)
+			}
+			return err
+		}
+		last = err
+		pause := c.Backoff(attempt)
+		if errors.Is(err, kerr.ConcurrentTransactions) {
+			// The previous transaction's markers are being written, which takes a round trip.
+			pause = min(pause, time.Millisecond<<min(attempt, 10))
+		} else {
+			c.Refresh()
+		}
+		timer := time.NewTimer(pause)
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+			return gaveUp(ctx.Err(), last)
+		case <-c.ctx.Done():
+			return ErrClosed
+		}
+	}
+}
+
+func gaveUp(reason, last error) error {
+	if last == nil {
+		return reason
+	}
+	return Final(fmt.Errorf("%w; last failure: %w", reason, last))
+}
