@@ -47,7 +47,9 @@ type life struct {
 	leaving bool
 	// excused says that the disk has failed this process, which may therefore give up.
 	excused bool
-	served  []*served
+	// downUntil is when the last actor that was made to panic has surely restarted.
+	downUntil time.Duration
+	served    []*served
 	// calls counts the peer requests not yet answered, and buffers the fetched
 	// buffers not yet released.
 	calls, buffers int
@@ -105,7 +107,7 @@ func (b *broker) start() {
 func (l *life) fatal(err error) {
 	l.Note(l.name, "gives up: %v", err)
 	var inUse *messages.NodeInUseError
-	if !l.excused && !errors.As(err, &inUse) {
+	if !l.excused && !l.Dead() && !errors.As(err, &inUse) {
 		l.Fail("%s gave up with a sound disk: %w", l.name, err)
 	}
 	l.Count("brokers", "a process gave up, and was started again")
@@ -141,7 +143,7 @@ func (l *life) stop() {
 	}
 	l.net.Exit(l.id, false)
 	l.node.Stop(func(err error) {
-		if err = errors.Join(err, l.dir.Close()); err != nil && !l.excused {
+		if err = errors.Join(err, l.dir.Close()); err != nil && !l.mayStopUncleanly() {
 			l.Fail("%s could not stop cleanly: %w", l.name, err)
 		}
 		// What the actors aborted as they stopped may take a step to arrive.
@@ -151,6 +153,11 @@ func (l *life) stop() {
 			l.exit(false)
 		})
 	})
+}
+
+// mayStopUncleanly reports whether a fault can have kept a log from closing.
+func (l *life) mayStopUncleanly() bool {
+	return l.excused || l.Loop.Elapsed() < l.downUntil || l.plan.Rot || l.Dead()
 }
 
 func (l *life) checkLeaks() {

@@ -130,7 +130,8 @@ func (f *fault) pause(b *broker) {
 // jumpClock stays within message.timestamp.after.max.ms of the clients' clock.
 func (f *fault) jumpClock() {
 	b := f.victim()
-	b.skew = f.Loop.Between(time.Second, 50*time.Minute) * sched.Pick[time.Duration](f.Loop, -1, 1)
+	jump := f.Loop.Between(time.Second, 50*time.Minute)
+	b.skew = sched.Pick(f.Loop, -jump, jump)
 	f.report("the clock of %s is off by %v", b.name, b.skew)
 	if b.life != nil {
 		b.life.Skew = b.skew
@@ -151,5 +152,6 @@ func (f *fault) panicActor() {
 
 func (f *fault) panicIn(b *broker, actor *stage.Ref) {
 	f.report("%q panics on %s", actor.Name(), b.name)
+	b.life.downUntil = f.Loop.Elapsed() + 6*time.Second
 	actor.Do(func() { panic(injectedPanic) })
 }

@@ -113,7 +113,7 @@ func (n *Net) Impose(rules ...Rule) (lift func()) {
 // Break resets a host's connections of some kinds. Frames under way may be lost.
 func (n *Net) Break(at Host, traffic Traffic) {
 	for _, s := range slices.Clone(n.open) {
-		if s.Host == at && s.Traffic&traffic != 0 {
+		if s.Host == at && s.Traffic&traffic != 0 && !s.broken {
 			for _, end := range []*Socket{s, s.peer} {
 				end.inbox = end.inbox[:n.loop.Rand.IntN(len(end.inbox)+1)]
 				end.enqueue(nil, ErrReset)

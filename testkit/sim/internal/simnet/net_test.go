@@ -86,7 +86,9 @@ func TestBreakResetsAConnection(t *testing.T) {
 	e := newEcho()
 	e.dial("a")
 	e.expect(t, "a")
-	e.Break(1, Kafka)
+	for range 10 {
+		e.Break(1, Kafka)
+	}
 	e.expect(t, ErrReset.Error())
 	if len(e.open) != 0 {
 		t.Fatalf("%d sockets are still open", len(e.open))

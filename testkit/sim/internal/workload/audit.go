@@ -59,7 +59,9 @@ func (c *client) readAll(p *partition) {
 		}
 		// Version 4 of Fetch does not state the log start.
 		start := c.listOffset(p, messages.EarliestOffset)
-		if state := c.truth().Partition(p.id()); start >= 0 {
+		// A fetch that a fault has stranded may yet cost its follower a spell outside the ISR.
+		state := c.truth().Partition(p.id())
+		if start >= 0 && (len(state.ISR) == len(state.Replicas) || c.Loop.Elapsed() >= patience) {
 			p.Final(all, history.End{
 				LogStart: start, LastStable: answer.LastStableOffset, HighWatermark: answer.HighWatermark,
 				Replicas: len(state.Replicas), InSync: len(state.ISR),
