@@ -23,8 +23,8 @@ const (
 //go:embed pom.xml
 var pom []byte
 
-// KafkaClassPath gives the class path of Kafka's broker, clients, tools, Streams,
-// Connect and file connectors.
+// KafkaClassPath gives the class path of Kafka's broker, clients, tools, Streams
+// and Connect.
 func KafkaClassPath(t T) string {
 	t.Helper()
 	return mavenJars(t, "kafka", KafkaVersion)

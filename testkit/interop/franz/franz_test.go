@@ -27,6 +27,10 @@ import (
 
 const suite = "github.com/twmb/franz-go/pkg/kgo"
 
+// racyTest stops once it has read from two topics, and counts __consumer_offsets as one
+// if that comes first. It runs before the others, while that topic is nearly empty.
+const racyTest = "Test848RegexBrokerResolves"
+
 var (
 	records      = flag.Int("records", 50000, "how many records the group and transaction tests pass on")
 	only         = flag.String("only", "", "run only the tests with this in their names")
@@ -45,12 +49,17 @@ func runSuite(t *testing.T, brokers int) {
 		c = rig.StartTroupe(t, rig.TroupeConfig{Brokers: brokers})
 	}
 	names := slices.DeleteFunc(brokerTests(t), func(name string) bool { return !strings.Contains(name, *only) })
-	command := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-timeout=15m", "-parallel=8",
-		"-run", "^("+strings.Join(names, "|")+")$", suite)
-	command.Env = append(os.Environ(), "KGO_SEEDS="+c.Bootstrap(), "KGO_LOG_LEVEL=none",
-		fmt.Sprint("KGO_TEST_RF=", brokers), fmt.Sprint("KGO_TEST_RECORDS=", *records))
-	command.Stderr = t.Output()
-	events, err := command.Output()
+	var events []byte
+	var err error
+	for _, first := range []bool{true, false} {
+		pattern := strings.Join(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return (name == racyTest) != first }), "|")
+		command := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-timeout=15m", "-parallel=8", "-run", "^("+pattern+")$", suite)
+		command.Env = append(os.Environ(), "KGO_SEEDS="+c.Bootstrap(), "KGO_LOG_LEVEL=none",
+			fmt.Sprint("KGO_TEST_RF=", brokers), fmt.Sprint("KGO_TEST_RECORDS=", *records))
+		command.Stderr = t.Output()
+		output, failure := command.Output()
+		events, err = append(events, output...), errors.Join(err, failure)
+	}
 
 	outcomes := report(t, events)
 	if err != nil || len(outcomes["pass"]) == 0 {
