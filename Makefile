@@ -29,9 +29,12 @@ linter: $(LINTER)
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
+# Nothing runs the result, so it is not worth optimizing.
+UNOPTIMIZED := -gcflags='all=-N -l -dwarf=false' -ldflags=-w
+
 cross: ## check that macOS and Windows compile
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=windows GOARCH=amd64 go build ./...
+	GOOS=darwin GOARCH=arm64 go build $(UNOPTIMIZED) ./...
+	GOOS=windows GOARCH=amd64 go build $(UNOPTIMIZED) ./...
 
 # Only packages with a file behind the tag run. They run one at a time, because
 # each starts real servers that are judged by their timeouts.
