@@ -49,6 +49,10 @@ type fetcher struct {
 	onAnswer        func(answer)
 	// interruptAt, if set, is when to give up the fetch under way.
 	interruptAt time.Time
+	// joined is true if a partition has come since the last fetch began. The next is
+	// then brief: it does not park, and so is not given up. Otherwise partitions that
+	// come one by one, as those of a large new topic do, would let no fetch finish.
+	joined, brief bool
 	// patientUntil bounds the wait for busy replicas, and retryAt is the end of a backoff.
 	patientUntil, retryAt time.Time
 	backoff               time.Duration
@@ -72,8 +76,8 @@ func (f *fetcher) Receive(ctx *stage.Context, message any) {
 	switch m := message.(type) {
 	case *messages.Follow:
 		if expected := f.session.follow(m); !expected && !m.Patient {
-			f.retryAt = time.Time{}
-			if f.flight != 0 && f.interruptAt.IsZero() {
+			f.retryAt, f.joined = time.Time{}, true
+			if f.flight != 0 && !f.brief && f.interruptAt.IsZero() {
 				f.interruptAt = ctx.Now().Add(interruptAfter)
 			}
 		}
@@ -133,7 +137,9 @@ func (f *fetcher) fetch() {
 	request.Version = wire.FollowerFetchVersion
 	request.ReplicaState.ID, request.ReplicaState.Epoch = view.Self, view.BrokerEpoch
 	request.MinBytes, request.MaxBytes = config.ReplicaFetchMinBytes, config.ReplicaFetchResponseMaxBytes
-	request.MaxWaitMillis = int32(config.ReplicaFetchWaitMax.Milliseconds())
+	if f.brief, f.joined = f.joined, false; !f.brief {
+		request.MaxWaitMillis = int32(config.ReplicaFetchWaitMax.Milliseconds())
+	}
 	f.session.fill(request, config.ReplicaFetchMaxBytes)
 	if len(f.session.partitions) == 0 {
 		f.hangUp()
