@@ -1,6 +1,7 @@
 package replica_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -78,4 +79,14 @@ func TestAFollowerTakesTheHighWatermarkOnceItHasFlushed(t *testing.T) {
 	b.publish()
 	b.replicate(2, 0, 0)
 	b.expectHighWatermark(2)
+}
+
+func TestInspectGivesTheEpochsFromTheLastCommittedRecordOn(t *testing.T) {
+	b := start(t, 2, nodes{1, 2}, 1)
+	b.commit(func(p *messages.Partition) { p.LeaderEpoch = 9 })
+	b.replicate(2, 0, 3, 3, 5)
+	want := []messages.EpochEnd{{Epoch: 3, EndOffset: 3}, {Epoch: 5, EndOffset: 4}}
+	if got := b.state().Tail; !slices.Equal(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
 }

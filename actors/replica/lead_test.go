@@ -237,3 +237,19 @@ func TestDeleteRecordsWaitsForTheISR(t *testing.T) {
 		t.Fatalf("got %+v, want a low watermark of 2", got)
 	}
 }
+
+func TestALogThatIsNotReadyHoldsUpNoFollowersFetch(t *testing.T) {
+	b := start(t, 2, nodes{1, 2}, 1)
+	b.replicate(0, 0, 0)
+	// The read is in the mailbox when the cut begins.
+	b.replica.Send(&messages.Fetched{For: b.position, Diverging: &messages.EpochEnd{EndOffset: 1}})
+	read, answers := b.followerRead(3, 0), 0
+	read.Reply = func(messages.Records) { answers++ }
+	b.replica.Send(&read)
+	b.replica.Do(func() {
+		if answers != 1 {
+			t.Error("the read waits for the log")
+		}
+	})
+	b.Settle()
+}

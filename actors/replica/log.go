@@ -80,7 +80,7 @@ func (r *replica) checkLog() (broken bool) {
 	} else if !r.damageReported {
 		r.damageReported = true
 		r.distrust()
-		r.ctx.Logger().Error("a log is damaged; it stays offline unless another replica can heal it", "partition", r.name, "damage", damage)
+		r.ctx.Logger().Error("a log is damaged; it stays offline until another replica heals it or an operator salvages it", "partition", r.name, "damage", damage)
 	}
 	r.takeRole()
 	return true

@@ -13,6 +13,9 @@ import (
 // their connections' credit, so after that they are refused instead.
 const holdLimit = time.Second
 
+// maxTail bounds the leader epochs in an answer to Inspect.
+const maxTail = 64
+
 // replica is one life of the actor.
 type replica struct {
 	host   Host
@@ -88,7 +91,8 @@ func (r *replica) Receive(_ *stage.Context, message any) {
 
 func (r *replica) serve(request messages.Aborter) {
 	if !r.logReady() {
-		if r.holdTimer == nil {
+		// A follower's fetch covers many partitions, and their commits must not wait for this one.
+		if read, ok := request.(*messages.Read); r.holdTimer == nil || ok && read.Follower != nil {
 			request.Abort()
 		} else {
 			r.held = append(r.held, request)
@@ -176,6 +180,19 @@ func (r *replica) inspect(m *messages.Inspect) {
 	m.Reply.Send(messages.ReplicaState{
 		LeaderEpoch: r.partition.LeaderEpoch, LastEpoch: r.log.LastEpoch(),
 		LogStartOffset: r.log.StartOffset(), HighWatermark: r.log.HighWatermark(), LogEndOffset: r.log.EndOffset(),
-		SizeBytes: r.log.Size(), Damaged: r.log.Err() != nil,
+		SizeBytes: r.log.Size(), Damaged: r.log.Err() != nil, Tail: r.tail(),
 	})
+}
+
+// tail gives [messages.ReplicaState.Tail].
+func (r *replica) tail() (tail []messages.EpochEnd) {
+	offset := max(r.log.HighWatermark()-1, r.log.StartOffset())
+	for offset < r.log.EndOffset() && len(tail) < maxTail {
+		end := r.log.EpochEnd(r.log.EpochAt(offset))
+		if end.EndOffset <= offset {
+			break
+		}
+		tail, offset = append(tail, end), end.EndOffset
+	}
+	return tail
 }

@@ -58,7 +58,7 @@ func (d *Draft) force(id messages.PartitionID) *refusal {
 	s := d.survey(id)
 	candidates := filter(with(nodes{s.bestActive}, s.silent...), d.active)
 	if len(candidates) == 0 {
-		return refuse(kerr.EligibleLeadersNotAvailable, "No running broker has an intact replica.")
+		return refuse(kerr.EligibleLeadersNotAvailable, "No running broker has an intact replica. Start one, or salvage a damaged log as docs/operations.md describes.")
 	}
 	d.electUnclean(id, candidates[0], s, "an operator forced the election")
 	return nil

@@ -115,17 +115,16 @@ type survey struct {
 	states           map[messages.NodeID]messages.ReplicaState
 	// silent replicas are registered and have not answered.
 	silent nodes
+	// astray replicas rank last, because their logs branch off from a last known candidate's.
+	astray nodes
 	// committed is the highest high watermark that a damaged replica states.
 	committed int64
 }
 
 func (d *Draft) survey(id messages.PartitionID) survey {
 	p, o := d.partition(id), d.policy.outages[id]
-	s := survey{best: messages.NoNode, bestActive: messages.NoNode, states: map[messages.NodeID]messages.ReplicaState{}}
-	newer := func(node, than messages.NodeID) bool {
-		a, b := s.states[node], s.states[than]
-		return than == messages.NoNode || cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.LogEndOffset, b.LogEndOffset)) > 0
-	}
+	s := survey{states: map[messages.NodeID]messages.ReplicaState{}}
+	var intact nodes
 	for _, node := range p.Replicas {
 		b := d.Broker(node)
 		state, known := o.state(b, p)
@@ -136,19 +135,59 @@ func (d *Draft) survey(id messages.PartitionID) survey {
 		case state.Damaged:
 			s.states[node], s.committed = state, max(s.committed, state.HighWatermark)
 		default:
-			s.states[node] = state
-			if newer(node, s.best) {
-				s.best = node
-			}
-			if b.Active() && newer(node, s.bestActive) {
-				s.bestActive = node
-			}
+			s.states[node], intact = state, append(intact, node)
 		}
 	}
-	if s.bestActive != messages.NoNode && !newer(s.best, s.bestActive) {
+	if candidate := s.newest(among(intact, p.LastKnown)); candidate != messages.NoNode {
+		s.astray = filter(without(intact, p.LastKnown...), func(node messages.NodeID) bool {
+			return branchesOff(s.states[node], s.states[candidate])
+		})
+	}
+	s.best, s.bestActive = s.newest(intact), s.newest(filter(intact, d.active))
+	if s.bestActive != messages.NoNode && !s.newer(s.best, s.bestActive) {
 		s.best = s.bestActive
 	}
 	return s
+}
+
+// newest gives the first of the best logs, or NoNode.
+func (s *survey) newest(of nodes) messages.NodeID {
+	best := messages.NoNode
+	for _, node := range of {
+		if best == messages.NoNode || s.newer(node, best) {
+			best = node
+		}
+	}
+	return best
+}
+
+func (s *survey) newer(node, than messages.NodeID) bool {
+	if astray := slices.Contains(s.astray, than); astray != slices.Contains(s.astray, node) {
+		return astray
+	}
+	a, b := s.states[node], s.states[than]
+	return cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.LogEndOffset, b.LogEndOffset)) > 0
+}
+
+// branchesOff reports whether a log lacks the last record of a last known candidate,
+// and knows of nothing committed that the candidate lacks.
+//
+// A later epoch does not make such a log the better one. A leader may write and die
+// unheard, and its successor then commit older records at the same offsets with no
+// write of its own.
+func branchesOff(log, candidate messages.ReplicaState) bool {
+	tail := log.Tail
+	switch {
+	case len(tail) == 0 || tail[len(tail)-1].EndOffset < log.LogEndOffset:
+		return false // The tail is not known.
+	case log.HighWatermark >= candidate.LogEndOffset:
+		return false
+	case log.HighWatermark > log.LogStartOffset && tail[0].Epoch > candidate.LastEpoch:
+		return false
+	}
+	return !slices.ContainsFunc(tail, func(e messages.EpochEnd) bool {
+		return e.Epoch == candidate.LastEpoch && e.EndOffset >= candidate.LogEndOffset
+	})
 }
 
 // Recover elects a leader, by the logs that [Policy.Learn] has heard of, wherever

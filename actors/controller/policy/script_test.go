@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -197,7 +198,11 @@ func (c *cluster) run(text string) string {
 			LeaderEpoch: number(cmp.Or(cmd.option("in"), fmt.Sprint(c.image.Partition(id).LeaderEpoch))),
 			LastEpoch:   number(cmp.Or(cmd.option("epoch"), "0")), LogEndOffset: int64(number(cmd.option("end"))), Damaged: w[3] == "damaged",
 		}
-		state.HighWatermark = state.LogEndOffset
+		state.HighWatermark = int64(number(cmp.Or(cmd.option("committed"), cmd.option("end"))))
+		// A tail is written as pairs of epoch and end offset.
+		for pair := range slices.Chunk(numbers(cmp.Or(cmd.option("tail"), "-")), 2) {
+			state.Tail = append(state.Tail, messages.EpochEnd{Epoch: pair[0], EndOffset: int64(pair[1])})
+		}
 		c.policy.Learn([]messages.PartitionID{id}, &messages.LogEnds{From: c.follower(w[2]), States: []messages.ReplicaState{state}})
 		d.Recover(c.now)
 	case "wait":
