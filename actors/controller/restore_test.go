@@ -240,3 +240,42 @@ func TestOrderThatNobodyHearsIsTakenBack(t *testing.T) {
 		}
 	})
 }
+
+func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
+	explore(t, func(t *testing.T, c *cluster) {
+		controller, others := c.three()
+		before := controller.View()
+		// One broker is down, and two run but are out of the registry when it is wiped.
+		c.kill(others[0])
+		controller.client.Expire()
+		others[1].client.Expire()
+		c.Advance(time.Second)
+		c.store.Replace(messages.MetadataLog{})
+		founder := c.launch(4)
+		c.Until(5*time.Second, func() bool { return founder.View() != nil })
+		c.create(founder, "orders", 1, 1)
+
+		controller.client.Renew()
+		others[1].client.Renew()
+		c.expectFatal(c.launch(others[0].id), "Nothing was deleted")
+		c.kill(others[0])
+		c.Advance(5 * time.Second)
+		if v := controller.View(); v.ClusterID != before.ClusterID || len(v.Removals) > 0 || controller.fatal != nil {
+			t.Fatalf("a running broker took in the other cluster, or stopped: %v", controller.fatal)
+		}
+
+		c.kill(founder)
+		c.Advance(time.Second)
+		c.store.Replace(messages.MetadataLog{})
+		c.launch(others[0].id)
+		c.Advance(time.Second)
+		c.restore(false, false, "(brokers: 3, topics: 1)")
+		c.newFolder(4)
+		c.start(4)
+		for id, b := range c.brokers {
+			if v := b.View(); v.Topic("orders").ID != before.Topic("orders").ID || len(v.Removals) > 0 {
+				t.Errorf("broker %d has the wrong topic, or an order to delete", id)
+			}
+		}
+	})
+}

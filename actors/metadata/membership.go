@@ -59,7 +59,8 @@ func (a *actor) observe(state messages.RegistryState) {
 		return
 	}
 	if a.foreign() && a.handle.View() == nil {
-		a.handle.fail(fmt.Errorf("the data folder %s belongs to cluster %s, but the registry holds cluster %s: check --data-dir, --consul and --cluster",
+		a.handle.fail(fmt.Errorf("the data folder %s belongs to cluster %s, but the registry holds cluster %s: check --data-dir, --consul and --cluster. "+
+			"Nothing was deleted. If an empty broker founded that cluster on a wiped registry, stop it, delete its keys, and run 'troupe cluster restore'",
 			a.Dir, a.clusterID, state.Head.ClusterID))
 		return
 	}
