@@ -13,7 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// The tests against a real Consul are in testkit/control.
+// The tests against a real Consul are in testkit/interop/registry.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

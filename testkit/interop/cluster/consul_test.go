@@ -29,6 +29,14 @@ func TestConsulOutageMovesNoLeader(t *testing.T) {
 	}
 	consul.Start()
 	l.awaitControl()
+
+	// A Consul that hangs goes unnoticed for longer than its checks last.
+	consul.Pause()
+	for start := time.Now(); time.Since(start) < 5*time.Second; {
+		l.progress()
+	}
+	consul.Resume()
+	l.CreateTopic("after-the-pause", 1, 3)
 	// Long enough for a new controller to have timed any broker out.
 	for start := time.Now(); time.Since(start) < 5*time.Second; {
 		l.progress()

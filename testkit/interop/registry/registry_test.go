@@ -1,6 +1,6 @@
 //go:build integration
 
-package control
+package registry
 
 import (
 	"bytes"
