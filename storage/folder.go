@@ -45,8 +45,10 @@ const numberDigits = 20
 
 func fileName(number int64, suffix string) string { return fmt.Sprintf("%020d%s", number, suffix) }
 
+// parseFileName must not take the folder's stamp, whose hex may begin with 20 digits,
+// for a file of the log.
 func parseFileName(name string) (number int64, suffix string, ok bool) {
-	if len(name) <= numberDigits || name[0] != '0' {
+	if len(name) <= numberDigits || name[0] != '0' || name[numberDigits] != '.' {
 		return 0, "", false
 	}
 	number, err := strconv.ParseInt(name[:numberDigits], 10, 64)

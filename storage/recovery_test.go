@@ -123,6 +123,17 @@ func TestAnyFlippedBitIsFoundOrHarmless(t *testing.T) {
 	})
 }
 
+func TestAStampThatBeginsWithTwentyDigitsIsNotTheLogs(t *testing.T) {
+	r := newRig(t, 1, smallConfig())
+	const stamp = dir + "/01234567890143218765abcdefabcdef.topic"
+	r.must(vfs.WriteFile(r.fs, stamp, nil))
+	r.fill(3)
+	r.must(r.run(r.Reset(10, r.now)))
+	r.restart()
+	_, err := vfs.ReadFile(r.fs, stamp)
+	r.must(err)
+}
+
 func TestFlippedEpochOrOffsetPastTheRecoveryPointIsCut(t *testing.T) {
 	for _, position := range []int64{205, 214} {
 		r := newRig(t, 1, smallConfig())
