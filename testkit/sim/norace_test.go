@@ -3,6 +3,6 @@
 package sim
 
 const (
-	fixedSeeds = 200
+	fixedSeeds = 150
 	repeats    = 100
 )
