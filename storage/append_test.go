@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -216,4 +217,52 @@ func TestFullDiskRefusesAppendsUntilRetentionMakesRoom(t *testing.T) {
 	}
 	r.restart()
 	r.wantRange(190, 202)
+}
+
+// The disk is overfull by more than the indexes take, as when other logs use their room at once.
+func TestRetentionFreesAFullDiskAndSurvivesACrashAtEveryStep(t *testing.T) {
+	for _, start := range []int64{190, 201} {
+		for step, finished := 1, false; !finished; step++ {
+			r := newRig(t, uint64(step), smallConfig())
+			r.append(keyed(r.now, &batch.Producer{ID: 1}, "k", strings.Repeat("v", 30)))
+			r.fill(200)
+			r.restart()
+			r.disk.SetCapacity(r.disk.Used() - 10_000)
+			r.AdvanceStart(start)
+			r.disk.CrashAfter(step)
+			_ = r.pass(5000) // Most steps fail when the process dies, and the rest are checked below.
+			_, err := r.fs.List("/")
+			if finished = err == nil; finished && (r.DurableStartOffset() != start || len(r.files(".start")) > 0) {
+				t.Fatalf("the disk stays full, with %d segments and the marks %v", len(r.files(".log")), r.files(".start"))
+			}
+			if step%2 == 0 {
+				r.disk.Kill()
+			} else {
+				r.disk.PowerLoss()
+			}
+			r.disk.SetCapacity(0)
+			r.boot()
+			r.must(r.work())
+			if _, known := r.Producer(1); !known || r.StartOffset() > start || len(r.batches()) != int(201-r.StartOffset()) || len(r.files(".start")) > 0 {
+				t.Fatalf("after a crash at step %d the log spans %d to %d, with producers %v and marks %v", step, r.StartOffset(), r.EndOffset(), r.Producers(), r.files(".start"))
+			}
+		}
+	}
+}
+
+func TestLostIndexesAndSnapshotsLoseNoProducer(t *testing.T) {
+	r := newRig(t, 1, smallConfig())
+	r.append(sent(1, 0, 0, false))
+	r.append(sent(2, 0, 0, true))
+	r.fill(50)
+	r.AdvanceStart(25)
+	want := r.Producers()
+	r.must(r.Close())
+	for _, path := range append(r.files("index"), r.files(".producers")...) {
+		r.must(r.fs.Remove(path))
+	}
+	r.boot()
+	if got := r.Producers(); len(got) != 2 || !slices.Equal(got, want) || !r.append(sent(1, 0, 0, false)).Duplicate {
+		t.Fatalf("the producers are %+v, want %+v", got, want)
+	}
 }

@@ -35,6 +35,9 @@ const (
 	// epochSuffix: batches past the recovery point may have this leader epoch. No
 	// CRC covers an epoch, so a greater one is a flipped bit.
 	epochSuffix = ".epoch"
+	// startSuffix: the segments below this offset are expired and may be gone, though
+	// the checkpoint still lists them.
+	startSuffix = ".start"
 	// gapsMark: batches past the recovery point may skip offsets.
 	gapsMark = "troupe.gaps"
 	// unsyncedMark: an fsync did not succeed, so the page cache may hold what the disk lacks.

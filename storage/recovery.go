@@ -30,6 +30,8 @@ type recovery struct {
 	// saved is the checkpoint, or an empty one in its place. lost is set if it is unreadable.
 	saved       *checkpoint
 	found, lost bool
+	// startMark names the mark that has taken segments out of saved, if any.
+	startMark string
 	// tail holds the base offsets of the segments that are newer than the checkpoint.
 	tail []int64
 	// The segments below wholeBelow were synced, whatever the checkpoint says: a
@@ -106,6 +108,7 @@ func (r *recovery) survey() error {
 			r.saved = emptyCheckpoint(bases[0])
 		}
 	}
+	r.dropExpired()
 	last := r.saved.Segments[len(r.saved.Segments)-1]
 	r.tail = slices.DeleteFunc(bases, func(base int64) bool { return base <= last.Base || base < last.Next })
 
@@ -121,6 +124,23 @@ func (r *recovery) survey() error {
 		r.maxEpoch = math.MaxInt32
 	}
 	return nil
+}
+
+// dropExpired takes the segments below a start mark out of the checkpoint. A mark
+// that is not at the end of one of them is left over from another checkpoint.
+func (r *recovery) dropExpired() {
+	cp := r.saved
+	for _, start := range r.numbers(startSuffix) {
+		i := slices.IndexFunc(cp.Segments, func(info segmentInfo) bool { return info.Size > 0 && info.Next == start })
+		if i < 0 {
+			continue
+		}
+		if cp.Segments = cp.Segments[i+1:]; len(cp.Segments) == 0 {
+			cp.Segments = []segmentInfo{emptySegment(start)}
+		}
+		cp.Start, cp.HighWatermark = max(cp.Start, start), max(cp.HighWatermark, start)
+		r.startMark = fileName(start, startSuffix)
+	}
 }
 
 func (r *recovery) readCheckpoint() error {
@@ -179,6 +199,12 @@ func (r *recovery) trusted() (*contents, error) {
 	c := &contents{
 		start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), cleaned: cp.Cleaned,
 		epochs: slices.Clone(cp.Epochs), synced: cp.end(), recoveryPoint: cp.end(), durableStart: cp.Start, anchored: r.found,
+	}
+	if r.startMark != "" {
+		c.owed.checkpointNow()
+		if cp.Segments[0].Base == cp.end() {
+			c.owed.snapshots = []producerSnapshot{cp.Producers}
+		}
 	}
 	keep := len(cp.Segments)
 	for i := range cp.Segments {

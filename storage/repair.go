@@ -134,7 +134,7 @@ func (r *recovery) removeStrays(c *contents) error {
 		case entry.Name == gapsMark:
 			strays = append(strays, entry.Name)
 		case !ours:
-		case entry.Name == epochMark:
+		case entry.Name == epochMark, entry.Name == r.startMark:
 			c.owed.trash = append(c.owed.trash, entry.Name)
 		case suffix == logSuffix && (s.Base != number || s.Size == 0 && entry.Size > 0):
 			if strays = append(strays, entry.Name); number >= c.active().Base {
@@ -144,7 +144,7 @@ func (r *recovery) removeStrays(c *contents) error {
 			if s.Base != number || suffix == abortsSuffix && s.Indexes[abortIndex].Size == 0 {
 				strays = append(strays, entry.Name)
 			}
-		case suffix == epochSuffix, suffix == suspectSuffix, isLeftover(suffix):
+		case suffix == epochSuffix, suffix == suspectSuffix, suffix == startSuffix, isLeftover(suffix):
 			strays = append(strays, entry.Name)
 		}
 	}

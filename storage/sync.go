@@ -4,7 +4,6 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
@@ -24,6 +23,12 @@ type syncTask struct {
 	indexes    []indexWrite
 	// swap is the compaction that the checkpoint commits, if any.
 	swap *swap
+	// marks names the start marks that the run has left. They are kept apart from the
+	// debts, which the owner may read meanwhile.
+	marks []string
+	// expiredBelow is the offset below which the checkpoint on the disk has all that
+	// the segments in the trash say, or 0 if that is in doubt.
+	expiredBelow int64
 }
 
 // indexWrite is the unsynced end of an index. The owner may spill the same bytes
@@ -41,6 +46,8 @@ func (l *Log) planSync(withCheckpoint bool) *syncTask {
 	if withCheckpoint && l.swap != nil {
 		t.swap = l.swap
 		t.swap.list(t.checkpoint)
+	} else if withCheckpoint && !l.swapListed {
+		t.expiredBelow = min(l.recoveryPoint, l.segments[0].Base)
 	}
 	return t
 }
@@ -91,7 +98,7 @@ func (t *syncTask) run() error {
 		return err
 	}
 	// The next Open removes what is left.
-	if err := f.remove(t.debts.trash...); err != nil {
+	if err := f.remove(slices.Concat(t.debts.trash, t.marks)...); err != nil {
 		f.warn("cannot remove a file that the log no longer needs", err)
 	}
 	return nil
@@ -135,12 +142,45 @@ func (t *syncTask) commit() error {
 	return f.saveCheckpoint(t.checkpoint)
 }
 
-// makeRoom lets retention free a full disk. The segments in the trash must wait
-// for the checkpoint, but their indexes can be rebuilt, and so can go first.
+// makeRoom lets retention free a full disk. Indexes in the trash can be rebuilt, so
+// they need not wait for the checkpoint. They are small, though, and other logs may
+// take their room at once, so the expired segments go too, behind a mark.
 func (t *syncTask) makeRoom() error {
-	return t.folder.remove(slices.DeleteFunc(slices.Clone(t.debts.trash), func(name string) bool {
-		return strings.HasSuffix(name, logSuffix) || strings.HasSuffix(name, epochSuffix)
-	})...)
+	f := t.folder
+	var small []string
+	bases := []int64{t.checkpoint.Segments[0].Base}
+	for _, name := range t.debts.trash {
+		switch base, suffix, _ := parseFileName(name); suffix {
+		case logSuffix:
+			bases = append(bases, base)
+		case epochSuffix, startSuffix:
+		default:
+			small = append(small, name)
+		}
+	}
+	if err := f.remove(small...); err != nil {
+		return err
+	}
+	bases = slices.DeleteFunc(bases, func(base int64) bool { return base > t.expiredBelow })
+	if slices.Sort(bases); len(bases) < 2 {
+		return nil
+	}
+	mark := fileName(bases[len(bases)-1], startSuffix)
+	if err := f.touch(mark); errors.Is(err, vfs.ErrNoSpace) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if !slices.Contains(t.debts.trash, mark) {
+		t.marks = append(t.marks, mark)
+	}
+	err := f.disk.SyncDir(f.dir)
+	for _, base := range bases[:len(bases)-1] {
+		if err == nil {
+			err = f.remove(fileName(base, logSuffix))
+		}
+	}
+	return err
 }
 
 // settle records a run that succeeded.
@@ -164,6 +204,7 @@ func (t *syncTask) finish(l *Log, err error) {
 		}
 		l.synced, l.anchored, t.debts.segments = t.end, true, nil
 		l.owed.add(t.debts)
+		l.owed.trash = append(l.owed.trash, t.marks...)
 		l.owed.checkpointNow()
 		l.schedule.retryAt = l.now + fullDiskRetryMs
 		if t.swap != nil {
