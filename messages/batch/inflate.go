@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/golang/snappy"
@@ -43,6 +44,11 @@ var xerialHeader = []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
 
 const xerialMagicSize = 8
 
+// turns bounds how many clients' batches take more than keptBuffer at once. A few
+// bytes can ask for hundreds of megabytes, and each connection validates its own. A
+// holder only computes, so more turns than processors would gain nothing.
+var turns = make(chan struct{}, max(runtime.GOMAXPROCS(0), 2))
+
 var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, firstBuffer)} }}
 
 // inflater decompresses one batch at a time into a sliding buffer, which grows
@@ -54,6 +60,8 @@ type inflater struct {
 	produced int
 	// large is set when a decoder may hold too much memory to be worth keeping.
 	large bool
+	// rationed is set if growing past keptBuffer takes a turn, and hasTurn once it has.
+	rationed, hasTurn bool
 
 	input  bytes.Reader
 	gzip   gzip.Reader
@@ -72,6 +80,7 @@ func (f *inflater) open(codec Codec, data []byte) ([]byte, error) {
 		return nil, f.gzip.Reset(&f.input)
 	case Snappy:
 		f.snappy.reset(data)
+		f.snappy.owner = f
 		f.stream = &f.snappy
 		return nil, nil
 	case LZ4:
@@ -111,6 +120,7 @@ func (f *inflater) openZstd(data []byte) (out []byte, err error) {
 	if !errors.Is(err, zstd.ErrDecoderSizeExceeded) && len(out) < keptBuffer/2 {
 		return nil, err
 	}
+	f.reserve(maxZstdWindow)
 	f.stream, f.large = f.zstd, true
 	return nil, f.zstd.Reset(&f.input)
 }
@@ -124,6 +134,7 @@ func (f *inflater) fill(window []byte) ([]byte, error) {
 		if len(window) >= maxInflatedRecord {
 			return nil, errInflatedSize
 		}
+		f.reserve(2 * len(window))
 		f.buffer = make([]byte, 2*len(window))
 	}
 	end := copy(f.buffer, window)
@@ -144,7 +155,19 @@ func (f *inflater) fill(window []byte) ([]byte, error) {
 	return f.buffer[:end], nil
 }
 
+// reserve comes before an allocation that may have this size, and may wait for a turn.
+func (f *inflater) reserve(size int) {
+	if size > keptBuffer && f.rationed && !f.hasTurn {
+		turns <- struct{}{}
+		f.hasTurn = true
+	}
+}
+
 func (f *inflater) release() {
+	if f.hasTurn {
+		f.hasTurn = false
+		<-turns
+	}
 	if f.large || len(f.buffer) > keptBuffer || cap(f.snappy.block) > keptBuffer {
 		return
 	}
@@ -155,6 +178,7 @@ func (f *inflater) release() {
 
 // snappyReader reads one raw block, or xerial's framing of many.
 type snappyReader struct {
+	owner  *inflater
 	input  []byte
 	framed bool
 	block  []byte
@@ -181,6 +205,7 @@ func (r *snappyReader) Read(p []byte) (int, error) {
 			_, err := snappy.Decode(p, block)
 			return size, err
 		}
+		r.owner.reserve(size)
 		if r.block, err = snappy.Decode(r.block[:cap(r.block)], block); err != nil {
 			return 0, err
 		}

@@ -170,6 +170,8 @@ type cursor struct {
 	inflater *inflater
 	// maxRecord bounds the length of a record, unless it is 0.
 	maxRecord int64
+	// rationed makes a large decompression wait for one of the turns.
+	rationed bool
 }
 
 func (c *cursor) open(b Batch) (err error) {
@@ -178,6 +180,7 @@ func (c *cursor) open(b Batch) (err error) {
 		return nil
 	}
 	c.inflater = inflaters.Get().(*inflater)
+	c.inflater.rationed = c.rationed
 	c.window, err = c.inflater.open(b.Codec(), b[HeaderSize:])
 	return err
 }

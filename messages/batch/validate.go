@@ -50,6 +50,7 @@ func refuse(code *kerr.Error, record int32, format string, args ...any) *Error {
 // Validate checks all that a client sent for one partition. It returns data
 // itself, with max timestamp and timestamp type corrected in place, unless the rules
 // ask for another codec. It allocates nothing for a good batch that is not compressed.
+// One that takes much memory to decompress may wait for other calls to return.
 func Validate(data []byte, rules Rules) (Batch, *Error) {
 	b, refusal := validateFrame(data, &rules)
 	if refusal == nil {
@@ -64,6 +65,8 @@ func Validate(data []byte, rules Rules) (Batch, *Error) {
 	if !rules.Recompress || rules.Codec == b.Codec() {
 		return b, nil
 	}
+	turns <- struct{}{}
+	defer func() { <-turns }()
 	b, err := b.recompress(rules.Codec, rules.Level, rules.MaxBytes)
 	if err != nil {
 		return nil, unreadable(err)
@@ -114,7 +117,7 @@ func validateHeader(b Batch, rules *Rules) *Error {
 }
 
 func validateRecords(b Batch, rules *Rules) *Error {
-	var c cursor
+	c := cursor{rationed: true}
 	defer c.close()
 	if b.Codec() != None {
 		c.maxRecord = int64(rules.MaxDecompressedBytes)
