@@ -261,6 +261,7 @@ func TestARequestCannotMultiplyTheBrokersState(t *testing.T) {
 			&kmsg.DescribeConfigsRequest{Resources: make([]kmsg.DescribeConfigsRequestResource, 1+repeats)},
 			&kmsg.OffsetFetchRequest{Version: 7, Topics: []kmsg.OffsetFetchRequestTopic{{Partitions: make([]int32, 1+repeats)}}},
 			&kmsg.OffsetFetchRequest{Version: 8, Groups: make([]kmsg.OffsetFetchRequestGroup, 1+repeats)},
+			&kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Partitions: make([]int32, 1+repeats)}}},
 		} {
 			c := newBench(t, nil).connect()
 			c.send(request)

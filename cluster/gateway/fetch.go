@@ -298,7 +298,7 @@ func (f *fetch) stopTimer() {
 func (s *fetchSession) respond() {
 	f := &s.fetch
 	f.stopTimer()
-	keep := s.withinBounds() && (f.full || len(s.all) > 0)
+	keep := s.withinBounds() && !s.longNames && (f.full || len(s.all) > 0)
 	if !keep {
 		s.end()
 	}

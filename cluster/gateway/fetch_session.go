@@ -44,6 +44,7 @@ type fetchSession struct {
 	all           []*fetchPartition // the same, in an order that does not vary
 	counted       int               // this session's share of Gateway.fetchPartitions
 	lastRank      int64
+	longNames     bool // a name is too long for a topic, and so to be kept
 	fetch         fetch
 
 	mu        sync.Mutex
@@ -151,6 +152,7 @@ func (s *fetchSession) update(request *kmsg.FetchRequest, follower *messages.Fol
 	}
 	for i := range request.Topics {
 		topic := &request.Topics[i]
+		s.longNames = s.longNames || len(topic.Topic) > maxTopicName
 		for j := range topic.Partitions {
 			s.want(wire.FetchTopic{Name: topic.Topic, ID: topic.TopicID}, &topic.Partitions[j])
 		}
@@ -256,7 +258,7 @@ func (s *fetchSession) reset() {
 	s.end()
 	s.withinBounds()
 	s.fetch.stopTimer()
-	s.partitions, s.all, s.dirty = nil, nil, nil
+	s.partitions, s.all, s.dirty, s.longNames = nil, nil, nil, false
 	s.fetch.round, s.fetch.touched, s.fetch.included = nil, nil, nil
 }
 

@@ -41,6 +41,9 @@ type intake struct {
 
 func (in *intake) held() int { return in.end - in.start }
 
+// whole reports whether all of the frame that peek last saw has been read.
+func (in *intake) whole() bool { return in.need > 0 && in.held() >= in.need }
+
 // charged reports whether the intake holds credit.
 func (in *intake) charged() bool { return in.chunk != nil && len(in.chunk.B) > smallChunk }
 

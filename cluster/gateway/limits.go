@@ -71,6 +71,10 @@ func checkNames(request kmsg.Request) error {
 		for _, resource := range r.Resources {
 			c.add(subject{owner: resource.ResourceName, index: int32(resource.ResourceType)})
 		}
+	case *kmsg.DescribeProducersRequest:
+		for _, topic := range r.Topics {
+			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)
+		}
 	case *kmsg.OffsetFetchRequest:
 		for _, topic := range r.Topics {
 			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)

@@ -120,13 +120,15 @@ func absentTopicCode(name string) messages.Code {
 	return kerr.UnknownTopicOrPartition.Code
 }
 
+const maxTopicName = 249
+
 func legalTopicName(name string) bool {
 	for _, c := range []byte(name) {
 		if (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-' {
 			return false
 		}
 	}
-	return name != "" && name != "." && name != ".." && len(name) <= 249
+	return name != "" && name != "." && name != ".." && len(name) <= maxTopicName
 }
 
 func (c *connection) describePartition(view *messages.View, version int16, index int32, p *messages.Partition) kmsg.MetadataResponseTopicPartition {

@@ -34,7 +34,7 @@ var (
 	errWait     = errors.New("waiting")
 	errStopping = errors.New("the broker is stopping")
 	errIdle     = errors.New("idle for connections.max.idle.ms")
-	errSlow     = errors.New("a request arrived too slowly while others waited for its memory")
+	errSlow     = errors.New("a request stalled while others waited for its memory")
 )
 
 // socket is the transport of a network connection.
@@ -106,16 +106,35 @@ func (s *socket) read() error {
 		}
 		switch {
 		case errors.Is(err, errWait):
-			select {
-			case <-s.wake:
-			case <-s.stopping:
-			}
-			s.lastFrame, err = time.Now(), nil
+			err = s.wait()
+			s.lastFrame = time.Now()
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			err = s.tick()
 		}
 	}
 	return err
+}
+
+// wait blocks until the reader is woken. A whole frame waits for its own client: for
+// a long poll to end, or for answers to be read. It may not keep credit from other
+// clients for longer than one that is still arriving.
+func (s *socket) wait() error {
+	var patience <-chan time.Time
+	if s.in.charged() && s.in.whole() {
+		patience = time.Tick(frameTimeout)
+	}
+	for {
+		select {
+		case <-s.wake:
+			return nil
+		case <-s.stopping:
+			return nil
+		case <-patience:
+			if s.in.credit.contended() {
+				return errSlow
+			}
+		}
+	}
 }
 
 // received is called by the link after each read that brought bytes.

@@ -384,3 +384,19 @@ func TestHotPathAllocations(t *testing.T) {
 		t.Errorf("a Produce takes %v allocations and a Fetch %v", produce, fetch)
 	}
 }
+
+func TestAFrameBehindALongPollCannotKeepCreditFromOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, map[string]string{"queued.max.request.bytes": "1"}, pipePair)
+		s.addTopic("t", nil, 1)
+		stalled, c, request := s.dial(), s.dial(), produceRequest(1, "t", 0, batchOf('a', 400<<10))
+		poll := fetchRequest(0)
+		poll.MaxWaitMillis = int32(24 * time.Hour / time.Millisecond)
+		stalled.write(frameOf(poll, 0), frameOf(request, 1))
+		start := time.Now()
+		go c.write(frameOf(request, 0))
+		read[*kmsg.ProduceResponse](c, request, 0)
+		same(t, "the other client's wait", time.Since(start), frameTimeout)
+		same(t, "closed for being slow", errors.Is(stalled.ended(), errSlow), true)
+	})
+}
