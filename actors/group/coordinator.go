@@ -21,7 +21,7 @@ type coordinator struct {
 	groups map[string]*group
 	// transactions lists, by producer ID, the groups that may have offsets pending.
 	transactions map[int64][]string
-	agenda       agenda
+	agenda       journal.Agenda[*group]
 	// nextSweep is when to look for expired offsets. It is zero while there is no group.
 	nextSweep time.Time
 	topics    topics

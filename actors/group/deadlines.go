@@ -1,7 +1,6 @@
 package group
 
 import (
-	"container/heap"
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -10,61 +9,18 @@ import (
 // retryWait is the pause before a deadline is acted on again after a failed write.
 const retryWait = time.Second
 
-// agenda is a heap of the groups that have deadlines. A heartbeat only moves a
-// deadline later, so it never touches the heap: the group wakes at the old time,
-// finds nothing due, and asks for the next.
-type agenda []*group
-
-func (a agenda) Len() int { return len(a) }
-
-func (a agenda) Less(i, j int) bool { return a[i].wakeAt.Before(a[j].wakeAt) }
-
-func (a agenda) Swap(i, j int) {
-	a[i], a[j] = a[j], a[i]
-	a[i].slot, a[j].slot = i, j
-}
-
-func (a *agenda) Push(g any) {
-	g.(*group).slot = len(*a)
-	*a = append(*a, g.(*group))
-}
-
-func (a *agenda) Pop() any {
-	last := len(*a) - 1
-	g := (*a)[last]
-	(*a)[last], *a = nil, (*a)[:last]
-	return g
-}
-
-func (a *agenda) remove(g *group) {
-	if !g.wakeAt.IsZero() {
-		heap.Remove(a, g.slot)
-		g.wakeAt = time.Time{}
-	}
-}
-
 // after gives the deadline d from now, and sees to it that the group is awake then.
 func (c *coordinator) after(g *group, d time.Duration) time.Time {
 	deadline := c.now.Clock.Add(d)
-	c.wakeBy(g, deadline)
+	c.agenda.WakeBy(g, deadline)
 	return deadline
-}
-
-func (c *coordinator) wakeBy(g *group, deadline time.Time) {
-	if g.wakeAt.IsZero() {
-		g.wakeAt = deadline
-		heap.Push(&c.agenda, g)
-	} else if deadline.Before(g.wakeAt) {
-		g.wakeAt = deadline
-		heap.Fix(&c.agenda, g.slot)
-	}
 }
 
 // due reports whether a deadline has come. If it is still to come, the group will
 // be awake for it. A zero deadline never comes.
 func (c *coordinator) due(g *group, deadline time.Time) bool {
 	if deadline.After(c.now.Clock) {
-		c.wakeBy(g, deadline)
+		c.agenda.WakeBy(g, deadline)
 		return false
 	}
 	return !deadline.IsZero()
@@ -77,20 +33,12 @@ func (c *coordinator) deadline() time.Time {
 	} else if c.nextSweep.IsZero() {
 		c.nextSweep = c.now.Clock.Add(c.view.Settings.OffsetsRetentionCheckInterval)
 	}
-	if len(c.agenda) > 0 && c.agenda[0].wakeAt.Before(c.nextSweep) {
-		return c.agenda[0].wakeAt
-	}
-	return c.nextSweep
+	return c.agenda.Next(c.nextSweep)
 }
 
 func (c *coordinator) tick() {
 	c.noticeTopics()
-	var due []*group
-	for len(c.agenda) > 0 && !c.agenda[0].wakeAt.After(c.now.Clock) {
-		due = append(due, c.agenda[0])
-		c.agenda.remove(c.agenda[0])
-	}
-	for _, g := range due {
+	for _, g := range c.agenda.TakeDue(c.now.Clock) {
 		c.submit(g.id, task{run: c.expireMembers, refuse: func(messages.Code) { c.after(g, retryWait) }})
 	}
 	if !c.nextSweep.IsZero() && !c.nextSweep.After(c.now.Clock) {

@@ -2,7 +2,6 @@ package group
 
 import (
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -37,11 +36,6 @@ type group struct {
 	// locked is set while a write that is not shared is under way.
 	locked   bool
 	draining bool
-
-	// wakeAt is no later than any of the group's deadlines. While it is not zero,
-	// the group has that slot in the agenda.
-	wakeAt time.Time
-	slot   int
 }
 
 // empty reports whether the group has no member.
@@ -98,7 +92,7 @@ func (c *coordinator) entry(id string) *group {
 
 func (c *coordinator) forgetIfUnused(g *group) {
 	if !g.exists && g.writes == 0 && len(g.queue) == 0 && !g.draining {
-		c.agenda.remove(g)
+		c.agenda.Remove(g)
 		delete(c.groups, g.id)
 	}
 }

@@ -20,7 +20,7 @@ type coordinator struct {
 	env    journal.Env
 
 	transactions map[string]*transaction
-	agenda       agenda
+	agenda       journal.Agenda[*transaction]
 	// nextSweep is when to look for expired IDs. It is zero while there is no ID.
 	nextSweep time.Time
 

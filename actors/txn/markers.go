@@ -67,7 +67,7 @@ func (c *coordinator) sendMarkers(t *transaction) {
 	}
 	m.pause = min(max(2*m.pause, firstMarkerPause), lastMarkerPause)
 	m.nextRound = c.now.Clock.Add(m.pause)
-	c.wakeBy(t, m.nextRound)
+	c.agenda.WakeBy(t, m.nextRound)
 
 	shares := c.share(m)
 	for _, leader := range slices.Sorted(maps.Keys(shares)) {

@@ -41,10 +41,6 @@ type transaction struct {
 	abortAt time.Time
 	marking *marking
 	retryAt time.Time
-
-	// wakeAt is zero unless the agenda has the ID, at slot.
-	wakeAt time.Time
-	slot   int
 }
 
 // task is a request that waits for its turn.
@@ -69,7 +65,7 @@ func (c *coordinator) entry(id string) *transaction {
 
 func (c *coordinator) forgetIfUnused(t *transaction) {
 	if t.state == nil && !t.busy && len(t.queue) == 0 {
-		c.agenda.remove(t)
+		c.agenda.Remove(t)
 		delete(c.transactions, t.id)
 	}
 }
@@ -88,7 +84,7 @@ func (c *coordinator) submit(id string, k *task) {
 	t.queue = append(t.queue, k)
 	c.advance(t)
 	if k.call.Reply != nil {
-		c.wakeBy(t, k.until)
+		c.agenda.WakeBy(t, k.until)
 	}
 }
 
@@ -104,7 +100,7 @@ func (c *coordinator) advance(t *transaction) {
 		}
 		if t.busy {
 			first.until = c.now.Clock.Add(commitTimeout)
-			c.wakeBy(t, first.until)
+			c.agenda.WakeBy(t, first.until)
 		}
 		break
 	}
