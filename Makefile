@@ -1,8 +1,8 @@
 # Everything that a target downloads goes into $(RIG_CACHE).
 export RIG_CACHE ?= $(CURDIR)/.cache
 
-LINTER_VERSION := v2.15.0
-LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
+LINTER_VERSION := 2.12.2
+LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/bin/golangci-lint
 
 .PHONY: help build test race vet lint linter cross integration franz streams connect mirror sim mutants chaos hosts bench clean
 
@@ -26,8 +26,10 @@ lint: $(LINTER) ## run golangci-lint
 
 linter: $(LINTER)
 
+# Building the linter takes minutes, so conda-forge's build comes first.
 $(LINTER):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+	micromamba create --yes --quiet --root-prefix $(RIG_CACHE)/conda --prefix $(@D:/bin=) --channel conda-forge golangci-lint=$(LINTER_VERSION) || \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
 
 # Nothing runs the result, so it is not worth optimizing.
 UNOPTIMIZED := -gcflags='all=-N -l -dwarf=false' -ldflags=-w
