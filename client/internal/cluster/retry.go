@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -83,6 +84,19 @@ func (c *Cluster) Backoff(attempt int) time.Duration {
 	return d - rand.N(d/5+1)
 }
 
+// Pause gives the wait before a retry after err, and has the metadata renewed meanwhile.
+func (c *Cluster) Pause(err error, attempt int) time.Duration {
+	if errors.Is(err, kerr.ConcurrentTransactions) {
+		// The previous transaction's markers are being written, which takes a round trip.
+		return min(c.Backoff(attempt), time.Millisecond<<min(attempt, 10))
+	}
+	c.Refresh()
+	return c.Backoff(attempt)
+}
+
+// Millis gives a duration as the protocol has it.
+func Millis(d time.Duration) int32 { return int32(min(d.Milliseconds(), math.MaxInt32)) }
+
 // Sleep waits for d, or gives the context's error.
 func Sleep(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)
@@ -108,14 +122,7 @@ func (c *Cluster) Retry(ctx context.Context, try func() error) error {
 			return err
 		}
 		last = err
-		pause := c.Backoff(attempt)
-		if errors.Is(err, kerr.ConcurrentTransactions) {
-			// The previous transaction's markers are being written, which takes a round trip.
-			pause = min(pause, time.Millisecond<<min(attempt, 10))
-		} else {
-			c.Refresh()
-		}
-		timer := time.NewTimer(pause)
+		timer := time.NewTimer(c.Pause(err, attempt))
 		select {
 		case <-timer.C:
 		case <-ctx.Done():

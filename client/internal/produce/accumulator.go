@@ -1,0 +1,249 @@
+package produce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages/batch"
+)
+
+// ErrPartition means that a record names a partition that its topic does not have.
+var ErrPartition = errors.New("no such partition")
+
+// Record is a serialized record. Append copies its bytes.
+type Record struct {
+	Topic string
+	// Partition counts only if Placed. Otherwise the key decides, or else the engine.
+	Partition  int32
+	Placed     bool
+	Key, Value []byte
+	Headers    []batch.Header
+	Entry
+	// Urgent means that somebody waits for the record, so that its batch must not linger.
+	Urgent bool
+}
+
+type topic struct {
+	name string
+	// partitions only grows. The first count of them exist, and none while the topic does not.
+	partitions []*partition
+	count      int32
+	// batchBytes is BatchBytes, or less once the topic has refused a batch as too large.
+	batchBytes int
+	// sticky takes the records without keys, until its batch is full or sent.
+	sticky *partition
+	moveOn bool
+	// missingSince is when the metadata began to deny the topic.
+	missingSince time.Time
+}
+
+// Append adds a record to its partition's batch. It waits for the topic's metadata
+// and for memory. Unless it returns an error, the record will be reported.
+func (e *Engine) Append(ctx context.Context, r *Record) error {
+	payload := batch.PayloadSize(r.Key, r.Value, r.Headers)
+	if payload > e.config.MaxRecordBytes {
+		return fmt.Errorf("the record has %d bytes, and MaxRecordBytes is %d: %w", payload, e.config.MaxRecordBytes, kerr.MessageTooLarge)
+	}
+	var hash int32
+	if !r.Placed && r.Key != nil {
+		hash = KeyHash(r.Key)
+	}
+	for refreshes := 0; ; {
+		e.mu.Lock()
+		if err := e.accepting(); err != nil {
+			e.mu.Unlock()
+			return err
+		}
+		t := e.topics[r.Topic]
+		if t == nil || t.count == 0 {
+			e.mu.Unlock()
+			if _, err := e.Topic(ctx, r.Topic); err != nil {
+				return err
+			}
+			continue
+		}
+		if count := t.count; r.Placed && (r.Partition < 0 || r.Partition >= count) {
+			e.mu.Unlock()
+			// The partition may be new. The second refresh is sure to have begun after this call.
+			if refreshes++; refreshes > 2 || r.Partition < 0 {
+				return fmt.Errorf("%w: %d, where topic %q has 0 to %d", ErrPartition, r.Partition, r.Topic, count-1)
+			}
+			if err := e.awaitRefresh(ctx, r.Topic); err != nil {
+				return err
+			}
+			continue
+		}
+		if e.place(t, r, hash, payload) {
+			e.mu.Unlock()
+			return nil
+		}
+		if e.room == nil {
+			e.room = make(chan struct{})
+			e.hurry()
+		}
+		room := e.room
+		e.mu.Unlock()
+		select {
+		case <-room:
+		case <-e.closing.Done():
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for room among the %d BufferBytes: %w", e.config.BufferBytes, ctx.Err())
+		}
+	}
+}
+
+func (e *Engine) accepting() error {
+	if e.closed {
+		return cluster.ErrClosed
+	}
+	if e.transactional() {
+		return e.txn.accepting()
+	}
+	return nil
+}
+
+// Topic gives a topic's metadata, and waits for it for at most the delivery timeout.
+func (e *Engine) Topic(ctx context.Context, name string) (*cluster.Topic, error) {
+	ctx, cancel := context.WithTimeout(ctx, e.config.DeliveryTimeout)
+	defer cancel()
+	defer context.AfterFunc(e.closing, cancel)()
+	described, err := e.cluster.Topic(ctx, name, e.config.CreateTopics)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return nil, cluster.ErrClosed
+	}
+	if err != nil {
+		return nil, err
+	}
+	if e.topics[name] == nil {
+		e.topics[name] = &topic{name: name, batchBytes: e.config.BatchBytes}
+	}
+	// The watcher may have passed over a later version while the topic was not yet listed.
+	if latest := e.cluster.Metadata().Topics[name]; latest.Err == nil {
+		described = latest
+	}
+	e.route(e.topics[name], described)
+	return described, nil
+}
+
+func (e *Engine) awaitRefresh(ctx context.Context, name string) error {
+	stale := e.cluster.Metadata().Stale
+	e.cluster.Refresh()
+	select {
+	case <-stale:
+	case <-e.closing.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	_, err := e.Topic(ctx, name)
+	return err
+}
+
+// place reports false if there is no memory for the record.
+func (e *Engine) place(t *topic, r *Record, hash int32, payload int) bool {
+	var p *partition
+	switch {
+	case r.Placed:
+		p = t.partitions[r.Partition]
+	case r.Key != nil:
+		p = t.partitions[hash%t.count]
+	default:
+		for p = t.stick(); e.overflows(p, r.Timestamp, payload); {
+			p = t.stick()
+		}
+		return e.add(p, r, payload)
+	}
+	e.overflows(p, r.Timestamp, payload)
+	return e.add(p, r, payload)
+}
+
+// stick gives the partition for records without keys.
+func (t *topic) stick() *partition {
+	if t.sticky != nil && !t.moveOn && t.sticky.index < t.count && t.sticky.sender != nil {
+		return t.sticky
+	}
+	// Going round from a random start spreads producers, and each producer's batches, evenly.
+	start := rand.N(t.count)
+	if t.sticky != nil {
+		start = t.sticky.index + 1
+	}
+	t.sticky, t.moveOn = t.partitions[start%t.count], false
+	for i := range t.count {
+		if p := t.partitions[(start+i)%t.count]; p.sender != nil && p.trouble == nil {
+			t.sticky = p
+			break
+		}
+	}
+	return t.sticky
+}
+
+// overflows closes the partition's open batch if the record does not fit in it.
+func (e *Engine) overflows(p *partition, timestamp int64, payload int) bool {
+	b := p.open()
+	if b == nil || b.draft.SizeWith(timestamp, payload) <= p.topic.batchBytes {
+		return false
+	}
+	p.seal(b)
+	p.wake()
+	return true
+}
+
+func (e *Engine) add(p *partition, r *Record, payload int) bool {
+	b := p.open()
+	draft := &batch.Draft{}
+	if b != nil {
+		draft = &b.draft
+	}
+	size, have := draft.SizeWith(r.Timestamp, payload), cap(draft.Bytes())
+	need := entrySize
+	if size > have {
+		// Starting at the size of the last batch saves copying, when memory is plentiful.
+		if e.used+bufferSize(p.lastSize) < e.config.BufferBytes/2 {
+			size = max(size, p.lastSize)
+		}
+		need += bufferSize(size) - have
+	}
+	if e.used > 0 && e.used+need > e.config.BufferBytes {
+		return false
+	}
+	if b == nil {
+		b = e.begin(p)
+	}
+	if size > have {
+		e.grow(b, size)
+	}
+	b.draft.Add(r.Timestamp, payload, r.Key, r.Value, r.Headers)
+	b.entries = append(b.entries, r.Entry)
+	b.charge, e.used = b.charge+entrySize, e.used+entrySize
+	if r.Urgent && !b.due.IsZero() {
+		b.due = time.Time{}
+		p.wake()
+	}
+	return true
+}
+
+// begin opens a batch at the end of a partition's queue.
+func (e *Engine) begin(p *partition) *pending {
+	b, now := pendings.Get().(*pending), time.Now()
+	e.serial++
+	b.serial, b.deadline = e.serial, now.Add(e.config.DeliveryTimeout)
+	if e.room == nil {
+		b.due = now.Add(e.config.Linger)
+	}
+	p.queue = append(p.queue, b)
+	if e.live++; e.live == 1 {
+		e.wakeWatcher.raise()
+	}
+	if !e.enrolled(p) {
+		e.wakeEnroller.raise()
+	}
+	p.list()
+	return b
+}

@@ -1,0 +1,112 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/produce"
+)
+
+// Partitioner places records. It must be safe for concurrent use. If it is an
+// [io.Closer], it is closed with its producer.
+type Partitioner interface {
+	// Partition gives a number from 0 to layout.Partitions()-1. The key and value are
+	// serialized, nil for null, and valid only during the call.
+	Partition(topic string, key, value []byte, layout Layout) (int32, error)
+}
+
+// PartitionerFunc makes a function a [Partitioner].
+type PartitionerFunc func(topic string, key, value []byte, layout Layout) (int32, error)
+
+// Partition calls f.
+func (f PartitionerFunc) Partition(topic string, key, value []byte, layout Layout) (int32, error) {
+	return f(topic, key, value, layout)
+}
+
+// Broker is a live broker.
+type Broker struct {
+	ID int32
+	// Addr is the HOST:PORT that it advertises.
+	Addr string
+	Rack string
+}
+
+// Layout is the cluster as a partitioner sees it, for one topic.
+type Layout struct {
+	metadata *cluster.Metadata
+	topic    *cluster.Topic
+}
+
+// Partitions is the number of the topic's partitions, which is at least 1.
+func (l Layout) Partitions() int32 { return int32(len(l.topic.Partitions)) }
+
+// Leader gives a partition's leader, or false while the partition is unavailable.
+func (l Layout) Leader(partition int32) (Broker, bool) {
+	if partition < 0 || partition >= l.Partitions() {
+		return Broker{}, false
+	}
+	leader, ok := l.metadata.Brokers[l.topic.Partitions[partition].Leader]
+	return Broker(leader), ok
+}
+
+// Brokers lists the live brokers by ID.
+func (l Layout) Brokers() []Broker { return brokersOf(l.metadata) }
+
+func brokersOf(m *cluster.Metadata) []Broker {
+	brokers := make([]Broker, 0, len(m.Brokers))
+	for _, b := range m.Brokers {
+		brokers = append(brokers, Broker(b))
+	}
+	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	return brokers
+}
+
+// PartitionForKey is where the default partitioner, and Java's, put a serialized key
+// in a topic with that many partitions, which must be at least 1.
+func PartitionForKey(key []byte, partitions int32) int32 { return produce.KeyHash(key) % partitions }
+
+// RoundRobinPartitioner deals each topic's records to its available partitions in turn, whatever their keys.
+func RoundRobinPartitioner() Partitioner { return &dealer{next: map[string]int32{}} }
+
+type dealer struct {
+	mu   sync.Mutex
+	next map[string]int32
+}
+
+func (d *dealer) Partition(topic string, _, _ []byte, layout Layout) (int32, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	n := layout.Partitions()
+	partition := d.next[topic] % n
+	// With no partition available, this comes full circle.
+	for range n {
+		if _, ok := layout.Leader(partition); ok {
+			break
+		}
+		partition = (partition + 1) % n
+	}
+	d.next[topic] = partition + 1
+	return partition, nil
+}
+
+func (p *Producer[K, V]) place(ctx context.Context, record *Record[[]byte, []byte]) (partition int32, err error) {
+	layout := Layout{metadata: p.client.cluster.Metadata()}
+	if layout.topic = layout.metadata.Topics[record.Topic]; layout.topic == nil || layout.topic.Err != nil {
+		if layout.topic, err = p.engine.Topic(ctx, record.Topic); err != nil {
+			return 0, err
+		}
+		layout.metadata = p.client.cluster.Metadata()
+	}
+	if partition, err = p.partitioner.Partition(record.Topic, record.Key, record.Value, layout); err != nil {
+		return 0, fmt.Errorf("partitioning: %w", err)
+	}
+	if partition < 0 || partition >= layout.Partitions() {
+		return 0, fmt.Errorf("%w: the partitioner chose %d, where topic %q has 0 to %d",
+			ErrNoSuchPartition, partition, record.Topic, layout.Partitions()-1)
+	}
+	return partition, nil
+}
