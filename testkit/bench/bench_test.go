@@ -10,6 +10,11 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 )
 
+func TestMain(m *testing.M) {
+	servePipeIfAsked()
+	m.Run()
+}
+
 func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
 	template := smallRecords.build(7)
 	if len(template) > smallRecords.batchBytes || len(template) < smallRecords.batchBytes-2*smallRecords.recordBytes {
@@ -44,23 +49,29 @@ func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
 }
 
 func TestTable(t *testing.T) {
-	troupe, kafka := &system{name: "Troupe"}, &system{name: "Kafka"}
-	r := &report{Machine: "A machine", Systems: []string{"Troupe", "Kafka"}}
+	known := knownSystems()
+	ours, stock, tuned := known[0], known[1], known[2]
+	r := &report{Machine: "A machine", Families: []string{troupe, kafka}}
 	r.begin("good")
 	for _, v := range []float64{1500.4, 900, 1200} {
-		r.add(troupe, "produce", "MB/s", v)
+		r.add(ours, "produce", "MB/s", v, atLeast(1.5, kafka), atLeast(0.9, pipe))
 	}
-	r.add(kafka, "produce", "MB/s", 600)
-	r.add(kafka, "produce", "MB/s", 800)
-	r.add(troupe, "p99", "ms", 0.12345)
+	r.add(stock, "produce", "MB/s", 650)
+	r.add(tuned, "produce", "MB/s", 600)
+	r.add(tuned, "produce", "MB/s", 800)
+	r.add(ours, "p99", "ms", 0.12345, atMost(0.5, kafka), atMost(1, absolute))
+	r.add(stock, "p99", "ms", 0.2)
+	r.add(tuned, "p99", "ms", 0.3)
+	r.mute(true)
+	r.add(ours, "p99", "ms", 100)
 	r.begin("failed")
-	r.add(troupe, "doubtful", "s", 1)
+	r.add(ours, "doubtful", "s", 1)
 	r.discard()
 
-	want := `| measure | unit | Troupe          | Kafka         | Troupe ÷ Kafka |
-| ------- | ---- | --------------- | ------------- | -------------- |
-| produce | MB/s | 1200 (900–1500) | 700 (600–800) | 1.71           |
-| p99     | ms   | 0.123           |               |                |
+	want := `| measure | unit | Troupe          | Kafka         | ÷ Kafka | target                    | met         |
+| ------- | ---- | --------------- | ------------- | ------- | ------------------------- | ----------- |
+| produce | MB/s | 1200 (900–1500) | 700 (600–800) | 1.71    | ≥ 1.5× Kafka, ≥ 0.9× pipe | yes, ?      |
+| p99     | ms   | 0.123           | 0.200         | 0.617   | ≤ 0.5× Kafka, ≤ 1         | **no**, yes |
 
 Median (least–greatest). A machine.
 `

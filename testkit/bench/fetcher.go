@@ -50,13 +50,19 @@ func consume(leaders []string, topic string, consumers int, acknowledged ledger)
 }
 
 // readToEnd visits each batch of the partitions from offset 0 to the high
-// watermark. It fetches with the Java consumer's default size limits.
+// watermark.
 func readToEnd(addr, topic string, partitions []int32, visit func(partition int32, b batch.Batch) error) error {
 	c, err := dial(addr, loadTimeout)
 	if err != nil {
 		return err
 	}
 	defer c.close()
+	return c.fetch(topic, partitions, false, visit)
+}
+
+// fetch reads from offset 0 with the Java consumer's default limits. If it is to
+// follow the log, only an error ends it.
+func (c *conn) fetch(topic string, partitions []int32, follow bool, visit func(partition int32, b batch.Batch) error) error {
 	var wanted []kmsg.FetchRequestTopicPartition
 	for _, index := range partitions {
 		p := kmsg.NewFetchRequestTopicPartition()
@@ -65,6 +71,7 @@ func readToEnd(addr, topic string, partitions []int32, visit func(partition int3
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.ReplicaID, request.MaxBytes = 12, -1, 50<<20
+	request.MinBytes, request.MaxWaitMillis = 1, 500
 	for len(wanted) > 0 {
 		request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: wanted}}
 		response, err := c.call(request)
@@ -83,7 +90,7 @@ func readToEnd(addr, topic string, partitions []int32, visit func(partition int3
 			if wanted[i].FetchOffset, err = visitBatches(&got, wanted[i].FetchOffset, visit); err != nil {
 				return fmt.Errorf("fetch %s-%d: %w", topic, got.Partition, err)
 			}
-			if wanted[i].FetchOffset >= got.HighWatermark {
+			if !follow && wanted[i].FetchOffset >= got.HighWatermark {
 				wanted = slices.Delete(wanted, i, i+1)
 			}
 		}

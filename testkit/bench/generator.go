@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"time"
@@ -20,23 +21,35 @@ const inFlight = 5
 
 // shape is the form of the batches in a load.
 type shape struct {
-	name                    string
+	name string
+	// batchBytes bounds a batch of several records, before compression.
 	recordBytes, batchBytes int
+	codec                   batch.Codec
+	// narrow gives each producer one partition instead of all.
+	narrow bool
 }
 
-// build gives a batch of as many random records as fit.
+// build gives a batch of as many records as fit.
 func (s shape) build(producerID int64) batch.Batch {
 	const recordOverhead = 12
-	builder := batch.Builder{Producer: &batch.Producer{ID: producerID}}
+	builder := batch.Builder{Codec: s.codec, Producer: &batch.Producer{ID: producerID}}
 	now := time.Now().UnixMilli()
 	for builder.Count() == 0 || builder.Size()+s.recordBytes+recordOverhead <= s.batchBytes {
-		value := make([]byte, s.recordBytes)
-		for i := range value {
-			value[i] = byte(rand.Uint32())
-		}
-		builder.Add(now, nil, value)
+		builder.Add(now, nil, s.value())
 	}
 	return builder.Build()
+}
+
+// value gives random bytes or, for a codec to work on, JSON with random numbers.
+func (s shape) value() (value []byte) {
+	for len(value) < s.recordBytes {
+		if s.codec == batch.None {
+			value = binary.LittleEndian.AppendUint64(value, rand.Uint64())
+		} else {
+			value = fmt.Appendf(value, `{"user":%d,"action":"view","page":"/items/%d","status":200,"millis":%d},`, rand.IntN(1e6), rand.IntN(1e4), rand.IntN(500))
+		}
+	}
+	return value[:s.recordBytes]
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -75,10 +88,14 @@ func newGenerator(g *target, topic string, s shape, producers int) (*generator, 
 		return nil, err
 	}
 	gen := new(generator)
-	for range producers {
+	for i := range producers {
 		id := g.newProducerID()
 		records := s.build(id)
-		for addr, partitions := range byLeader(leaders, 0, 1) {
+		first, step := 0, 1
+		if s.narrow {
+			first, step = i%len(leaders), len(leaders)
+		}
+		for addr, partitions := range byLeader(leaders, first, step) {
 			c, err := dial(addr, loadTimeout)
 			if err != nil {
 				gen.close()
@@ -135,13 +152,17 @@ func (gen *generator) run(length time.Duration, maxBytes int64) (flow, error) {
 		group.Go(func() error { return s.run(limit) })
 	}
 	err := group.Wait()
-	total := flow{elapsed: time.Since(limit.start)}
+	return gen.written(time.Since(limit.start)), err
+}
+
+func (gen *generator) written(elapsed time.Duration) flow {
+	total := flow{elapsed: elapsed}
 	for _, s := range gen.streams {
 		batches := s.answered * int64(len(s.partitions))
 		total.bytes += batches * int64(len(s.batch))
 		total.records += batches * int64(s.batch.Count())
 	}
-	return total, err
+	return total
 }
 
 func (s *stream) run(limit *limit) error {
@@ -150,8 +171,7 @@ func (s *stream) run(limit *limit) error {
 	for {
 		// Each stream sends at least once, so that no rate is of nothing.
 		for sent-s.answered < inFlight && (limit.take(len(s.frame)) || sent == 0) {
-			setSequence(int32(sent*int64(s.batch.Count())), s.copies[0], s.copies[1:])
-			if err := s.conn.send(s.frame); err != nil {
+			if err := s.send(sent); err != nil {
 				return err
 			}
 			sent++
@@ -159,14 +179,28 @@ func (s *stream) run(limit *limit) error {
 		if s.answered == sent {
 			return nil
 		}
-		if err := s.conn.receive(response); err != nil {
+		if err := s.await(response); err != nil {
 			return err
 		}
-		if err := checkProduced(response, len(s.partitions)); err != nil {
-			return err
-		}
-		s.answered++
 	}
+}
+
+// send sends the stream's nth request.
+func (s *stream) send(n int64) error {
+	setSequence(int32(n*int64(s.batch.Count())), s.copies[0], s.copies[1:])
+	return s.conn.send(s.frame)
+}
+
+// await takes the next answer.
+func (s *stream) await(response *kmsg.ProduceResponse) error {
+	if err := s.conn.receive(response); err != nil {
+		return err
+	}
+	if err := checkProduced(response, len(s.partitions)); err != nil {
+		return err
+	}
+	s.answered++
+	return nil
 }
 
 // acknowledged gives what the brokers said they had stored.

@@ -17,12 +17,12 @@ func TestEveryLineRuns(t *testing.T) {
 		t.Run(l.name, func(t *testing.T) {
 			t.Parallel()
 			path := filepath.Join(t.TempDir(), "bench.json")
-			rig.Check(t, run([]string{"-quick", "-systems", "troupe", "-lines", l.name, "-json", path}))
+			rig.Check(t, run([]string{"-quick", "-systems", "troupe,pipe", "-lines", l.name, "-json", path}))
 			data, err := os.ReadFile(path)
 			rig.Check(t, err)
 			var r report
 			rig.Check(t, json.Unmarshal(data, &r))
-			if len(r.Metrics) == 0 || r.Metrics[0].Results["Troupe"].Median <= 0 {
+			if len(r.Metrics) == 0 || r.Metrics[0].Results["Troupe"].Samples == nil {
 				t.Errorf("no figures in:\n%s", data)
 			}
 		})

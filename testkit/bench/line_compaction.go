@@ -62,6 +62,7 @@ func measureCompaction(b *bench) {
 	b.report.add(g.system, prefix+"time to compact", "s", took.Seconds())
 	b.report.add(g.system, prefix+"produce p99 before", "ms", milliseconds(p99(usual)))
 	b.report.add(g.system, prefix+"produce p99 meanwhile", "ms", milliseconds(p99(during)))
+	b.report.add(g.system, prefix+"p99 meanwhile ÷ before", "ratio", float64(p99(during))/float64(p99(usual)), atMost(2, absolute))
 }
 
 // writeKeys writes each key once a pass. A value starts with the number of its pass.
@@ -140,6 +141,8 @@ func probe(t rig.T, c *conn, topic string, during func()) (latencies []time.Dura
 	return latencies
 }
 
-func p99(latencies []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(latencies))[(len(latencies)*99+99)/100-1]
+func p99(latencies []time.Duration) time.Duration { return percentile(latencies, 99) }
+
+func percentile(latencies []time.Duration, percent int) time.Duration {
+	return slices.Sorted(slices.Values(latencies))[(len(latencies)*percent+99)/100-1]
 }

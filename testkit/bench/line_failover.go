@@ -26,29 +26,55 @@ const (
 type fault struct {
 	name              string
 	controller, pause bool
+	within            float64 // the target, in seconds
 }
 
 var faults = []fault{
-	{name: "kill -9 of a leader"},
-	{name: "kill -9 of the controller", controller: true},
-	{name: "SIGSTOP of a leader", pause: true},
-	{name: "SIGSTOP of the controller", controller: true, pause: true},
+	{name: "kill -9 of a leader", within: 3},
+	{name: "kill -9 of the controller", controller: true, within: 3},
+	{name: "SIGSTOP of a leader", pause: true, within: 5},
+	{name: "SIGSTOP of the controller", controller: true, pause: true, within: 5},
 }
 
 func measureFailover(b *bench) {
-	targets := b.startAll(3)
-	for _, f := range faults {
-		alternate(b.Failovers, targets, func(g *target) {
-			b.report.add(g.system, "writes resume after "+f.name, "s", g.failOver(f).Seconds())
-		})
+	for _, s := range b.stockSystems() {
+		g := s.target(b.t, 3)
+		for _, f := range faults {
+			for range b.failovers(s) {
+				g.Start()
+				topic := g.newTopic(int32(len(g.Brokers)))
+				b.report.add(s, "writes resume after "+f.name, "s", g.failOver(topic, f).Seconds(), atMost(f.within, absolute))
+				g.deleteTopic(topic)
+			}
+		}
+		g.kill()
+	}
+}
+
+// failovers gives the number of rounds. Kafka's time is its 9 s timeout, every time.
+func (b *bench) failovers(s *system) int {
+	if s.family == kafka {
+		return b.SlowRounds
+	}
+	return b.Rounds
+}
+
+// kill ends a cluster that would disturb the next one.
+func (g *target) kill() {
+	for _, b := range g.Brokers {
+		if b.Running() {
+			b.Kill()
+		}
+	}
+	if g.Consul != nil {
+		g.Consul.Kill()
 	}
 }
 
 // failOver gives the time from a fault until every partition has acknowledged a
 // write that was sent after it. Each broker leads one partition and follows the
 // others, so the controller is a leader too.
-func (g *target) failOver(f fault) time.Duration {
-	topic := g.newTopic(int32(len(g.Brokers)))
+func (g *target) failOver(topic string, f fault) time.Duration {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	var wg sync.WaitGroup
@@ -79,7 +105,6 @@ func (g *target) failOver(f fault) time.Duration {
 	for _, w := range writers {
 		rig.Eventually(g.t, "every acknowledged record", func() error { return w.check(g) })
 	}
-	g.deleteTopic(topic)
 	return resumed.Sub(start)
 }
 

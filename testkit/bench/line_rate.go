@@ -1,8 +1,10 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -13,32 +15,68 @@ var (
 	largeRecords = shape{name: "1 KB records", recordBytes: 1000, batchBytes: 16 << 10}
 )
 
-func measureOneBroker(b *bench)    { b.measureRates("1 broker", 1, smallRecords, largeRecords) }
-func measureThreeBrokers(b *bench) { b.measureRates("3 brokers", 3, smallRecords, largeRecords) }
-
-func (b *bench) measureRates(label string, brokers int, shapes ...shape) {
-	targets := b.startAll(brokers)
-	for _, g := range targets {
-		for start := time.Now(); b.WarmUp > 0; {
-			for _, s := range shapes {
-				b.round(g, s)
-			}
-			if !g.jit || time.Since(start) >= b.WarmUp*time.Duration(brokers) {
-				break
-			}
-		}
+// label starts the name of a metric of the shared clusters.
+func (g *target) label(what string) string {
+	if len(g.Brokers) == 1 {
+		return "1 broker, " + what + ": "
 	}
-	for _, s := range shapes {
-		alternate(b.Rounds, targets, func(g *target) {
-			r := b.round(g, s)
-			prefix := label + ", " + s.name + ": "
-			b.report.add(g.system, prefix+"produce", "MB/s", r.written.megabytesPerSecond())
-			b.report.add(g.system, prefix+"consume", "MB/s", r.read.megabytesPerSecond())
-			b.report.add(g.system, prefix+"CPU per GB written", "s", r.written.perGigabyte(r.writeCPU))
-			b.report.add(g.system, prefix+"CPU per GB read", "s", r.read.perGigabyte(r.readCPU))
-			b.report.add(g.system, prefix+"resident memory", "MB", float64(r.resident)/1e6)
+	return fmt.Sprintf("%d brokers, %s: ", len(g.Brokers), what)
+}
+
+func measureRates(b *bench) {
+	for _, s := range []shape{smallRecords, largeRecords} {
+		alternate(b.Rounds, b.shared, func(g *target) {
+			r, prefix := b.round(g, s), g.label(s.name)
+			consumeGoals := []goal{atLeast(1, kafka)}
+			if len(g.Brokers) == 1 {
+				consumeGoals = append(consumeGoals, atLeast(0.9, pipe))
+			}
+			b.report.add(g.system, prefix+"produce", "MB/s", r.written.megabytesPerSecond(), atLeast(1.5, kafka))
+			b.report.add(g.system, prefix+"consume", "MB/s", r.read.megabytesPerSecond(), consumeGoals...)
+			b.report.add(g.system, prefix+"CPU per GB written", "s", r.written.perGigabyte(r.writeCPU), atMost(0.5, kafka))
+			b.report.add(g.system, prefix+"CPU per GB read", "s", r.read.perGigabyte(r.readCPU), atMost(0.5, kafka))
+			b.report.add(g.system, prefix+"resident memory", "MB", float64(r.resident)/1e6, atMost(0.1, kafka))
 		})
 	}
+}
+
+func measureOneConnection(b *bench) {
+	for _, s := range []shape{
+		{name: "16 KB batches", recordBytes: 1000, batchBytes: 16 << 10},
+		{name: "500 KB batches", recordBytes: 1000, batchBytes: 500_000},
+	} {
+		alternate(b.Rounds, b.shared, func(g *target) {
+			// The one log stays within its first segment, as the six of the other lines do.
+			r := b.fill(g, s, load{partitions: 1, producers: 1, bytes: b.RoundBytes * 3 / 5})
+			b.report.add(g.system, "1 connection, "+s.name+": produce", "MB/s", r.written.megabytesPerSecond(), atLeast(0.85, pipe))
+		})
+	}
+}
+
+func measureSingleRecords(b *bench) {
+	b.compare(b.shared, func(g *target) {
+		r := b.fill(g, shape{recordBytes: 100, narrow: true}, load{partitions: ratePartitions, producers: 64, bytes: b.RoundBytes})
+		b.report.add(g.system, "64 connections, one record a request: produce", "requests/s", float64(r.written.records)/r.written.elapsed.Seconds(), atLeast(2, kafka))
+	})
+}
+
+func measureCompressed(b *bench) {
+	for _, codec := range []batch.Codec{batch.LZ4, batch.Zstd} {
+		s := shape{recordBytes: 1000, batchBytes: 64 << 10, codec: codec}
+		b.compare(b.brokers(), func(g *target) {
+			r := b.fill(g, s, load{partitions: ratePartitions, producers: b.Clients, bytes: b.RoundBytes})
+			b.report.add(g.system, g.label(codec.String()+" batches")+"produce", "MB/s", r.written.megabytesPerSecond(), atLeast(1.2, kafka))
+		})
+	}
+}
+
+// load is the size of a round.
+type load struct {
+	partitions int32
+	producers  int
+	bytes      int64
+	// reading is how long the topic is read again and again. It is read at least once.
+	reading time.Duration
 }
 
 type roundResult struct {
@@ -47,21 +85,32 @@ type roundResult struct {
 	resident          int64
 }
 
-// round fills a new topic, reads it from the start, and deletes it.
-func (b *bench) round(g *target, s shape) (r roundResult) {
-	topic := g.newTopic(ratePartitions)
-	g.awaitWritable(topic)
-	gen, err := newGenerator(g, topic, s, b.Clients)
-	rig.Check(b.t, err)
-	leaders, err := g.leaders(topic)
-	rig.Check(b.t, err)
+// round is the load of the rate lines. One pass of reading can be too short to
+// time, and for the kernel's CPU accounts.
+func (b *bench) round(g *target, s shape) roundResult {
+	return b.fill(g, s, load{partitions: ratePartitions, producers: b.Clients, bytes: b.RoundBytes, reading: b.Round / 2})
+}
 
+// prepareLoad makes a topic and connects producers to its leaders.
+func (g *target) prepareLoad(s shape, partitions int32, producers int) (topic string, leaders []string, gen *generator) {
+	topic = g.newTopic(partitions)
+	g.awaitWritable(topic)
+	gen, err := newGenerator(g, topic, s, producers)
+	rig.Check(g.t, err)
+	leaders, err = g.leaders(topic)
+	rig.Check(g.t, err)
+	return topic, leaders, gen
+}
+
+// fill fills a new topic, reads it from the start, and deletes it.
+func (b *bench) fill(g *target, s shape, l load) (r roundResult) {
+	topic, leaders, gen := g.prepareLoad(s, l.partitions, l.producers)
+	var err error
 	before := g.usage()
-	r.written, err = gen.run(b.Round, b.RoundBytes/int64(len(g.Brokers)))
+	r.written, err = gen.run(b.Round, l.bytes/int64(len(g.Brokers)))
 	rig.Check(b.t, err)
 	between := g.usage()
-	// One pass can be too short to time, and for the kernel's CPU accounts.
-	for r.read.elapsed < b.Round/2 {
+	for r.read.elapsed <= l.reading {
 		pass, err := consume(leaders, topic, b.Clients, gen.acknowledged())
 		rig.Check(b.t, err)
 		r.read.add(pass)

@@ -9,7 +9,7 @@ import (
 // measureStart launches a broker on a new data folder. The formatting that Kafka
 // needs beforehand is not timed.
 func measureStart(b *bench) {
-	alternate(b.Rounds, b.systems, func(s *system) {
+	alternate(b.Rounds, b.stockSystems(), func(s *system) {
 		g := s.target(b.t, 1)
 		broker := g.Brokers[0]
 		start := time.Now()
@@ -28,9 +28,9 @@ func measureStart(b *bench) {
 		written := time.Since(start)
 
 		time.Sleep(b.Round)
-		b.report.add(s, "launch to ready", "ms", milliseconds(ready))
-		b.report.add(s, "launch to first acknowledged write", "ms", milliseconds(written))
-		b.report.add(s, "resident memory, idle", "MB", float64(g.usage().resident)/1e6)
+		b.report.add(s, "launch to ready", "ms", milliseconds(ready), atMost(200, absolute))
+		b.report.add(s, "launch to first acknowledged write", "ms", milliseconds(written), atMost(0.05, kafka))
+		b.report.add(s, "resident memory, idle", "MB", float64(g.usage().resident)/1e6, atMost(40, absolute))
 		broker.Kill()
 	})
 }

@@ -11,51 +11,74 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// A line is one experiment. It starts its own brokers, and records any number of
-// metrics. To add one, write its function and list it here.
+// A line is one experiment, which records any number of metrics. To add one, write
+// its function and list it here.
 type line struct {
 	name, about string
-	run         func(*bench)
+	// brokers is the size of the warmed clusters that the line shares with its
+	// neighbours in the list, or 0 if it starts its own.
+	brokers int
+	run     func(*bench)
 }
 
 var lines = []line{
-	{"start", "launch to ready and to the first write; idle memory", measureStart},
-	{"rate", "produce and consume rates, CPU and memory of one broker", measureOneBroker},
-	{"replicated", "the same with 3 brokers and 3 replicas", measureThreeBrokers},
-	{"failover", "time until writes resume after kill -9 and SIGSTOP", measureFailover},
-	{"compaction", "produce latency while a log is compacted (first system only)", measureCompaction},
-	{"soak", "elections under saturating load (first system only)", measureSoak},
+	{"start", "launch to ready and to the first write; idle memory", 0, measureStart},
+	{"rate", "produce and consume rates, CPU and memory of one broker", 1, measureRates},
+	{"tail", "consume rate at the end of a growing log", 1, measureTail},
+	{"latency", "end-to-end p99 at half of Kafka's top rate", 1, measureLatency},
+	{"connection", "produce rate on one connection", 1, measureOneConnection},
+	{"single", "one record a request on 64 connections", 1, measureSingleRecords},
+	{"compressed", "produce rate with LZ4 and zstd", 1, measureCompressed},
+	{"java", "Kafka's ProducerPerformance and ConsumerPerformance", 1, measureJavaTools},
+	{"rate3", "rate with 3 brokers and 3 replicas", 3, measureRates},
+	{"latency3", "latency with 3 brokers and 3 replicas", 3, measureLatency},
+	{"failover", "time until writes resume after kill -9 and SIGSTOP", 0, measureFailover},
+	{"wide", "the same with 3,000 partitions", 0, measureWideFailover},
+	{"idle", "CPU and memory of 10,000 idle partitions", 0, measureIdle},
+	{"size", "1 GB against 10 GB of log, and a reader far behind (first system only)", 0, measureSize},
+	{"compaction", "produce latency while a log is compacted (first system only)", 0, measureCompaction},
+	{"soak", "elections under saturating load (first system only)", 0, measureSoak},
 }
 
 // options is the sizes of a run.
 type options struct {
 	Rounds     int           `json:"rounds"`
+	SlowRounds int           `json:"slow_rounds"`
 	Round      time.Duration `json:"round_ns"`
 	RoundBytes int64         `json:"round_bytes"`
 	WarmUp     time.Duration `json:"warm_up_ns"`
 	Clients    int           `json:"clients"`
-	Failovers  int           `json:"failovers"`
+	Pace       float64       `json:"pace_mb_per_s"`
+	Partitions int           `json:"partitions"`
+	LogBytes   int64         `json:"log_bytes"`
 	Keys       int           `json:"keys"`
 	Soak       time.Duration `json:"soak_ns"`
 }
 
 // quick sizes show that the benchmark works, and nothing about speed.
-var quick = options{Rounds: 1, Round: 100 * time.Millisecond, RoundBytes: 8 << 20, Clients: 2, Failovers: 1, Keys: 5000, Soak: time.Second}
+var quick = options{
+	Rounds: 1, SlowRounds: 1, Round: 100 * time.Millisecond, RoundBytes: 8 << 20, Clients: 2,
+	Partitions: 20, LogBytes: 2 << 20, Keys: 5000, Soak: time.Second,
+}
 
 // bench is what a line works with.
 type bench struct {
 	options
 	t       rig.T
 	systems []*system
-	report  *report
+	// shared is the warmed clusters of a line that asks for them.
+	shared []*target
+	report *report
 }
 
 func main() {
+	servePipeIfAsked()
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -67,20 +90,28 @@ func run(args []string) error {
 	known := knownSystems()
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.IntVar(&o.Rounds, "rounds", 5, "measurements of each figure")
-	flags.DurationVar(&o.Round, "round", 2*time.Second, "length of one measurement of a rate")
+	flags.DurationVar(&o.Round, "round", time.Second, "length of one measurement of a rate")
 	flags.Int64Var(&o.RoundBytes, "round-bytes", 1536<<20, "end a round early once it has put this much on disk")
-	flags.DurationVar(&o.WarmUp, "warm-up", 20*time.Second, "load before rates are measured, for each JVM in the cluster")
+	flags.DurationVar(&o.WarmUp, "warm-up", 12*time.Second, "load before rates are measured, for each JVM in the cluster")
 	flags.IntVar(&o.Clients, "clients", 3, "producers, and consumers")
-	flags.IntVar(&o.Failovers, "failovers", 3, "measurements of each kind of failure")
+	flags.IntVar(&o.SlowRounds, "slow-rounds", 1, "measurements of Kafka's failovers, which take 10 s or more each")
+	flags.Float64Var(&o.Pace, "pace", 0, "MB/s at which latency is measured (default half of Kafka's top rate)")
+	flags.IntVar(&o.Partitions, "partitions", 10_000, "partitions of the idle broker; the wide failover has three tenths of them")
+	flags.Int64Var(&o.LogBytes, "log-bytes", 1<<30, "size of the small log; the large one has ten times that")
 	flags.IntVar(&o.Keys, "keys", 1_000_000, "keys in the compacted log")
 	flags.DurationVar(&o.Soak, "soak", 5*time.Minute, "length of the saturating load")
 	small := flags.Bool("quick", false, "use tiny sizes instead, only to see that the benchmark works")
 	lineNames := flags.String("lines", "", "comma-separated lines to run (default all):"+describeLines())
-	systemNames := flags.String("systems", "troupe,kafka", "comma-separated systems; ratios are the first over each other")
+	systemNames := flags.String("systems", "", "comma-separated systems, of troupe, kafka, kafka-tuned and pipe (default all)")
 	jsonPath := flags.String("json", "", "also write every measurement to this `file`")
-	for _, s := range known {
-		flags.Func(strings.ToLower(s.name)+"-set", "a broker setting for "+s.name+", as `KEY=VALUE`; may be repeated", func(setting string) error {
-			s.settings = append(s.settings, setting)
+	chartPath := flags.String("chart", "", "also draw the ratios to Kafka in this SVG `file`")
+	for _, family := range []string{troupe, kafka} {
+		flags.Func(strings.ToLower(family)+"-set", "a broker setting for "+family+", as `KEY=VALUE`; may be repeated", func(setting string) error {
+			for _, s := range known {
+				if s.family == family {
+					s.settings = append(s.settings, setting)
+				}
+			}
 			return nil
 		})
 	}
@@ -93,7 +124,7 @@ func run(args []string) error {
 	if flags.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; -h lists the options", flags.Arg(0))
 	}
-	if min(o.Rounds, o.Clients, o.Failovers, o.Keys) < 1 || min(o.Round, o.Soak) <= 0 || o.RoundBytes < 1 {
+	if min(o.Rounds, o.Clients, o.SlowRounds, o.Partitions, o.Keys) < 1 || min(o.Round, o.Soak) <= 0 || min(o.RoundBytes, o.LogBytes) < 1 || o.Pace < 0 {
 		return errors.New("counts, sizes and durations must be positive")
 	}
 	chosen, lineErr := choose("line", lines, *lineNames, func(l line) string { return l.name })
@@ -103,22 +134,44 @@ func run(args []string) error {
 	}
 
 	r := newReport(o, systems)
+	save := func() error { return errors.Join(r.writeJSON(*jsonPath), r.writeChart(*chartPath)) }
+	err := runLines(bench{options: o, systems: systems, report: r}, chosen, save)
+	fmt.Print("\n", r.markdown())
+	return err
+}
+
+// runLines saves the report after each line. A line that fails loses its own
+// figures, and the next one gets new clusters.
+func runLines(b bench, todo []line, save func() error) error {
 	var failures []error
-	for _, l := range chosen {
-		fmt.Fprintf(os.Stderr, "== %s: %s\n", l.name, l.about)
-		r.begin(l.name)
-		err := rig.Run(func(t rig.T) { l.run(&bench{options: o, t: t, systems: systems, report: r}) })
+	for len(todo) > 0 {
+		group := todo[:1]
+		for n := group[0].brokers; n > 0 && len(group) < len(todo) && todo[len(group)].brokers == n; {
+			group = todo[:len(group)+1]
+		}
+		var current atomic.Int32 // an interrupted line may still be running
+		err := rig.Run(func(t rig.T) {
+			b := b
+			b.t = t
+			for i, l := range group {
+				current.Store(int32(i))
+				fmt.Fprintf(os.Stderr, "== %s, at %.0f s: %s\n", l.name, time.Since(b.report.Started).Seconds(), l.about)
+				b.report.begin(l.name)
+				if i == 0 && l.brokers > 0 {
+					b.shared = b.startWarm(l.brokers)
+				}
+				l.run(&b)
+				rig.Check(t, save())
+			}
+		})
 		if err != nil {
-			r.discard()
-			failures = append(failures, fmt.Errorf("line %s: %w", l.name, err))
+			b.report.discard()
+			failures = append(failures, fmt.Errorf("line %s: %w", group[current.Load()].name, err), save())
 		}
 		if errors.Is(err, rig.ErrInterrupted) {
 			break
 		}
-	}
-	fmt.Print("\n", r.markdown())
-	if *jsonPath != "" {
-		failures = append(failures, r.writeJSON(*jsonPath))
+		todo = todo[current.Load()+1:]
 	}
 	return errors.Join(failures...)
 }

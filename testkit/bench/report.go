@@ -23,22 +23,25 @@ type report struct {
 	Started  time.Time           `json:"started"`
 	Machine  string              `json:"machine"`
 	Options  options             `json:"options"`
-	Systems  []string            `json:"systems"`
+	Families []string            `json:"families"`
 	Settings map[string][]string `json:"settings"`
 	Metrics  []*metric           `json:"metrics"`
 
-	mu   sync.Mutex // an interrupted line may still be measuring
-	line string     // the line that may add metrics
+	mu    sync.Mutex // an interrupted line may still be measuring
+	line  string     // the line that may add metrics
+	muted bool
 }
 
 type metric struct {
 	Line    string             `json:"line"`
 	Name    string             `json:"name"`
 	Unit    string             `json:"unit"`
-	Results map[string]*result `json:"results"`
+	Goals   []goal             `json:"targets,omitempty"`
+	Results map[string]*result `json:"results"` // by system
 }
 
 type result struct {
+	Family  string    `json:"family"`
 	Median  float64   `json:"median"`
 	Min     float64   `json:"min"`
 	Max     float64   `json:"max"`
@@ -48,7 +51,9 @@ type result struct {
 func newReport(o options, systems []*system) *report {
 	r := &report{Started: time.Now().UTC(), Machine: describeMachine(), Options: o, Settings: map[string][]string{}}
 	for _, s := range systems {
-		r.Systems = append(r.Systems, s.name)
+		if !slices.Contains(r.Families, s.family) {
+			r.Families = append(r.Families, s.family)
+		}
 		r.Settings[s.name] = s.settings
 	}
 	return r
@@ -76,7 +81,14 @@ func describeMachine() string {
 func (r *report) begin(line string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.line = line
+	r.line, r.muted = line, false
+}
+
+// mute makes add do nothing, during a warm-up.
+func (r *report) mute(muted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.muted = muted
 }
 
 // discard drops the current line's metrics: a line that failed has no figures.
@@ -87,43 +99,71 @@ func (r *report) discard() {
 	r.line = ""
 }
 
-// add records one measurement.
-func (r *report) add(s *system, name, unit string, value float64) {
+// add records one measurement, and what Troupe aims for in it.
+func (r *report) add(s *system, name, unit string, value float64, goals ...goal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.line == "" {
+	if r.line == "" || r.muted {
 		return
 	}
-	fmt.Fprintf(os.Stderr, "   %-7s %s: %s %s\n", s.name, name, figure(value), unit)
+	fmt.Fprintf(os.Stderr, "   %-11s %s: %s %s\n", s.name, name, figure(value), unit)
 	i := slices.IndexFunc(r.Metrics, func(m *metric) bool { return m.Line == r.line && m.Name == name })
 	if i < 0 {
 		i = len(r.Metrics)
-		r.Metrics = append(r.Metrics, &metric{Line: r.line, Name: name, Unit: unit, Results: map[string]*result{}})
+		r.Metrics = append(r.Metrics, &metric{Line: r.line, Name: name, Unit: unit, Goals: goals, Results: map[string]*result{}})
 	}
 	samples := []float64{value}
 	if before := r.Metrics[i].Results[s.name]; before != nil {
 		samples = append(before.Samples, value)
 	}
 	sorted, n := slices.Sorted(slices.Values(samples)), len(samples)
-	r.Metrics[i].Results[s.name] = &result{Median: (sorted[(n-1)/2] + sorted[n/2]) / 2, Min: sorted[0], Max: sorted[n-1], Samples: samples}
+	r.Metrics[i].Results[s.name] = &result{Family: s.family, Median: (sorted[(n-1)/2] + sorted[n/2]) / 2, Min: sorted[0], Max: sorted[n-1], Samples: samples}
+}
+
+// best gives a family's result in the metric of that name, or nil.
+func (r *report) best(name, family string) *result {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.IndexFunc(r.Metrics, func(m *metric) bool { return m.Name == name }); i >= 0 {
+		return r.Metrics[i].best(family)
+	}
+	return nil
+}
+
+// isRate reports whether more is better.
+func (m *metric) isRate() bool { return strings.HasSuffix(m.Unit, "/s") }
+
+func (m *metric) best(family string) (best *result) {
+	for _, r := range m.Results {
+		if r.Family == family && (best == nil || (r.Median > best.Median) == m.isRate()) {
+			best = r
+		}
+	}
+	return best
 }
 
 // markdown gives a table that also reads well in a terminal.
 func (r *report) markdown() string {
-	header := append([]string{"measure", "unit"}, r.Systems...)
-	for _, other := range r.Systems[1:] {
-		header = append(header, r.Systems[0]+" ÷ "+other)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	header := append([]string{"measure", "unit"}, r.Families...)
+	for _, other := range r.Families[1:] {
+		header = append(header, "÷ "+other)
 	}
-	rows := [][]string{header}
+	rows := [][]string{append(header, "target", "met")}
 	for _, m := range r.Metrics {
 		row := []string{m.Name, m.Unit}
-		for _, name := range r.Systems {
-			row = append(row, m.Results[name].String())
+		for _, family := range r.Families {
+			row = append(row, m.best(family).String())
 		}
-		for _, other := range r.Systems[1:] {
-			row = append(row, ratio(m.Results[r.Systems[0]], m.Results[other]))
+		for _, other := range r.Families[1:] {
+			row = append(row, ratio(m.best(r.Families[0]), m.best(other)))
 		}
-		rows = append(rows, row)
+		var targets, verdicts []string
+		for _, g := range m.Goals {
+			targets, verdicts = append(targets, g.String()), append(verdicts, g.verdict(m))
+		}
+		rows = append(rows, append(row, strings.Join(targets, ", "), strings.Join(verdicts, ", ")))
 	}
 	caption := "Median (least–greatest). " + r.Machine + ".\n"
 	if r.Options == quick {
@@ -180,12 +220,22 @@ func table(rows [][]string) string {
 }
 
 func (r *report) writeJSON(path string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
 	}
+	return writeFile(path, append(data, '\n'))
+}
+
+// writeFile does nothing if there is no path.
+func writeFile(path string, data []byte) error {
+	if path == "" {
+		return nil
+	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(path, append(data, '\n'), 0o644)
+	return os.WriteFile(path, data, 0o644)
 }

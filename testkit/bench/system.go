@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,10 +17,18 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// system is a broker implementation under test.
+// The families of systems. Each is a column of the table, which shows for each
+// metric the member that did best.
+const (
+	troupe = "Troupe"
+	kafka  = "Kafka"
+	pipe   = "pipe"
+)
+
+// system is a broker implementation under test, with its settings.
 type system struct {
-	name     string
-	settings []string
+	name, family string
+	settings     []string
 	// jit is set if the system compiles itself as it runs, and so needs a long warm-up.
 	jit bool
 	// prepare gives a cluster that has not been launched.
@@ -30,8 +39,12 @@ type system struct {
 
 func knownSystems() []*system {
 	return []*system{
-		{name: "Troupe", prepare: prepareTroupe, controller: troupeController},
-		{name: "Kafka", prepare: prepareKafka, controller: kafkaController, jit: true},
+		{name: troupe, family: troupe, prepare: prepareTroupe, controller: troupeController},
+		{name: kafka, family: kafka, prepare: prepareKafka, controller: kafkaController, jit: true},
+		{name: "Kafka-tuned", family: kafka, prepare: prepareKafka, controller: kafkaController, jit: true, settings: []string{
+			fmt.Sprint("num.network.threads=", runtime.NumCPU()), fmt.Sprint("num.io.threads=", runtime.NumCPU()),
+		}},
+		{name: pipe, family: pipe, prepare: preparePipe},
 	}
 }
 
@@ -86,15 +99,58 @@ func (s *system) target(t rig.T, brokers int, settings ...string) *target {
 	return &target{Cluster: s.prepare(t, brokers, slices.Concat(settings, s.settings)), system: s, t: t}
 }
 
-// startAll starts a cluster of each system. They idle while another is measured.
-func (b *bench) startAll(brokers int) []*target {
-	var targets []*target
+// stock reports whether the system is a real broker on its default settings.
+func (s *system) stock() bool { return s.name == s.family && s.family != pipe }
+
+// stockSystems is for the lines in which thread counts play no part.
+func (b *bench) stockSystems() []*system {
+	return slices.DeleteFunc(slices.Clone(b.systems), func(s *system) bool { return !s.stock() })
+}
+
+// brokers gives the shared clusters but for the pipe.
+func (b *bench) brokers() []*target {
+	return slices.DeleteFunc(slices.Clone(b.shared), func(g *target) bool { return g.family == pipe })
+}
+
+// startWarm starts a cluster of each system and warms it up. They idle while
+// another is measured.
+func (b *bench) startWarm(brokers int) (targets []*target) {
 	for _, s := range b.systems {
-		g := s.target(b.t, brokers)
-		g.Start()
+		if s.family == pipe && brokers > 1 {
+			continue
+		}
+		g := s.target(b.t, brokers, "group.initial.rebalance.delay.ms=0")
+		if s.family != pipe {
+			g.Start()
+		}
+		b.warm(g, b.WarmUp*time.Duration(brokers), func() {
+			b.round(g, smallRecords)
+			b.round(g, largeRecords)
+		})
 		targets = append(targets, g)
 	}
 	return targets
+}
+
+// warm runs a load once, and on a system that compiles itself for that long.
+func (b *bench) warm(g *target, length time.Duration, load func()) {
+	for start := time.Now(); length > 0; {
+		if load(); !g.jit || time.Since(start) >= length {
+			return
+		}
+	}
+}
+
+// compare warms the paths that a line is the first to take, and then measures in alternation.
+func (b *bench) compare(targets []*target, measure func(*target)) {
+	b.report.mute(true)
+	for _, g := range targets {
+		if g.jit {
+			b.warm(g, b.WarmUp/6, func() { measure(g) })
+		}
+	}
+	b.report.mute(false)
+	alternate(b.Rounds, targets, measure)
 }
 
 // newTopic makes a topic with a replica on every broker.
@@ -121,15 +177,20 @@ func (g *target) deleteTopic(name string) {
 	})
 }
 
-// logBytes gives the size of a topic's segments on all brokers.
-func (g *target) logBytes(topic string) (total int64) {
+// segments gives the paths of a topic's segments on all brokers.
+func (g *target) segments(topic string) (paths []string) {
 	for _, b := range g.Brokers {
 		files, err := filepath.Glob(filepath.Join(b.Dir, topic+"-*", "*.log"))
 		rig.Check(g.t, err)
-		for _, file := range files {
-			if info, err := os.Stat(file); err == nil { // else deleted meanwhile
-				total += info.Size()
-			}
+		paths = append(paths, files...)
+	}
+	return paths
+}
+
+func (g *target) logBytes(topic string) (total int64) {
+	for _, file := range g.segments(topic) {
+		if info, err := os.Stat(file); err == nil { // else deleted meanwhile
+			total += info.Size()
 		}
 	}
 	return total
