@@ -21,6 +21,7 @@ type leader struct {
 	deleting             []deletion
 	// atEnd holds the parked readers that see up to the log end, atWatermark the rest.
 	atEnd, atWatermark watchlist
+	confirmation       confirmation
 
 	// These are by producer ID.
 	gates          map[int64]*gate
@@ -70,6 +71,7 @@ func (r *replica) resign() {
 	l.committing.abort()
 	l.flushing.abort()
 	l.abortGates()
+	l.confirmation.abort()
 	for _, d := range l.deleting {
 		d.request.Abort()
 	}

@@ -23,9 +23,6 @@ func TestConsumersSeeOnlyWhatTheWholeISRHas(t *testing.T) {
 	if answer, offsets := b.read(consumerRead(5)); answer.Code != 0 || offsets != nil {
 		t.Fatalf("at the log end: got %+v, want an empty success", answer)
 	}
-	if answer, _ := b.read(consumerRead(6)); answer.Code != kerr.OffsetOutOfRange.Code {
-		t.Fatalf("past the log end: got %+v, want OFFSET_OUT_OF_RANGE", answer)
-	}
 }
 
 func TestADuplicateWaitsForTheCommitLikeTheOriginal(t *testing.T) {

@@ -48,5 +48,8 @@ func (r *replica) findEpochEnd(m *messages.FindEpochEnd) {
 		m.Fail(code)
 		return
 	}
+	if m.Epoch > r.leader.epoch && r.awaitsConfirmation(m) {
+		return
+	}
 	m.Reply.Send(messages.FoundEpochEnd{EpochEnd: r.log.EpochEnd(m.Epoch)})
 }

@@ -25,6 +25,9 @@ func (r *replica) read(m *messages.Read) {
 	diverging, err := r.locate(m)
 	switch {
 	case err != nil:
+		if m.Follower == nil && m.Offset >= r.log.StartOffset() && r.awaitsConfirmation(m) {
+			return
+		}
 		answer.Code = kerr.OffsetOutOfRange.Code
 	case diverging != nil:
 		answer.Diverging = diverging

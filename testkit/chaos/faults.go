@@ -85,12 +85,8 @@ func (n *nemesis) killAll(*broker) func() {
 }
 
 func (n *nemesis) pause(b *broker) func() {
-	done := n.load.AllowStaleLeader()
 	b.Pause()
-	return func() {
-		b.Resume()
-		done()
-	}
+	return b.Resume
 }
 
 func (n *nemesis) stop(b *broker) func() {
@@ -161,14 +157,12 @@ func (n *nemesis) cutFromConsul(ways []proxy.Way) func() { return n.withoutConsu
 
 // cut ends in one of the two ways that a partition can: what was held back arrives late, or never.
 func (n *nemesis) cut(ways []proxy.Way) func() {
-	done := n.load.AllowStaleLeader()
 	mend, reset := n.network.Cut(ways...), n.random.IntN(3) == 0
 	return func() {
 		if reset {
 			n.network.Reset(ways...)
 		}
 		mend()
-		done()
 	}
 }
 

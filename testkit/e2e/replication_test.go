@@ -224,3 +224,15 @@ func awaitFullISRs(t *testing.T, b *testkit.Broker, topic string) {
 		return err
 	})
 }
+
+func TestAnIsolatedLeaderNeverCallsItsSuccessorsOffsetsOutOfRange(t *testing.T) {
+	c := start(t, 3)
+	c.CreateTopic("orders", 1)
+	bystander, _ := others(c, c.Controller())
+	c.MoveLeader("orders", 0, bystander)
+	_, err := fetch(bystander.Addr(), "orders", 0, 5)
+	wantError(t, "a fetch past the end", err, kerr.OffsetOutOfRange)
+	bystander.Isolate()
+	_, err = fetch(bystander.Addr(), "orders", 0, 5)
+	wantError(t, "the same from a leader that is cut off", err, kerr.NotLeaderForPartition)
+}

@@ -2,12 +2,8 @@ package workload
 
 import (
 	"context"
-	"errors"
 	"net"
 )
-
-// ErrOutOfRange is what a Poll's error wraps for OFFSET_OUT_OF_RANGE.
-var ErrOutOfRange = errors.New("the offset is out of range")
 
 // Client is the library under test. Its producers and consumers retry whatever
 // the protocol lets them retry, for as long as they are open.

@@ -2,7 +2,6 @@ package workload
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -45,25 +44,6 @@ func (l *Load) deliver(who string, p *position, readers map[Partition]*history.R
 		readers[r.Partition].Poll(l.seen(r))
 		p.next[r.Partition] = max(p.next[r.Partition], r.Offset+1)
 	}
-}
-
-// staleGrace is how long after a cut a deposed leader, or a client, may not know of it yet.
-const staleGrace = 5 * time.Second
-
-// AllowStaleLeader says that, until done is called, a broker may be deposed without
-// hearing of it. Such a leader, on Kafka too, calls its successor's offsets out of
-// range. The consumer then starts again, and must still read every record.
-func (l *Load) AllowStaleLeader() (done func()) {
-	l.staleLeaders.Add(1)
-	return func() { time.AfterFunc(staleGrace, func() { l.staleLeaders.Add(-1) }) }
-}
-
-func (l *Load) pollFailed(who string, err error) {
-	if errors.Is(err, ErrOutOfRange) && l.staleLeaders.Load() > 0 {
-		l.count("consumers that started again after a deposed leader's answer")
-		return
-	}
-	l.fail(who, err)
 }
 
 type group struct {
@@ -114,7 +94,7 @@ func (l *Load) tail(ctx context.Context, p *position) {
 	for readers := map[Partition]*history.Reader{}; rest(ctx, pace); {
 		records, err := client.Poll(ctx)
 		if err != nil {
-			l.pollFailed(p.name, err)
+			l.fail(p.name, err)
 			return
 		}
 		l.deliver(p.name, p, readers, records)
@@ -158,7 +138,7 @@ func (l *Load) takeSeat(ctx context.Context, random *rand.Rand, g *group, name s
 	for rest(life, 3*pace) {
 		records, err := client.Poll(life)
 		if err != nil {
-			l.pollFailed(name, err)
+			l.fail(name, err)
 			return
 		}
 		m.mu.Lock()

@@ -204,9 +204,6 @@ func (r franzRelay) End(ctx context.Context, commit bool) (bool, error) {
 
 func fromFetches(ctx context.Context, fetches kgo.Fetches) (records []Record, err error) {
 	fetches.EachError(func(topic string, index int32, failure error) {
-		if errors.Is(failure, kerr.OffsetOutOfRange) {
-			failure = ErrOutOfRange
-		}
 		_, rejoins := errors.AsType[*kgo.ErrGroupSession](failure)
 		if !rejoins && !errors.Is(failure, ctx.Err()) {
 			err = errors.Join(err, fmt.Errorf("%s-%d: %w", topic, index, failure))

@@ -66,7 +66,7 @@ func (l *Load) relay(ctx context.Context, random *rand.Rand, g *group) {
 	for rest(ctx, 3*pace) && client.Begin() == nil {
 		records, err := client.Poll(ctx)
 		if err != nil {
-			l.pollFailed(name, err)
+			l.fail(name, err)
 			return
 		}
 		transaction, next := producer.Begin(), map[Partition]int64{}

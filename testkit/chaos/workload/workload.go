@@ -82,7 +82,6 @@ type Load struct {
 	writers, readers crew
 	newest           atomic.Uint32 // a recent value
 	commits          atomic.Int64  // transactions
-	staleLeaders     atomic.Int32
 
 	mu           sync.Mutex
 	counts       map[string]int

@@ -46,7 +46,6 @@ func TestCutsLoseNothingAndWritesResume(t *testing.T) {
 		load.AwaitProgress()
 		load.LongestWrite()
 
-		done := load.AllowStaleLeader()
 		mend := step.cut(victim)
 		cutAt := time.Now()
 		t.Logf("%s: cut off %s: %s (controller: host%d, Consul's leader: host%d)",
@@ -57,7 +56,6 @@ func TestCutsLoseNothingAndWritesResume(t *testing.T) {
 		t.Logf("  it was fenced after %.1f s, and the longest write took %.1f s", fenced.Seconds(), load.LongestWrite().Seconds())
 
 		mend()
-		done()
 		mended := time.Now()
 		load.AwaitRecovery()
 		t.Logf("  ISRs were full %.1f s after the mend, and the longest write meanwhile took %.1f s", time.Since(mended).Seconds(), load.LongestWrite().Seconds())
