@@ -134,7 +134,7 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 				if err != nil || b == nil {
 					return true, err
 				}
-				if h, ok := b.DeleteHorizon(); ok && (h > t.now || b.NextOffset() > t.result.cleaned) {
+				if h, ok := b.DeleteHorizon(); ok && (!t.passed(h) || b.NextOffset() > t.result.cleaned) {
 					horizon = min(horizon, h)
 				}
 				t.account(out, b)
@@ -162,6 +162,9 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 	}
 	return err
 }
+
+// passed reports whether what has that delete horizon may go.
+func (t *cleaner) passed(horizon int64) bool { return horizon <= t.now && !t.config.ReplicaBehind }
 
 // account indexes a batch that stays.
 func (t *cleaner) account(out *segment, b batch.Batch) {
@@ -191,7 +194,7 @@ func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 	}
 	needed := last || t.pinned[b.LastOffset()]
 	horizon, stamped := b.DeleteHorizon()
-	expired := stamped && horizon <= t.now
+	expired := stamped && t.passed(horizon)
 	newHorizon := min(after(t.now, max(t.config.DeleteRetentionMs, 1)), never-1)
 	if b.IsControl() {
 		switch {

@@ -60,7 +60,7 @@ func (l *Log) planCompaction() *Job {
 			break
 		}
 		count, total = count+1, total+s.Size
-		overdue = reached(s.Horizon) || overdue
+		overdue = !c.ReplicaBehind && reached(s.Horizon) || overdue
 		if s.Next > l.cleaned {
 			dirty += s.Size
 			overdue = reached(after(s.oldest(), c.MaxCompactionLagMs)) || s.Base < l.cleaned || overdue

@@ -83,6 +83,23 @@ func TestTombstonesGoWithNoDeleteRetention(t *testing.T) {
 	r.wantAfter(2000, "0-2[b=1]")
 }
 
+func TestTombstonesAndMarkersWaitForAReplicaThatIsBehind(t *testing.T) {
+	config := compactConfig()
+	config.ReplicaBehind, config.ProducerExpiryMs = true, 100
+	r := newRig(t, 1, config)
+	r.commit(keyed(r.now, &batch.Producer{ID: 1, Transactional: true}, "a", "no"), batch.Marker{ProducerID: 1}.Build(r.now))
+	r.commit(keyed(r.now, nil, "b", "1"), keyed(r.now, nil, "b", "-"), keyed(r.now, nil, "c", "1"))
+	r.wantAfter(20_000, "1-1[abort] 3-3[b=] 4-4[c=1]")
+	r.commit(keyed(r.now, nil, "c", "2"))
+	r.wantAfter(r.config.CheckpointMs+20_000, "1-1[abort] 3-3[b=] 5-5[c=2]")
+	if _, timer := r.NextDue(r.now); timer {
+		t.Fatal("the log wants a timer for what cannot go")
+	}
+	config.ReplicaBehind = false
+	r.Configure(config)
+	r.wantAfter(1000, "5-5[c=2]")
+}
+
 func TestCompactionOfTransactions(t *testing.T) {
 	r := newRig(t, 1, compactConfig())
 	in := func(id int64, pairs ...string) batch.Batch {

@@ -30,6 +30,9 @@ type Config struct {
 	MinCompactionLagMs, MaxCompactionLagMs int64
 	MinCleanableRatio                      float64
 	CleanerBackoffMs                       int64
+	// ReplicaBehind keeps tombstones and markers past DeleteRetentionMs. A replica that
+	// has the record or the transaction, and never got its end, would be wrong for good.
+	ReplicaBehind bool
 
 	// ProducerExpiryMs is how long the log remembers a silent producer.
 	ProducerExpiryMs int64

@@ -1,13 +1,12 @@
 package replica
 
-import (
-	"github.com/troupe-mq/troupe/messages/settings"
-	"github.com/troupe-mq/troupe/storage"
-)
+import "github.com/troupe-mq/troupe/storage"
 
-// logConfig gives the settings that concern a log.
-func logConfig(topic *settings.Topic, broker *settings.Broker) storage.Config {
+// logConfig gives the settings that concern the log.
+func (r *replica) logConfig() storage.Config {
+	topic, broker, p := r.settings, r.view.Settings, r.partition
 	return storage.Config{
+		ReplicaBehind:      p == nil || len(p.ISR) < len(p.Replicas),
 		Delete:             topic.Delete,
 		Compact:            topic.Compact,
 		LogAppendTime:      topic.LogAppendTime,

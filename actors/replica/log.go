@@ -20,7 +20,7 @@ func (r *replica) open(retry time.Duration) {
 		return // The topic is gone, and the stop is on its way.
 	}
 	var (
-		config = logConfig(r.settings, r.view.Settings)
+		config = r.logConfig()
 		log    *storage.Log
 		err    error
 	)
@@ -48,7 +48,7 @@ func (r *replica) open(retry time.Duration) {
 func (r *replica) opened(log *storage.Log) {
 	r.refresh()
 	r.log, r.unopenable = log, false
-	log.Configure(logConfig(r.settings, r.view.Settings))
+	log.Configure(r.logConfig())
 	if log.EndOffset() < r.memory.logEnd {
 		r.ctx.Logger().Error("a log reopened shorter than it was", "partition", r.name, "end", log.EndOffset(), "was", r.memory.logEnd)
 		r.distrust()

@@ -25,7 +25,7 @@ func (r *replica) refresh() {
 	if s := view.TopicSettings(r.id.Topic); s != nil {
 		r.settings = s
 		if r.log != nil {
-			r.log.Configure(logConfig(s, view.Settings))
+			r.log.Configure(r.logConfig())
 		}
 	}
 	r.takeRole()
