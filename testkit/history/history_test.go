@@ -261,6 +261,22 @@ var cases = []struct {
 		r.group.Fetched(r.p, -1, r.Now())
 		r.final()
 	}, []Kind{LostCommit}},
+	{"an unanswered commit shows its records without its offsets", safe, func(r *run) {
+		txn := r.producer.Begin()
+		a := r.write(0, 0)
+		r.group.Commit(r.p, 4, txn)
+		txn.Committing()
+		r.final(a)
+		r.group.Fetched(r.p, -1, r.Now())
+	}, []Kind{LostCommit}},
+	{"an unanswered commit shows its offsets without its records", safe, func(r *run) {
+		txn := r.producer.Begin()
+		r.write(0, 0)
+		r.group.Commit(r.p, 4, txn)
+		txn.Committing()
+		r.group.Fetched(r.p, 4, r.Now())
+		r.final()
+	}, []Kind{TornTransaction}},
 	{"a transaction never ends", safe, func(r *run) {
 		r.write(0, 5)
 		r.p.Final(nil, End{LastStable: 3, HighWatermark: 9})

@@ -62,7 +62,8 @@ func (p *Partition) Final(records []Record, end End) {
 	p.end = &end
 	for _, r := range records {
 		if w := p.place(r); w != nil {
-			w.flags |= kept | exposed
+			w.flags |= kept
+			p.h.expose(w)
 		}
 	}
 }

@@ -55,7 +55,7 @@ func (r *Reader) Poll(records ...Record) {
 		if w := p.place(record); w != nil {
 			w.flags |= polled
 			if r.isolation == ReadCommitted {
-				w.flags |= exposed
+				h.expose(w)
 			}
 		}
 	}

@@ -48,6 +48,10 @@ func (t *Transaction) Aborted() { t.end(failed) }
 func (t *Transaction) end(result outcome) {
 	t.h.mu.Lock()
 	defer t.h.mu.Unlock()
+	t.settle(result)
+}
+
+func (t *Transaction) settle(result outcome) {
 	t.outcome = result
 	for _, c := range t.commits {
 		c.end(result)
@@ -56,6 +60,15 @@ func (t *Transaction) end(result outcome) {
 
 // committed reports whether read_committed readers are owed the write.
 func (h *History) committed(w *write) bool { return w.txn == 0 || h.txns[w.txn].outcome == succeeded }
+
+// expose notes that a read_committed reader saw a write. If its transaction's outcome
+// was unknown, it has committed, and stable fetches from now on must show its offsets.
+func (h *History) expose(w *write) {
+	w.flags |= exposed
+	if t := h.txns[w.txn]; t != nil && t.outcome == unknown {
+		t.settle(succeeded)
+	}
+}
 
 // checkTransactions finds reads of aborted data, and settles each unknown
 // outcome: a transaction of which any part was seen has committed.
@@ -75,6 +88,8 @@ func (h *History) checkTransactions() {
 		for _, c := range t.commits {
 			if c.proven && aborted {
 				h.flag(c.group.excusesAt(c.began), AbortedRead, t.name, "it did not commit, yet %s was given its offset %d", c.group.name, c.offset)
+			} else if c.proven {
+				t.outcome = succeeded
 			}
 		}
 	}
