@@ -98,10 +98,6 @@ func (p *plan) drawTopics(l *sched.Loop) {
 			t.Compacted = true
 			set("cleanup.policy", "compact")
 			set("min.cleanable.dirty.ratio", sched.Pick(l, 0.01, 0.5))
-			if p.Brokers == 1 && p.Transactors == 0 {
-				// A replica that is away for longer would miss a deletion, as in Kafka.
-				set("delete.retention.ms", 1000)
-			}
 		}
 		return t
 	}
@@ -132,6 +128,7 @@ func (p *plan) drawSettings(l *sched.Loop) {
 	set("log.retention.check.interval.ms", 1000)
 	set("log.flush.offset.checkpoint.interval.ms", 1000, 5000, 60_000)
 	set("log.cleaner.backoff.ms", 1000)
+	set("log.cleaner.delete.retention.ms", 1000)
 	set("log.cleaner.dedupe.buffer.size", 1024, 65536)
 	set("log.scrub.interval.ms", 5000)
 	set("group.min.session.timeout.ms", 1000)

@@ -142,6 +142,7 @@ func (c *client) deleteRecords(p *partition) {
 	}
 	offset := c.Loop.Rand.Int64N(p.seen + 1)
 	p.Trim(offset)
+	p.trimmed = max(p.trimmed, offset)
 	c.Note(c.name, "asks to delete the records of %s before offset %d", p.name, offset)
 	request := kmsg.NewPtrDeleteRecordsRequest()
 	request.Version, request.TimeoutMillis = c.version(kmsg.DeleteRecords, 0), millis(adminTimeout)

@@ -79,6 +79,9 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 	if !c.expect(kmsg.Fetch, p.name, answer.ErrorCode, kerr.OffsetOutOfRange) {
 		c.forgetLeader(p)
 		if answer.ErrorCode == kerr.OffsetOutOfRange.Code {
+			if k.offset >= p.trimmed && !p.topic.Retention && !p.topic.deleted && !c.plan.Reckless {
+				c.Fail("%s was told by broker %d that offset %d of %s is out of range", c.name, l.node, k.offset, p.name)
+			}
 			k.offset = -1
 		}
 		return nil, nil

@@ -86,6 +86,8 @@ type partition struct {
 	name  string
 	// seen is an offset that the high watermark is known to have reached.
 	seen int64
+	// trimmed is the highest offset that DeleteRecords has been asked for.
+	trimmed int64
 }
 
 func (p *partition) id() messages.PartitionID {
