@@ -107,3 +107,6 @@ func (c *Cluster) lastFailure(addr string) time.Time {
 	defer c.mu.Unlock()
 	return c.failed[addr]
 }
+
+// RequestTimeout is how long a broker may take over a request.
+func (c *Cluster) RequestTimeout() time.Duration { return c.config.RequestTimeout }

@@ -1,0 +1,172 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+)
+
+// GroupListing names a group.
+type GroupListing struct {
+	Name string
+	// Type is "classic", or "consumer" for KIP-848.
+	Type string
+	// State is Kafka's name for it, such as "Stable" or "Empty".
+	State string
+}
+
+// Group describes a group.
+type Group struct {
+	GroupListing
+	// Assignor is the way in which partitions are shared out, such as "range".
+	Assignor string
+	// Members are in order of ID.
+	Members []GroupMember
+}
+
+// GroupMember is one member of a group.
+type GroupMember struct {
+	ID, InstanceID, ClientID, Host string
+	// Partitions are those that it owns, in order.
+	Partitions []TopicPartition
+}
+
+// Groups lists the groups, in order of name.
+func (a *Admin) Groups(ctx context.Context) ([]GroupListing, error) {
+	groups := map[string]GroupListing{}
+	err := a.retry(ctx, "listing groups", func(ctx context.Context) error {
+		m, err := a.describe(ctx, nil)
+		if err != nil {
+			return err
+		}
+		for id := range m.Brokers {
+			answer, err := a.askBroker(ctx, m, id, kmsg.NewPtrListGroupsRequest())
+			if err != nil {
+				return err
+			}
+			response := answer.(*kmsg.ListGroupsResponse)
+			if err := cluster.Err(response.ErrorCode, nil); err != nil {
+				return err
+			}
+			for _, g := range response.Groups {
+				groups[g.Group] = GroupListing{g.Group, cmp.Or(g.GroupType, "classic"), g.GroupState}
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.SortedFunc(maps.Values(groups), func(a, b GroupListing) int { return cmp.Compare(a.Name, b.Name) }), nil
+}
+
+// askGroup sends a request to a group's coordinator, once, and has judge read the answer.
+func askGroup[R kmsg.Response](ctx context.Context, a *Admin, group string, request kmsg.Request, judge func(R) error) error {
+	answer, err := a.cluster.Shared().Coordinator(ctx, cluster.Group, group, request, func(kmsg.Response) int16 { return 0 })
+	if err != nil {
+		return err
+	}
+	if err = judge(answer.(R)); errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorNotAvailable) {
+		a.cluster.ForgetCoordinator(cluster.Group, group)
+	}
+	return err
+}
+
+// Group describes a group of either type. If there is none, the error is kerr.GroupIDNotFound.
+func (a *Admin) Group(ctx context.Context, name string) (Group, error) {
+	var group Group
+	err := a.retry(ctx, fmt.Sprintf("describing group %q", name), func(ctx context.Context) error {
+		group = Group{GroupListing: GroupListing{Name: name}}
+		err := a.describeConsumerGroup(ctx, &group)
+		if errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, ErrUnsupported) || errors.Is(err, kerr.UnsupportedVersion) {
+			return a.describeClassicGroup(ctx, &group)
+		}
+		return err
+	})
+	if err != nil {
+		return Group{}, err
+	}
+	slices.SortFunc(group.Members, func(a, b GroupMember) int { return cmp.Compare(a.ID, b.ID) })
+	for _, member := range group.Members {
+		slices.SortFunc(member.Partitions, byTopicThenPartition)
+	}
+	return group, nil
+}
+
+func byTopicThenPartition(a, b TopicPartition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+}
+
+func (m *GroupMember) own(topic string, partitions []int32) {
+	for _, partition := range partitions {
+		m.Partitions = append(m.Partitions, TopicPartition{topic, partition})
+	}
+}
+
+func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
+	request := kmsg.NewPtrConsumerGroupDescribeRequest()
+	request.Groups = []string{group.Name}
+	return askGroup(ctx, a, group.Name, request, func(r *kmsg.ConsumerGroupDescribeResponse) error {
+		return sole(r.Groups, func(g kmsg.ConsumerGroupDescribeResponseGroup) error {
+			if err := cluster.Err(g.ErrorCode, g.ErrorMessage); err != nil {
+				return err
+			}
+			group.Type, group.State, group.Assignor = "consumer", g.State, g.AssignorName
+			for _, m := range g.Members {
+				member := GroupMember{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
+				for _, t := range m.Assignment.TopicPartitions {
+					member.own(t.Topic, t.Partitions)
+				}
+				group.Members = append(group.Members, member)
+			}
+			return nil
+		})
+	})
+}
+
+func (a *Admin) describeClassicGroup(ctx context.Context, group *Group) error {
+	request := kmsg.NewPtrDescribeGroupsRequest()
+	request.Groups = []string{group.Name}
+	return askGroup(ctx, a, group.Name, request, func(r *kmsg.DescribeGroupsResponse) error {
+		return sole(r.Groups, func(g kmsg.DescribeGroupsResponseGroup) error {
+			if err := cluster.Err(g.ErrorCode, g.ErrorMessage); err != nil {
+				return err
+			}
+			if g.State == "Dead" {
+				return kerr.GroupIDNotFound
+			}
+			group.Type, group.State, group.Assignor = "classic", g.State, g.Protocol
+			for _, m := range g.Members {
+				member := GroupMember{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
+				// The bytes are the group leader's, not the broker's. What cannot be read shows as no partitions.
+				var assignment kmsg.ConsumerMemberAssignment
+				if g.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
+					for _, t := range assignment.Topics {
+						member.own(t.Topic, t.Partitions)
+					}
+				}
+				group.Members = append(group.Members, member)
+			}
+			return nil
+		})
+	})
+}
+
+// DeleteGroup removes a group that has no members, with its offsets.
+func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
+	request := kmsg.NewPtrDeleteGroupsRequest()
+	request.Groups = []string{name}
+	return a.retry(ctx, fmt.Sprintf("deleting group %q", name), func(ctx context.Context) error {
+		return askGroup(ctx, a, name, request, func(r *kmsg.DeleteGroupsResponse) error {
+			return sole(r.Groups, func(g kmsg.DeleteGroupsResponseGroup) error { return cluster.Err(g.ErrorCode, nil) })
+		})
+	})
+}

@@ -1,0 +1,161 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+)
+
+// offsetQuery is a timestamp, or one of the protocol's stand-ins for one, with an isolation level.
+type offsetQuery struct {
+	timestamp int64
+	isolation int8
+}
+
+var (
+	queryStart  = offsetQuery{timestamp: -2}
+	queryEnd    = offsetQuery{timestamp: -1}
+	queryStable = offsetQuery{timestamp: -1, isolation: 1}
+)
+
+// StartOffsets gives the first offset that each partition of the topics still has.
+func (a *Admin) StartOffsets(ctx context.Context, topics ...string) (map[TopicPartition]int64, error) {
+	return a.offsets(ctx, queryStart, topics)
+}
+
+// EndOffsets gives each partition's high watermark: one past the last record that can be read.
+func (a *Admin) EndOffsets(ctx context.Context, topics ...string) (map[TopicPartition]int64, error) {
+	return a.offsets(ctx, queryEnd, topics)
+}
+
+// StableOffsets is EndOffsets for a reader of committed records, who stops at the first open transaction.
+func (a *Admin) StableOffsets(ctx context.Context, topics ...string) (map[TopicPartition]int64, error) {
+	return a.offsets(ctx, queryStable, topics)
+}
+
+// OffsetsAt gives the offset of each partition's first record with a timestamp at or
+// after t. Where there is none, it gives the end offset.
+func (a *Admin) OffsetsAt(ctx context.Context, t time.Time, topics ...string) (map[TopicPartition]int64, error) {
+	ctx, cancel := withAdminTimeout(ctx)
+	defer cancel()
+	// The ends come first, so that a record written between the two questions is not passed over.
+	offsets, err := a.offsets(ctx, queryEnd, topics)
+	if err != nil {
+		return nil, err
+	}
+	found, err := a.offsets(ctx, offsetQuery{timestamp: max(t.UnixMilli(), 0)}, topics)
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(found, func(_ TopicPartition, offset int64) bool { return offset < 0 })
+	maps.Copy(offsets, found)
+	return offsets, nil
+}
+
+func (a *Admin) offsets(ctx context.Context, query offsetQuery, topics []string) (map[TopicPartition]int64, error) {
+	topics = slices.Compact(slices.Sorted(slices.Values(topics)))
+	found := map[TopicPartition]int64{}
+	err := a.retry(ctx, "listing offsets", func(ctx context.Context) error {
+		m, err := a.describe(ctx, topics)
+		if err != nil {
+			return err
+		}
+		byLeader := map[int32]map[TopicPartition]bool{}
+		for _, name := range topics {
+			for i, p := range m.Topics[name].Partitions {
+				tp := TopicPartition{name, int32(i)}
+				if _, ok := found[tp]; ok {
+					continue
+				}
+				if p.Leader < 0 {
+					return fmt.Errorf("%v: %w", tp, kerr.LeaderNotAvailable)
+				}
+				if byLeader[p.Leader] == nil {
+					byLeader[p.Leader] = map[TopicPartition]bool{}
+				}
+				byLeader[p.Leader][tp] = true
+			}
+		}
+		for leader, wanted := range byLeader {
+			if err := a.offsetsFrom(ctx, m, leader, query, wanted, found); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
+}
+
+func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int32, query offsetQuery, wanted map[TopicPartition]bool, found map[TopicPartition]int64) error {
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.IsolationLevel = query.isolation
+	for name, partitions := range partitionsByTopic(wanted) {
+		topic := kmsg.ListOffsetsRequestTopic{Topic: name}
+		for _, partition := range partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{
+				Partition: partition, Timestamp: query.timestamp, CurrentLeaderEpoch: m.Topics[name].Partitions[partition].LeaderEpoch,
+			})
+		}
+		request.Topics = append(request.Topics, topic)
+	}
+	answer, err := a.askBroker(ctx, m, leader, &cluster.Tuned{Request: request, Min: 2})
+	if err != nil {
+		return err
+	}
+	for _, t := range answer.(*kmsg.ListOffsetsResponse).Topics {
+		for _, p := range t.Partitions {
+			tp := TopicPartition{t.Topic, p.Partition}
+			if err := cluster.Err(p.ErrorCode, nil); err != nil {
+				return fmt.Errorf("%v: %w", tp, err)
+			}
+			if wanted[tp] {
+				found[tp] = p.Offset
+				delete(wanted, tp)
+			}
+		}
+	}
+	if len(wanted) > 0 {
+		return cluster.Corrupt("the answer leaves out %d partitions", len(wanted))
+	}
+	return nil
+}
+
+// DeleteRecords removes a partition's records before an offset.
+func (a *Admin) DeleteRecords(ctx context.Context, tp TopicPartition, before int64) error {
+	if before < 0 {
+		// The protocol would take -1 to mean everything.
+		return fmt.Errorf("deleting records of %v: the offset %d is negative", tp, before)
+	}
+	request := kmsg.NewPtrDeleteRecordsRequest()
+	request.TimeoutMillis = cluster.Millis(a.cluster.RequestTimeout() / 10 * 9)
+	request.Topics = []kmsg.DeleteRecordsRequestTopic{{
+		Topic: tp.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: tp.Partition, Offset: before}},
+	}}
+	return a.retry(ctx, fmt.Sprintf("deleting records of %v", tp), func(ctx context.Context) error {
+		m, err := a.describe(ctx, []string{tp.Topic})
+		if err != nil {
+			return err
+		}
+		partitions := m.Topics[tp.Topic].Partitions
+		if tp.Partition < 0 || int(tp.Partition) >= len(partitions) {
+			return kerr.UnknownTopicOrPartition
+		}
+		answer, err := a.askBroker(ctx, m, partitions[tp.Partition].Leader, request)
+		if err != nil {
+			return err
+		}
+		return sole(answer.(*kmsg.DeleteRecordsResponse).Topics, func(t kmsg.DeleteRecordsResponseTopic) error {
+			return sole(t.Partitions, func(p kmsg.DeleteRecordsResponseTopicPartition) error { return cluster.Err(p.ErrorCode, nil) })
+		})
+	})
+}

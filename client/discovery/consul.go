@@ -1,0 +1,95 @@
+// Package discovery finds Troupe's brokers in Consul, so that a client outlives
+// every broker that it first knew. It is apart from package client so that only
+// programs that use it link Consul's library.
+//
+// This package's API is stable.
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// service is the name under which brokers register.
+const service = "troupe"
+
+// ConsulConfig says where to look. What is left out, TLS included, comes from Consul's
+// own environment variables, such as CONSUL_HTTP_ADDR and CONSUL_CACERT.
+type ConsulConfig struct {
+	// Address is an agent's HOST:PORT or URL. The default is 127.0.0.1:8500.
+	Address string
+	// Cluster is the brokers' cluster name. It may be left out if Consul knows only one.
+	Cluster string
+	// Token needs to read the service "troupe" and its nodes.
+	Token      string
+	Datacenter string
+}
+
+// Consul is a client.Discovery. It holds no goroutine or idle connection, and needs no closing.
+type Consul struct {
+	health  *api.Health
+	address string
+
+	mu sync.Mutex
+	// cluster is fixed by the first answer, so that a client never strays into another.
+	cluster string
+}
+
+// NewConsul does not contact Consul.
+func NewConsul(config ConsulConfig) (*Consul, error) {
+	settings := api.DefaultNonPooledConfig()
+	settings.Address = cmp.Or(config.Address, settings.Address)
+	settings.Datacenter = config.Datacenter
+	if config.Token != "" {
+		settings.Token, settings.TokenFile = config.Token, ""
+	}
+	consul, err := api.NewClient(settings)
+	if err != nil {
+		return nil, fmt.Errorf("setting up Consul's client: %w", err)
+	}
+	return &Consul{health: consul.Health(), address: settings.Address, cluster: config.Cluster}, nil
+}
+
+// Brokers gives the addresses of the brokers whose health checks pass.
+func (c *Consul) Brokers(ctx context.Context) ([]string, error) {
+	// A stale answer is good enough for a first contact, and comes while Consul has no leader.
+	entries, _, err := c.health.Service(service, "", true, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
+	if err != nil {
+		return nil, fmt.Errorf("asking Consul at %s: %w", c.address, err)
+	}
+	clusters := map[string][]string{}
+	for _, entry := range entries {
+		if entry == nil || entry.Service == nil || entry.Service.Port == 0 {
+			continue
+		}
+		host := entry.Service.Address
+		if host == "" && entry.Node != nil {
+			host = entry.Node.Address
+		}
+		name := entry.Service.Meta["cluster"]
+		clusters[name] = append(clusters[name], net.JoinHostPort(host, strconv.Itoa(entry.Service.Port)))
+	}
+	names := slices.Sorted(maps.Keys(clusters))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cluster == "" && len(names) == 1 {
+		c.cluster = names[0]
+	}
+	switch {
+	case len(names) == 0:
+		return nil, fmt.Errorf("the Consul at %s knows no healthy broker", c.address)
+	case c.cluster == "" && len(names) > 1:
+		return nil, fmt.Errorf("the Consul at %s knows the clusters %q: name one as Cluster", c.address, names)
+	case clusters[c.cluster] == nil:
+		return nil, fmt.Errorf("the Consul at %s knows no healthy broker of cluster %q, only of %q", c.address, c.cluster, names)
+	}
+	return clusters[c.cluster], nil
+}
