@@ -192,15 +192,15 @@ var cases = []struct {
 	}, nil},
 
 	{"replicas differ below the high watermark", safe, func(r *run) {
-		r.p.Compare(Replica{1, 0, 1, []Entry{{0, 7}}}, Replica{2, 0, 1, []Entry{{0, 8}}})
+		r.p.Compare(Replica{1, 0, 1, []Entry{{Offset: 0, Sum: 7}}}, Replica{2, 0, 1, []Entry{{Offset: 0, Sum: 8}}})
 		r.final()
 	}, []Kind{ReplicasDiffer}},
 	{"a replica has a hole", safe, func(r *run) {
-		r.p.Compare(Replica{1, 0, 2, []Entry{{1, 7}}}, Replica{2, 0, 2, []Entry{{0, 6}, {1, 7}}})
+		r.p.Compare(Replica{1, 0, 2, []Entry{{Offset: 1, Sum: 7}}}, Replica{2, 0, 2, []Entry{{Offset: 0, Sum: 6}, {Offset: 1, Sum: 7}}})
 		r.final()
 	}, []Kind{ReplicasDiffer}},
 	{"replicas may differ outside the committed range", safe, func(r *run) {
-		r.p.Compare(Replica{1, 1, 2, []Entry{{1, 7}, {2, 1}}}, Replica{2, 0, 3, []Entry{{0, 6}, {1, 7}, {2, 2}}})
+		r.p.Compare(Replica{1, 1, 2, []Entry{{Offset: 1, Sum: 7}, {Offset: 2, Sum: 1}}}, Replica{2, 0, 3, []Entry{{Offset: 0, Sum: 6}, {Offset: 1, Sum: 7}, {Offset: 2, Sum: 2}}})
 		r.final()
 	}, nil},
 	{"nothing is written after healing", safe, func(r *run) {
@@ -282,6 +282,14 @@ var cases = []struct {
 		r.p.Final(nil, End{LastStable: 3, HighWatermark: 9})
 	}, []Kind{StuckLastStable}},
 
+	{"one replica has missed a deletion", compacted, func(r *run) {
+		r.p.Compare(Replica{Node: 1, HighWatermark: 2, Entries: []Entry{{Offset: 0, Key: 7, Lasting: true}}}, Replica{Node: 2, HighWatermark: 2})
+		r.final()
+	}, []Kind{ReplicasDiffer}},
+	{"one replica has yet to compact a deletion", compacted, func(r *run) {
+		r.p.Compare(Replica{Node: 1, HighWatermark: 2, Entries: []Entry{{Offset: 0, Key: 7, Lasting: true}, {Offset: 1, Key: 7}}}, Replica{Node: 2, HighWatermark: 2})
+		r.final()
+	}, nil},
 	{"compaction keeps each key's last value", compacted, func(r *run) {
 		r.write(1, 0)
 		r.write(2, 1)

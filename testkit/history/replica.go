@@ -10,6 +10,11 @@ import (
 type Entry struct {
 	Offset int64
 	Sum    uint64
+	// Key is a digest of the record's key.
+	Key uint64
+	// Lasting says that compaction can remove the record only for a later one with its
+	// key: it is no tombstone, and not part of a transaction.
+	Lasting bool
 }
 
 // Replica is one broker's copy of a partition.
@@ -21,7 +26,8 @@ type Replica struct {
 }
 
 // Compare checks that copies agree wherever both claim to hold committed data.
-// Brokers compact at their own pace, so there an offset may be missing from one.
+// Brokers compact at their own pace, so there an offset may be missing from one,
+// unless the other has it as the last word on its key.
 func (p *Partition) Compare(replicas ...Replica) {
 	p.h.mu.Lock()
 	defer p.h.mu.Unlock()
@@ -37,6 +43,12 @@ func (p *Partition) Compare(replicas ...Replica) {
 // compare looks for a's entries in b, and reports the first that is not there.
 func (p *Partition) compare(a, b Replica, sums bool) {
 	from, to := max(a.LogStart, b.LogStart), min(a.HighWatermark, b.HighWatermark)
+	last := map[uint64]int64{}
+	if p.Compacted {
+		for _, e := range a.Entries {
+			last[e.Key] = e.Offset
+		}
+	}
 	for _, e := range a.Entries {
 		if e.Offset < from || e.Offset >= to {
 			continue
@@ -45,6 +57,11 @@ func (p *Partition) compare(a, b Replica, sums bool) {
 		switch {
 		case !found && !p.Compacted:
 			p.h.flag(false, ReplicasDiffer, p.name, "broker %d has offset %d and broker %d does not", a.Node, e.Offset, b.Node)
+			return
+		case !found && e.Lasting && last[e.Key] == e.Offset:
+			// Committed records that were lost may have superseded it on one broker alone.
+			lossy := slices.ContainsFunc(p.h.promises, func(q *promise) bool { return q.excusesAt(0) })
+			p.h.flag(lossy, ReplicasDiffer, p.name, "offset %d is its key's last on broker %d, and broker %d lacks it", e.Offset, a.Node, b.Node)
 			return
 		case found && sums && b.Entries[i].Sum != e.Sum:
 			p.h.flag(false, ReplicasDiffer, p.name, "brokers %d and %d differ at offset %d", a.Node, b.Node, e.Offset)

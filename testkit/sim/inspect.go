@@ -161,7 +161,10 @@ func appendDigests(entries []history.Entry, b batch.Batch) ([]history.Entry, err
 		for _, h := range r.Headers {
 			sum = crc32.Update(sum, crc32.IEEETable, h.Value)
 		}
-		entries = append(entries, history.Entry{Offset: r.Offset, Sum: uint64(b.LeaderEpoch())<<32 | uint64(sum)})
+		entries = append(entries, history.Entry{
+			Offset: r.Offset, Sum: uint64(b.LeaderEpoch())<<32 | uint64(sum),
+			Key: uint64(crc32.ChecksumIEEE(r.Key)), Lasting: r.Value != nil && !b.IsTransactional(),
+		})
 		return true
 	})
 	return entries, err

@@ -72,7 +72,9 @@ func readReplica(b *rig.Broker, folder string) (entries []history.Entry, next in
 			next = one.NextOffset()
 			err = one.Each(func(r *batch.Record) bool {
 				sum := maphash.Comparable(sumSeed, content{one.ProducerID(), r.Timestamp, one.LeaderEpoch(), string(r.Key), string(r.Value)})
-				entries = append(entries, history.Entry{Offset: r.Offset, Sum: sum})
+				entries = append(entries, history.Entry{
+					Offset: r.Offset, Sum: sum, Key: maphash.Bytes(sumSeed, r.Key), Lasting: r.Value != nil && !one.IsTransactional(),
+				})
 				return true
 			})
 		}

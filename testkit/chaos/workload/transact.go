@@ -44,7 +44,7 @@ func (l *Load) transact(ctx context.Context, random *rand.Rand, config ProducerC
 			return
 		}
 		// The old protocol cannot tell a request that was given up on from one of the next
-		// transaction, on Kafka either. Only a new epoch makes such a request harmless.
+		// transaction. Only a new epoch makes such a request harmless.
 		if config.OldTransactions && time.Since(began) > time.Second {
 			return
 		}

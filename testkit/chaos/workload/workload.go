@@ -105,8 +105,8 @@ func Start(t rig.T, cluster *rig.Cluster, config Config) *Load {
 	// Segments are small, so that faults meet rolls, recovery and compaction.
 	l.createTopic(orders, 6, false, "internal.segment.bytes=500000")
 	l.createTopic(ledger, 3, false, "internal.segment.bytes=100000")
-	// As in Kafka, a replica must catch up before the tombstones and markers that it lacks expire.
-	l.createTopic(stock, 3, true, "internal.segment.bytes=50000", "cleanup.policy=compact", "delete.retention.ms=120000")
+	// Tombstones expire during a run, but not while the audit reads the topic.
+	l.createTopic(stock, 3, true, "internal.segment.bytes=50000", "cleanup.policy=compact", "delete.retention.ms=20000")
 
 	client, err := kgo.NewClient(connectionOptions(l.connection("admin"))...)
 	rig.Check(t, err)

@@ -45,4 +45,9 @@ var mutants = []mutant{
 		"!t.keys.superseded(r.Key, r.Offset)",
 		"!t.keys.superseded(r.Key, r.Offset-1)",
 	}}},
+	{"expire what a replica lacks", []edit{{
+		"actors/replica/config.go",
+		" || len(p.ISR) < len(p.Replicas)",
+		"",
+	}}},
 }

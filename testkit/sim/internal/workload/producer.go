@@ -185,7 +185,7 @@ func (p *producer) settle(s *stream, w *write, from leader, answer *kmsg.Produce
 	p.forgetLeader(s.to)
 	switch code := answer.ErrorCode; {
 	case code == kerr.OutOfOrderSequenceNumber.Code:
-		// A leader that does not know that it is deposed judges by an old log, as in Kafka.
+		// A leader that does not know that it is deposed judges by an old log.
 		if first && p.current(s.to, from) && !s.to.topic.deleted {
 			p.history.OutOfSequence(w.values[0], s.last)
 			p.spoilt = true
