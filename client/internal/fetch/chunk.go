@@ -1,0 +1,148 @@
+package fetch
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages/batch"
+)
+
+type abortedTransaction = kmsg.FetchResponseTopicPartitionAbortedTransaction
+
+// response counts the chunks of one fetch that are still queued.
+type response struct {
+	source *source
+	chunks int
+}
+
+// chunk is the whole, checked batches that one fetch brought for one partition.
+type chunk struct {
+	partition *partition
+	from      *response
+	end       Position
+	// records estimates how many are left.
+	records int
+
+	// rest follows current, which reader walks and which is nil between batches.
+	rest    []byte
+	current batch.Batch
+	reader  batch.Reader
+	// last is what the consumer said of the reader's record.
+	last Verdict
+
+	// aborted lists the aborted transactions not yet reached, in order, and
+	// aborting has the producers whose batches are to be dropped until their marker.
+	aborted  []abortedTransaction
+	aborting map[int64]bool
+}
+
+// newChunk takes the good batches at the start of data, which was fetched from offset.
+// It gives an error only if a bad batch comes before any that is good and new.
+func newChunk(data []byte, offset int64) (*chunk, error) {
+	if len(data) == 0 {
+		return nil, nil
+	}
+	c := &chunk{end: Position{Offset: offset}}
+	var problem error
+	size := 0
+	for size < len(data) {
+		b, _, err := batch.Split(data[size:])
+		if err == nil {
+			if err = b.Verify(); err != nil {
+				err = fmt.Errorf("offsets %d to %d: %w", b.BaseOffset(), b.LastOffset(), err)
+			}
+		}
+		if err != nil {
+			// A broker may cut the last batch short at the size limit.
+			if !errors.Is(err, batch.ErrTruncated) {
+				problem = fmt.Errorf("%w: %w", ErrCorrupt, err)
+			}
+			break
+		}
+		size += len(b)
+		if b.NextOffset() > c.end.Offset {
+			c.end = Position{b.NextOffset(), b.LeaderEpoch()}
+			c.records += int(max(b.Count(), 0))
+		}
+	}
+	if c.end.Offset == offset {
+		return nil, problem
+	}
+	c.rest = data[:size]
+	return c, nil
+}
+
+// release accounts for a chunk that leaves the queue.
+func (c *chunk) release() {
+	c.partition.chunks--
+	if c.from.chunks--; c.from.chunks == 0 {
+		c.from.source.responses--
+		c.from.source.wake.raise()
+	}
+}
+
+// next moves the reader to the next record that the consumer should see, and the
+// position past all that it should not. It reports false at the end of the chunk.
+func (c *chunk) next() (bool, error) {
+	p := c.partition
+	for {
+		if c.current == nil {
+			if len(c.rest) == 0 {
+				return false, nil
+			}
+			b := batch.Batch(c.rest)
+			c.current, c.rest = b[:b.Size()], c.rest[b.Size():]
+			if c.hidden(c.current) {
+				c.finishBatch()
+				continue
+			}
+			if err := c.reader.Reset(c.current); err != nil {
+				return false, c.corruption(err)
+			}
+		}
+		switch found, err := c.reader.Next(); {
+		case err != nil:
+			return false, c.corruption(err)
+		case !found:
+			c.finishBatch()
+		case c.reader.Offset > c.current.LastOffset():
+			return false, c.corruption(errors.New("a record lies outside its batch"))
+		case c.reader.Offset >= p.position.Offset:
+			return true, nil
+		}
+	}
+}
+
+// finishBatch moves past the batch, whose last records compaction may have removed.
+func (c *chunk) finishBatch() {
+	if next := c.current.NextOffset(); next > c.partition.position.Offset {
+		c.partition.position = Position{next, c.current.LeaderEpoch()}
+	}
+	c.current = nil
+}
+
+func (c *chunk) corruption(err error) error {
+	return fmt.Errorf("%w: offsets %d to %d: %w", ErrCorrupt, c.current.BaseOffset(), c.current.LastOffset(), err)
+}
+
+// hidden reports whether a batch is a marker, or part of an aborted transaction.
+func (c *chunk) hidden(b batch.Batch) bool {
+	for len(c.aborted) > 0 && c.aborted[0].FirstOffset <= b.LastOffset() {
+		if c.aborting == nil {
+			c.aborting = map[int64]bool{}
+		}
+		c.aborting[c.aborted[0].ProducerID] = true
+		c.aborted = c.aborted[1:]
+	}
+	if !b.IsControl() {
+		return b.IsTransactional() && c.aborting[b.ProducerID()]
+	}
+	if c.aborting[b.ProducerID()] {
+		if marker, ok := b.Marker(); ok && !marker.Commit {
+			delete(c.aborting, b.ProducerID())
+		}
+	}
+	return true
+}

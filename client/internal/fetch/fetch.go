@@ -1,0 +1,211 @@
+// Package fetch reads partitions ahead of a consumer, and keeps its place in each.
+//
+// One goroutine follows the leaders, one looks up a group's commits, and one for
+// each leader fetches. What they fetch waits, still encoded, in one queue, and
+// [Fetcher.Take] decodes it on the consumer's own goroutine.
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+)
+
+// Partition names a partition.
+type Partition struct {
+	Topic     string
+	Partition int32
+}
+
+// Compare orders partitions by topic, and then by number.
+func (p Partition) Compare(q Partition) int {
+	return cmp.Or(cmp.Compare(p.Topic, q.Topic), cmp.Compare(p.Partition, q.Partition))
+}
+
+// Position is the offset to read next, with the leader epoch of the record before it, or -1.
+type Position struct {
+	Offset int64
+	Epoch  int32
+}
+
+// Start says where to read from: at a [Position], or where a lookup leads.
+type Start struct {
+	Kind Kind
+	Position
+	// Millis is the time for [AtTime].
+	Millis int64
+}
+
+// Kind is a way to find a position.
+type Kind int8
+
+// The kinds of [Start].
+const (
+	AtEarliest Kind = iota
+	AtLatest
+	AtOffset
+	AtTime
+	AtCommit
+)
+
+// leader is a partition's leader. Broker is negative if it has none.
+type leader struct{ Broker, Epoch int32 }
+
+// Config is what a [Fetcher] needs. Its functions must return once their context ends.
+type Config struct {
+	Cluster *cluster.Cluster
+	// Committed gives a group's commits: a negative offset for a partition that has
+	// none, and no entry for one that should be asked about again.
+	Committed func(ctx context.Context, partitions []Partition) (map[Partition]Position, error)
+	// Wake says that Take has something to give. It must not block.
+	Wake func()
+	// Reset is where to go with no valid position. With nil, that is an error.
+	Reset *Start
+
+	ReadCommitted                         bool
+	MinBytes, MaxBytes, MaxPartitionBytes int32
+	MaxWait                               time.Duration
+	// Rack lets a leader name a nearer replica, and ReplicaLease is how long its word holds.
+	Rack         string
+	ReplicaLease time.Duration
+	Logger       *slog.Logger
+}
+
+// The errors that a [Failure] holds, beside those of brokers.
+var (
+	ErrNoOffset = errors.New("the group has committed no offset, and resetting is off")
+	ErrCorrupt  = errors.New("a batch is corrupt")
+)
+
+// ErrNotAssigned is for a partition that the fetcher does not read.
+var ErrNotAssigned = errors.New("the partition is not assigned to this consumer")
+
+// Failure is trouble with one partition, which the consumer must hear of.
+type Failure struct {
+	Partition Partition
+	// Offset is the position, or -1 if there is none yet.
+	Offset int64
+	// Err is nil if the log was cut back to End, where reading goes on.
+	Err error
+	End int64
+}
+
+const (
+	// retryPause follows an error that should pass, and reportPause one that was reported.
+	retryPause  = 100 * time.Millisecond
+	reportPause = time.Second
+)
+
+// partition is the state of one assigned partition.
+type partition struct {
+	name Partition
+	// start is how to find the position, until its kind is AtOffset.
+	start Start
+	// position is where the consumer is, and ahead is where fetching is. They are
+	// equal unless chunks, the number queued, is positive.
+	position, ahead Position
+	chunks          int
+	// life rises whenever the answer to a request under way would no longer fit.
+	life uint64
+
+	topicID [16]byte
+	leader  leader
+	// proven is set once a broker has accepted topicID.
+	proven bool
+	// replica is the follower that the leader named as nearer, to be read until replicaUntil, or -1.
+	replica      int32
+	replicaUntil time.Time
+	// unchecked is set until this leader has confirmed that its log reaches position.
+	unchecked bool
+	// behindSince is when the leader's epoch was first seen to be older than position's.
+	behindSince time.Time
+
+	paused    bool
+	notBefore time.Time
+}
+
+func (p *partition) placed() bool { return p.start.Kind == AtOffset }
+
+// broker is whom to ask about the partition next. Only a leader answers lookups.
+func (p *partition) broker() int32 {
+	if p.replica >= 0 {
+		return p.replica
+	}
+	return p.leader.Broker
+}
+
+// Fetcher is safe for concurrent use.
+type Fetcher struct {
+	config  Config
+	pool    *cluster.Pool
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// unrouted and uncommitted say that a partition needs its leader, or its commit.
+	unrouted, uncommitted signal
+
+	mu         sync.Mutex
+	partitions map[Partition]*partition
+	sources    map[int32]*source
+	queue      []*chunk
+	// failures has at most one entry for each partition.
+	failures []Failure
+	// placing is closed, and dropped, when a call of Position should look again.
+	placing chan struct{}
+}
+
+// New starts a fetcher with no partitions.
+func New(config Config) *Fetcher {
+	f := &Fetcher{
+		config: config, pool: config.Cluster.NewPool(), unrouted: newSignal(), uncommitted: newSignal(),
+		partitions: map[Partition]*partition{}, sources: map[int32]*source{},
+	}
+	f.ctx, f.stop = context.WithCancel(context.Background())
+	f.running.Go(f.followLeaders)
+	if config.Committed != nil {
+		f.running.Go(f.lookUpCommits)
+	}
+	return f
+}
+
+// Close returns once the fetcher's goroutines have ended.
+func (f *Fetcher) Close() {
+	f.mu.Lock() // No source starts after this.
+	f.stop()
+	f.mu.Unlock()
+	f.pool.Close()
+	f.running.Wait()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.partitions, f.queue, f.failures = map[Partition]*partition{}, nil, nil
+	f.replaced()
+}
+
+// signal wakes one goroutine, and remembers if it was not waiting.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// await waits for a signal, which may be nil, or for d. It reports false once the fetcher is closed.
+func (f *Fetcher) await(s signal, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-s:
+	case <-timer.C:
+	case <-f.ctx.Done():
+	}
+	return f.ctx.Err() == nil
+}

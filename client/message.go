@@ -1,0 +1,132 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/troupe-mq/troupe/client/internal/fetch"
+	"github.com/troupe-mq/troupe/client/internal/member"
+)
+
+// Message is a record that was read. It is the application's to keep. Its byte slices
+// point into a whole fetch, which they keep alive: copy the few that are kept for long.
+type Message[K, V any] struct {
+	Topic     string
+	Partition int32
+	epoch     int32
+	Offset    int64
+	// Timestamp is zero if the record has none.
+	Timestamp time.Time
+	Key       K
+	Value     V
+	Headers   []Header
+}
+
+// TopicPartition names the message's partition.
+func (m Message[K, V]) TopicPartition() TopicPartition { return TopicPartition{m.Topic, m.Partition} }
+
+// Next is what to commit, or to store, once the message has been processed.
+func (m Message[K, V]) Next() Offset { return offsetAt(m.Offset+1, m.epoch) }
+
+// Position is a place in a partition to read from. The zero value is [AtStart].
+type Position struct{ start fetch.Start }
+
+// AtStart is the oldest record that is still kept.
+func AtStart() Position { return Position{} }
+
+// AtEnd is the next record to be written, at the moment when the broker is asked.
+func AtEnd() Position { return Position{fetch.Start{Kind: fetch.AtLatest}} }
+
+// AtOffset is the record with that offset, or the next one if compaction has removed it.
+func AtOffset(offset int64) Position { return At(Offset{Next: offset}) }
+
+// At is [AtOffset] for an offset that a consumer gave, and so notices if the log has
+// been truncated since.
+func At(offset Offset) Position {
+	return Position{fetch.Start{Kind: fetch.AtOffset, Position: fetch.Position{Offset: offset.Next, Epoch: offset.leaderEpoch()}}}
+}
+
+// AtTime is the first record with a timestamp of t or later, or else the end.
+func AtTime(t time.Time) Position {
+	return Position{fetch.Start{Kind: fetch.AtTime, Millis: t.UnixMilli()}}
+}
+
+func (p Position) check() error {
+	if p.start.Offset < 0 {
+		return fmt.Errorf("the offset %d is negative: use AtStart or AtEnd", p.start.Offset)
+	}
+	return nil
+}
+
+// Errors of consumers and readers.
+var (
+	// ErrNotAssigned means that a call named a partition that is not being read.
+	ErrNotAssigned = fetch.ErrNotAssigned
+	// ErrEvicted means that a commit came too late: the group has given up on the
+	// consumer, and its partitions may have new owners. The next Poll joins again.
+	ErrEvicted = member.ErrEvicted
+	// ErrReplaced means that a newer consumer has the same InstanceID. This one can only be closed.
+	ErrReplaced = errors.New("another consumer has taken the InstanceID")
+	// ErrNoOffset comes in a [PartitionError] when, with [ResetNever], the group has no commit.
+	ErrNoOffset = fetch.ErrNoOffset
+	// ErrCorruptBatch comes in a [PartitionError] for a batch that fails its checksum or cannot be decoded.
+	ErrCorruptBatch = fetch.ErrCorrupt
+)
+
+// DeserializeError reports a record whose key or value could not be read. To skip
+// the record, poll again. Until then the position stays at the record, so that an
+// application that stops does not commit past it.
+type DeserializeError struct {
+	// Message is the record as it is stored.
+	Message Message[[]byte, []byte]
+	Err     error
+}
+
+func (e *DeserializeError) Error() string {
+	return fmt.Sprintf("%s at offset %d: %v", e.Message.TopicPartition(), e.Message.Offset, e.Err)
+}
+
+func (e *DeserializeError) Unwrap() error { return e.Err }
+
+// PartitionError reports a partition that cannot be read for now. The others are
+// still read. This one is tried again every second, until it works or is moved by Seek.
+type PartitionError struct {
+	Partition TopicPartition
+	// Offset is the position, or -1 if there is none yet.
+	Offset int64
+	Err    error
+}
+
+func (e *PartitionError) Error() string {
+	if e.Offset < 0 {
+		return fmt.Sprintf("%s: %v", e.Partition, e.Err)
+	}
+	return fmt.Sprintf("%s at offset %d: %v", e.Partition, e.Offset, e.Err)
+}
+
+func (e *PartitionError) Unwrap() error { return e.Err }
+
+// TruncationError reports that the records from End up to Position, which were read,
+// are no longer in the log: a replica that lacked them was made the leader, or the
+// topic was deleted and made again. Polling again goes on from End.
+type TruncationError struct {
+	Partition     TopicPartition
+	Position, End int64
+}
+
+func (e *TruncationError) Error() string {
+	return fmt.Sprintf("%s was read up to offset %d, but its log has been truncated to %d", e.Partition, e.Position, e.End)
+}
+
+func failureError(f *fetch.Failure) error {
+	if f.Err == nil {
+		return &TruncationError{Partition: TopicPartition(f.Partition), Position: f.Offset, End: f.End}
+	}
+	return &PartitionError{Partition: TopicPartition(f.Partition), Offset: f.Offset, Err: f.Err}
+}
+
+func isTruncation(err error) bool {
+	_, is := errors.AsType[*TruncationError](err)
+	return is
+}

@@ -1,0 +1,113 @@
+package client
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/client/internal/fetch"
+	"github.com/troupe-mq/troupe/messages/batch"
+)
+
+// headerSlab is how many headers are allocated at once.
+const headerSlab = 256
+
+// decoder turns fetched records into messages, with no allocation for each.
+type decoder[K, V any] struct {
+	key   Deserializer[K]
+	value Deserializer[V]
+	visit fetch.Visitor
+
+	out     []Message[K, V]
+	failure *DeserializeError
+	// spare is room for headers. names has the latest record's header keys, which
+	// the next is likely to repeat.
+	spare []Header
+	names [8]string
+}
+
+func newDecoder[K, V any](key Deserializer[K], value Deserializer[V]) *decoder[K, V] {
+	d := &decoder[K, V]{key: key, value: value}
+	d.visit = d.add
+	return d
+}
+
+// take fills buffer, or a new slice if it is nil, with up to limit of the messages
+// that have arrived. It gives either messages or an error, and reports whether there
+// is any news, which may be just that a position has moved.
+func (d *decoder[K, V]) take(from *fetch.Fetcher, buffer []Message[K, V], limit int) (messages []Message[K, V], news bool, err error) {
+	if d.out, d.failure = buffer[:0], nil; buffer == nil {
+		d.out = make([]Message[K, V], 0, from.Ready(limit))
+	}
+	moved, failure := from.Take(limit, d.visit)
+	messages, d.out = d.out, nil
+	switch {
+	case failure != nil:
+		return nil, true, failureError(failure)
+	case d.failure != nil:
+		return nil, true, d.failure
+	}
+	return messages, moved, nil
+}
+
+func (d *decoder[K, V]) add(from fetch.Partition, epoch int32, record *batch.Reader) fetch.Verdict {
+	n := len(d.out)
+	d.out = slices.Grow(d.out, 1)[:n+1]
+	m := &d.out[n]
+	m.Topic, m.Partition, m.epoch, m.Offset = from.Topic, from.Partition, epoch, record.Offset
+	if m.Timestamp, m.Headers = (time.Time{}), nil; record.Timestamp != batch.NoTimestamp {
+		m.Timestamp = time.UnixMilli(record.Timestamp)
+	}
+	if record.HeaderCount > 0 {
+		m.Headers = d.headers(record)
+	}
+	err := d.deserialize(m, record.Key, record.Value)
+	if err == nil {
+		return fetch.Taken
+	}
+	// The messages before it are handed out first.
+	if d.out = d.out[:n]; n > 0 {
+		return fetch.Kept
+	}
+	d.failure = &DeserializeError{Message: retyped(*m, record.Key, record.Value), Err: err}
+	return fetch.Refused
+}
+
+func (d *decoder[K, V]) deserialize(m *Message[K, V], key, value []byte) (err error) {
+	in := Envelope{Topic: m.Topic, Headers: m.Headers}
+	if m.Key, err = d.key.Deserialize(key, in); err != nil {
+		return fmt.Errorf("the key: %w", err)
+	}
+	if m.Value, err = d.value.Deserialize(value, in); err != nil {
+		return fmt.Errorf("the value: %w", err)
+	}
+	return nil
+}
+
+func (d *decoder[K, V]) headers(record *batch.Reader) []Header {
+	n := record.HeaderCount
+	if len(d.spare) < n {
+		d.spare = make([]Header, max(n, headerSlab))
+	}
+	headers := d.spare[:n:n]
+	d.spare = d.spare[n:]
+	at := 0
+	for i := range headers {
+		var key []byte
+		key, headers[i].Value, at = record.NextHeader(at)
+		name := &d.names[i%len(d.names)]
+		if *name != string(key) {
+			*name = string(key)
+		}
+		headers[i].Key = *name
+	}
+	return headers
+}
+
+// retyped gives m with another key and value.
+func retyped[K, V, L, W any](m Message[K, V], key L, value W) Message[L, W] {
+	return Message[L, W]{
+		Topic: m.Topic, Partition: m.Partition, epoch: m.epoch, Offset: m.Offset,
+		Timestamp: m.Timestamp, Key: key, Value: value, Headers: m.Headers,
+	}
+}
