@@ -29,7 +29,8 @@ type PeerHandler func(request PeerMessage, reply func(PeerMessage))
 type FetchLink interface {
 	// Fetch sends a request, of which one may be under way at a time. The batches
 	// in the response lie in buffer, which the receiver must release. After an
-	// error the next Fetch uses a new connection.
+	// error the next Fetch uses a new connection. reply may write the batches to
+	// their logs and call Fetch again before it returns.
 	Fetch(request *kmsg.FetchRequest, timeout time.Duration, reply func(response *kmsg.FetchResponse, buffer Releaser, err error))
 	// Close fails a Fetch that is under way.
 	Close()

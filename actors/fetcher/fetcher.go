@@ -19,7 +19,7 @@ import (
 
 const (
 	// patience is how long the next fetch waits for a replica to digest the last.
-	// A slower one falls behind alone.
+	// One that is busy with something else for longer falls behind alone.
 	patience = 50 * time.Millisecond
 	// interruptAfter is how long a new partition waits for a parked fetch to return
 	// before the fetch is given up. It lets the partitions of one change gather.
@@ -66,7 +66,7 @@ func New(config Config) stage.Actor { return &fetcher{Config: config, session: n
 func (f *fetcher) Start(ctx *stage.Context) {
 	f.ctx = ctx
 	f.alarm = ctx.NewAlarm(func() {}) // Idle follows every message.
-	f.onAnswer = stage.Callback(ctx, f.answered)
+	f.onAnswer = stage.CarriedCallback(ctx, f.answered)
 	f.Started()
 }
 
@@ -219,7 +219,7 @@ func (f *fetcher) deal(a answer) {
 				fetched.Diverging = &messages.EpochEnd{Epoch: p.DivergingEpoch.Epoch, EndOffset: p.DivergingEpoch.EndOffset}
 			}
 			buffer.holders.Add(1)
-			position.Replica.Send(fetched)
+			f.ctx.Send(position.Replica, fetched)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (r *replica) ask(patient bool) {
 		Partition: r.id, Replica: r.ctx.Self(), LeaderEpoch: f.epoch, Patient: patient,
 		Offset: r.log.EndOffset(), LastEpoch: r.log.LastEpoch(), LogStartOffset: r.log.DurableStartOffset(),
 	}
-	f.fetcher.Send(f.asked)
+	r.ctx.Send(f.fetcher, f.asked)
 }
 
 // askIfOwed states the position if background work has made that possible or changed it.

@@ -1,6 +1,10 @@
 package stage
 
-import "github.com/troupe-mq/troupe/messages"
+import (
+	"sync"
+
+	"github.com/troupe-mq/troupe/messages"
+)
 
 // carrierSteps is how many messages a [Carrier] delivers to one actor before it
 // leaves the rest to the runtime, so that a busy actor cannot hold its caller.
@@ -42,7 +46,7 @@ func (c *Carrier) Run() {
 		c.claimed[i] = nil
 		more := true
 		for n := 0; more && n < carrierSteps; n++ {
-			more = m.Step()
+			more = m.step(c)
 		}
 		if more {
 			m.ref.stage.runtime.Schedule(m)
@@ -50,3 +54,24 @@ func (c *Carrier) Run() {
 	}
 	c.claimed = c.claimed[:0]
 }
+
+// Send posts a message to another actor. If this one is being carried, so is that
+// one, after it, and a chain of actors then needs no switch of goroutine.
+func (c *Context) Send(to messages.Mailbox, message any) { c.ref.mailbox.carrier.Send(to, message) }
+
+// CarriedCallback is [Callback] for a caller that holds no lock and has nothing else to
+// do: it runs the actor too, as a [Carrier] does. Any runtime but [System] keeps the
+// choice of what runs when.
+func CarriedCallback[T any](c *Context, f func(T)) func(T) {
+	if _, ok := c.Runtime().(System); !ok {
+		return Callback(c, f)
+	}
+	return func(value T) {
+		carrier := carriers.Get().(*Carrier)
+		carrier.Send(c.ref, &answer[T]{life: c, f: f, value: value})
+		carrier.Run()
+		carriers.Put(carrier)
+	}
+}
+
+var carriers = sync.Pool{New: func() any { return new(Carrier) }}

@@ -30,6 +30,7 @@ type mailbox struct {
 	// These belong to whoever has claimed the mailbox.
 	wantsIdle bool
 	sinceIdle int
+	carrier   *Carrier // that delivers the message in hand, or nil
 }
 
 // post queues a message unless the mailbox is closed to it. If claimed is true, the
@@ -77,9 +78,12 @@ func (m *mailbox) next() (message any, isSystem, ok bool) {
 func (m *mailbox) Name() string { return m.ref.name }
 
 // Step implements [Runnable].
-func (m *mailbox) Step() bool {
+func (m *mailbox) Step() bool { return m.step(nil) }
+
+func (m *mailbox) step(carrier *Carrier) bool {
 	message, isSystem, ok := m.next()
 	if ok {
+		m.carrier = carrier
 		m.deliver(message, isSystem)
 	}
 	return ok

@@ -247,3 +247,26 @@ func TestAlarmRingsAtItsEarliestDeadline(t *testing.T) {
 		}
 	})
 }
+
+func TestACarriedCallbackRunsAChainOfActorsBeforeItReturns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var reply func(string)
+		var trail string
+		second := spawn(script{})
+		first := spawn(script{start: func(ctx *stage.Context) {
+			reply = stage.CarriedCallback(ctx, func(value string) {
+				ctx.Send(second, func(there *stage.Context) {
+					there.Send(ctx.Self(), func(*stage.Context) { trail += ", first again" })
+					trail += ", second"
+				})
+				trail = value
+			})
+		}})
+		defer stop(first)
+		defer stop(second)
+		synctest.Wait()
+		if reply("first"); trail != "first, second, first again" {
+			t.Fatalf("got %q", trail)
+		}
+	})
+}

@@ -17,6 +17,10 @@ import (
 const (
 	fetchStorageErrors = 6  // the first version whose clients know KAFKA_STORAGE_ERROR
 	fetchReplicaState  = 15 // the first that carries a follower's broker epoch
+
+	// newsDelay is how long a follower's new high watermark waits for batches to go
+	// with. Sent at once, it would cost every write a second round trip.
+	newsDelay = 10 * time.Millisecond
 )
 
 // fetch is the Fetch request that a session is serving.
@@ -43,6 +47,8 @@ type fetch struct {
 	bytes    int
 	// urgent means that the reader should not wait for minBytes.
 	urgent bool
+	// news means that it should wait no longer than newsDelay, and hastened that the timer says so.
+	news, hastened bool
 	// crammed means that the response has no room for another batch.
 	crammed bool
 }
@@ -86,7 +92,7 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 	f.maxBytes = int(max(min(request.MaxBytes, x.view().Settings.FetchMaxBytes), 0))
 	f.minBytes = min(int(request.MinBytes), f.maxBytes)
 	f.maxWait = time.Duration(request.MaxWaitMillis) * time.Millisecond
-	f.bytes, f.urgent, f.crammed = 0, len(s.all) == 0, false
+	f.bytes, f.urgent, f.crammed, f.news, f.hastened = 0, len(s.all) == 0, false, false, false
 	s.mu.Lock()
 	s.unlockWithRound()
 	s.run(carrier)
@@ -140,6 +146,10 @@ func (s *fetchSession) run(carrier *stage.Carrier) {
 			s.mu.Unlock()
 			s.respond()
 			return
+		}
+		if f.news && !f.hastened {
+			f.stopTimer()
+			f.hastened, f.maxWait = true, min(f.maxWait, newsDelay)
 		}
 		if f.timer == nil {
 			serial := s.serial
@@ -273,8 +283,11 @@ func (s *fetchSession) settleWave() {
 		f.crammed = f.crammed || f.bytes > 0 && (f.bytes >= f.maxBytes || records.More && p.limit < p.maxBytes)
 		// A follower that leads next must know what is committed, and DeleteRecords
 		// waits for followers to move their log start.
-		news := s.follower != nil && (records.HighWatermark != p.told.highWatermark || records.LogStartOffset != p.told.logStart)
-		f.urgent = f.urgent || news || records.Code != 0 || records.Diverging != nil || records.More
+		if s.follower != nil {
+			f.news = f.news || records.HighWatermark != p.told.highWatermark
+			f.urgent = f.urgent || records.LogStartOffset != p.told.logStart
+		}
+		f.urgent = f.urgent || records.Code != 0 || records.Diverging != nil || records.More
 	}
 }
 

@@ -214,7 +214,9 @@ func TestFollowerFetch(t *testing.T) {
 	log.wake()
 	c.expectNothing()
 	log.change(func() { log.lag = 0 })
-	same(t, "high watermark, without waiting", next[*kmsg.FetchResponse](c).Topics[0].Partitions[0].HighWatermark, 1)
+	c.expectNothing() // it would go with the next batch
+	b.kit.Advance(newsDelay)
+	same(t, "high watermark, long before max wait", next[*kmsg.FetchResponse](c).Topics[0].Partitions[0].HighWatermark, 1)
 
 	c.send(inSession(first.SessionID, 2, as(fetchRequest())))
 	log.change(func() { log.edit = func(r *messages.Records) { r.LogStartOffset = 1 } })
