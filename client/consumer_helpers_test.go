@@ -124,7 +124,8 @@ func (s *scene) commit(topic string, partition int32) int64 {
 	var offsets kadm.OffsetResponses
 	s.until("the coordinator answers", func() bool {
 		var err error
-		offsets, err = kadm.NewClient(s.other).FetchOffsets(s.ctx, "g")
+		// A client that has been used before may cling to a coordinator that is down.
+		offsets, err = kadm.NewClient(s.independent()).FetchOffsets(s.ctx, "g")
 		return err == nil || errors.Is(err, kerr.GroupIDNotFound)
 	})
 	if offset, found := offsets.Lookup(topic, partition); found {
