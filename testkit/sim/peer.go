@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -102,6 +103,11 @@ func (l *life) decode(socket *simnet.Socket, frame []byte) messages.PeerMessage 
 	} else if l.Verbose {
 		l.Note(l.name, "hears from broker %d: %s", socket.Remote(), workload.Describe(message))
 	}
+	// The cluster's secret is the one thing that no seed decides.
+	if answer, ok := message.(*messages.Copy); ok {
+		frame = bytes.Replace(frame, answer.Secret, nil, 1)
+	}
+	l.net.Observe(frame)
 	return message
 }
 

@@ -18,6 +18,15 @@ func TestMain(m *testing.M) {
 func TestFixedSeeds(t *testing.T) {
 	var summary Summary
 	Sweep(1, fixedSeeds, runtime.GOMAXPROCS(0), func(result Result) bool {
+		// The first seed with a kind of fault is run again, since each kind has paths of its own.
+		for _, kind := range faultKinds {
+			if fault := (Counter{Group: "faults", Name: kind.name}); result.Counts[fault] > 0 && summary.Counts[fault] == 0 {
+				if Run(result.Seed, Options{}).Hash != result.Hash {
+					t.Errorf("seed %d, the first with the fault %q, gave two traces", result.Seed, kind.name)
+				}
+				break
+			}
+		}
 		summary.Add(result)
 		if result.Err != nil {
 			t.Error(Explain(result, 80))

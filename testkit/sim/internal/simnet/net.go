@@ -167,7 +167,9 @@ func (r *Rule) covers(to *Socket) bool {
 	return r.From == to.peer.Host && r.To == to.Host && r.Traffic&to.Traffic != 0
 }
 
-func (n *Net) observe(frame []byte) { n.loop.Mix(uint64(crc32.ChecksumIEEE(frame))) }
+// Observe adds a frame to the trace hash. The network does so for all but [Control]
+// traffic, which may hold what does not come from the seed, and is left to its receiver.
+func (n *Net) Observe(frame []byte) { n.loop.Mix(uint64(crc32.ChecksumIEEE(frame))) }
 
 func (t Traffic) String() string {
 	var kinds []string

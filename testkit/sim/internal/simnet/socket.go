@@ -122,7 +122,9 @@ func (s *Socket) arrive() {
 		return
 	}
 	s.move()
-	n.observe(p.frame)
+	if s.Traffic != Control {
+		n.Observe(p.frame)
+	}
 	s.Receive(p.frame)
 }
 
