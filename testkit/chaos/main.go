@@ -21,7 +21,7 @@ import (
 )
 
 // libraries are the clients that can drive the load.
-var libraries = map[string]workload.Client{"franz-go": workload.Franz{}}
+var libraries = map[string]workload.Client{"franz-go": workload.Franz{}, "sdk": workload.SDK{}}
 
 // A run that did less than this in each minute has shown too little to pass.
 const faultsPerMinute, recordsPerMinute = 5, 50_000
