@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
@@ -12,6 +13,8 @@ import (
 type fileCache struct {
 	disk   vfs.FS
 	logger *slog.Logger
+	// loads counts the calls of [Slice.Load] that are owed or running.
+	loads atomic.Int32
 
 	mu sync.Mutex
 	// open counts all open files. It exceeds limit only while all are in use.

@@ -12,8 +12,9 @@ type Log struct {
 	// err is why the log has stopped working.
 	err error
 
-	staging staging
-	cursors cursors
+	staging    staging
+	cursors    cursors
+	cachedFile cachedFile
 	// flushTo is the offset up to which flush.messages demands an fsync. Appends
 	// below settled were free to be answered before it did.
 	flushTo, settled int64

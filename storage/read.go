@@ -19,12 +19,24 @@ type Slice struct {
 	NextOffset int64
 	// More says that the size bound or the end of a segment held batches back.
 	More bool
+	// Load is set, and nothing else, if [Log.ReadCached] would have waited for the disk.
+	// The receiver must call it once, on any goroutine, and may then try again.
+	Load func()
 }
 
 // Read gives whole batches of one segment, from the first that ends at or after
 // offset. They all end below limit, and together fit maxBytes, except that
 // atLeastOne allows a first batch of any size.
 func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Slice, error) {
+	return l.read(offset, limit, maxBytes, atLeastOne, false)
+}
+
+// ReadCached is Read, but leaves the wait for the disk to [Slice.Load] if it can.
+func (l *Log) ReadCached(offset, limit int64, maxBytes int, atLeastOne bool) (Slice, error) {
+	return l.read(offset, limit, maxBytes, atLeastOne, true)
+}
+
+func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne, cached bool) (Slice, error) {
 	if err := l.usable(); err != nil {
 		return Slice{}, err
 	}
@@ -39,7 +51,14 @@ func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Slice, e
 	if err != nil {
 		return Slice{}, l.noticed(l.explainOpen(s, err))
 	}
-	from, to, err := l.span(s, file, offset, limit, int64(min(max(maxBytes, 0), math.MaxInt32)), atLeastOne)
+	var source io.ReaderAt = file
+	if cached && s.data.cache.loads.Load() < maxLoads {
+		l.cachedFile.File, source = file, &l.cachedFile
+	}
+	from, to, err := l.span(s, source, offset, limit, int64(min(max(maxBytes, 0), math.MaxInt32)), atLeastOne)
+	if errors.Is(err, vfs.ErrNotCached) {
+		return Slice{Load: l.cachedFile.loader(&s.data)}, nil
+	}
 	if err != nil || to.position <= from.position {
 		s.data.release()
 		return Slice{NextOffset: offset, More: err == nil && !atLeastOne}, l.noticed(err)
@@ -126,8 +145,10 @@ func (s *segment) jump(scan *scanner, offset, position int64) error {
 		if entry, err = entries.entry(i); err != nil {
 			break
 		}
-		if lastOffset, at := decode(entry); before(entry) && scan.land(at, lastOffset) {
-			return nil
+		if lastOffset, at := decode(entry); before(entry) {
+			if landed, err := scan.land(at, lastOffset); landed || err != nil {
+				return err
+			}
 		}
 	}
 	return tolerateLostIndex(err)

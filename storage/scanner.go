@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
 const (
@@ -102,20 +103,24 @@ func (s *scanner) whole(h batch.Batch) (b batch.Batch, err error) {
 }
 
 // land moves to a position if a batch with that last offset starts there.
-func (s *scanner) land(position, lastOffset int64) bool {
+func (s *scanner) land(position, lastOffset int64) (bool, error) {
 	if position >= s.end {
-		return false
+		return false, nil
 	}
 	was := s.position
 	s.position = position
-	if data, err := s.read(batch.HeaderSize); err == nil {
+	data, err := s.read(batch.HeaderSize)
+	if errors.Is(err, vfs.ErrNotCached) {
+		return false, err
+	}
+	if err == nil {
 		if h, err := batch.Peek(data); err == nil && h.LastOffset() == lastOffset {
 			s.next = h.BaseOffset()
-			return true
+			return true, nil
 		}
 	}
 	s.position = was
-	return false
+	return false, nil
 }
 
 // pass moves on over a batch.

@@ -1,6 +1,7 @@
 package replica_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -109,4 +110,33 @@ func TestDamageIsCutOnlyOutsideTheISRAndUnderAnotherLeader(t *testing.T) {
 	b.elect(2, 2)
 	b.expectPosition(1, 0)
 	b.expectNoReport()
+}
+
+func TestAReadThatNeedsTheDiskLetsLaterRequestsPass(t *testing.T) {
+	for _, dies := range []bool{false, true} {
+		b := start(t, self, nodes{self}, 1)
+		b.fill(3000)
+		b.disk.Evict()
+		var order []string
+		read := consumerRead(5)
+		read.MaxBytes, read.AtLeastOne = 1, true
+		read.Reply = func(answer messages.Records) {
+			if answer.Lease == nil {
+				order = append(order, messages.CodeName(answer.Code))
+				return
+			}
+			answer.Lease.Release()
+			order = append(order, "read")
+		}
+		b.replica.Send(&read)
+		b.replica.Send(&messages.Inspect{Reply: func(messages.ReplicaState) { order = append(order, "next") }})
+		want := []string{"next", "read"}
+		if dies {
+			b.panicAndRestart()
+			want[1] = messages.CodeName(kerr.NotLeaderForPartition.Code)
+		}
+		if b.Settle(); !slices.Equal(order, want) {
+			t.Errorf("got %v, want %v", order, want)
+		}
+	}
 }

@@ -11,7 +11,12 @@ import (
 
 var errOutOfRange = errors.New("offset out of range")
 
-func (r *replica) read(m *messages.Read) {
+// maxLoads is how often a read may go to the background for the disk, before it waits
+// in the actor. It looks at the file in two places: where it starts, and where it ends.
+const maxLoads = 3
+
+// read serves a request that has been to the background that many times.
+func (r *replica) read(m *messages.Read, loads int) {
 	if code := r.refusal(m.LeaderEpoch); code != 0 {
 		m.Fail(code)
 		return
@@ -37,8 +42,14 @@ func (r *replica) read(m *messages.Read) {
 			l.quorum.fetched(*m.Follower, m.Offset, m.FollowerLogStart, now)
 			r.advance(now)
 		}
-		if err := r.slice(m, &answer); err != nil {
+		// A follower's read states its position, and so must not be served twice.
+		load, err := r.slice(m, &answer, m.Follower == nil && loads < maxLoads)
+		if err != nil {
 			m.Fail(r.readFailed(err))
+			return
+		}
+		if load != nil {
+			r.readAfter(load, m, loads+1)
 			return
 		}
 	}
@@ -75,20 +86,38 @@ func (r *replica) locate(m *messages.Read) (diverging *messages.EpochEnd, err er
 	return nil, nil
 }
 
-func (r *replica) slice(m *messages.Read, answer *messages.Records) error {
+// readAfter serves a read again once load has run, so that a reader far behind holds up no writer.
+func (r *replica) readAfter(load func(), m *messages.Read, loads int) {
+	r.loading = append(r.loading, m)
+	r.ctx.Go(load, func() {
+		if r.refresh(); r.logReady() {
+			r.read(m, loads)
+		} else {
+			m.Abort()
+		}
+		i := slices.Index(r.loading, m)
+		r.loading = slices.Delete(r.loading, i, i+1)
+	})
+}
+
+func (r *replica) slice(m *messages.Read, answer *messages.Records, cached bool) (load func(), err error) {
 	limit := r.visibleEnd(m.Isolation)
 	if m.Offset >= limit {
-		return nil
+		return nil, nil
 	}
-	slice, err := r.log.Read(m.Offset, limit, int(m.MaxBytes), m.AtLeastOne)
+	read := r.log.Read
+	if cached {
+		read = r.log.ReadCached
+	}
+	slice, err := read(m.Offset, limit, int(m.MaxBytes), m.AtLeastOne)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	answer.Lease, answer.More = slice.Lease, slice.More
 	if slice.Lease != nil && m.Isolation == messages.ReadCommitted {
 		answer.Aborted = r.log.Aborted(m.Offset, slice.NextOffset)
 	}
-	return nil
+	return slice.Load, nil
 }
 
 // visibleEnd gives the first offset that a reader may not see.

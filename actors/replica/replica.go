@@ -44,6 +44,8 @@ type replica struct {
 	// held waits for the log, until holdTimer fires.
 	held      []messages.Aborter
 	holdTimer stage.Timer
+	// loading waits for the disk.
+	loading []*messages.Read
 
 	// At most one of leader and follower is set.
 	leader   *leader
@@ -101,7 +103,7 @@ func (r *replica) serve(request messages.Aborter) {
 	}
 	switch m := request.(type) {
 	case *messages.Read:
-		r.read(m)
+		r.read(m, 0)
 	case *messages.FindOffset:
 		r.findOffset(m)
 	case *messages.FindEpochEnd:
@@ -131,6 +133,9 @@ func (r *replica) Stop(ctx *stage.Context) {
 	defer r.abortHeld()
 	defer r.resign()
 	defer r.unfollow()
+	for _, m := range r.loading {
+		m.Abort()
+	}
 	for _, a := range r.queued {
 		if a != nil {
 			a.Abort()

@@ -21,6 +21,8 @@ var (
 	ErrLocked = errors.New("locked by another process")
 	// ErrNoSpace matches the error of a write to a full disk.
 	ErrNoSpace = errNoSpace
+	// ErrNotCached means that a read may have to wait for the disk.
+	ErrNotCached = errors.New("not in the page cache")
 )
 
 // Mode says how a file is opened.
@@ -74,6 +76,9 @@ type FS interface {
 // File is an open file. It has no position, and is safe for concurrent use.
 type File interface {
 	io.ReaderAt
+	// ReadCachedAt is ReadAt, but may fail with [ErrNotCached] rather than wait for
+	// the disk. A system that cannot tell waits.
+	ReadCachedAt(p []byte, position int64) (int, error)
 	io.WriterAt
 	// WriteVectorAt writes the buffers one after another, with as few system calls
 	// as it can. After an error, any prefix of them may have been written.

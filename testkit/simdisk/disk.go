@@ -64,11 +64,20 @@ type Disk struct {
 	capacity, used int64
 	fault          func(Op, string) error
 	crashIn        int
+	evictions      int
 }
 
 // New gives an empty disk.
 func New(seed uint64) *Disk {
 	return &Disk{random: rand.New(rand.NewPCG(seed, 0x5d15c)), root: newFolder(), locks: map[*node]bool{}}
+}
+
+// Evict empties the page cache, as far as ReadCachedAt can tell: each file is out
+// of it until it is next read.
+func (d *Disk) Evict() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.evictions++
 }
 
 // Mount gives the file system as a process sees it, until the next Kill or
@@ -97,6 +106,7 @@ func (d *Disk) kill() {
 func (d *Disk) PowerLoss() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.evictions++
 	d.kill()
 	d.root.losePower(d.random)
 	d.used = d.root.size()

@@ -36,6 +36,7 @@ func (f *file) ReadAt(p []byte, position int64) (n int, err error) {
 	if position < 0 {
 		return 0, pathError(OpRead, f.name, fs.ErrInvalid)
 	}
+	f.node.cachedAt = f.mount.evictions
 	if position < int64(len(f.node.data)) {
 		n = copy(p, f.node.data[position:])
 	}
@@ -43,6 +44,16 @@ func (f *file) ReadAt(p []byte, position int64) (n int, err error) {
 		return n, io.EOF
 	}
 	return n, nil
+}
+
+func (f *file) ReadCachedAt(p []byte, position int64) (int, error) {
+	f.mount.mu.Lock()
+	cached := f.node.cachedAt == f.mount.evictions
+	f.mount.mu.Unlock()
+	if !cached {
+		return 0, vfs.ErrNotCached
+	}
+	return f.ReadAt(p, position)
 }
 
 func (f *file) WriteAt(p []byte, position int64) (int, error) {

@@ -22,6 +22,8 @@ type node struct {
 	// names is a folder as a process sees it, and storedNames as the disk has it.
 	names, storedNames map[string]*node
 	changes            []change
+	// cachedAt is the count of evictions when the file was last read.
+	cachedAt int
 }
 
 // write is an unsynced change to a file: data at a position, or a cut to that size.

@@ -81,3 +81,15 @@ func (f *osFile) Sync() error {
 		}
 	}
 }
+
+func (f *osFile) ReadCachedAt(p []byte, position int64) (int, error) {
+	defer runtime.KeepAlive(f)
+	switch n, err := unix.Preadv2(int(f.fd), [][]byte{p}, position, unix.RWF_NOWAIT); {
+	case err == nil && n == len(p):
+		return n, nil
+	case err == nil || errors.Is(err, unix.EAGAIN):
+		return 0, ErrNotCached
+	default: // Not every file system has the flag. Any other error comes again.
+		return f.ReadAt(p, position)
+	}
+}

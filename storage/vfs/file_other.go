@@ -11,3 +11,5 @@ func (f *osFile) WriteVectorAt(buffers [][]byte, position int64) error {
 	}
 	return nil
 }
+
+func (f *osFile) ReadCachedAt(p []byte, position int64) (int, error) { return f.ReadAt(p, position) }
