@@ -14,7 +14,8 @@ var (
 	// ErrAbortRequired means that part of the transaction failed. After Abort, the
 	// producer can begin another.
 	ErrAbortRequired = produce.ErrAbortRequired
-	// ErrFenced means that a newer producer has the same TransactionalID. This one can only be closed.
+	// ErrFenced means that a newer producer has the same TransactionalID or, before
+	// Kafka 4, that a transaction timed out. This producer can only be closed.
 	ErrFenced = produce.ErrFenced
 	// ErrCommitInDoubt means that Commit gave up before it heard the outcome. Only
 	// another Commit can learn it.

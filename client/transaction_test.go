@@ -20,6 +20,8 @@ type teller struct {
 	ctx     context.Context
 	brokers *testkit.Cluster
 	client  *client.Client
+	// explicit means the protocol from before KIP-890.
+	explicit bool
 	// lose is the kind of the next response to lose, plus one.
 	lose atomic.Int32
 }
@@ -30,7 +32,7 @@ func eachProtocol(t *testing.T, test func(*teller), options ...testkit.Option) {
 	for name, explicit := range map[string]bool{"v1": true, "v2": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := &teller{T: t, ctx: testContext(t), brokers: testkit.NewCluster(t, options...)}
+			s := &teller{T: t, ctx: testContext(t), brokers: testkit.NewCluster(t, options...), explicit: explicit}
 			s.brokers.CreateTopic("t", 1)
 			var added atomic.Bool
 			s.client = connect(t, s.brokers, tampering(func(key kmsg.Key, version int16, frame []byte) []byte {
@@ -177,6 +179,11 @@ func TestProducerGoesOnAfterItsTransactionTimesOut(t *testing.T) {
 		p := must(client.NewProducer(s.client, textProducerConfig{TransactionalID: "slow", TransactionTimeout: time.Second}))
 		s.begin(p, "dropped")
 		s.expectLog() // waits for the broker's abort
+		if s.explicit {
+			// The older protocol does not tell a timeout from a successor.
+			expectError(s.T, p.Commit(s.ctx), client.ErrFenced)
+			return
+		}
 		expectError(s.T, p.Commit(s.ctx), client.ErrAbortRequired)
 		check(p.Abort(s.ctx))
 		s.begin(p, "a")
