@@ -112,6 +112,53 @@ func (r *rawRecord) parse(data []byte) error {
 	return nil
 }
 
+// parsePlain is a quick way to decode the usual record, with its length: one that has
+// no headers and only short numbers. It gives the record's size, or 0 for any other.
+func (r *rawRecord) parsePlain(data []byte) (size int) {
+	length, start := short(data, 0)
+	if length <= 0 || length > len(data)-start {
+		return 0
+	}
+	data = data[:start+length]
+	timestampDelta, at := short(data, start+1)
+	offsetDelta, tail := short(data, at)
+	keyLength, key := short(data, tail)
+	if key == bad {
+		return 0
+	}
+	keyEnd := key + max(keyLength, 0)
+	valueLength, value := short(data, keyEnd)
+	last := len(data) - 1
+	if valueLength < 0 || value != last-valueLength || data[last] != 0 {
+		return 0
+	}
+	r.timestampDelta, r.offsetDelta = int64(timestampDelta), int64(offsetDelta)
+	r.key, r.value, r.headers, r.tail = nil, data[value:last:last], data[len(data):], data[tail:]
+	if keyLength >= 0 {
+		r.key = data[key:keyEnd:keyEnd]
+	}
+	return len(data)
+}
+
+// maxShort is the greatest varint of two bytes.
+const maxShort = 1<<13 - 1
+
+// short is varint for numbers of up to two bytes, small enough to be inlined. It
+// also fails on the last byte of data.
+func short(data []byte, at int) (value, next int) {
+	if at >= len(data)-1 {
+		return 0, bad
+	}
+	u := int(data[at])
+	if u >= 0x80 {
+		at++
+		if u += int(data[at])<<7 - 0x80; u >= 1<<14 {
+			return 0, bad
+		}
+	}
+	return u>>1 ^ -(u & 1), at + 1
+}
+
 // bad is the position after a failed read. Every read from it fails too, so a
 // run of reads needs one check, at its end.
 const bad = math.MaxInt
@@ -192,6 +239,12 @@ func (c *cursor) close() {
 }
 
 func (c *cursor) next(r *rawRecord) error {
+	if c.maxRecord == 0 || c.maxRecord >= maxShort {
+		if size := r.parsePlain(c.window); size > 0 {
+			c.window = c.window[size:]
+			return nil
+		}
+	}
 	for {
 		length, at := varint(c.window, 0)
 		if length < 0 || at == bad && len(c.window) >= binary.MaxVarintLen64 {
