@@ -110,7 +110,7 @@ func poll(t *testing.T, client *kgo.Client, n int) []*kgo.Record {
 	var records []*kgo.Record
 	for ctx := bounded(t); len(records) < n; {
 		fetches := client.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
+		if err := rig.PollError(fetches); err != nil {
 			t.Fatalf("after %d of %d records: %v", len(records), n, err)
 		}
 		records = append(records, fetches.Records()...)

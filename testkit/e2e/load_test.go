@@ -144,7 +144,7 @@ func (l *load) follow(group string) *follower {
 			if l.t.Context().Err() != nil {
 				return
 			}
-			if err := fetches.Err(); err != nil {
+			if err := rig.PollError(fetches); err != nil {
 				l.t.Errorf("the group saw an error: %v", err)
 				return
 			}

@@ -123,7 +123,7 @@ func (l *load) readAndCommit(group string, want int64) (committed int64) {
 	defer member.Close()
 	for {
 		fetches := member.PollFetches(ctx)
-		rig.Check(l.t, fetches.Err())
+		rig.Check(l.t, rig.PollError(fetches))
 		for r := range fetches.RecordsAll() {
 			if r.Partition != 0 {
 				continue
