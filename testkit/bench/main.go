@@ -35,6 +35,7 @@ var lines = []line{
 	{"connection", "produce rate on one connection", 1, measureOneConnection},
 	{"single", "one record a request on 64 connections", 1, measureSingleRecords},
 	{"compressed", "produce rate with LZ4 and zstd", 1, measureCompressed},
+	{"sdk", "rate and CPU of the Go SDK against franz-go's (first system only)", 1, measureSDK},
 	{"java", "Kafka's ProducerPerformance and ConsumerPerformance", 1, measureJavaTools},
 	{"rate3", "rate with 3 brokers and 3 replicas", 3, measureRates},
 	{"latency3", "latency with 3 brokers and 3 replicas", 3, measureLatency},
