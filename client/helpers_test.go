@@ -196,11 +196,11 @@ func (c *tamperedConn) Write(request []byte) (int, error) {
 
 func (c *tamperedConn) Read(p []byte) (int, error) {
 	for c.ready.Len() == 0 {
-		frame := make([]byte, 4)
-		if _, err := io.ReadFull(c.Conn, frame); err != nil {
+		var size [4]byte
+		if _, err := io.ReadFull(c.Conn, size[:]); err != nil {
 			return 0, err
 		}
-		frame = append(frame, make([]byte, binary.BigEndian.Uint32(frame))...)
+		frame := append(size[:], make([]byte, binary.BigEndian.Uint32(size[:]))...)
 		if _, err := io.ReadFull(c.Conn, frame[4:]); err != nil {
 			return 0, err
 		}

@@ -43,6 +43,8 @@ type Producer[K, V any] struct {
 	// Close does not close it under the call.
 	plugins sync.RWMutex
 	closed  atomic.Bool
+	// gone is closed when the first Close returns.
+	gone chan struct{}
 	// unheard is the first failure since the last Flush of a record without a callback.
 	unheard atomic.Pointer[error]
 }
@@ -60,7 +62,7 @@ func NewProducer[K, V any](c *Client, config ProducerConfig[K, V]) (*Producer[K,
 	}
 	p := &Producer[K, V]{
 		client: c, key: key, value: value, interceptors: slices.Clone(config.Interceptors),
-		partitioner: config.Partitioner, inTxns: config.TransactionalID != "",
+		partitioner: config.Partitioner, inTxns: config.TransactionalID != "", gone: make(chan struct{}),
 	}
 	engineConfig.Logger, engineConfig.RequestTimeout, engineConfig.Report = c.log, c.config.RequestTimeout, p.report
 	p.engine = produce.New(c.cluster, engineConfig)
@@ -118,11 +120,16 @@ func (p *Producer[K, V]) takeUnheard() error {
 
 // Close waits for the records that were sent, aborts an open transaction, and closes
 // the interceptors, serializers and partitioner. When ctx ends it stops waiting, fails
-// the records that are left with [ErrClosed], and says so. A second call does nothing.
+// the records that are left with [ErrClosed], and says so. A second call only waits for the first.
 func (p *Producer[K, V]) Close(ctx context.Context) error {
 	if p.closed.Swap(true) {
+		select {
+		case <-p.gone:
+		case <-ctx.Done():
+		}
 		return nil
 	}
+	defer close(p.gone)
 	err := p.engine.Close(ctx)
 	if err != nil {
 		err = fmt.Errorf("the producer closed with work unfinished: %w", err)
@@ -154,13 +161,25 @@ func fit(buffer, used []byte) []byte {
 	return buffer
 }
 
+// enter takes plugins for reading, unless the producer is closed. It never waits, so
+// that a plugin that sends cannot deadlock with Close.
+func (p *Producer[K, V]) enter() bool {
+	if !p.plugins.TryRLock() {
+		return false
+	}
+	if p.closed.Load() {
+		p.plugins.RUnlock()
+		return false
+	}
+	return true
+}
+
 // send runs the pipeline. tag is a *Future or a callback.
 func (p *Producer[K, V]) send(ctx context.Context, record Record[K, V], tag any, urgent bool) error {
-	p.plugins.RLock()
-	defer p.plugins.RUnlock()
-	if p.closed.Load() {
+	if !p.enter() {
 		return ErrClosed
 	}
+	defer p.plugins.RUnlock()
 	for _, interceptor := range p.interceptors {
 		record = p.intercept(ctx, interceptor, record)
 	}
@@ -183,11 +202,10 @@ func (p *Producer[K, V]) send(ctx context.Context, record Record[K, V], tag any,
 
 // sendRaw is SendFunc for a record that needs no interceptor or serializer.
 func (p *Producer[K, V]) sendRaw(ctx context.Context, record Record[[]byte, []byte], done func(Result, error)) error {
-	p.plugins.RLock()
-	defer p.plugins.RUnlock()
-	if p.closed.Load() {
+	if !p.enter() {
 		return ErrClosed
 	}
+	defer p.plugins.RUnlock()
 	return p.refuse(record.Topic, p.enqueue(ctx, &record, new(scratch), done, false))
 }
 

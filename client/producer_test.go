@@ -117,7 +117,8 @@ func TestPartitioning(t *testing.T) {
 	stalled.Release()
 	check(sticky.Flush(ctx))
 	expect(t, "spread", counts, map[int32]int{0: 3, 1: 3, 2: 3, 3: 3, 4: 3, 5: 3, 6: 3})
-	expect(t, "stays after a send", must(sticky.Send(ctx, toT(""))).Partition == must(sticky.Send(ctx, toT(""))).Partition, false)
+	before := must(sticky.Send(ctx, toT(""))).Partition
+	expect(t, "stays after a send", before == must(sticky.Send(ctx, toT(""))).Partition, false)
 
 	for _, partition := range []int32{-1, 7} {
 		expectError(t, errorOf(sticky.Send(ctx, textRecord{Topic: "t", Partition: &partition})), client.ErrNoSuchPartition)
