@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -113,6 +114,8 @@ func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, config LoopConfig, han
 			if err = c.Commit(ctx); err == nil || errors.Is(err, ErrEvicted) {
 				return nil
 			}
+			// A commit that was only cut short is made again below.
+			err = cmp.Or(ctx.Err(), err)
 		}
 		return l.finish(ctx, err)
 	})
