@@ -151,7 +151,10 @@ type scratch struct {
 
 const maxScratch = 1 << 20
 
-var scratches = sync.Pool{New: func() any { return &scratch{key: make([]byte, 0, 64), value: make([]byte, 0, 512)} }}
+var scratches = sync.Pool{New: func() any {
+	both := make([]byte, 1024)
+	return &scratch{key: both[:0:128], value: both[128:128]}
+}}
 
 // fit gives a buffer that would have held used. It cannot keep used, which may be the application's.
 func fit(buffer, used []byte) []byte {
