@@ -71,7 +71,8 @@ func TestReaderSeeksAndPauses(t *testing.T) {
 	}
 
 	s.ok(r.Seek(client.AtStart(), in0))
-	for range r.Messages(s.ctx) {
+	for m, err := range r.Messages(s.ctx) {
+		s.same([]any{m.Value, err}, "[a <nil>]")
 		break
 	}
 	s.ok(r.Pause(in0))
