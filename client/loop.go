@@ -96,7 +96,8 @@ func (c *Consumer[K, V]) runLoop(ctx context.Context, config LoopConfig, round f
 // the next to be read.
 //
 // Like the other loops it turns automatic commits off for good, and must be the
-// consumer's only caller of Poll. It logs a truncation, and stops at Poll's other errors.
+// consumer's only caller of Poll and Commit, callbacks included. It logs a truncation,
+// and stops at Poll's other errors.
 func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, config LoopConfig, handle func(context.Context, Message[K, V]) error) error {
 	return c.runLoop(ctx, config, func(l *loop[K, V]) error {
 		err := l.round(ctx, func(m rawMessage) error {
@@ -123,7 +124,8 @@ func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, config LoopConfig, han
 
 // AtMostOnce commits messages and then handles them, so after a crash some may be
 // missed, and none is handled twice, except by Retries. When it stops in good order,
-// it gives back the messages that the handler has not seen. See [Consumer.AtLeastOnce].
+// it gives back the messages that the handler has not seen. A whole poll, of up to
+// Fetch.MaxMessages, must be handled within PollTimeout. See [Consumer.AtLeastOnce].
 func (c *Consumer[K, V]) AtMostOnce(ctx context.Context, config LoopConfig, handle func(context.Context, Message[K, V]) error) error {
 	return c.runLoop(ctx, config, func(l *loop[K, V]) error {
 		messages, err := l.poll(ctx, nil, c.limit)
@@ -203,7 +205,10 @@ func (l *loop[K, V]) unread(messages ...rawMessage) {
 func (l *loop[K, V]) process(ctx context.Context, raw rawMessage, handle func(context.Context, Message[K, V]) error) error {
 	var m Message[K, V]
 	m = retyped(raw, m.Key, m.Value)
-	err := l.decoder.deserialize(&m, raw.Key, raw.Value)
+	open, err := l.deserialize(&m, raw)
+	if !open {
+		return ErrClosed
+	}
 	failure := error(nil)
 	if err != nil {
 		failure = &DeserializeError{Message: raw, Err: err}
@@ -222,6 +227,16 @@ func (l *loop[K, V]) process(ctx context.Context, raw rawMessage, handle func(co
 		return fmt.Errorf("%w; and its dead letter failed: %w", failure, err)
 	}
 	return nil
+}
+
+// deserialize reports false if the consumer, and so perhaps its deserializers, are closed.
+func (l *loop[K, V]) deserialize(m *Message[K, V], raw rawMessage) (open bool, err error) {
+	l.decoding.Lock()
+	defer l.decoding.Unlock()
+	if l.closing.Err() != nil {
+		return false, nil
+	}
+	return true, l.decoder.deserialize(m, raw.Key, raw.Value)
 }
 
 func (l *loop[K, V]) attempt(ctx context.Context, m Message[K, V], handle func(context.Context, Message[K, V]) error) error {

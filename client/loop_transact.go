@@ -73,6 +73,16 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 		}
 		return err
 	}
+	returned := false
+	defer func() {
+		// An application that recovers from a panic may run the loop again.
+		if !returned {
+			grace, cancel := l.grace(ctx)
+			defer cancel()
+			l.unread(firsts...)
+			_ = to.Abort(grace) // if this fails, the next Begin completes it
+		}
+	}()
 	err = l.round(ctx, func(m rawMessage) error {
 		if !seen[m.TopicPartition()] {
 			seen[m.TopicPartition()], firsts = true, append(firsts, m)
@@ -84,6 +94,7 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 		}
 		return err
 	})
+	returned = true
 	offsets := l.changed(l.Positions())
 	// A closed consumer has no positions, and the output must not be committed without them.
 	if err = errors.Join(err, l.open()); err == nil && len(offsets) > 0 {

@@ -28,6 +28,8 @@ type intake[K, V any] struct {
 	turn    chan struct{}
 	decoder *decoder[K, V]
 	news    chan struct{}
+	// decoding is held while a loop, which does so outside a poll, is in a deserializer.
+	decoding sync.Mutex
 
 	// closing ends when Close begins, and closed when it has stopped waiting for others.
 	closing, closed       context.Context
@@ -92,6 +94,8 @@ func (in *intake[K, V]) close(ctx context.Context, last func(ctx context.Context
 	err := last(ctx, alone)
 	in.fetcher.Close()
 	in.forget()
+	in.decoding.Lock()
+	defer in.decoding.Unlock()
 	return errors.Join(err, closeAll(in.decoder.key, in.decoder.value))
 }
 

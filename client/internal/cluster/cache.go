@@ -37,6 +37,9 @@ func (c *Cluster) Track(names ...string) {
 	}
 }
 
+// Create has the next refresh, and no later one, give a broker leave to make a missing topic.
+func (c *Cluster) Create(name string) { c.track(name, true) }
+
 func (c *Cluster) track(name string, create bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -56,7 +59,6 @@ func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, 
 	var last error
 	// What the cache says against the topic at first may be old, and is not believed.
 	for m, fresh := c.Metadata(), false; ; m, fresh = c.Metadata(), true {
-		c.track(name, create)
 		topic := m.Topics[name]
 		switch {
 		case topic != nil && topic.Err == nil:
@@ -77,6 +79,7 @@ func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, 
 		if last != nil && !Retriable(last) {
 			return nil, last
 		}
+		c.track(name, create)
 		c.Refresh()
 		select {
 		case <-m.Stale:
@@ -133,10 +136,11 @@ func (c *Cluster) load(pool *Pool, patience time.Duration) (*Metadata, error) {
 	names := []string{}
 	c.mu.Lock()
 	tracked := maps.Clone(c.tracked)
-	c.mu.Unlock()
 	for name := range tracked {
-		names = append(names, name)
+		// A leave that stood would bring back a topic that has been deleted.
+		names, c.tracked[name] = append(names, name), false
 	}
+	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	m, err := describe(ctx, conn, names, false)

@@ -40,7 +40,7 @@ type Cluster struct {
 
 	mu    sync.Mutex
 	pools map[*Pool]struct{}
-	// tracked holds the topics to keep fresh, and whether a broker may create each.
+	// tracked holds the topics to keep fresh, and whether the next refresh may create each.
 	tracked      map[string]bool
 	coordinators map[coordinatorKey]Broker
 	// failed holds when each address last failed, unless it has connected since.
@@ -64,6 +64,9 @@ func New(config Config) *Cluster {
 	go c.keepFresh(c.NewPool())
 	return c
 }
+
+// Context ends when the cluster is closed.
+func (c *Cluster) Context() context.Context { return c.ctx }
 
 // Shared gives the pool for requests that a broker answers promptly.
 func (c *Cluster) Shared() *Pool { return c.shared }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -36,6 +37,9 @@ type Conn struct {
 	mu      sync.Mutex
 	waiting []call
 	err     error
+
+	// unacknowledged is set once a Produce that gets no answer has been written.
+	unacknowledged atomic.Bool
 }
 
 // call is a request that has been written and not answered.
@@ -92,6 +96,7 @@ func (c *Conn) Start(ctx context.Context, request kmsg.Request, done func(kmsg.R
 		c.out = frame
 	}
 	if produce, ok := t.Request.(*kmsg.ProduceRequest); ok && produce.Acks == 0 {
+		c.unacknowledged.Store(true)
 		done(nil, c.write(ctx, frame))
 		return nil
 	}
@@ -180,6 +185,10 @@ func (c *Conn) read() {
 	c.mu.Unlock()
 	if len(left) > 0 && !errors.Is(err, ErrClosed) {
 		c.cluster.noteFailure(c.addr)
+	}
+	// Hanging up is a broker's only way to tell such a producer that it no longer leads.
+	if c.unacknowledged.Load() && !errors.Is(err, ErrClosed) {
+		c.cluster.Refresh()
 	}
 	for _, unanswered := range left {
 		unanswered.done(nil, err)

@@ -102,10 +102,14 @@ func (p *Pool) To(ctx context.Context, b Broker) (*Conn, error) {
 	return conn, err
 }
 
-// Drop hangs up on a broker, which fails the requests that wait for it.
-func (p *Pool) Drop(broker int32) {
-	if conn := p.open(p.cluster.Metadata().Brokers[broker].Addr); conn != nil {
-		conn.HangUp()
+// HangUp ends the pool's open connections. Later requests make new ones.
+func (p *Pool) HangUp() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, d := range p.dials {
+		if d.settled() && d.err == nil {
+			d.conn.HangUp()
+		}
 	}
 }
 

@@ -126,13 +126,13 @@ func (c *classic) round(ctx context.Context) ([]fetch.Partition, error) {
 	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(c.config.SessionTimeout.Milliseconds()), int32(c.config.PollTimeout.Milliseconds())
 	join.ProtocolType, join.Protocols = protocolType, []kmsg.JoinGroupRequestProtocol{{Name: c.config.Assignor.Name, Metadata: c.introduction()}}
 	answer, err := c.ask(ctx, c.fit(join, 5), func(r kmsg.Response) int16 { return r.(*kmsg.JoinGroupResponse).ErrorCode })
-	if errors.Is(err, kerr.MemberIDRequired) {
-		c.id = answer.(*kmsg.JoinGroupResponse).MemberID
+	joined, answered := answer.(*kmsg.JoinGroupResponse)
+	if answered && errors.Is(err, kerr.MemberIDRequired) {
+		c.id = joined.MemberID
 	}
 	if err != nil {
 		return nil, err
 	}
-	joined := answer.(*kmsg.JoinGroupResponse)
 	c.id, c.generation = joined.MemberID, joined.Generation
 	c.standing.Store(&Standing{c.id, c.generation})
 

@@ -289,6 +289,8 @@ func (m *Member) askBriefly(ctx context.Context, request kmsg.Request, code func
 	defer cancel()
 	response, err := m.ask(brief, request, code)
 	if errors.Is(err, context.DeadlineExceeded) {
+		// It may be the connection that is dead, and the next heartbeat must not queue on it.
+		m.pool.HangUp()
 		m.config.Cluster.ForgetCoordinator(cluster.Group, m.config.Group)
 		err = fmt.Errorf("%w: the coordinator did not answer a heartbeat", cluster.ErrDisconnected)
 	}

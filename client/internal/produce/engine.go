@@ -117,7 +117,7 @@ func New(c *cluster.Cluster, config Config) *Engine {
 		reported: make(chan struct{}), txnTurn: make(chan struct{}, 1),
 		topics: map[string]*topic{}, senders: map[int32]*sender{}, identity: noIdentity,
 	}
-	e.ctx, e.stop = context.WithCancel(context.Background())
+	e.ctx, e.stop = context.WithCancel(c.Context())
 	e.closing, e.stopInput = context.WithCancel(e.ctx)
 	e.workers.Go(e.watch)
 	e.workers.Go(e.enrol)

@@ -3,6 +3,7 @@ package produce
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -62,6 +63,9 @@ func (e *Engine) follow() {
 			continue
 		}
 		missing := errors.Is(described.Err, kerr.UnknownTopicOrPartition) && m.Err == nil
+		if missing && e.config.CreateTopics && slices.ContainsFunc(t.partitions, func(p *partition) bool { return len(p.queue) > 0 }) {
+			e.cluster.Create(name)
+		}
 		if missing && t.missingSince.IsZero() {
 			t.missingSince = now
 		}
