@@ -9,7 +9,7 @@ import (
 // olderEpochs commits from a member that a rebalance has passed by.
 func olderEpochs(s *session) {
 	s.awaitGroups()
-	of := s.createTopic("epochs", 2)
+	of := s.createTopic("member-epochs", 2)
 	first, second := s.consumer(1, "epochs", "first", of), s.consumer(1, "epochs", "second", of)
 	first.heartbeat("the first joins")
 	behind := first.but(func(m *member) { m.version = 10 })
