@@ -28,6 +28,18 @@ const (
 func measureCompaction(b *bench) {
 	g := b.systems[0].target(b.t, 1, "log.cleaner.backoff.ms=100")
 	g.Start()
+	prefix := fmt.Sprintf("%d keys written %d times: ", b.Keys, writesPerKey)
+	before, meanwhile := prefix+"produce p99 before", prefix+"produce p99 meanwhile"
+	for range b.Rounds {
+		took, usual, during := b.compact(g)
+		b.report.add(g.system, prefix+"time to compact", "s", took.Seconds())
+		b.report.add(g.system, before, "ms", milliseconds(p99(usual)))
+		b.report.add(g.system, meanwhile, "ms", milliseconds(p99(during)))
+	}
+	b.report.add(g.system, prefix+"p99 meanwhile ÷ before", "ratio", b.report.best(meanwhile, g.family).Median/b.report.best(before, g.family).Median, atMost(2, absolute))
+}
+
+func (b *bench) compact(g *target) (took time.Duration, usual, during []time.Duration) {
 	// The probe's writes roll the last segment, which is never compacted.
 	topic := g.newTopic(1, "segment.bytes=67108864", "segment.ms=1000", "min.cleanable.dirty.ratio=0.01")
 	g.awaitWritable(topic)
@@ -38,12 +50,12 @@ func measureCompaction(b *bench) {
 	full := g.logBytes(topic)
 
 	// The first spell only lets the write-back of the filling end.
-	probe(b.t, c, topic, func() { time.Sleep(2 * b.Round) })
-	usual := probe(b.t, c, topic, func() { time.Sleep(3 * b.Round) })
+	probe(b.t, c, topic, func() { time.Sleep(b.Round * 3 / 2) })
+	usual = probe(b.t, c, topic, func() { time.Sleep(2 * b.Round) })
 	probed := g.logBytes(topic) - full
 
 	start := time.Now()
-	during := probe(b.t, c, topic, func() {
+	during = probe(b.t, c, topic, func() {
 		g.setTopicConfig(topic, "cleanup.policy", "compact")
 		// Reading the log would disturb the probe, so go by its size for now.
 		rig.Eventually(b.t, "the log to shrink", func() error {
@@ -53,16 +65,12 @@ func measureCompaction(b *bench) {
 			return nil
 		})
 	})
-	took := time.Since(start)
+	took = time.Since(start)
 	probe(b.t, c, topic, func() {
 		rig.Eventually(b.t, "one record a key", func() error { return g.checkCompacted(topic, b.Keys) })
 	})
-
-	prefix := fmt.Sprintf("%d keys written %d times: ", b.Keys, writesPerKey)
-	b.report.add(g.system, prefix+"time to compact", "s", took.Seconds())
-	b.report.add(g.system, prefix+"produce p99 before", "ms", milliseconds(p99(usual)))
-	b.report.add(g.system, prefix+"produce p99 meanwhile", "ms", milliseconds(p99(during)))
-	b.report.add(g.system, prefix+"p99 meanwhile ÷ before", "ratio", float64(p99(during))/float64(p99(usual)), atMost(2, absolute))
+	g.deleteTopic(topic)
+	return took, usual, during
 }
 
 // writeKeys writes each key once a pass. A value starts with the number of its pass.
