@@ -35,10 +35,21 @@ type cleaner struct {
 	// unmarked holds the producers of which a batch was kept since their last marker.
 	unmarked map[int64]bool
 	result   swap
+
+	courtesy vfs.Courtesy
+	steps    int
+}
+
+// step counts a small piece of work, such as a record, and now and then gives way to requests.
+func (t *cleaner) step() {
+	if t.steps++; t.steps%64 == 0 {
+		t.courtesy.Offer(t.folder.disk)
+	}
 }
 
 func (t *cleaner) run() error {
 	t.keys, t.abortedBy, t.unmarked = newKeyTable(t.folder.store.options.CleanerBytes), map[int64]aborts{}, map[int64]bool{}
+	t.keys.step = t.step
 	defer func() { t.keys = nil }()
 	for _, a := range t.aborted {
 		t.abortedBy[a.producerID] = append(t.abortedBy[a.producerID], a)
@@ -62,6 +73,7 @@ func (t *cleaner) each(info *segmentInfo, visit func(batch.Batch) (bool, error))
 			if t.folder.generation.Load() != t.generation {
 				return ErrClosed
 			}
+			t.courtesy.Offer(t.folder.disk)
 			b, err := scan.take()
 			if err != nil {
 				return err

@@ -16,6 +16,8 @@ const keySlotSize = 24
 type keyTable struct {
 	slots           []keySlot
 	count, maxSlots int
+	// step is called at each look-up.
+	step func()
 }
 
 func newKeyTable(bytes int64) *keyTable {
@@ -25,7 +27,7 @@ func newKeyTable(bytes int64) *keyTable {
 	for size > 1024 {
 		size /= 2
 	}
-	return &keyTable{slots: make([]keySlot, size), maxSlots: maxSlots}
+	return &keyTable{slots: make([]keySlot, size), maxSlots: maxSlots, step: func() {}}
 }
 
 func hashKey(key []byte) (high, low uint64) {
@@ -34,6 +36,7 @@ func hashKey(key []byte) (high, low uint64) {
 }
 
 func (t *keyTable) slot(high, low uint64) *keySlot {
+	t.step()
 	for i := int(low % uint64(len(t.slots))); ; i++ {
 		if i == len(t.slots) {
 			i = 0

@@ -93,3 +93,6 @@ func (f *osFile) ReadCachedAt(p []byte, position int64) (int, error) {
 		return f.ReadAt(p, position)
 	}
 }
+
+// yieldCore cannot fail. It keeps Go's processor, as it is back in a moment.
+func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
