@@ -57,6 +57,9 @@ func (l ledger) enter(partition int32, b batch.Batch) error {
 	if err := b.Verify(); err != nil {
 		return fmt.Errorf("partition %d, offset %d: %w", partition, b.BaseOffset(), err)
 	}
+	if b.ProducerID() < 0 {
+		return nil // written before the load
+	}
 	from := source{partition, b.ProducerID()}
 	if got := int64(b.BaseSequence()); got != l[from] {
 		return fmt.Errorf("partition %d, offset %d: producer %d has sequence %d, want %d", partition, b.BaseOffset(), from.producerID, got, l[from])

@@ -95,6 +95,9 @@ func (b *bench) round(g *target, s shape) roundResult {
 func (g *target) prepareLoad(s shape, partitions int32, producers int) (topic string, leaders []string, gen *generator) {
 	topic = g.newTopic(partitions)
 	g.awaitWritable(topic)
+	if len(g.Brokers) > 1 {
+		g.writeToAll(topic, int(partitions), g.Brokers) // so that the followers are fetching
+	}
 	gen, err := newGenerator(g, topic, s, producers)
 	rig.Check(g.t, err)
 	leaders, err = g.leaders(topic)

@@ -139,7 +139,9 @@ func (b *bench) follow(topic string, leaders []string, visit func(int32, batch.B
 				err := c.fetch(topic, partitions, true, func(partition int32, got batch.Batch) error {
 					mu.Lock()
 					defer mu.Unlock()
-					visit(partition, got)
+					if got.ProducerID() >= 0 {
+						visit(partition, got)
+					}
 					return read.enter(partition, got)
 				})
 				if errors.Is(err, net.ErrClosed) {

@@ -123,9 +123,16 @@ func (b *bench) startWarm(brokers int) (targets []*target) {
 		if s.family != pipe {
 			g.Start()
 		}
-		b.warm(g, b.WarmUp*time.Duration(brokers), func() {
-			b.round(g, smallRecords)
-			b.round(g, largeRecords)
+		// Several JVMs share the cores with each other's compilers, and much of a short
+		// round goes to making and deleting its topic. So they need far more, in long rounds.
+		warming, length := *b, b.WarmUp
+		if brokers > 1 && s.jit {
+			warming.Round, length = 8*b.Round, 10*b.WarmUp
+		}
+		b.warm(g, length, func() {
+			for _, s := range []shape{smallRecords, largeRecords} {
+				warming.fill(g, s, load{partitions: ratePartitions, producers: b.Clients, bytes: b.RoundBytes, reading: b.Round / 2})
+			}
 		})
 		targets = append(targets, g)
 	}
