@@ -47,7 +47,6 @@ type call struct {
 	id       int32
 	response kmsg.Response
 	timeout  time.Duration
-	buffer   func(int) []byte
 	done     func(kmsg.Response, error)
 }
 
@@ -100,7 +99,7 @@ func (c *Conn) Start(ctx context.Context, request kmsg.Request, done func(kmsg.R
 		done(nil, c.write(ctx, frame))
 		return nil
 	}
-	if err := c.expect(call{c.nextID, t.ResponseKind(), c.cluster.config.RequestTimeout + t.Wait, t.Buffer, done}); err != nil {
+	if err := c.expect(call{c.nextID, t.ResponseKind(), c.cluster.config.RequestTimeout + t.Wait, done}); err != nil {
 		return err
 	}
 	_ = c.write(ctx, frame) // a failure reaches done by way of the reader
@@ -213,12 +212,7 @@ func (c *Conn) readOne(in *bufio.Reader) error {
 	if limit := c.cluster.config.MaxResponseBytes; size < 4 || size > limit {
 		return Corrupt("%s announced %d bytes, and MaxResponseBytes is %d", c.addr, size, limit)
 	}
-	var body []byte
-	if oldest.buffer != nil {
-		body = oldest.buffer(size - 4)
-	} else {
-		body = make([]byte, size-4)
-	}
+	body := make([]byte, size-4)
 	if _, err := io.ReadFull(in, body); err != nil {
 		return c.disconnected(err)
 	}

@@ -17,8 +17,6 @@ type Tuned struct {
 	Min, Max int16
 	// Wait is how long the broker may hold the request, on top of the request timeout.
 	Wait time.Duration
-	// Buffer gives n bytes to read the response into. Its byte fields will point there.
-	Buffer func(n int) []byte
 }
 
 type versionRange struct{ min, max int16 }
