@@ -64,7 +64,7 @@ func measureSoak(b *bench) {
 	prefix := fmt.Sprintf("%.0f s of saturating load, 3 brokers: ", b.Soak.Seconds())
 	b.report.add(g.system, prefix+"produce", "MB/s", total.megabytesPerSecond())
 	b.report.add(g.system, prefix+"leader elections", "count", float64(last.leaderEpochs-first.leaderEpochs), atMost(0, absolute))
-	b.report.add(g.system, prefix+"controller changes", "count", float64(controllerChanges))
+	b.report.add(g.system, prefix+"controller changes", "count", float64(controllerChanges), atMost(0, absolute))
 	b.report.add(g.system, prefix+"short ISRs seen", "count", float64(shortISRs))
 	b.report.add(g.system, prefix+"failed produce runs", "count", float64(failures))
 }

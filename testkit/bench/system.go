@@ -48,11 +48,14 @@ func knownSystems() []*system {
 	}
 }
 
+// consulDisk is the value of -consul-disk.
+var consulDisk string
+
 func prepareTroupe(t rig.T, brokers int, settings []string) *rig.Cluster {
 	config := rig.TroupeConfig{Brokers: brokers, Settings: settings}
 	if brokers > 1 {
-		// Like KRaft's quorum, it syncs metadata to the same disk as the logs.
-		config.Consul = rig.StartConsul(t, rig.ConsulConfig{Durable: true})
+		// Like KRaft's quorum, it syncs metadata to the same disk as the logs, unless told otherwise.
+		config.Consul = rig.StartConsul(t, rig.ConsulConfig{Durable: true, Disk: consulDisk})
 	}
 	return rig.NewTroupe(t, config)
 }

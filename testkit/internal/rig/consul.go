@@ -13,6 +13,8 @@ type ConsulConfig struct {
 	// Durable gives it a data folder. Otherwise it runs in dev mode, and comes back
 	// empty from a restart.
 	Durable bool
+	// Disk is a folder in which to make that data folder, in place of the test's own.
+	Disk string
 	// HCL is further configuration.
 	HCL string
 	// Token is for a server whose HCL switches ACLs on.
@@ -34,6 +36,13 @@ type Consul struct {
 func StartConsul(t T, config ConsulConfig) *Consul {
 	t.Helper()
 	dir, port := t.TempDir(), FreePort(t)
+	var elsewhere string
+	if config.Disk != "" {
+		var err error
+		elsewhere, err = os.MkdirTemp(config.Disk, "consul-")
+		Check(t, err)
+		t.Cleanup(func() { Check(t, os.RemoveAll(elsewhere)) })
+	}
 	c := &Consul{Addr: loopback(port), token: config.Token}
 	settings := map[string]any{
 		"node_name":            "rig",
@@ -51,6 +60,9 @@ func StartConsul(t T, config ConsulConfig) *Consul {
 	command := []string{ConsulPath(t), "agent", "-config-file", file}
 	if config.Durable {
 		c.Dir = filepath.Join(dir, "data")
+		if config.Disk != "" {
+			c.Dir = elsewhere
+		}
 		settings["server"], settings["bootstrap_expect"], settings["data_dir"] = true, 1, c.Dir
 	} else {
 		command = append(command, "-dev")
