@@ -94,7 +94,10 @@ func run(args []string) error {
 	flags.DurationVar(&o.Round, "round", time.Second, "length of one measurement of a rate")
 	flags.Int64Var(&o.RoundBytes, "round-bytes", 1536<<20, "end a round early once it has put this much on disk")
 	flags.DurationVar(&o.WarmUp, "warm-up", 12*time.Second, "load before rates are measured, for a lone JVM; a cluster gets ten times that")
-	flags.StringVar(&consulDisk, "consul-disk", "", "folder for Consul's data (default beside the brokers' logs)")
+	flags.Func("consul-disk", "`folder` for Consul's data (default beside the brokers' logs)", func(folder string) error {
+		consulDisk = folder
+		return nil
+	})
 	flags.IntVar(&o.Clients, "clients", 3, "producers, and consumers")
 	flags.IntVar(&o.SlowRounds, "slow-rounds", 1, "measurements of Kafka's failovers, which take 10 s or more each")
 	flags.Float64Var(&o.Pace, "pace", 0, "MB/s at which latency is measured (default half of Kafka's top rate)")
