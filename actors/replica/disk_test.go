@@ -140,3 +140,20 @@ func TestAReadThatNeedsTheDiskLetsLaterRequestsPass(t *testing.T) {
 		}
 	}
 }
+
+func TestADamagedCompactedLogIsCopiedWhole(t *testing.T) {
+	b := start(t, self, nodes{1}, 1)
+	b.config = map[string]string{"cleanup.policy": "compact"}
+	b.publish()
+	b.fill(3)
+	b.Advance(time.Hour) // Past the recovery point's next move.
+	if err := b.disk.FlipBit(segment, int64(2*len(record(nil))-1)); err != nil {
+		t.Fatal(err)
+	}
+	b.Until(30*24*time.Hour, func() bool { return len(b.reports) > 0 })
+	withdrawal := b.expectWithdrawal()
+	b.elect(2, 2)
+	withdrawal.reply(0)
+	b.Settle()
+	b.expectPosition(0, messages.AnyEpoch)
+}

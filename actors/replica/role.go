@@ -62,7 +62,13 @@ func (r *replica) mend() {
 		r.withdraw()
 	case damaged && p.Leader != messages.NoNode:
 		r.ctx.Logger().Warn("cutting a damaged log, to heal it from the leader", "partition", r.name, "leader", p.Leader, "damage", r.log.Damage())
-		r.cut(r.log.CutDamage(r.ctx.UnixMilli()))
+		if now := r.ctx.UnixMilli(); r.settings.Compact {
+			// The leader may since have dropped a tombstone or a marker that lay past the
+			// damage, and then nothing would ever remove the records that it ended.
+			r.cut(r.log.Reset(r.log.StartOffset(), now))
+		} else {
+			r.cut(r.log.CutDamage(now))
+		}
 	}
 }
 
