@@ -23,6 +23,8 @@ type Damage struct {
 	// Offset is the first offset that cannot be trusted.
 	Offset int64
 	Reason string
+	// Unreadable says that the disk gave errors, not wrong bytes, so the fault may pass.
+	Unreadable bool
 
 	// segment is the base offset of the segment at fault.
 	segment int64

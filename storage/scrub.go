@@ -141,7 +141,7 @@ func (t *scrubTask) finish(l *Log, err error) {
 		l.folder.warn("the scrub cannot read a segment", err)
 		p.point, l.schedule.scrubAt = t.point, l.now+scrubRetryMs
 		if p.failures++; p.failures == scrubAttempts {
-			l.fail(l.noticed(&Damage{File: p.segment.data.path, Position: p.point.position, Offset: p.point.next, Reason: err.Error(), segment: t.info.Base}))
+			l.fail(l.noticed(&Damage{File: p.segment.data.path, Position: p.point.position, Offset: p.point.next, Reason: err.Error(), Unreadable: true, segment: t.info.Base}))
 		}
 	case t.point.position < t.info.Size:
 		p.point, p.failures = t.point, 0

@@ -157,3 +157,19 @@ func TestADamagedCompactedLogIsCopiedWhole(t *testing.T) {
 	b.Settle()
 	b.expectPosition(0, messages.AnyEpoch)
 }
+
+func TestASoleCopyThatCouldNotBeReadComesBackWithItsDisk(t *testing.T) {
+	b := start(t, self, nodes{1}, 1)
+	b.fill(3)
+	b.Advance(time.Hour)
+	b.failOn(simdisk.OpRead)
+	b.Until(30*24*time.Hour, func() bool { return len(b.reports) > 0 })
+	withdrawal := b.expectWithdrawal()
+	b.elect(messages.NoNode)
+	withdrawal.reply(0)
+	b.disk.SetFault(nil)
+	b.Advance(time.Minute)
+	if state := b.state(); state.Damaged || state.LogEndOffset != 3 {
+		t.Fatalf("got %+v, want a whole log of 3 records", state)
+	}
+}

@@ -81,6 +81,14 @@ func (r *replica) checkLog() (broken bool) {
 		r.damageReported = true
 		r.distrust()
 		r.ctx.Logger().Error("a log is damaged; it stays offline until another replica heals it or an operator salvages it", "partition", r.name, "damage", damage)
+		if damage.Unreadable {
+			// If no other replica has healed it by then, the disk may have come back.
+			r.ctx.After(longestRetry, func() {
+				if r.logReady() && r.log.Damage() == damage {
+					r.ctx.Fail(damage)
+				}
+			})
+		}
 	}
 	r.takeRole()
 	return true
