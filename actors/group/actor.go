@@ -46,11 +46,6 @@ func New(config Config) stage.Actor {
 	})
 }
 
-// PartitionFor gives the partition of __consumer_offsets that holds a group.
-func PartitionFor(groupID string, partitions int) int32 {
-	return journal.PartitionFor(groupID, partitions)
-}
-
 func limits(view *messages.View) journal.Limits {
 	topic := &view.Settings.Topic
 	if offsets := view.Topic(messages.OffsetsTopic); offsets != nil {
