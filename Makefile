@@ -21,6 +21,9 @@ race: ## run them under the race detector
 vet: ## run go vet, on the integration tests too
 	go vet -tags integration,hosts,long ./...
 
+# The linter's cache holds absolute paths, so checkouts cannot share one.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.cache/lint
+
 lint: $(LINTER) ## run golangci-lint
 	$(LINTER) run ./...
 
