@@ -21,6 +21,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -47,13 +48,18 @@ type Config struct {
 	Brokers []string
 	// Discovery takes the place of Brokers, for a cluster whose addresses change.
 	Discovery Discovery
+	// TLS, if set, encrypts every connection. An empty config trusts the system's
+	// authorities, and checks each broker against the address that was dialed.
+	TLS *tls.Config
+	// SASL, if set, signs every connection in, and again before its session ends.
+	SASL SASL
 	// ClientID names the application in brokers' logs and quotas. The default is "troupe-go".
 	ClientID string
 	// Rack is where the client runs, so that a consumer can read from a replica nearby.
 	Rack string
 	// Logger hears of trouble that no call reports. The default is [slog.Default].
 	Logger *slog.Logger
-	// Dial makes connections. The default is plain TCP.
+	// Dial makes connections, beneath any TLS. The default is TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// DialTimeout bounds one attempt to connect, or to ask Discovery. The default is 5 s.
@@ -136,12 +142,17 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("client config: %w", err)
 	}
+	account, err := config.SASL.account()
+	if err != nil {
+		return nil, fmt.Errorf("client config: %w", err)
+	}
 	seeds := func(context.Context) ([]string, error) { return config.Brokers, nil }
 	if config.Discovery != nil {
 		seeds = config.Discovery.Brokers
 	}
 	return &Client{config: config, log: config.Logger, cluster: cluster.New(cluster.Config{
 		Seeds: seeds, Dial: config.Dial, ClientID: config.ClientID, Logger: config.Logger,
+		TLS: config.TLS.Clone(), Account: account,
 		DialTimeout: config.DialTimeout, RequestTimeout: config.RequestTimeout,
 		MinBackoff: config.RetryBackoff, MaxBackoff: config.MaxRetryBackoff,
 		MetadataMaxAge: config.MetadataMaxAge, MaxResponseBytes: config.MaxResponseBytes,

@@ -16,6 +16,11 @@ var (
 	// ErrAdvertisedAddress comes with ErrUnreachable when the address is one that the
 	// cluster gave out. If that broker is running, it advertises the wrong address.
 	ErrAdvertisedAddress = cluster.ErrAdvertised
+	// ErrSignIn means that a broker refused the user, the password or the mechanism.
+	ErrSignIn = cluster.ErrSignIn
+	// ErrCertificate means that the client did not trust a broker's certificate, or the
+	// broker the client's.
+	ErrCertificate = cluster.ErrCertificate
 	// ErrCorruptResponse means that a broker's bytes made no sense.
 	ErrCorruptResponse = cluster.ErrCorrupt
 	// ErrUnsupported means that the broker is too old for what was asked.

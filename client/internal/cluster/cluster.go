@@ -6,6 +6,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"net"
 	"sync"
@@ -13,13 +14,15 @@ import (
 	"time"
 )
 
-// Config has no defaults: every field must be set.
+// Config has no defaults: every field must be set, but for TLS and Account.
 type Config struct {
 	// Seeds gives addresses to try when no known broker answers.
 	Seeds    func(context.Context) ([]string, error)
 	Dial     func(ctx context.Context, network, address string) (net.Conn, error)
 	ClientID string
 	Logger   *slog.Logger
+	TLS      *tls.Config
+	Account  *Account
 
 	DialTimeout, RequestTimeout time.Duration
 	MinBackoff, MaxBackoff      time.Duration

@@ -28,15 +28,20 @@ type Conn struct {
 	versions map[int16]versionRange
 	features map[string]int16
 
-	// turn is a lock that a context can give up on. It guards the three fields below.
+	// turn is a lock that a context can give up on. It guards the four fields below.
 	turn      chan struct{}
 	formatter *kmsg.RequestFormatter
 	out       []byte
 	nextID    int32
+	// renewAt is when to sign in again, or zero for never.
+	renewAt time.Time
 
 	mu      sync.Mutex
 	waiting []call
 	err     error
+	// ended is closed when err is set.
+	ended      chan struct{}
+	quietUntil time.Time
 
 	// unacknowledged is set once a Produce that gets no answer has been written.
 	unacknowledged atomic.Bool
@@ -53,12 +58,16 @@ type call struct {
 // Do sends a request and waits for its answer. If ctx ends first, the broker may
 // still act on the request.
 func (c *Conn) Do(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	return await(ctx, func(done func(kmsg.Response, error)) error { return c.Start(ctx, request, done) })
+}
+
+func await(ctx context.Context, start func(done func(kmsg.Response, error)) error) (kmsg.Response, error) {
 	type outcome struct {
 		response kmsg.Response
 		err      error
 	}
 	answered := make(chan outcome, 1)
-	if err := c.Start(ctx, request, func(r kmsg.Response, err error) { answered <- outcome{r, err} }); err != nil {
+	if err := start(func(r kmsg.Response, err error) { answered <- outcome{r, err} }); err != nil {
 		return nil, err
 	}
 	select {
@@ -86,6 +95,17 @@ func (c *Conn) Start(ctx context.Context, request kmsg.Request, done func(kmsg.R
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if err := c.awaitThrottle(ctx); err != nil {
+		return err
+	}
+	if err := c.renewSession(ctx); err != nil {
+		return err
+	}
+	return c.send(ctx, t, done)
+}
+
+// send is Start for a caller that holds the turn.
+func (c *Conn) send(ctx context.Context, t Tuned, done func(kmsg.Response, error)) error {
 	c.nextID++
 	frame := c.formatter.AppendRequest(c.out[:0], t.Request, c.nextID)
 	if len(frame) == 0 {
@@ -137,12 +157,19 @@ func (c *Conn) expect(next call) error {
 func (c *Conn) startClock() {
 	var deadline time.Time
 	if len(c.waiting) > 0 {
-		deadline = time.Now().Add(c.waiting[0].timeout)
+		if deadline = time.Now(); deadline.Before(c.quietUntil) {
+			deadline = c.quietUntil
+		}
+		deadline = deadline.Add(c.waiting[0].timeout)
 	}
 	_ = c.socket.SetReadDeadline(deadline) // fails only on a closed socket, which the reader notices
 }
 
 func (c *Conn) disconnected(cause error) error {
+	// Under TLS 1.3 a broker judges the client's certificate after the handshake.
+	if refusal := certificateError(c.addr, cause); refusal != nil {
+		return refusal
+	}
 	// The cause is not wrapped: a socket's timeout must not pass for the caller's.
 	return fmt.Errorf("%w to %s: %s", ErrDisconnected, c.addr, cause.Error())
 }
@@ -153,6 +180,7 @@ func (c *Conn) fail(reason error) {
 	defer c.mu.Unlock()
 	if c.err == nil {
 		c.err = reason
+		close(c.ended)
 		_ = c.socket.Close() // nothing more will be read or written either way
 	}
 }
@@ -206,8 +234,11 @@ func (c *Conn) readOne(in *bufio.Reader) error {
 		oldest = c.waiting[0]
 	}
 	c.mu.Unlock()
+	if head[0] == 0x15 && head[1] == 0x03 && oldest.id != id {
+		return Corrupt("%s speaks TLS, and the client is not set to", c.addr)
+	}
 	if oldest.done == nil || oldest.id != id {
-		return Corrupt("%s sent %q, which answers no request; is it a Kafka listener without TLS?", c.addr, head[:])
+		return Corrupt("%s sent %q, which answers no request; is it a Kafka listener?", c.addr, head[:])
 	}
 	if limit := c.cluster.config.MaxResponseBytes; size < 4 || size > limit {
 		return Corrupt("%s announced %d bytes, and MaxResponseBytes is %d", c.addr, size, limit)
@@ -222,6 +253,7 @@ func (c *Conn) readOne(in *bufio.Reader) error {
 	c.mu.Lock()
 	c.waiting[0] = call{}
 	c.waiting = c.waiting[1:]
+	c.noteThrottle(oldest.response)
 	c.startClock()
 	c.mu.Unlock()
 	oldest.done(oldest.response, nil)

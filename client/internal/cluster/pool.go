@@ -220,13 +220,13 @@ func (p *Pool) serve(addr string, d *dial) {
 	config := &p.cluster.config
 	ctx, cancel := context.WithTimeout(p.ctx, config.DialTimeout)
 	defer cancel()
-	socket, err := config.Dial(ctx, "tcp", addr)
+	socket, err := config.dial(ctx, addr)
 	if err != nil {
 		p.settle(addr, d, nil, err)
 		return
 	}
 	conn := &Conn{
-		cluster: p.cluster, addr: addr, socket: socket, turn: make(chan struct{}, 1),
+		cluster: p.cluster, addr: addr, socket: socket, turn: make(chan struct{}, 1), ended: make(chan struct{}),
 		formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(config.ClientID)),
 	}
 	defer context.AfterFunc(p.ctx, func() { conn.fail(ErrClosed) })()
@@ -252,7 +252,7 @@ func (p *Pool) settle(addr string, d *dial, conn *Conn, err error) {
 		d.conn = conn
 		p.cluster.noteSuccess(addr)
 		return
-	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrUnsupported):
+	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrUnsupported), errors.Is(err, ErrSignIn), errors.Is(err, ErrCertificate):
 		d.err = err
 	default:
 		// The cause is not wrapped: the dial's timeout must not pass for the caller's.

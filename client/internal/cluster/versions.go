@@ -36,6 +36,7 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.EndTxn:                 {0, 5},
 	kmsg.InitProducerID:         {0, 5},
 	kmsg.DeleteTopics:           {0, 5}, // 6 takes names and IDs
+	kmsg.SASLHandshake:          {1, 1}, // after 0, tokens come without a header
 	kmsg.ConsumerGroupHeartbeat: {0, 1},
 }
 
@@ -79,7 +80,7 @@ func (c *Conn) negotiate(t Tuned) error {
 // connection was made, or 0.
 func (c *Conn) Feature(name string) int16 { return c.features[name] }
 
-// handshake learns what the broker serves. It precedes every other use of c.
+// handshake learns what the broker serves, and signs in. It precedes every other use of c.
 func (c *Conn) handshake(ctx context.Context) error {
 	request := kmsg.NewPtrApiVersionsRequest()
 	request.ClientSoftwareName, request.ClientSoftwareVersion = "troupe-go", "1"
@@ -101,6 +102,9 @@ func (c *Conn) handshake(ctx context.Context) error {
 	c.features = map[string]int16{}
 	for _, feature := range response.FinalizedFeatures {
 		c.features[feature.Name] = feature.MaxVersionLevel
+	}
+	if c.cluster.config.Account != nil {
+		return c.signIn(ctx)
 	}
 	return nil
 }
