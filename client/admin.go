@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,30 +14,30 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 )
 
-// adminTimeout bounds a call whose context has no deadline.
-const adminTimeout = time.Minute
-
 // Admin inspects and changes a cluster. It is safe for concurrent use.
 //
-// A call retries until its context's deadline, or for a minute if there is none. If a
-// connection breaks under a change, the retry may find the change made, and say for
+// A call retries until its context's deadline, or for Config.AdminTimeout if there is none.
+// If a connection breaks under a change, the retry may find the change made, and say for
 // instance that the topic already exists. A change reaches the other brokers a moment
 // after its call returns.
-type Admin struct{ cluster *cluster.Cluster }
+type Admin struct {
+	cluster *cluster.Cluster
+	timeout time.Duration
+}
 
 // Admin gives the client's admin, which needs no closing.
-func (c *Client) Admin() *Admin { return &Admin{c.cluster} }
+func (c *Client) Admin() *Admin { return &Admin{c.cluster, c.config.AdminTimeout} }
 
-func withAdminTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+func (a *Admin) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok {
 		return ctx, func() {}
 	}
-	return context.WithTimeout(ctx, adminTimeout)
+	return context.WithTimeout(ctx, a.timeout)
 }
 
 // retry runs try until it succeeds or fails for good. what names the call in its error.
 func (a *Admin) retry(ctx context.Context, what string, try func(context.Context) error) error {
-	ctx, cancel := withAdminTimeout(ctx)
+	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
 	var unknownSince time.Time
 	err := a.cluster.Retry(ctx, func() error {
@@ -139,4 +140,16 @@ func (a *Admin) Cluster(ctx context.Context) (info ClusterInfo, err error) {
 		return err
 	})
 	return info, err
+}
+
+// fanOut asks all the brokers at once, so that a slow one does not use up the time of the
+// others. The answers are in the order of the brokers.
+func fanOut[T any](brokers []int32, ask func(broker int32) T) []T {
+	answers := make([]T, len(brokers))
+	var asking sync.WaitGroup
+	for i, id := range brokers {
+		asking.Go(func() { answers[i] = ask(id) })
+	}
+	asking.Wait()
+	return answers
 }

@@ -137,7 +137,7 @@ type Lag struct {
 
 // Lag gives a group's lag in every partition of the topics that it has committed to or is assigned, in order.
 func (a *Admin) Lag(ctx context.Context, group string) ([]Lag, error) {
-	ctx, cancel := withAdminTimeout(ctx)
+	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
 	described, err := a.Group(ctx, group)
 	if err != nil {

@@ -43,7 +43,7 @@ func (a *Admin) StableOffsets(ctx context.Context, topics ...string) (map[TopicP
 // OffsetsAt gives the offset of each partition's first record with a timestamp at or
 // after t. Where there is none, it gives the end offset.
 func (a *Admin) OffsetsAt(ctx context.Context, t time.Time, topics ...string) (map[TopicPartition]int64, error) {
-	ctx, cancel := withAdminTimeout(ctx)
+	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
 	// The ends come first, so that a record written between the two questions is not passed over.
 	offsets, err := a.offsets(ctx, queryEnd, topics)

@@ -68,6 +68,9 @@ type Config struct {
 	// hangs up and tries again. The default is 30 s. Less notices a frozen broker
 	// sooner, and adds to the load of a slow one.
 	RequestTimeout time.Duration
+	// AdminTimeout bounds a call of [Admin], with its retries, if its context has no
+	// deadline. The default is 1 minute.
+	AdminTimeout time.Duration
 	// RetryBackoff is the pause before a first retry. It doubles up to MaxRetryBackoff.
 	// The defaults are 50 ms and 1 s.
 	RetryBackoff, MaxRetryBackoff time.Duration
@@ -102,6 +105,7 @@ func (c Config) withDefaults() (Config, error) {
 	err := errors.Join(
 		orDefault("DialTimeout", &c.DialTimeout, 5*time.Second),
 		orDefault("RequestTimeout", &c.RequestTimeout, 30*time.Second),
+		orDefault("AdminTimeout", &c.AdminTimeout, time.Minute),
 		orDefault("RetryBackoff", &c.RetryBackoff, 50*time.Millisecond),
 		orDefault("MaxRetryBackoff", &c.MaxRetryBackoff, max(time.Second, c.RetryBackoff)),
 		orDefault("MetadataMaxAge", &c.MetadataMaxAge, time.Minute),
