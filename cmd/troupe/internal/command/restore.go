@@ -17,18 +17,6 @@ import (
 // restoreTimeout leaves a broker time to take the controller lock and ask the others.
 const restoreTimeout = 30 * time.Second
 
-func clusterCommand(p Process) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "cluster",
-		Short: "Operate a cluster",
-		// A command that cannot run would answer a mistyped subcommand with help and success.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(restoreCommand(p))
-	return cmd
-}
-
 func restoreCommand(p Process) *cobra.Command {
 	var config consul.Config
 	var force bool

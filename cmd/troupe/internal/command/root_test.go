@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
+
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -50,7 +52,7 @@ func (r *running) row(label string) string {
 func (r *running) stop(t *testing.T) {
 	t.Helper()
 	r.signals <- os.Interrupt
-	if code := <-r.exit; code != exitOK {
+	if code := <-r.exit; code != cli.ExitOK {
 		t.Errorf("exited with %d", code)
 	}
 }
@@ -99,7 +101,7 @@ func TestSecondSignalDoesNotWait(t *testing.T) {
 	defer close(stuck)
 	signals <- os.Interrupt
 	signals <- os.Interrupt
-	if code := Run(Process{Args: []string{"version"}, Stdout: writerFunc(func([]byte) { <-stuck }), Stderr: io.Discard, Signals: signals}); code != exitFailure {
+	if code := Run(Process{Args: []string{"version"}, Stdout: writerFunc(func([]byte) { <-stuck }), Stderr: io.Discard, Signals: signals}); code != cli.ExitFailure {
 		t.Errorf("exited with %d", code)
 	}
 }
@@ -110,21 +112,21 @@ func TestMistakeGetsOneLineAndAnExitCode(t *testing.T) {
 		code int
 		want string
 	}{
-		{[]string{"serv"}, exitUsage, "serve"},
-		{[]string{"cluster", "restor"}, exitUsage, "unknown command"},
-		{[]string{"serve", "--port", "1"}, exitUsage, "see 'troupe serve --help'"},
-		{[]string{"serve", "server.properties"}, exitUsage, "server.properties"},
-		{[]string{"serve", "--node-id", "one"}, exitUsage, "--node-id"},
-		{[]string{"serve", "--log-level", "loud"}, exitUsage, "debug, info, warn or error"},
-		{[]string{"serve", "--set", "num.partitions"}, exitFailure, "KEY=VALUE"},
-		{[]string{"serve", "--set", "num.partitions=0"}, exitFailure, "num.partitions"},
-		{[]string{"serve", "--listen", "9092"}, exitFailure, "HOST:PORT"},
-		{[]string{"serve", "--config", "missing.properties"}, exitFailure, "missing.properties"},
-		{[]string{"serve", "--config", fileWith(t, "\xff\xfea\x00=\x001\x00")}, exitFailure, "UTF-16"},
-		{[]string{"serve", "--config", fileWith(t, "log.dirs=/a,/b")}, exitFailure, "log.dirs"},
-		{[]string{"dev", "--brokers", "0"}, exitFailure, "--brokers"},
-		{[]string{"dev", "--set", "num.partition=1"}, exitFailure, "the nearest is num.partitions"},
-		{[]string{"cluster", "restore"}, exitFailure, "--consul"},
+		{[]string{"serv"}, cli.ExitUsage, "serve"},
+		{[]string{"cluster", "restor"}, cli.ExitUsage, "unknown command"},
+		{[]string{"serve", "--port", "1"}, cli.ExitUsage, "see 'troupe serve --help'"},
+		{[]string{"serve", "server.properties"}, cli.ExitUsage, "server.properties"},
+		{[]string{"serve", "--node-id", "one"}, cli.ExitUsage, "--node-id"},
+		{[]string{"serve", "--log-level", "loud"}, cli.ExitUsage, "debug, info, warn or error"},
+		{[]string{"serve", "--set", "num.partitions"}, cli.ExitFailure, "KEY=VALUE"},
+		{[]string{"serve", "--set", "num.partitions=0"}, cli.ExitFailure, "num.partitions"},
+		{[]string{"serve", "--listen", "9092"}, cli.ExitFailure, "HOST:PORT"},
+		{[]string{"serve", "--config", "missing.properties"}, cli.ExitFailure, "missing.properties"},
+		{[]string{"serve", "--config", fileWith(t, "\xff\xfea\x00=\x001\x00")}, cli.ExitFailure, "UTF-16"},
+		{[]string{"serve", "--config", fileWith(t, "log.dirs=/a,/b")}, cli.ExitFailure, "log.dirs"},
+		{[]string{"dev", "--brokers", "0"}, cli.ExitFailure, "--brokers"},
+		{[]string{"dev", "--set", "num.partition=1"}, cli.ExitFailure, "the nearest is num.partitions"},
+		{[]string{"cluster", "restore"}, cli.ExitFailure, "--consul"},
 	} {
 		var stdout, stderr bytes.Buffer
 		code := Run(Process{Args: c.args, Stdout: &stdout, Stderr: &stderr})
@@ -137,7 +139,7 @@ func TestMistakeGetsOneLineAndAnExitCode(t *testing.T) {
 func TestHelpAndVersion(t *testing.T) {
 	for want, args := range map[string][]string{"troupe serve": nil, "troupe " + version() + " (go": {"version"}, "restore": {"cluster"}} {
 		var stdout bytes.Buffer
-		if code := Run(Process{Args: args, Stdout: &stdout, Stderr: t.Output()}); code != exitOK || !strings.Contains(stdout.String(), want) {
+		if code := Run(Process{Args: args, Stdout: &stdout, Stderr: t.Output()}); code != cli.ExitOK || !strings.Contains(stdout.String(), want) {
 			t.Errorf("%v: exit %d, printed %q", args, code, &stdout)
 		}
 	}

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+)
+
+// Session is one run of a command. Results go to standard output, and all else to
+// standard error.
+type Session struct {
+	Process
+	// JSON is whether --json was given.
+	JSON bool
+
+	// The rest is set for a [Process.Remote] command.
+	Client *client.Client
+	Admin  *client.Admin
+	// Cluster is as it was when the command began.
+	Cluster client.ClusterInfo
+	// Timeout is --timeout, which already bounds each call of Admin.
+	Timeout time.Duration
+}
+
+// Action is a command's work. Its context has no deadline, and ends at a signal.
+type Action func(ctx context.Context, s *Session, args []string) error
+
+// Local makes cmd run an action that needs no cluster, and gives it --json unless it has its own.
+func (p Process) Local(cmd *cobra.Command, action Action) *cobra.Command {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	if flags.Lookup("json") == nil {
+		flags.Bool("json", false, "print JSON")
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		asJSON, err := flags.GetBool("json")
+		if err != nil {
+			return err
+		}
+		err = action(cmd.Context(), &Session{Process: p, JSON: asJSON}, args)
+		if cmd.Context().Err() != nil && errors.Is(err, context.Canceled) {
+			return errors.New("interrupted")
+		}
+		return err
+	}
+	return cmd
+}
+
+// Remote is [Process.Local] for an action on a cluster. It adds the connection's flags
+// after cmd's own, and runs the action once a broker has answered.
+func (p Process) Remote(cmd *cobra.Command, action Action) *cobra.Command {
+	var c connection
+	p.Local(cmd, func(ctx context.Context, s *Session, args []string) error {
+		return c.with(ctx, cmd.Flags(), s, func(ctx context.Context) error { return action(ctx, s, args) })
+	})
+	c.register(cmd.Flags())
+	brokers := cmd.Flags().Lookup("bootstrap-server")
+	brokers.Value = brokersFlag{brokers.Value, &c}
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	return cmd
+}
+
+// Print prints a result: value with --json, and otherwise what draw puts on a page.
+func (s *Session) Print(value any, draw func(*display.Page)) error {
+	if !s.JSON {
+		page := display.Page{Colour: s.Terminal.Out && s.escapes() && s.Getenv("NO_COLOR") == ""}
+		draw(&page)
+		_, err := io.WriteString(s.Stdout, page.String())
+		return err
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(s.Stdout, display.SafeJSON(text.String()))
+	return err
+}
+
+// Notef tells the person something that is not a result.
+func (s *Session) Notef(format string, args ...any) {
+	fmt.Fprintln(s.Stderr, oneLine(fmt.Sprintf(format, args...)))
+}
+
+// Progress gives a progress bar, which draws only on a terminal.
+func (s *Session) Progress(label string, unit display.Unit) *display.Progress {
+	if !s.Terminal.Err || !s.escapes() {
+		return nil
+	}
+	return display.NewProgress(s.Stderr, cmp.Or(s.Terminal.Width, 80), label, unit)
+}
+
+// YesFlag gives a destructive command its --yes.
+func YesFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+}
+
+// Confirm asks before something that cannot be undone, and gives an error unless the
+// answer is yes. A script is not asked: it has no terminal, and has said what it wants.
+func (s *Session) Confirm(ctx context.Context, yes bool, format string, args ...any) error {
+	if yes || !s.Terminal.In {
+		return nil
+	}
+	fmt.Fprintf(s.Stderr, "%s [y/N] ", oneLine(fmt.Sprintf(format, args...)))
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(s.Stdin).ReadString('\n') // No answer is a no.
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+		fmt.Fprintln(s.Stderr)
+	}
+	return errors.New("not confirmed, so nothing was changed")
+}

@@ -1,0 +1,19 @@
+package command
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+)
+
+// commands lists every command, in the order in which help shows them.
+func commands(p Process) []*cobra.Command {
+	return []*cobra.Command{
+		serveCommand(p),
+		devCommand(p),
+		cli.Group("cluster", "Operate a cluster",
+			restoreCommand(p),
+		),
+		versionCommand(),
+	}
+}
