@@ -32,6 +32,8 @@ type Delta struct {
 	Configs       []ConfigChange `msgpack:"configs,omitempty"`
 	// NextProducerID is 0 if it has not moved.
 	NextProducerID int64 `msgpack:"producer,omitempty"`
+	// Access is nil if no user, ACL or quota changed.
+	Access *AccessChange `msgpack:"access,omitempty"`
 
 	// hash is set by Encode and DecodeDelta. It covers the bytes as they were
 	// written, so releases that know different fields still agree on it.
@@ -94,6 +96,9 @@ func (im *Image) Apply(d *Delta) (*Image, error) {
 	}
 	next.applyRemovals(d)
 	next.applyConfigs(d)
+	if d.Access != nil {
+		next.Access = im.Access.With(d.Access)
+	}
 	return &next, nil
 }
 

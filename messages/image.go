@@ -27,6 +27,8 @@ type Image struct {
 	Configs map[NodeID]map[string]string `msgpack:"configs"`
 	// NextProducerID is the first producer ID that no block has included.
 	NextProducerID int64 `msgpack:"producer"`
+	// Access holds the users, the ACLs and the quotas.
+	Access Access `msgpack:"access"`
 
 	// The indexes hold places in Topics, so images with the same topics share them.
 	byID   map[UUID]int
@@ -196,6 +198,7 @@ func EmptyImage() *Image { return &Image{Controller: NoNode} }
 func NewImage(im Image) *Image {
 	slices.SortFunc(im.Brokers, func(a, b *Broker) int { return cmp.Compare(a.ID, b.ID) })
 	im.index()
+	im.Access.sort()
 	return &im
 }
 

@@ -40,6 +40,9 @@ type Application struct {
 	// CleanIncarnation is the incarnation that had CleanEpoch, if it is known. It
 	// still names that registration after a restore has raised the epochs.
 	CleanIncarnation UUID `msgpack:"cleanby"`
+	// Bootstrap is the user that the broker's bootstrap.user names, or nil. It is
+	// made in the delta that registers the broker, and so before the broker is ready.
+	Bootstrap *User `msgpack:"bootstrap,omitempty"`
 }
 
 // Push brings a broker's copy of the metadata forward. It is answered with

@@ -177,6 +177,7 @@ func (a *actor) pong(ping *messages.Ping) *messages.Pong {
 	if a.applying() {
 		pong.Application = &messages.Application{
 			Disk: a.Disk, Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, CleanEpoch: messages.NoBrokerEpoch,
+			Bootstrap: a.handle.bootstrap,
 		}
 		// Once this run has touched the logs, the last one's clean stop says nothing of them.
 		if a.handle.View() == nil {

@@ -62,6 +62,7 @@ type Config struct {
 type Handle struct {
 	config      Config
 	incarnation messages.UUID
+	bootstrap   *messages.User
 	// ref is set by Start and by the actor itself, which may run before Spawn returns.
 	ref        atomic.Pointer[stage.Ref]
 	controller *controller.Handle
@@ -75,6 +76,11 @@ type Handle struct {
 func Start(st *stage.Stage, config Config) *Handle {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	h := &Handle{config: config, incarnation: messages.NewUUID(st.Runtime().Uint64)}
+	if user, err := bootstrapUser(config.Settings, st.Runtime().Uint64); err != nil {
+		h.fail(err)
+	} else {
+		h.bootstrap = user
+	}
 	// The controller does nothing until the metadata actor has joined the registry.
 	h.controller = controller.Start(st, controller.Config{
 		Node: config.Node, Registry: config.Registry, Network: config.Network, Local: h.ServePeer,

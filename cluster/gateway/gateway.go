@@ -59,6 +59,9 @@ type Origin struct {
 	// Host is the client's address as Kafka shows it, such as "/127.0.0.1".
 	// [Gateway.ServeConn] fills it in.
 	Host string
+	// Principal is who the client has proved to be, such as "User:billing". It is
+	// empty for a client that is anonymous.
+	Principal string
 	// Follower is true once the other end has proved that it is a broker of this
 	// cluster. No other connection may fetch as a replica.
 	Follower bool

@@ -23,7 +23,7 @@ var foreignBrokerKeys = []foreign{
 		names: `inter.broker.listener.name sasl.mechanism.controller.protocol early.start.listeners controller.socket.timeout.ms
 		request.timeout.ms socket.connection.setup.timeout.ms socket.connection.setup.timeout.max.ms`},
 	{why: "Troupe has no TLS, SASL or ACLs", unsafe: true, harmless: []string{"", plaintext},
-		names: `ssl.* sasl.* security.* listener.name.* delegation.token.* authorizer.class.name super.users allow.everyone.if.no.acl.found
+		names: `ssl.* sasl.* security.* listener.name.* delegation.token.*
 		principal.builder.class connections.max.reauth.ms connection.failed.authentication.delay.ms`},
 	{why: "Troupe loads no Java classes", unsafe: true, harmless: []string{""},
 		names: `alter.config.policy.class.name create.topic.policy.class.name client.quota.callback.class config.providers config.providers.*`},

@@ -55,6 +55,9 @@ func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 	if err := b.settleListeners(); err != nil {
 		return nil, nil, err
 	}
+	if err := b.settleAccess(); err != nil {
+		return nil, nil, err
+	}
 	if err := b.consistent(); err != nil {
 		return nil, nil, err
 	}

@@ -69,6 +69,8 @@ type Broker struct {
 	Listeners           []Listener
 	AdvertisedListeners []Listener
 
+	Access Access
+
 	RequestMaxBytes       int32
 	QueuedMaxRequestBytes int64
 	ConnectionsMaxIdle    time.Duration

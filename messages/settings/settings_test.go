@@ -47,7 +47,7 @@ func TestDefaults(t *testing.T) {
 
 // Two rows that shared a field, or a field with no row, would go unnoticed otherwise.
 func TestEveryKeySetsAFieldOfItsOwn(t *testing.T) {
-	samples := []string{"7654321", "77", "true", "0.25", "compact,delete", "LogAppendTime", "zstd", "range", "upgrade", "A://h:1"}
+	samples := []string{"7654321", "77", "true", "0.25", "compact,delete", "LogAppendTime", "zstd", "range", "upgrade", "A://h:1", StandardAuthorizer}
 	owner := map[string]string{}
 	for i, k := range brokerKeys(new(Broker)) {
 		var b Broker
@@ -211,7 +211,7 @@ func TestBadStaticSettings(t *testing.T) {
 		"listeners=":                                   "no listener for clients",
 		"advertised.listeners=A://h:1":                 "not in listeners",
 		"listener.security.protocol.map=PLAINTEXT:SSL": "serves only PLAINTEXT",
-		"authorizer.class.name=x":                      "unsafe",
+		"authorizer.class.name=x":                      "StandardAuthorizer",
 		"ssl.keystore.password=hunter2":                "unsafe",
 		"log.cleaner.enable=false":                     "unsafe",
 		"replica.lag.time.max.ms=100":                  "replica.fetch.wait.max.ms must not",

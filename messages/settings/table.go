@@ -113,6 +113,7 @@ func sections(b *Broker) []section {
 	return []section{
 		{"Topics", topicKeys(&b.Topic)},
 		{"Identity and listeners", identityKeys(b)},
+		{"Access control", accessKeys(&b.Access)},
 		{"Connections and requests", requestKeys(b)},
 		{"Creating and deleting topics", creationKeys(b)},
 		{"Log upkeep", upkeepKeys(b)},

@@ -33,6 +33,14 @@ func (d *Draft) Admin(request kmsg.Request) kmsg.Response {
 		response = d.listReassignments(request)
 	case *kmsg.UnregisterBrokerRequest:
 		response = d.unregisterBroker(request)
+	case *kmsg.AlterUserSCRAMCredentialsRequest:
+		response = d.alterUsers(request)
+	case *kmsg.CreateACLsRequest:
+		response = d.createACLs(request)
+	case *kmsg.DeleteACLsRequest:
+		response = d.deleteACLs(request)
+	case *kmsg.AlterClientQuotasRequest:
+		response = d.alterQuotas(request)
 	default:
 		return nil
 	}

@@ -51,6 +51,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app me
 	})
 	d.updateHosted(node, nil)
 	d.note(slog.LevelInfo, "registered a broker", "broker", node, "epoch", epoch, "last_stop", lastStop)
+	d.bootstrap(app.Bootstrap)
 	d.growTopics()
 	return 0
 }

@@ -28,6 +28,7 @@ type Draft struct {
 	// brokers is in order of ID. It is replaced, never changed in place.
 	brokers []*messages.Broker
 	configs map[messages.NodeID]map[string]string
+	access  messages.Access
 
 	// edited has the draft's own copy of each topic in editOrder, or nil if it is deleted.
 	edited    map[messages.UUID]*messages.Topic
@@ -101,10 +102,11 @@ func (d *Draft) Delta() *messages.Delta {
 		}
 	}
 	delta.EndedRemovals, delta.Removals = d.removalChanges()
+	delta.Access = d.access.Since(&d.base.Access)
 
 	changes := len(delta.Brokers) + len(delta.Unregistered) + len(delta.Topics) + len(delta.DeletedTopics) +
 		len(delta.Configs) + len(delta.EndedRemovals) + len(delta.Removals)
-	if changes == 0 && delta.Controller == nil && delta.NextProducerID == 0 {
+	if changes == 0 && delta.Controller == nil && delta.NextProducerID == 0 && delta.Access == nil {
 		return nil
 	}
 	return delta

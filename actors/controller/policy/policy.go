@@ -42,6 +42,7 @@ func (p *Policy) Draft(base *messages.Image) *Draft {
 		settings:   p.static.WithDynamic(base.Configs[messages.NoNode], nil),
 		generation: base.Position.Generation,
 		brokers:    base.Brokers,
+		access:     base.Access,
 		producerID: base.NextProducerID,
 		edited:     map[messages.UUID]*messages.Topic{},
 		created:    map[string]messages.UUID{},

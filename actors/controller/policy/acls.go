@@ -1,0 +1,116 @@
+package policy
+
+import (
+	"cmp"
+	"log/slog"
+	"net/netip"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+// maxACLComparisons bounds the time for which one DeleteAcls holds the controller.
+const maxACLComparisons = 20_000_000
+
+func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
+	response := kmsg.NewPtrCreateACLsResponse()
+	var change messages.AccessChange
+	for _, c := range request.Creations {
+		acl := messages.ACL{
+			Resource: c.ResourceType, Pattern: c.ResourcePatternType, Name: c.ResourceName,
+			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
+		}
+		r := checkACL(acl)
+		if r == nil && !d.access.HasACL(acl) {
+			if r = roomFor("ACLs", len(d.access.ACLs), len(change.ACLs)); r == nil {
+				change.ACLs = append(change.ACLs, acl)
+				d.noteACL("created an ACL", acl)
+			}
+		}
+		var result kmsg.CreateACLsResponseResult
+		result.ErrorCode, result.ErrorMessage = r.fields()
+		response.Results = append(response.Results, result)
+	}
+	d.changeAccess(change)
+	return response
+}
+
+func checkACL(acl messages.ACL) *refusal {
+	known := messages.ACLFilter{Resource: acl.Resource, Pattern: acl.Pattern, Operation: acl.Operation, Permission: acl.Permission}.Valid()
+	switch {
+	case !known || acl.Resource == kmsg.ACLResourceTypeAny || acl.Pattern < kmsg.ACLResourcePatternTypeLiteral ||
+		acl.Operation == kmsg.ACLOperationAny || acl.Permission == kmsg.ACLPermissionTypeAny:
+		return refuse(kerr.InvalidRequest, "An ACL needs one resource type, one operation, the pattern type LITERAL or PREFIXED, and ALLOW or DENY.")
+	case max(len(acl.Name), len(acl.Principal), len(acl.Host)) > settings.MaxNameBytes:
+		return refuse(kerr.InvalidRequest, "An ACL's name, principal and host may each have %d bytes at most.", settings.MaxNameBytes)
+	case acl.Resource == kmsg.ACLResourceTypeCluster && acl.Name != messages.ClusterResource:
+		return refuse(kerr.InvalidRequest, "The cluster's resource name is %s.", messages.ClusterResource)
+	case acl.Name == "":
+		return refuse(kerr.InvalidRequest, "An ACL needs a resource name; the literal name * matches any.")
+	case !strings.Contains(acl.Principal, ":"):
+		return refuse(kerr.InvalidRequest, "Principal '%s' has no type: write User:%[1]s.", acl.Principal)
+	case acl.Host == "":
+		return refuse(kerr.InvalidRequest, "An ACL needs a host; * matches any.")
+	}
+	if strings.Contains(acl.Host, "/") {
+		if network, err := netip.ParsePrefix(acl.Host); err != nil || network.Addr().Is4In6() {
+			return refuse(kerr.InvalidRequest, "Host '%s' is not a network such as 10.0.0.0/8.", acl.Host)
+		}
+	}
+	return nil
+}
+
+// deleteACLs matches every filter against the ACLs as they were, so two filters
+// may both report one.
+func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
+	response := kmsg.NewPtrDeleteACLsResponse()
+	var change messages.AccessChange
+	var tooMuch *refusal
+	for i, f := range request.Filters {
+		filter := messages.ACLFilter{
+			Resource: f.ResourceType, Pattern: f.ResourcePatternType, Name: f.ResourceName,
+			Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
+		}
+		if (i+1)*len(d.access.ACLs) > maxACLComparisons {
+			tooMuch = refuse(kerr.InvalidRequest, "The request has too many filters for so many ACLs: send the rest in another.")
+		}
+		var invalid *refusal
+		if !filter.Valid() {
+			invalid = refuse(kerr.InvalidRequest, "The filter has an unknown resource type, pattern type, operation or permission.")
+		}
+		var result kmsg.DeleteACLsResponseResult
+		var matched []messages.ACL
+		for _, acl := range d.access.ACLs {
+			if invalid != nil || tooMuch != nil {
+				break
+			}
+			if filter.Matches(acl) {
+				matched = append(matched, acl)
+			}
+			if len(change.DeletedACLs)+len(matched) > maxAccessChanges {
+				matched, tooMuch = nil, refuse(kerr.InvalidRequest, "One request may delete %d ACLs at most: narrow the filter.", maxAccessChanges)
+			}
+		}
+		for _, acl := range matched {
+			d.noteACL("deleted an ACL", acl)
+			result.MatchingACLs = append(result.MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
+				ResourceType: acl.Resource, ResourcePatternType: acl.Pattern, ResourceName: acl.Name,
+				Principal: acl.Principal, Host: acl.Host, Operation: acl.Operation, PermissionType: acl.Permission,
+			})
+		}
+		change.DeletedACLs = append(change.DeletedACLs, matched...)
+		result.ErrorCode, result.ErrorMessage = cmp.Or(invalid, tooMuch).fields()
+		response.Results = append(response.Results, result)
+	}
+	d.changeAccess(change)
+	return response
+}
+
+func (d *Draft) noteACL(message string, acl messages.ACL) {
+	d.note(slog.LevelInfo, message, "permission", acl.Permission.String(), "principal", acl.Principal, "host", acl.Host,
+		"operation", acl.Operation.String(), "resource", acl.Resource.String(), "pattern", acl.Pattern.String(), "name", acl.Name)
+}

@@ -1,0 +1,104 @@
+package policy
+
+import (
+	"cmp"
+	"log/slog"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Response {
+	named := make(map[messages.QuotaEntity]int)
+	for _, entry := range request.Entries {
+		if entity, r := quotaEntity(entry.Entity); r == nil {
+			named[entity]++
+		}
+	}
+	response := kmsg.NewPtrAlterClientQuotasResponse()
+	var change messages.AccessChange
+	for _, entry := range request.Entries {
+		entity, r := quotaEntity(entry.Entity)
+		quota, held := d.access.Quota(entity), 0
+		if quota == (messages.Quota{Entity: entity}) {
+			held = len(d.access.Quotas)
+		}
+		if r == nil && named[entity] > 1 {
+			r = refuse(kerr.InvalidRequest, "The request names this entity twice.")
+		}
+		r = cmp.Or(r, alterQuota(&quota, entry.Ops), roomFor("quotas", held, len(change.Quotas)))
+		if r == nil && !request.ValidateOnly {
+			change.Quotas = append(change.Quotas, quota)
+			d.note(slog.LevelInfo, "changed a quota", "user", showPart(entity.User), "client_id", showPart(entity.ClientID),
+				messages.ProduceQuotaKey, quota.Produce, messages.FetchQuotaKey, quota.Fetch)
+		}
+		var result kmsg.AlterClientQuotasResponseEntry
+		result.ErrorCode, result.ErrorMessage = r.fields()
+		for _, part := range entry.Entity {
+			result.Entity = append(result.Entity, kmsg.AlterClientQuotasResponseEntryEntity{Type: part.Type, Name: part.Name})
+		}
+		response.Entries = append(response.Entries, result)
+	}
+	d.changeAccess(change)
+	return response
+}
+
+func showPart(part messages.QuotaPart) string {
+	if part.Scope == messages.QuotaDefault {
+		return "<default>"
+	}
+	return part.Name
+}
+
+func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity messages.QuotaEntity, r *refusal) {
+	if len(parts) == 0 {
+		return entity, refuse(kerr.InvalidRequest, "A quota needs a user, a client ID, or both.")
+	}
+	for _, p := range parts {
+		part := &entity.User
+		if p.Type == messages.QuotaClientID {
+			part = &entity.ClientID
+		}
+		switch {
+		case p.Type != messages.QuotaUser && p.Type != messages.QuotaClientID:
+			return entity, refuse(kerr.InvalidRequest, "Troupe has quotas for the entity types user and client-id, not for '%s'.", p.Type)
+		case part.Scope != messages.QuotaShared:
+			return entity, refuse(kerr.InvalidRequest, "The entity has two parts of type %s.", p.Type)
+		case p.Name == nil:
+			part.Scope = messages.QuotaDefault
+		case *p.Name == "" || len(*p.Name) > settings.MaxNameBytes:
+			return entity, refuse(kerr.InvalidRequest, "The name of a %s must have from 1 to %d bytes.", p.Type, settings.MaxNameBytes)
+		default:
+			*part = messages.QuotaPart{Scope: messages.QuotaNamed, Name: *p.Name}
+		}
+	}
+	return entity, nil
+}
+
+func alterQuota(quota *messages.Quota, ops []kmsg.AlterClientQuotasRequestEntryOp) *refusal {
+	rates := map[string]*int64{messages.ProduceQuotaKey: &quota.Produce, messages.FetchQuotaKey: &quota.Fetch}
+	for op, repeated := range once(ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string { return op.Key }) {
+		switch rate := rates[op.Key]; {
+		case repeated:
+			return refuse(kerr.InvalidRequest, "The request names quota '%s' twice.", op.Key)
+		case rate == nil && op.Remove:
+		case rate == nil:
+			return refuse(kerr.InvalidRequest, "Quota '%s' would have no effect: Troupe enforces %s and %s.",
+				op.Key, messages.ProduceQuotaKey, messages.FetchQuotaKey)
+		case op.Remove:
+			*rate = 0
+		case op.Value < 1 || op.Value != math.Trunc(op.Value) || op.Value > math.MaxInt64:
+			return refuse(kerr.InvalidRequest, "%s must be a whole number of bytes a second, above zero.", op.Key)
+		case op.Value == math.MaxInt64:
+			// As a float, the greatest long is one more than an int64 holds.
+			*rate = math.MaxInt64
+		default:
+			*rate = int64(op.Value)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,144 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"log/slog"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+const (
+	// maxAccessEntries bounds each of the users, the ACLs and the quotas, which
+	// every broker holds in memory.
+	maxAccessEntries = 200_000
+	// maxAccessChanges bounds what one request changes, as in Kafka.
+	maxAccessChanges = 10_000
+)
+
+// roomFor refuses one more entry after the taken ones of a request.
+func roomFor(what string, held, taken int) *refusal {
+	switch {
+	case taken >= maxAccessChanges:
+		return refuse(kerr.PolicyViolation, "One request may change %d %s at most.", maxAccessChanges, what)
+	case held+taken >= maxAccessEntries:
+		return refuse(kerr.PolicyViolation, "The cluster has %d %s, and may have no more.", maxAccessEntries, what)
+	}
+	return nil
+}
+
+func (d *Draft) changeAccess(change messages.AccessChange) {
+	if len(change.Users) > 0 && d.access.Decoy.IsZero() {
+		change.Decoy = messages.NewUUID(d.policy.random)
+	}
+	d.access = d.access.With(&change)
+}
+
+// bootstrap makes a broker's bootstrap user a super user, unless that name has had
+// its turn. A user who exists already keeps the password. user may be nil.
+func (d *Draft) bootstrap(user *messages.User) {
+	if user == nil || slices.Contains(d.access.Bootstrapped, user.Name) {
+		return
+	}
+	existing := d.access.User(user.Name)
+	made := *cmp.Or(existing, user)
+	made.Super = true
+	d.changeAccess(messages.AccessChange{Users: []messages.User{made}, Bootstrapped: []string{made.Name}})
+	d.note(slog.LevelInfo, "made the bootstrap user a super user", "user", made.Name, "kept_earlier_password", existing != nil)
+}
+
+// userEdit is what one request does to one user.
+type userEdit struct {
+	user    messages.User
+	altered []messages.Mechanism
+	deletes bool
+	refusal *refusal
+}
+
+// alterUsers changes all that a request says of a user, or nothing. Unlike Kafka,
+// it takes several mechanisms at once, so that a password changes in one step.
+func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
+	var edits []*userEdit
+	byName := make(map[string]*userEdit)
+	edit := func(name string) *userEdit {
+		if byName[name] == nil {
+			e := &userEdit{user: *cmp.Or(d.access.User(name), &messages.User{Name: name})}
+			e.user.Credentials = slices.Clone(e.user.Credentials)
+			byName[name], edits = e, append(edits, e)
+		}
+		return byName[name]
+	}
+	for _, deletion := range request.Deletions {
+		if e := edit(deletion.Name); e.refusal == nil {
+			e.refusal = e.remove(messages.Mechanism(deletion.Mechanism))
+		}
+	}
+	for _, upsertion := range request.Upsertions {
+		if e := edit(upsertion.Name); e.refusal == nil {
+			e.refusal = e.put(upsertion)
+		}
+	}
+
+	response := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
+	var change messages.AccessChange
+	for _, e := range edits {
+		held := len(d.access.Users)
+		if d.access.User(e.user.Name) != nil {
+			held = 0
+		}
+		if e.refusal = cmp.Or(e.refusal, roomFor("users", held, len(change.Users))); e.refusal == nil {
+			change.Users = append(change.Users, e.user)
+			d.note(slog.LevelInfo, "changed a user's credentials", "user", e.user.Name, "deleted", e.deletes, "left", len(e.user.Credentials))
+		}
+		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: e.user.Name}
+		result.ErrorCode, result.ErrorMessage = e.refusal.fields()
+		response.Results = append(response.Results, result)
+	}
+	d.changeAccess(change)
+	return response
+}
+
+// clear drops the user's credential for a mechanism, which a request may name once.
+func (e *userEdit) clear(m messages.Mechanism, deletes bool) *refusal {
+	switch {
+	case slices.Contains(e.altered, m) || e.deletes && !deletes:
+		return refuse(kerr.DuplicateResource, "A request may not name a credential twice, nor both delete and set a user's credentials.")
+	case e.user.Name == "" || len(e.user.Name) > settings.MaxNameBytes:
+		return refuse(kerr.UnacceptableCredential, "A user's name must have from 1 to %d bytes.", settings.MaxNameBytes)
+	case m.Hash() == nil:
+		return refuse(kerr.UnsupportedSaslMechanism, "SCRAM mechanism %d is unknown.", m)
+	}
+	e.altered, e.deletes = append(e.altered, m), deletes
+	e.user.Credentials = slices.DeleteFunc(e.user.Credentials, func(c messages.Credential) bool { return c.Mechanism == m })
+	return nil
+}
+
+func (e *userEdit) remove(m messages.Mechanism) *refusal {
+	had := e.user.Credential(m) != nil
+	if r := e.clear(m, true); r != nil || had {
+		return r
+	}
+	return refuse(kerr.ResourceNotFound, "User '%s' has no %s credential.", e.user.Name, m)
+}
+
+func (e *userEdit) put(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) *refusal {
+	m := messages.Mechanism(u.Mechanism)
+	switch r := e.clear(m, false); {
+	case r != nil:
+		return r
+	case u.Iterations < messages.MinIterations || u.Iterations > messages.MaxIterations:
+		return refuse(kerr.UnacceptableCredential, "The iterations must be from %d to %d.", messages.MinIterations, messages.MaxIterations)
+	case len(u.Salt) == 0 || len(u.Salt) > settings.MaxNameBytes:
+		return refuse(kerr.UnacceptableCredential, "The salt must have from 1 to %d bytes.", settings.MaxNameBytes)
+	case len(u.SaltedPassword) != m.Hash()().Size():
+		return refuse(kerr.UnacceptableCredential, "A salted password for %s has %d bytes.", m, m.Hash()().Size())
+	}
+	e.user.Credentials = append(e.user.Credentials, messages.NewCredential(m, u.SaltedPassword, bytes.Clone(u.Salt), u.Iterations))
+	slices.SortFunc(e.user.Credentials, func(a, b messages.Credential) int { return cmp.Compare(a.Mechanism, b.Mechanism) })
+	return nil
+}

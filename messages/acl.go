@@ -1,0 +1,76 @@
+package messages
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// ClusterResource is the name of the one resource of type Cluster.
+	ClusterResource = "kafka-cluster"
+	// Wildcard, as an ACL's literal name or its host, matches any.
+	Wildcard = "*"
+)
+
+// ACL allows or denies a principal one operation on the resources that a pattern matches.
+type ACL struct {
+	Resource   kmsg.ACLResourceType        `msgpack:"r"`
+	Pattern    kmsg.ACLResourcePatternType `msgpack:"p"`
+	Name       string                      `msgpack:"n"`
+	Principal  string                      `msgpack:"u"`
+	Host       string                      `msgpack:"h"`
+	Operation  kmsg.ACLOperation           `msgpack:"o"`
+	Permission kmsg.ACLPermissionType      `msgpack:"a"`
+}
+
+// Compare orders ACLs by their fields, from the first to the last.
+func (a ACL) Compare(b ACL) int {
+	return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Name, b.Name),
+		cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host),
+		cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
+}
+
+// Covers reports whether the ACL's pattern matches a resource's name.
+func (a ACL) Covers(name string) bool {
+	if a.Pattern == kmsg.ACLResourcePatternTypePrefixed {
+		return strings.HasPrefix(name, a.Name)
+	}
+	return a.Name == name || a.Name == Wildcard
+}
+
+// ACLFilter selects ACLs to describe or delete. A nil string matches any, as does
+// each enumeration's Any.
+type ACLFilter struct {
+	Resource              kmsg.ACLResourceType
+	Pattern               kmsg.ACLResourcePatternType
+	Name, Principal, Host *string
+	Operation             kmsg.ACLOperation
+	Permission            kmsg.ACLPermissionType
+}
+
+// Valid reports whether every enumeration holds a value that has a meaning.
+func (f ACLFilter) Valid() bool {
+	return f.Resource >= kmsg.ACLResourceTypeAny && f.Resource <= kmsg.ACLResourceTypeUser &&
+		f.Pattern >= kmsg.ACLResourcePatternTypeAny && f.Pattern <= kmsg.ACLResourcePatternTypePrefixed &&
+		f.Operation >= kmsg.ACLOperationAny && f.Operation <= lastOperation &&
+		f.Permission >= kmsg.ACLPermissionTypeAny && f.Permission <= kmsg.ACLPermissionTypeAllow
+}
+
+// lastOperation is TwoPhaseCommit, for which kmsg has no name.
+const lastOperation kmsg.ACLOperation = 15
+
+// Matches reports whether the filter selects the ACL. Under the pattern type Match,
+// the filter's name is a resource's, and selects every ACL that covers it.
+func (f ACLFilter) Matches(a ACL) bool {
+	is := func(want *string, have string) bool { return want == nil || *want == have }
+	named := is(f.Name, a.Name) && (f.Pattern == kmsg.ACLResourcePatternTypeAny || f.Pattern == a.Pattern)
+	if f.Pattern == kmsg.ACLResourcePatternTypeMatch {
+		named = f.Name == nil || a.Covers(*f.Name)
+	}
+	return named && is(f.Principal, a.Principal) && is(f.Host, a.Host) &&
+		(f.Resource == kmsg.ACLResourceTypeAny || f.Resource == a.Resource) &&
+		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) &&
+		(f.Permission == kmsg.ACLPermissionTypeAny || f.Permission == a.Permission)
+}

@@ -1,0 +1,103 @@
+package settings
+
+import (
+	"errors"
+	"strings"
+)
+
+// StandardAuthorizer is the one value of authorizer.class.name: Kafka's own.
+const StandardAuthorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+
+// MaxNameBytes bounds a user's name, and each text in an ACL or a quota.
+const MaxNameBytes = 1024
+
+// Access is the settings of access control.
+type Access struct {
+	// Enforced says that ACLs are in force: authorizer.class.name is set, or a
+	// listener authenticates its clients.
+	Enforced bool
+	// SuperUsers are principals, such as "User:admin".
+	SuperUsers []string
+	// AllowIfNoACL opens a resource that no ACL covers to everybody.
+	AllowIfNoACL bool
+
+	// bootstrap is behind a pointer, so that printing the settings shows an address.
+	bootstrap *string
+}
+
+// Bootstrap gives the user that bootstrap.user names, if it is set.
+func (a *Access) Bootstrap() (name, password string, set bool) {
+	if a.bootstrap == nil {
+		return "", "", false
+	}
+	return strings.Cut(*a.bootstrap, ":")
+}
+
+const bootstrapKey = "bootstrap.user"
+
+func accessKeys(a *Access) []key {
+	return []key{
+		{name: "authorizer.class.name", form: authorizer(&a.Enforced),
+			doc: "Puts ACLs in force even though no listener authenticates. Once one does, they are in force whatever this says."},
+		{name: "super.users", form: principals(&a.SuperUsers),
+			doc: "Principals that no ACL binds, such as `User:admin;User:ops`."},
+		{name: "allow.everyone.if.no.acl.found", def: "false", form: boolean(&a.AllowIfNoACL),
+			doc: "Whether a resource that no ACL covers is open to everybody, rather than to super users alone."},
+		{name: bootstrapKey, form: bootstrapUser(&a.bootstrap),
+			doc: "Makes a super user, for both SCRAM mechanisms, before the broker is ready. Each name is made once in a cluster's life. The value is never shown."},
+	}
+}
+
+func authorizer(enforced *bool) form {
+	f := text(new(string))
+	f.valid, f.set = says("empty, or "+StandardAuthorizer), func(value string) bool {
+		if value != "" && value != StandardAuthorizer {
+			return false
+		}
+		*enforced = value != ""
+		return true
+	}
+	return f
+}
+
+// principals splits at semicolons, because a certificate's name has commas.
+func principals(field *[]string) form {
+	f := text(new(string))
+	f.valid, f.set = says("a list of TYPE:NAME, with semicolons between"), func(value string) bool {
+		var parsed []string
+		for item := range strings.SplitSeq(value, ";") {
+			if item = strings.TrimSpace(item); strings.Contains(item, ":") {
+				parsed = append(parsed, item)
+			} else if item != "" {
+				return false
+			}
+		}
+		*field = parsed
+		return true
+	}
+	return f
+}
+
+// bootstrapUser takes any value, because the error for one that a form refuses
+// quotes it. settleAccess judges it.
+func bootstrapUser(field **string) form {
+	f := text(new(string))
+	f.valid, f.set = says("NAME:PASSWORD"), func(value string) bool {
+		*field = nil
+		if value != "" {
+			*field = &value
+		}
+		return true
+	}
+	return f
+}
+
+// settleAccess also takes the password out of the layer that DescribeConfigs reads.
+func (b *Broker) settleAccess() error {
+	delete(b.static, bootstrapKey)
+	a := &b.Access
+	if name, password, _ := a.Bootstrap(); a.bootstrap != nil && (name == "" || len(name) > MaxNameBytes || password == "") {
+		return errors.New(bootstrapKey + " (TROUPE_BOOTSTRAP_USER) must be NAME:PASSWORD, with neither empty")
+	}
+	return nil
+}
