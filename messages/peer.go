@@ -28,6 +28,7 @@ var peerMessages = []PeerMessage{
 	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
 	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
 	&Enlist{}, &Enlisted{}, &WriteMarkers{}, &MarkersWritten{},
+	&AskStatus{}, &Status{},
 }
 
 var peerTypes = func() map[uint16]reflect.Type {

@@ -133,6 +133,8 @@ type Records struct {
 	Code Code
 	// Lease is nil when there is nothing to read. The receiver must release it.
 	Lease Lease
+	// Sent, if set, is a counter to raise by the length of Lease on sending it to the reader.
+	Sent *atomic.Int64
 	// More is true when the reader could have had batches beyond Lease but for
 	// MaxBytes or the end of a segment, so that waiting would be pointless.
 	More             bool

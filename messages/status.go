@@ -149,3 +149,19 @@ func (*AskStatus) PeerKind() uint16 { return 96 }
 
 // PeerKind implements [PeerMessage].
 func (*Status) PeerKind() uint16 { return 97 }
+
+// Survey asks a group coordinator for all its groups, in order of ID. One that is
+// loading or has been deposed answers with none.
+type Survey struct {
+	Reply Reply[[]GroupOffsets]
+}
+
+// Abort implements [Aborter].
+func (s *Survey) Abort() { s.Reply.Send(nil) }
+
+// GroupOffsets is how far a group has committed.
+type GroupOffsets struct {
+	Group   string
+	Members int
+	Offsets map[PartitionID]int64
+}

@@ -259,7 +259,7 @@ func (c *coordinator) restoreClassic(g *group) {
 		cg.state = stable
 	}
 	if cg.state == stable && (cg.members[cg.leader] == nil || len(cg.members) > int(c.view.Settings.GroupMaxSize)) {
-		c.rebalance(g)
+		c.rebalance(g, "the group came from the consumer protocol, or is above group.max.size")
 	}
 }
 

@@ -84,7 +84,7 @@ func (c *coordinator) join(g *group, j *joiner) {
 		j.refuse("", kerr.GroupMaxSizeReached.Code)
 		if m := cg.members[j.MemberID]; m != nil {
 			cg.remove(m, kerr.GroupMaxSizeReached.Code)
-			c.rebalance(g)
+			c.rebalance(g, "member "+m.id+" was removed: the group is above group.max.size")
 		}
 	case !cg.supports(j.ProtocolType, j.protocols):
 		j.refuse(j.MemberID, kerr.InconsistentGroupProtocol.Code)
@@ -143,7 +143,7 @@ func (c *coordinator) addMember(g *group, j *joiner, id string) {
 	cg.add(m)
 	cg.gathered = true
 	cg.park(m, j)
-	c.rebalance(g)
+	c.rebalance(g, withClientReason("member "+id+" joined", j.Reason))
 }
 
 // park notes what a member has asked for, and holds its request.
@@ -168,8 +168,12 @@ func (c *coordinator) rejoin(g *group, j *joiner) {
 		j.call.Reply.Send(cg.joinResponse(j.call, m))
 		return
 	}
+	reason := "member " + m.id + " changed its subscription or what it owns"
+	if sameProtocols(m.protocols, j.protocols) {
+		reason = "the leader, " + m.id + ", asked for it"
+	}
 	cg.park(m, j)
-	c.rebalance(g)
+	c.rebalance(g, withClientReason(reason, j.Reason))
 }
 
 func (cg *classicGroup) joinResponse(call *messages.Call, m *classicMember) *kmsg.JoinGroupResponse {
@@ -232,7 +236,7 @@ func (c *coordinator) replaceStatic(g *group, j *joiner, id string) {
 	cg.park(m, j)
 	c.heardFrom(g, m)
 	if cg.state != stable || cg.vote() != cg.protocol {
-		c.rebalance(g)
+		c.rebalance(g, withClientReason("instance "+*j.InstanceID+" came back as member "+id, j.Reason))
 		return
 	}
 	response := cg.joinResponse(cg.takeJoin(m), m)

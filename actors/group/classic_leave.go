@@ -20,7 +20,7 @@ func (c *coordinator) leaveGroup(call *messages.Call, request *kmsg.LeaveGroupRe
 		if g.consumer != nil {
 			c.leaveConsumerGroup(g, response.Members, refuser(call))
 		} else {
-			c.leaveClassic(g, response.Members)
+			c.leaveClassic(g, response.Members, leavers)
 		}
 		if request.Version < 3 {
 			response.ErrorCode, response.Members = response.Members[0].ErrorCode, nil
@@ -30,9 +30,9 @@ func (c *coordinator) leaveGroup(call *messages.Call, request *kmsg.LeaveGroupRe
 }
 
 // leaveClassic removes the leavers, and sets the code of each.
-func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMember) {
+func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMember, asked []kmsg.LeaveGroupRequestMember) {
 	cg := &g.classic
-	before := len(cg.members)
+	var reason string
 	for i := range leavers {
 		leaver := &leavers[i]
 		id := leaver.MemberID
@@ -47,9 +47,10 @@ func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMe
 		var m *classicMember
 		if m, leaver.ErrorCode = cg.member(id, leaver.InstanceID); m != nil {
 			cg.remove(m, kerr.UnknownMemberID.Code)
+			reason = withClientReason("member "+m.id+" left", asked[i].Reason)
 		}
 	}
-	if len(cg.members) < before || cg.state == preparing {
-		c.rebalance(g)
+	if reason != "" || cg.state == preparing {
+		c.rebalance(g, reason)
 	}
 }

@@ -11,9 +11,10 @@ import (
 
 // rebalance starts a rebalance unless one is being prepared, and ends its join
 // phase if every member is there.
-func (c *coordinator) rebalance(g *group) {
+func (c *coordinator) rebalance(g *group, reason string) {
 	cg := &g.classic
 	if cg.state != preparing {
+		c.noteRebalance(g, reason)
 		for _, m := range cg.ordered() {
 			m.needsSync = false
 			if m.sync != nil {
@@ -78,9 +79,11 @@ func (c *coordinator) endJoinPhase(g *group) {
 	}
 }
 
-func (c *coordinator) evict(g *group, m *classicMember, reason string) {
+// evict removes a member, and says so in the words of a rebalance's reason.
+func (c *coordinator) evict(g *group, m *classicMember, reason string) string {
 	c.env.Logger.Info("member removed from its group", "group", g.id, "member", m.id, "reason", reason)
 	g.classic.remove(m, kerr.UnknownMemberID.Code)
+	return "member " + m.id + " was removed: " + reason
 }
 
 // expireClassic acts on the deadlines that have come.
@@ -91,14 +94,14 @@ func (c *coordinator) expireClassic(g *group) {
 			delete(cg.invited, id)
 		}
 	}
-	before, phaseOver := len(cg.members), c.due(g, cg.phaseEnds)
+	evicted, phaseOver := "", c.due(g, cg.phaseEnds)
 	for _, m := range cg.ordered() {
 		// A member cannot send heartbeats while its request is parked.
 		parked := !m.isNew && (m.join != nil || m.sync != nil)
 		if !parked && c.due(g, m.expires) {
-			c.evict(g, m, "its session timed out")
+			evicted = c.evict(g, m, "its session timed out")
 		} else if phaseOver && m.needsSync {
-			c.evict(g, m, "it did not sync within the rebalance timeout")
+			evicted = c.evict(g, m, "it did not sync within the rebalance timeout")
 		}
 	}
 
@@ -108,8 +111,8 @@ func (c *coordinator) expireClassic(g *group) {
 		cg.phaseEnds = c.after(g, min(c.view.Settings.GroupInitialRebalanceDelay, cg.gatherUntil.Sub(now)))
 	case cg.state == preparing && phaseOver:
 		c.endJoinPhase(g)
-	case cg.state == preparing || len(cg.members) < before:
-		c.rebalance(g)
+	case cg.state == preparing || evicted != "":
+		c.rebalance(g, evicted)
 	case phaseOver:
 		cg.phaseEnds = time.Time{}
 	}

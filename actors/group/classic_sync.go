@@ -70,7 +70,7 @@ func (c *coordinator) storeAssignments(g *group, request *kmsg.SyncGroupRequest)
 				refuse(m.takeSync(), code)
 			}
 		},
-		failed: func() { c.rebalance(g) },
+		failed: func() { c.rebalance(g, "the assignment could not be stored") },
 	})
 }
 

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -26,10 +27,12 @@ const firstEpoch int32 = 1
 type consumerGroup struct {
 	// targetEpoch <= epoch.
 	epoch, targetEpoch int32
-	topicsHash         int64
-	members            map[string]*consumer
-	byInstance         map[string]*consumer
-	targets            map[string][]messages.PartitionID
+	// dealtAt is the wall time of targetEpoch.
+	dealtAt    int64
+	topicsHash int64
+	members    map[string]*consumer
+	byInstance map[string]*consumer
+	targets    map[string][]messages.PartitionID
 	// holders counts the members that own or are revoking each partition. That is
 	// never more than one, except halfway through a batch or a compacted log.
 	holders map[messages.PartitionID]int
@@ -64,7 +67,7 @@ func (cg *consumerGroup) set(memberID string, value record.Value) {
 	case *record.GroupEpoch:
 		cg.epoch, cg.topicsHash, cg.checked = v.Epoch, v.TopicsHash, 0
 	case *record.TargetEpoch:
-		cg.targetEpoch = v.Epoch
+		cg.targetEpoch, cg.dealtAt = v.Epoch, v.UnixMilli
 	case *record.Target:
 		cg.targets[memberID] = v.Partitions
 	case *record.Member:
@@ -183,6 +186,7 @@ func (c *coordinator) expectStep(g *group, m *consumer) {
 // expireConsumers removes the members whose deadlines have come.
 func (c *coordinator) expireConsumers(g *group) {
 	var gone []*consumer
+	w := &write{group: g, failed: func() { c.after(g, retryWait) }}
 	for _, m := range g.consumer.ordered() {
 		reason := "its session timed out"
 		if c.due(g, m.actBy) {
@@ -191,9 +195,9 @@ func (c *coordinator) expireConsumers(g *group) {
 			continue
 		}
 		c.env.Logger.Info("member removed from its group", "group", g.id, "member", m.id, "reason", reason)
-		gone = append(gone, m)
+		gone, w.cause = append(gone, m), "member "+m.id+" was removed: "+reason
 	}
-	c.removeConsumers(g, gone, &write{group: g, failed: func() { c.after(g, retryWait) }})
+	c.removeConsumers(g, gone, w)
 }
 
 // removeConsumers frees the members' partitions. The next heartbeat deals them.
@@ -215,6 +219,6 @@ func (c *coordinator) removeConsumers(g *group, gone []*consumer, w *write) {
 	if len(rest) == 0 {
 		records = append(records, put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch.Epoch, UnixMilli: c.now.UnixMilli}))
 	}
-	w.then = func() { c.downgrade(g) }
+	w.then, w.cause = func() { c.downgrade(g) }, cmp.Or(w.cause, "member "+gone[0].id+" left")
 	c.write(records, w)
 }

@@ -195,7 +195,7 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 	if s.before != nil {
 		c.heardFromConsumer(g, s.before)
 	}
-	c.write(s.records, &write{group: g, refuse: refuser(b.call), then: func() {
+	c.write(s.records, &write{group: g, cause: s.raised, refuse: refuser(b.call), then: func() {
 		g.classic = classicGroup{}
 		m := g.consumer.members[s.after.id]
 		if progressed {

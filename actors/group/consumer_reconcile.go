@@ -33,6 +33,8 @@ type step struct {
 	// the request says; for a static member that has restarted, it has another ID.
 	before, after *consumer
 	records       []journal.Record
+	// raised says why the records raise the group's epoch, if they do.
+	raised string
 }
 
 // advance brings the group epoch up to date, then the targets, then the member.
@@ -62,6 +64,7 @@ func (c *coordinator) advance(s *step, owned ownership) {
 		epoch, hash := cg.epoch, hashTopics(subscribers)
 		if resubscribed || hash != cg.topicsHash || assignor != c.assignor(cg.ordered()) {
 			epoch++
+			s.raised = s.cause(resubscribed, hash != cg.topicsHash)
 		} else {
 			cg.checked = c.topics.version
 		}

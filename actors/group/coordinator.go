@@ -52,6 +52,8 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 		c.serve(m)
 	case *messages.View:
 		c.noticeTopics()
+	case *messages.Survey:
+		m.Reply.Send(c.survey())
 	case messages.Aborter:
 		m.Abort()
 	}

@@ -48,6 +48,7 @@ func (c *coordinator) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.R
 		entry.Group, entry.State = id, "Dead"
 		if g := c.existing(id); g != nil && g.consumer == nil {
 			g.classic.describe(&entry)
+			c.diagnose(g, &request.UnknownTags, &entry.UnknownTags)
 		} else if request.Version >= 6 {
 			entry.ErrorCode, entry.ErrorMessage = kerr.GroupIDNotFound.Code, notFound(id, g, "classic")
 		}
@@ -81,6 +82,7 @@ func (c *coordinator) describeConsumerGroups(request *kmsg.ConsumerGroupDescribe
 			entry.ErrorCode, entry.ErrorMessage = kerr.GroupIDNotFound.Code, notFound(id, g, "consumer")
 		default:
 			c.describeConsumerGroup(g.consumer, &entry)
+			c.diagnose(g, &request.UnknownTags, &entry.UnknownTags)
 		}
 		response.Groups = append(response.Groups, entry)
 	}

@@ -28,7 +28,8 @@ type group struct {
 	stored   *kmsg.GroupMetadataValue
 
 	// classic is stored as the rebalance under way has changed it.
-	classic classicGroup
+	classic  classicGroup
+	upheaval upheaval
 
 	queue []task
 	// writes counts those under way, and late those of them that are overdue.
@@ -67,7 +68,9 @@ type write struct {
 	refuse func(messages.Code)
 	// failed runs after refuse, when it is certain that the write will never commit.
 	failed func()
-	late   bool
+	// cause, unless empty, is why the records start a rebalance.
+	cause string
+	late  bool
 }
 
 func validID(id string) bool { return id != "" && len(id) <= record.MaxString }
@@ -184,6 +187,9 @@ func (c *coordinator) finished(w *write, code messages.Code) {
 	}
 	if code != 0 && w.failed != nil {
 		w.failed()
+	}
+	if code == 0 && w.cause != "" {
+		c.noteRebalance(g, w.cause)
 	}
 	if code == 0 && w.then != nil {
 		w.then()

@@ -42,7 +42,7 @@ func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
 	}
 	s.after.Member = classicAsMember(s.after.InstanceID, j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis, j.protocols, subscription)
 	c.advance(s, c.ownedBy(subscription))
-	c.write(s.records, &write{group: g, refuse: refuser(j.call), then: func() {
+	c.write(s.records, &write{group: g, cause: s.raised, refuse: refuser(j.call), then: func() {
 		m := cg.members[id]
 		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
 		c.heardFromConsumer(g, m)

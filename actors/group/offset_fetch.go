@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
 // offsetFetch answers from what has committed, so it never waits for a write.
@@ -66,12 +67,16 @@ func (c *coordinator) fetchTopic(g *group, asked kmsg.OffsetFetchRequestGroupTop
 			unknown = kerr.UnknownTopicID.Code
 		}
 	}
+	diagnose := diagnostics.Asked(&request.UnknownTags)
 	for _, index := range asked.Partitions {
 		p, entry := topicPartition{asked.Topic, index}, noOffset(index, unknown)
 		if request.RequireStable && g.unstable(p) {
 			entry.ErrorCode = kerr.UnstableOffsetCommit.Code
 		} else if o, found := g.offsets[p]; found && !c.orphaned(p, o) {
 			entry.Offset, entry.LeaderEpoch, *entry.Metadata = o.offset, o.leaderEpoch, o.metadata
+			if diagnose {
+				diagnostics.Put(&entry.UnknownTags, diagnostics.Commit{UnixMilli: o.committedAt})
+			}
 		}
 		answer.Partitions = append(answer.Partitions, entry)
 	}

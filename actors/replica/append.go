@@ -43,7 +43,9 @@ func (r *replica) appendRefusal(a *messages.Append) (messages.Code, string) {
 
 func (r *replica) write() {
 	l, now, before := r.leader, r.ctx.Now(), r.log.EndOffset()
+	size := r.log.Size()
 	err := r.log.Append(r.entries, l.epoch, r.ctx.UnixMilli())
+	r.memory.meter.appended(r.log.EndOffset()-before, r.log.Size()-size)
 	r.remember()
 	next := 0
 	for i, a := range r.queued {

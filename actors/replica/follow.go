@@ -111,6 +111,7 @@ func (r *replica) store(m *messages.Fetched) {
 			}
 			return
 		}
+		r.memory.meter.replicationIn.Add(int64(len(m.Batches)))
 	}
 	r.follower.committed = min(m.HighWatermark, r.log.EndOffset())
 	r.log.SetHighWatermark(min(r.follower.committed, r.log.SettledOffset()))

@@ -55,6 +55,7 @@ type memory struct {
 	withdrawn bool
 	// closed is true once the log is whole on the disk.
 	closed bool
+	meter  meter
 }
 
 // Spawn starts the actor for a partition.

@@ -113,7 +113,7 @@ func (r *replica) slice(m *messages.Read, answer *messages.Records, cached bool)
 	if err != nil {
 		return nil, err
 	}
-	answer.Lease, answer.More = slice.Lease, slice.More
+	answer.Lease, answer.More, answer.Sent = slice.Lease, slice.More, r.memory.meter.sent(m)
 	if slice.Lease != nil && m.Isolation == messages.ReadCommitted {
 		answer.Aborted = r.log.Aborted(m.Offset, slice.NextOffset)
 	}

@@ -125,9 +125,11 @@ func (r *replica) serve(request messages.Aborter) {
 func (r *replica) Idle(*stage.Context) {
 	r.writeQueued()
 	r.startJobs()
+	r.show()
 }
 
 func (r *replica) Stop(ctx *stage.Context) {
+	set(&r.memory.meter.role, int64(messages.RoleOffline))
 	// Each step is deferred, so that a panic in one does not skip the others.
 	defer r.closeLog(ctx)
 	defer r.abortHeld()

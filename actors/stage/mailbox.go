@@ -26,6 +26,8 @@ type mailbox struct {
 	unclaimed bool
 	// closed refuses messages from outside; finished refuses all.
 	closed, finished bool
+	// taken counts the messages taken from user.
+	taken int64
 
 	// These belong to whoever has claimed the mailbox.
 	wantsIdle bool
@@ -68,6 +70,7 @@ func (m *mailbox) next() (message any, isSystem, ok bool) {
 		return idle{}, false, true
 	case m.user.len() > 0:
 		m.sinceIdle++
+		m.taken++
 		return m.user.pop(), false, true
 	}
 	m.unclaimed = true

@@ -18,8 +18,10 @@ type Ref struct {
 	pid     *actor.PID
 	mailbox mailbox
 
-	// onStopped is guarded by the mailbox's lock.
-	onStopped []func()
+	// These are guarded by the mailbox's lock.
+	onStopped   []func()
+	restarts    int64
+	lastFailure string
 
 	// The rest belongs to whoever has claimed the mailbox.
 

@@ -44,14 +44,15 @@ type Stage struct {
 	runtime Runtime
 	log     *slog.Logger
 
-	mu      sync.Mutex
-	spawned int64
-	live    map[*Ref]struct{}
+	mu       sync.Mutex
+	spawned  int64
+	live     map[*Ref]struct{}
+	restarts map[string]int64
 }
 
 // New makes an empty stage.
 func New(runtime Runtime, log *slog.Logger) *Stage {
-	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{})}
+	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{}), restarts: make(map[string]int64)}
 }
 
 // Runtime gives the runtime that the stage was made with.
@@ -73,8 +74,8 @@ var root = sync.OnceValue(func() *actor.RootContext {
 	return ctx
 })
 
-// Spawn starts an actor. The name is for logs and traces; produce is called for
-// each life.
+// Spawn starts an actor. The name is for logs and traces, and its first word is the
+// actor's kind. produce is called for each life.
 func (s *Stage) Spawn(name string, produce func() Actor) *Ref {
 	r := &Ref{stage: s, name: name, produce: produce}
 	r.mailbox.ref = r

@@ -61,6 +61,7 @@ func (supervisor) HandleFailure(_ *actor.ActorSystem, guardian actor.Supervisor,
 		r.failures = 0
 	}
 	r.failures++
+	r.countRestart(f.reason)
 	r.restart = func() { guardian.RestartChildren(child) }
 	if r.backoff != nil {
 		r.backoff.Stop()

@@ -41,6 +41,8 @@ type connection struct {
 	// batches back and let others pass, so only requests with the same ID overlap.
 	transactionalID string
 	transaction     *messages.Transaction
+	// produces counts the Produce requests, of which only some are timed.
+	produces uint64
 
 	mu         sync.Mutex
 	head, tail *exchange // in flight, oldest first
@@ -94,6 +96,9 @@ func (c *connection) offer(frame []byte, buffer *wire.Buffer, carrier *stage.Car
 		x = new(exchange)
 	}
 	x.conn, x.correlationID = c, request.CorrelationID
+	if err == nil {
+		x.measure(request.API)
+	}
 	c.enqueue(x)
 	c.mu.Unlock()
 
@@ -174,6 +179,7 @@ func (c *connection) finish(x *exchange, response *Response, cause error) {
 		return
 	}
 	x.done, x.response, x.cause = true, response, cause
+	x.measured()
 	c.doomed = c.doomed || cause != nil
 	if c.delivering {
 		c.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -28,6 +29,10 @@ type exchange struct {
 	hurry func()
 	// produce is the pooled state that the exchange is part of, for a Produce.
 	produce *produce
+	// meter is nil for a request that cannot be read. began is set if timed is.
+	meter *apiMeter
+	began time.Time
+	timed bool
 
 	// The rest is guarded by conn.mu.
 	next     *exchange
@@ -105,6 +110,7 @@ func (x *exchange) view() *messages.View { return x.backend().View() }
 
 // respond answers the request.
 func (x *exchange) respond(body kmsg.Response) {
+	x.meter.countErrors(body)
 	response := newResponse()
 	var err error
 	if response.frame, err = wire.AppendResponse(response.frame, x.correlationID, body); err != nil {

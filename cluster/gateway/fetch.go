@@ -84,6 +84,7 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 	f := &s.fetch
 	f.x, f.version, x.hurry = x, request.Version, s.hurry
 	if code := s.update(request, follower); code != 0 {
+		x.meter.countError(code)
 		response := newResponse()
 		response.frame, _ = (&wire.FetchResponse{Version: f.version, Code: code}).AppendTo(response.frame, nil, x.correlationID)
 		s.complete(response, true)
@@ -319,6 +320,7 @@ func (s *fetchSession) respond() {
 	body := wire.FetchResponse{Version: f.version, SessionID: s.id, Partitions: f.included[:0]}
 	for _, p := range f.touched {
 		records := &p.answer.Records
+		f.x.meter.countFetched(records)
 		if records.Code != 0 {
 			s.explain(p, &body.Nodes)
 		} else if s.isolation == messages.ReadCommitted && records.Aborted == nil {

@@ -76,6 +76,7 @@ type Gateway struct {
 
 	producerIDs producerIDs
 	creator     topicCreator
+	meter       meter
 
 	// fetchSessions and fetchPartitions count what clients' fetch sessions hold.
 	fetchSessions   atomic.Int32

@@ -184,6 +184,7 @@ func (p *produce) settle() {
 			if partition.Code == 0 {
 				continue
 			}
+			x.meter.countError(partition.Code)
 			if request.Acks == 0 {
 				// Such a client reads no answer. A closed connection is what makes it look again.
 				x.fail(fmt.Errorf("a Produce with acks=0 failed with %s", messages.CodeName(partition.Code)))

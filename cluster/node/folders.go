@@ -67,7 +67,7 @@ func (n *Node) retire(topic string, id messages.PartitionID) {
 	if h == nil {
 		return
 	}
-	n.routes.replicas.remove(id)
+	n.unroute(id, h)
 	vacate := func(whole bool) {
 		n.locked(func() {
 			n.tainted = n.tainted || !whole

@@ -62,6 +62,10 @@ type Node struct {
 	routes        routes
 	fetchers      fetchers
 
+	startedAt int64
+	ledger    ledger
+	disk      diskProbe
+
 	// mu guards the fields below. It is never held while waiting.
 	mu       sync.Mutex
 	folders  map[string]*folder
@@ -77,10 +81,11 @@ func Start(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config:  config,
-		stage:   stage.New(config.Runtime, config.Logger),
-		started: make(chan struct{}),
-		folders: make(map[string]*folder),
+		config:    config,
+		startedAt: config.Runtime.UnixMilli(),
+		stage:     stage.New(config.Runtime, config.Logger),
+		started:   make(chan struct{}),
+		folders:   make(map[string]*folder),
 		store: storage.NewStore(config.FS, storage.StoreOptions{
 			MaxOpenFiles:        config.MaxOpenFiles,
 			ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
@@ -122,7 +127,9 @@ func (n *Node) Controller() messages.Controller {
 
 // ServePeer is the broker's [messages.PeerHandler].
 func (n *Node) ServePeer(request messages.PeerMessage, reply func(messages.PeerMessage)) {
-	switch request.(type) {
+	switch request := request.(type) {
+	case *messages.AskStatus:
+		n.status(request, func(status *messages.Status) { reply(status) })
 	case *messages.Enlist, *messages.WriteMarkers:
 		n.courier.ServePeer(request, reply)
 	default:

@@ -36,6 +36,7 @@ func (n *Node) reconcile(before, view *messages.View) (running bool) {
 	reshaped := false
 	for old, topic := range view.ChangedTopics(before.Image) {
 		n.updateReplicas(old, topic, view)
+		n.ledger.countChanges(old, topic, view.Self)
 		reshaped = reshaped || old == nil || topic == nil || len(old.Partitions) != len(topic.Partitions)
 	}
 

@@ -1,0 +1,96 @@
+package group
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
+)
+
+// upheaval is a group's last rebalance under this coordinator. It is for operators,
+// decides nothing, and is not stored.
+type upheaval struct {
+	unixMilli int64
+	reason    string
+}
+
+func (c *coordinator) noteRebalance(g *group, reason string) {
+	g.upheaval = upheaval{c.now.UnixMilli, strings.Clone(brief(reason))}
+}
+
+// withClientReason adds what a client has said for itself, if anything.
+func withClientReason(reason string, said *string) string {
+	if text(said) == "" {
+		return reason
+	}
+	return reason + " (the client says: " + *said + ")"
+}
+
+// cause says why a step raises the group's epoch.
+func (s *step) cause(resubscribed, topicsChanged bool) string {
+	switch {
+	case s.before == nil:
+		return "member " + s.after.id + " joined"
+	case resubscribed:
+		return "member " + s.after.id + " changed its subscription"
+	case topicsChanged:
+		return "the subscribed topics or their partitions changed"
+	}
+	return "the members chose another assignor"
+}
+
+// diagnose describes a group, if the request asks for that.
+func (c *coordinator) diagnose(g *group, request, entry *kmsg.Tags) {
+	if !diagnostics.Asked(request) {
+		return
+	}
+	d := diagnostics.Group{RebalancedAt: g.upheaval.unixMilli, Reason: g.upheaval.reason}
+	// Of a rebalance under an earlier coordinator, the log has only the time.
+	switch {
+	case d.RebalancedAt != 0:
+	case g.consumer != nil:
+		d.RebalancedAt = max(g.consumer.dealtAt, 0)
+	case g.stored != nil:
+		d.RebalancedAt = max(g.stored.CurrentStateTimestamp, 0)
+	}
+	for _, producerID := range sortedKeys(g.pending) {
+		t, offsets := diagnostics.Transaction{ProducerID: producerID}, g.pending[producerID]
+		for i, p := range slices.SortedFunc(maps.Keys(offsets), topicPartition.compare) {
+			if o := offsets[p]; i == 0 || o.committedAt < t.Since {
+				t.Since = o.committedAt
+			}
+			t.Offsets = append(t.Offsets, diagnostics.PendingOffset{Topic: p.topic, Partition: p.index, Offset: offsets[p].offset})
+		}
+		d.Transactions = append(d.Transactions, t)
+	}
+	diagnostics.Put(entry, d)
+}
+
+// survey gives every group's committed offsets, for the lag metrics.
+func (c *coordinator) survey() []messages.GroupOffsets {
+	if c.deposed() {
+		return nil
+	}
+	var all []messages.GroupOffsets
+	for _, id := range sortedKeys(c.groups) {
+		g := c.groups[id]
+		if !g.exists {
+			continue
+		}
+		entry := messages.GroupOffsets{Group: id, Members: len(g.classic.members), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
+		if g.consumer != nil {
+			entry.Members = len(g.consumer.members)
+		}
+		for p, o := range g.offsets {
+			if !c.orphaned(p, o) {
+				entry.Offsets[messages.PartitionID{Topic: c.view.Topic(p.topic).ID, Index: p.index}] = o.offset
+			}
+		}
+		all = append(all, entry)
+	}
+	return all
+}

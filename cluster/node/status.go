@@ -1,0 +1,131 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+const (
+	// statusTimeout is how long another broker has to give its status.
+	statusTimeout = 2 * time.Second
+	// diskTimeout is how long a status waits to hear of the disk.
+	diskTimeout = time.Second
+)
+
+// StatusOf asks any broker of the cluster, this one included, for its status. It does
+// not block, and calls reply once, on any goroutine, within a few seconds.
+func (n *Node) StatusOf(id messages.NodeID, ask *messages.AskStatus, reply func(*messages.Status, error)) {
+	if id == n.config.ID {
+		n.status(ask, func(status *messages.Status) { reply(status, nil) })
+		return
+	}
+	var broker *messages.Broker
+	if view := n.View(); view != nil {
+		broker = view.Broker(id)
+	}
+	if broker == nil || n.config.Network == nil {
+		reply(nil, fmt.Errorf("the cluster has no broker %d", id))
+		return
+	}
+	n.config.Network.Call(broker.PeerAddress, ask, statusTimeout, func(answer messages.PeerMessage, err error) {
+		status, _ := answer.(*messages.Status)
+		if err == nil && (status == nil || status.Node != id) {
+			err = errors.New("something else answers at its peer address")
+		}
+		if err != nil {
+			reply(nil, fmt.Errorf("ask broker %d for its status: %w", id, err))
+			return
+		}
+		reply(status, nil)
+	})
+}
+
+// status takes no lock that an actor holds for longer than a few instructions.
+func (n *Node) status(ask *messages.AskStatus, reply func(*messages.Status)) {
+	n.measureDisk(func(disk messages.Disk) {
+		s := &messages.Status{Node: n.config.ID, UnixMilli: n.config.Runtime.UnixMilli(), StartedAt: n.startedAt, Disk: disk}
+		if view := n.acting.Load(); view != nil {
+			s.Incarnation = view.Incarnation
+		}
+		n.readLedger(ask, s)
+		for _, api := range n.gateway.Stats() {
+			if api.Name == gateway.FollowerFetch {
+				continue
+			}
+			s.Requests += api.Requests
+			for _, e := range api.Errors {
+				s.Errors += e.Count
+			}
+		}
+		for _, restarts := range n.stage.Restarts() {
+			s.Restarts += restarts
+		}
+		if ask.Actors {
+			for _, ref := range n.stage.Actors() {
+				s.Actors = append(s.Actors, ref.Status())
+			}
+		}
+		reply(s)
+	})
+}
+
+// diskProbe has at most one measurement under way, so a disk that hangs holds one goroutine.
+type diskProbe struct {
+	mu sync.Mutex
+	// serial counts the measurements that have ended. overdue implies running.
+	serial           int64
+	running, overdue bool
+	waiting          []func(messages.Disk)
+}
+
+func (n *Node) measureDisk(then func(messages.Disk)) {
+	p := &n.disk
+	silent := messages.Disk{Dir: n.config.Dir.Path(), Error: "the disk does not answer"}
+	p.mu.Lock()
+	if p.overdue {
+		p.mu.Unlock()
+		n.config.Runtime.Go(func() { then(silent) })
+		return
+	}
+	p.waiting = append(p.waiting, then)
+	serial, running := p.serial, p.running
+	p.running = true
+	p.mu.Unlock()
+	if running {
+		return
+	}
+
+	timer := n.config.Runtime.AfterFunc(diskTimeout, func() { p.settle(serial, silent, false) })
+	n.config.Runtime.Go(func() {
+		dir, total, usable, err := n.DiskSpace()
+		timer.Stop()
+		disk := messages.Disk{Dir: dir, TotalBytes: total, UsableBytes: usable}
+		if err != nil {
+			disk = messages.Disk{Dir: dir, Error: err.Error()}
+		}
+		p.settle(serial, disk, true)
+	})
+}
+
+// settle answers those who wait for a measurement, which has ended or else is overdue.
+func (p *diskProbe) settle(serial int64, disk messages.Disk, ended bool) {
+	p.mu.Lock()
+	if serial != p.serial {
+		p.mu.Unlock()
+		return
+	}
+	waiting := p.waiting
+	p.waiting, p.running, p.overdue = nil, !ended, !ended
+	if ended {
+		p.serial++
+	}
+	p.mu.Unlock()
+	for _, then := range waiting {
+		then(disk)
+	}
+}
