@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := 2.12.2
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/bin/golangci-lint
 
-.PHONY: help build test race vet lint linter cross integration franz streams connect mirror sim mutants chaos hosts bench clean
+.PHONY: help build test race vet lint linter cross fuzz integration franz streams connect mirror sim mutants chaos hosts bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,6 +40,17 @@ UNOPTIMIZED := -gcflags='all=-N -l -dwarf=false' -ldflags=-w
 cross: ## check that macOS and Windows compile
 	GOOS=darwin GOARCH=arm64 go build $(UNOPTIMIZED) ./...
 	GOOS=windows GOARCH=amd64 go build $(UNOPTIMIZED) ./...
+
+FUZZTIME ?= 5m
+FUZZ ?= Fuzz
+
+# Go fuzzes one target at a time. It saves a failing input under the package's testdata/fuzz, where `go test` replays it.
+fuzz: ## run each fuzz target, or those that match FUZZ, for FUZZTIME
+	@status=0; \
+	for found in $$(grep -rEo --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z0-9_]*' . | sed 's|/[^/]*:func |:|' | grep -E '$(FUZZ)' | sort); do \
+		echo "== $$found"; \
+		go test -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5s $(TESTFLAGS) "$${found%:*}" || status=1; \
+	done; exit $$status
 
 # Only packages with a file behind the tag run. They run one at a time, because
 # each starts real servers that are judged by their timeouts.

@@ -49,7 +49,7 @@ func DecodeStored(stored []byte, value any) error {
 	if stored[4] > storedFormat {
 		return fmt.Errorf("%w: format %d", ErrStoredNewer, stored[4])
 	}
-	if err := msgpack.Unmarshal(stored[storedHeader:], value); err != nil {
+	if err := Unpack(stored[storedHeader:], value); err != nil {
 		return fmt.Errorf("%w: %w", ErrStoredDamaged, err)
 	}
 	return nil

@@ -110,7 +110,7 @@ func openEnvelope(kind byte, data []byte, body any) error {
 	case data[1] > metadataFormat:
 		return fmt.Errorf("format %d %w", data[1], ErrNewerFormat)
 	}
-	return msgpack.Unmarshal(data[envelopeBytes:], body)
+	return Unpack(data[envelopeBytes:], body)
 }
 
 func envelopeChecksum(data []byte) []byte {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -37,6 +38,36 @@ func emptyCheckpoint(start int64) *checkpoint {
 
 func (cp *checkpoint) end() int64 { return cp.Segments[len(cp.Segments)-1].Next }
 
+// possible checks what the code that uses a checkpoint takes for granted. A checksum
+// proves only that the bytes are the ones that were written.
+func (cp *checkpoint) possible() bool {
+	if len(cp.Segments) == 0 {
+		return false
+	}
+	next := cp.Segments[0].Base
+	for _, s := range cp.Segments {
+		if s.Base != next || s.Base < 0 || s.Next < s.Base || s.Size < 0 || s.Size == 0 && s.Indexes != [indexCount]indexSum{} {
+			return false
+		}
+		for i, width := range [indexCount]int64{offsetEntrySize, timeEntrySize, abortEntrySize} {
+			if size := s.Indexes[i].Size; size < 0 || size%width != 0 {
+				return false
+			}
+		}
+		next = s.Next
+	}
+	for i := 1; i < len(cp.Epochs); i++ {
+		if before, e := cp.Epochs[i-1], cp.Epochs[i]; e.Epoch <= before.Epoch || e.Offset < before.Offset {
+			return false
+		}
+	}
+	return cp.Segments[0].Base <= cp.Start && cp.Start <= cp.HighWatermark && cp.HighWatermark <= cp.end() && cp.Producers.possible()
+}
+
+func (s *producerSnapshot) possible() bool {
+	return !slices.ContainsFunc(s.Producers, func(p producer) bool { return p.SentCount < 0 || p.SentCount > rememberedBatches })
+}
+
 // checkpoint gives a copy of the state that shares no memory with it.
 func (c *contents) checkpoint() *checkpoint {
 	cp := &checkpoint{
@@ -62,13 +93,16 @@ func encode(format vfs.Format, value any) ([]byte, error) {
 	return format.Encode(payload.Bytes()), nil
 }
 
-func (f *folder) decode(format vfs.Format, name string, value any) error {
+func (f *folder) decode(format vfs.Format, name string, value interface{ possible() bool }) error {
 	payload, err := format.Read(f.disk, f.path(name))
 	if err != nil {
 		return err
 	}
-	if err := msgpack.Unmarshal(payload, value); err != nil {
+	if err := messages.Unpack(payload, value); err != nil {
 		return fmt.Errorf("%s: %w: %w", f.path(name), vfs.ErrCorrupt, err)
+	}
+	if !value.possible() {
+		return fmt.Errorf("%s: %w: it describes no possible log", f.path(name), vfs.ErrCorrupt)
 	}
 	return nil
 }

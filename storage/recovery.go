@@ -147,9 +147,7 @@ func (r *recovery) readCheckpoint() error {
 	f := r.folder
 	err := fs.ErrNotExist
 	if r.saved = new(checkpoint); r.has(checkpointName) {
-		if err = f.decode(checkpointFormat, checkpointName, r.saved); err == nil && len(r.saved.Segments) == 0 {
-			err = vfs.ErrCorrupt
-		}
+		err = f.decode(checkpointFormat, checkpointName, r.saved)
 	}
 	switch {
 	case errors.Is(err, vfs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist):

@@ -224,7 +224,7 @@ func (d *Dir) read(format vfs.Format, name string, value any) error {
 	if err != nil {
 		return err
 	}
-	if err := msgpack.Unmarshal(payload, value); err != nil {
+	if err := messages.Unpack(payload, value); err != nil {
 		return fmt.Errorf("%s: %w: %w", d.join(name), vfs.ErrCorrupt, err)
 	}
 	return nil
