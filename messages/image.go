@@ -67,6 +67,8 @@ type Broker struct {
 	Fenced bool `msgpack:"fenced"`
 	// Draining brokers are about to stop: they are given no leadership and join no ISR.
 	Draining bool `msgpack:"draining"`
+	// Dead brokers have been fenced for so long that their replicas are rebuilt elsewhere.
+	Dead bool `msgpack:"dead,omitempty"`
 }
 
 // Active reports whether the broker may lead partitions and join ISRs.
@@ -106,6 +108,10 @@ type Partition struct {
 	Replicas []NodeID `msgpack:"r"`
 	Adding   []NodeID `msgpack:"add,omitempty"`
 	Removing []NodeID `msgpack:"rm,omitempty"`
+	// Balancing says that the reassignment under way is the balancer's.
+	Balancing bool `msgpack:"bal,omitempty"`
+	// Pinned says that an operator chose the assignment, so the balancer keeps to it.
+	Pinned bool `msgpack:"pin,omitempty"`
 	// ISR is the in-sync replicas. It includes Leader, and may be empty when there is none.
 	ISR []NodeID `msgpack:"isr"`
 	// Eligible replicas left the ISR while the high watermark stood still, so they

@@ -103,7 +103,8 @@ func (t *term) decide() {
 		}
 	}
 	rebalance := !now.Before(c.rebalanceAt)
-	if len(verdicts)+len(c.queued) == 0 && !c.takeOver && !c.recover && !rebalance {
+	balance := t.balance(now)
+	if len(verdicts)+len(c.queued) == 0 && !c.takeOver && !c.recover && !rebalance && balance == nil {
 		return
 	}
 
@@ -122,6 +123,9 @@ func (t *term) decide() {
 	c.deciding = nil
 	if c.recover {
 		draft.Recover(now)
+	}
+	if balance != nil {
+		balance(draft)
 	}
 	if rebalance {
 		draft.Rebalance()

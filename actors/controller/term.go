@@ -46,7 +46,8 @@ type term struct {
 	ticker   stage.Timer
 	lastTick time.Time
 
-	commits commits
+	commits  commits
+	balancer balancer
 	// asking is true when replicas of offline partitions may have more to tell.
 	asking bool
 

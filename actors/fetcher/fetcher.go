@@ -2,6 +2,9 @@
 // follows it. It keeps one Fetch under way on an incremental session, and hands
 // each partition's answer to its replica; see [messages.Follow].
 //
+// A copier is a second fetcher for the same leader, which keeps to a throttle. It serves
+// the replicas that moves are adding, so that they never hold up one that is in sync.
+//
 // This package is the broker's own and may change in any release.
 package fetcher
 
@@ -35,12 +38,16 @@ type Config struct {
 	// Started is called at the start of each life. The fetcher knows no partitions
 	// then, so the leader's followers must state their positions again.
 	Started func()
+	// Throttle, which a broker's copiers share, makes the fetcher one of them.
+	Throttle *Throttle
 }
 
 type fetcher struct {
 	Config
 	ctx     *stage.Context
 	session *session
+	// pacer is nil but in a copier.
+	pacer *pacer
 
 	link    messages.FetchLink
 	address string
@@ -67,6 +74,9 @@ func (f *fetcher) Start(ctx *stage.Context) {
 	f.ctx = ctx
 	f.alarm = ctx.NewAlarm(func() {}) // Idle follows every message.
 	f.onAnswer = stage.CarriedCallback(ctx, f.answered)
+	if f.Throttle != nil {
+		f.pacer = &pacer{leader: f.Leader, receiving: f.Throttle}
+	}
 	f.Started()
 }
 
@@ -75,12 +85,18 @@ func (f *fetcher) Stop(*stage.Context) { f.hangUp() }
 func (f *fetcher) Receive(ctx *stage.Context, message any) {
 	switch m := message.(type) {
 	case *messages.Follow:
-		if expected := f.session.follow(m); !expected && !m.Patient {
+		expected := f.session.follow(m)
+		if !expected && f.pacer != nil {
+			f.pacer.charge(0, f.View(), ctx.Now())
+		}
+		if !expected && !m.Patient {
 			f.retryAt, f.joined = time.Time{}, true
 			if f.flight != 0 && !f.brief && f.interruptAt.IsZero() {
 				f.interruptAt = ctx.Now().Add(interruptAfter)
 			}
 		}
+	case messages.Copied:
+		f.pacer.charge(m.Bytes, f.View(), ctx.Now())
 	case messages.Unfollow:
 		f.session.unfollow(m)
 	case *messages.View:
@@ -97,6 +113,9 @@ func (f *fetcher) Idle(ctx *stage.Context) {
 			return
 		}
 		f.hangUp()
+	}
+	if f.pacer != nil && !f.due(now, f.pacer.readyAt(f.View(), now)) {
+		return
 	}
 	if f.due(now, f.retryAt) && (f.session.busy == 0 || f.due(now, f.patientUntil)) {
 		f.fetch()
@@ -139,6 +158,9 @@ func (f *fetcher) fetch() {
 	request.MinBytes, request.MaxBytes = config.ReplicaFetchMinBytes, config.ReplicaFetchResponseMaxBytes
 	if f.brief, f.joined = f.joined, false; !f.brief {
 		request.MaxWaitMillis = int32(config.ReplicaFetchWaitMax.Milliseconds())
+	}
+	if f.pacer != nil {
+		request.MaxBytes = f.pacer.limit(request.MaxBytes)
 	}
 	f.session.fill(request, config.ReplicaFetchMaxBytes)
 	if len(f.session.partitions) == 0 {

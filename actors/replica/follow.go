@@ -20,6 +20,8 @@ type follower struct {
 	leader  messages.NodeID
 	epoch   int32
 	fetcher messages.Mailbox
+	// backlog is set while fetcher is the leader's copier.
+	backlog *backlog
 	// asked is the position that the fetcher has, or nil if it is owed one.
 	asked *messages.Follow
 	// committed becomes the high watermark once any fsync that is owed has finished.
@@ -32,10 +34,15 @@ type follower struct {
 func (r *replica) follow() {
 	p := r.partition
 	if f := r.follower; f != nil && f.leader == p.Leader && f.epoch == p.LeaderEpoch {
+		if f.backlog != nil && !p.Throttles(r.view.Self) {
+			r.unthrottle()
+			r.ask(false)
+		}
 		return
 	}
 	r.unfollow()
-	r.follower = &follower{leader: p.Leader, epoch: p.LeaderEpoch, fetcher: r.host.Fetcher(p.Leader)}
+	r.follower = &follower{leader: p.Leader, epoch: p.LeaderEpoch}
+	r.choosePace()
 	r.memory.withdrawn = false
 	r.ask(false)
 }
@@ -117,6 +124,7 @@ func (r *replica) store(m *messages.Fetched) {
 	r.log.SetHighWatermark(min(r.follower.committed, r.log.SettledOffset()))
 	r.log.AdvanceStart(m.LogStartOffset)
 	r.follower.backoff = 0
+	r.pay(m)
 	r.ask(false)
 }
 

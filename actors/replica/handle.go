@@ -20,6 +20,8 @@ type Host interface {
 	OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error)
 	// Fetcher gives the fetcher that pulls from a leader.
 	Fetcher(leader messages.NodeID) messages.Mailbox
+	// Copier gives the one that does so at the throttle's rate.
+	Copier(leader messages.NodeID) messages.Mailbox
 	// Report is [messages.Controller.Report].
 	Report(report messages.ReplicaReport, reply func(code messages.Code))
 	// Enlist asks a transaction's coordinator, and replies once, within a bounded time.

@@ -82,6 +82,7 @@ func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config
 }
 
 func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
+func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
 
 func (b *broker) Report(r messages.ReplicaReport, reply func(messages.Code)) {
 	b.reports = append(b.reports, report{r, reply})

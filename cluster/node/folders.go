@@ -97,8 +97,6 @@ func (h replicaHost) OpenLog(topic string, id messages.PartitionID, config stora
 	return h.store.Open(path, config, h.config.Runtime.UnixMilli())
 }
 
-func (h replicaHost) Fetcher(leader messages.NodeID) messages.Mailbox { return h.fetcher(leader) }
-
 func (h replicaHost) Report(report messages.ReplicaReport, reply func(messages.Code)) {
 	h.Controller().Report(report, reply)
 }

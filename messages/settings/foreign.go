@@ -47,10 +47,9 @@ var foreignBrokerKeys = []foreign{
 		log.flush.start.offset.checkpoint.interval.ms replica.high.watermark.checkpoint.interval.ms offsets.topic.compression.codec
 		compression.gzip.level compression.lz4.level compression.zstd.level log.message.format.version log.message.downconversion.enable
 		producer.id.expiration.check.interval.ms`},
-	{why: "Troupe has no quotas or throttles",
+	{why: "Troupe has no such limit",
 		names: `quota.window.* controller.quota.* replication.quota.* alter.log.dirs.replication.quota.* max.connection.creation.rate
-		max.connections.per.ip.overrides log.cleaner.io.max.bytes.per.second leader.replication.throttled.rate
-		follower.replication.throttled.rate replica.alter.log.dirs.io.max.bytes.per.second`},
+		max.connections.per.ip.overrides log.cleaner.io.max.bytes.per.second replica.alter.log.dirs.io.max.bytes.per.second`},
 	{why: "Troupe has no share groups or streams groups", names: `group.share.* share.* group.streams.* errors.deadletterqueue.*`},
 	{why: "groups have no settings of their own, and are assigned as soon as they change",
 		names: `group.consumer.min.* group.consumer.max.session.timeout.ms group.consumer.max.heartbeat.interval.ms group.consumer.max.assignment.interval.ms
@@ -65,7 +64,7 @@ var foreignBrokerKeys = []foreign{
 // Kafka keeps its settings on the way back.
 var foreignTopicKeys = []foreign{
 	{why: "Troupe has no tiered storage", unsafe: true, harmless: []string{"false"}, names: `remote.storage.enable`},
-	{why: "Troupe has no quotas or throttles", unsafe: true, harmless: []string{""},
+	{why: "every replica that a move adds is throttled, and no other",
 		names: `leader.replication.throttled.replicas follower.replication.throttled.replicas`},
 	{why: "Troupe has no tiered storage",
 		names: `local.retention.bytes local.retention.ms remote.copy.lag.bytes remote.copy.lag.ms remote.log.copy.disable remote.log.delete.on.disable`},

@@ -134,8 +134,8 @@ func (b *Broker) CheckTopic(overrides map[string]string) (warnings []string, err
 	keys := topicKeys(&t)
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		value := overrides[name]
-		if len(value) > maxValueBytes {
-			return nil, fmt.Errorf("the value of %q is longer than %d bytes", clip(name), maxValueBytes)
+		if limit := topicValueLimit(name); len(value) > limit {
+			return nil, fmt.Errorf("the value of %q is longer than %d bytes", clip(name), limit)
 		}
 		if i := slices.IndexFunc(keys, func(k key) bool { return k.topic == name }); i >= 0 {
 			if err := keys[i].setAs(alias{name: name}, value); err != nil {

@@ -108,6 +108,8 @@ type Broker struct {
 	LeaderImbalanceCheckInterval time.Duration
 	ControlledShutdown           bool
 
+	Balancer Balancer
+
 	GroupInitialRebalanceDelay time.Duration
 	GroupMinSessionTimeout     time.Duration
 	GroupMaxSessionTimeout     time.Duration

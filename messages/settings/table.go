@@ -118,6 +118,7 @@ func sections(b *Broker) []section {
 		{"Creating and deleting topics", creationKeys(b)},
 		{"Log upkeep", upkeepKeys(b)},
 		{"Replication and elections", replicationKeys(b)},
+		{"Balancing", balancerKeys(&b.Balancer)},
 		{"Groups and offsets", groupKeys(b)},
 		{"Transactions", transactionKeys(b)},
 	}

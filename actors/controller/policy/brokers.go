@@ -87,7 +87,8 @@ func (d *Draft) Fence(node messages.NodeID) {
 // Unfence takes back a fenced broker whose registered incarnation has answered again.
 func (d *Draft) Unfence(node messages.NodeID) {
 	if b := d.Broker(node); b != nil && b.Fenced {
-		d.setBroker(b, func(b *messages.Broker) { b.Fenced = false })
+		d.setBroker(b, func(b *messages.Broker) { b.Fenced, b.Dead = false, false })
+		delete(d.policy.absences, node)
 		moved, _ := d.updateHosted(node, nil)
 		d.note(slog.LevelInfo, "unfenced a broker", "broker", node, "leaders_moved", moved)
 		d.growTopics()
@@ -109,7 +110,7 @@ func (d *Draft) Drain(from messages.Follower) messages.Code {
 }
 
 // unregisterBroker gives a broker's data up for lost, so that no election waits for
-// it. Its replicas stay assigned until they are reassigned or the node ID returns.
+// it. Its replicas stay assigned until they are moved or the node ID returns.
 func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Response {
 	response := kmsg.NewPtrUnregisterBrokerResponse()
 	node := request.BrokerID
@@ -122,6 +123,7 @@ func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Res
 		d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *messages.Broker) bool { return b.ID == node })
 		d.updateHosted(node, func(r *revision) { r.discount(node) })
 		d.forgetRemovals(node)
+		d.forgetDecommissioning(node)
 		d.configs[node] = nil
 		d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
 	}

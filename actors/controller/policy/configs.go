@@ -197,6 +197,9 @@ func (d *Draft) alterBroker(a alteration) *refusal {
 	} else if err != nil {
 		return refuse(kerr.InvalidRequest, "%v", err)
 	}
+	if refused := d.checkDecommissioning(d.settings.WithDynamic(cluster, nil).Balancer.Decommissioned); refused != nil {
+		return refused
+	}
 	if a.validateOnly || maps.Equal(config, before) {
 		return nil
 	}

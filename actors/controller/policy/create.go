@@ -31,6 +31,7 @@ type blueprint struct {
 	warnings    []string
 	assignments []nodes
 	grows       bool
+	pinned      bool
 }
 
 func (d *Draft) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Response {
@@ -105,6 +106,7 @@ func (d *Draft) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan blueprint, 
 	switch {
 	case len(asked.ReplicaAssignment) > 0:
 		plan.assignments, refused = d.manualAssignments(asked)
+		plan.pinned = true
 		return plan, refused
 	case factor == 0 || factor < useDefault:
 		return plan, refuse(kerr.InvalidReplicationFactor, "The replication factor must be at least 1, or -1 for the default.")
@@ -189,15 +191,15 @@ func (d *Draft) checkNewAssignment(assignment nodes, factor int) *refusal {
 	case !slices.ContainsFunc(assignment, d.active):
 		return refuse(kerr.InvalidReplicaAssignment, "None of the brokers %v is running.", assignment)
 	}
-	return nil
+	return d.checkCommissioned(assignment)
 }
 
 func (d *Draft) placeMore(existing []*messages.Partition, count, factor int) ([]nodes, *refusal) {
 	switch {
-	case factor > len(d.brokers):
-		return nil, refuse(kerr.InvalidReplicationFactor, "A replication factor of %d needs as many brokers, but the cluster has %d.", factor, len(d.brokers))
-	case len(d.activeBrokers()) == 0:
-		return nil, refuse(kerr.InvalidReplicationFactor, "Every broker is fenced or stopping.")
+	case factor > d.commissioned():
+		return nil, refuse(kerr.InvalidReplicationFactor, "A replication factor of %d needs as many brokers, but the cluster has %d.", factor, d.commissioned())
+	case len(d.receivers()) == 0:
+		return nil, refuse(kerr.InvalidReplicationFactor, "Every broker is fenced, stopping or decommissioned.")
 	}
 	return d.placer(existing).place(count, factor), nil
 }
@@ -216,19 +218,19 @@ func (d *Draft) createTopic(name string, plan blueprint) messages.UUID {
 	d.census().names[collisionKey(name)] = name
 	d.putTopic(id, &messages.Topic{ID: id, Name: name, Config: plan.config, DefaultReplication: plan.grows})
 	d.created[name] = id
-	d.addPartitions(id, plan.assignments)
+	d.addPartitions(id, plan.assignments, plan.pinned)
 	d.note(slog.LevelInfo, "created a topic", "topic", name, "partitions", len(plan.assignments), "replicas", len(plan.assignments[0]))
 	d.noteWarnings(name, plan.warnings)
 	return id
 }
 
-func (d *Draft) addPartitions(id messages.UUID, assignments []nodes) {
+func (d *Draft) addPartitions(id messages.UUID, assignments []nodes, pinned bool) {
 	tally, t := d.census(), d.edit(id)
 	tally.partitions += len(assignments)
 	for _, replicas := range assignments {
 		tally.add(replicas, 1)
 		isr := filter(replicas, d.active)
-		t.Partitions = append(t.Partitions, &messages.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas))})
+		t.Partitions = append(t.Partitions, &messages.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned})
 	}
 }
 

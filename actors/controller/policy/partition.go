@@ -71,6 +71,7 @@ func (d *Draft) update(id messages.PartitionID, decide func(*revision)) {
 
 func samePartition(a, b *messages.Partition) bool {
 	return a.Leader == b.Leader && a.LeaderEpoch == b.LeaderEpoch && a.Epoch == b.Epoch && a.MinISR == b.MinISR &&
+		a.Balancing == b.Balancing && a.Pinned == b.Pinned &&
 		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing) &&
 		slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) && slices.Equal(a.LastKnown, b.LastKnown)
 }
@@ -84,6 +85,7 @@ func (d *Draft) settle(r *revision) {
 		r.complete = among(r.Replicas, r.complete)
 		d.chooseLeader(r)
 	}
+	d.endBalancing(r)
 	r.doubted = without(among(r.Replicas, r.doubted), r.complete...)
 
 	// Replicas that are still being added do not count, or gaining one would stop writes.

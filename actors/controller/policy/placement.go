@@ -51,7 +51,7 @@ func (d *Draft) census() *census {
 
 // placer spreads one topic. Its aims, strongest first: as many racks as possible
 // for each partition, active brokers, an even spread of the topic, an even spread
-// of the cluster.
+// of the cluster. It passes over decommissioned brokers, and dead ones if it can.
 type placer struct {
 	d              *Draft
 	topic, cluster load
@@ -79,11 +79,11 @@ func (pl *placer) count(assignment nodes, n int) {
 }
 
 // place gives assignments for count more partitions, and leaves the census as it
-// was. There must be factor brokers, one of them active.
+// was. There must be factor commissioned brokers, one of them active.
 func (pl *placer) place(count, factor int) []nodes {
 	assignments := make([]nodes, count)
 	for i := range assignments {
-		assignments[i] = nodes{pl.leader(pl.d.activeBrokers())}
+		assignments[i] = nodes{pl.leader(pl.d.receivers())}
 		pl.count(assignments[i], 1)
 	}
 	// Followers come after all leaders, so that they can even out what the leaders left.
@@ -154,7 +154,7 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 	}
 	best, bestRank := messages.NoNode, [6]int{}
 	for i, b := range pl.d.brokers {
-		if slices.Contains(assignment, b.ID) {
+		if slices.Contains(assignment, b.ID) || pl.d.decommissioned(b.ID) {
 			continue
 		}
 		// Ties go round the brokers from a point that moves with each partition of the
@@ -163,6 +163,9 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
 		if b.Active() {
 			rank[1] = 0
+		}
+		if b.Dead {
+			rank[0] = len(assignment) + 1
 		}
 		if mix {
 			rank[2] = pl.follows[pair{assignment[0], b.ID}]
@@ -174,20 +177,20 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 	return best
 }
 
-func (d *Draft) activeBrokers() nodes {
-	var active nodes
+func (d *Draft) receivers() nodes {
+	var receivers nodes
 	for _, b := range d.brokers {
-		if b.Active() {
-			active = append(active, b.ID)
+		if d.receives(b.ID) {
+			receivers = append(receivers, b.ID)
 		}
 	}
-	return active
+	return receivers
 }
 
 // maxDefaultReplication is how far topics with the default replication factor grow.
 const maxDefaultReplication = 3
 
-func (d *Draft) defaultReplication() int { return min(len(d.brokers), maxDefaultReplication) }
+func (d *Draft) defaultReplication() int { return min(d.commissioned(), maxDefaultReplication) }
 
 // growTopics gives topics with the default replication factor the replicas that
 // they lack, and the new replicas their share of the preferred leaderships.

@@ -27,11 +27,13 @@ type Policy struct {
 	scanned *messages.Image
 	offline []*outage
 	outages map[messages.PartitionID]*outage
+
+	absences map[messages.NodeID]absence
 }
 
 // New gives the policy for one term as controller.
 func New(static *settings.Broker, random func() uint64) *Policy {
-	return &Policy{static: static, random: random, scanned: messages.EmptyImage()}
+	return &Policy{static: static, random: random, scanned: messages.EmptyImage(), absences: map[messages.NodeID]absence{}}
 }
 
 // Draft begins the delta that will follow base.

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/balance"
 )
 
 // target gives the assignment that a partition will have once any reassignment is over.
@@ -22,7 +23,7 @@ func (r *revision) reassign(assignment nodes) {
 	needed := among(r.Adding, with(r.complete, r.doubted...))
 	r.Adding = without(assignment, original...)
 	r.Removing = without(with(original, needed...), assignment...)
-	r.Replicas = with(assignment, r.Removing...)
+	r.Replicas, r.Balancing = with(assignment, r.Removing...), false
 }
 
 // reassigned reports whether the old replicas can go: the new ones are in sync,
@@ -49,7 +50,7 @@ func (d *Draft) alterReassignments(request *kmsg.AlterPartitionAssignmentsReques
 			case p.Replicas == nil:
 				refused = d.cancelReassignment(id)
 			default:
-				refused = d.beginReassignment(id, p.Replicas, mayResize)
+				refused = d.beginReassignment(id, p.Replicas, mayResize, balance.Marked(&request.UnknownTags))
 			}
 			result := kmsg.NewAlterPartitionAssignmentsResponseTopicPartition()
 			result.Partition = p.Partition
@@ -61,14 +62,29 @@ func (d *Draft) alterReassignments(request *kmsg.AlterPartitionAssignmentsReques
 	return response
 }
 
-func (d *Draft) beginReassignment(id messages.PartitionID, assignment nodes, mayResize bool) *refusal {
+func (d *Draft) beginReassignment(id messages.PartitionID, assignment nodes, mayResize, forBalancer bool) *refusal {
 	if refused := d.checkAssignment(assignment); refused != nil {
 		return refused
 	}
-	if factor := len(target(d.partition(id))); !mayResize && len(assignment) != factor {
+	before := target(d.partition(id))
+	if refused := d.checkCommissioned(without(assignment, d.partition(id).Replicas...)); refused != nil {
+		return refused
+	}
+	if factor := len(before); !mayResize && len(assignment) != factor {
 		return refuse(kerr.InvalidReplicationFactor, "The replication factor would change from %d to %d, which the request does not allow.", factor, len(assignment))
 	}
-	d.overrule(id, func(r *revision) { r.reassign(assignment) })
+	switch {
+	case forBalancer && slices.Equal(assignment, before):
+		d.update(id, func(r *revision) { r.Pinned = false })
+		return nil
+	case forBalancer:
+		d.overrule(id, func(r *revision) { r.rebalance(assignment) })
+	default:
+		d.overrule(id, func(r *revision) {
+			r.reassign(assignment)
+			r.Pinned = true
+		})
+	}
 	d.note(slog.LevelInfo, "reassigning a partition", "partition", d.partitionName(id), "replicas", slices.Clone(assignment))
 	return nil
 }
@@ -83,7 +99,11 @@ func (d *Draft) cancelReassignment(id messages.PartitionID) *refusal {
 	if len(among(original, complete)) == 0 && len(among(p.Adding, with(complete, p.LastKnown...))) > 0 {
 		return refuse(kerr.InvalidReplicaAssignment, "Cancelling could lose records: none of the original replicas %v is in sync.", original)
 	}
-	d.overrule(id, func(r *revision) { r.Replicas, r.Adding, r.Removing = original, nil, nil })
+	d.overrule(id, func(r *revision) {
+		// Without a pin, the balancer would begin its move again.
+		r.Pinned, r.Balancing = r.Pinned || r.Balancing, false
+		r.Replicas, r.Adding, r.Removing = original, nil, nil
+	})
 	d.note(slog.LevelInfo, "cancelled a reassignment", "partition", d.partitionName(id), "replicas", original)
 	return nil
 }
@@ -114,6 +134,9 @@ func (d *Draft) checkAssignment(assignment nodes) *refusal {
 
 func (d *Draft) listReassignments(request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	response := kmsg.NewPtrListPartitionReassignmentsResponse()
+	if balance.Marked(&request.UnknownTags) {
+		d.describeBalance(response)
+	}
 	topics := request.Topics
 	if topics == nil {
 		for t := range d.topics() {

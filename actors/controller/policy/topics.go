@@ -17,7 +17,7 @@ func (d *Draft) createPartitions(request *kmsg.CreatePartitionsRequest) kmsg.Res
 		assignments, refused := d.planPartitions(asked, repeated, allowance)
 		allowance -= len(assignments)
 		if refused == nil && !request.ValidateOnly {
-			d.addPartitions(d.topicNamed(asked.Topic).ID, assignments)
+			d.addPartitions(d.topicNamed(asked.Topic).ID, assignments, asked.Assignment != nil)
 			d.note(slog.LevelInfo, "added partitions", "topic", asked.Topic, "partitions", asked.Count)
 		}
 		result := kmsg.NewCreatePartitionsResponseTopic()

@@ -1,0 +1,110 @@
+package fetcher
+
+import (
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+const (
+	// burst is how much unused time a throttle saves up. It covers the time that a
+	// fetch takes, which would otherwise come off the rate.
+	burst = 100 * time.Millisecond
+	// recheckAfter bounds a wait, so that a raised rate takes effect.
+	recheckAfter = time.Second
+)
+
+// Throttle shares a rate among copiers. Bytes are paid for after they have come, in
+// the order in which they came. The zero value is ready, and safe for concurrent use.
+type Throttle struct {
+	mu sync.Mutex
+	// taken and allowed count bytes from the start. allowed is as of at.
+	taken, allowed float64
+	at             time.Time
+}
+
+func (t *Throttle) accrue(rate int64, now time.Time) {
+	if rate == settings.Unthrottled || t.at.IsZero() {
+		t.allowed, t.at = t.taken, now
+	} else if now.After(t.at) {
+		t.allowed, t.at = min(t.allowed+float64(rate)*now.Sub(t.at).Seconds(), t.taken+float64(rate)*burst.Seconds()), now
+	}
+}
+
+// take counts bytes, and gives the ticket to wait with.
+func (t *Throttle) take(bytes, rate int64, now time.Time) (ticket float64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.accrue(rate, now)
+	t.taken += float64(bytes)
+	return t.taken
+}
+
+// wait gives how long to wait before asking again, or 0 if the ticket's turn has come.
+func (t *Throttle) wait(ticket float64, rate int64, now time.Time) time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.accrue(rate, now); ticket <= t.allowed {
+		return 0
+	}
+	return time.Duration(min((ticket-t.allowed)/float64(rate), recheckAfter.Seconds())*float64(time.Second)) + time.Microsecond
+}
+
+// pacer is what makes a fetcher a copier: it keeps to the broker's rate for receiving,
+// and to this broker's part of the leader's rate for sending.
+type pacer struct {
+	leader                    messages.NodeID
+	receiving                 *Throttle
+	sending                   Throttle
+	receiveTicket, sendTicket float64
+
+	// The rates are as of view.
+	view                  *messages.View
+	receiveRate, sendRate int64
+}
+
+func (p *pacer) refresh(view *messages.View) {
+	if view == p.view {
+		return
+	}
+	p.view, p.receiveRate = view, view.Settings.Balancer.ReceiveRate()
+	p.sendRate = view.Settings.WithDynamic(view.Configs[messages.NoNode], view.Configs[p.leader]).Balancer.SendRate()
+	if p.sendRate == settings.Unthrottled {
+		return
+	}
+	copiers := map[messages.NodeID]bool{view.Self: true}
+	for _, t := range view.Topics {
+		for _, partition := range t.Partitions {
+			for _, node := range partition.Adding {
+				if partition.Leader == p.leader && partition.Throttles(node) {
+					copiers[node] = true
+				}
+			}
+		}
+	}
+	p.sendRate = max(p.sendRate/int64(len(copiers)), 1)
+}
+
+// charge counts bytes. With none, it only takes a place in the queue.
+func (p *pacer) charge(bytes int64, view *messages.View, now time.Time) {
+	p.refresh(view)
+	p.receiveTicket, p.sendTicket = p.receiving.take(bytes, p.receiveRate, now), p.sending.take(bytes, p.sendRate, now)
+}
+
+// readyAt gives a time before which no fetch may begin.
+func (p *pacer) readyAt(view *messages.View, now time.Time) time.Time {
+	p.refresh(view)
+	return now.Add(max(p.receiving.wait(p.receiveTicket, p.receiveRate, now), p.sending.wait(p.sendTicket, p.sendRate, now)))
+}
+
+// limit lowers a fetch's size to a burst's worth, so that a low rate is a steady one.
+func (p *pacer) limit(bytes int32) int32 {
+	for _, rate := range []int64{p.receiveRate, p.sendRate} {
+		if rate != settings.Unthrottled {
+			bytes = int32(min(int64(bytes), rate/int64(time.Second/burst)+1))
+		}
+	}
+	return bytes
+}

@@ -1,0 +1,113 @@
+// Package balance plans where replicas and preferred leaders should be, and says
+// which of a plan's moves may begin. It does no I/O and reads no clock, and the
+// same cluster always gives the same plan. The controller and the command line
+// both run it.
+//
+// A plan's aims, strongest first:
+//
+//  1. No replica is on a broker that is decommissioned or dead.
+//  2. Each partition's replicas are spread over the racks.
+//  3. Each topic's replicas are spread over the brokers.
+//  4. All replicas together are.
+//  5. As few replicas as possible are copied.
+//
+// Preferred leaders are then chosen by aims 3 to 5. The last aim is what makes plans
+// stable. If a plan made halfway through another took one of its copies back, the two
+// together would reach as good a placement with fewer copies than the first plan,
+// which had the fewest.
+//
+// This package is the broker's own and may change in any release.
+package balance
+
+import (
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+// Cluster is all that the planner knows. It is immutable.
+type Cluster struct {
+	// Brokers is in order of ID. One that holds a replica and is not listed counts as dead.
+	Brokers []Broker `msgpack:"brokers"`
+	// Partitions has each topic's partitions together.
+	Partitions []Partition `msgpack:"partitions"`
+	// MaxMoves is how many partitions may be copying at once.
+	MaxMoves int `msgpack:"moves"`
+	// Automatic says that the controller evens the cluster out by itself.
+	Automatic bool `msgpack:"automatic"`
+}
+
+// Broker is a place for replicas.
+type Broker struct {
+	ID   int32  `msgpack:"id"`
+	Rack string `msgpack:"rack"`
+	// A broker that is Down keeps its share, so that a restart moves nothing. Moves
+	// that need it wait.
+	Down bool `msgpack:"down"`
+	// A Dead one has been down for so long that its replicas are rebuilt elsewhere.
+	Dead           bool `msgpack:"dead"`
+	Decommissioned bool `msgpack:"decommissioned"`
+}
+
+// Partition is where one partition lives.
+type Partition struct {
+	Topic string `msgpack:"t"`
+	Index int32  `msgpack:"i"`
+	// Replicas is the assignment once any move is over, preferred leader first.
+	Replicas []int32 `msgpack:"r"`
+	Adding   []int32 `msgpack:"add,omitempty"`
+	Removing []int32 `msgpack:"rm,omitempty"`
+	// ISR is empty if the partition has no leader.
+	ISR []int32 `msgpack:"isr"`
+	// A Pinned partition loses a replica only from a broker that is decommissioned or dead.
+	Pinned bool `msgpack:"pin,omitempty"`
+}
+
+// Moving reports whether a reassignment is under way.
+func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
+
+// Of gives the cluster that an image describes.
+func Of(image *messages.Image, config settings.Balancer) Cluster {
+	c := Cluster{MaxMoves: int(config.MaxMoves), Automatic: config.Enabled}
+	for _, b := range image.Brokers {
+		c.Brokers = append(c.Brokers, Broker{
+			ID: b.ID, Rack: b.Rack, Down: !b.Active(), Dead: b.Dead, Decommissioned: slices.Contains(config.Decommissioned, b.ID),
+		})
+	}
+	for _, t := range image.Topics {
+		for i, p := range t.Partitions {
+			c.Partitions = append(c.Partitions, Partition{
+				Topic: t.Name, Index: int32(i), Replicas: without(p.Replicas, p.Removing),
+				Adding: p.Adding, Removing: p.Removing, ISR: p.ISR, Pinned: p.Pinned,
+			})
+		}
+	}
+	return c
+}
+
+// Broker gives the broker with that ID, and whether it is listed.
+func (c Cluster) Broker(id int32) (b Broker, listed bool) {
+	i, listed := slices.BinarySearchFunc(c.Brokers, id, func(b Broker, id int32) int { return int(int64(b.ID) - int64(id)) })
+	if !listed {
+		return Broker{ID: id, Down: true, Dead: true}, false
+	}
+	return c.Brokers[i], true
+}
+
+func (c Cluster) broker(id int32) Broker {
+	b, _ := c.Broker(id)
+	return b
+}
+
+func (c Cluster) anyDown(ids []int32) bool {
+	return slices.ContainsFunc(ids, func(id int32) bool { return c.broker(id).Down })
+}
+
+// without gives set itself if drop is empty.
+func without(set, drop []int32) []int32 {
+	if len(drop) == 0 {
+		return set
+	}
+	return slices.DeleteFunc(slices.Clone(set), func(id int32) bool { return slices.Contains(drop, id) })
+}
