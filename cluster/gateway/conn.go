@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -79,7 +80,9 @@ func (c *Conn) pump() {
 }
 
 func (c *Conn) offer(buffer *wire.Buffer) bool {
-	if err := c.check(buffer.B); err != nil {
+	if err := c.check(buffer.B); errors.Is(err, errWait) {
+		return false
+	} else if err != nil {
 		c.core.reject(err)
 		return true
 	}
@@ -93,8 +96,10 @@ func (c *Conn) check(frame []byte) error {
 	size, err := wire.CheckFrameSize(frame, int(c.core.gateway.backend.View().Settings.RequestMaxBytes))
 	if err == nil && size != len(frame)-wire.SizeLength {
 		return fmt.Errorf("%w: it claims %d bytes and has %d", wire.ErrMalformed, size, len(frame)-wire.SizeLength)
+	} else if err != nil {
+		return err
 	}
-	return err
+	return c.core.signIn.screen(len(frame))
 }
 
 func (c *Conn) send(response *Response, _ bool) { c.sink.Send(response) }

@@ -34,6 +34,7 @@ type connection struct {
 	origin  Origin
 	out     transport
 	fetches fetchSession
+	signIn  *signIn // nil without SASL
 	// appends is allocated in bulk. An Append is never used twice, because an actor
 	// that fails may abort one that it has already answered.
 	appends []messages.Append
@@ -63,11 +64,16 @@ type verdict struct {
 func (c *connection) init(g *Gateway, origin Origin, out transport) {
 	c.gateway, c.origin, c.out = g, origin, out
 	c.fetches.init(c)
+	c.signIn = newSignIn(c)
+	c.signIn.begin()
 }
 
 // offer starts the request in frame, which lies in buffer, unless it has to wait
 // for earlier ones. Calls must not overlap, and the caller must run carrier.
 func (c *connection) offer(frame []byte, buffer *wire.Buffer, carrier *stage.Carrier) (taken bool) {
+	if !c.signIn.passes() {
+		return c.signIn.offer(frame, buffer, carrier)
+	}
 	request, err := wire.ParseRequest(frame)
 	overlaps := err == nil && request.API.Key == kmsg.Produce
 	var transactionalID []byte
@@ -252,4 +258,5 @@ func (c *connection) close() {
 		response.Release()
 	}
 	c.fetches.close()
+	c.signIn.close()
 }

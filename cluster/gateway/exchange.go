@@ -80,6 +80,10 @@ func (x *exchange) serve(request kmsg.Request, carrier *stage.Carrier) {
 		x.findCoordinator(request)
 	case *kmsg.ApiVersionsRequest:
 		x.apiVersions(request)
+	case *kmsg.SASLHandshakeRequest:
+		x.saslHandshake(request)
+	case *kmsg.SASLAuthenticateRequest:
+		x.saslAuthenticate(request)
 	case *kmsg.DeleteRecordsRequest:
 		x.deleteRecords(request, carrier)
 	case *kmsg.InitProducerIDRequest:

@@ -18,6 +18,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // Backend is the broker behind a gateway. Its methods are called from any
@@ -62,6 +63,8 @@ type Origin struct {
 	// Principal is who the client has proved to be, such as "User:billing". It is
 	// empty for a client that is anonymous.
 	Principal string
+	// SASL, if set, makes the client sign in before anything else, which sets Principal.
+	SASL *settings.SASL
 	// Follower is true once the other end has proved that it is a broker of this
 	// cluster. No other connection may fetch as a replica.
 	Follower bool
@@ -76,6 +79,7 @@ type Gateway struct {
 
 	producerIDs producerIDs
 	creator     topicCreator
+	passwords   passwordQueue
 	meter       meter
 
 	// fetchSessions and fetchPartitions count what clients' fetch sessions hold.

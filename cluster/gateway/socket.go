@@ -174,7 +174,10 @@ func (s *socket) consume() error {
 func (s *socket) offerFrames() error {
 	for {
 		frame, err := s.in.peek()
-		if frame == nil {
+		if err == nil {
+			err = s.core.signIn.screen(s.in.need)
+		}
+		if frame == nil || err != nil {
 			return err
 		}
 		if s.out.full() {
@@ -278,7 +281,7 @@ func (s *socket) report(ctx context.Context) error {
 		return nil
 	case errors.Is(cause, errIdle):
 		level = slog.LevelDebug
-	case errors.Is(cause, wire.ErrMalformed), errors.Is(cause, wire.ErrUnsupported), errors.Is(cause, errSlow):
+	case errors.Is(cause, errSignIn), errors.Is(cause, wire.ErrMalformed), errors.Is(cause, wire.ErrUnsupported), errors.Is(cause, errSlow):
 		level = slog.LevelWarn
 	}
 	s.core.gateway.log.Log(ctx, level, "closed a connection", "client", s.conn.RemoteAddr().String(), "reason", s.cause)

@@ -7,7 +7,8 @@
 // fetches. Pings get a call connection of their own, so that a large message
 // cannot make a healthy broker look silent.
 //
-// The handshake decides who may connect. It does not encrypt or sign what follows.
+// The handshake decides who may connect. What follows is encrypted and signed only
+// inside [TLS], to whose session the proofs are then bound.
 //
 // This package is the broker's own and may change in any release.
 package peer

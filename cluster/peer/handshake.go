@@ -55,6 +55,8 @@ const (
 	refusedPurpose
 	refusedStarting
 	refusedSecret
+	refusedTLS
+	refusedPlaintext
 )
 
 var (
@@ -117,6 +119,8 @@ func (v verdict) err(ours, theirs versions) error {
 		return errStarting
 	case refusedSecret:
 		return errSecret
+	case refusedPlaintext:
+		return errors.New("the other broker requires TLS, and peer.tls is off here")
 	}
 	return fmt.Errorf("the peer refused the connection for reason %d, which a newer release defines", v)
 }

@@ -118,7 +118,10 @@ func (n *Network) connect(ctx context.Context, address string, p purpose) (net.C
 		return nil, err
 	}
 	keep := closeWith(ctx, conn)
-	err = greet(conn, spoken, n.secret(), p)
+	secret, err := bind(n.secret(), conn)
+	if err == nil {
+		err = greet(conn, spoken, secret, p)
+	}
 	if !keep() {
 		err = ctx.Err()
 	}

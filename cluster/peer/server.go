@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,7 +30,9 @@ type Server struct {
 	Handle messages.PeerHandler
 	// Follower serves a follower's Kafka connection until it ends.
 	Follower func(net.Conn)
-	Logger   *slog.Logger
+	// TLS may be nil.
+	TLS    *TLS
+	Logger *slog.Logger
 
 	mu        sync.Mutex
 	strangers list.List // Of net.Conn, oldest first.
@@ -37,13 +40,13 @@ type Server struct {
 }
 
 // ServeConn serves a connection to the peer port until it or ctx ends, and closes it.
-func (s *Server) ServeConn(ctx context.Context, conn net.Conn) {
-	defer hangUp(conn)
-	defer closeWith(ctx, conn)()
-	p, err := s.handshake(conn)
+func (s *Server) ServeConn(ctx context.Context, socket net.Conn) {
+	defer hangUp(socket)
+	defer closeWith(ctx, socket)()
+	conn, p, err := s.handshake(socket)
 	switch {
 	case err != nil:
-		s.report(conn, err)
+		s.report(socket, err)
 	case p == forFetching:
 		s.Follower(conn)
 	default:
@@ -52,12 +55,12 @@ func (s *Server) ServeConn(ctx context.Context, conn net.Conn) {
 	}
 }
 
-func (s *Server) handshake(conn net.Conn) (purpose, error) {
+func (s *Server) handshake(socket net.Conn) (net.Conn, purpose, error) {
 	s.mu.Lock()
 	if s.strangers.Len() >= maxStrangers {
 		hangUp(s.strangers.Remove(s.strangers.Front()).(net.Conn))
 	}
-	place := s.strangers.PushBack(conn)
+	place := s.strangers.PushBack(socket)
 	s.mu.Unlock()
 	defer func() {
 		s.mu.Lock()
@@ -65,20 +68,28 @@ func (s *Server) handshake(conn net.Conn) (purpose, error) {
 		s.strangers.Remove(place)
 	}()
 
-	if err := conn.SetDeadline(time.Now().Add(connectTimeout)); err != nil {
-		return 0, err
+	if err := socket.SetDeadline(time.Now().Add(connectTimeout)); err != nil {
+		return nil, 0, err
 	}
-	p, err := admit(conn, spoken, s.Secret())
+	conn, stream, err := s.TLS.accept(socket)
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
-	return p, conn.SetDeadline(time.Time{})
+	secret, err := bind(s.Secret(), conn)
+	if err != nil {
+		return nil, 0, err
+	}
+	p, err := admit(stream, spoken, secret)
+	if err != nil {
+		return nil, 0, err
+	}
+	return conn, p, conn.SetDeadline(time.Time{})
 }
 
 // report logs a refusal that an operator can act on. A connection that merely
 // closes or stalls, as Consul's health check does every second, is not one.
 func (s *Server) report(conn net.Conn, err error) {
-	if !errors.Is(err, errNotPeer) && !errors.Is(err, errSecret) && !errors.Is(err, errVersion) {
+	if !slices.ContainsFunc([]error{errNotPeer, errSecret, errVersion, errTLS, errNoTLS, errTLSIsOff}, func(known error) bool { return errors.Is(err, known) }) {
 		return
 	}
 	s.mu.Lock()

@@ -22,6 +22,8 @@ type Info struct {
 	Listeners []Listener
 	// HTTP and Peer are empty if the broker has no such port.
 	HTTP, Peer string
+	// HTTPS says that the HTTP port speaks TLS.
+	HTTPS bool
 }
 
 // Listener is a Kafka listener, with its real port.
@@ -48,10 +50,6 @@ func (s *Server) openPorts(ctx context.Context) error {
 		advertised := s.advertise(wanted, p, "--advertise")
 		s.endpoints = append(s.endpoints, messages.Endpoint{Listener: l.Name, Host: advertised.host, Port: advertised.port})
 		s.info.Listeners = append(s.info.Listeners, Listener{l.Name, p.bound.String(), advertised.String()})
-		if !p.loopback() {
-			s.log.Warn("this listener has no sign-in and no encryption: whoever can reach it can read, write and delete every topic",
-				"address", p.bound.String())
-		}
 	}
 	// Config.resolve has checked these addresses, and one that is not set parses as zero.
 	peerAt, _ := parseAddress(s.config.PeerListen)
@@ -92,7 +90,7 @@ func (s *Server) serveClients() {
 				return
 			}
 			defer s.clients.leave(host)
-			s.serveKafka(ctx, conn, gateway.Origin{Listener: s.endpoints[i].Listener})
+			s.serveClient(ctx, conn, s.endpoints[i].Listener)
 		})
 	}
 }
@@ -101,6 +99,7 @@ func (s *Server) servePeers() {
 	peers := &peer.Server{
 		Secret: s.node.PeerSecret,
 		Handle: s.node.ServePeer,
+		TLS:    s.tls.peer,
 		Follower: func(conn net.Conn) {
 			s.serveKafka(s.peerPort.closing, conn, gateway.Origin{Listener: s.endpoints[0].Listener, Follower: true})
 		},

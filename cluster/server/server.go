@@ -25,6 +25,7 @@ type Server struct {
 	info      Info
 	endpoints []messages.Endpoint
 	clients   *admission
+	tls       certificates
 
 	// These are set in this order as the start proceeds, and not changed after it.
 	// Any may be nil when a start that failed is undone.
@@ -76,9 +77,13 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 }
 
 func (s *Server) open(ctx context.Context) error {
+	if err := s.loadCertificates(); err != nil {
+		return err
+	}
 	if err := s.openPorts(ctx); err != nil {
 		return err
 	}
+	s.securePorts()
 	if s.httpPort != nil {
 		s.serveHTTP()
 	}
@@ -115,7 +120,7 @@ func (s *Server) open(ctx context.Context) error {
 		s.network = peer.NewNetwork(func() []byte {
 			started.Wait()
 			return s.node.PeerSecret()
-		}, s.config.Dial)
+		}, s.tls.peer.Dialer(s.config.Dial))
 		config.Network = s.network
 	}
 	if s.node, err = node.Start(config); err != nil {

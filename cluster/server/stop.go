@@ -70,6 +70,7 @@ func (s *Server) close() error {
 	}
 	s.httpPort.shut()
 	s.httpPort.wait()
+	s.tls.reloading.Wait()
 	return errors.Join(errs...)
 }
 

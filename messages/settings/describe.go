@@ -44,7 +44,7 @@ func (b *Broker) lookup(k *key) []finding {
 
 // Describe lists a broker's settings, in order of name.
 func (b *Broker) Describe() []Entry {
-	var entries []Entry
+	entries := b.describeOverrides()
 	for _, k := range brokerKeys(new(Broker)) {
 		found := b.lookup(&k)
 		for _, a := range k.names() {
@@ -121,28 +121,30 @@ func listIn(entries []Entry, name string) ([]string, bool) {
 func newEntry(name string, k *key, found []finding) Entry {
 	e := kmsg.NewDescribeConfigsResponseResourceConfig()
 	e.Name, e.ConfigType, e.Documentation = name, k.kind, new(k.doc)
-	e.Source, e.IsDefault = kmsg.ConfigSourceDefaultConfig, true
+	e.Source, e.IsDefault, e.IsSensitive = kmsg.ConfigSourceDefaultConfig, true, k.sensitive()
 	for _, f := range found {
 		s := kmsg.NewDescribeConfigsResponseResourceConfigConfigSynonym()
-		s.Name, s.Value, s.Source = f.name, new(canonical(k.kind, f.value)), f.source
+		s.Name, s.Value, s.Source = f.name, shown(k.kind, f.value), f.source
 		e.ConfigSynonyms = append(e.ConfigSynonyms, s)
 	}
 	return e
 }
 
 func setValue(e *Entry, value string, source kmsg.ConfigSource) {
-	e.Value, e.Source, e.IsDefault = new(canonical(e.ConfigType, value)), source, source == kmsg.ConfigSourceDefaultConfig
+	e.Value, e.Source, e.IsDefault = shown(e.ConfigType, value), source, source == kmsg.ConfigSourceDefaultConfig
 }
 
-// canonical spells a value as Kafka shows it.
-func canonical(kind kmsg.ConfigType, value string) string {
+// shown spells a value as Kafka shows it, which for a secret is null.
+func shown(kind kmsg.ConfigType, value string) *string {
 	switch value = strings.TrimSpace(value); kind {
+	case kmsg.ConfigTypePassword:
+		return nil
 	case kmsg.ConfigTypeList:
-		return strings.Join(SplitList(value), ",")
+		return new(strings.Join(SplitList(value), ","))
 	case kmsg.ConfigTypeBoolean:
-		return strings.ToLower(value)
+		return new(strings.ToLower(value))
 	default:
-		return value
+		return &value
 	}
 }
 

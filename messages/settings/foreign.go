@@ -20,13 +20,18 @@ type foreign struct {
 // foreignBrokerKeys is searched in order, so an exception comes before its prefix.
 var foreignBrokerKeys = []foreign{
 	{why: "brokers reach each other on the peer port",
-		names: `inter.broker.listener.name sasl.mechanism.controller.protocol early.start.listeners controller.socket.timeout.ms
+		names: `sasl.mechanism.inter.broker.protocol sasl.mechanism.controller.protocol early.start.listeners controller.socket.timeout.ms
 		request.timeout.ms socket.connection.setup.timeout.ms socket.connection.setup.timeout.max.ms`},
-	{why: "Troupe has no TLS, SASL or ACLs", unsafe: true, harmless: []string{"", plaintext},
-		names: `ssl.* sasl.* security.* listener.name.* delegation.token.*
-		principal.builder.class connections.max.reauth.ms connection.failed.authentication.delay.ms`},
+	{why: "Kerberos, OAuth and delegation tokens are not supported", unsafe: true, harmless: []string{""},
+		names: `sasl.kerberos.* sasl.oauthbearer.* delegation.token.*`},
+	{why: "Java key stores and encrypted keys are not supported, only plain PEM", unsafe: true, harmless: []string{""},
+		names: `ssl.keystore.password ssl.truststore.password ssl.key.password`},
+	{why: "users are kept in the cluster's metadata, also for PLAIN: make them with `troupe user`", names: `sasl.jaas.config`},
+	{why: "Go's TLS has no such control",
+		names: `ssl.protocol ssl.provider ssl.keymanager.algorithm ssl.trustmanager.algorithm ssl.secure.random.implementation ssl.allow.dn.changes ssl.allow.san.changes`},
 	{why: "Troupe loads no Java classes", unsafe: true, harmless: []string{""},
-		names: `alter.config.policy.class.name create.topic.policy.class.name client.quota.callback.class config.providers config.providers.*`},
+		names: `alter.config.policy.class.name create.topic.policy.class.name client.quota.callback.class config.providers config.providers.*
+		principal.builder.class security.providers ssl.engine.factory.class sasl.server.callback.handler.class sasl.client.callback.handler.class sasl.login.*`},
 	{why: "Troupe has no tiered storage", unsafe: true, harmless: []string{"false"}, names: `remote.log.storage.system.enable`},
 	{why: "Troupe has no two-phase commit", unsafe: true, harmless: []string{"false"}, names: `transaction.two.phase.commit.enable`},
 	{why: "compaction is always on", unsafe: true, harmless: []string{"true"}, names: `log.cleaner.enable`},

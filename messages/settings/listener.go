@@ -50,32 +50,24 @@ func hasListener(listeners []Listener, name string) bool {
 	return slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name })
 }
 
-// settleListeners drops Kafka's controller listeners, and refuses to serve in the
-// clear one that was meant to be secure.
+func (b *Broker) forQuorum(listener string) bool {
+	return slices.ContainsFunc(b.controllerListeners, func(name string) bool { return strings.EqualFold(name, listener) })
+}
+
+// settleListeners drops Kafka's controller listeners, and checks the others.
 func (b *Broker) settleListeners() error {
-	forQuorum := func(l Listener) bool {
-		return slices.ContainsFunc(b.controllerListeners, func(name string) bool { return strings.EqualFold(name, l.Name) })
-	}
+	forQuorum := func(l Listener) bool { return b.forQuorum(l.Name) }
 	b.Listeners = slices.DeleteFunc(b.Listeners, forQuorum)
 	b.AdvertisedListeners = slices.DeleteFunc(b.AdvertisedListeners, forQuorum)
 	if len(b.Listeners) == 0 {
 		return fmt.Errorf("listeners names no listener for clients: add one such as %s://127.0.0.1:9092", plaintext)
-	}
-	for _, l := range b.Listeners {
-		switch protocol := b.protocolOf(l.Name); protocol {
-		case plaintext:
-		case "SSL", "SASL_SSL", "SASL_PLAINTEXT":
-			return fmt.Errorf("listener %s asks for %s, but Troupe serves only %s", l.Name, protocol, plaintext)
-		default:
-			return fmt.Errorf("listener %s has no known protocol: add %s:%s to listener.security.protocol.map", l.Name, l.Name, plaintext)
-		}
 	}
 	for _, l := range b.AdvertisedListeners {
 		if !hasListener(b.Listeners, l.Name) {
 			return fmt.Errorf("advertised.listeners names %s, which is not in listeners", l.Name)
 		}
 	}
-	return nil
+	return b.settleTransport()
 }
 
 func (b *Broker) protocolOf(listener string) string {

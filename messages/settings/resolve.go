@@ -27,6 +27,9 @@ func Must(static map[string]string) *Broker {
 func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 	b = &Broker{static: maps.Clone(static)}
 	keys := brokerKeys(b)
+	if err := checkBrokenPEM(static); err != nil {
+		return nil, nil, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(static)) {
 		if k, a := findBrokerKey(keys, name); k != nil {
 			// Even a value that a stronger name overrides is checked.
@@ -35,15 +38,20 @@ func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 			}
 			continue
 		}
-		f := findForeign(foreignBrokerKeys, name)
-		if f == nil {
-			return nil, nil, unknownBrokerKey(keys, name)
+		var warning string
+		if prefix, _ := splitOverride(name); prefix != "" {
+			warning, err = checkOverride(name, static[name])
+		} else if f := findForeign(foreignBrokerKeys, name); f != nil {
+			warning, err = f.judge(name, static[name])
+		} else {
+			err = unknownBrokerKey(keys, name)
 		}
-		warning, err := f.judge(name, static[name])
 		if err != nil {
 			return nil, nil, err
 		}
-		warnings = append(warnings, warning)
+		if warning != "" {
+			warnings = append(warnings, warning)
+		}
 	}
 	for _, k := range keys {
 		if found := b.lookup(&k); len(found) > 0 {
@@ -166,6 +174,8 @@ func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 		for _, name := range slices.Sorted(maps.Keys(layer)) {
 			k, a := findBrokerKey(keys, name)
 			switch {
+			case k == nil && overrideKey(name) != nil:
+				return fmt.Errorf("%q cannot be changed while the cluster runs, but the files that it names can", clip(name))
 			case k == nil:
 				if f := findForeign(foreignBrokerKeys, name); f != nil {
 					return fmt.Errorf("%q would have no effect: %s", clip(name), f.why)
@@ -264,6 +274,9 @@ func unknownTopicKey(keys []key, name string) error {
 // setAs stores a value that was given under one of the key's names.
 func (k *key) setAs(a alias, value string) error {
 	if err := k.parse(a.convert(value)); err != nil {
+		if k.sensitive() {
+			return fmt.Errorf("invalid value for %s: %w", a.name, err)
+		}
 		return fmt.Errorf("invalid value %q for %s: %w", clip(value), a.name, err)
 	}
 	return nil

@@ -68,6 +68,7 @@ type Broker struct {
 	// Listeners and AdvertisedListeners leave out Kafka's controller listeners.
 	Listeners           []Listener
 	AdvertisedListeners []Listener
+	Transport           Transport
 
 	Access Access
 

@@ -47,7 +47,8 @@ func TestDefaults(t *testing.T) {
 
 // Two rows that shared a field, or a field with no row, would go unnoticed otherwise.
 func TestEveryKeySetsAFieldOfItsOwn(t *testing.T) {
-	samples := []string{"7654321", "77", "true", "0.25", "compact,delete", "LogAppendTime", "zstd", "range", "upgrade", "A://h:1", StandardAuthorizer}
+	samples := []string{"7654321", "77", "true", "0.25", "compact,delete", "LogAppendTime", "zstd", "range", "upgrade", "A://h:1", StandardAuthorizer,
+		"PEM", "required", "DEFAULT", "TLSv1.3", "TLS_AES_128_GCM_SHA256", "https", "PLAIN", "SSL"}
 	owner := map[string]string{}
 	for i, k := range brokerKeys(new(Broker)) {
 		var b Broker
@@ -68,7 +69,7 @@ func TestEveryKeySetsAFieldOfItsOwn(t *testing.T) {
 		}
 	}
 	for name := range fields(reflect.ValueOf(Broker{}), "") {
-		if owner[name] == "" {
+		if derived := []string{"Transport.Listeners", "Transport.PeerTLS", "Transport.HTTPTLS", "Transport.sasl.Timeout"}; owner[name] == "" && !slices.Contains(derived, name) {
 			t.Errorf("no key sets %s", name)
 		}
 	}
@@ -186,7 +187,7 @@ func TestKafkaStyleFileLoads(t *testing.T) {
 	if got, want := fmt.Sprint(b.NodeID, b.DataDir, b.Listeners, b.AdvertisedListeners), "4/data[{PLAINTEXT  9092} {INSIDE ::1 9094}] [{PLAINTEXT h 9092}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if len(warnings) != 6 || !strings.HasPrefix(warnings[2], "num.io.threads has no effect") {
+	if len(warnings) != 4 || !strings.HasPrefix(warnings[1], "num.io.threads has no effect") {
 		t.Errorf("warnings: %q", warnings)
 	}
 }
@@ -204,13 +205,13 @@ func TestBadStaticSettings(t *testing.T) {
 		"delete.topic.enable=yes":                      "true or false",
 		"group.consumer.assignors=":                    "uniform, range",
 		"log.dirs=/a,/b":                               "one folder",
-		"listeners=SSL://:9092":                        "serves only PLAINTEXT",
+		"listeners=SSL://:9092":                        "needs a certificate",
 		"listeners=A://:1":                             "no known protocol",
 		"listeners=:1,:2":                              "different names",
 		"listeners=:65536":                             "HOST:PORT",
 		"listeners=":                                   "no listener for clients",
 		"advertised.listeners=A://h:1":                 "not in listeners",
-		"listener.security.protocol.map=PLAINTEXT:SSL": "serves only PLAINTEXT",
+		"listener.security.protocol.map=PLAINTEXT:SSL": "needs a certificate",
 		"authorizer.class.name=x":                      "StandardAuthorizer",
 		"ssl.keystore.password=hunter2":                "unsafe",
 		"log.cleaner.enable=false":                     "unsafe",

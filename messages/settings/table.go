@@ -114,6 +114,7 @@ func sections(b *Broker) []section {
 		{"Topics", topicKeys(&b.Topic)},
 		{"Identity and listeners", identityKeys(b)},
 		{"Access control", accessKeys(&b.Access)},
+		{"TLS and sign-in", transportKeys(&b.Transport)},
 		{"Connections and requests", requestKeys(b)},
 		{"Creating and deleting topics", creationKeys(b)},
 		{"Log upkeep", upkeepKeys(b)},
@@ -137,7 +138,7 @@ func identityKeys(b *Broker) []key {
 		{name: "advertised.listeners", form: listeners(&b.AdvertisedListeners),
 			doc: "The addresses that clients are told to use, where they differ from `listeners`. `--advertise` sets it."},
 		{name: "listener.security.protocol.map", form: list(&b.listenerProtocols),
-			doc: "`NAME:PROTOCOL` for each listener with a name of its own. A listener that is opened must be `PLAINTEXT`."},
+			doc: "`NAME:PROTOCOL` for each listener with a name of its own. The protocols are `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` and `SASL_SSL`. For a listener's own settings, see [security](security.md)."},
 		{name: "controller.listener.names", form: list(&b.controllerListeners),
 			doc: "Listeners with these names are not opened: they serve Kafka's own controller quorum."},
 	}
