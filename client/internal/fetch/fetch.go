@@ -125,8 +125,11 @@ type partition struct {
 	// behindSince is when the leader's epoch was first seen to be older than position's.
 	behindSince time.Time
 
-	paused    bool
-	notBefore time.Time
+	// end is how far the log could be read at the last fetch, or -1.
+	end int64
+	// paused drops what was fetched ahead, and held only fetches no more.
+	paused, held bool
+	notBefore    time.Time
 }
 
 func (p *partition) placed() bool { return p.start.Kind == AtOffset }

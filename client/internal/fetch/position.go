@@ -15,7 +15,7 @@ func (f *Fetcher) Assign(start Start, names ...Partition) {
 	for _, name := range names {
 		p := f.partitions[name]
 		if p == nil {
-			p = &partition{name: name, leader: leader{Broker: -1, Epoch: -1}, replica: -1}
+			p = &partition{name: name, leader: leader{Broker: -1, Epoch: -1}, replica: -1, end: -1}
 			f.partitions[name] = p
 			f.config.Cluster.Track(name.Topic)
 			f.unrouted.raise()

@@ -111,8 +111,10 @@ type delivery struct {
 	wish
 	code    int16
 	replica int32
-	chunk   *chunk
-	corrupt error
+	// high and stable are the high watermark and the last stable offset.
+	high, stable int64
+	chunk        *chunk
+	corrupt      error
 }
 
 // unpack checks the batches of a response. That is the slow part, and needs no lock.
@@ -138,7 +140,7 @@ func unpack(response *kmsg.FetchResponse, wishes map[slot]wish) (deliveries []de
 			if delete(asked, key); !wanted {
 				continue
 			}
-			d := delivery{wish: w, code: answer.ErrorCode, replica: answer.PreferredReadReplica}
+			d := delivery{wish: w, code: answer.ErrorCode, replica: answer.PreferredReadReplica, high: answer.HighWatermark, stable: answer.LastStableOffset}
 			if d.code == 0 {
 				d.chunk, d.corrupt = newChunk(answer.RecordBatches, w.offset)
 			}
@@ -161,7 +163,11 @@ func (s *source) deliver(deliveries []delivery) {
 			continue
 		}
 		p := d.ticket.partition
-		p.proven = p.proven || d.code == 0
+		if d.code == 0 {
+			if p.proven, p.end = true, d.high; s.config.ReadCommitted {
+				p.end = d.stable
+			}
+		}
 		// An error waits until the records before it have been consumed, and is then met again.
 		switch {
 		case d.chunk != nil:

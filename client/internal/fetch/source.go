@@ -71,6 +71,8 @@ func (s *source) plan() (exchange func(), pause time.Duration, needed bool) {
 			unplaced = append(unplaced, p.ticket())
 		case p.unchecked:
 			unchecked = append(unchecked, p.ticket())
+		case p.held:
+			pause = min(pause, heldPause)
 		case !p.paused:
 			ready = append(ready, p.ticket())
 		}

@@ -1,0 +1,75 @@
+package fetch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages/batch"
+)
+
+// heldPause bounds a long poll while a partition is held, and so its wait once it is let go.
+const heldPause = 5 * time.Millisecond
+
+// Cursor walks what one fetch brought for one partition. It shares nothing with the fetcher.
+type Cursor struct{ chunk *chunk }
+
+// Next gives the next record, which is valid until the next call, or nil at the end.
+func (c Cursor) Next() (*batch.Reader, error) {
+	found, err := c.chunk.next()
+	if !found {
+		return nil, err
+	}
+	c.chunk.pass()
+	return &c.chunk.reader, nil
+}
+
+// Position is the offset after all that Next has given or passed over.
+func (c Cursor) Position() int64 { return c.chunk.partition.position.Offset }
+
+// Drain takes the place of [Fetcher.Take] for a consumer that chooses between its
+// partitions record by record. It hands over all that has been fetched, still encoded,
+// and the consumer bounds its memory with [Fetcher.Hold]. keep runs under the fetcher's
+// lock. If there is a failure to report, Drain does only that.
+func (f *Fetcher) Drain(keep func(Partition, Cursor)) *Failure {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.failures) > 0 {
+		first := f.failures[0]
+		f.failures = slices.Delete(f.failures, 0, 1)
+		return &first
+	}
+	for _, c := range f.queue {
+		p := c.partition
+		c.release()
+		c.partition, p.position = &partition{position: p.position}, c.end
+		keep(p.name, Cursor{c})
+	}
+	f.queue = nil
+	return nil
+}
+
+// Hold stops or resumes fetching a partition. Unlike a pause, it drops nothing.
+func (f *Fetcher) Hold(name Partition, held bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if p := f.partitions[name]; p != nil && p.held != held {
+		if p.held = held; !held {
+			f.dispatch(p)
+		}
+	}
+}
+
+// Behind reports whether a partition is known to have records that are yet to be
+// drained. Until a fetch has told where its log ends, that is taken to be end.
+func (f *Fetcher) Behind(name Partition, end int64) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := f.partitions[name]
+	if p == nil {
+		return false
+	}
+	if p.end >= 0 {
+		end = p.end
+	}
+	return p.position.Offset < end
+}
