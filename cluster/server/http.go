@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/troupe-mq/troupe/cluster/metrics"
 )
 
 func (s *Server) serveHTTP() {
@@ -19,6 +21,8 @@ func (s *Server) serveHTTP() {
 		}
 		fmt.Fprintln(w, "ready")
 	})
+	routes.Handle("GET /metrics", s.metricsHandler())
+	routes.Handle("GET "+metrics.ProfilePath, s.profileHandler())
 	s.http = &http.Server{
 		Handler:        routes,
 		ReadTimeout:    10 * time.Second,

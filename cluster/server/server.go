@@ -58,6 +58,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		clients: &admission{most: parsed.MaxConnections, mostPerHost: parsed.MaxConnectionsPerIP, log: config.Logger, byHost: make(map[netip.Addr]int32)},
 		ready:   make(chan struct{}), stopping: make(chan struct{}), stopped: make(chan struct{}),
 	}
+	s.obeyLogLevel()
 	if err := s.open(ctx); err != nil {
 		s.fail(err)
 	}

@@ -135,6 +135,8 @@ type Broker struct {
 	TransactionsMinISR         int32
 	TransactionsTopic          InternalTopic
 
+	Monitoring Monitoring
+
 	controllerListeners []string
 	listenerProtocols   []string
 

@@ -48,7 +48,7 @@ func TestDefaults(t *testing.T) {
 // Two rows that shared a field, or a field with no row, would go unnoticed otherwise.
 func TestEveryKeySetsAFieldOfItsOwn(t *testing.T) {
 	samples := []string{"7654321", "77", "true", "0.25", "compact,delete", "LogAppendTime", "zstd", "range", "upgrade", "A://h:1", StandardAuthorizer,
-		"PEM", "required", "DEFAULT", "TLSv1.3", "TLS_AES_128_GCM_SHA256", "https", "PLAIN", "SSL"}
+		"PEM", "required", "DEFAULT", "TLSv1.3", "TLS_AES_128_GCM_SHA256", "https", "PLAIN", "SSL", "warn"}
 	owner := map[string]string{}
 	for i, k := range brokerKeys(new(Broker)) {
 		var b Broker

@@ -122,6 +122,7 @@ func sections(b *Broker) []section {
 		{"Balancing", balancerKeys(&b.Balancer)},
 		{"Groups and offsets", groupKeys(b)},
 		{"Transactions", transactionKeys(b)},
+		{"Monitoring", monitoringKeys(&b.Monitoring)},
 	}
 }
 

@@ -44,6 +44,7 @@ var lines = []line{
 	{"idle", "CPU and memory of 10,000 idle partitions", 0, measureIdle},
 	{"size", "1 GB against 10 GB of log, and a reader far behind (first system only)", 0, measureSize},
 	{"compaction", "produce latency while a log is compacted (first system only)", 0, measureCompaction},
+	{"metrics", "share of a saturated broker's CPU that its metrics take (Troupe only)", 0, measureMetrics},
 	{"soak", "elections under saturating load (first system only)", 0, measureSoak},
 }
 

@@ -70,6 +70,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	f.StringVar(&o.config.Cluster, "cluster", server.DefaultCluster, "the cluster's `NAME` in Consul")
 	f.String("rack", "", "the broker's failure domain; replicas are spread over each `RACK`")
 	o.level.register(cmd)
+	f.Bool("pprof", false, "serve Go's profiles at /debug/pprof/ on the --http address")
 }
 
 // resolve merges the command line, the environment and the settings file.

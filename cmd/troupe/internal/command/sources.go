@@ -24,6 +24,8 @@ var keyOfFlag = map[string]string{
 	"advertise": "advertised.listeners",
 	"node-id":   "node.id",
 	"rack":      "broker.rack",
+	"log-level": "log.level",
+	"pprof":     "http.pprof.enable",
 }
 
 // variableOf gives the environment variable of a flag or a setting.

@@ -1,0 +1,71 @@
+// Package metrics shows one broker to Prometheus, and to Go's profiler. It keeps no
+// state: each scrape reads the counters that the actors and the gateway keep.
+//
+// This package is the broker's own and may change in any release.
+package metrics
+
+import (
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/troupe-mq/troupe/cluster/node"
+)
+
+// maxScrapes bounds the scrapes under way. One more is answered 503.
+const maxScrapes = 4
+
+// Config is where the metrics come from. Its functions are called at each scrape.
+type Config struct {
+	// Node gives the broker, or nil while it starts.
+	Node func() *node.Node
+	// Ready reports whether clients should be sent to the broker.
+	Ready func() bool
+	// Connections counts the clients' open connections.
+	Connections func() int
+	Logger      *slog.Logger
+}
+
+// Handler serves the metrics in Prometheus's formats.
+func Handler(config Config) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(config), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorHandling:       promhttp.ContinueOnError,
+		ErrorLog:            slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+		MaxRequestsInFlight: maxScrapes,
+	})
+}
+
+// collector implements [prometheus.Collector].
+type collector Config
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, f := range families {
+		out <- f.desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := scrape{out: out, node: c.Node()}
+	s.put(ready, truth(c.Ready()))
+	s.put(connections, int64(c.Connections()))
+	if s.node == nil {
+		return
+	}
+	s.view = s.node.View()
+	s.requests()
+	s.status()
+	s.cluster()
+	s.groups()
+}
+
+func truth(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}

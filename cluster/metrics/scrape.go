@@ -1,0 +1,148 @@
+package metrics
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// scrape is one reading of a broker.
+type scrape struct {
+	out  chan<- prometheus.Metric
+	node *node.Node
+	view *messages.View
+}
+
+func (s *scrape) put(f *family, value int64, labels ...string) {
+	kind := prometheus.GaugeValue
+	if f.kind == counter {
+		kind = prometheus.CounterValue
+	}
+	s.out <- prometheus.MustNewConstMetric(f.desc, kind, float64(value), labels...)
+}
+
+func (s *scrape) requests() {
+	for _, api := range s.node.Gateway().Stats() {
+		s.put(requests, api.Requests, api.Name)
+		// Codes that have no name share one, and a series may appear only once.
+		byName := make(map[string]int64)
+		for _, e := range api.Errors {
+			byName[messages.CodeName(e.Code)] += e.Count
+		}
+		for name, count := range byName {
+			s.put(failures, count, api.Name, name)
+		}
+		var timed uint64
+		buckets := make(map[float64]uint64, len(gateway.LatencyBounds))
+		for i, count := range api.Latency {
+			if timed += uint64(count); i < len(gateway.LatencyBounds) {
+				buckets[gateway.LatencyBounds[i].Seconds()] = timed
+			}
+		}
+		s.out <- prometheus.MustNewConstHistogram(latency.desc, timed, api.LatencySum.Seconds(), buckets, api.Name)
+	}
+}
+
+// ask starts to get a broker's status. The channel gives nil if the broker does not.
+func (s *scrape) ask(id messages.NodeID, ask *messages.AskStatus) <-chan *messages.Status {
+	answer := make(chan *messages.Status, 1)
+	s.node.StatusOf(id, ask, func(status *messages.Status, _ error) { answer <- status })
+	return answer
+}
+
+func (s *scrape) status() {
+	status := <-s.ask(s.view.Self, &messages.AskStatus{Replicas: true, Actors: true})
+	for _, topic := range status.Topics {
+		s.put(recordsIn, topic.Traffic.RecordsIn, topic.Name)
+		s.put(bytesIn, topic.Traffic.BytesIn, topic.Name)
+		s.put(bytesOut, topic.Traffic.BytesOut, topic.Name)
+		s.put(logSize, topic.SizeBytes, topic.Name)
+	}
+	s.put(replicationIn, status.Traffic.ReplicationIn)
+	s.put(replicationOut, status.Traffic.ReplicationOut)
+	s.put(isrShrinks, status.Changes.ISRShrinks)
+	s.put(isrExpands, status.Changes.ISRExpands)
+	s.put(elections, status.Changes.Elections)
+	s.put(unclean, status.Changes.UncleanElections)
+
+	s.put(diskUp, truth(status.Disk.Error == ""))
+	if status.Disk.Error == "" {
+		s.put(diskSize, status.Disk.TotalBytes)
+		s.put(diskUsable, status.Disk.UsableBytes)
+	}
+
+	byRole := map[messages.Role]int64{messages.RoleLeader: 0, messages.RoleFollower: 0, messages.RoleWaiting: 0, messages.RoleOffline: 0}
+	for _, r := range status.Replicas {
+		byRole[r.Role]++
+	}
+	for role, count := range byRole {
+		s.put(replicas, count, role.String())
+	}
+	s.actors(status.Actors)
+}
+
+func (s *scrape) actors(all []messages.ActorStatus) {
+	type sum struct{ actors, mail, deepest, restarts int64 }
+	byKind := make(map[string]sum)
+	for kind, restarts := range s.node.Stage().Restarts() {
+		byKind[kind] = sum{restarts: restarts}
+	}
+	for _, a := range all {
+		k, mail := byKind[a.Kind], int64(a.Mailbox)
+		byKind[a.Kind] = sum{k.actors + 1, k.mail + mail, max(k.deepest, mail), k.restarts}
+	}
+	for kind, k := range byKind {
+		s.put(actors, k.actors, kind)
+		s.put(mailbox, k.mail, kind)
+		s.put(deepest, k.deepest, kind)
+		s.put(actorRestarts, k.restarts, kind)
+	}
+}
+
+// cluster gives what the metadata says.
+func (s *scrape) cluster() {
+	view := s.view
+	self := cmp.Or(view.Broker(view.Self), new(messages.Broker))
+	s.put(info, 1, view.ClusterID, strconv.Itoa(int(view.Self)), label(self.Rack))
+	s.put(controller, truth(view.Controller == view.Self))
+	var active, draining, fenced int64
+	for _, b := range view.Brokers {
+		switch {
+		case b.Fenced:
+			fenced++
+		case b.Draining:
+			draining++
+		default:
+			active++
+		}
+	}
+	s.put(brokers, active, "active")
+	s.put(brokers, draining, "draining")
+	s.put(brokers, fenced, "fenced")
+
+	var leaderless, short, belowMin, moves int64
+	for _, topic := range view.Topics {
+		for _, p := range topic.Partitions {
+			switch p.Leader {
+			case messages.NoNode:
+				leaderless++
+			case view.Self:
+				short += truth(slices.ContainsFunc(p.Replicas, func(id messages.NodeID) bool {
+					return !slices.Contains(p.ISR, id) && !slices.Contains(p.Adding, id)
+				}))
+				belowMin += truth(len(p.ISR) < int(p.MinISR))
+				moves += truth(len(p.Adding)+len(p.Removing) > 0)
+			}
+		}
+	}
+	s.put(offline, leaderless)
+	s.put(underReplicated, short)
+	s.put(underMinISR, belowMin)
+	s.put(moving, moves)
+}
