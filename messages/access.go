@@ -54,6 +54,17 @@ func (a *Access) HasACL(acl ACL) bool {
 	return found
 }
 
+// RightsDiffer reports whether anyone's rights may have changed since an older image.
+func (a *Access) RightsDiffer(older *Access) bool {
+	return !sameList(a.ACLs, older.ACLs) || !sameList(a.Users, older.Users)
+}
+
+// Sight stands for a client's right to know of topics. Two that are equal see the same.
+type Sight interface {
+	// Visible narrows a list, in place, to the topics that the client may describe.
+	Visible(view *View, topics []*Topic) []*Topic
+}
+
 // With gives what a change leaves. It shares the lists that the change does not touch.
 func (a *Access) With(c *AccessChange) Access {
 	return Access{

@@ -45,6 +45,8 @@ type Client struct {
 type Call struct {
 	Request kmsg.Request
 	Client  Client
+	// Sight goes with a ConsumerGroupHeartbeat.
+	Sight Sight
 	// DecidedAt goes with a WriteTxnMarkers, for [Append.DecidedAt].
 	DecidedAt int64
 	// Reply gets the response, or nil when the coordinator is not there to give

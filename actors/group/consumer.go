@@ -47,6 +47,8 @@ type consumer struct {
 	record.Member
 	record.Current
 
+	// sight is from the latest heartbeat, and nil before the first that this coordinator hears.
+	sight   messages.Sight
 	expires time.Time
 	// actBy, unless zero, is when the member must have taken the next step of a
 	// rebalance: revoked partitions or, on the classic protocol, joined or synced.

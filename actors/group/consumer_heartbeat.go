@@ -186,6 +186,10 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 		s.records = append(s.records, tombstone(g.key(record.ClassicKind)))
 	}
 	b.update(&s.after.Member)
+	if s.after.sight != b.call.Sight && c.screened(s.after) {
+		cg.checked = 0
+	}
+	s.after.sight = b.call.Sight
 	c.advance(s, owned)
 
 	// A client sends every field after an error, when it may have missed an assignment.
@@ -198,6 +202,7 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 	c.write(s.records, &write{group: g, cause: s.raised, refuse: refuser(b.call), then: func() {
 		g.classic = classicGroup{}
 		m := g.consumer.members[s.after.id]
+		m.sight = s.after.sight
 		if progressed {
 			m.actBy = time.Time{}
 		}

@@ -62,7 +62,7 @@ func (c *coordinator) advance(s *step, owned ownership) {
 		members := s.members()
 		subscribers, assignor := c.subscribers(members), c.assignor(members)
 		epoch, hash := cg.epoch, hashTopics(subscribers)
-		if resubscribed || hash != cg.topicsHash || assignor != c.assignor(cg.ordered()) {
+		if resubscribed || hash != cg.topicsHash || assignor != c.assignor(cg.ordered()) || c.lostSight(cg, members, subscribers) {
 			epoch++
 			s.raised = s.cause(resubscribed, hash != cg.topicsHash)
 		} else {
@@ -114,10 +114,10 @@ func (c *coordinator) subscribers(members []*consumer) []assign.Member {
 	subscribers := make([]assign.Member, len(members))
 	for i, m := range members {
 		subscribers[i].InstanceID = text(m.InstanceID)
-		if i > 0 && m.SameSubscription(&members[i-1].Member) {
+		if i > 0 && m.SameSubscription(&members[i-1].Member) && (!c.screened(m) || m.sight != nil && m.sight == members[i-1].sight) {
 			subscribers[i].Topics = subscribers[i-1].Topics
 		} else {
-			subscribers[i].Topics = c.subscribed(&m.Member)
+			subscribers[i].Topics = c.subscribed(m)
 		}
 	}
 	return subscribers

@@ -16,7 +16,7 @@ func (c *coordinator) subscriptions(g *group) (topics map[string]bool, known boo
 	}
 	topics = map[string]bool{}
 	for _, m := range g.consumer.members {
-		for _, topic := range c.subscribed(&m.Member) {
+		for _, topic := range c.subscribed(m) {
 			topics[topic.Name] = true
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/actors/group/assign"
-	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -18,7 +17,7 @@ const maxPatterns = 256
 // topics is what the coordinator has worked out about the cluster's topics.
 type topics struct {
 	image *messages.Image
-	// version is not 0, and changes when a topic is made, grown or deleted.
+	// version is not 0, and changes when a topic is made, grown or deleted, or rights change.
 	version uint64
 	matches map[string][]*messages.Topic
 }
@@ -30,8 +29,8 @@ func (c *coordinator) noticeTopics() {
 		return
 	}
 	c.topics.image = c.view.Image
-	changed, deleted := before == nil || len(c.groups) == 0, false
-	if !changed {
+	changed, deleted := before == nil || len(c.groups) == 0 || c.view.Access.RightsDiffer(&before.Access), false
+	if before != nil && len(c.groups) > 0 {
 		for old, now := range c.view.ChangedTopics(before) {
 			gone := old != nil && (now == nil || now.ID != old.ID)
 			deleted = deleted || gone
@@ -48,8 +47,8 @@ func (c *coordinator) noticeTopics() {
 }
 
 // subscribed gives the existing topics that a member names or matches, in order of name.
-func (c *coordinator) subscribed(m *record.Member) []*messages.Topic {
-	all := slices.Clone(c.matching(m.Pattern))
+func (c *coordinator) subscribed(m *consumer) []*messages.Topic {
+	all := c.visible(m, slices.Clone(c.matching(m.Pattern)))
 	for _, name := range m.Topics {
 		if topic := c.topics.image.Topic(name); topic != nil {
 			all = append(all, topic)

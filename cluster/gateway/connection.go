@@ -30,11 +30,12 @@ type transport interface {
 
 // connection starts a client's requests and puts their answers in order.
 type connection struct {
-	gateway *Gateway
-	origin  Origin
-	out     transport
-	fetches fetchSession
-	signIn  *signIn // nil without SASL
+	gateway  *Gateway
+	origin   Origin
+	out      transport
+	fetches  fetchSession
+	throttle throttle
+	signIn   *signIn // nil without SASL
 	// appends is allocated in bulk. An Append is never used twice, because an actor
 	// that fails may abort one that it has already answered.
 	appends []messages.Append
@@ -88,7 +89,7 @@ func (c *connection) offer(frame []byte, buffer *wire.Buffer, carrier *stage.Car
 		return true
 	}
 	waits := c.head != nil && (!overlaps || switches || c.head.produce == nil || c.inFlight >= maxInFlight)
-	if waits || err == nil && !c.cleared(request.API) {
+	if waits || err == nil && (c.throttled(&request) || !c.cleared(request.API)) {
 		c.declined = true
 		c.mu.Unlock()
 		return false

@@ -24,7 +24,7 @@ func (x *exchange) describeCluster(request *kmsg.DescribeClusterRequest) {
 	}
 	response.ClusterID, response.ControllerID = view.ClusterID, x.conn.controllerID(view)
 	if request.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = clusterOperations
+		response.ClusterAuthorizedOperations = x.conn.caller(view).clusterOperations()
 	}
 	for _, broker := range view.Brokers {
 		if node, ok := x.conn.address(broker); ok && (!broker.Fenced || request.IncludeFencedBrokers) {

@@ -12,6 +12,7 @@ import (
 // describeTopicPartitions is Metadata in pages, in order of name and index.
 func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitionsRequest) {
 	view := x.view()
+	caller := x.conn.caller(view)
 	var names []string
 	for _, topic := range request.Topics {
 		names = append(names, topic.Topic)
@@ -26,7 +27,9 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 	}
 	if len(names) == 0 {
 		for _, topic := range view.Topics {
-			names = append(names, topic.Name)
+			if caller.sees(topic.Name) {
+				names = append(names, topic.Name)
+			}
 		}
 	}
 
@@ -38,7 +41,12 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
 		}
-		out := kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, IsInternal: messages.IsInternalTopic(name), AuthorizedOperations: topicOperations}
+		out := kmsg.NewDescribeTopicPartitionsResponseTopic()
+		if out.Topic, out.ErrorCode = &name, caller.needTopic(opDescribe, name); out.ErrorCode != 0 {
+			response.Topics = append(response.Topics, out)
+			continue
+		}
+		out.IsInternal, out.AuthorizedOperations = messages.IsInternalTopic(name), caller.Operations(kmsg.ACLResourceTypeTopic, name)
 		topic := view.Topic(name)
 		if topic == nil {
 			out.ErrorCode = absentTopicCode(name)

@@ -27,6 +27,8 @@ type exchange struct {
 	clientID      string
 	// hurry, if the handler sets it, makes the answer come at once.
 	hurry func()
+	// amendments are what the API's rule does to the response.
+	amendments []func(kmsg.Response)
 	// produce is the pooled state that the exchange is part of, for a Produce.
 	produce *produce
 	// meter is nil for a request that cannot be read. began is set if timed is.
@@ -57,6 +59,7 @@ func (x *exchange) dispatch(header *wire.Request, carrier *stage.Carrier, inject
 		x.fail(err)
 	case injected != 0:
 		x.refuse(request, injected)
+	case !x.authorize(request):
 	case header.API.Route == wire.ToController:
 		x.admin(request)
 	case header.API.Route == wire.ToGroups:
@@ -104,6 +107,12 @@ func (x *exchange) serve(request kmsg.Request, carrier *stage.Carrier) {
 		x.listConfigResources(request)
 	case *kmsg.DescribeTopicPartitionsRequest:
 		x.describeTopicPartitions(request)
+	case *kmsg.DescribeACLsRequest:
+		x.describeACLs(request)
+	case *kmsg.DescribeUserSCRAMCredentialsRequest:
+		x.describeUsers(request)
+	case *kmsg.DescribeClientQuotasRequest:
+		x.describeQuotas(request)
 	default:
 		panic("gateway: no handler for " + kmsg.NameForKey(request.Key()))
 	}
@@ -114,6 +123,9 @@ func (x *exchange) view() *messages.View { return x.backend().View() }
 
 // respond answers the request.
 func (x *exchange) respond(body kmsg.Response) {
+	for _, amend := range x.amendments {
+		amend(body)
+	}
 	x.meter.countErrors(body)
 	response := newResponse()
 	var err error

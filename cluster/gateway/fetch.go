@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -90,11 +91,12 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 		s.complete(response, true)
 		return
 	}
-	f.maxBytes = int(max(min(request.MaxBytes, x.view().Settings.FetchMaxBytes), 0))
+	f.maxBytes = s.conn.fetchAllowance(int(max(min(request.MaxBytes, x.view().Settings.FetchMaxBytes), 0)))
 	f.minBytes = min(int(request.MinBytes), f.maxBytes)
 	f.maxWait = time.Duration(request.MaxWaitMillis) * time.Millisecond
 	f.bytes, f.urgent, f.crammed, f.news, f.hastened = 0, len(s.all) == 0, false, false, false
 	s.mu.Lock()
+	s.noticeRights(x.view())
 	s.unlockWithRound()
 	s.run(carrier)
 }
@@ -237,6 +239,9 @@ func (s *fetchSession) topic(view *messages.View, p *fetchPartition) *messages.T
 
 // locate finds p's replica, and gives p a watch for it.
 func (s *fetchSession) locate(view *messages.View, p *fetchPartition) (messages.Mailbox, messages.Code) {
+	if code := s.needRead(view, p); code != 0 {
+		return nil, code
+	}
 	topic := s.topic(view, p)
 	if topic == nil && s.byID {
 		return nil, kerr.UnknownTopicID.Code
@@ -318,6 +323,7 @@ func (s *fetchSession) respond() {
 	}
 	slices.SortFunc(f.touched, byRank)
 	body := wire.FetchResponse{Version: f.version, SessionID: s.id, Partitions: f.included[:0]}
+	body.ThrottleMillis = s.conn.charge(auth.Fetched, f.bytes)
 	for _, p := range f.touched {
 		records := &p.answer.Records
 		f.x.meter.countFetched(records)

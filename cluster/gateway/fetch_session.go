@@ -44,7 +44,8 @@ type fetchSession struct {
 	all           []*fetchPartition // the same, in an order that does not vary
 	counted       int               // this session's share of Gateway.fetchPartitions
 	lastRank      int64
-	longNames     bool // a name is too long for a topic, and so to be kept
+	judgedAt      int64 // the metadata's sequence when the partitions' rights were last checked
+	longNames     bool  // a name is too long for a topic, and so to be kept
 	fetch         fetch
 
 	mu        sync.Mutex

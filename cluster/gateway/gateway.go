@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -79,6 +80,8 @@ type Gateway struct {
 
 	producerIDs producerIDs
 	creator     topicCreator
+	ledger      auth.Ledger
+	denials     denials
 	passwords   passwordQueue
 	meter       meter
 

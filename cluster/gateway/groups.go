@@ -13,7 +13,7 @@ import (
 
 const offsetFetchBatches = 8 // the first version that takes many groups
 
-// group routes a request to the coordinators of its groups, which do all the checking.
+// group routes a request to the coordinators of its groups, which judge all but its rights.
 func (x *exchange) group(request kmsg.Request, carrier *stage.Carrier) {
 	one := func(group string) { x.call(x.groupCoordinator(x.view(), group), request, carrier, x.respond) }
 	rebalance := func(group string) {
@@ -69,6 +69,7 @@ func (x *exchange) call(coordinator messages.Mailbox, request kmsg.Request, carr
 	call := &messages.Call{
 		Request: request,
 		Client:  messages.Client{ID: x.clientID, Host: x.conn.origin.Host},
+		Sight:   sight{x.conn.origin.Principal, x.conn.origin.Host},
 		Reply: func(response kmsg.Response) {
 			defer x.contain()
 			if response == nil {
@@ -139,7 +140,7 @@ func (x *exchange) describeGroups(request *kmsg.DescribeGroupsRequest, carrier *
 		for _, p := range parts {
 			for _, group := range p.Groups {
 				if request.IncludeAuthorizedOperations && group.ErrorCode == 0 {
-					group.AuthorizedOperations = groupOperations
+					group.AuthorizedOperations = x.conn.caller(x.view()).Operations(kmsg.ACLResourceTypeGroup, group.Group)
 				}
 				response.Groups = append(response.Groups, group)
 			}
@@ -158,7 +159,7 @@ func (x *exchange) describeConsumerGroups(request *kmsg.ConsumerGroupDescribeReq
 		for _, p := range parts {
 			for _, group := range p.Groups {
 				if request.IncludeAuthorizedOperations && group.ErrorCode == 0 {
-					group.AuthorizedOperations = groupOperations
+					group.AuthorizedOperations = x.conn.caller(x.view()).Operations(kmsg.ACLResourceTypeGroup, group.Group)
 				}
 				response.Groups = append(response.Groups, group)
 			}

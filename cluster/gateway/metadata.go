@@ -10,16 +10,6 @@ import (
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// There are no ACLs, so a client that asks what it may do is told all that applies.
-const (
-	describeOrAlter = 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-
-	groupOperations   = describeOrAlter | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete
-	topicOperations   = groupOperations | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter
-	clusterOperations = describeOrAlter | 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter |
-		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
-)
-
 const (
 	metadataAutoCreateFlag = 4  // before it, a request always allows creation
 	metadataListenerErrors = 6  // the first version whose clients know LISTENER_NOT_FOUND
@@ -34,6 +24,8 @@ func (x *exchange) metadata(request *kmsg.MetadataRequest) {
 		create         = view.Settings.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < metadataAutoCreateFlag)
 		seen           = make(map[string]bool, len(request.Topics))
 		seenIDs        = make(map[messages.UUID]bool)
+		caller         = x.conn.caller(view)
+		denied         = make(map[string]bool)
 	)
 	for _, topic := range request.Topics {
 		switch id := messages.UUID(topic.TopicID); {
@@ -50,13 +42,16 @@ func (x *exchange) metadata(request *kmsg.MetadataRequest) {
 		case !seen[*topic.Topic]:
 			name := *topic.Topic
 			seen[name], names = true, append(names, name)
-			if create && view.Topic(name) == nil && legalTopicName(name) {
+			creates := create && view.Topic(name) == nil
+			if caller.needMetadata(name, creates) != 0 {
+				denied[name] = true
+			} else if creates && legalTopicName(name) {
 				missing = append(missing, name)
 			}
 		}
 	}
 	x.createTopics(missing, func(refused map[string]messages.Code) {
-		x.respond(x.describeMetadata(request, names, ids, refused))
+		x.respond(x.describeMetadata(request, names, ids, denied, refused))
 	})
 }
 
@@ -67,12 +62,15 @@ func deref(s *string) string {
 	return *s
 }
 
-func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []string, ids []messages.UUID, refused map[string]messages.Code) kmsg.Response {
+func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []string, ids []messages.UUID,
+	denied map[string]bool, refused map[string]messages.Code,
+) kmsg.Response {
 	view := x.view()
+	caller := x.conn.caller(view)
 	response := request.ResponseKind().(*kmsg.MetadataResponse)
 	response.ClusterID, response.ControllerID = &view.ClusterID, x.conn.controllerID(view)
 	if request.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = clusterOperations
+		response.AuthorizedOperations = caller.clusterOperations()
 	}
 	for _, node := range x.conn.liveBrokers(view) {
 		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: node.ID, Host: node.Host, Port: node.Port, Rack: nullable(node.Rack)})
@@ -89,21 +87,32 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 				out.Partitions[i] = x.conn.describePartition(view, request.Version, int32(i), partition)
 			}
 		}
-		out.IsInternal = messages.IsInternalTopic(deref(out.Topic))
-		if request.IncludeTopicAuthorizedOperations && out.Topic != nil {
-			out.AuthorizedOperations = topicOperations
+		told := out.Topic != nil && out.ErrorCode != kerr.TopicAuthorizationFailed.Code
+		out.IsInternal = told && messages.IsInternalTopic(*out.Topic)
+		if request.IncludeTopicAuthorizedOperations && told {
+			out.AuthorizedOperations = caller.Operations(kmsg.ACLResourceTypeTopic, *out.Topic)
 		}
 		response.Topics = append(response.Topics, out)
 	}
 	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 		for _, topic := range view.Topics {
-			add(topic, nil, messages.UUID{}, 0)
+			if caller.sees(topic.Name) {
+				add(topic, nil, messages.UUID{}, 0)
+			}
 		}
 	}
 	for _, id := range ids {
-		add(view.TopicByID(id), nil, id, kerr.UnknownTopicID.Code)
+		if code := caller.needTopicID(opDescribe, id); code != 0 {
+			add(nil, nil, id, code)
+		} else {
+			add(view.TopicByID(id), nil, id, 0)
+		}
 	}
 	for _, name := range names {
+		if denied[name] {
+			add(nil, &name, messages.UUID{}, kerr.TopicAuthorizationFailed.Code)
+			continue
+		}
 		absent, tried := refused[name]
 		if !tried {
 			absent = absentTopicCode(name)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/settings"
@@ -60,6 +62,9 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		p.replies = append(p.replies, func(answer messages.Appended) { p.appended(i, answer) })
 	}
 	view, now := g.backend.View(), g.runtime.UnixMilli()
+	caller := p.exchange.conn.caller(view)
+	injected = cmp.Or(injected, caller.needProducer())
+	request.ThrottleMillis = p.exchange.conn.charge(auth.Produced, len(header.Body))
 	p.pending.Store(1)
 	for i := range request.Topics {
 		named := &request.Topics[i]
@@ -67,6 +72,8 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		code := injected
 		if code == 0 && topic == nil && request.Version >= wire.ProduceTopicIDs {
 			code = kerr.UnknownTopicID.Code
+		} else if code == 0 {
+			code = caller.needWrite(topic, named)
 		}
 		var rules batch.Rules
 		if topic != nil {

@@ -3,6 +3,7 @@ package settings
 import (
 	"errors"
 	"strings"
+	"time"
 )
 
 // StandardAuthorizer is the one value of authorizer.class.name: Kafka's own.
@@ -20,17 +21,19 @@ type Access struct {
 	SuperUsers []string
 	// AllowIfNoACL opens a resource that no ACL covers to everybody.
 	AllowIfNoACL bool
+	// A client that has been idle may use its quota for all but one of QuotaWindows at once.
+	QuotaWindows int32
+	QuotaWindow  time.Duration
 
-	// bootstrap is behind a pointer, so that printing the settings shows an address.
-	bootstrap *string
+	bootstrap Secret
 }
 
 // Bootstrap gives the user that bootstrap.user names, if it is set.
 func (a *Access) Bootstrap() (name, password string, set bool) {
-	if a.bootstrap == nil {
+	if a.bootstrap.text == nil {
 		return "", "", false
 	}
-	return strings.Cut(*a.bootstrap, ":")
+	return strings.Cut(*a.bootstrap.text, ":")
 }
 
 const bootstrapKey = "bootstrap.user"
@@ -43,8 +46,12 @@ func accessKeys(a *Access) []key {
 			doc: "Principals that no ACL binds, such as `User:admin;User:ops`."},
 		{name: "allow.everyone.if.no.acl.found", def: "false", form: boolean(&a.AllowIfNoACL),
 			doc: "Whether a resource that no ACL covers is open to everybody, rather than to super users alone."},
-		{name: bootstrapKey, form: bootstrapUser(&a.bootstrap),
-			doc: "Makes a super user, for both SCRAM mechanisms, before the broker is ready. Each name is made once in a cluster's life. The value is never shown."},
+		{name: bootstrapKey, form: secret(&a.bootstrap),
+			doc: "`NAME:PASSWORD` makes a super user, for both SCRAM mechanisms, before the broker is ready. Each name is made once in a cluster's life."},
+		{name: "quota.window.num", def: "11", form: integer(&a.QuotaWindows, 1),
+			doc: "A client that has been idle may use one window fewer than this of its quota at once. At 1 there is no burst."},
+		{name: "quota.window.size.seconds", def: "1", form: duration[int32](&a.QuotaWindow, time.Second, 1),
+			doc: "The length of such a window."},
 	}
 }
 
@@ -78,25 +85,11 @@ func principals(field *[]string) form {
 	return f
 }
 
-// bootstrapUser takes any value, because the error for one that a form refuses
-// quotes it. settleAccess judges it.
-func bootstrapUser(field **string) form {
-	f := text(new(string))
-	f.valid, f.set = says("NAME:PASSWORD"), func(value string) bool {
-		*field = nil
-		if value != "" {
-			*field = &value
-		}
-		return true
-	}
-	return f
-}
-
-// settleAccess also takes the password out of the layer that DescribeConfigs reads.
+// settleAccess judges bootstrap.user here, because the error for a value that a form
+// refuses quotes it.
 func (b *Broker) settleAccess() error {
-	delete(b.static, bootstrapKey)
 	a := &b.Access
-	if name, password, _ := a.Bootstrap(); a.bootstrap != nil && (name == "" || len(name) > MaxNameBytes || password == "") {
+	if name, password, _ := a.Bootstrap(); a.bootstrap.text != nil && (name == "" || len(name) > MaxNameBytes || password == "") {
 		return errors.New(bootstrapKey + " (TROUPE_BOOTSTRAP_USER) must be NAME:PASSWORD, with neither empty")
 	}
 	return nil

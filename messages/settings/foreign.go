@@ -53,7 +53,7 @@ var foreignBrokerKeys = []foreign{
 		compression.gzip.level compression.lz4.level compression.zstd.level log.message.format.version log.message.downconversion.enable
 		producer.id.expiration.check.interval.ms`},
 	{why: "Troupe has no such limit",
-		names: `quota.window.* controller.quota.* replication.quota.* alter.log.dirs.replication.quota.* max.connection.creation.rate
+		names: `controller.quota.* replication.quota.* alter.log.dirs.replication.quota.* max.connection.creation.rate
 		max.connections.per.ip.overrides log.cleaner.io.max.bytes.per.second replica.alter.log.dirs.io.max.bytes.per.second`},
 	{why: "Troupe has no share groups or streams groups", names: `group.share.* share.* group.streams.* errors.deadletterqueue.*`},
 	{why: "groups have no settings of their own, and are assigned as soon as they change",

@@ -19,6 +19,8 @@ type FetchResponse struct {
 	Version   int16
 	Code      int16
 	SessionID int32
+	// ThrottleMillis is how long the client must wait for its quota.
+	ThrottleMillis int32
 	// Partitions that follow each other and share a topic are sent as one topic.
 	Partitions []*FetchPartition
 	Nodes      []Node
@@ -49,7 +51,7 @@ type Region struct {
 // dst where they belong to regions. The frame's size counts them.
 func (f *FetchResponse) AppendTo(dst []byte, regions []Region, correlationID int32) ([]byte, []Region) {
 	w := startResponse(dst, correlationID, f.Version >= fetchFlexible)
-	w.int32(0) // throttle time
+	w.int32(f.ThrottleMillis)
 	if f.Version >= fetchSessions {
 		w.int16(f.Code)
 		w.int32(f.SessionID)

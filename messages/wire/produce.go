@@ -29,6 +29,8 @@ type Produce struct {
 	Topics          []ProduceTopic
 	// Partitions holds those of all topics, in the request's order.
 	Partitions []ProducePartition
+	// ThrottleMillis is how long the answer tells the client to wait for its quota.
+	ThrottleMillis int32
 
 	names []byte // the topics' names, which must outlive the frame
 }
@@ -131,7 +133,7 @@ func (p *Produce) AppendResponse(dst []byte, correlationID int32, nodes []Node) 
 		}
 		w.tags(0)
 	}
-	w.int32(0) // throttle time
+	w.int32(p.ThrottleMillis)
 	if p.Version < produceLeaderHint {
 		nodes = nil
 	}

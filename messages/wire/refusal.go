@@ -8,7 +8,7 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 func ErrorResponse(request kmsg.Request, code int16) kmsg.Response {
 	response := request.ResponseKind()
 	if !refuseData(request, response, code) && !refuseGroup(request, response, code) && !refuseAdmin(request, response, code) &&
-		!refuseTransaction(request, response, code) && !refuseSASL(response, code) {
+		!refuseTransaction(request, response, code) && !refuseAccess(request, response, code) && !refuseSASL(response, code) {
 		panic("wire: no error response for " + kmsg.NameForKey(request.Key()))
 	}
 	return response

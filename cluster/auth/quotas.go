@@ -1,0 +1,152 @@
+package auth
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Flow is the direction of the bytes that a quota counts.
+type Flow uint8
+
+// The flows.
+const (
+	Produced Flow = iota
+	Fetched
+)
+
+// Account names the clients that share one allowance.
+type Account struct {
+	flow Flow
+	// A part that the quota leaves out is empty, with its flag false.
+	user, clientID     string
+	byUser, byClientID bool
+}
+
+// Allowance is the quota that binds a client. The zero value is none.
+type Allowance struct {
+	Account Account
+	// Rate is in bytes a second.
+	Rate int64
+	// burst is how many seconds' worth a client that has been idle may use at once.
+	burst float64
+}
+
+// precedence is Kafka's order of the scopes of user and client ID, strongest first.
+var precedence = [...][2]messages.QuotaScope{
+	{messages.QuotaNamed, messages.QuotaNamed},
+	{messages.QuotaNamed, messages.QuotaDefault},
+	{messages.QuotaNamed, messages.QuotaShared},
+	{messages.QuotaDefault, messages.QuotaNamed},
+	{messages.QuotaDefault, messages.QuotaDefault},
+	{messages.QuotaDefault, messages.QuotaShared},
+	{messages.QuotaShared, messages.QuotaNamed},
+	{messages.QuotaShared, messages.QuotaDefault},
+}
+
+// AllowanceOf finds the most specific quota that has a rate for a client's flow.
+// Super users have quotas like anyone else.
+func AllowanceOf(view *messages.View, flow Flow, principal, clientID string) Allowance {
+	user := strings.TrimPrefix(cmp.Or(principal, Anonymous), userType)
+	part := func(scope messages.QuotaScope, name string) messages.QuotaPart {
+		if scope != messages.QuotaNamed {
+			name = ""
+		}
+		return messages.QuotaPart{Scope: scope, Name: name}
+	}
+	for _, scopes := range precedence {
+		quota := view.Access.Quota(messages.QuotaEntity{User: part(scopes[0], user), ClientID: part(scopes[1], clientID)})
+		rate := quota.Produce
+		if flow == Fetched {
+			rate = quota.Fetch
+		}
+		if rate <= 0 {
+			continue
+		}
+		account := Account{flow: flow, byUser: scopes[0] != messages.QuotaShared, byClientID: scopes[1] != messages.QuotaShared}
+		if account.byUser {
+			account.user = user
+		}
+		if account.byClientID {
+			account.clientID = clientID
+		}
+		s := &view.Settings.Access
+		return Allowance{Account: account, Rate: rate, burst: float64(s.QuotaWindows-1) * s.QuotaWindow.Seconds()}
+	}
+	return Allowance{}
+}
+
+const (
+	// maxLedgerBytes bounds a ledger, since clients choose their IDs. Past it, a
+	// user's new client IDs share one account.
+	maxLedgerBytes = 16 << 20
+	accountBytes   = 128
+	sweepInterval  = 10 * time.Second
+)
+
+// Ledger counts the bytes that one broker's clients have used. The zero value is
+// ready, and it is safe for concurrent use.
+type Ledger struct {
+	mu       sync.Mutex
+	balances map[Account]balance
+	bytes    int
+	swept    time.Time
+}
+
+// balance is the bytes that time has not yet paid for.
+type balance struct {
+	owed, rate float64
+	at         time.Time
+}
+
+func (b balance) owedAt(now time.Time) float64 {
+	return max(b.owed-b.rate*max(now.Sub(b.at).Seconds(), 0), 0)
+}
+
+func (a Account) size() int { return accountBytes + len(a.user) + len(a.clientID) }
+
+// Charge counts bytes, which may be none, against an allowance. It gives the time
+// until the account is within its quota again, in whole milliseconds that fit
+// Kafka's throttle time.
+func (l *Ledger) Charge(a Allowance, bytes int, now time.Time) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.balances == nil {
+		l.balances, l.swept = make(map[Account]balance), now
+	}
+	if now.Sub(l.swept) >= sweepInterval {
+		l.sweep(now)
+	}
+	b, open := l.balances[a.Account]
+	if !open && l.bytes >= maxLedgerBytes {
+		a.Account.clientID = ""
+		b, open = l.balances[a.Account]
+	}
+	if !open {
+		l.bytes += a.Account.size()
+	}
+	if b.at.After(now) {
+		now = b.at // another connection read the clock later, and came first
+	}
+	b = balance{owed: b.owedAt(now) + float64(bytes), rate: float64(a.Rate), at: now}
+	l.balances[a.Account] = b
+	millis := math.Ceil(b.owed*1000/b.rate - a.burst*1000)
+	return time.Duration(min(max(millis, 0), math.MaxInt32)) * time.Millisecond
+}
+
+// sweep closes the accounts that owe nothing.
+func (l *Ledger) sweep(now time.Time) {
+	l.swept = now
+	maps.DeleteFunc(l.balances, func(a Account, b balance) bool {
+		paid := b.owedAt(now) == 0
+		if paid {
+			l.bytes -= a.size()
+		}
+		return paid
+	})
+}
