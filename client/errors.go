@@ -18,9 +18,9 @@ var (
 	ErrAdvertisedAddress = cluster.ErrAdvertised
 	// ErrSignIn means that a broker refused the user, the password or the mechanism.
 	ErrSignIn = cluster.ErrSignIn
-	// ErrCertificate means that the client did not trust a broker's certificate, or the
-	// broker the client's.
-	ErrCertificate = cluster.ErrCertificate
+	// ErrTLS means that the client did not trust a broker's certificate, or the
+	// broker the client's, or that a broker speaks TLS and the client does not.
+	ErrTLS = cluster.ErrTLS
 	// ErrCorruptResponse means that a broker's bytes made no sense.
 	ErrCorruptResponse = cluster.ErrCorrupt
 	// ErrUnsupported means that the broker is too old for what was asked.

@@ -27,6 +27,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/secure/securetest"
 	"github.com/troupe-mq/troupe/cluster/server"
 )
 
@@ -50,9 +51,10 @@ type TB interface {
 type Option func(*options)
 
 type options struct {
-	brokers  int
-	settings map[string]string
-	logger   *slog.Logger
+	brokers   int
+	settings  map[string]string
+	logger    *slog.Logger
+	tls, sasl bool
 }
 
 // Brokers sets the number of brokers, which get the IDs 1 to n. The default is one.
@@ -67,12 +69,13 @@ func Logger(logger *slog.Logger) Option { return func(o *options) { o.logger = l
 
 // Cluster is a set of brokers that lives as long as a test.
 type Cluster struct {
-	t        TB
-	options  options
-	registry *local.Store
-	brokers  []*Broker
-	links    links
-	traps    traps
+	t         TB
+	options   options
+	registry  *local.Store
+	brokers   []*Broker
+	links     links
+	traps     traps
+	authority *securetest.Authority // nil without TLS
 }
 
 // NewCluster starts brokers and returns once they are ready. When the test ends they
@@ -90,6 +93,7 @@ func NewCluster(t TB, opts ...Option) *Cluster {
 	if c.options.brokers < 1 {
 		t.Fatalf("testkit: a cluster needs at least one broker, not %d", c.options.brokers)
 	}
+	c.issueCertificate()
 	dir := t.TempDir()
 	var configs []server.Config
 	for i := range c.options.brokers {
@@ -119,7 +123,7 @@ const anyPort = "127.0.0.1:0"
 
 func (b *Broker) config() server.Config {
 	settings := maps.Clone(b.cluster.options.settings)
-	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.addr})
+	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.cluster.options.protocol() + "://" + b.addr})
 	return server.Config{
 		Settings: settings, PeerListen: anyPort, Logger: b.cluster.options.logger.With("node", b.id),
 		Shared: b.cluster.registry, FS: unsyncedDisk(), Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,

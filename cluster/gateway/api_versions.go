@@ -27,6 +27,13 @@ func (x *exchange) apiVersions(request *kmsg.ApiVersionsRequest) {
 		response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: f.Level, MaxVersion: f.Level})
 		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.Level, MaxVersionLevel: f.Level})
 	}
+	if x.conn.signIn != nil {
+		request.UnknownTags.Each(func(tag uint32, _ []byte) {
+			if tag == messages.SignInTag {
+				response.UnknownTags.Set(tag, nil)
+			}
+		})
+	}
 	x.respond(response)
 }
 

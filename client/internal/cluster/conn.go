@@ -235,7 +235,7 @@ func (c *Conn) readOne(in *bufio.Reader) error {
 	}
 	c.mu.Unlock()
 	if head[0] == 0x15 && head[1] == 0x03 && oldest.id != id {
-		return Corrupt("%s speaks TLS, and the client is not set to", c.addr)
+		return fmt.Errorf("%w: %s speaks TLS, and the client is not set to", ErrTLS, c.addr)
 	}
 	if oldest.done == nil || oldest.id != id {
 		return Corrupt("%s sent %q, which answers no request; is it a Kafka listener?", c.addr, head[:])

@@ -252,7 +252,7 @@ func (p *Pool) settle(addr string, d *dial, conn *Conn, err error) {
 		d.conn = conn
 		p.cluster.noteSuccess(addr)
 		return
-	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrUnsupported), errors.Is(err, ErrSignIn), errors.Is(err, ErrCertificate):
+	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrUnsupported), errors.Is(err, ErrSignIn), errors.Is(err, ErrTLS):
 		d.err = err
 	default:
 		// The cause is not wrapped: the dial's timeout must not pass for the caller's.

@@ -8,9 +8,9 @@ import (
 	"net"
 )
 
-// ErrCertificate means that the client did not trust a broker's certificate, or the
-// broker the client's.
-var ErrCertificate = errors.New("a TLS certificate was refused")
+// ErrTLS means that the client did not trust a broker's certificate, or the
+// broker the client's, or that a broker speaks TLS and the client does not.
+var ErrTLS = errors.New("no TLS connection")
 
 // dial connects, inside TLS if the config asks for it.
 func (c *Config) dial(ctx context.Context, addr string) (net.Conn, error) {
@@ -46,12 +46,12 @@ var certificateAlerts = []tls.AlertError{42, 43, 44, 45, 46, 48, 116}
 // certificateError gives nil unless cause is about a certificate.
 func certificateError(addr string, cause error) error {
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](cause); ok {
-		return fmt.Errorf("%w: the client does not trust %s: %w", ErrCertificate, addr, untrusted.Err)
+		return fmt.Errorf("%w: the client does not trust %s: %w", ErrTLS, addr, untrusted.Err)
 	}
 	if op, ok := errors.AsType[*net.OpError](cause); ok && op.Op == "remote error" {
 		for _, alert := range certificateAlerts {
 			if op.Err.Error() == alert.Error() { // crypto/tls does not export the type of an alert received
-				return fmt.Errorf("%w: %s wants a client certificate that it trusts (%w)", ErrCertificate, addr, alert)
+				return fmt.Errorf("%w: %s wants a client certificate that it trusts (%w)", ErrTLS, addr, alert)
 			}
 		}
 	}

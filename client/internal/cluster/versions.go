@@ -86,6 +86,9 @@ func (c *Conn) handshake(ctx context.Context) error {
 	request.ClientSoftwareName, request.ClientSoftwareVersion = "troupe-go", "1"
 	// Every broker since Kafka 2.4 serves version 3, the first that states features.
 	c.versions = map[int16]versionRange{request.Key(): {3, 3}}
+	if c.cluster.config.Account == nil {
+		request.UnknownTags.Set(signInTag, nil)
+	}
 	answer, err := c.Do(ctx, request)
 	if err != nil {
 		return err
@@ -106,5 +109,10 @@ func (c *Conn) handshake(ctx context.Context) error {
 	if c.cluster.config.Account != nil {
 		return c.signIn(ctx)
 	}
-	return nil
+	response.UnknownTags.Each(func(tag uint32, _ []byte) {
+		if tag == signInTag {
+			err = fmt.Errorf("%w: %s needs a user and a password, and the client has none", ErrSignIn, c.addr)
+		}
+	})
+	return err
 }

@@ -3,6 +3,8 @@ package rig
 import (
 	"os"
 	"strings"
+
+	"github.com/troupe-mq/troupe/cluster/secure/securetest"
 )
 
 // Broker is a Troupe or a Kafka process. It keeps its ports and its data folder
@@ -16,8 +18,11 @@ type Broker struct {
 	HTTP, PeerAddr string
 	// Dir is the data folder.
 	Dir string
+	// Secured is the listeners that [Cluster.Secure] has added, by protocol.
+	Secured map[string]string
 
-	ready func() error
+	quorumAddr string // of a Kafka node
+	ready      func() error
 }
 
 // Start launches the broker and waits until it serves clients.
@@ -47,6 +52,8 @@ type Cluster struct {
 	Brokers []*Broker
 	// Consul is nil for Kafka and for a lone Troupe broker.
 	Consul *Consul
+	// Authority is set by [Cluster.Secure]. The brokers trust it, and it has signed their certificate.
+	Authority *securetest.Authority
 }
 
 // Start launches every broker that is not running, and waits until each is ready

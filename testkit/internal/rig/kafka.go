@@ -44,7 +44,7 @@ func NewKafka(t T, config KafkaConfig) *Cluster {
 	c := new(Cluster)
 	for i := range nodes {
 		dir := t.TempDir()
-		b := &Broker{ID: int32(i + 1), Addr: FreeAddr(t), Dir: filepath.Join(dir, "data")}
+		b := &Broker{ID: int32(i + 1), Addr: FreeAddr(t), Dir: filepath.Join(dir, "data"), quorumAddr: controllers[i]}
 		identity := []string{
 			"process.roles=broker,controller",
 			fmt.Sprint("node.id=", b.ID),

@@ -20,13 +20,15 @@ const (
 
 // connection holds the flags that say how to reach a cluster.
 type connection struct {
-	brokers string
-	timeout time.Duration
+	brokers     string
+	timeout     time.Duration
+	credentials credentials
 }
 
 func (c *connection) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&c.brokers, "bootstrap-server", "b", "", "brokers, as `HOST:PORT,...` (default $TROUPE_BOOTSTRAP_SERVER, or "+DefaultBroker+")")
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the `TIME` for which a request is retried")
+	c.credentials.register(flags)
 }
 
 // config is the one place where flags and variables become a client's settings.
@@ -54,5 +56,9 @@ func (c *connection) config(p Process) (client.Config, error) {
 	if len(config.Brokers) == 0 {
 		return config, Usagef("--bootstrap-server names no broker")
 	}
-	return config, nil
+	var err error
+	if config.TLS, err = c.credentials.tls(p); err == nil {
+		config.SASL, err = c.credentials.sasl(p)
+	}
+	return config, err
 }

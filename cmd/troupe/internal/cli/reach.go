@@ -24,6 +24,9 @@ type unreachable struct{ error }
 // with connects s, runs do and disconnects.
 func (c *connection) with(ctx context.Context, flags *pflag.FlagSet, s *Session, do func(context.Context) error) (err error) {
 	config, err := c.config(s.Process)
+	if err == nil {
+		err = s.completePassword(ctx, &config.SASL)
+	}
 	if err != nil {
 		return err
 	}
@@ -51,7 +54,7 @@ func (c *connection) with(ctx context.Context, flags *pflag.FlagSet, s *Session,
 	if closing := s.Client.Close(ctx); err == nil {
 		return closing
 	}
-	return c.explain(err)
+	return c.explain(withAdvice(err, config))
 }
 
 // explain puts a timeout in the terms of the command line.
