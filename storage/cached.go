@@ -18,14 +18,21 @@ func (f *cachedFile) ReadAt(p []byte, position int64) (int, error) {
 	return f.ReadCachedAt(p, position)
 }
 
-// loader gives a function that brings those bytes into the cache. It takes over the
-// caller's use of the handle.
-func (f *cachedFile) loader(h *handle) func() {
-	file, position, size := f.File, f.position, f.size
+// loader gives a function that brings a range of a file into the cache. It takes over
+// the caller's use of the handle.
+func (f *folder) loader(h *handle, file vfs.File, from, to int64) func() {
 	h.cache.loads.Add(1)
 	return func() {
 		defer h.cache.loads.Add(-1)
 		defer h.release()
-		_, _ = file.ReadAt(make([]byte, size), position) // the next read meets any error again
+		buffer := scanBuffers.Get().(*[longRead]byte)
+		defer scanBuffers.Put(buffer)
+		var courtesy vfs.Courtesy
+		for ; from < to; from += politeIO {
+			if _, err := file.ReadAt(buffer[:min(politeIO, to-from)], from); err != nil {
+				return // the read meets it again
+			}
+			courtesy.Offer(f.disk)
+		}
 	}
 }

@@ -51,19 +51,25 @@ func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne, cached bool) (
 	if err != nil {
 		return Slice{}, l.noticed(l.explainOpen(s, err))
 	}
+	most := int64(min(max(maxBytes, 0), math.MaxInt32))
 	var source io.ReaderAt = file
 	if cached && s.data.cache.loads.Load() < maxLoads {
 		l.cachedFile.File, source = file, &l.cachedFile
+		if c := l.cursors.recall(s, offset); c != nil && c.cold && !c.loading && most > 0 {
+			c.loading = true
+			return Slice{Load: l.folder.loader(&s.data, file, c.position, min(c.position+most+shortRead, s.Size))}, nil
+		}
 	}
-	from, to, err := l.span(s, source, offset, limit, int64(min(max(maxBytes, 0), math.MaxInt32)), atLeastOne)
-	if errors.Is(err, vfs.ErrNotCached) {
-		return Slice{Load: l.cachedFile.loader(&s.data)}, nil
+	from, to, err := l.span(s, source, offset, limit, most, atLeastOne)
+	if f := &l.cachedFile; errors.Is(err, vfs.ErrNotCached) {
+		l.cursors.missed.segment, l.cursors.missed.offset = s, offset
+		return Slice{Load: l.folder.loader(&s.data, file, f.position, f.position+int64(f.size))}, nil
 	}
 	if err != nil || to.position <= from.position {
 		s.data.release()
 		return Slice{NextOffset: offset, More: err == nil && !atLeastOne}, l.noticed(err)
 	}
-	l.cursors.remember(s, to)
+	l.cursors.remember(s, offset, to, l.isRecent(s, to))
 	lease, err := newLease(&s.data, file, from.position, int(to.position-from.position))
 	return Slice{Lease: lease, NextOffset: to.next, More: to.next < limit}, err
 }
@@ -76,11 +82,10 @@ func (l *Log) explainOpen(s *segment, err error) error {
 }
 
 func (l *Log) span(s *segment, file io.ReaderAt, offset, limit, maxBytes int64, atLeastOne bool) (from, to boundary, err error) {
-	from, ok := l.cursors.recall(s, offset)
-	if !ok {
-		if from, err = l.seek(s, file, offset, never); err != nil {
-			return from, to, err
-		}
+	if c := l.cursors.recall(s, offset); c != nil {
+		from = c.boundary
+	} else if from, err = l.seek(s, file, offset, never); err != nil {
+		return from, to, err
 	}
 	if to, err = l.seek(s, file, limit, from.position+maxBytes); err != nil || to.position > from.position || !atLeastOne {
 		return from, to, err
@@ -152,27 +157,4 @@ func (s *segment) jump(scan *scanner, offset, position int64) error {
 		}
 	}
 	return tolerateLostIndex(err)
-}
-
-// cursors remembers where the last few reads ended, since most readers go on from there.
-type cursors struct {
-	slots [4]struct {
-		segment *segment
-		boundary
-	}
-	oldest int
-}
-
-func (c *cursors) recall(s *segment, offset int64) (boundary, bool) {
-	for i := range c.slots {
-		if slot := &c.slots[i]; slot.segment == s && slot.next == offset {
-			return slot.boundary, true
-		}
-	}
-	return boundary{}, false
-}
-
-func (c *cursors) remember(s *segment, b boundary) {
-	c.slots[c.oldest].segment, c.slots[c.oldest].boundary = s, b
-	c.oldest = (c.oldest + 1) % len(c.slots)
 }

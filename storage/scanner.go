@@ -15,6 +15,8 @@ const (
 	// shortRead covers an index interval, and longRead suits a pass over a whole file.
 	shortRead = 8 << 10
 	longRead  = 256 << 10
+	// politeIO is what background work moves in one system call, during which it cannot give way.
+	politeIO = 64 << 10
 	// trustedSize is the largest batch that is loaded on the word of its length field.
 	trustedSize = 16 << 20
 )

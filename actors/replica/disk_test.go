@@ -141,6 +141,39 @@ func TestAReadThatNeedsTheDiskLetsLaterRequestsPass(t *testing.T) {
 	}
 }
 
+func TestReadersFarBehindKeepLettingLaterRequestsPass(t *testing.T) {
+	b := start(t, self, nodes{self}, 1)
+	b.fill(3000)
+	// passed reports whether a later request was answered before a read of one batch.
+	passed := func(read messages.Read) bool {
+		var order []string
+		read.MaxBytes, read.AtLeastOne = 1, true
+		read.Reply = func(answer messages.Records) {
+			answer.Lease.Release()
+			order = append(order, "read")
+		}
+		b.replica.Send(&read)
+		b.replica.Send(&messages.Inspect{Reply: func(messages.ReplicaState) { order = append(order, "next") }})
+		b.Settle()
+		return slices.Equal(order, []string{"next", "read"})
+	}
+	if passed(consumerRead(100)) || passed(consumerRead(101)) {
+		t.Error("a reader of cached batches was sent to the background")
+	}
+	for i, read := range []func(int64) messages.Read{consumerRead, func(offset int64) messages.Read { return b.followerRead(2, offset) }} {
+		b.disk.Evict()
+		// The simulated disk caches whole files, so only the first of these misses.
+		for offset := range int64(3) {
+			if !passed(read(int64(500*(i+1)) + offset)) {
+				t.Errorf("reader %d: read %d held up the replica", i, offset)
+			}
+		}
+	}
+	if passed(consumerRead(2998)) || passed(consumerRead(2999)) {
+		t.Error("a reader at the tail was sent to the background")
+	}
+}
+
 func TestADamagedCompactedLogIsCopiedWhole(t *testing.T) {
 	b := start(t, self, nodes{1}, 1)
 	b.config = map[string]string{"cleanup.policy": "compact"}

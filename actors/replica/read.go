@@ -37,13 +37,13 @@ func (r *replica) read(m *messages.Read, loads int) {
 	case diverging != nil:
 		answer.Diverging = diverging
 	default:
-		if m.Follower != nil {
+		// A follower's read states its position, which is news only when it arrives.
+		if m.Follower != nil && loads == 0 {
 			now := r.ctx.Now()
 			l.quorum.fetched(*m.Follower, m.Offset, m.FollowerLogStart, now)
 			r.advance(now)
 		}
-		// A follower's read states its position, and so must not be served twice.
-		load, err := r.slice(m, &answer, m.Follower == nil && loads < maxLoads)
+		load, err := r.slice(m, &answer, loads < maxLoads)
 		if err != nil {
 			m.Fail(r.readFailed(err))
 			return
