@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"errors"
-	"io"
 	"math"
 	"slices"
 
@@ -42,7 +41,7 @@ type cleaner struct {
 
 // step counts a small piece of work, such as a record, and now and then gives way to requests.
 func (t *cleaner) step() {
-	if t.steps++; t.steps%64 == 0 {
+	if t.steps++; t.steps%32 == 0 {
 		t.courtesy.Offer(t.folder.disk)
 	}
 }
@@ -138,7 +137,7 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 	out := newSegment(f, emptySegment(group[0].Base))
 	horizon := int64(never)
 	err := f.with(out.name(logSuffix)+swapSuffix, vfs.Overwrite, func(file vfs.File) error {
-		w := bufio.NewWriterSize(io.NewOffsetWriter(file, 0), int(min(last.Size*int64(len(group)), longRead)))
+		w := bufio.NewWriterSize(&vfs.Trickle{File: file}, int(min(last.Size*int64(len(group)), politeIO)))
 		for i := range group {
 			err := t.each(&group[i], func(b batch.Batch) (bool, error) {
 				// The last batch stays, so that the segment still ends where the next begins.

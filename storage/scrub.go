@@ -159,7 +159,7 @@ func (f *folder) scan(info *segmentInfo, use func(*scanner) error) error {
 	name, opened := info.name(logSuffix), false
 	err := f.with(name, vfs.ReadOnly, func(file vfs.File) error {
 		opened = true
-		scan := newScanner(file, f.path(name), info, longRead)
+		scan := newScanner(file, f.path(name), info, politeIO)
 		defer scan.close()
 		return use(&scan)
 	})

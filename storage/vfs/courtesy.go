@@ -3,7 +3,7 @@ package vfs
 import "time"
 
 // courtesyTurn is how long background work runs between two offers of its core.
-const courtesyTurn = 50 * time.Microsecond
+const courtesyTurn = 20 * time.Microsecond
 
 // Courtesy keeps a long computation from delaying requests. The kernel may queue a
 // thread that wakes behind a busy one for milliseconds, so the busy one offers its

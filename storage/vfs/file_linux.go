@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"runtime"
 	"sync"
 	"unsafe"
@@ -96,3 +97,13 @@ func (f *osFile) ReadCachedAt(p []byte, position int64) (int, error) {
 
 // yieldCore cannot fail. It keeps Go's processor, as it is back in a moment.
 func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// writeBack waits until the disk has taken a range. A failure is reported only once,
+// so a later Sync would not show it.
+func writeBack(fd uintptr, position, size int64) error {
+	err := unix.SyncFileRange(int(fd), position, size, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINTR) {
+		return nil // the Sync does it all
+	}
+	return os.NewSyscallError("sync_file_range", err)
+}

@@ -15,3 +15,5 @@ func (f *osFile) WriteVectorAt(buffers [][]byte, position int64) error {
 func (f *osFile) ReadCachedAt(p []byte, position int64) (int, error) { return f.ReadAt(p, position) }
 
 func yieldCore() {}
+
+func writeBack(uintptr, int64, int64) error { return nil }
