@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -54,11 +56,17 @@ func (b *bench) compact(g *target) (took time.Duration, usual, during []time.Dur
 	usual = probe(b.t, c, topic, func() { time.Sleep(2 * b.Round) })
 	probed := g.logBytes(topic) - full
 
+	first := g.segments(topic)[0]
+	original, err := os.Stat(first)
+	rig.Check(b.t, err)
 	start := time.Now()
 	during = probe(b.t, c, topic, func() {
 		g.setTopicConfig(topic, "cleanup.policy", "compact")
-		// Reading the log would disturb the probe, so go by its size for now.
+		// Reading the log would disturb the probe, and so would listing its folder again and again.
 		rig.Eventually(b.t, "the log to shrink", func() error {
+			if now, err := os.Stat(first); err == nil && os.SameFile(now, original) {
+				return errors.New("its first segment has not been replaced")
+			}
 			if size := g.logBytes(topic); size > full*3/2/writesPerKey+probed {
 				return fmt.Errorf("it has %d of %d bytes", size, full)
 			}

@@ -20,17 +20,23 @@ type sizedLog struct {
 	records     int64
 }
 
-// measureSize compares a log with one ten times its size, and then reads the large
-// one from disk.
+// newSizedLog starts a broker, and writes and syncs a log of that size.
+func (b *bench) newSizedLog(s *system, size int64) *sizedLog {
+	l := &sizedLog{target: s.target(b.t, 1)}
+	l.Start()
+	l.topic = l.newTopic(1)
+	l.awaitWritable(l.topic)
+	l.append(size)
+	l.eachSegment((*os.File).Sync)
+	return l
+}
+
+// measureSize compares a log with one ten times its size.
 func measureSize(b *bench) {
 	var logs []*sizedLog
 	for _, size := range []int64{b.LogBytes, 10 * b.LogBytes} {
-		l := &sizedLog{target: b.systems[0].target(b.t, 1), name: figure(float64(size)/(1<<30)) + " GiB of log: "}
-		l.Start()
-		l.topic = l.newTopic(1)
-		l.awaitWritable(l.topic)
-		l.append(size + b.LogBytes/50) // so that both have just rolled
-		l.eachSegment((*os.File).Sync)
+		l := b.newSizedLog(b.systems[0], size+b.LogBytes/50) // so that both have just rolled
+		l.name = figure(float64(size)/(1<<30)) + " GiB of log: "
 		logs = append(logs, l)
 	}
 	const appending, lookup, restart = "append", "random lookup", "restart after kill -9"
@@ -45,8 +51,6 @@ func measureSize(b *bench) {
 		small, large := b.report.best(logs[0].name+what, s.family).Median, b.report.best(logs[1].name+what, s.family).Median
 		b.report.add(s, "the two logs, greater ÷ lesser: "+what, "ratio", max(small, large)/min(small, large), atMost(1.2, absolute))
 	}
-	logs[0].kill()
-	b.measureFarBehind(logs[1])
 }
 
 func (l *sizedLog) append(bytes int64) flow {
@@ -105,37 +109,4 @@ func (l *sizedLog) crash() time.Duration {
 		return err
 	})
 	return time.Since(start)
-}
-
-var errEnough = errors.New("read enough")
-
-// measureFarBehind times writes to a log, alone and while a consumer reads its start from disk.
-func (b *bench) measureFarBehind(l *sizedLog) {
-	const prefix = "a reader far behind: "
-	const alone, beside = prefix + "produce p99 without it", prefix + "produce p99 with it"
-	addr := l.Brokers[0].Addr
-	c, err := dial(addr, loadTimeout)
-	rig.Check(b.t, err)
-	defer c.close()
-	for range b.Rounds {
-		l.eachSegment(evict)
-		b.report.add(l.system, alone, "ms", milliseconds(p99(probe(b.t, c, l.topic, func() { time.Sleep(b.Round) }))))
-		var read flow
-		latencies := probe(b.t, c, l.topic, func() {
-			start := time.Now()
-			err = readToEnd(addr, l.topic, []int32{0}, func(_ int32, got batch.Batch) error {
-				read.bytes += int64(len(got))
-				if read.elapsed = time.Since(start); read.elapsed >= b.Round {
-					return errEnough
-				}
-				return got.Verify()
-			})
-		})
-		if !errors.Is(err, errEnough) {
-			rig.Check(b.t, err)
-		}
-		b.report.add(l.system, beside, "ms", milliseconds(p99(latencies)))
-		b.report.add(l.system, prefix+"its rate from disk", "MB/s", read.megabytesPerSecond())
-	}
-	b.report.add(l.system, prefix+"p99 with ÷ without", "ratio", b.report.best(beside, l.family).Median/b.report.best(alone, l.family).Median, atMost(2, absolute))
 }

@@ -42,7 +42,8 @@ var lines = []line{
 	{"failover", "time until writes resume after kill -9 and SIGSTOP", 0, measureFailover},
 	{"wide", "the same with 3,000 partitions", 0, measureWideFailover},
 	{"idle", "CPU and memory of 10,000 idle partitions", 0, measureIdle},
-	{"size", "1 GB against 10 GB of log, and a reader far behind (first system only)", 0, measureSize},
+	{"size", "1 GB against 10 GB of log (first system only)", 0, measureSize},
+	{"behind", "produce latency beside a reader that needs the disk", 0, measureBehind},
 	{"compaction", "produce latency while a log is compacted (first system only)", 0, measureCompaction},
 	{"metrics", "share of a saturated broker's CPU that its metrics take (Troupe only)", 0, measureMetrics},
 	{"soak", "elections under saturating load (first system only)", 0, measureSoak},
@@ -81,6 +82,7 @@ type bench struct {
 
 func main() {
 	servePipeIfAsked()
+	readIfAsked()
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
