@@ -22,17 +22,24 @@ import (
 // after its call returns.
 type Admin struct {
 	cluster *cluster.Cluster
-	timeout time.Duration
+	client  *Client
 }
 
 // Admin gives the client's admin, which needs no closing.
-func (c *Client) Admin() *Admin { return &Admin{c.cluster, c.config.AdminTimeout} }
+func (c *Client) Admin() *Admin { return &Admin{c.cluster, c} }
 
 func (a *Admin) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok {
 		return ctx, func() {}
 	}
-	return context.WithTimeout(ctx, a.timeout)
+	return context.WithTimeout(ctx, a.client.config.AdminTimeout)
+}
+
+// withShare bounds a step that the call can do without, so that a broker which never
+// answers leaves time for the other steps. ctx must have a deadline.
+func withShare(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, _ := ctx.Deadline()
+	return context.WithTimeout(ctx, time.Until(deadline)/3)
 }
 
 // retry runs try until it succeeds or fails for good. what names the call in its error.

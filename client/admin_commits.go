@@ -7,21 +7,31 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
 // GroupOffsets gives all that a group has committed.
 func (a *Admin) GroupOffsets(ctx context.Context, group string) (map[TopicPartition]Offset, error) {
+	offsets, _, err := a.commits(ctx, group)
+	return offsets, err
+}
+
+// commits also gives the time of each commit, if the broker says.
+func (a *Admin) commits(ctx context.Context, group string) (map[TopicPartition]Offset, map[TopicPartition]time.Time, error) {
 	// The request names the group in the layouts from before and after version 8.
 	request := kmsg.NewPtrOffsetFetchRequest()
 	one := kmsg.NewOffsetFetchRequestGroup()
 	request.Group, one.Group = group, group
 	request.Groups = append(request.Groups, one)
+	diagnostics.Ask(&request.UnknownTags)
 	var offsets map[TopicPartition]Offset
+	times := map[TopicPartition]time.Time{}
 	err := a.retry(ctx, fmt.Sprintf("reading the offsets of group %q", group), func(ctx context.Context) error {
 		offsets = map[TopicPartition]Offset{}
 		var errs []error
@@ -32,6 +42,8 @@ func (a *Admin) GroupOffsets(ctx context.Context, group string) (map[TopicPartit
 				offset := offsetAt(p.Offset, p.LeaderEpoch)
 				offset.Metadata = orEmpty(p.Metadata)
 				offsets[TopicPartition{topic, p.Partition}] = offset
+				commit, _ := diagnostics.Get[diagnostics.Commit](&p.UnknownTags)
+				times[TopicPartition{topic, p.Partition}] = timeAt(commit.UnixMilli)
 			}
 		}
 		return askGroup(ctx, a, group, request, func(r *kmsg.OffsetFetchResponse) error {
@@ -54,9 +66,9 @@ func (a *Admin) GroupOffsets(ctx context.Context, group string) (map[TopicPartit
 		})
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return offsets, nil
+	return offsets, times, nil
 }
 
 // SetGroupOffsets commits offsets for a group, which must have no members.
@@ -147,12 +159,7 @@ func (a *Admin) Lag(ctx context.Context, group string) ([]Lag, error) {
 	if err != nil {
 		return nil, err
 	}
-	topics := slices.Collect(maps.Keys(partitionsByTopic(committed)))
-	for _, member := range described.Members {
-		for _, tp := range member.Partitions {
-			topics = append(topics, tp.Topic)
-		}
-	}
+	topics := described.topics(committed)
 	starts, err := a.offsets(ctx, queryStart, topics)
 	if err != nil {
 		return nil, err
@@ -163,12 +170,19 @@ func (a *Admin) Lag(ctx context.Context, group string) ([]Lag, error) {
 	}
 	var lags []Lag
 	for _, tp := range slices.SortedFunc(maps.Keys(ends), byTopicThenPartition) {
-		lag := Lag{Partition: tp, Committed: -1, End: ends[tp]}
-		if offset, ok := committed[tp]; ok {
-			lag.Committed = offset.Next
-		}
-		lag.Records = max(lag.End-max(lag.Committed, starts[tp]), 0)
-		lags = append(lags, lag)
+		lags = append(lags, Extent{Start: starts[tp], End: ends[tp]}.Lag(tp, committed))
 	}
 	return lags, nil
+}
+
+// topics lists, once each, those that the group has committed to or is assigned.
+func (g *Group) topics(committed map[TopicPartition]Offset) []string {
+	topics := slices.Collect(maps.Keys(partitionsByTopic(committed)))
+	for _, member := range g.Members {
+		for _, tp := range member.Partitions {
+			topics = append(topics, tp.Topic)
+		}
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
 }

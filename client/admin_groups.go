@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
 // GroupListing names a group.
@@ -30,6 +32,44 @@ type Group struct {
 	Assignor string
 	// Members are in order of ID.
 	Members []GroupMember
+
+	// The rest is known only to Troupe.
+
+	// RebalancedAt is when the last rebalance began, and RebalanceReason why. The reason may
+	// quote what a client said. Both can be lost when the group's coordinator moves.
+	RebalancedAt    time.Time
+	RebalanceReason string
+	// Pending holds the offsets that open transactions are about to commit.
+	Pending []PendingCommit
+}
+
+// PendingCommit is a group's offsets in an open transaction. Until that ends, a member
+// that is given one of the partitions has to wait.
+type PendingCommit struct {
+	// ProducerID is that of the [Transaction].
+	ProducerID int64
+	Since      time.Time
+	Offsets    map[TopicPartition]int64
+}
+
+func (g *Group) diagnose(tags *kmsg.Tags) {
+	found, _ := diagnostics.Get[diagnostics.Group](tags)
+	g.RebalancedAt, g.RebalanceReason = timeAt(found.RebalancedAt), found.Reason
+	for _, t := range found.Transactions {
+		pending := PendingCommit{t.ProducerID, timeAt(t.Since), map[TopicPartition]int64{}}
+		for _, o := range t.Offsets {
+			pending.Offsets[TopicPartition{o.Topic, o.Partition}] = o.Offset
+		}
+		g.Pending = append(g.Pending, pending)
+	}
+}
+
+// timeAt gives the zero time for the protocol's ways of saying that there is none.
+func timeAt(unixMilli int64) time.Time {
+	if unixMilli <= 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(unixMilli)
 }
 
 // GroupMember is one member of a group.
@@ -113,6 +153,7 @@ func (m *GroupMember) own(topic string, partitions []int32) {
 
 func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
 	request := kmsg.NewPtrConsumerGroupDescribeRequest()
+	diagnostics.Ask(&request.UnknownTags)
 	request.Groups = []string{group.Name}
 	return askGroup(ctx, a, group.Name, request, func(r *kmsg.ConsumerGroupDescribeResponse) error {
 		return sole(r.Groups, func(g kmsg.ConsumerGroupDescribeResponseGroup) error {
@@ -120,6 +161,7 @@ func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
 				return err
 			}
 			group.Type, group.State, group.Assignor = "consumer", g.State, g.AssignorName
+			group.diagnose(&g.UnknownTags)
 			for _, m := range g.Members {
 				member := GroupMember{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
 				for _, t := range m.Assignment.TopicPartitions {
@@ -134,6 +176,7 @@ func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
 
 func (a *Admin) describeClassicGroup(ctx context.Context, group *Group) error {
 	request := kmsg.NewPtrDescribeGroupsRequest()
+	diagnostics.Ask(&request.UnknownTags)
 	request.Groups = []string{group.Name}
 	return askGroup(ctx, a, group.Name, request, func(r *kmsg.DescribeGroupsResponse) error {
 		return sole(r.Groups, func(g kmsg.DescribeGroupsResponseGroup) error {
@@ -144,6 +187,7 @@ func (a *Admin) describeClassicGroup(ctx context.Context, group *Group) error {
 				return kerr.GroupIDNotFound
 			}
 			group.Type, group.State, group.Assignor = "classic", g.State, g.Protocol
+			group.diagnose(&g.UnknownTags)
 			for _, m := range g.Members {
 				member := GroupMember{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
 				// The bytes are the group leader's, not the broker's. What cannot be read shows as no partitions.

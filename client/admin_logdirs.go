@@ -61,6 +61,8 @@ func (a *Admin) LogDirs(ctx context.Context, topics ...string) ([]LogDir, error)
 }
 
 func (a *Admin) logDirsOf(ctx context.Context, m *cluster.Metadata, id int32, topics []kmsg.DescribeLogDirsRequestTopic) ([]LogDir, error) {
+	ctx, cancel := withShare(ctx)
+	defer cancel()
 	request := kmsg.NewPtrDescribeLogDirsRequest()
 	request.Topics = topics
 	answer, err := a.askBroker(ctx, m, id, request)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -17,13 +18,19 @@ import (
 type offsetQuery struct {
 	timestamp int64
 	isolation int8
+	// ownCopy asks a broker about its own replica, whether it leads or not.
+	ownCopy bool
 }
 
 var (
 	queryStart  = offsetQuery{timestamp: -2}
 	queryEnd    = offsetQuery{timestamp: -1}
 	queryStable = offsetQuery{timestamp: -1, isolation: 1}
+	queryLogEnd = offsetQuery{timestamp: -1, ownCopy: true}
 )
+
+// debuggingReplica is the replica ID by which ListOffsets asks about a broker's own copy.
+const debuggingReplica = -2
 
 // StartOffsets gives the first offset that each partition of the topics still has.
 func (a *Admin) StartOffsets(ctx context.Context, topics ...string) (map[TopicPartition]int64, error) {
@@ -96,9 +103,13 @@ func (a *Admin) offsets(ctx context.Context, query offsetQuery, topics []string)
 	return found, nil
 }
 
+// offsetsFrom moves what it learns from wanted to found, even if it fails for other partitions.
 func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int32, query offsetQuery, wanted map[TopicPartition]bool, found map[TopicPartition]int64) error {
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.IsolationLevel = query.isolation
+	if query.ownCopy {
+		request.ReplicaID = debuggingReplica
+	}
 	for name, partitions := range partitionsByTopic(wanted) {
 		topic := kmsg.ListOffsetsRequestTopic{Topic: name}
 		for _, partition := range partitions {
@@ -112,22 +123,22 @@ func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int
 	if err != nil {
 		return err
 	}
+	var refused error
 	for _, t := range answer.(*kmsg.ListOffsetsResponse).Topics {
 		for _, p := range t.Partitions {
 			tp := TopicPartition{t.Topic, p.Partition}
 			if err := cluster.Err(p.ErrorCode, nil); err != nil {
-				return fmt.Errorf("%v: %w", tp, err)
-			}
-			if wanted[tp] {
+				refused = cmp.Or(refused, fmt.Errorf("%v: %w", tp, err))
+			} else if wanted[tp] {
 				found[tp] = p.Offset
 				delete(wanted, tp)
 			}
 		}
 	}
-	if len(wanted) > 0 {
+	if refused == nil && len(wanted) > 0 {
 		return cluster.Corrupt("the answer leaves out %d partitions", len(wanted))
 	}
-	return nil
+	return refused
 }
 
 // DeleteRecords removes a partition's records before an offset.

@@ -27,6 +27,9 @@ var specialSince = map[int64]int16{
 	earliestPendingUploadOffset:  11,
 }
 
+// debuggingReplica, as the replica ID, asks where this broker's copy ends, whether it leads or not.
+const debuggingReplica = -2
+
 const listOffsetsNotAvailable = 5 // the first version whose clients know OFFSET_NOT_AVAILABLE
 
 func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.Carrier) {
@@ -56,6 +59,14 @@ func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.
 				code = kerr.UnsupportedVersion.Code
 			}
 			if out.ErrorCode = code; code != 0 {
+				continue
+			}
+			if request.ReplicaID == debuggingReplica && asked.Timestamp == messages.LatestOffset {
+				carrier.Send(mailbox, &messages.Inspect{Reply: part(all, func(state messages.ReplicaState) {
+					if out.ErrorCode = state.Code; state.Code == 0 {
+						out.Offset = state.LogEndOffset
+					}
+				})})
 				continue
 			}
 			find := &messages.FindOffset{Timestamp: asked.Timestamp, Isolation: isolation(request.IsolationLevel), LeaderEpoch: max(asked.CurrentLeaderEpoch, messages.AnyEpoch)}
