@@ -20,6 +20,7 @@
 package balance
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -71,9 +72,11 @@ func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 func Of(image *messages.Image, config settings.Balancer) Cluster {
 	c := Cluster{MaxMoves: int(config.MaxMoves), Automatic: config.Enabled}
 	for _, b := range image.Brokers {
-		c.Brokers = append(c.Brokers, Broker{
-			ID: b.ID, Rack: b.Rack, Down: !b.Active(), Dead: b.Dead, Decommissioned: slices.Contains(config.Decommissioned, b.ID),
-		})
+		c.Brokers = append(c.Brokers, Broker{ID: b.ID, Rack: b.Rack, Down: !b.Active(), Dead: b.Dead})
+	}
+	for _, id := range config.Decommissioned {
+		// One that was unregistered may still be assigned replicas.
+		c.Decommission(id)
 	}
 	for _, t := range image.Topics {
 		for i, p := range t.Partitions {
@@ -86,9 +89,23 @@ func Of(image *messages.Image, config settings.Balancer) Cluster {
 	return c
 }
 
+// Decommission marks a broker in a cluster that is not yet shared. It lists one that was not, as dead.
+func (c *Cluster) Decommission(id int32) {
+	b, listed := c.Broker(id)
+	i, _ := c.find(id)
+	if !listed {
+		c.Brokers = slices.Insert(c.Brokers, i, b)
+	}
+	c.Brokers[i].Decommissioned = true
+}
+
+func (c Cluster) find(id int32) (int, bool) {
+	return slices.BinarySearchFunc(c.Brokers, id, func(b Broker, id int32) int { return cmp.Compare(b.ID, id) })
+}
+
 // Broker gives the broker with that ID, and whether it is listed.
 func (c Cluster) Broker(id int32) (b Broker, listed bool) {
-	i, listed := slices.BinarySearchFunc(c.Brokers, id, func(b Broker, id int32) int { return int(int64(b.ID) - int64(id)) })
+	i, listed := c.find(id)
 	if !listed {
 		return Broker{ID: id, Down: true, Dead: true}, false
 	}

@@ -6,6 +6,12 @@ import "slices"
 // nothing, but each sends a partition's clients to look for the new leader.
 const maxHandovers = 32
 
+const (
+	leaderless = "it has no leader"
+	nowhere    = "its new broker is down"
+	outOfSync  = "a replica is out of sync"
+)
+
 // Fits reports whether the plan is still the one for a cluster: nothing that it
 // rests on has changed, except by its own moves. A nil plan fits nothing.
 func (p *Plan) Fits(c Cluster, goal Goal) bool {
@@ -39,9 +45,7 @@ func (p *Plan) Next(c Cluster) []Move {
 	room, copying := c.MaxMoves, map[string]int{}
 	for i := range c.Partitions {
 		// A move that waits for a broker copies nothing, and must not hold up the others.
-		if partition := &c.Partitions[i]; len(partition.ISR) > 0 && slices.ContainsFunc(partition.Adding, func(id int32) bool {
-			return !c.broker(id).Down && !slices.Contains(partition.ISR, id)
-		}) {
+		if partition := &c.Partitions[i]; partition.Moving() && c.Stall(partition) == "" {
 			room--
 			copying[partition.Topic]++
 		}
@@ -68,22 +72,38 @@ func (p *Plan) Next(c Cluster) []Move {
 	return next
 }
 
+// Stall says why a move that is under way copies nothing, and is empty if it may.
+func (c Cluster) Stall(p *Partition) string {
+	lacking := without(p.Adding, p.ISR)
+	switch {
+	case len(p.ISR) == 0:
+		return leaderless
+	case len(lacking) == 0:
+		return outOfSync
+	case !slices.ContainsFunc(lacking, func(id int32) bool { return !c.broker(id).Down }):
+		return nowhere
+	}
+	return ""
+}
+
 // Obstacle says why one of the plan's moves cannot begin in a cluster that the plan
 // fits, and is empty if it can.
 func (p *Plan) Obstacle(c Cluster, m Move) string {
 	partition := &c.Partitions[m.place]
-	// A copy to a broker that is leaving may never end, so it is sent elsewhere.
-	futile := slices.ContainsFunc(without(partition.Adding, partition.ISR), p.leaving)
+	// A move that waits for a broker which is leaving may never end, so it is amended:
+	// whether the broker is to get a copy, or is needed in sync for the old ones to go.
+	lacking, forced := without(partition.Adding, partition.ISR), m.Reason == Rebuild || m.Reason == Decommission
+	futile := slices.ContainsFunc(lacking, p.leaving) || forced && len(lacking) == 0
 	switch {
 	case len(partition.ISR) == 0:
 		// The only good copy may be on the very broker that the move would give up.
-		return "it has no leader"
+		return leaderless
 	case partition.Moving() && !futile:
 		return "it is being moved already"
 	case c.anyDown(without(m.To, m.From)):
-		return "its new broker is down"
-	case (m.Reason == Spread || m.Reason == Lead) && len(without(m.From, partition.ISR)) > 0:
-		return "a replica is out of sync"
+		return nowhere
+	case !forced && len(without(m.From, partition.ISR)) > 0:
+		return outOfSync
 	}
 	return ""
 }

@@ -1,6 +1,9 @@
 package balance
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // site is a broker, as the solver sees it. Sites and racks are known by their indexes.
 type site struct {
@@ -71,8 +74,14 @@ func solve(sites []site, topics int, units []unit) {
 			pl.take(&units[i], s)
 		}
 	}
-	// Single moves do nearly all the work, and cheaply. Chains make the result exact.
-	for pl.sweep() {
+	// Single moves do nearly all the work, and cheaply. Those that gain most go first,
+	// since a slight one is often made needless by them. Chains make the result exact.
+	for best := pl.sweep(cost{major: math.MinInt64}); best.less(cost{}); {
+		if best.major < 0 {
+			best = pl.sweep(cost{best.major / 2, math.MinInt64})
+		} else {
+			best = pl.sweep(cost{0, best.minor / 2})
+		}
 	}
 	for search := newSearch(pl); search.improve(); {
 	}
@@ -135,8 +144,9 @@ func (pl *placement) marginal(u *unit, s int32) cost {
 	return pl.price(u, s).plus(rackCost(pl.inRack(u, pl.sites[s].rack) + 1)).plus(topicCost(pl.ofTopic[pl.share(u, s)] + 1)).plus(totalCost(pl.total[s] + 1))
 }
 
-// sweep gives each unit its best single move, and reports whether any lowered the cost.
-func (pl *placement) sweep() (improved bool) {
+// sweep makes each unit's best single move, if that changes the cost by less than a
+// bar, which is at most zero. It gives the best change that it saw.
+func (pl *placement) sweep(bar cost) (record cost) {
 	var held []int32
 	for i := range pl.units {
 		u := &pl.units[i]
@@ -159,11 +169,13 @@ func (pl *placement) sweep() (improved bool) {
 			}
 			pl.take(u, a)
 		}
-		if from != to {
+		if best.less(bar) {
 			pl.drop(u, from)
 			pl.take(u, to)
-			improved = true
+		}
+		if best.less(record) {
+			record = best
 		}
 	}
-	return improved
+	return record
 }

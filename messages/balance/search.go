@@ -39,7 +39,7 @@ func newSearch(pl *placement) *search {
 
 // improve carries out some negative cycles, and reports whether there were any.
 func (s *search) improve() bool {
-	clear(s.distance)
+	// Any distances will do to start from, and the last ones are nearly right.
 	for i := range s.parent {
 		s.parent[i] = noParent
 	}

@@ -106,7 +106,7 @@ func (d *Draft) checkDecommissioning(list nodes) *refusal {
 	if len(added) == 0 {
 		return nil
 	}
-	if i := slices.IndexFunc(added, func(node messages.NodeID) bool { return d.Broker(node) == nil }); i >= 0 {
+	if i := slices.IndexFunc(added, func(node messages.NodeID) bool { return d.Broker(node) == nil && d.census().replicas[node] == 0 }); i >= 0 {
 		return refuse(kerr.InvalidConfig, "Broker %d is not registered.", added[i])
 	}
 	left := 0
