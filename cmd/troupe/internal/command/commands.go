@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/placement"
 )
 
 // commands lists every command, in the order in which help shows them.
@@ -12,6 +13,10 @@ func commands(p Process) []*cobra.Command {
 		serveCommand(p),
 		devCommand(p),
 		cli.Group("cluster", "Operate a cluster",
+			placement.Balance(p),
+			placement.Decommission(p),
+			placement.Move(p),
+			placement.Elect(p),
 			restoreCommand(p),
 		),
 		versionCommand(),

@@ -1,0 +1,189 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages/balance"
+)
+
+const (
+	pollEvery = 200 * time.Millisecond
+	// kafkaLag is how long Kafka's brokers get to catch up with its controller, before a
+	// look that does not fit the plan is believed.
+	kafkaLag = 5 * time.Second
+	everyone = -1
+)
+
+// campaign sees a plan through. Where the controller makes the moves, it only watches.
+type campaign struct {
+	*cli.Session
+	// emptying is the broker that is being decommissioned, or everyone for a balancing.
+	emptying int32
+
+	now  survey
+	plan *balance.Plan
+	// misfitSince is when looks stopped fitting the plan.
+	misfitSince time.Time
+}
+
+// refresh looks at the cluster, and reports whether there is a plan that fits it.
+func (c *campaign) refresh(ctx context.Context) (fits bool, err error) {
+	if c.now, err = look(ctx, c.Admin); err != nil {
+		return false, err
+	}
+	goal := balance.Even
+	if c.emptying != everyone {
+		c.now.Decommission(c.emptying)
+		if !c.now.Automatic {
+			goal = balance.Drain
+		}
+	}
+	if c.plan.Fits(c.now.Cluster, goal) {
+		c.misfitSince = time.Time{}
+		return true, nil
+	}
+	if !c.now.troupe {
+		if c.misfitSince.IsZero() {
+			c.misfitSince = time.Now()
+		}
+		if c.plan != nil && time.Since(c.misfitSince) < kafkaLag {
+			return false, nil
+		}
+		if absent, found := c.now.unlisted(); found && goal == balance.Even {
+			return false, fmt.Errorf("broker %d has replicas and is down: start it, or decommission it", absent)
+		}
+	}
+	c.plan, c.misfitSince = balance.NewPlan(c.now.Cluster, goal), time.Time{}
+	return true, nil
+}
+
+// unlisted finds a broker that has a replica and is not among the brokers.
+func (s *survey) unlisted() (int32, bool) {
+	for _, p := range s.Partitions {
+		for _, id := range p.Replicas {
+			if _, listed := s.Broker(id); !listed {
+				return id, true
+			}
+		}
+	}
+	return 0, false
+}
+
+// outstanding counts the partitions that are still to move. If none of them can, it
+// says what holds one up.
+func (c *campaign) outstanding() (count int, blocked error) {
+	planned := map[client.TopicPartition]balance.Move{}
+	for _, m := range c.plan.Left(c.now.Cluster) {
+		planned[client.TopicPartition{Topic: m.Topic, Partition: m.Index}] = m
+	}
+	free := false
+	for i := range c.now.Partitions {
+		p := &c.now.Partitions[i]
+		m, due := planned[client.TopicPartition{Topic: p.Topic, Partition: p.Index}]
+		var obstacle string
+		switch {
+		case c.emptying != everyone && !holds(p, c.emptying):
+			continue
+		case p.Moving():
+			obstacle = c.now.Stall(p)
+		case due:
+			obstacle = c.plan.Obstacle(c.now.Cluster, m)
+		case c.emptying != everyone:
+			obstacle = "no other broker can take its replica"
+		default:
+			continue
+		}
+		if count, free = count+1, free || obstacle == ""; blocked == nil {
+			blocked = fmt.Errorf("%s cannot move: %s", name(p), obstacle)
+		}
+	}
+	if free {
+		return count, nil
+	}
+	return count, blocked
+}
+
+// driving reports whether the moves are this command's to begin.
+func (c *campaign) driving() bool {
+	return !c.now.troupe || !c.now.Automatic && c.emptying == everyone
+}
+
+// finish returns when nothing is left to move, or when nothing could for --timeout.
+func (c *campaign) finish(ctx context.Context) error {
+	bar := c.Progress("Moving partitions", display.InItems)
+	defer bar.Done()
+	total, watch := 0, stallWatch{limit: c.Timeout}
+	err := poll(ctx, func() (done bool, err error) {
+		if fits, err := c.refresh(ctx); !fits {
+			return false, err
+		}
+		left, blocked := c.outstanding()
+		if total = max(total, left); left == 0 {
+			return true, nil
+		}
+		bar.Set(int64(total-left), int64(total))
+		if err := watch.check(blocked); err != nil {
+			return false, fmt.Errorf("gave up waiting with %d of %d partitions to go: %w", left, total, err)
+		}
+		if c.driving() {
+			return false, assign(ctx, c.Admin, c.plan.Next(c.now.Cluster))
+		}
+		return false, nil
+	})
+	switch {
+	case ctx.Err() != nil && c.driving():
+		return errors.New("interrupted: the moves under way go on, and running this again makes the rest")
+	case ctx.Err() != nil:
+		return errors.New("interrupted: the cluster carries on by itself")
+	}
+	return err
+}
+
+// returnLeaders has preferred replicas lead wherever they are in sync.
+func returnLeaders(ctx context.Context, admin *client.Admin, partitions ...client.TopicPartition) error {
+	if err := admin.ElectPreferredLeaders(ctx, partitions...); !errors.Is(err, kerr.PreferredLeaderNotAvailable) {
+		return err
+	}
+	return nil
+}
+
+// stallWatch lets an obstacle pass unless it lasts, as that of a restart does not.
+type stallWatch struct {
+	limit time.Duration
+	since time.Time
+}
+
+func (w *stallWatch) check(obstacle error) error {
+	switch {
+	case obstacle == nil:
+		w.since = time.Time{}
+	case w.since.IsZero():
+		w.since = time.Now()
+	case time.Since(w.since) >= w.limit:
+		return obstacle
+	}
+	return nil
+}
+
+// poll calls step until it is done or fails. It looks often at first, since moves of
+// little data take moments.
+func poll(ctx context.Context, step func() (done bool, err error)) error {
+	for pause := pollEvery / 16; ; pause = min(2*pause, pollEvery) {
+		if done, err := step(); done || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}

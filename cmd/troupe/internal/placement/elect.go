@@ -1,0 +1,146 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+)
+
+// election is one partition's. A leader of -1 is none.
+type election struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Before    int32  `json:"before"`
+	Leader    int32  `json:"leader"`
+}
+
+// Elect gives "cluster elect".
+func Elect(p cli.Process) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "elect [TOPIC [PARTITION]]", Short: "Return leadership to the preferred replicas, or force an election", Args: cli.Args("[TOPIC]", "[PARTITION]"),
+		Long: `Return leadership to each partition's first replica.
+
+With --unclean, give a partition that has no leader to a replica that is out of
+sync. The records that this replica lacks are lost.`,
+		Example: `  troupe cluster elect
+  troupe cluster elect orders
+  troupe cluster elect orders 0 --unclean`,
+		ValidArgsFunction: p.Complete(cli.TopicNames),
+	}
+	unclean := cmd.Flags().Bool("unclean", false, "force an election, which can lose acknowledged records")
+	yes := cli.YesFlag(cmd)
+	index := int32(everyone)
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		if len(args) == 2 {
+			index, err = parseNumber("PARTITION", args[1])
+		} else if *unclean {
+			err = errors.New("--unclean can lose records, so it needs a TOPIC and a PARTITION")
+		}
+		return err
+	}
+	return p.Remote(cmd, func(ctx context.Context, s *cli.Session, args []string) error {
+		before, err := leadership(ctx, s, args, index)
+		if err != nil {
+			return err
+		}
+		settled := func(p client.PartitionInfo) bool {
+			return p.Leader >= 0 && (*unclean || p.Leader == p.Replicas[0])
+		}
+		due := slices.DeleteFunc(before, func(p led) bool { return settled(p.PartitionInfo) })
+		if len(due) == 0 {
+			return s.Print([]election{}, func(page *display.Page) { page.Linef("No election is needed.") })
+		}
+
+		var refused error
+		if *unclean {
+			if err := s.Confirm(ctx, *yes, "Force an election in %v? It can lose acknowledged records.", due[0].name); err != nil {
+				return err
+			}
+			refused = s.Admin.ElectUncleanLeader(ctx, due[0].name)
+		} else {
+			names := make([]client.TopicPartition, len(due))
+			for i, p := range due {
+				names[i] = p.name
+			}
+			refused = s.Admin.ElectPreferredLeaders(ctx, names...)
+		}
+		if refused != nil && !errors.Is(refused, kerr.PreferredLeaderNotAvailable) {
+			return refused
+		}
+
+		// The broker that answers may be a moment behind the controller.
+		var elections []election
+		watch := stallWatch{limit: kafkaLag}
+		err = poll(ctx, func() (done bool, err error) {
+			after, err := leadership(ctx, s, args, index)
+			if err != nil {
+				return false, err
+			}
+			current := map[client.TopicPartition]client.PartitionInfo{}
+			for _, p := range after {
+				current[p.name] = p.PartitionInfo
+			}
+			elections, done = nil, true
+			for _, p := range due {
+				if now, exists := current[p.name]; exists {
+					elections = append(elections, election{p.name.Topic, p.name.Partition, p.Leader, now.Leader})
+					done = done && (settled(now) || !*unclean && !slices.Contains(now.ISR, now.Replicas[0]))
+				}
+			}
+			return done || watch.check(context.DeadlineExceeded) != nil, nil
+		})
+		if err != nil {
+			return err
+		}
+		return errors.Join(s.Print(elections, func(page *display.Page) {
+			table := page.Table("TOPIC", "PARTITION", "BEFORE", "LEADER")
+			for _, e := range elections {
+				table.Row(e.Topic, e.Partition, leaderCell(e.Before), leaderCell(e.Leader))
+			}
+		}), refused)
+	})
+}
+
+func leaderCell(id int32) any {
+	if id < 0 {
+		return nil
+	}
+	return id
+}
+
+type led struct {
+	name client.TopicPartition
+	client.PartitionInfo
+}
+
+// leadership describes the partitions that the arguments name.
+func leadership(ctx context.Context, s *cli.Session, args []string, index int32) (partitions []led, err error) {
+	topics := make([]client.Topic, 1)
+	if len(args) == 0 {
+		topics, err = s.Admin.Topics(ctx)
+	} else {
+		topics[0], err = s.Admin.Topic(ctx, args[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range topics {
+		for _, p := range t.Partitions {
+			if len(p.Replicas) > 0 && (index == everyone || p.Partition == index) {
+				partitions = append(partitions, led{client.TopicPartition{Topic: t.Name, Partition: p.Partition}, p})
+			}
+		}
+	}
+	if len(partitions) == 0 && index != everyone {
+		return nil, fmt.Errorf("there is no partition %d of a topic %q", index, args[0])
+	}
+	return partitions, nil
+}

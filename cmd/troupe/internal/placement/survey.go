@@ -1,0 +1,134 @@
+// Package placement has the commands that decide where replicas live and which of them
+// lead: cluster balance, decommission, move and elect.
+//
+// This package is the broker's own and may change in any release.
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/balance"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+// controllerWaitMillis is how long one request may wait for a controller, before it is sent again.
+const controllerWaitMillis = 5000
+
+// survey is one look at a cluster.
+type survey struct {
+	balance.Cluster
+	// troupe says that the cluster has a balancer, whose own view this is. Of Kafka it
+	// is put together from answers that may be of different moments.
+	troupe bool
+}
+
+func look(ctx context.Context, admin *client.Admin) (s survey, err error) {
+	request := kmsg.NewPtrListPartitionReassignmentsRequest()
+	request.TimeoutMillis, request.Topics = controllerWaitMillis, []kmsg.ListPartitionReassignmentsRequestTopic{}
+	balance.Mark(&request.UnknownTags)
+	err = admin.Do(ctx, request, func(answer kmsg.Response) (err error) {
+		response := answer.(*kmsg.ListPartitionReassignmentsResponse)
+		if err = refusal(response.ErrorCode, response.ErrorMessage); err == nil {
+			s.Cluster, s.troupe, err = balance.Attached(&response.UnknownTags)
+		}
+		return err
+	})
+	if err == nil && !s.troupe {
+		s.Cluster, err = lookAtKafka(ctx, admin)
+	}
+	return s, err
+}
+
+func lookAtKafka(ctx context.Context, admin *client.Admin) (c balance.Cluster, err error) {
+	info, err := admin.Cluster(ctx)
+	if err != nil {
+		return c, err
+	}
+	topics, err := admin.Topics(ctx)
+	if err != nil {
+		return c, err
+	}
+	moves, err := admin.Reassignments(ctx)
+	if err != nil {
+		return c, err
+	}
+	c.MaxMoves = int(settings.Default().Balancer.MaxMoves)
+	for _, b := range info.Brokers {
+		c.Brokers = append(c.Brokers, balance.Broker{ID: b.ID, Rack: b.Rack})
+	}
+	for _, t := range topics {
+		for _, known := range t.Partitions {
+			p := balance.Partition{Topic: t.Name, Index: known.Partition, Replicas: known.Replicas}
+			if known.Leader >= 0 {
+				p.ISR = known.ISR
+			}
+			if m, moving := moves[client.TopicPartition{Topic: t.Name, Partition: p.Index}]; moving {
+				p.Adding, p.Removing = m.Adding, m.Removing
+				p.Replicas = slices.DeleteFunc(m.Replicas, func(id int32) bool { return slices.Contains(m.Removing, id) })
+			}
+			c.Partitions = append(c.Partitions, p)
+		}
+	}
+	return c, nil
+}
+
+// assign reassigns partitions on the balancer's behalf; see [balance.Mark].
+func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) error {
+	if len(moves) == 0 {
+		return nil
+	}
+	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	// A plan that rests on an outdated look must not change a replication factor.
+	request.TimeoutMillis, request.AllowReplicationFactorChange = controllerWaitMillis, false
+	balance.Mark(&request.UnknownTags)
+	for _, m := range moves {
+		request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{
+			Topic: m.Topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: m.Index, Replicas: m.To}},
+		})
+	}
+	return admin.Do(ctx, request, func(answer kmsg.Response) error {
+		response := answer.(*kmsg.AlterPartitionAssignmentsResponse)
+		errs := []error{refusal(response.ErrorCode, response.ErrorMessage)}
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				// A topic that was deleted meanwhile needs no move.
+				if err := refusal(p.ErrorCode, p.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) {
+					errs = append(errs, fmt.Errorf("%s: %w", messages.PartitionName(t.Topic, p.Partition), err))
+				}
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// refused is a broker's own words for an error code.
+type refused struct {
+	kind    error
+	message string
+}
+
+func (r refused) Error() string { return r.message }
+func (r refused) Unwrap() error { return r.kind }
+
+func refusal(code int16, message *string) error {
+	err := kerr.ErrorForCode(code)
+	if err != nil && message != nil && *message != "" {
+		return refused{err, *message}
+	}
+	return err
+}
+
+func name(p *balance.Partition) string { return messages.PartitionName(p.Topic, p.Index) }
+
+// holds reports whether a broker has a replica of a partition, if only until a move ends.
+func holds(p *balance.Partition, broker int32) bool {
+	return slices.Contains(p.Replicas, broker) || slices.Contains(p.Removing, broker)
+}
