@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"sync"
 
 	"github.com/golang/snappy"
@@ -22,6 +21,9 @@ const (
 	maxInflatedBatch = 512 << 20
 	// maxZstdWindow is what zstd's highest level uses.
 	maxZstdWindow = 128 << 20
+	// clientWindowLog bounds how far back a client's batch may really refer. The levels
+	// up to 19 stay within it, and so does any batch that expands to less.
+	clientWindowLog = 24
 )
 
 const (
@@ -33,9 +35,10 @@ const (
 )
 
 var (
-	errInflatedSize = fmt.Errorf("it decompresses to more than %d MiB, or to a record of more than %d MiB",
+	errInflatedSize = fmt.Errorf("it decompresses to more than %d MiB, or to a record of more than %d MiB, the ceilings of max.decompressed.batch.bytes and max.decompressed.message.bytes",
 		maxInflatedBatch>>20, maxInflatedRecord>>20)
-	errCodec = errors.New("the compression codec is unknown")
+	errBatchSize = errors.New("it decompresses to more than max.decompressed.batch.bytes")
+	errCodec     = errors.New("the compression codec is unknown")
 )
 
 // xerialHeader opens Snappy as Java writes it: a magic string and two versions,
@@ -43,11 +46,6 @@ var (
 var xerialHeader = []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
 
 const xerialMagicSize = 8
-
-// turns bounds how many clients' batches take more than keptBuffer at once. A few
-// bytes can ask for hundreds of megabytes, and each connection validates its own. A
-// holder only computes, so more turns than processors would gain nothing.
-var turns = make(chan struct{}, max(runtime.GOMAXPROCS(0), 2))
 
 var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, firstBuffer)} }}
 
@@ -58,10 +56,9 @@ type inflater struct {
 	// stream is nil once all the output has been in the buffer.
 	stream   io.Reader
 	produced int
-	// large is set when a decoder may hold too much memory to be worth keeping.
-	large bool
-	// rationed is set if growing past keptBuffer takes a turn, and hasTurn once it has.
-	rationed, hasTurn bool
+	lane     *lane
+	// maxOutput is a bound below the lane's, or 0.
+	maxOutput int
 
 	input  bytes.Reader
 	gzip   gzip.Reader
@@ -110,7 +107,7 @@ func (f *inflater) openZstd(data []byte) (out []byte, err error) {
 	for {
 		// The library has no one error for a full buffer, so any may mean that.
 		if out, err = f.zstd.DecodeAll(data, f.buffer[:0]); err == nil {
-			return out, nil
+			return out, f.count(len(out))
 		}
 		if len(f.buffer) >= keptBuffer {
 			break
@@ -120,9 +117,41 @@ func (f *inflater) openZstd(data []byte) (out []byte, err error) {
 	if !errors.Is(err, zstd.ErrDecoderSizeExceeded) && len(out) < keptBuffer/2 {
 		return nil, err
 	}
-	f.reserve(maxZstdWindow)
-	f.stream, f.large = f.zstd, true
-	return nil, f.zstd.Reset(&f.input)
+	if f.lane == quickLane {
+		return nil, errOutgrown
+	}
+	input, window := io.Reader(&f.input), uint64(maxZstdWindow)
+	if f.lane == slowLane {
+		input, window = narrowed(data), 1<<clientWindowLog
+	}
+	// This decoder is not kept, and without concurrency it needs no closing.
+	f.stream, err = zstd.NewReader(input, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
+	return nil, err
+}
+
+// narrowed gives zstd data whose first frame claims no more than the window that a client
+// may use. A streaming encoder claims its level's, however little it then writes.
+func narrowed(data []byte) io.Reader {
+	const (
+		windowAt  = 5
+		narrowest = (clientWindowLog - 10) << 3
+	)
+	var header zstd.Header
+	if header.Decode(data) != nil || header.Skippable || header.SingleSegment || header.WindowSize > maxZstdWindow {
+		return bytes.NewReader(data)
+	}
+	return io.MultiReader(bytes.NewReader(data[:windowAt]), bytes.NewReader([]byte{min(data[windowAt], narrowest)}), bytes.NewReader(data[windowAt+1:]))
+}
+
+// count accounts for n more bytes of output.
+func (f *inflater) count(n int) error {
+	switch f.produced += n; {
+	case f.maxOutput > 0 && f.produced > f.maxOutput:
+		return errBatchSize
+	case f.produced > f.lane.maxOutput:
+		return f.lane.tooLarge()
+	}
+	return nil
 }
 
 // fill gives the unconsumed window followed by more output, if there is any.
@@ -131,18 +160,17 @@ func (f *inflater) fill(window []byte) ([]byte, error) {
 		return window, nil
 	}
 	if len(window) == len(f.buffer) {
-		if len(window) >= maxInflatedRecord {
-			return nil, errInflatedSize
+		if len(window) >= f.lane.maxBuffer {
+			return nil, f.lane.tooLarge()
 		}
-		f.reserve(2 * len(window))
 		f.buffer = make([]byte, 2*len(window))
 	}
 	end := copy(f.buffer, window)
 	for end < len(f.buffer) {
 		n, err := f.stream.Read(f.buffer[end:])
 		end += n
-		if f.produced += n; f.produced > maxInflatedBatch {
-			return nil, errInflatedSize
+		if err := f.count(n); err != nil {
+			return nil, err
 		}
 		if err == io.EOF { // A wrapped EOF is a stream cut short.
 			f.stream = nil
@@ -155,22 +183,11 @@ func (f *inflater) fill(window []byte) ([]byte, error) {
 	return f.buffer[:end], nil
 }
 
-// reserve comes before an allocation that may have this size, and may wait for a turn.
-func (f *inflater) reserve(size int) {
-	if size > keptBuffer && f.rationed && !f.hasTurn {
-		turns <- struct{}{}
-		f.hasTurn = true
-	}
-}
-
 func (f *inflater) release() {
-	if f.hasTurn {
-		f.hasTurn = false
-		<-turns
-	}
-	if f.large || len(f.buffer) > keptBuffer || cap(f.snappy.block) > keptBuffer {
+	if len(f.buffer) > keptBuffer || cap(f.snappy.block) > keptBuffer {
 		return
 	}
+	f.stream = nil
 	f.input.Reset(nil)
 	f.snappy.reset(nil)
 	inflaters.Put(f)
@@ -205,7 +222,6 @@ func (r *snappyReader) Read(p []byte) (int, error) {
 			_, err := snappy.Decode(p, block)
 			return size, err
 		}
-		r.owner.reserve(size)
 		if r.block, err = snappy.Decode(r.block[:cap(r.block)], block); err != nil {
 			return 0, err
 		}
@@ -230,8 +246,8 @@ func (r *snappyReader) nextBlock() (block []byte, size int, err error) {
 		return nil, 0, err
 	case size/snappyRatio > len(block):
 		return nil, 0, snappy.ErrCorrupt
-	case size > maxInflatedRecord:
-		return nil, 0, errInflatedSize
+	case size > r.owner.lane.maxBuffer:
+		return nil, 0, r.owner.lane.tooLarge()
 	}
 	return block, size, nil
 }

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -217,8 +218,10 @@ type cursor struct {
 	inflater *inflater
 	// maxRecord bounds the length of a record, unless it is 0.
 	maxRecord int64
-	// rationed makes a large decompression wait for one of the turns.
-	rationed bool
+	// lane is set for a client's batch, in which a large record is skimmed and not held.
+	lane *lane
+	// maxOutput bounds all that is decompressed, unless it is 0.
+	maxOutput int
 }
 
 func (c *cursor) open(b Batch) (err error) {
@@ -227,7 +230,7 @@ func (c *cursor) open(b Batch) (err error) {
 		return nil
 	}
 	c.inflater = inflaters.Get().(*inflater)
-	c.inflater.rationed = c.rationed
+	c.inflater.lane, c.inflater.maxOutput = cmp.Or(c.lane, anyLane), c.maxOutput
 	c.window, err = c.inflater.open(b.Codec(), b[HeaderSize:])
 	return err
 }
@@ -257,6 +260,14 @@ func (c *cursor) next(r *rawRecord) error {
 			data := c.window[at : at+int(length)]
 			c.window = c.window[at+int(length):]
 			return r.parse(data)
+		}
+		if c.lane != nil && at != bad && length > firstBuffer/2 {
+			// Compaction and consumers will have to hold it.
+			if length > maxInflatedRecord-binary.MaxVarintLen64 {
+				return errInflatedSize
+			}
+			c.window = c.window[at:]
+			return c.skim(r, length)
 		}
 		if more, err := c.fill(); err != nil {
 			return err

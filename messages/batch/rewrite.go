@@ -9,8 +9,8 @@ import (
 var errConvertedSize = errors.New("in the topic's compression.type it exceeds max.message.bytes")
 
 // recompress converts a batch to another codec. A limit of 0 is none.
-func (b Batch) recompress(codec Codec, level, limit int) (Batch, error) {
-	var c cursor
+func (b Batch) recompress(codec Codec, level, limit int, in *lane) (Batch, error) {
+	c := cursor{lane: in}
 	defer c.close()
 	if err := c.open(b); err != nil {
 		return nil, err

@@ -15,6 +15,8 @@ type Rules struct {
 	// MaxDecompressedBytes is max.decompressed.message.bytes, which bounds each
 	// record of a compressed batch. With 0, only this package's 64 MiB does.
 	MaxDecompressedBytes int
+	// MaxDecompressedBatch is max.decompressed.batch.bytes. With 0, the bound is 512 MiB.
+	MaxDecompressedBatch int
 	// RequireKeys is for compacted topics.
 	RequireKeys bool
 	// LogAppendTime says that the broker will override the client's timestamps.
@@ -39,9 +41,16 @@ type Error struct {
 	Message string
 	// Record is the index of the record at fault, or -1.
 	Record int32
+	// Limit is the setting that the batch is too large for, if any.
+	Limit string
 }
 
 func (e *Error) Error() string { return e.Message }
+
+func (e *Error) over(limit string) *Error {
+	e.Limit = limit
+	return e
+}
 
 func refuse(code *kerr.Error, record int32, format string, args ...any) *Error {
 	return &Error{Code: code.Code, Record: record, Message: fmt.Sprintf(format, args...)}
@@ -50,7 +59,7 @@ func refuse(code *kerr.Error, record int32, format string, args ...any) *Error {
 // Validate checks all that a client sent for one partition. It returns data
 // itself, with max timestamp and timestamp type corrected in place, unless the rules
 // ask for another codec. It allocates nothing for a good batch that is not compressed.
-// One that takes much memory to decompress may wait for other calls to return.
+// One that is compressed may wait for other calls to return.
 func Validate(data []byte, rules Rules) (Batch, *Error) {
 	b, refusal := validateFrame(data, &rules)
 	if refusal == nil {
@@ -65,13 +74,15 @@ func Validate(data []byte, rules Rules) (Batch, *Error) {
 	if !rules.Recompress || rules.Codec == b.Codec() {
 		return b, nil
 	}
-	turns <- struct{}{}
-	defer func() { <-turns }()
-	b, err := b.recompress(rules.Codec, rules.Level, rules.MaxBytes)
+	var converted Batch
+	err := rationed(func(in *lane) (err error) {
+		converted, err = b.recompress(rules.Codec, rules.Level, rules.MaxBytes, in)
+		return err
+	})
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	return b, nil
+	return converted, nil
 }
 
 func validateFrame(data []byte, rules *Rules) (Batch, *Error) {
@@ -89,7 +100,7 @@ func validateFrame(data []byte, rules *Rules) (Batch, *Error) {
 	case len(rest) > 0:
 		return nil, refuse(kerr.InvalidRecord, -1, "a request may hold only one batch for each partition")
 	case rules.MaxBytes > 0 && len(b) > rules.MaxBytes:
-		return nil, refuse(kerr.MessageTooLarge, -1, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBytes)
+		return nil, refuse(kerr.MessageTooLarge, -1, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBytes).over("max.message.bytes")
 	case b.Verify() != nil:
 		return nil, refuse(kerr.CorruptMessage, -1, "%v", ErrChecksum)
 	}
@@ -117,20 +128,34 @@ func validateHeader(b Batch, rules *Rules) *Error {
 }
 
 func validateRecords(b Batch, rules *Rules) *Error {
-	c := cursor{rationed: true}
-	defer c.close()
-	if b.Codec() != None {
-		c.maxRecord = int64(rules.MaxDecompressedBytes)
+	var err error
+	if b.Codec() == None {
+		err = walkRecords(b, rules, &cursor{})
+	} else {
+		err = rationed(func(in *lane) error {
+			return walkRecords(b, rules, &cursor{lane: in, maxRecord: int64(rules.MaxDecompressedBytes), maxOutput: rules.MaxDecompressedBatch})
+		})
 	}
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal
+	}
+	return unreadable(err)
+}
+
+func walkRecords(b Batch, rules *Rules, c *cursor) error {
+	defer c.close()
 	if err := c.open(b); err != nil {
-		return unreadable(err)
+		return err
 	}
 	var raw rawRecord
 	base, greatest := b.int64(baseTimestampAt), NoTimestamp
 	checkTime := rules.CheckTimestamps && !rules.LogAppendTime
 	for i := range b.Count() {
 		if err := c.next(&raw); err != nil {
-			return unreadable(err)
+			return err
 		}
 		timestamp := base + raw.timestampDelta
 		switch {
@@ -145,7 +170,7 @@ func validateRecords(b Batch, rules *Rules) *Error {
 		greatest = max(greatest, timestamp)
 	}
 	if err := c.end(); err != nil {
-		return unreadable(err)
+		return err
 	}
 	if greatest != b.MaxTimestamp() || b.IsLogAppendTime() {
 		b[attributesAt+1] &^= logAppendTimeBit
@@ -164,8 +189,15 @@ func (r *Rules) allowsTime(timestamp int64) bool {
 }
 
 func unreadable(err error) *Error {
-	if errors.Is(err, errInflatedSize) || errors.Is(err, errConvertedSize) {
-		return refuse(kerr.MessageTooLarge, -1, "the batch is too large: %v", err)
+	tooLarge := refuse(kerr.MessageTooLarge, -1, "the batch is too large: %v", err)
+	invalid := refuse(kerr.InvalidRecord, -1, "the batch's records cannot be read: %v", err)
+	switch {
+	case errors.Is(err, errInflatedSize), errors.Is(err, errBatchSize):
+		return tooLarge.over("max.decompressed.batch.bytes")
+	case errors.Is(err, errConvertedSize):
+		return tooLarge.over("max.message.bytes")
+	case errors.Is(err, errLength):
+		return invalid.over("max.decompressed.message.bytes")
 	}
-	return refuse(kerr.InvalidRecord, -1, "the batch's records cannot be read: %v", err)
+	return invalid
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/binary"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -40,8 +41,15 @@ func FuzzFrame(f *testing.F) {
 			t.Fatalf("the header was read as %+v", request)
 		}
 		var decoded kmsg.Request
-		heap.Within(t, 256*len(frame), func() { decoded, err = request.Decode() })
+		items, whole := request.Items()
+		if !whole {
+			items = len(frame)
+		}
+		heap.Within(t, 2*len(frame)+512*items, func() { decoded, err = request.Decode() })
 		if err == nil {
+			if !whole && bytes.Equal(decoded.AppendTo(nil), request.Body) || whole && items < elements(reflect.ValueOf(decoded).Elem()) {
+				t.Fatalf("counted %d items, %v, in %+v", items, whole, decoded)
+			}
 			checkRefusal(t, decoded)
 		}
 		switch request.API.Key {
