@@ -67,6 +67,8 @@ type Broker struct {
 	Fenced bool `msgpack:"fenced"`
 	// Draining brokers are about to stop: they are given no leadership and join no ISR.
 	Draining bool `msgpack:"draining"`
+	// DiskState is what the broker last said of its disk.
+	DiskState DiskState `msgpack:"diskstate,omitempty"`
 	// Dead brokers have been fenced for so long that their replicas are rebuilt elsewhere.
 	Dead bool `msgpack:"dead,omitempty"`
 }

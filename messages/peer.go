@@ -55,7 +55,7 @@ func DecodePeer(kind uint16, body []byte) (PeerMessage, error) {
 		return nil, fmt.Errorf("%w: %d", ErrUnknownPeerKind, kind)
 	}
 	message, _ := reflect.TypeAssert[PeerMessage](reflect.New(t))
-	if err := msgpack.Unmarshal(body, message); err != nil {
+	if err := Unpack(body, message); err != nil {
 		return nil, fmt.Errorf("decode %T: %w", message, err)
 	}
 	return message, nil

@@ -137,11 +137,33 @@ func (l *Log) admit(e *Entry) (p *producer, accepted bool) {
 		}
 		return nil, false
 	}
+	if p.Epoch < 0 && e.Origin == messages.FromClient && l.crowded() {
+		e.refuse(TooManyProducers, fmt.Sprintf("the partition remembers %d producers, which is partition.max.producer.ids: reuse producers, or lower producer.id.expiration.ms",
+			l.config.MaxProducers))
+		return nil, false
+	}
 	if code, message := p.check(b, e.Origin); code != 0 {
 		e.refuse(code, message)
 		return nil, false
 	}
 	return p, true
+}
+
+// TooManyProducers is the code of an entry that is refused for [Config.MaxProducers].
+var TooManyProducers = kerr.PolicyViolation.Code
+
+// crowded reports whether the log has no room for another producer.
+func (l *Log) crowded() bool {
+	most, count := l.config.MaxProducers, len(l.producers.byID)
+	if most == 0 || count+len(l.staging.producers) <= most {
+		return false
+	}
+	for _, p := range l.staging.producers {
+		if p.Epoch >= 0 && l.producers.byID[p.ID] == nil {
+			count++
+		}
+	}
+	return count >= most
 }
 
 // makeRoom rolls the segment if b needs a new one. It reports false if the staged

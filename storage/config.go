@@ -36,6 +36,8 @@ type Config struct {
 
 	// ProducerExpiryMs is how long the log remembers a silent producer.
 	ProducerExpiryMs int64
+	// MaxProducers is how many it remembers before it refuses new ones. Zero means no limit.
+	MaxProducers int
 	// ScrubIntervalMs is the pause between two checks of the whole log. Zero means no checks.
 	ScrubIntervalMs int64
 }

@@ -19,7 +19,9 @@ type StoreOptions struct {
 	// CleanerBytes bounds the key table of compaction, 128 MiB by default. A key
 	// takes 48 bytes; more keys than fit take more passes.
 	CleanerBytes int64
-	Logger       *slog.Logger
+	// Spend is asked before compaction writes so many bytes, and may refuse. It may be nil.
+	Spend  func(bytes int64) bool
+	Logger *slog.Logger
 }
 
 // diskWorkers bounds the goroutines, and so the threads, that wait on the disk.

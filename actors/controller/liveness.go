@@ -25,6 +25,7 @@ type peer struct {
 	// These come from the latest pong. incarnation is zero before the first.
 	incarnation messages.UUID
 	failing     bool
+	disk        messages.DiskState
 	application *messages.Application
 	// position is where the broker's stored copy stands.
 	position messages.Position
@@ -87,7 +88,7 @@ func (t *term) keepTicking() {
 	if t.ticker != nil || t.phase != surveying && t.phase != active {
 		return
 	}
-	if t.phase == active && len(t.peers) == 1 && t.policy.Offline() == 0 && t.peers[0].position == t.image.Position {
+	if t.phase == active && len(t.peers) == 1 && t.policy.Offline() == 0 && t.peers[0].position == t.image.Position && t.peers[0].disk == messages.DiskSound {
 		return
 	}
 	t.lastTick = t.ctx.Now()
@@ -175,7 +176,7 @@ func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
 		p.incarnation, p.position, number = pong.Incarnation, pong.Position, t.liveness.pings
 	}
 	p.settled, p.gone, p.silence, p.hurried = number, false, 0, false
-	p.failing, p.application = pong.Failing, pong.Application
+	p.failing, p.disk, p.application = pong.Failing, pong.DiskState, pong.Application
 	t.notePosition(p, pong.Position)
 }
 
@@ -258,6 +259,8 @@ func (t *term) verdict(p *peer) func(*policy.Draft) {
 		}
 	case b.Fenced && p.incarnation == b.Incarnation && !t.down(p, b) && !p.position.Before(p.fencedAt):
 		return func(d *policy.Draft) { d.Unfence(p.node) }
+	case p.incarnation == b.Incarnation && p.disk != b.DiskState:
+		return func(d *policy.Draft) { d.SetDiskState(p.node, p.disk) }
 	}
 	return nil
 }
@@ -271,5 +274,7 @@ func (t *term) register(d *policy.Draft, p *peer) {
 	}
 	if code := d.Register(p.node, p.incarnation, application); code != 0 {
 		t.Logger.Warn("refused to register a broker", "broker", p.node, "reason", messages.CodeName(code))
+		return
 	}
+	d.SetDiskState(p.node, p.disk)
 }

@@ -72,6 +72,10 @@ func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequ
 
 func (c *coordinator) join(g *group, j *joiner) {
 	cg := &g.classic
+	if j.MemberID == "" && c.crowded(g) {
+		j.refuse("", kerr.PolicyViolation.Code)
+		return
+	}
 	g.exists = g.exists || j.MemberID == ""
 	switch {
 	case g.consumer != nil && !g.empty():
@@ -81,6 +85,7 @@ func (c *coordinator) join(g *group, j *joiner) {
 	case g.consumer != nil:
 		c.write(g.consumerTombstones(), &write{group: g, refuse: refuser(j.call), then: func() { c.join(g, j) }})
 	case !c.hasRoomFor(cg, j):
+		c.reached("group.max.size", g)
 		j.refuse("", kerr.GroupMaxSizeReached.Code)
 		if m := cg.members[j.MemberID]; m != nil {
 			cg.remove(m, kerr.GroupMaxSizeReached.Code)

@@ -60,6 +60,8 @@ func (c *coordinator) consumerHeartbeat(call *messages.Call, request *kmsg.Consu
 		switch {
 		case g.consumer == nil && b.MemberEpoch != joinEpoch:
 			b.refuse(&problem{kerr.GroupIDNotFound.Code, *notFound(g.id, g, "consumer")})
+		case c.crowded(g):
+			b.refuse(problemf(kerr.PolicyViolation, "The coordinator holds its share of cluster.max.groups. Delete groups, or raise the setting."))
 		case g.consumer == nil && !g.empty():
 			c.upgrade(g, b)
 		case b.MemberEpoch < 0:
@@ -132,6 +134,7 @@ func (c *coordinator) admit(g *group, cg *consumerGroup, id string, instanceID *
 	if s.before != nil {
 		*s.after = *s.before
 	} else if limit := int(c.view.Settings.ConsumerMaxSize); len(cg.members) >= limit {
+		c.reached("group.consumer.max.size", g)
 		return nil, problemf(kerr.GroupMaxSizeReached, "The group has %d members, which is group.consumer.max.size.", limit)
 	}
 	if s.after.id != id || s.after.Epoch == awayEpoch {

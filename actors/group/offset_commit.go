@@ -105,6 +105,10 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 			cm.refuse(code)
 			return
 		}
+		if c.crowded(g) {
+			cm.refuse(kerr.PolicyViolation.Code)
+			return
+		}
 		codes := make([]messages.Code, len(cm.items))
 		records := make([]journal.Record, 0, len(cm.items))
 		for i, item := range cm.items {

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -35,6 +36,9 @@ func (r *replica) appendRefusal(a *messages.Append) (messages.Code, string) {
 	if code := r.refusal(a.LeaderEpoch); code != 0 {
 		return code, ""
 	}
+	if code, message := r.roomRefusal(a); code != 0 {
+		return code, message
+	}
 	if p := r.partition; a.WaitForCommit && r.leader.quorum.underMinISR() {
 		return kerr.NotEnoughReplicas.Code, fmt.Sprintf("%s has %d in-sync replicas, and min.insync.replicas asks for %d", r.name, len(p.ISR), p.MinISR)
 	}
@@ -51,11 +55,14 @@ func (r *replica) write() {
 	for i, a := range r.queued {
 		if a != nil {
 			r.queued[i] = nil
+			if r.entries[next].Code == storage.TooManyProducers {
+				limit.Reached(r.ctx.Logger(), "partition.max.producer.ids", "partition", r.name)
+			}
 			l.await(a, &r.entries[next], now)
 			next++
 		}
 	}
-	r.noteWrite(err)
+	r.noteWrite(r.log.Size()-size, err)
 	if err != nil && r.checkLog() {
 		return
 	}
@@ -66,8 +73,9 @@ func (r *replica) write() {
 	}
 }
 
-// noteWrite logs the start and the end of a run of failed writes.
-func (r *replica) noteWrite(err error) {
+// noteWrite tells the disk's watcher, and logs the start and the end of a run of failed writes.
+func (r *replica) noteWrite(bytes int64, err error) {
+	r.room.Wrote(bytes, err)
 	switch {
 	case err != nil && !r.writesFail:
 		r.ctx.Logger().Error("cannot write to a log", "partition", r.name, "error", err)

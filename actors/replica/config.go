@@ -26,6 +26,7 @@ func (r *replica) logConfig() storage.Config {
 		RetentionCheckMs:   broker.RetentionCheckInterval.Milliseconds(),
 		CleanerBackoffMs:   broker.CleanerBackoff.Milliseconds(),
 		ProducerExpiryMs:   broker.ProducerIDExpiration.Milliseconds(),
+		MaxProducers:       int(broker.Limits.PartitionProducers),
 		CheckpointMs:       broker.CheckpointInterval.Milliseconds(),
 		ScrubIntervalMs:    broker.ScrubInterval.Milliseconds(),
 	}

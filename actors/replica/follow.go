@@ -105,12 +105,18 @@ func (r *replica) fetched(m *messages.Fetched) {
 }
 
 func (r *replica) store(m *messages.Fetched) {
+	if len(m.Batches) > 0 && !r.mayCopy() {
+		// The leader's log start may be what frees the disk.
+		r.log.AdvanceStart(m.LogStartOffset)
+		r.backOff()
+		return
+	}
 	if len(m.Batches) > 0 {
 		err := r.log.AppendReplicated(m.Batches, r.follower.epoch, m.HighWatermark, r.ctx.UnixMilli())
 		if errors.Is(err, storage.ErrRefused) {
 			r.ctx.Logger().Warn("refused batches from the leader", "partition", r.name, "leader", r.follower.leader, "error", err)
 		} else {
-			r.noteWrite(err)
+			r.noteWrite(int64(len(m.Batches)), err)
 		}
 		if err != nil {
 			if !r.checkLog() {

@@ -7,6 +7,7 @@
 package replica
 
 import (
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage"
@@ -18,6 +19,8 @@ type Host interface {
 	View() *messages.View
 	// OpenLog opens or makes a partition's log. It waits for the disk.
 	OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error)
+	// Room says what the disk takes.
+	Room() *disk.Room
 	// Fetcher gives the fetcher that pulls from a leader.
 	Fetcher(leader messages.NodeID) messages.Mailbox
 	// Copier gives the one that does so at the throttle's rate.
@@ -65,7 +68,7 @@ func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID) *H
 	h := &Handle{memory: memory{ledEpoch: -1, admissions: map[int64]admission{}}}
 	name := messages.PartitionName(topic, id.Index)
 	h.Ref = st.Spawn("replica "+name, func() stage.Actor {
-		return &replica{host: host, topic: topic, id: id, name: name, memory: &h.memory}
+		return &replica{host: host, room: host.Room(), topic: topic, id: id, name: name, memory: &h.memory}
 	})
 	return h
 }

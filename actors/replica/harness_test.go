@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
@@ -83,6 +84,8 @@ func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config
 
 func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
 func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
+
+func (*broker) Room() *disk.Room { return disk.NewRoom() }
 
 func (b *broker) Report(r messages.ReplicaReport, reply func(messages.Code)) {
 	b.reports = append(b.reports, report{r, reply})

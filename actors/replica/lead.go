@@ -39,7 +39,7 @@ func (r *replica) lead() {
 	elected := l.quorum == nil || l.epoch != p.LeaderEpoch
 	if elected {
 		// Waiting appends carry over: this log is the partition's in the new epoch too.
-		l.epoch, l.quorum = p.LeaderEpoch, newQuorum(r.view.Self, r.log.EndOffset())
+		l.epoch, l.quorum = p.LeaderEpoch, newQuorum(r.view.Self, r.topic, r.log.EndOffset())
 		r.log.StartEpoch(l.epoch)
 	}
 	changed := l.quorum.partition != p

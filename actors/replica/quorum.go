@@ -48,7 +48,8 @@ func (p *proposal) has(node messages.NodeID) bool {
 // quorum is a leader's account of its followers for one leader epoch. It decides how
 // far the high watermark may go and which ISR to propose. It does no I/O.
 type quorum struct {
-	self messages.NodeID
+	self  messages.NodeID
+	topic string
 	// epochStart is the log end at which this life of the actor began to lead.
 	epochStart int64
 	logEnd     int64
@@ -60,8 +61,8 @@ type quorum struct {
 	quietUntil time.Time
 }
 
-func newQuorum(self messages.NodeID, logEnd int64) *quorum {
-	return &quorum{self: self, epochStart: logEnd, logEnd: logEnd}
+func newQuorum(self messages.NodeID, topic string, logEnd int64) *quorum {
+	return &quorum{self: self, topic: topic, epochStart: logEnd, logEnd: logEnd}
 }
 
 // update takes the controller's latest word.
@@ -145,10 +146,10 @@ func (q *quorum) inISR(node messages.NodeID) bool { return slices.Contains(q.par
 func (q *quorum) underMinISR() bool { return len(q.partition.ISR) < int(q.partition.MinISR) }
 
 // mayJoin reports whether the follower's broker is active, in the registration
-// under which it fetched.
+// under which it fetched, and has a disk that can keep up.
 func (q *quorum) mayJoin(p *progress) bool {
 	broker := q.image.Broker(p.Node)
-	return broker.Active() && broker.Epoch == p.BrokerEpoch
+	return broker.Active() && broker.Epoch == p.BrokerEpoch && !broker.HoldsBack(q.image.Broker(q.self), q.topic)
 }
 
 func (q *quorum) lagging(p *progress, now time.Time) bool {

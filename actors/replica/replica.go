@@ -3,6 +3,7 @@ package replica
 import (
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/settings"
@@ -19,6 +20,7 @@ const maxTail = 64
 // replica is one life of the actor.
 type replica struct {
 	host   Host
+	room   *disk.Room
 	topic  string
 	id     messages.PartitionID
 	name   string

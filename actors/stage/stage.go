@@ -55,6 +55,9 @@ func New(runtime Runtime, log *slog.Logger) *Stage {
 	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{}), restarts: make(map[string]int64)}
 }
 
+// Logger gives the broker's log.
+func (s *Stage) Logger() *slog.Logger { return s.log }
+
 // Runtime gives the runtime that the stage was made with.
 func (s *Stage) Runtime() Runtime { return s.runtime }
 

@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/limit"
+	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // initProducerID gives a transactional ID to the caller, under an epoch that nothing
@@ -21,6 +23,11 @@ func (c *coordinator) initProducerID(call *messages.Call, request *kmsg.InitProd
 	var id string
 	if request.TransactionalID != nil {
 		id = *request.TransactionalID
+	}
+	if c.transactions[id] == nil && c.crowded() {
+		limit.Reached(c.env.Logger, "cluster.max.transactional.ids", "client", call.Client.Host)
+		refuse(call, kerr.PolicyViolation.Code)
+		return
 	}
 	claim, granted := producer{request.ProducerID, request.ProducerEpoch}, false
 	c.submit(id, &task{call: call, try: func(t *transaction) bool {
@@ -40,6 +47,12 @@ func (c *coordinator) initProducerID(call *messages.Call, request *kmsg.InitProd
 		}
 		return false
 	}})
+}
+
+// crowded reports whether this coordinator has no room for another transactional ID.
+func (c *coordinator) crowded() bool {
+	topic := c.view.Topic(messages.TransactionsTopic)
+	return topic != nil && len(c.transactions) >= settings.Share(c.view.Settings.Limits.TransactionalIDs, len(topic.Partitions))
 }
 
 // grant starts the write that hands out an idle ID. It reports false if a producer ID

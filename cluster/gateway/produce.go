@@ -12,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -78,6 +79,7 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		var rules batch.Rules
 		if topic != nil {
 			rules = batchRules(view.TopicSettings(topic.ID), request.Version, now)
+			rules.MaxDecompressedBatch = int(view.Settings.Limits.DecompressedBatch)
 		}
 		for j := named.First; j < named.End; j++ {
 			if request.Partitions[j].Code = code; code == 0 {
@@ -130,6 +132,9 @@ func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer 
 	valid, refusal := batch.Validate(partition.Records, *rules)
 	if refusal != nil {
 		partition.Code, partition.Message = refusal.Code, refusal.Message
+		if refusal.Limit != "" {
+			limit.Reached(c.gateway.log, refusal.Limit, "client", c.origin.Host, "topic", topic.Name)
+		}
 		if refusal.Record >= 0 {
 			partition.BadRecords = []wire.BadRecord{{Index: refusal.Record, Message: refusal.Message}}
 		}

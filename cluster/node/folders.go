@@ -1,6 +1,7 @@
 package node
 
 import (
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage"
@@ -88,6 +89,8 @@ func (n *Node) retire(topic string, id messages.PartitionID) {
 type replicaHost struct{ *Node }
 
 func (h replicaHost) View() *messages.View { return h.acting.Load() }
+
+func (h replicaHost) Room() *disk.Room { return h.room }
 
 func (h replicaHost) OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error) {
 	path, err := h.config.Dir.Partition(topic, id)

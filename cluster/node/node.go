@@ -10,11 +10,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/metadata"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
@@ -50,6 +52,7 @@ type Node struct {
 	config  Config
 	stage   *stage.Stage
 	store   *storage.Store
+	room    *disk.Room
 	gateway *gateway.Gateway
 	courier *txn.Courier
 	// metadata is set once the channel is closed, which Start does before it returns.
@@ -80,26 +83,29 @@ func Start(config Config) (*Node, error) {
 	if err := config.Dir.Bind("", config.ID); err != nil {
 		return nil, err
 	}
+	config.Logger = limit.Quiet(config.Logger, config.Runtime.Now)
 	n := &Node{
 		config:    config,
 		startedAt: config.Runtime.UnixMilli(),
 		stage:     stage.New(config.Runtime, config.Logger),
 		started:   make(chan struct{}),
 		folders:   make(map[string]*folder),
-		store: storage.NewStore(config.FS, storage.StoreOptions{
-			MaxOpenFiles:        config.MaxOpenFiles,
-			ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
-			CleanerBytes:        config.Settings.CleanerBufferBytes,
-			Logger:              config.Logger,
-		}),
 	}
+	n.room = disk.Watch(n.stage, disk.Config{FS: config.FS, Dir: config.Dir.Path(), Reserve: n.diskReserve})
+	n.store = storage.NewStore(config.FS, storage.StoreOptions{
+		MaxOpenFiles:        config.MaxOpenFiles,
+		ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
+		CleanerBytes:        config.Settings.CleanerBufferBytes,
+		Logger:              config.Logger,
+		Spend:               n.room.Spend,
+	})
 	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
 	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
 	identity := config.Dir.Identity()
 	n.metadata = metadata.Start(n.stage, metadata.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
 		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
-		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, ClusterID: identity.ClusterID,
+		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, Room: n.room, ClusterID: identity.ClusterID,
 		Stamp:      func(clusterID string) error { return config.Dir.Bind(clusterID, config.ID) },
 		CleanEpoch: config.Dir.CleanBrokerEpoch(),
 		OnView:     n.takeView,
@@ -144,6 +150,16 @@ func (n *Node) PeerSecret() []byte { return n.metadata.Secret() }
 func (n *Node) DiskSpace() (dir string, total, usable int64, err error) {
 	space, err := n.config.Dir.Space()
 	return n.config.Dir.Path(), space.Total, space.Usable, err
+}
+
+// DiskState says whether the disk takes writes.
+func (n *Node) DiskState() messages.DiskState { return n.room.State() }
+
+func (n *Node) diskReserve() int64 {
+	if view := n.acting.Load(); view != nil {
+		return view.Settings.Limits.DiskReserve
+	}
+	return n.config.Settings.Limits.DiskReserve
 }
 
 func (n *Node) inspect(id messages.PartitionID, reply func(messages.ReplicaState)) {

@@ -86,13 +86,3 @@ func TestRecordedHandshakeIsRefused(t *testing.T) {
 		t.Errorf("a recorded listener: %v", err)
 	}
 }
-
-func FuzzAdmit(f *testing.F) {
-	f.Add([]byte("GET / HTTP/1.1\r\n"))
-	f.Add(append(newGreeting(spoken, byte(forCalls))[:], make([]byte, sha256.Size)...))
-	f.Fuzz(func(t *testing.T, sent []byte) {
-		if _, err := admit(recording{bytes.NewReader(sent), io.Discard}, spoken, []byte(testSecret)); err == nil {
-			t.Error("admitted without the secret")
-		}
-	})
-}

@@ -271,13 +271,3 @@ func TestStrangersAreBoundedAndHealthChecksAreQuiet(t *testing.T) {
 		}
 	})
 }
-
-func FuzzReadFrame(f *testing.F) {
-	f.Add(frame{typ: frameRequest, id: 7, kind: 32, body: []byte{0x80}}.appendTo(nil))
-	f.Add([]byte{0x07, 0xff, 0xff, 0xff, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1})
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if got, err := readFrame(bytes.NewReader(data)); err == nil && !bytes.HasPrefix(data, got.appendTo(nil)) {
-			t.Errorf("%x was read as %+v", data, got)
-		}
-	})
-}

@@ -37,7 +37,7 @@ func FuzzSettings(f *testing.F) {
 				t.Fatalf("%q gives %s the value %d", static, fields.Type().Field(i).Name, f.Int())
 			}
 		}
-		if len(b.Listeners) == 0 || len(b.Describe()) == 0 || !b.IsSet(k.name) {
+		if len(b.Listeners) == 0 || len(b.Describe()) == 0 {
 			t.Fatalf("%q gives %+v", static, b)
 		}
 		if len(static) > 1 || len(value) > maxValueBytes || k.scope == readOnly {

@@ -81,6 +81,8 @@ type Broker struct {
 	FetchSessionSlots     int32
 	MaxRequestPartitions  int32
 
+	Limits Limits
+
 	AutoCreateTopics         bool
 	DeleteTopics             bool
 	NumPartitions            int32

@@ -65,6 +65,9 @@ func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
 		if old := before.Broker(b.ID); old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining {
 			w.Note("metadata", "broker %d: epoch %d, fenced %v, draining %v", b.ID, b.Epoch, b.Fenced, b.Draining)
 		}
+		if old := before.Broker(b.ID); old != nil && old.DiskState != b.DiskState {
+			w.changed("a disk was found "+b.DiskState.String(), "broker %d: disk %v", b.ID, b.DiskState)
+		}
 	}
 	for p := range partitionsOf(image) {
 		if old := before.Partition(p.id); old == nil || old.Epoch != p.Epoch {
@@ -99,6 +102,8 @@ func (w *world) checkStep(old *messages.Partition, p placed) {
 		w.Fail("leader epoch %d of %v has two leaders", p.LeaderEpoch, p)
 	case p.Leader != messages.NoNode && !slices.Contains(p.ISR, p.Leader):
 		w.Fail("the leader of %v is not in its ISR", p)
+	case slices.ContainsFunc(p.ISR, func(id int32) bool { return w.image.Broker(id).DiskState < w.image.Broker(p.Leader).DiskState }):
+		w.Fail("the leader of %v has a worse disk than another member of its ISR", p)
 	}
 	count := func(what string, happened bool) {
 		if happened {
@@ -143,5 +148,5 @@ func (b *broker) registered() bool {
 		return false
 	}
 	known := b.image.Broker(b.id)
-	return known.Active() && known.Incarnation == b.life.node.View().Incarnation
+	return known.Active() && known.DiskState == messages.DiskSound && known.Incarnation == b.life.node.View().Incarnation
 }

@@ -131,6 +131,7 @@ func (p *plan) drawSettings(l *sched.Loop) {
 	set("log.cleaner.delete.retention.ms", 1000)
 	set("log.cleaner.dedupe.buffer.size", 1024, 65536)
 	set("log.scrub.interval.ms", 5000)
+	set("disk.reserve.bytes", 0, 16_000, 64_000)
 	set("group.min.session.timeout.ms", 1000)
 	set("group.initial.rebalance.delay.ms", 0, 0, 300)
 	set("group.consumer.session.timeout.ms", workload.GroupSession.Milliseconds())

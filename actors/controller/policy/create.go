@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -159,8 +160,9 @@ func (d *Draft) checkName(name string) *refusal {
 }
 
 func (d *Draft) checkRoom(more int) *refusal {
-	if limit := int(d.settings.MaxPartitions); more > limit-d.census().partitions {
-		return refuse(kerr.PolicyViolation, "The cluster would have more than %d partitions: raise cluster.max.partitions.", limit)
+	if most := int(d.settings.MaxPartitions); more > most-d.census().partitions {
+		d.note(slog.LevelWarn, "reached a limit", limit.Key, "cluster.max.partitions")
+		return refuse(kerr.PolicyViolation, "The cluster would have more than %d partitions: raise cluster.max.partitions.", most)
 	}
 	return nil
 }
@@ -230,7 +232,10 @@ func (d *Draft) addPartitions(id messages.UUID, assignments []nodes, pinned bool
 	for _, replicas := range assignments {
 		tally.add(replicas, 1)
 		isr := filter(replicas, d.active)
-		t.Partitions = append(t.Partitions, &messages.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned})
+		r := revision{id: messages.PartitionID{Topic: id}}
+		r.Partition = messages.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned}
+		d.favourSoundDisks(&r)
+		t.Partitions = append(t.Partitions, new(r.Partition))
 	}
 }
 

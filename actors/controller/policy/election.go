@@ -44,6 +44,8 @@ func (d *Draft) electPreferred(id messages.PartitionID) *refusal {
 		return refuse(kerr.ElectionNotNeeded, "The preferred replica leads already.")
 	case !slices.Contains(p.ISR, preferred):
 		return refuse(kerr.PreferredLeaderNotAvailable, "The preferred replica, on broker %d, is not in sync.", preferred)
+	case d.byDisk(preferred, p.Leader) > 0:
+		return refuse(kerr.PreferredLeaderNotAvailable, "The disk of the preferred replica, on broker %d, is %v.", preferred, d.Broker(preferred).DiskState)
 	}
 	d.update(id, func(r *revision) { r.Leader = preferred })
 	return nil

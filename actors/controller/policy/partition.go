@@ -107,6 +107,7 @@ func (d *Draft) chooseLeader(r *revision) {
 	isr := filter(among(r.Replicas, r.ISR), d.active)
 	if len(isr) == 0 {
 		isr = filter(r.complete, d.active)
+		slices.SortStableFunc(isr, d.byDisk)
 		isr = isr[:min(1, len(isr))]
 	}
 	leader := d.Broker(r.Leader)
@@ -121,6 +122,7 @@ func (d *Draft) chooseLeader(r *revision) {
 		r.Leader = messages.NoNode
 	}
 	r.ISR = isr
+	d.favourSoundDisks(r)
 }
 
 // doubt ends a replica's claim to hold every committed record.

@@ -137,6 +137,7 @@ func (pl *placer) improve(assignment *nodes) bool {
 func (pl *placer) leader(candidates nodes) messages.NodeID {
 	return slices.MinFunc(candidates, func(a, b messages.NodeID) int {
 		return cmp.Or(
+			pl.d.byDisk(a, b),
 			cmp.Compare(pl.topic.preferred[a], pl.topic.preferred[b]),
 			cmp.Compare(pl.cluster.preferred[a], pl.cluster.preferred[b]),
 			cmp.Compare(pl.cluster.replicas[a], pl.cluster.replicas[b]))
@@ -161,7 +162,7 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 		// leader, or the same brokers would always be paired.
 		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.brokers)
 		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
-		if b.Active() {
+		if b.Active() && b.DiskState == messages.DiskSound {
 			rank[1] = 0
 		}
 		if b.Dead {

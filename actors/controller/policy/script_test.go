@@ -173,6 +173,8 @@ func (c *cluster) run(text string) string {
 		}
 	case "unfence":
 		d.Unfence(number(w[1]))
+	case "disk":
+		d.SetDiskState(number(w[1]), map[string]messages.DiskState{"full": messages.DiskFull, "failing": messages.DiskFailing}[w[2]])
 	case "drain":
 		code = d.Drain(c.follower(w[1]))
 	case "propose":

@@ -1,0 +1,44 @@
+package policy
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// SetDiskState records what a broker says of its disk. Unlike a fenced broker, one whose
+// disk is in trouble keeps what no other could serve better: it can still be read.
+func (d *Draft) SetDiskState(node messages.NodeID, state messages.DiskState) {
+	b := d.Broker(node)
+	if b == nil || b.DiskState == state {
+		return
+	}
+	d.setBroker(b, func(b *messages.Broker) { b.DiskState = state })
+	moved, _ := d.updateHosted(node, nil)
+	level := slog.LevelWarn
+	if state == messages.DiskSound {
+		level = slog.LevelInfo
+	}
+	d.note(level, "a broker's disk is "+state.String(), "broker", node, "leaders_moved", moved)
+}
+
+// byDisk orders registered brokers, the one with the better disk first.
+func (d *Draft) byDisk(a, b messages.NodeID) int {
+	return cmp.Compare(d.Broker(a).DiskState, d.Broker(b).DiskState)
+}
+
+// favourSoundDisks hands a partition to the member of its ISR with the best disk, and
+// takes out the members that would hold that one back. Where all disks are full nothing
+// changes, so that reads, commits of offsets and transaction markers go on.
+func (d *Draft) favourSoundDisks(r *revision) {
+	if len(r.ISR) < 2 {
+		return
+	}
+	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 {
+		r.Leader = best
+	}
+	leader, topic := d.Broker(r.Leader), d.topic(r.id.Topic).Name
+	r.ISR = filter(r.ISR, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(leader, topic) })
+}

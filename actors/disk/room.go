@@ -1,0 +1,93 @@
+// Package disk watches the volume of the data folder. It stops writes before they fill
+// it, so that what frees space can still be recorded, and it tells a disk that fails
+// from one that has had an error.
+//
+// The reserve is given out in steps. As free space falls, these stop:
+//
+//	reserve      clients' records, and copies by replicas outside the ISR
+//	reserve/2    copies by replicas in the ISR, and compaction
+//	ballast      (the ballast file is deleted)
+//	ballast/2    offset commits, group state and transaction markers
+//
+// Metadata, checkpoints and indexes are never held back. The ballast is for a volume that
+// something else has filled: deleting it makes room for the deletion of a topic.
+//
+// This package is the broker's own and may change in any release.
+package disk
+
+import (
+	"errors"
+	"math"
+	"sync/atomic"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+// Use is what bytes are written for.
+type Use uint8
+
+// The uses, in the order in which a filling disk refuses them.
+const (
+	Records Use = iota
+	Upkeep
+	Bookkeeping
+)
+
+// Room says whether the disk takes a write. It is safe for concurrent use, never waits,
+// and takes all writes until a watcher has looked at the disk.
+type Room struct {
+	// free is what the last look found, less what has been written since.
+	free   atomic.Int64
+	floors [Bookkeeping + 1]atomic.Int64
+	// lookAt is the value of free at which the next look is due, whatever the time.
+	lookAt atomic.Int64
+	state  atomic.Int32
+	// failed is set by a write that failed since the last look, and suspect by any error.
+	failed, suspect atomic.Bool
+	// hurry asks for a look. It is set before the Room is shared.
+	hurry func()
+}
+
+// NewRoom gives a Room that nobody watches yet.
+func NewRoom() *Room {
+	r := &Room{hurry: func() {}}
+	r.free.Store(math.MaxInt64)
+	return r
+}
+
+// State says how the disk was at the last look.
+func (r *Room) State() messages.DiskState { return messages.DiskState(r.state.Load()) }
+
+// Takes reports whether there is room for a write. A failing disk is still tried: on a
+// broker that cannot hand its partitions over, some writes may succeed.
+func (r *Room) Takes(use Use) bool { return r.free.Load() >= r.floors[use].Load() }
+
+// Wrote accounts for a write to a log, which failed unless err is nil.
+func (r *Room) Wrote(bytes int64, err error) {
+	if free, at := r.free.Add(-bytes), r.lookAt.Load(); free < at && free+bytes >= at {
+		r.hurry()
+	}
+	if err != nil {
+		if !errors.Is(err, vfs.ErrNoSpace) {
+			r.failed.Store(true)
+		}
+		r.Suspect()
+	}
+}
+
+// Spend is Takes and Wrote for upkeep.
+func (r *Room) Spend(bytes int64) bool {
+	if !r.Takes(Upkeep) {
+		return false
+	}
+	r.Wrote(bytes, nil)
+	return true
+}
+
+// Suspect has the disk tested, after an error that may or may not be its fault.
+func (r *Room) Suspect() {
+	if !r.suspect.Swap(true) {
+		r.hurry()
+	}
+}

@@ -1,0 +1,122 @@
+package disk
+
+import (
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"path/filepath"
+
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+// Neither file's contents mean anything, so they have no format.
+const (
+	ballastName = "troupe.ballast"
+	probeName   = "troupe.probe"
+)
+
+const (
+	// The default reserve is one reserveShare of the volume, up to maxReserve.
+	reserveShare = 20
+	maxReserve   = 1 << 30
+	// The ballast is one ballastShare of the reserve, up to maxBallast, which holds the
+	// metadata of the largest cluster.
+	ballastShare = 8
+	maxBallast   = 16 << 20
+	probeBytes   = 512
+)
+
+// volume does the watcher's work on the disk. One goroutine uses it at a time.
+type volume struct {
+	fs  vfs.FS
+	dir string
+	// ballasted is true if this run has laid the ballast, or found it whole.
+	ballasted bool
+}
+
+// sight is the result of one look.
+type sight struct {
+	free, reserve, ballast int64
+	// measured is false if the volume would not say how much is free.
+	measured bool
+	// err is why the disk failed its test, if it was given one.
+	err error
+}
+
+// look measures the volume, and deletes the ballast if its room is needed.
+func (v *volume) look(reserve int64, test bool) sight {
+	space, err := v.fs.Space(v.dir)
+	// Some network and user-space file systems state no size at all.
+	s := sight{free: space.Usable, reserve: reserve, measured: err == nil && space.Total > 0}
+	if reserve < 0 {
+		s.reserve = min(space.Total/reserveShare, maxReserve)
+	}
+	s.ballast = min(s.reserve/ballastShare, maxBallast)
+	if test {
+		s.err = v.probe()
+	}
+	if s.measured && s.free < s.ballast || errors.Is(s.err, vfs.ErrNoSpace) {
+		if v.ballasted = false; v.remove(ballastName) == nil {
+			if space, err := v.fs.Space(v.dir); err == nil {
+				s.free = space.Usable
+			}
+		}
+	}
+	return s
+}
+
+// probe does all that a log needs of a disk, on a file of its own.
+func (v *volume) probe() error {
+	return errors.Join(v.fill(probeName, probeBytes, true), v.remove(probeName))
+}
+
+// layBallast makes the ballast if the reserve stays whole.
+func (v *volume) layBallast(s *sight) {
+	if v.ballasted || !s.measured || s.ballast == 0 || s.free-s.ballast <= s.reserve {
+		return
+	}
+	if v.ballasted = v.size(ballastName) == s.ballast; !v.ballasted {
+		// The next look tries again, and a write to a log will show a fault of the disk.
+		v.ballasted = v.fill(ballastName, s.ballast, false) == nil
+		s.free -= s.ballast
+	}
+}
+
+// size gives -1 for a file that cannot be measured.
+func (v *volume) size(name string) int64 {
+	file, err := v.fs.Open(filepath.Join(v.dir, name), vfs.ReadOnly)
+	if err != nil {
+		return -1
+	}
+	size, err := file.Size()
+	if errors.Join(err, file.Close()) != nil {
+		return -1
+	}
+	return size
+}
+
+// fill writes noise, which takes its full size on a file system that compresses.
+func (v *volume) fill(name string, size int64, sync bool) error {
+	file, err := v.fs.Open(filepath.Join(v.dir, name), vfs.Overwrite)
+	if err != nil {
+		return err
+	}
+	noise, chunk := rand.NewChaCha8([32]byte{}), make([]byte, min(size, 64<<10))
+	for at := int64(0); at < size && err == nil; at += int64(len(chunk)) {
+		chunk = chunk[:min(int64(len(chunk)), size-at)]
+		if _, err = noise.Read(chunk); err == nil {
+			_, err = file.WriteAt(chunk, at)
+		}
+	}
+	if err == nil && sync {
+		err = file.Sync()
+	}
+	return errors.Join(err, file.Close())
+}
+
+func (v *volume) remove(name string) error {
+	if err := v.fs.Remove(filepath.Join(v.dir, name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
