@@ -14,7 +14,7 @@ import (
 )
 
 // maxACLComparisons bounds the time for which one DeleteAcls holds the controller.
-const maxACLComparisons = 20_000_000
+const maxACLComparisons = 250 * maxAccessEntries
 
 func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateACLsResponse()

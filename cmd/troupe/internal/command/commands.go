@@ -3,6 +3,7 @@ package command
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/access"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/placement"
 )
@@ -19,6 +20,9 @@ func commands(p Process) []*cobra.Command {
 			placement.Elect(p),
 			restoreCommand(p),
 		),
+		access.UserCommand(p),
+		access.ACLCommand(p),
+		access.QuotaCommand(p),
 		versionCommand(),
 	}
 }

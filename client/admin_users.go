@@ -1,0 +1,118 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// User is a name that can sign in with a password.
+type User struct {
+	Name string
+	// Mechanisms are those of SCRAM for which the user has a password.
+	Mechanisms []Mechanism
+}
+
+// Users lists the users, in order of name.
+func (a *Admin) Users(ctx context.Context) (users []User, err error) {
+	err = a.retry(ctx, "listing the users", func(ctx context.Context) error {
+		answer, err := a.cluster.Shared().Any(ctx, kmsg.NewPtrDescribeUserSCRAMCredentialsRequest())
+		if err != nil {
+			return err
+		}
+		response := answer.(*kmsg.DescribeUserSCRAMCredentialsResponse)
+		users = nil
+		for _, result := range response.Results {
+			user := User{Name: result.User}
+			for _, info := range result.CredentialInfos {
+				user.Mechanisms = append(user.Mechanisms, Mechanism(messages.Mechanism(info.Mechanism).String()))
+			}
+			slices.Sort(user.Mechanisms)
+			users = append(users, user)
+		}
+		return cluster.Err(response.ErrorCode, response.ErrorMessage)
+	})
+	slices.SortFunc(users, func(a, b User) int { return cmp.Compare(a.Name, b.Name) })
+	return users, err
+}
+
+// SetPassword gives a user a password for every mechanism, and makes the user if there
+// is none. What is sent is salted, but is enough to sign in with by SCRAM: use TLS.
+func (a *Admin) SetPassword(ctx context.Context, user, password string) error {
+	what := fmt.Sprintf("setting the password of user %q", user)
+	if password == "" {
+		return fmt.Errorf("%s: it is empty", what)
+	}
+	var upsertions []kmsg.AlterUserSCRAMCredentialsRequestUpsertion
+	for _, m := range messages.Mechanisms() {
+		salt := make([]byte, messages.SaltBytes)
+		_, _ = rand.Read(salt) // It never fails.
+		salted, err := m.SaltPassword(password, salt, messages.MinIterations)
+		if err != nil {
+			return fmt.Errorf("%s: %w", what, err)
+		}
+		upsertions = append(upsertions, kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+			Name: user, Mechanism: int8(m), Iterations: messages.MinIterations, Salt: salt, SaltedPassword: salted,
+		})
+	}
+	return togetherOrInTurn(upsertions, func(some []kmsg.AlterUserSCRAMCredentialsRequestUpsertion) error {
+		return a.alterUser(ctx, what, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: some})
+	})
+}
+
+// DeleteUser deletes a user's passwords, or fails with [kerr.ResourceNotFound]. The
+// user's ACLs and quotas stay, and so do the connections that have signed in.
+func (a *Admin) DeleteUser(ctx context.Context, user string) error {
+	what := fmt.Sprintf("deleting user %q", user)
+	var deletions []kmsg.AlterUserSCRAMCredentialsRequestDeletion
+	for _, m := range messages.Mechanisms() {
+		deletions = append(deletions, kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)})
+	}
+	// Asking which the user has could reach a broker that has not heard of the latest.
+	missing := 0
+	err := togetherOrInTurn(deletions, func(some []kmsg.AlterUserSCRAMCredentialsRequestDeletion) error {
+		err := a.alterUser(ctx, what, &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: some})
+		if len(some) == 1 && errors.Is(err, kerr.ResourceNotFound) {
+			missing++
+			return nil
+		}
+		return err
+	})
+	if missing == len(deletions) {
+		return fmt.Errorf("%s: %w", what, cluster.Err(kerr.ResourceNotFound.Code, new("There is no such user.")))
+	}
+	return err
+}
+
+// togetherOrInTurn changes a user's credentials in one step, so that no moment sees
+// half of them. If that is refused it goes one by one: Kafka takes one credential of a
+// user at a time, and a user may lack one.
+func togetherOrInTurn[T any](changes []T, send func([]T) error) error {
+	err := send(changes)
+	if !errors.Is(err, kerr.DuplicateResource) && !errors.Is(err, kerr.ResourceNotFound) {
+		return err
+	}
+	for one := range slices.Chunk(changes, 1) {
+		if err := send(one); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *Admin) alterUser(ctx context.Context, what string, request *kmsg.AlterUserSCRAMCredentialsRequest) error {
+	return change(ctx, a, what, request, nil, func(response *kmsg.AlterUserSCRAMCredentialsResponse) error {
+		return sole(response.Results, func(r kmsg.AlterUserSCRAMCredentialsResponseResult) error {
+			return cluster.Err(r.ErrorCode, r.ErrorMessage)
+		})
+	})
+}
