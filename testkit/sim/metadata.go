@@ -62,8 +62,8 @@ func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
 		w.changed("the controller moved", "the controller is broker %d", image.Controller)
 	}
 	for _, b := range image.Brokers {
-		if old := before.Broker(b.ID); old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining {
-			w.Note("metadata", "broker %d: epoch %d, fenced %v, draining %v", b.ID, b.Epoch, b.Fenced, b.Draining)
+		if old := before.Broker(b.ID); old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining || old.Dead != b.Dead {
+			w.Note("metadata", "broker %d: epoch %d, fenced %v, draining %v, dead %v", b.ID, b.Epoch, b.Fenced, b.Draining, b.Dead)
 		}
 		if old := before.Broker(b.ID); old != nil && old.DiskState != b.DiskState {
 			w.changed("a disk was found "+b.DiskState.String(), "broker %d: disk %v", b.ID, b.DiskState)
@@ -74,6 +74,7 @@ func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
 			w.Note("metadata", "%v: %+v", p, *p.Partition)
 			if old != nil && image.Position.Generation == before.Position.Generation {
 				w.checkStep(old, p)
+				w.checkMove(before, old, p)
 			}
 		}
 	}
@@ -139,7 +140,7 @@ func (w *world) unsettled() string {
 	if len(w.image.Removals) > 0 {
 		return fmt.Sprintf("a folder is not removed: %+v", w.image.Removals[0])
 	}
-	return ""
+	return w.unbalanced()
 }
 
 // registered reports whether the registry has the running process as active.

@@ -47,6 +47,8 @@ var faultKinds = []*faultKind{
 	{name: "leader dies ahead of its followers", rarity: 6, strike: (*fault).dieAhead},
 	{name: "ISR addition held in flight", rarity: 6, strike: (*fault).holdAddition},
 	{name: "deposed controller's write lands late", rarity: 10, strike: (*fault).deposeController},
+	{name: "decommissioning", rarity: 3, strike: (*fault).decommission},
+	{name: "broker stays dead", rarity: 6, strike: (*fault).stayDead},
 }
 
 // fault is one strike, from its start until it has healed.

@@ -30,6 +30,8 @@ type plan struct {
 	latency, diskLatency time.Duration
 	stalls               int
 	maxOpenFiles         int
+	// latecomer says that the last broker joins while the clients are at work.
+	latecomer bool
 }
 
 func drawPlan(l *sched.Loop) plan {
@@ -42,7 +44,7 @@ func drawPlan(l *sched.Loop) plan {
 		maxOpenFiles: sched.Pick(l, 0, 0, 4),
 		stalls:       sched.Pick(l, 0, 10, 100),
 	}
-	p.Brokers = sched.Pick[int32](l, 1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 5)
+	p.Brokers = sched.Pick[int32](l, 1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 5)
 	p.Reckless = l.OneIn(8)
 	p.Promise = history.Settings{
 		MinISR:          min(sched.Pick(l, 1, 1, 2, 2, 2, 2, 2, 3), int(p.Brokers)),
@@ -145,6 +147,7 @@ func (p *plan) drawSettings(l *sched.Loop) {
 		// The default grows with the cluster, so it promises less until all have joined.
 		set(prefix+"replication.factor", min(p.Brokers, 3))
 	}
+	p.drawBalancer(l, set)
 	p.settings = settings.Must(p.static)
 }
 

@@ -78,6 +78,9 @@ type world struct {
 	spoken []messageKind
 	// forgetful says that the registry has lost metadata and is not yet restored.
 	forgetful bool
+	// retiring is the one broker that faults decommission, and mourning says that one is kept dead.
+	retiring *broker
+	mourning bool
 }
 
 // Run simulates one seed.
@@ -129,6 +132,9 @@ func (w *world) direct(r *sched.Routine) {
 	w.plan.describe(w.Trace)
 	for id := range w.plan.Brokers {
 		b := w.newBroker(id + 1)
+		if w.plan.latecomer && b.id == w.plan.Brokers {
+			w.joinLate(b)
+		}
 		w.process.AfterFunc(w.Loop.Between(time.Millisecond, 200*time.Millisecond), b.start)
 	}
 	w.workload = workload.Start(w.plan.Plan, w.Trace, w.net, w.history, func() *messages.Image { return w.image })
