@@ -44,7 +44,7 @@ type Broker struct {
 	ID   int32  `msgpack:"id"`
 	Rack string `msgpack:"rack"`
 	// A broker that is Down keeps its share, so that a restart moves nothing. Moves
-	// that need it wait.
+	// that need it wait. One whose disk is full or failing counts as down.
 	Down bool `msgpack:"down"`
 	// A Dead one has been down for so long that its replicas are rebuilt elsewhere.
 	Dead           bool `msgpack:"dead"`
@@ -72,7 +72,7 @@ func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 func Of(image *messages.Image, config settings.Balancer) Cluster {
 	c := Cluster{MaxMoves: int(config.MaxMoves), Automatic: config.Enabled}
 	for _, b := range image.Brokers {
-		c.Brokers = append(c.Brokers, Broker{ID: b.ID, Rack: b.Rack, Down: !b.Active(), Dead: b.Dead})
+		c.Brokers = append(c.Brokers, Broker{ID: b.ID, Rack: b.Rack, Down: !b.Active() || b.DiskState != messages.DiskSound, Dead: b.Dead})
 	}
 	for _, id := range config.Decommissioned {
 		// One that was unregistered may still be assigned replicas.

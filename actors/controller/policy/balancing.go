@@ -70,7 +70,7 @@ func (d *Draft) endBalancing(r *revision) {
 		return
 	}
 	r.Balancing = false
-	if d.settings.AutoLeaderRebalance && slices.Contains(r.ISR, r.Replicas[0]) {
+	if d.settings.AutoLeaderRebalance && slices.Contains(r.ISR, r.Replicas[0]) && d.Broker(r.Replicas[0]).DiskState == messages.DiskSound {
 		r.Leader = r.Replicas[0]
 	}
 }

@@ -213,6 +213,7 @@ func (d *Draft) alterBroker(a alteration) *refusal {
 	for id := range d.allPartitions() {
 		d.update(id, nil)
 	}
+	d.growTopics() // A broker may have ceased to be decommissioned.
 	d.note(slog.LevelInfo, "changed the cluster's settings", "settings", config)
 	return nil
 }

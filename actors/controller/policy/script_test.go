@@ -20,6 +20,7 @@ import (
 
 // cluster plays the controller's actor: it makes drafts and commits them.
 type cluster struct {
+	static *settings.Broker
 	policy *policy.Policy
 	image  *messages.Image
 	draft  *policy.Draft
@@ -30,7 +31,8 @@ type cluster struct {
 }
 
 func newCluster(static map[string]string) *cluster {
-	c := &cluster{policy: policy.New(settings.Must(static), rand.NewPCG(1, 2).Uint64), image: messages.EmptyImage()}
+	c := &cluster{static: settings.Must(static), image: messages.EmptyImage()}
+	c.policy = policy.New(c.static, rand.NewPCG(1, 2).Uint64)
 	c.draft = c.policy.Draft(c.image)
 	c.draft.TakeOver(1)
 	c.commit()
@@ -212,6 +214,8 @@ func (c *cluster) run(text string) string {
 		d.Recover(c.now)
 	case "rebalance":
 		d.Rebalance()
+	case "balance":
+		return c.balance(must(time.ParseDuration(w[1])))
 	case "restore":
 		d.Restore()
 	case "allocate":

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/troupe-mq/troupe/cluster/secure/securetest"
@@ -72,7 +73,9 @@ func (c *Cluster) Start() *Cluster {
 }
 
 // Broker gives the broker with that ID.
-func (c *Cluster) Broker(id int32) *Broker { return c.Brokers[id-1] }
+func (c *Cluster) Broker(id int32) *Broker {
+	return c.Brokers[slices.IndexFunc(c.Brokers, func(b *Broker) bool { return b.ID == id })]
+}
 
 // Addrs gives every broker's Kafka listener.
 func (c *Cluster) Addrs() []string {

@@ -160,20 +160,7 @@ func (l *load) verify() {
 	l.AwaitInSync(topic)
 
 	for p, partition := range l.partitions {
-		state := l.state()[p]
-		var end int64
-		rig.Eventually(l.t, "the end offset", func() (err error) {
-			end, err = rig.EndOffset(l.leader(topic, p).Addr, topic, int32(p))
-			return err
-		})
-		partition.Final(l.readAll(int32(p), end), history.End{LastStable: end, HighWatermark: end, Replicas: len(state.Replicas), InSync: len(state.ISR)})
-
-		var replicas []history.Replica
-		for _, id := range state.Replicas {
-			stored := l.stored(l.Broker(id), topic, p)
-			replicas = append(replicas, history.Replica{Node: id, HighWatermark: end, Entries: stored.entries})
-		}
-		partition.Compare(replicas...)
+		l.conclude(topic, p, partition)
 	}
 	report := l.history.Check()
 	l.t.Logf("%d records sent, %d acknowledged, %d polled", report.Sent, report.Acknowledged, report.Polled)
@@ -183,7 +170,28 @@ func (l *load) verify() {
 	rig.Check(l.t, report.Err())
 }
 
-func (l *load) readAll(partition int32, end int64) (records []history.Record) {
+// conclude tells the history what a partition at rest serves, and what its replicas' files hold.
+func (l *load) conclude(topic string, p int, partition *history.Partition) {
+	l.t.Helper()
+	all, err := l.other().Topic(topic)
+	rig.Check(l.t, err)
+	state := all.Partitions[p]
+	var end int64
+	rig.Eventually(l.t, "the end offset", func() (err error) {
+		end, err = rig.EndOffset(l.leader(topic, p).Addr, topic, int32(p))
+		return err
+	})
+	partition.Final(l.readAll(topic, int32(p), end), history.End{LastStable: end, HighWatermark: end, Replicas: len(state.Replicas), InSync: len(state.ISR)})
+
+	var replicas []history.Replica
+	for _, id := range state.Replicas {
+		stored := l.stored(l.Broker(id), topic, p)
+		replicas = append(replicas, history.Replica{Node: id, HighWatermark: end, Entries: stored.entries})
+	}
+	partition.Compare(replicas...)
+}
+
+func (l *load) readAll(topic string, partition int32, end int64) (records []history.Record) {
 	l.t.Helper()
 	consumer := l.client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().At(0)}}))
 	for ctx := l.context(); len(records) == 0 || records[len(records)-1].Offset < end-1; {

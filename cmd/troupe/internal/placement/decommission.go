@@ -117,11 +117,8 @@ func (c *campaign) checkRoom() error {
 // retire ends the decommissioning of a broker that is empty.
 func (c *campaign) retire(ctx context.Context) error {
 	id := c.emptying
-	switch broker, _ := c.now.Broker(id); {
-	case !c.now.troupe:
+	if !c.now.troupe {
 		return conclude(c.Session, id, "empty", "Broker %d holds no replica. Stop it before a new topic is placed on it.")
-	case !broker.Down:
-		return conclude(c.Session, id, "empty", "Broker %d holds no replica. Stop it, and run this again to remove it from the cluster.")
 	}
 	request := kmsg.NewPtrUnregisterBrokerRequest()
 	request.BrokerID = id
@@ -129,7 +126,11 @@ func (c *campaign) retire(ctx context.Context) error {
 		response := answer.(*kmsg.UnregisterBrokerResponse)
 		return refusal(response.ErrorCode, response.ErrorMessage)
 	})
-	if errors.Is(err, kerr.BrokerIDNotRegistered) {
+	switch {
+	case errors.Is(err, kerr.InvalidRequest):
+		// Troupe unregisters no broker that runs.
+		return conclude(c.Session, id, "empty", "Broker %d holds no replica. Stop it, and run this again to remove it from the cluster.")
+	case errors.Is(err, kerr.BrokerIDNotRegistered):
 		err = alterList(ctx, c.Session, kmsg.IncrementalAlterConfigOpSubtract, id)
 	}
 	if err != nil {
