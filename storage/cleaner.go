@@ -132,6 +132,8 @@ func (t *cleaner) groupSize(sources []segmentInfo) int {
 	return len(sources)
 }
 
+var errNoRoomToCompact = errors.New("its copy would take the last of the disk's reserve")
+
 func (t *cleaner) writeGroup(group []segmentInfo) error {
 	f, last := t.folder, &group[len(group)-1]
 	out := newSegment(f, emptySegment(group[0].Base))
@@ -147,6 +149,9 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 				}
 				if h, ok := b.DeleteHorizon(); ok && (!t.passed(h) || b.NextOffset() > t.result.cleaned) {
 					horizon = min(horizon, h)
+				}
+				if spend := f.store.options.Spend; spend != nil && !spend(int64(len(b))) {
+					return false, errNoRoomToCompact
 				}
 				t.account(out, b)
 				_, err = w.Write(b)

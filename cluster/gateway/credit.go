@@ -1,8 +1,11 @@
 package gateway
 
 import (
+	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // The bytes of requests that may be in memory, unless queued.max.request.bytes says
@@ -12,18 +15,58 @@ const (
 	followerCredit      = 32 << 20
 )
 
-// credit bounds the memory that holds requests which have not reached a log. A socket
-// that is out of credit is not read.
+// credit bounds one kind of memory that connections hold. A socket that is out of credit
+// is not read.
 //
 // Half-read frames could hold all of it and wait for each other, so one frame at a
 // time may overdraw until it is whole. The next may do so once that one has been
 // written. Memory is therefore bounded by the limit and about one frame.
+//
+// The overdraft goes in turn to the frame that has waited longest, so that each gets it
+// in the end, and to the newest, which so passes any crowd that has stalled before it.
 type credit struct {
 	mu        sync.Mutex
 	used      int64
-	debtor    *intake // whose frame is overdrawing
+	debtor    *holder // whose frame may overdraw
 	overdrawn int     // buffers that are out on the overdraft
-	waiters   []*intake
+	// waiters is in the order of their tickets.
+	waiters     []*holder
+	tickets     int64
+	newestsTurn bool
+
+	holders map[*holder]struct{}
+	// ceiling is the limit as of the last call of force.
+	ceiling int64
+	sweeper *time.Timer
+}
+
+// holder is one socket's use of a credit.
+type holder struct {
+	socket *socket
+	// bytes is what it holds while it is up to the client to move, and moved counts what the client has.
+	bytes, moved atomic.Int64
+
+	// The rest is guarded by the credit's lock.
+	ticket  int64
+	waiting bool
+	// mark is moved as of the last headway, which was strikes sweeps ago.
+	mark, strikes int64
+}
+
+func (c *credit) join(h *holder, s *socket) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if h.socket = s; c.holders == nil {
+		c.holders = make(map[*holder]struct{})
+	}
+	c.holders[h] = struct{}{}
+}
+
+func (c *credit) quit(h *holder) {
+	c.leave(h)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.holders, h)
 }
 
 // takeSpare takes credit for reading ahead, which is given only while there is plenty.
@@ -37,56 +80,88 @@ func (c *credit) takeSpare(bytes int, limit int64) bool {
 	return true
 }
 
-// take takes credit that a started frame needs. If there is none, in is woken when
-// there may be.
-func (c *credit) take(in *intake, bytes int, limit int64) (granted, overdrawn bool) {
+// take takes credit that a started frame needs. If there is none, the socket is woken
+// when there may be. Unless it is granted at once and not overdrawn, leave must follow.
+func (c *credit) take(h *holder, bytes int, limit int64) (granted, overdrawn bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.debtor != in && c.used+int64(bytes) <= limit:
+	if c.debtor != h && c.used+int64(bytes) <= limit {
 		c.used += int64(bytes)
+		c.dequeue(h)
 		return true, false
-	case c.debtor == in || c.debtor == nil && c.overdrawn == 0:
-		c.debtor = in
+	}
+	if c.debtor != h && !h.waiting {
+		c.enqueue(h)
+		c.lend()
+	}
+	if c.debtor == h {
 		c.overdrawn++
 		return true, true
 	}
-	if !slices.Contains(c.waiters, in) {
-		c.waiters = append(c.waiters, in)
-	}
+	c.press(h.socket.core.gateway)
 	return false, false
 }
 
-// leave says that in neither waits for credit nor overdraws any longer.
-func (c *credit) leave(in *intake) {
-	c.mu.Lock()
-	c.waiters = slices.DeleteFunc(c.waiters, func(waiter *intake) bool { return waiter == in })
-	if c.debtor == in {
-		c.debtor = nil
-	}
-	c.unlockAndWake()
-}
-
-// contended reports whether a socket waits for credit.
-func (c *credit) contended() bool {
+// force takes credit for memory that is in use already.
+func (c *credit) force(h *holder, bytes int, limit int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.waiters) > 0
+	if c.used, c.ceiling = c.used+int64(bytes), limit; c.used > limit {
+		c.press(h.socket.core.gateway)
+	}
+}
+
+func (c *credit) enqueue(h *holder) {
+	if h.ticket == 0 {
+		c.tickets++
+		h.ticket = c.tickets
+	}
+	c.waiters, h.waiting = slices.Insert(c.waiters, c.place(h), h), true
+}
+
+func (c *credit) dequeue(h *holder) {
+	if h.waiting {
+		i := c.place(h)
+		c.waiters, h.waiting = slices.Delete(c.waiters, i, i+1), false
+	}
+}
+
+func (c *credit) place(h *holder) int {
+	i, _ := slices.BinarySearchFunc(c.waiters, h.ticket, func(w *holder, ticket int64) int { return cmp.Compare(w.ticket, ticket) })
+	return i
+}
+
+// lend gives the overdraft to a waiter, if it is free.
+func (c *credit) lend() {
+	if c.debtor != nil || c.overdrawn > 0 || len(c.waiters) == 0 {
+		return
+	}
+	if c.debtor = c.waiters[0]; c.newestsTurn {
+		c.debtor = c.waiters[len(c.waiters)-1]
+	}
+	c.newestsTurn = !c.newestsTurn
+	c.dequeue(c.debtor)
+	c.debtor.socket.retry()
+}
+
+// leave says that h neither waits for credit nor overdraws any longer.
+func (c *credit) leave(h *holder) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dequeue(h)
+	if h.ticket = 0; c.debtor == h {
+		c.debtor = nil
+		c.lend()
+	}
 }
 
 // Refund implements [wire.Account].
 func (c *credit) Refund(bytes int) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.used -= int64(bytes)
-	c.unlockAndWake()
-}
-
-func (c *credit) unlockAndWake() {
-	waiters := c.waiters
-	c.waiters = nil
-	c.mu.Unlock()
-	for _, waiter := range waiters {
-		waiter.wake()
+	for _, waiter := range c.waiters {
+		waiter.socket.retry()
 	}
 }
 
@@ -96,6 +171,7 @@ type overdraft credit
 // Refund implements [wire.Account].
 func (o *overdraft) Refund(int) {
 	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.overdrawn--
-	(*credit)(o).unlockAndWake()
+	(*credit)(o).lend()
 }

@@ -92,6 +92,8 @@ type Gateway struct {
 	// Followers have their own credit, so producers that wait for replication
 	// cannot keep it from happening.
 	clientCredit, followerCredit credit
+	// workCredit is for clients' decoded requests and large answers.
+	workCredit credit
 }
 
 // New makes a gateway.

@@ -23,7 +23,7 @@ const (
 // what the connection has actually sent, never what a frame claims.
 type intake struct {
 	credit *credit
-	wake   func()
+	holder holder
 	// creditLimit and frameLimit follow the broker's settings.
 	creditLimit int64
 	frameLimit  int
@@ -35,14 +35,13 @@ type intake struct {
 	// habit is the chunk size that the connection's recent traffic has earned.
 	habit     int
 	overdrawn bool
-	// frames counts those taken.
-	frames int64
+	// asked is set once the first frame has waited for credit, or overdrawn it.
+	asked bool
+	// received counts the bytes read.
+	received int64
 }
 
 func (in *intake) held() int { return in.end - in.start }
-
-// whole reports whether all of the frame that peek last saw has been read.
-func (in *intake) whole() bool { return in.need > 0 && in.held() >= in.need }
 
 // charged reports whether the intake holds credit.
 func (in *intake) charged() bool { return in.chunk != nil && len(in.chunk.B) > smallChunk }
@@ -86,8 +85,13 @@ func (in *intake) makeRoom() bool {
 	case needed == smallChunk:
 		size = needed
 	default:
-		granted, overdrawn := in.credit.take(in, needed, in.creditLimit)
-		if !granted {
+		// Large frames get half, so that ordinary producers never wait for them.
+		limit := in.creditLimit
+		if in.need > maxHabit {
+			limit /= 2
+		}
+		granted, overdrawn := in.credit.take(&in.holder, needed, limit)
+		if in.asked = in.asked || overdrawn || !granted; !granted {
 			return false
 		}
 		if size, account, in.overdrawn = needed, in.credit, overdrawn; overdrawn {
@@ -110,6 +114,7 @@ func (in *intake) moveTo(size int, account wire.Account) {
 
 // filled records a read of n bytes into a space of that many.
 func (in *intake) filled(n, space int) {
+	in.received += int64(n)
 	if in.end += n; n == space {
 		in.habit = max(in.habit, min(4*len(in.chunk.B), readAhead))
 	}
@@ -135,10 +140,9 @@ func (in *intake) peek() ([]byte, error) {
 func (in *intake) take() {
 	in.habit = max(in.habit, min(in.need, maxHabit))
 	in.start, in.need = in.start+in.need, 0
-	in.frames++
-	if in.overdrawn {
-		in.overdrawn = false
-		in.credit.leave(in)
+	if in.asked {
+		in.asked, in.overdrawn = false, false
+		in.credit.leave(&in.holder)
 	}
 }
 
@@ -162,5 +166,5 @@ func (in *intake) rest() {
 func (in *intake) close() {
 	in.start = in.end
 	in.trim()
-	in.credit.leave(in)
+	in.credit.quit(&in.holder)
 }

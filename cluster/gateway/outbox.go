@@ -171,7 +171,7 @@ func (o *outbox) uncork() {
 
 // write sends responses of at most size bytes in all.
 func (o *outbox) write(batch []*Response, size int) error {
-	if first := batch[0]; len(batch) == 1 && len(first.regions) == 0 {
+	if first := batch[0]; len(batch) == 1 && len(first.regions) == 0 && size <= maxWrite {
 		return o.socket.link.write(first.frame[first.sent:], false)
 	}
 	buffer := wire.NewBuffer(min(size, maxWrite))
@@ -216,6 +216,7 @@ func (o *outbox) writeLease(lease messages.Lease) error {
 			if err := o.flush(true); err != nil {
 				return err
 			}
+			o.socket.work.moved.Add(int64(size))
 			return link.sendFile(fd, position, size)
 		}
 	}
@@ -249,6 +250,7 @@ func (o *outbox) flush(more bool) error {
 	if o.gathered = bytes[:0]; len(bytes) == 0 {
 		return nil
 	}
+	o.socket.work.moved.Add(int64(len(bytes)))
 	return o.socket.link.write(bytes, more)
 }
 

@@ -18,6 +18,8 @@ type Response struct {
 	regions []wire.Region
 	// sent counts the bytes of frame that a socket has already taken.
 	sent int
+	// account, if set, has been charged for frame.
+	account wire.Account
 }
 
 var responses = sync.Pool{New: func() any { return new(Response) }}
@@ -57,6 +59,9 @@ func (r *Response) Release() {
 	}
 	for _, region := range r.regions {
 		region.Lease.Release()
+	}
+	if r.account != nil {
+		r.account.Refund(cap(r.frame))
 	}
 	if cap(r.frame) <= maxPooledResponse {
 		clear(r.regions)

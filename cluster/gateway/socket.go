@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -24,9 +25,6 @@ const (
 	drainTimeout = 5 * time.Second
 	// lingerTimeout bounds the wait for the client to take the last of them.
 	lingerTimeout = 100 * time.Millisecond
-	// frameTimeout is how long a frame may take to arrive while others wait for the
-	// credit that it holds.
-	frameTimeout = 30 * time.Second
 )
 
 var (
@@ -34,7 +32,6 @@ var (
 	errWait     = errors.New("waiting")
 	errStopping = errors.New("the broker is stopping")
 	errIdle     = errors.New("idle for connections.max.idle.ms")
-	errSlow     = errors.New("a request stalled while others waited for its memory")
 )
 
 // socket is the transport of a network connection.
@@ -47,6 +44,7 @@ type socket struct {
 	conn net.Conn
 	link link
 	out  outbox
+	work work
 
 	// These belong to the reader.
 	in      intake
@@ -54,10 +52,9 @@ type socket struct {
 	active  bool // bytes have arrived since the last tick
 	quiet   bool // the read deadline is further off than a tick
 	waiting bool // the last tick found a request unanswered
-	// lastUse is the last tick that found the connection in use, and lastFrame the last
-	// that found it between frames, or past lastFrames of them.
-	lastUse, lastFrame time.Time
-	lastFrames         int64
+	// lastUse is the last tick that found the connection in use, and lastBytes the last
+	// that found bytes had come, or the end of a wait in which they could not.
+	lastUse, lastBytes time.Time
 
 	wake     chan struct{}
 	stopping chan struct{} // closed when no more requests may start
@@ -80,25 +77,30 @@ func (g *Gateway) ServeConn(ctx context.Context, conn net.Conn, origin Origin) e
 	s.core.init(g, origin, s)
 	s.link = newLink(s)
 	s.out.init(s)
-	s.in = intake{credit: &g.clientCredit, wake: s.retry}
+	s.in = intake{credit: &g.clientCredit}
 	if origin.Follower {
 		s.in.credit = &g.followerCredit
 	}
+	s.in.credit.join(&s.in.holder, s)
+	g.workCredit.join(&s.work.holder, s)
 	defer context.AfterFunc(ctx, func() { s.stop(errStopping) })()
 
 	s.stop(s.read())
 	s.in.close()
+	g.workCredit.leave(&s.work.holder)
 	s.drain()
 	s.core.close()
 	s.abandon()
 	s.out.close()
+	s.work.repay()
+	g.workCredit.quit(&s.work.holder)
 	s.deadline.Stop()
 	return s.report(ctx)
 }
 
 // read serves requests, and says why it stopped.
 func (s *socket) read() error {
-	s.lastUse, s.lastFrame = time.Now(), time.Now()
+	s.lastUse, s.lastBytes = time.Now(), time.Now()
 	err := s.conn.SetReadDeadline(s.lastUse.Add(tick))
 	for err == nil {
 		if err = s.consume(); err == nil {
@@ -106,8 +108,8 @@ func (s *socket) read() error {
 		}
 		switch {
 		case errors.Is(err, errWait):
-			err = s.wait()
-			s.lastFrame = time.Now()
+			s.wait()
+			err, s.lastBytes = nil, time.Now()
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			err = s.tick()
 		}
@@ -115,33 +117,19 @@ func (s *socket) read() error {
 	return err
 }
 
-// wait blocks until the reader is woken. A whole frame waits for its own client: for
-// a long poll to end, or for answers to be read. It may not keep credit from other
-// clients for longer than one that is still arriving.
-func (s *socket) wait() error {
-	var patience <-chan time.Time
-	if s.in.charged() && s.in.whole() {
-		patience = time.Tick(frameTimeout)
-	}
-	for {
-		select {
-		case <-s.wake:
-			return nil
-		case <-s.stopping:
-			return nil
-		case <-patience:
-			if s.in.credit.contended() {
-				return errSlow
-			}
-		}
+// wait blocks until the reader is woken.
+func (s *socket) wait() {
+	select {
+	case <-s.wake:
+	case <-s.stopping:
 	}
 }
 
 // received is called by the link after each read that brought bytes.
 func (s *socket) received() error {
 	if s.active = true; s.quiet {
-		s.quiet, s.lastFrame = false, time.Now()
-		if err := s.conn.SetReadDeadline(s.lastFrame.Add(tick)); err != nil {
+		s.quiet = false
+		if err := s.conn.SetReadDeadline(time.Now().Add(tick)); err != nil {
 			return err
 		}
 	}
@@ -163,10 +151,12 @@ func (s *socket) consume() error {
 		s.in.creditLimit = defaultClientCredit
 	}
 
+	s.expect(false)
 	s.out.cork()
 	err := s.offerFrames()
 	s.in.trim()
 	s.carrier.Run()
+	s.expect(true)
 	s.out.uncork()
 	return err
 }
@@ -183,11 +173,8 @@ func (s *socket) offerFrames() error {
 		if s.out.full() {
 			return errWait
 		}
-		if !s.core.offer(frame, s.in.chunk, &s.carrier) {
-			s.carrier.Run() // which may be all that the request waits for
-			if !s.core.offer(frame, s.in.chunk, &s.carrier) {
-				return errWait
-			}
+		if err := s.offer(frame); err != nil {
+			return err
 		}
 		s.in.take()
 	}
@@ -199,13 +186,10 @@ func (s *socket) tick() error {
 	if s.waiting = !s.settled(); s.active || s.waiting || waited {
 		s.lastUse = now
 	}
-	if !s.active {
+	if s.active {
+		s.lastBytes = now
+	} else {
 		s.in.rest()
-	}
-	if !s.in.charged() || s.in.frames != s.lastFrames {
-		s.lastFrame, s.lastFrames = now, s.in.frames
-	} else if now.Sub(s.lastFrame) >= frameTimeout && s.in.credit.contended() {
-		return errSlow
 	}
 	var next time.Time
 	if limit := s.idleLimit(); limit > 0 {
@@ -214,6 +198,15 @@ func (s *socket) tick() error {
 		}
 		if s.waiting { // to learn roughly when the idleness starts
 			next = now.Add(max(limit/idlePrecision, tick))
+		}
+	}
+	if s.in.held() > 0 {
+		giveUp := s.lastBytes.Add(s.core.gateway.backend.View().Settings.Limits.Stall)
+		if !now.Before(giveUp) {
+			return errStalled
+		}
+		if next.IsZero() || giveUp.Before(next) {
+			next = giveUp
 		}
 	}
 	if s.quiet = !s.active && !s.in.charged(); !s.quiet {
@@ -271,7 +264,7 @@ func (s *socket) abandon() {
 }
 
 func (s *socket) report(ctx context.Context) error {
-	level := slog.LevelInfo
+	level, kind := slog.LevelInfo, "closed connections"
 	var (
 		network *net.OpError
 		system  *os.SyscallError
@@ -280,15 +273,20 @@ func (s *socket) report(ctx context.Context) error {
 	case errors.Is(cause, errStopping), errors.Is(cause, io.EOF), errors.Is(cause, io.ErrClosedPipe), errors.As(cause, &network), errors.As(cause, &system):
 		return nil
 	case errors.Is(cause, errIdle):
-		level = slog.LevelDebug
-	case errors.Is(cause, errSignIn), errors.Is(cause, wire.ErrMalformed), errors.Is(cause, wire.ErrUnsupported), errors.Is(cause, errSlow):
-		level = slog.LevelWarn
+		level, kind = slog.LevelDebug, "connections.max.idle.ms"
+	case errors.Is(cause, errSlow):
+		level, kind = slog.LevelWarn, "queued.max.stall.ms"
+	case errors.Is(cause, errStalled):
+		level, kind = slog.LevelWarn, "connections.max.stall.ms"
+	case errors.Is(cause, errSignIn):
+		level, kind = slog.LevelWarn, "failed sign-ins"
+	case errors.Is(cause, wire.ErrMalformed), errors.Is(cause, wire.ErrUnsupported):
+		level, kind = slog.LevelWarn, "bad requests"
 	}
-	s.core.gateway.log.Log(ctx, level, "closed a connection", "client", s.conn.RemoteAddr().String(), "reason", s.cause)
+	s.core.gateway.log.Log(ctx, level, "closed a connection", "client", s.conn.RemoteAddr().String(), "reason", s.cause, limit.Key, kind)
 	return fmt.Errorf("closed the connection from %s: %w", s.conn.RemoteAddr(), s.cause)
 }
 
-func (s *socket) send(response *Response, more bool) { s.out.send(response, more) }
 func (s *socket) hangUp(cause error)                 { s.stop(cause) }
 func (s *socket) schedule(task func(*stage.Carrier)) { s.out.schedule(task) }
 

@@ -36,9 +36,12 @@ func newServer(t testing.TB, static map[string]string, pair func(testing.TB) (ne
 	s := &server{backend: newBackend(t, static), pair: pair}
 	s.gateway = New(Config{Backend: s.backend, Runtime: stage.System{}})
 	t.Cleanup(func() {
-		c := &s.gateway.clientCredit
-		if c.used != 0 || c.overdrawn != 0 || c.debtor != nil {
-			t.Errorf("credit was not returned: %d bytes and %d overdrafts", c.used, c.overdrawn)
+		for _, c := range []*credit{&s.gateway.clientCredit, &s.gateway.workCredit} {
+			c.mu.Lock()
+			if c.used != 0 || c.overdrawn != 0 || c.debtor != nil || len(c.waiters)+len(c.holders) > 0 {
+				t.Errorf("credit was not returned: %d bytes and %d overdrafts", c.used, c.overdrawn)
+			}
+			c.mu.Unlock()
 		}
 	})
 	return s
@@ -396,7 +399,7 @@ func TestAFrameBehindALongPollCannotKeepCreditFromOthers(t *testing.T) {
 		start := time.Now()
 		go c.write(frameOf(request, 0))
 		read[*kmsg.ProduceResponse](c, request, 0)
-		same(t, "the other client's wait", time.Since(start), frameTimeout)
+		same(t, "the other client's wait", time.Since(start), time.Second+tick)
 		same(t, "closed for being slow", errors.Is(stalled.ended(), errSlow), true)
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // refusalLogInterval keeps a client that reconnects in a loop from filling the log.
@@ -22,6 +24,19 @@ type admission struct {
 	open   int32
 	byHost map[netip.Addr]int32
 	warned time.Time
+}
+
+// newAdmission leaves half of the process's files to the logs and the peers, and half
+// of the rest to other addresses, unless the settings say otherwise.
+func newAdmission(s *settings.Broker, openFiles int32, log *slog.Logger) *admission {
+	a := &admission{most: s.MaxConnections, mostPerHost: s.MaxConnectionsPerIP, log: log, byHost: make(map[netip.Addr]int32)}
+	if !s.IsSet("max.connections") {
+		a.most = min(a.most, openFiles/2)
+	}
+	if !s.IsSet("max.connections.per.ip") {
+		a.mostPerHost = min(a.mostPerHost, openFiles/4)
+	}
+	return a
 }
 
 func hostOf(conn net.Conn) netip.Addr {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"sync"
 
 	"github.com/troupe-mq/troupe/actors/stage"
@@ -55,7 +54,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{
 		config: config, settings: parsed, log: config.Logger,
 		info:    Info{NodeID: parsed.NodeID, DataDir: parsed.DataDir},
-		clients: &admission{most: parsed.MaxConnections, mostPerHost: parsed.MaxConnectionsPerIP, log: config.Logger, byHost: make(map[netip.Addr]int32)},
+		clients: newAdmission(parsed, openFileLimit(), config.Logger),
 		ready:   make(chan struct{}), stopping: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	s.obeyLogLevel()
