@@ -1,0 +1,29 @@
+package export
+
+import (
+	"io"
+
+	"github.com/troupe-mq/troupe/client"
+)
+
+type message = client.Message[[]byte, []byte]
+
+// encoder writes one file's records. It keeps no reference to a message.
+type encoder interface {
+	add(*message) error
+	// finish writes what is buffered and whatever ends the file.
+	finish() error
+}
+
+// formats is by name, which is also the files' extension.
+var formats = map[string]func(io.Writer) encoder{"jsonl": newJSONLines, "parquet": newParquet}
+
+// weight is about what a record takes in a file before compression, or in memory.
+func weight(m *message) int64 {
+	const perRecord, perHeader = 32, 16
+	n := perRecord + len(m.Key) + len(m.Value)
+	for _, h := range m.Headers {
+		n += perHeader + len(h.Key) + len(h.Value)
+	}
+	return int64(n)
+}

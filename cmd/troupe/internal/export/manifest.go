@@ -1,0 +1,98 @@
+package export
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+const manifestVersion = 1
+
+// manifest is what a folder's files cannot say for themselves. It is stored as one JSON
+// object, whose checksum is the CRC-32 of its compact form with a checksum of zero.
+type manifest struct {
+	Version   int    `json:"version"`
+	Checksum  uint32 `json:"checksum"`
+	ClusterID string `json:"cluster_id"`
+	Topic     string `json:"topic"`
+	TopicID   string `json:"topic_id"`
+	Format    string `json:"format"`
+	Window    window `json:"range"`
+	// Empty has, by partition, the offsets that need no file: those from before the
+	// export's start, and those at the end of a run that held no record to export.
+	Empty map[int32][]span `json:"empty"`
+	// Lost has those that were deleted before they were read.
+	Lost map[int32][]span `json:"lost"`
+}
+
+func (m manifest) sum() (uint32, error) {
+	m.Checksum = 0
+	compact, err := json.Marshal(m)
+	return crc32.ChecksumIEEE(compact), err
+}
+
+// loadManifest gives nil if the folder has none.
+func loadManifest(dir string) (*manifest, error) {
+	path := filepath.Join(dir, manifestName)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	m := new(manifest)
+	err = json.Unmarshal(data, m)
+	if m.Version > manifestVersion {
+		return nil, fmt.Errorf("%s has format %d, which needs a newer troupe", path, m.Version)
+	}
+	if sum, sumErr := m.sum(); err != nil || sumErr != nil || sum != m.Checksum || m.Empty == nil || m.Lost == nil {
+		return nil, fmt.Errorf("%s is damaged or was edited: restore it, or export to an empty folder", path)
+	}
+	return m, nil
+}
+
+func (m *manifest) save(dir string) (err error) {
+	for _, byPartition := range []map[int32][]span{m.Empty, m.Lost} {
+		for partition, spans := range byPartition {
+			if byPartition[partition] = merged(spans); byPartition[partition] == nil {
+				delete(byPartition, partition)
+			}
+		}
+	}
+	if m.Checksum, err = m.sum(); err != nil {
+		return err
+	}
+	d, err := newDraft(dir)
+	if err != nil {
+		return err
+	}
+	defer d.discard()
+	encoder := json.NewEncoder(d)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(m); err != nil {
+		return err
+	}
+	_, err = d.publish(manifestName)
+	return err
+}
+
+// continues says why a run that wants another export cannot add to this one.
+func (m *manifest) continues(want *manifest, dir string) error {
+	const otherwise = "export to an empty folder"
+	switch {
+	case m.Topic != want.Topic:
+		return fmt.Errorf("%s holds an export of topic %s: %s", dir, m.Topic, otherwise)
+	case m.ClusterID != want.ClusterID:
+		return fmt.Errorf("%s holds an export from another cluster, %s: %s", dir, m.ClusterID, otherwise)
+	case m.TopicID != want.TopicID:
+		return fmt.Errorf("topic %s was deleted and made again since it was exported to %s, so its offsets mean other records: %s", m.Topic, dir, otherwise)
+	case m.Format != want.Format || m.Window.String() != want.Window.String():
+		return fmt.Errorf("%s was exported with --format %s%s: use the same format and time range, or %s", dir, m.Format, m.Window, otherwise)
+	}
+	return nil
+}
