@@ -9,11 +9,11 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/parquet-go/parquet-go"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -173,8 +173,8 @@ func (f *fixture) verify(layouts ...string) {
 	f.Helper()
 	for partition, want := range f.want {
 		layout, got := f.files(partition)
-		if diff := cmp.Diff(want, got); diff != "" {
-			f.Errorf("partition %d (-written +exported):\n%.2000s", partition, diff)
+		if !reflect.DeepEqual(got, want) {
+			f.Errorf("partition %d has\n%.2000s\nwant\n%.2000s", partition, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
 		}
 		if int(partition) < len(layouts) && layout != layouts[partition] {
 			f.Errorf("the files of partition %d are %q, want %q", partition, layout, layouts[partition])
