@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := 2.12.2
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/bin/golangci-lint
 
-.PHONY: help build test race vet lint linter cross fuzz integration franz streams connect mirror balance sim mutants chaos hosts bench clean
+.PHONY: help build test race vet lint linter cross fuzz integration franz streams connect mirror readers spark balance sim mutants chaos hosts bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -76,6 +76,12 @@ mirror: ## migrate from Kafka and back with MirrorMaker 2
 
 balance: ## under load, spread 2 GB over a fourth broker and decommission another; needs 10 GB of disk
 	go test -tags integration,long -count=1 -timeout 40m -v ./testkit/interop/cluster -run Balancing $(TESTFLAGS)
+
+readers: ## read an export with DuckDB and PyArrow (needs Python with pip)
+	$(LONG_TEST) ./testkit/interop/ecosystem -run DuckDB
+
+spark: ## read offset ranges of a topic, and its export, with Spark
+	$(LONG_TEST) ./testkit/interop/ecosystem -run Spark
 
 SEEDS ?= 1000
 

@@ -25,6 +25,11 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} has under 10% of its disk left"}
+      - alert: TroupeDiskRefusesWrites
+        expr: troupe_disk_state{state="sound"} == 0
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "the disk of {{ $labels.instance }} is full or failing"}
       - alert: TroupeDiskSilent
         expr: troupe_disk_up == 0
         for: 1m

@@ -74,9 +74,10 @@ type Changes struct {
 
 // Disk is the file system of a broker's data folder.
 type Disk struct {
-	Dir         string `msgpack:"dir"`
-	TotalBytes  int64  `msgpack:"total"`
-	UsableBytes int64  `msgpack:"usable"`
+	Dir         string    `msgpack:"dir"`
+	TotalBytes  int64     `msgpack:"total"`
+	UsableBytes int64     `msgpack:"usable"`
+	State       DiskState `msgpack:"state,omitempty"`
 	// Error, unless empty, says why the sizes are unknown.
 	Error string `msgpack:"error,omitempty"`
 }

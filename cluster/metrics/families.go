@@ -53,6 +53,7 @@ var (
 
 	logSize    = define(gauge, "log_size_bytes", "Size of this broker's replicas of the topic.", "topic")
 	diskUp     = define(gauge, "disk_up", "1 if the data folder's file system told its size within a second.")
+	diskState  = define(gauge, "disk_state", "1 for the one of sound, full and failing that it is. Only a sound disk takes clients' records.", "state")
 	diskSize   = define(gauge, "disk_size_bytes", "Size of that file system.")
 	diskUsable = define(gauge, "disk_usable_bytes", "Room on it that the broker can use.")
 

@@ -72,6 +72,9 @@ func (s *scrape) status() {
 	s.put(unclean, status.Changes.UncleanElections)
 
 	s.put(diskUp, truth(status.Disk.Error == ""))
+	for _, state := range []messages.DiskState{messages.DiskSound, messages.DiskFull, messages.DiskFailing} {
+		s.put(diskState, truth(status.Disk.State == state), state.String())
+	}
 	if status.Disk.Error == "" {
 		s.put(diskSize, status.Disk.TotalBytes)
 		s.put(diskUsable, status.Disk.UsableBytes)

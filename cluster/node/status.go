@@ -49,6 +49,7 @@ func (n *Node) StatusOf(id messages.NodeID, ask *messages.AskStatus, reply func(
 func (n *Node) status(ask *messages.AskStatus, reply func(*messages.Status)) {
 	n.measureDisk(func(disk messages.Disk) {
 		s := &messages.Status{Node: n.config.ID, UnixMilli: n.config.Runtime.UnixMilli(), StartedAt: n.startedAt, Disk: disk}
+		s.Disk.State = n.DiskState()
 		if view := n.acting.Load(); view != nil {
 			s.Incarnation = view.Incarnation
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/access"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/export"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/placement"
 )
 
@@ -20,6 +21,7 @@ func commands(p Process) []*cobra.Command {
 			placement.Elect(p),
 			restoreCommand(p),
 		),
+		export.Command(p),
 		access.UserCommand(p),
 		access.ACLCommand(p),
 		access.QuotaCommand(p),
