@@ -91,7 +91,8 @@ func (f *fetcher) Receive(ctx *stage.Context, message any) {
 		}
 		if !expected && !m.Patient {
 			f.retryAt, f.joined = time.Time{}, true
-			if f.flight != 0 && !f.brief && f.interruptAt.IsZero() {
+			// A copier's fetch is not parked but full of data, which would be sent again.
+			if f.flight != 0 && f.pacer == nil && !f.brief && f.interruptAt.IsZero() {
 				f.interruptAt = ctx.Now().Add(interruptAfter)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
@@ -55,7 +56,7 @@ func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall ti
 	s.Start()
 	var began time.Time
 	var backlog int64
-	rig.Eventually(t, "an even spread", func() error {
+	s.awaitMoves("an even spread", func() error {
 		if began.IsZero() {
 			// Whatever is written from here on is copied free of the throttle.
 			now := time.Now()
@@ -81,6 +82,15 @@ func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall ti
 	l.progress()
 
 	began = time.Now()
+	s.troupe("decommission", "1", "--no-wait")
+	s.awaitMoves("broker 1 to be empty", func() error {
+		state, err := all[0].Topic(bulkTopic)
+		state.Partitions = slices.DeleteFunc(state.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return !slices.Contains(p.Replicas, 1) })
+		if len(state.Partitions) > 0 {
+			return fmt.Errorf("it has %d partitions", len(state.Partitions))
+		}
+		return err
+	})
 	t.Log(s.troupe("decommission", "1"), "after", time.Since(began).Round(100*time.Millisecond))
 	rig.Eventually(t, "broker 1 to delete its replicas", func() error {
 		if left := s.bytes(all[0], bulkTopic); left > 0 {
@@ -105,6 +115,20 @@ func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall ti
 	b.finish()
 	l.verify()
 	return spreadSmall
+}
+
+// awaitMoves is [rig.Eventually], with the patience renewed whenever the obstacle changes.
+func (s *site) awaitMoves(what string, try func() error) {
+	s.t.Helper()
+	for last := try(); last != nil; {
+		rig.Eventually(s.t, what, func() error {
+			before := last
+			if last = try(); last != nil && last.Error() == before.Error() {
+				return last
+			}
+			return nil
+		})
+	}
 }
 
 func (s *site) troupe(args ...string) string {

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/clitest"
+	"github.com/troupe-mq/troupe/messages/balance"
 	"github.com/troupe-mq/troupe/testkit"
 )
 
@@ -140,4 +141,32 @@ func TestElect(t *testing.T) {
 	f.Broker(1).Stop()
 	f.Fails(cli.ExitFailure, "orders-0", "elect")
 	f.says("No election is needed.", "elect", "orders", "0", "--unclean")
+}
+
+func TestANewControllerCarriesOnWithThePlan(t *testing.T) {
+	f := start(t, testkit.Setting("balancer.interval.ms", "20"), testkit.Setting("balancer.max.moves", "1"))
+	if err := f.admin.CreateTopic(t.Context(), client.TopicSpec{Name: "wide", Assignment: slices.Repeat([][]int32{{1}}, 12)}); err != nil {
+		t.Fatal(err)
+	}
+	if err := unpin(t.Context(), &cli.Session{Admin: f.admin}, []string{"orders", "wide"}); err != nil {
+		t.Fatal(err)
+	}
+	err := poll(t.Context(), func() (bool, error) {
+		now, err := look(t.Context(), f.admin)
+		return slices.ContainsFunc(now.Partitions, func(p balance.Partition) bool { return holds(&p, 3) }), err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	controller := f.Controller()
+	controller.Kill()
+	controller.Restart()
+	f.OK("balance")
+	var end report
+	f.JSON(&end, "balance", "--dry-run")
+	for _, b := range end.Brokers {
+		if b.Replicas != 6 || b.Leaders != 5 {
+			t.Fatalf("the brokers have %+v", end.Brokers)
+		}
+	}
 }
