@@ -23,7 +23,8 @@ type Config struct {
 	// it at a time.
 	DataDir string
 	// Listen is where Kafka clients connect, as [NAME://]HOST:PORT, with commas
-	// between several. Whoever can reach it can read and write every topic.
+	// between several. NAME is a protocol such as SASL_SSL, or is given one in Settings.
+	// Whoever can reach a listener with none can read and write every topic.
 	Listen string
 	// Advertise is where clients are told to connect, in the same form. The default
 	// is Listen, with an address of this host in place of a wildcard.
@@ -112,6 +113,9 @@ func (b *Broker) Listeners() []Listener {
 
 // HTTPAddr gives the address of the HTTP server, or "" if there is none.
 func (b *Broker) HTTPAddr() string { return b.server.Info().HTTP }
+
+// HTTPS reports whether the HTTP server speaks TLS.
+func (b *Broker) HTTPS() bool { return b.server.Info().HTTPS }
 
 // PeerAddr gives the address at which other brokers reach this one, or "" for a
 // lone broker.

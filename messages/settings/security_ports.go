@@ -153,7 +153,7 @@ func (b *Broker) settleTransport() error {
 
 // forgetSecrets leaves each secret in its [Secret] alone.
 func (b *Broker) forgetSecrets() {
-	keys := portKeys(new(TLS), new(SASL))
+	keys := brokerKeys(new(Broker))
 	for name := range b.static {
 		_, rest := splitOverride(name)
 		if k, _ := findBrokerKey(keys, rest); k != nil && k.sensitive() || strings.HasSuffix(name, "sasl.jaas.config") {

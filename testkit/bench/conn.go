@@ -32,7 +32,7 @@ type conn struct {
 }
 
 func dial(addr string, timeout time.Duration) (*conn, error) {
-	socket, err := net.DialTimeout("tcp", addr, timeout)
+	socket, err := dialBroker(addr, timeout)
 	if err != nil {
 		return nil, err
 	}

@@ -37,6 +37,7 @@ var lines = []line{
 	{"compressed", "produce rate with LZ4 and zstd", 1, measureCompressed},
 	{"sdk", "rate and CPU of the Go SDK against franz-go's (first system only)", 1, measureSDK},
 	{"java", "Kafka's ProducerPerformance and ConsumerPerformance", 1, measureJavaTools},
+	{"tls", "produce and consume rates and CPU of one broker under TLS", 0, measureTLS},
 	{"rate3", "rate with 3 brokers and 3 replicas", 3, measureRates},
 	{"latency3", "latency with 3 brokers and 3 replicas", 3, measureLatency},
 	{"failover", "time until writes resume after kill -9 and SIGSTOP", 0, measureFailover},

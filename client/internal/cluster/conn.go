@@ -224,7 +224,10 @@ func (c *Conn) read() {
 
 func (c *Conn) readOne(in *bufio.Reader) error {
 	var head [8]byte
-	if _, err := io.ReadFull(in, head[:]); err != nil {
+	if n, err := io.ReadFull(in, head[:]); err != nil {
+		if n == 7 && head[0] == 0x15 && head[1] == 0x03 { // a TLS alert, and then the end
+			return fmt.Errorf("%w: %s speaks TLS, and the client is not set to", ErrTLS, c.addr)
+		}
 		return c.disconnected(err)
 	}
 	size, id := int(int32(binary.BigEndian.Uint32(head[:]))), int32(binary.BigEndian.Uint32(head[4:]))
@@ -234,9 +237,6 @@ func (c *Conn) readOne(in *bufio.Reader) error {
 		oldest = c.waiting[0]
 	}
 	c.mu.Unlock()
-	if head[0] == 0x15 && head[1] == 0x03 && oldest.id != id {
-		return fmt.Errorf("%w: %s speaks TLS, and the client is not set to", ErrTLS, c.addr)
-	}
 	if oldest.done == nil || oldest.id != id {
 		return Corrupt("%s sent %q, which answers no request; is it a Kafka listener?", c.addr, head[:])
 	}

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -42,6 +43,8 @@ func (f *Fetcher) route(metadata *cluster.Metadata) (complete bool) {
 		topic := metadata.Topics[name.Topic]
 		if topic != nil && topic.Err != nil && !kerr.IsRetriable(topic.Err) {
 			f.fail(p, topic.Err)
+		} else if topic == nil && (errors.Is(metadata.Err, cluster.ErrSignIn) || errors.Is(metadata.Err, cluster.ErrTLS)) {
+			f.fail(p, metadata.Err)
 		}
 		if topic == nil || int(name.Partition) >= len(topic.Partitions) {
 			complete = false

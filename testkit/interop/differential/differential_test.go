@@ -23,6 +23,7 @@ type scenario struct {
 
 var oneBroker = []scenario{
 	{"api versions", apiVersions},
+	{"needless sign-in", needlessSignIn},
 	{"create topics", createTopics},
 	{"delete topics", deleteTopics},
 	{"create partitions", createPartitions},

@@ -73,6 +73,12 @@ func (v variables) settings() map[string]string {
 			layer[key] = value
 		}
 	}
+	for variable, value := range v {
+		if key, ok := settings.OverrideOf(strings.TrimPrefix(variable, variablePrefix)); ok {
+			layer[key] = value
+			delete(v, variable)
+		}
+	}
 	for flag, key := range keyOfFlag {
 		if value, set := v.take(flag); set {
 			layer[key] = value
