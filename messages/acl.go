@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/vmihailenco/msgpack/v5"
 )
 
 const (
@@ -16,13 +17,41 @@ const (
 
 // ACL allows or denies a principal one operation on the resources that a pattern matches.
 type ACL struct {
-	Resource   kmsg.ACLResourceType        `msgpack:"r"`
-	Pattern    kmsg.ACLResourcePatternType `msgpack:"p"`
-	Name       string                      `msgpack:"n"`
-	Principal  string                      `msgpack:"u"`
-	Host       string                      `msgpack:"h"`
-	Operation  kmsg.ACLOperation           `msgpack:"o"`
-	Permission kmsg.ACLPermissionType      `msgpack:"a"`
+	Resource   kmsg.ACLResourceType
+	Pattern    kmsg.ACLResourcePatternType
+	Name       string
+	Principal  string
+	Host       string
+	Operation  kmsg.ACLOperation
+	Permission kmsg.ACLPermissionType
+}
+
+// storedACL has Kafka's numbers. msgpack would write kmsg's types by name, and then
+// fail to read back a number for which kmsg has none.
+type storedACL struct {
+	Resource   int8   `msgpack:"r"`
+	Pattern    int8   `msgpack:"p"`
+	Name       string `msgpack:"n"`
+	Principal  string `msgpack:"u"`
+	Host       string `msgpack:"h"`
+	Operation  int8   `msgpack:"o"`
+	Permission int8   `msgpack:"a"`
+}
+
+// EncodeMsgpack implements [msgpack.CustomEncoder].
+func (a ACL) EncodeMsgpack(e *msgpack.Encoder) error {
+	return e.Encode(storedACL{int8(a.Resource), int8(a.Pattern), a.Name, a.Principal, a.Host, int8(a.Operation), int8(a.Permission)})
+}
+
+// DecodeMsgpack implements [msgpack.CustomDecoder].
+func (a *ACL) DecodeMsgpack(d *msgpack.Decoder) error {
+	var s storedACL
+	err := d.Decode(&s)
+	*a = ACL{
+		kmsg.ACLResourceType(s.Resource), kmsg.ACLResourcePatternType(s.Pattern), s.Name, s.Principal, s.Host,
+		kmsg.ACLOperation(s.Operation), kmsg.ACLPermissionType(s.Permission),
+	}
+	return err
 }
 
 // Compare orders ACLs by their fields, from the first to the last.

@@ -1,0 +1,74 @@
+package messages_test
+
+import (
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/xdg-go/scram"
+	"pgregory.net/rapid"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+func TestCredentialsAreThoseOfAnIndependentSCRAM(t *testing.T) {
+	user, err := messages.NewUser("billing", "pä ss", []byte("salt"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for m, hash := range map[messages.Mechanism]scram.HashGeneratorFcn{messages.ScramSHA256: scram.SHA256, messages.ScramSHA512: scram.SHA512} {
+		client, err := hash.NewClientUnprepped("billing", "pä ss", "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		want, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: "salt", Iters: messages.MinIterations})
+		show := base64.StdEncoding.EncodeToString
+		if got := user.Credential(m); err != nil || show(got.StoredKey) != show(want.StoredKey) || show(got.ServerKey) != show(want.ServerKey) {
+			t.Errorf("%v: the keys differ, or %v", m, err)
+		}
+	}
+}
+
+// What a controller drafts, what its deltas give a broker, and what a snapshot keeps, are the same.
+func TestAccessSurvivesDeltasAndSnapshots(t *testing.T) {
+	name := rapid.SampledFrom([]string{"a", "b", "c", "d"})
+	user := rapid.Custom(func(t *rapid.T) messages.User {
+		u := messages.User{Name: name.Draw(t, ""), Super: rapid.Bool().Draw(t, "")}
+		if n := rapid.Int32Range(0, 2).Draw(t, ""); n > 0 {
+			u.Credentials = []messages.Credential{{Iterations: n, Salt: []byte{1}}}
+		}
+		return u
+	})
+	acl := rapid.Map(name, func(name string) messages.ACL {
+		return messages.ACL{Resource: 2, Pattern: 3, Name: name, Principal: "User:a", Host: "*", Operation: 15, Permission: 4}
+	})
+	quota := rapid.Custom(func(t *rapid.T) messages.Quota {
+		entity := messages.QuotaEntity{User: messages.QuotaPart{Scope: messages.QuotaNamed, Name: name.Draw(t, "")}}
+		return messages.Quota{Entity: entity, Fetch: rapid.Int64Range(0, 2).Draw(t, "")}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		image := messages.EmptyImage()
+		for range 4 {
+			draft := image.Access
+			for range 2 {
+				draft = draft.With(&messages.AccessChange{
+					Users: rapid.SliceOfN(user, 0, 3).Draw(t, "users"), Quotas: rapid.SliceOfN(quota, 0, 3).Draw(t, "quotas"),
+					ACLs: rapid.SliceOfN(acl, 0, 3).Draw(t, "ACLs"), DeletedACLs: rapid.SliceOfN(acl, 0, 3).Draw(t, "deleted"),
+					Bootstrapped: rapid.SliceOfN(name, 0, 1).Draw(t, "bootstrapped"),
+				})
+			}
+			sent := &messages.Delta{Sequence: image.Position.Sequence + 1, Previous: image.Position.Hash, Access: draft.Since(&image.Access)}
+			delta, err := messages.DecodeDelta(sent.Encode())
+			if err == nil {
+				image, err = image.Apply(delta)
+			}
+			if err == nil {
+				image, err = messages.DecodeImage(image.Encode())
+			}
+			if err != nil || fmt.Sprint(image.Access) != fmt.Sprint(draft) || !slices.Equal(image.Access.ACLs, draft.ACLs) {
+				t.Fatalf("drafted %v, and got %v, %v", draft, image, err)
+			}
+		}
+	})
+}
