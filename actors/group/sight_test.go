@@ -1,0 +1,86 @@
+package group_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/testkit/actortest"
+)
+
+// principal sees the topics that some ACL gives it.
+type principal string
+
+func (p principal) Visible(view *messages.View, topics []*messages.Topic) []*messages.Topic {
+	return slices.DeleteFunc(topics, func(t *messages.Topic) bool {
+		return !view.Access.HasACL(messages.ACL{Principal: string(p), Name: t.Name})
+	})
+}
+
+func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
+	f := newFixture(t, actortest.New(t))
+	f.static["authorizer.class.name"] = settings.StandardAuthorizer
+	f.setTopic("payroll", 4)
+	grant := func(rights ...string) {
+		image := *f.view.Image
+		image.Access = messages.Access{}
+		for _, right := range rights {
+			who, topic, _ := strings.Cut(right, " ")
+			image.Access.ACLs = append(image.Access.ACLs, messages.ACL{Principal: who, Name: topic})
+		}
+		f.view = f.view.Next(messages.NewImage(image))
+	}
+	beats := map[string]*kmsg.ConsumerGroupHeartbeatRequest{}
+	// beat sends a heartbeat, and takes the assignment that comes back.
+	beat := func(who string) {
+		if beats[who] == nil {
+			beats[who] = &kmsg.ConsumerGroupHeartbeatRequest{
+				Version: 1, Group: "g", MemberID: who, RebalanceTimeoutMillis: 1000, SubscribedTopicRegex: new(".*"),
+				Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+			}
+		}
+		request := beats[who]
+		f.ref.Send(&messages.Call{Request: new(*request), Sight: principal(who), Reply: func(answer kmsg.Response) {
+			response := answer.(*kmsg.ConsumerGroupHeartbeatResponse)
+			request.MemberEpoch, request.Topics = response.MemberEpoch, []kmsg.ConsumerGroupHeartbeatRequestTopic{}
+			for _, topic := range response.Assignment.Topics {
+				request.Topics = append(request.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.TopicID, Partitions: topic.Partitions})
+			}
+		}})
+		f.kit.Settle()
+	}
+	expect := func(when, who, topic string, want int) {
+		t.Helper()
+		for range 4 {
+			beat("clerk")
+			beat("payer")
+		}
+		got := 0
+		for _, held := range beats[who].Topics {
+			if f.names[held.TopicID] == topic {
+				got = len(held.Partitions)
+			}
+		}
+		if got != want {
+			t.Errorf("%s, %s has %d partitions of %s, want %d", when, who, got, topic, want)
+		}
+	}
+
+	grant("clerk orders", "payer payroll")
+	expect("at first", "clerk", "orders", 4)
+	expect("at first", "payer", "payroll", 4)
+	epoch := beats["clerk"].MemberEpoch
+	f.failover()
+	if expect("under a new coordinator", "clerk", "payroll", 0); beats["clerk"].MemberEpoch != epoch {
+		t.Error("a new coordinator dealt the partitions again")
+	}
+	grant("payer orders", "payer payroll")
+	expect("when a right moves", "payer", "orders", 4)
+	expect("when a right moves", "clerk", "orders", 0)
+	grant("payer orders")
+	expect("when a right ends", "payer", "payroll", 0)
+}
