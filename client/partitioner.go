@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
-	"github.com/troupe-mq/troupe/client/internal/produce"
+	"github.com/troupe-mq/troupe/messages/batch"
 )
 
 // Partitioner places records. It must be safe for concurrent use. If it is an
@@ -67,7 +67,7 @@ func brokersOf(m *cluster.Metadata) []Broker {
 
 // PartitionForKey is where the default partitioner, and Java's, put a serialized key
 // in a topic with that many partitions, which must be at least 1.
-func PartitionForKey(key []byte, partitions int32) int32 { return produce.KeyHash(key) % partitions }
+func PartitionForKey(key []byte, partitions int32) int32 { return batch.KeyHash(key) % partitions }
 
 // RoundRobinPartitioner deals each topic's records to its available partitions in turn, whatever their keys.
 func RoundRobinPartitioner() Partitioner { return &dealer{next: map[string]int32{}} }

@@ -28,7 +28,7 @@ var peerMessages = []PeerMessage{
 	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
 	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
 	&Enlist{}, &Enlisted{}, &WriteMarkers{}, &MarkersWritten{},
-	&AskStatus{}, &Status{},
+	&AskStatus{}, &Status{}, &Relay{}, &Relayed{},
 }
 
 var peerTypes = func() map[uint16]reflect.Type {

@@ -55,6 +55,8 @@ type options struct {
 	settings  map[string]string
 	logger    *slog.Logger
 	tls, sasl bool
+	// http is the address of the HTTP ports, or empty.
+	http string
 }
 
 // Brokers sets the number of brokers, which get the IDs 1 to n. The default is one.
@@ -125,7 +127,7 @@ func (b *Broker) config() server.Config {
 	settings := maps.Clone(b.cluster.options.settings)
 	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.cluster.options.protocol() + "://" + b.addr})
 	return server.Config{
-		Settings: settings, PeerListen: anyPort, Logger: b.cluster.options.logger.With("node", b.id),
+		Settings: settings, PeerListen: anyPort, HTTP: b.cluster.options.http, Logger: b.cluster.options.logger.With("node", b.id),
 		Shared: b.cluster.registry, FS: unsyncedDisk(), Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,
 	}
 }

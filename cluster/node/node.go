@@ -136,6 +136,8 @@ func (n *Node) ServePeer(request messages.PeerMessage, reply func(messages.PeerM
 	switch request := request.(type) {
 	case *messages.AskStatus:
 		n.status(request, func(status *messages.Status) { reply(status) })
+	case *messages.Relay:
+		n.serveRelay(request, reply)
 	case *messages.Enlist, *messages.WriteMarkers:
 		n.courier.ServePeer(request, reply)
 	default:

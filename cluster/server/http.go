@@ -6,11 +6,17 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/cluster/console"
 	"github.com/troupe-mq/troupe/cluster/metrics"
 )
 
+// serveHTTP leaves the two health checks open to all: probes cannot sign in, and learn nothing more.
 func (s *Server) serveHTTP() {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
@@ -21,10 +27,13 @@ func (s *Server) serveHTTP() {
 		}
 		fmt.Fprintln(w, "ready")
 	})
-	routes.Handle("GET /metrics", s.metricsHandler())
-	routes.Handle("GET "+metrics.ProfilePath, s.profileHandler())
+	web := console.New(console.Config{Node: s.readyNode, Settings: s.settings, Hosts: s.ownNames(), Logger: s.log})
+	routes.Handle("GET /metrics", web.Protect(kmsg.ACLOperationDescribe, s.metricsHandler()))
+	routes.Handle("GET "+metrics.ProfilePath, web.Protect(kmsg.ACLOperationAlter, s.profileHandler()))
+	routes.Handle("/", web)
 	s.http = &http.Server{
 		Handler:        routes,
+		ConnState:      (&httpConns{most: maxHTTPConns}).track,
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   10 * time.Second,
 		IdleTimeout:    time.Minute,
@@ -36,6 +45,20 @@ func (s *Server) serveHTTP() {
 			s.fail(fmt.Errorf("serve HTTP on %s: %w", s.httpPort.bound, err))
 		}
 	})
+}
+
+// ownNames gives the hosts that the broker was told to listen on or to advertise, and the machine's name.
+func (s *Server) ownNames() []string {
+	machine, _ := os.Hostname() // An empty name matches nothing.
+	names := []string{machine}
+	for _, given := range []string{s.config.HTTP, s.config.PeerListen, s.config.PeerAdvertise} {
+		parsed, _ := parseAddress(given) // Only one that is not set fails, and gives no host.
+		names = append(names, parsed.host)
+	}
+	for _, l := range slices.Concat(s.settings.Listeners, s.settings.AdvertisedListeners) {
+		names = append(names, l.Host)
+	}
+	return names
 }
 
 // unready says why clients should not be sent to this broker, or is empty.

@@ -138,6 +138,8 @@ type Broker struct {
 	TransactionsTopic          InternalTopic
 
 	Monitoring Monitoring
+	// HTTPAllowedHosts is in lower case.
+	HTTPAllowedHosts []string
 
 	controllerListeners []string
 	listenerProtocols   []string

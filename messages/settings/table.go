@@ -124,6 +124,7 @@ func sections(b *Broker) []section {
 		{"Groups and offsets", groupKeys(b)},
 		{"Transactions", transactionKeys(b)},
 		{"Monitoring", monitoringKeys(&b.Monitoring)},
+		{"Web console", consoleKeys(b)},
 	}
 }
 

@@ -52,7 +52,7 @@ func (e *Engine) Append(ctx context.Context, r *Record) error {
 	}
 	var hash int32
 	if !r.Placed && r.Key != nil {
-		hash = KeyHash(r.Key)
+		hash = batch.KeyHash(r.Key)
 	}
 	for refreshes := 0; ; {
 		e.mu.Lock()

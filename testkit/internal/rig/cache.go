@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -85,11 +86,12 @@ func DebianProgram(t T, pkg, program string) string {
 	if path, err := exec.LookPath(program); err == nil {
 		return path
 	}
-	dir := cached(t, "debian-"+pkg, func(dir string) error { return unpackDebian(dir, pkg, program) })
+	dir := cached(t, "debian-"+pkg, func(dir string) error { return unpackDebian(dir, "usr/bin/"+program, pkg) })
 	return filepath.Join(dir, program)
 }
 
-func unpackDebian(dir, pkg, program string) error {
+// unpackDebian leaves a script in dir that runs the program, which is a path in the packages.
+func unpackDebian(dir, program string, packages ...string) error {
 	lists, archives := filepath.Join(dir, "lists"), filepath.Join(dir, "archives")
 	for _, d := range []string{lists, archives} {
 		if err := os.MkdirAll(filepath.Join(d, "partial"), 0o755); err != nil {
@@ -101,7 +103,7 @@ func unpackDebian(dir, pkg, program string) error {
 	if err := run("", "apt-get", append(apt, "update")...); err != nil {
 		return err
 	}
-	if err := run("", "apt-get", append(apt, "install", "--download-only", "--reinstall", "--no-install-recommends", pkg)...); err != nil {
+	if err := run("", "apt-get", slices.Concat(apt, []string{"install", "--download-only", "--reinstall", "--no-install-recommends"}, packages)...); err != nil {
 		return err
 	}
 	files, err := os.ReadDir(archives)
@@ -117,13 +119,13 @@ func unpackDebian(dir, pkg, program string) error {
 	}
 	script := `#!/bin/sh
 here=$(dirname "$0")
-for lib in "$here"/usr/lib/*-linux-* "$here"/lib/*-linux-*; do
+for lib in "$here"/usr/lib/*-linux-* "$here"/usr/lib/*-linux-*/pulseaudio "$here"/lib/*-linux-*; do
 	LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 done
 export LD_LIBRARY_PATH
-exec "$here/usr/bin/$(basename "$0")" "$@"
+exec "$here/` + program + `" "$@"
 `
-	return os.WriteFile(filepath.Join(dir, program), []byte(script), 0o755)
+	return os.WriteFile(filepath.Join(dir, filepath.Base(program)), []byte(script), 0o755)
 }
 
 // TroupePath gives the troupe binary, built once from this checkout. RIG_TROUPE

@@ -19,6 +19,7 @@ func main() {
 		wg.Go(func() { rig.ConsulPath(t) })
 		wg.Go(func() { rig.KcatPath(t) })
 		wg.Go(func() { rig.DebianProgram(t, "strace", "strace") })
+		wg.Go(func() { rig.ChromiumPath(t) })
 		wg.Wait()
 	})
 	if err != nil {

@@ -1,8 +1,9 @@
-package produce
+package batch
 
 import "encoding/binary"
 
-// KeyHash is MurmurHash2 with Kafka's seed, less its sign bit.
+// KeyHash is MurmurHash2 with Kafka's seed, less its sign bit. Modulo the number of
+// partitions, it gives the partition that Kafka's producers choose for a key.
 func KeyHash(key []byte) int32 {
 	const seed, m = 0x9747b28c, 0x5bd1e995
 	h := seed ^ uint32(len(key))

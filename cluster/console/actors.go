@@ -1,0 +1,72 @@
+package console
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// activity is that of an actor, or of all of one kind.
+type activity struct {
+	Kind     string `json:"kind"`
+	Mailbox  int    `json:"mailbox"`
+	Handled  wide   `json:"handled"`
+	Restarts int64  `json:"restarts"`
+}
+
+type actorAnswer struct {
+	Name string `json:"name"`
+	activity
+	LastFailure string `json:"lastFailure"`
+}
+
+type branchAnswer struct {
+	activity
+	Actors int `json:"actors"`
+}
+
+func actorKey(a messages.ActorStatus) string { return a.Kind + "\x00" + a.Name }
+
+func listActors(c *call) (any, error) {
+	if err := c.needCluster(kmsg.ACLOperationDescribe); err != nil {
+		return nil, err
+	}
+	id, err := parseNumber("broker", c.r.PathValue("broker"), 0, math.MaxInt32)
+	if err != nil {
+		return nil, err
+	}
+	if c.view.Broker(int32(id)) == nil {
+		return nil, notFound("There is no broker %d.", id)
+	}
+	status, err := c.statusOf(int32(id), messages.AskStatus{Actors: true})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(status.Actors, func(a, b messages.ActorStatus) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	})
+	branches, kind := []branchAnswer{}, c.query.Get("kind")
+	var all []messages.ActorStatus
+	for _, a := range status.Actors {
+		if len(branches) == 0 || branches[len(branches)-1].Kind != a.Kind {
+			branches = append(branches, branchAnswer{activity: activity{Kind: a.Kind}})
+		}
+		b := &branches[len(branches)-1]
+		b.Actors, b.Mailbox, b.Handled, b.Restarts = b.Actors+1, b.Mailbox+a.Mailbox, b.Handled+wide(a.Handled), b.Restarts+a.Restarts
+		if (kind == "" || kind == a.Kind) && c.matches(a.Name) && (!c.flag("troubled") || a.Mailbox > 0 || a.Restarts > 0) {
+			all = append(all, a)
+		}
+	}
+	actors, page, err := paginate(c, all, actorKey)
+	items := mapped(actors, func(a messages.ActorStatus) actorAnswer {
+		return actorAnswer{a.Name, activity{a.Kind, a.Mailbox, wide(a.Handled), a.Restarts}, clip(a.LastFailure)}
+	})
+	return struct {
+		list[actorAnswer]
+		Branches []branchAnswer `json:"branches"`
+	}{list[actorAnswer]{items, page, []absence{}}, branches}, err
+}

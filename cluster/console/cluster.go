@@ -1,0 +1,142 @@
+package console
+
+import (
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// health counts partitions. One may count under several heads.
+type health struct {
+	Offline         int `json:"offline"`
+	UnderMinISR     int `json:"underMinIsr"`
+	UnderReplicated int `json:"underReplicated"`
+	Moving          int `json:"moving"`
+}
+
+func moving(p *messages.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
+
+func (h *health) add(t *messages.Topic) {
+	for _, p := range t.Partitions {
+		if p.Leader == messages.NoNode {
+			h.Offline++
+		}
+		if len(p.ISR) < int(p.MinISR) {
+			h.UnderMinISR++
+		}
+		// A replica that is being added is not yet missed.
+		if len(p.ISR) < len(p.Replicas)-len(p.Adding) {
+			h.UnderReplicated++
+		}
+		if moving(p) {
+			h.Moving++
+		}
+	}
+}
+
+// clusterAnswer counts only the topics that the caller may describe.
+type clusterAnswer struct {
+	ID          string           `json:"id"`
+	AnsweredBy  messages.NodeID  `json:"answeredBy"`
+	Controller  *messages.NodeID `json:"controller"`
+	Topics      int              `json:"topics"`
+	Partitions  int              `json:"partitions"`
+	Health      health           `json:"health"`
+	Brokers     []*brokerAnswer  `json:"brokers"`
+	Unreachable []absence        `json:"unreachable"`
+}
+
+type brokerAnswer struct {
+	ID             messages.NodeID  `json:"id"`
+	Rack           string           `json:"rack"`
+	State          string           `json:"state"`
+	DiskState      string           `json:"diskState"`
+	Decommissioned bool             `json:"decommissioned"`
+	Listeners      []listenerAnswer `json:"listeners"`
+	Leaders        int              `json:"leaders"`
+	Replicas       int              `json:"replicas"`
+	Status         *statusAnswer    `json:"status"`
+}
+
+type listenerAnswer struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+}
+
+// statusAnswer has counters that start at zero when StartedAt changes.
+type statusAnswer struct {
+	Time          int64       `json:"time"`
+	StartedAt     int64       `json:"startedAt"`
+	BytesIn       wide        `json:"bytesIn"`
+	BytesOut      wide        `json:"bytesOut"`
+	RecordsIn     wide        `json:"recordsIn"`
+	Requests      wide        `json:"requests"`
+	ActorRestarts int64       `json:"actorRestarts"`
+	Disk          *diskAnswer `json:"disk"`
+}
+
+type diskAnswer struct {
+	TotalBytes  int64 `json:"totalBytes"`
+	UsableBytes int64 `json:"usableBytes"`
+}
+
+func brokerState(b *messages.Broker) string {
+	switch {
+	case b.Fenced:
+		return "fenced"
+	case b.Draining:
+		return "stopping"
+	}
+	return "active"
+}
+
+func describeCluster(c *call) (any, error) {
+	answer := clusterAnswer{ID: c.view.ClusterID, AnsweredBy: c.view.Self, Controller: nodeOrNull(c.view.Controller)}
+	byID := make(map[messages.NodeID]*brokerAnswer)
+	answer.Brokers = mapped(c.view.Brokers, func(b *messages.Broker) *brokerAnswer {
+		byID[b.ID] = &brokerAnswer{
+			ID: b.ID, Rack: b.Rack, State: brokerState(b), DiskState: b.DiskState.String(),
+			Decommissioned: slices.Contains(c.view.Settings.Balancer.Decommissioned, b.ID),
+			Listeners: mapped(b.Endpoints, func(e messages.Endpoint) listenerAnswer {
+				return listenerAnswer{e.Listener, net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))}
+			}),
+		}
+		return byID[b.ID]
+	})
+	for _, t := range c.view.Topics {
+		if !c.seesTopic(t.Name) {
+			continue
+		}
+		if !messages.IsInternalTopic(t.Name) {
+			answer.Topics++
+		}
+		answer.Partitions += len(t.Partitions)
+		answer.Health.add(t)
+		for _, p := range t.Partitions {
+			for _, id := range p.Replicas {
+				if b := byID[id]; b != nil {
+					if b.Replicas++; id == p.Leader {
+						b.Leaders++
+					}
+				}
+			}
+		}
+	}
+	answer.Unreachable = c.eachBroker(func(id messages.NodeID) error {
+		s, err := c.statusOf(id, messages.AskStatus{})
+		if err != nil || !c.seesCluster() {
+			return err
+		}
+		byID[id].Status = &statusAnswer{
+			Time: s.UnixMilli, StartedAt: s.StartedAt, ActorRestarts: s.Restarts, Requests: wide(s.Requests),
+			BytesIn: wide(s.Traffic.BytesIn), BytesOut: wide(s.Traffic.BytesOut), RecordsIn: wide(s.Traffic.RecordsIn),
+		}
+		if s.Disk.Error == "" {
+			byID[id].Status.Disk = &diskAnswer{s.Disk.TotalBytes, s.Disk.UsableBytes}
+		}
+		return nil
+	})
+	return answer, nil
+}

@@ -1,0 +1,76 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Relay has any broker of the cluster, this one included, serve a Kafka request. It
+// does not block, and calls reply once, on any goroutine, with the response's frame.
+// The timeout bounds only the wait for another broker.
+func (n *Node) Relay(id messages.NodeID, request *messages.Relay, timeout time.Duration, reply func([]byte, error)) {
+	settle := func(answer messages.PeerMessage, err error) {
+		relayed, _ := answer.(*messages.Relayed)
+		switch {
+		case err != nil:
+			reply(nil, err)
+		case relayed == nil:
+			reply(nil, errors.New("something else answers at its peer address"))
+		case relayed.Error != "":
+			reply(nil, errors.New(relayed.Error))
+		default:
+			reply(relayed.Frame, nil)
+		}
+	}
+	if view := n.View(); id == n.config.ID {
+		n.serveRelay(request, func(answer messages.PeerMessage) { settle(answer, nil) })
+	} else if view == nil || view.Broker(id) == nil || n.config.Network == nil {
+		reply(nil, fmt.Errorf("the cluster has no broker %d", id))
+	} else {
+		n.config.Network.Call(view.Broker(id).PeerAddress, request, timeout, settle)
+	}
+}
+
+// serveRelay runs the request on a connection of its own.
+func (n *Node) serveRelay(request *messages.Relay, reply func(messages.PeerMessage)) {
+	if n.View() == nil {
+		reply(&messages.Relayed{Error: "it is still starting"})
+		return
+	}
+	sink := &relaySink{runtime: n.config.Runtime, reply: reply}
+	sink.conn = n.gateway.Open(gateway.Origin{Listener: n.config.Endpoints[0].Listener, Host: request.Host, Principal: request.Principal}, sink)
+	// A handler may check a large batch, which must not hold up the peer link's reader.
+	n.config.Runtime.Go(func() { sink.conn.Feed(request.Frame) })
+}
+
+// relaySink takes a connection's one response, or its end.
+type relaySink struct {
+	runtime stage.Runtime
+	conn    *gateway.Conn
+	reply   func(messages.PeerMessage)
+	once    sync.Once
+}
+
+func (s *relaySink) Send(response *gateway.Response) {
+	// The batches are read from their files, which the actor that answered must not wait for.
+	s.runtime.Go(func() {
+		frame, err := response.AppendTo(nil)
+		response.Release()
+		s.conn.Close()
+		if err != nil {
+			s.Closed(err)
+			return
+		}
+		s.once.Do(func() { s.reply(&messages.Relayed{Frame: frame}) })
+	})
+}
+
+func (s *relaySink) Closed(cause error) {
+	s.once.Do(func() { s.reply(&messages.Relayed{Error: fmt.Sprint("it dropped the request: ", cause)}) })
+}

@@ -1,0 +1,24 @@
+package messages
+
+// Relay asks a broker to serve one Kafka request as if a client had sent it. The
+// sender vouches for who the client is, and the receiver applies its ACLs and quotas.
+type Relay struct {
+	Principal string `msgpack:"principal"`
+	// Host is the client's address as Kafka shows it, such as "/10.0.0.1".
+	Host string `msgpack:"host"`
+	// Frame is the request, with its size. It must be one that has a response.
+	Frame []byte `msgpack:"frame"`
+}
+
+// Relayed answers a [Relay].
+type Relayed struct {
+	// Frame is the response, with its size, unless Error says why there is none.
+	Frame []byte `msgpack:"frame,omitempty"`
+	Error string `msgpack:"error,omitempty"`
+}
+
+// PeerKind implements [PeerMessage].
+func (*Relay) PeerKind() uint16 { return 80 }
+
+// PeerKind implements [PeerMessage].
+func (*Relayed) PeerKind() uint16 { return 81 }
