@@ -16,6 +16,8 @@ const (
 	// maxHabit is the largest buffer that a connection is given because it has needed
 	// one before.
 	maxHabit = 2 << 20
+	// A frame that claims more than hugeFrame grows outside the heap.
+	hugeFrame = 8 << 20
 )
 
 // intake cuts a socket's bytes into frames, which share a pooled chunk and are not
@@ -103,7 +105,11 @@ func (in *intake) makeRoom() bool {
 }
 
 func (in *intake) moveTo(size int, account wire.Account) {
-	chunk, held := wire.NewBuffer(size), in.held()
+	newBuffer := wire.NewBuffer
+	if in.need > hugeFrame && size > readAhead {
+		newBuffer = wire.NewMappedBuffer
+	}
+	chunk, held := newBuffer(size), in.held()
 	chunk.Charge(account)
 	if in.chunk != nil {
 		copy(chunk.B, in.chunk.B[in.start:in.end])

@@ -23,6 +23,7 @@ type Buffer struct {
 
 	references atomic.Int32
 	account    Account
+	mapped     bool
 }
 
 // Account is told when a buffer that was charged to it is free again.
@@ -54,6 +55,20 @@ func NewBuffer(n int) *Buffer {
 	return b
 }
 
+// NewMappedBuffer is [NewBuffer] outside Go's heap, where the system allows. Its pages cost
+// nothing until they are written and are given back at the last Release, whereas the
+// collector would let as much garbage gather as is in use. It is slower to fill, and its
+// bytes must not be touched after the last Release.
+func NewMappedBuffer(n int) *Buffer {
+	memory := mapMemory(BufferCapacity(n))
+	if memory == nil {
+		return NewBuffer(n)
+	}
+	b := &Buffer{B: memory[:n], mapped: true}
+	b.references.Store(1)
+	return b
+}
+
 // Charge has the buffer's capacity refunded to account at the last Release.
 func (b *Buffer) Charge(account Account) { b.account = account }
 
@@ -73,7 +88,10 @@ func (b *Buffer) Release() {
 	}
 	account, size := b.account, cap(b.B)
 	b.account = nil
-	if class := sizeClass(size); class <= largestClass {
+	if b.mapped {
+		unmapMemory(b.B[:size])
+		b.B = nil
+	} else if class := sizeClass(size); class <= largestClass {
 		pools[class].Put(b)
 	}
 	if account != nil {

@@ -1,0 +1,6 @@
+//go:build !unix
+
+package wire
+
+func mapMemory(int) []byte { return nil }
+func unmapMemory([]byte)   {}
