@@ -37,6 +37,8 @@ type Terminal struct {
 func ThisProcess() Process {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// A command whose reader has gone must still leave its group, so it gets an error instead.
+	signal.Ignore(syscall.SIGPIPE)
 	is := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 	terminal := Terminal{In: is(os.Stdin), Out: is(os.Stdout), Err: is(os.Stderr)}
 	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -55,6 +57,9 @@ func execute(ctx context.Context, p Process, root *cobra.Command) int {
 	ran, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return ExitOK
+	}
+	if errors.Is(err, syscall.EPIPE) && errors.As(err, new(*fs.PathError)) {
+		return ExitFailure // The reader, such as head, has had enough, and needs no telling.
 	}
 	if started && !errors.As(err, new(usageError)) {
 		fmt.Fprintln(p.Stderr, "troupe:", oneLine(err.Error()))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster"
 	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 )
 
 // banner is what a person reads once brokers are ready. It goes to standard output
@@ -21,14 +22,18 @@ func (b *banner) row(label, value string) {
 }
 
 func (b *banner) print(w io.Writer, bootstrap string) {
+	where := ""
+	if bootstrap != cli.DefaultBroker {
+		where = " -b " + bootstrap
+	}
 	fmt.Fprintf(b, `
 Point any Kafka client at %[1]s, or try:
 
-  echo hello | kcat -P -b %[1]s -t greetings
-  kcat -C -b %[1]s -t greetings -e
+  echo hello | troupe produce greetings%[2]s
+  troupe consume greetings --from-beginning%[2]s
 
 Press Ctrl-C to stop.
-`, bootstrap)
+`, bootstrap, where)
 	fmt.Fprint(w, b.String())
 }
 

@@ -4,9 +4,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/access"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/bench"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/export"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/group"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/offline"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/placement"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/records"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/status"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/topic"
 )
 
 // commands lists every command, in the order in which help shows them.
@@ -14,7 +20,13 @@ func commands(p Process) []*cobra.Command {
 	return []*cobra.Command{
 		serveCommand(p),
 		devCommand(p),
+		topic.Command(p),
+		records.ProduceCommand(p),
+		records.ConsumeCommand(p),
+		group.Command(p),
 		cli.Group("cluster", "Operate a cluster",
+			status.Command(p),
+			status.ConfigCommand(p),
 			placement.Balance(p),
 			placement.Decommission(p),
 			placement.Move(p),
@@ -25,6 +37,8 @@ func commands(p Process) []*cobra.Command {
 		access.UserCommand(p),
 		access.ACLCommand(p),
 		access.QuotaCommand(p),
-		versionCommand(),
+		bench.Command(p),
+		offline.Command(p),
+		versionCommand(p),
 	}
 }

@@ -26,8 +26,10 @@ func init() { cobra.EnableCommandSorting = false } //nolint:reassign // It is co
 func Run(p Process) int {
 	root := cli.Group("troupe", "Troupe is a Kafka-compatible event log in one binary.", commands(p)...)
 	root.Version = version()
-	root.Example = `  troupe serve              one broker on 127.0.0.1:9092
-  troupe dev --brokers 3    a replicated cluster in one process, for trying things`
+	root.Example = `  troupe serve                                  one broker on 127.0.0.1:9092
+  echo hello | troupe produce greetings         write a record
+  troupe consume greetings --from-beginning     read it
+  troupe cluster status -b 10.0.0.1:9092        look at another cluster, Troupe's or Kafka's`
 	return cli.Run(p, root)
 }
 

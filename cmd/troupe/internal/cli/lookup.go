@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+)
+
+// Named lets a command's first argument be given as a flag too, as Kafka's tools have it.
+// It must be called last, after [Process.Remote].
+func Named(flag string, cmd *cobra.Command) *cobra.Command {
+	name := cmd.Flags().String(flag, "", "the "+flag+"'s `NAME`, in place of the argument")
+	all := func(args []string) []string {
+		if cmd.Flags().Changed(flag) {
+			return append([]string{*name}, args...)
+		}
+		return args
+	}
+	check, run := cmd.Args, cmd.RunE
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if args = all(args); len(args) > 0 && args[0] == "" {
+			return fmt.Errorf("the %s's name is empty", flag)
+		}
+		return check(cmd, args)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return run(cmd, all(args)) }
+	return cmd
+}
+
+type missing struct {
+	kind, name string
+	cause      error
+}
+
+func (m missing) Unwrap() error { return m.cause }
+
+func (m missing) Error() string {
+	return fmt.Sprintf("there is no %s %q; see 'troupe %[1]s list'", m.kind, m.name)
+}
+
+// Group describes a group that the person has named.
+func (s *Session) Group(ctx context.Context, name string) (client.Group, error) {
+	group, err := s.Admin.Group(ctx, name)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return group, missing{"group", name, err}
+	}
+	return group, err
+}
+
+// Topic describes a topic that the person has named.
+func (s *Session) Topic(ctx context.Context, name string) (client.Topic, error) {
+	topic, err := s.Admin.Topic(ctx, name)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException) {
+		return topic, missing{"topic", name, err}
+	}
+	return topic, err
+}
+
+// Partitions gives the chosen partitions of a topic, or all of them if none is chosen.
+func Partitions(topic client.Topic, chosen []int32) ([]client.TopicPartition, error) {
+	wanted := map[int32]bool{}
+	for _, n := range chosen {
+		if wanted[n] = true; n < 0 || int(n) >= len(topic.Partitions) {
+			return nil, fmt.Errorf("topic %s has no partition %d; its last is %d", topic.Name, n, len(topic.Partitions)-1)
+		}
+	}
+	var partitions []client.TopicPartition
+	for _, p := range topic.Partitions {
+		if len(chosen) == 0 || wanted[p.Partition] {
+			partitions = append(partitions, client.TopicPartition{Topic: topic.Name, Partition: p.Partition})
+		}
+	}
+	return partitions, nil
+}
+
+// Known gives nil, which prints as "-" or null, for the negative number that means unknown.
+func Known[N ~int32 | ~int64 | ~float64](n N) *N {
+	if n < 0 {
+		return nil
+	}
+	return &n
+}
+
+// PrintNames prints a name on each line, for scripts.
+func (s *Session) PrintNames(names []string) error {
+	return s.Print(names, func(page *display.Page) {
+		for _, name := range names {
+			page.Linef("%s", name)
+		}
+	})
+}

@@ -1,0 +1,189 @@
+package offline
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/records"
+	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+var errEnough = errors.New("all that was asked for has been printed")
+
+type dump struct {
+	from, limit int64
+	onlyBatches bool
+
+	asJSON bool
+	// only is the name of the one segment to print, if any.
+	only string
+	// place has the topic and partition of every record.
+	place client.Message[[]byte, []byte]
+	out   *bufio.Writer
+	file  string
+	count int64
+}
+
+func dumpCommand(p cli.Process) *cobra.Command {
+	var d dump
+	cmd := &cobra.Command{
+		Use:   "dump PATH",
+		Short: "Print the batches and records of a partition's folder, or of one segment",
+		Long: `Print the batches and records of a partition's folder, or of one of its .log files.
+
+It shows what is on the disk, which includes the records of aborted transactions, and those
+that were deleted or never acknowledged. With --json it prints only the records, in the form
+that 'troupe produce --json' takes. At damage it goes on with the next segment, and exits with 1.`,
+		Example: `  troupe log dump ./troupe-data/orders-0 --offset 1041 --max 5
+  troupe log dump ./troupe-data/orders-0 --json > rescued.jsonl`,
+		Args: cli.Args("PATH"),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if d.from < 0 {
+				return errors.New("--offset cannot be negative")
+			}
+			return cmp.Or(cli.Positive(cmd, "max"), cli.AtMostOne(cmd, "json", "batches"))
+		},
+	}
+	f := cmd.Flags()
+	f.Int64VarP(&d.from, "offset", "o", 0, "start at this `OFFSET`")
+	f.Int64VarP(&d.limit, "max", "n", 0, "stop after this `NUMBER` of records, or with --batches of batches")
+	f.BoolVar(&d.onlyBatches, "batches", false, "print the batches without their records")
+	return p.Local(cmd, func(ctx context.Context, s *cli.Session, args []string) error { return d.run(ctx, s, args[0]) })
+}
+
+func (d *dump) run(ctx context.Context, s *cli.Session, path string) error {
+	if name := filepath.Base(path); segmentName.MatchString(name) {
+		base, err := strconv.ParseInt(strings.TrimSuffix(name, ".log"), 10, 64)
+		if _, missing := os.Stat(path); err != nil || missing != nil {
+			return cmp.Or(missing, err)
+		}
+		path, d.only, d.from = filepath.Dir(path), name, max(d.from, base)
+	}
+	found, err := findPartitions(s, path)
+	if err != nil {
+		return err
+	}
+	if found[0].path != path {
+		return fmt.Errorf("%s is a data folder; name one partition's, such as %s", path, found[len(found)-1].path)
+	}
+	d.place.Topic, d.place.Partition = found[0].identity()
+	d.asJSON, d.out = s.JSON, bufio.NewWriter(s.Stdout)
+	inspection, err := storage.Inspect(vfs.OS, path, d.from, func(b storage.StoredBatch) error { return cmp.Or(ctx.Err(), d.print(b)) })
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	if err = cmp.Or(d.out.Flush(), err); err != nil {
+		return err
+	}
+	for _, repair := range inspection.Repairs {
+		s.Notef("troupe: warning: %s", repair)
+	}
+	for _, damage := range inspection.Damage {
+		if d.only == "" || filepath.Base(damage.File) == d.only {
+			err = errors.Join(err, damage)
+		}
+	}
+	return err
+}
+
+func (d *dump) full() bool { return d.limit > 0 && d.count == d.limit }
+
+// print leaves the errors of writing with d.out, which keeps the first.
+func (d *dump) print(b storage.StoredBatch) error {
+	if d.only != "" && filepath.Base(b.File) != d.only {
+		return errEnough
+	}
+	if !d.asJSON {
+		if b.File != d.file {
+			d.file = b.File
+			fmt.Fprintln(d.out, display.Safe(b.File))
+		}
+		fmt.Fprintln(d.out, describeBatch(b))
+	}
+	var failed error
+	if d.onlyBatches {
+		d.count++
+	} else if !b.IsControl() {
+		failed = b.Each(func(r *batch.Record) bool {
+			if r.Offset >= d.from {
+				d.count++
+				fmt.Fprintf(d.out, "%s", d.line(r))
+			}
+			return !d.full()
+		})
+	}
+	if failed != nil {
+		return fmt.Errorf("%s: the batch at position %d: %w", b.File, b.Position, failed)
+	}
+	if _, err := d.out.Write(nil); err != nil || !d.full() {
+		return err
+	}
+	return errEnough
+}
+
+func describeBatch(b storage.StoredBatch) string {
+	text := fmt.Sprintf("  batch %d-%d at position %d: %s, %v, leader epoch %d", b.BaseOffset(), b.LastOffset(), b.Position,
+		display.Plural(b.Count(), "record"), display.Bytes(b.Size()), b.LeaderEpoch())
+	if b.Codec() != batch.None {
+		text += ", " + b.Codec().String()
+	}
+	if b.ProducerID() >= 0 {
+		text += fmt.Sprintf(", producer %d epoch %d", b.ProducerID(), b.ProducerEpoch())
+	}
+	if b.BaseSequence() >= 0 {
+		text += fmt.Sprintf(" sequence %d", b.BaseSequence())
+	}
+	switch marker, is := b.Marker(); {
+	case is && marker.Commit:
+		text += ", COMMIT"
+	case is:
+		text += ", ABORT"
+	case b.IsTransactional():
+		text += ", transactional"
+	}
+	return text
+}
+
+func (d *dump) line(r *batch.Record) []byte {
+	m := d.place
+	if m.Offset, m.Key, m.Value = r.Offset, r.Key, r.Value; r.Timestamp != batch.NoTimestamp {
+		m.Timestamp = time.UnixMilli(r.Timestamp)
+	}
+	for _, h := range r.Headers {
+		m.Headers = append(m.Headers, client.Header(h))
+	}
+	if d.asJSON {
+		return records.AppendJSON(nil, m)
+	}
+	when := "-"
+	if !m.Timestamp.IsZero() {
+		when = m.Timestamp.UTC().Format("2006-01-02T15:04:05.000Z")
+	}
+	line := fmt.Appendf(nil, "    %d  %s  key=%s  value=%s", m.Offset, when, quote(m.Key), quote(m.Value))
+	for _, h := range m.Headers {
+		line = fmt.Appendf(line, "  header %q=%s", h.Key, quote(h.Value))
+	}
+	return append(line, '\n')
+}
+
+func quote(data []byte) string {
+	if data == nil {
+		return "null"
+	}
+	return strconv.Quote(string(data))
+}

@@ -1,0 +1,206 @@
+package records
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+)
+
+const (
+	// lookUpEvery bounds a poll. A position can reach the end without a record to show for it.
+	lookUpEvery = 100 * time.Millisecond
+	commitEvery = time.Second
+)
+
+// format is how a record is printed.
+type format struct {
+	asJSON, raw bool
+	separator   string
+}
+
+func (f format) append(out []byte, m message) []byte {
+	if f.asJSON {
+		return AppendJSON(out, m)
+	}
+	if f.separator != "" {
+		out = append(f.appendField(out, m.Key), f.separator...)
+	}
+	return append(f.appendField(out, m.Value), '\n')
+}
+
+func (f format) appendField(out, data []byte) []byte {
+	if f.raw {
+		return append(out, data...)
+	}
+	return append(out, display.Safe(string(data))...)
+}
+
+// source is a reader or a consumer.
+type source interface {
+	Poll(context.Context) ([]message, error)
+	Positions() map[client.TopicPartition]client.Offset
+	Pause(...client.TopicPartition) error
+}
+
+// tail prints records until it has done what was asked.
+type tail struct {
+	session *cli.Session
+	format  format
+	// limit is the number of records to print, or 0 for any.
+	limit, count int64
+	// ends is nil, or has the offset at which to stop in each partition that has not reached it.
+	ends map[client.TopicPartition]int64
+	out  []byte
+
+	// The rest is for a member of a group.
+	consumer *client.Consumer[[]byte, []byte]
+	group    string
+	// printed has the offsets that may be committed and have not been. committed has the last that were.
+	printed, committed map[client.TopicPartition]client.Offset
+	committedAt        time.Time
+}
+
+func (t *tail) done() bool {
+	return t.limit > 0 && t.count == t.limit || t.ends != nil && len(t.ends) == 0
+}
+
+func (t *tail) follow(ctx context.Context, from source) error {
+	for !t.done() {
+		polling, cancel := context.WithTimeout(ctx, lookUpEvery)
+		messages, err := from.Poll(polling)
+		idle := err != nil && errors.Is(err, polling.Err())
+		cancel()
+		if truncated, ok := errors.AsType[*client.TruncationError](err); ok {
+			t.session.Notef("troupe: warning: %v", truncated)
+			if end, open := t.ends[truncated.Partition]; open {
+				t.ends[truncated.Partition] = min(end, truncated.End)
+			}
+		} else if err != nil && !idle {
+			return err
+		}
+		if err := t.print(from, messages); err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			// Ctrl-C is the only end of an endless read, and cuts short any other.
+			if !t.done() && (t.limit > 0 || t.ends != nil) {
+				return ctx.Err()
+			}
+			return nil
+		}
+		if t.consumer != nil && time.Since(t.committedAt) >= commitEvery {
+			if err := errors.Join(t.commit(ctx), t.noteOthers(ctx)); err != nil && ctx.Err() == nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// print writes what it may of a poll, and only then counts it as printed.
+func (t *tail) print(from source, messages []message) error {
+	t.out = t.out[:0]
+	reached := from.Positions()
+	held := map[client.TopicPartition]bool{}
+	for _, m := range messages {
+		tp := m.TopicPartition()
+		end, open := t.ends[tp]
+		if t.limit > 0 && t.count == t.limit || t.ends != nil && (!open || m.Offset >= end) {
+			if !held[tp] {
+				held[tp], reached[tp] = true, client.Offset{Next: m.Offset}
+			}
+			continue
+		}
+		t.out, t.count = t.format.append(t.out, m), t.count+1
+	}
+	if len(t.out) > 0 {
+		if _, err := t.session.Stdout.Write(t.out); err != nil {
+			return err
+		}
+	}
+	for tp, at := range reached {
+		end, open := t.ends[tp]
+		if t.ends != nil && !open {
+			continue // Its position may be past records that were held back.
+		}
+		if t.consumer != nil && at != t.committed[tp] {
+			t.printed[tp] = at
+		}
+		if open && at.Next >= end {
+			delete(t.ends, tp)
+			if err := from.Pause(tp); err != nil && !errors.Is(err, client.ErrNotAssigned) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *tail) asMember(ctx context.Context, config client.ConsumerConfig[[]byte, []byte]) (err error) {
+	t.group, t.committedAt = config.Group, time.Now()
+	t.printed, t.committed = map[client.TopicPartition]client.Offset{}, map[client.TopicPartition]client.Offset{}
+	forget := func(_ context.Context, partitions []client.TopicPartition) {
+		for _, tp := range partitions {
+			delete(t.printed, tp)
+			delete(t.committed, tp)
+		}
+	}
+	config.ManualCommit, config.OnLost = true, forget
+	config.OnRevoked = func(ctx context.Context, partitions []client.TopicPartition) {
+		if err := t.commit(ctx); err != nil {
+			t.session.Notef("troupe: warning: some records will be read again: %v", err)
+		}
+		forget(ctx, partitions)
+	}
+	if t.consumer, err = client.NewConsumer(t.session.Client, config); err != nil {
+		return err
+	}
+	err = t.follow(ctx, t.consumer)
+	// What was printed is committed after a signal too, but not to a cluster that was given up on.
+	if errors.Is(context.Cause(ctx), context.Canceled) {
+		ctx = context.WithoutCancel(ctx)
+	}
+	err = errors.Join(err, t.commit(ctx))
+	clear(t.printed)
+	return errors.Join(err, t.consumer.Close(ctx))
+}
+
+func (t *tail) commit(ctx context.Context) error {
+	if t.committedAt = time.Now(); len(t.printed) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.session.Timeout)
+	defer cancel()
+	err := t.consumer.CommitOffsets(ctx, t.printed)
+	if errors.Is(err, client.ErrEvicted) {
+		t.session.Notef("troupe: warning: some records will be read again: %v", err)
+	} else if err != nil {
+		return err
+	} else {
+		maps.Copy(t.committed, t.printed)
+	}
+	clear(t.printed)
+	return nil
+}
+
+// noteOthers stops waiting for the partitions that other members have read to their ends.
+func (t *tail) noteOthers(ctx context.Context) error {
+	mine := t.consumer.Assigned()
+	others := slices.DeleteFunc(slices.Collect(maps.Keys(t.ends)), func(tp client.TopicPartition) bool { return slices.Contains(mine, tp) })
+	if len(others) == 0 {
+		return nil
+	}
+	offsets, err := t.session.Admin.GroupOffsets(ctx, t.group)
+	for _, tp := range others {
+		if offsets[tp].Next >= t.ends[tp] {
+			delete(t.ends, tp)
+		}
+	}
+	return err
+}

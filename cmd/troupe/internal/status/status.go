@@ -1,0 +1,244 @@
+// Package status is "troupe cluster status" and "troupe cluster config".
+//
+// This package is the broker's own and may change in any release.
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+)
+
+// maxNamed bounds the topics in trouble that a page names.
+const maxNamed = 10
+
+// The states of a broker.
+const (
+	up   = "up"
+	down = "down"
+	// failing is live as far as the cluster knows, and does not answer or has a failed folder.
+	failing = "failing"
+)
+
+type report struct {
+	ID         string `json:"cluster_id"`
+	Controller *int32 `json:"controller"`
+	Healthy    bool   `json:"healthy"`
+	Topics     int    `json:"topics"`
+	Partitions int    `json:"partitions"`
+	cli.Health
+	Moving   *int      `json:"moving_partitions"`
+	Brokers  []*broker `json:"brokers"`
+	Troubled []trouble `json:"topics_in_trouble"`
+}
+
+type broker struct {
+	ID       int32          `json:"id"`
+	Address  string         `json:"address"`
+	Rack     string         `json:"rack"`
+	State    string         `json:"state"`
+	Problem  string         `json:"problem,omitempty"`
+	Leaders  display.Count  `json:"leaders"`
+	Replicas display.Count  `json:"replicas"`
+	Data     *display.Bytes `json:"data_bytes"`
+	Free     *display.Bytes `json:"disk_free_bytes"`
+	Total    *display.Bytes `json:"disk_total_bytes"`
+}
+
+type trouble struct {
+	Topic string `json:"topic"`
+	cli.Health
+}
+
+// Command gives "troupe cluster status".
+func Command(p cli.Process) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the brokers, and whether every partition is safe",
+		Long: `Show the brokers, and whether every partition is safe.
+
+A cluster is healthy when every partition has a leader and all its replicas in sync,
+and every live broker answers. A replica that a move is still filling does not count.`,
+		Example: "  troupe cluster status\n  troupe cluster status --check >/dev/null && echo 'safe to restart the next broker'",
+		Args:    cli.Args(),
+	}
+	check := cmd.Flags().Bool("check", false, "exit with 1 unless the cluster is healthy")
+	return p.Remote(cmd, func(ctx context.Context, s *cli.Session, _ []string) error {
+		r, err := gather(ctx, s)
+		if err != nil {
+			return err
+		}
+		if err := s.Print(r, r.draw); err != nil || r.Healthy || !*check {
+			return err
+		}
+		return errors.New("the cluster is not healthy: " + r.problems())
+	})
+}
+
+// withheld reports whether a cluster is too old to answer, or will not answer this user.
+func withheld(err error) bool {
+	return errors.Is(err, client.ErrUnsupported) || errors.Is(err, kerr.ClusterAuthorizationFailed)
+}
+
+func gather(ctx context.Context, s *cli.Session) (*report, error) {
+	topics, err := s.Admin.Topics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fenced, err := s.Admin.FencedBrokers(ctx)
+	if err != nil && !withheld(err) {
+		return nil, err
+	}
+	dirs, err := s.Admin.LogDirs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &report{ID: s.Cluster.ID, Controller: cli.Known(s.Cluster.Controller), Topics: len(topics), Troubled: []trouble{}}
+	// This question is the controller's, and the status is wanted most when there is none.
+	briefly, cancel := context.WithTimeout(ctx, s.Timeout/10)
+	defer cancel()
+	moves, err := s.Admin.Reassignments(briefly)
+	if err == nil {
+		r.Moving = new(len(moves))
+	} else if ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if !withheld(err) {
+		s.Notef("troupe: warning: the controller does not answer: %v", err)
+	}
+
+	brokers := map[int32]*broker{}
+	for _, b := range s.Cluster.Brokers {
+		brokers[b.ID] = &broker{ID: b.ID, Address: b.Addr, Rack: b.Rack, State: up}
+	}
+	for _, b := range fenced {
+		brokers[b.ID] = &broker{ID: b.ID, Address: b.Addr, Rack: b.Rack, State: down}
+	}
+	for _, topic := range topics {
+		r.count(topic, brokers, moves)
+	}
+	for _, dir := range dirs {
+		if b := brokers[dir.Broker]; b != nil {
+			b.measure(dir)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(brokers)) {
+		r.Brokers = append(r.Brokers, brokers[id])
+	}
+	r.Healthy = r.problems() == ""
+	return r, nil
+}
+
+func (r *report) count(topic client.Topic, brokers map[int32]*broker, moves map[client.TopicPartition]client.Reassignment) {
+	t := trouble{Topic: topic.Name}
+	for _, p := range topic.Partitions {
+		for _, id := range p.Replicas {
+			if brokers[id] == nil {
+				brokers[id] = &broker{ID: id, State: down}
+			}
+			if brokers[id].Replicas++; id == p.Leader {
+				brokers[id].Leaders++
+			}
+		}
+		adding := moves[client.TopicPartition{Topic: topic.Name, Partition: p.Partition}].Adding
+		added := func(id int32) bool { return slices.Contains(adding, id) }
+		p.Replicas, p.ISR = slices.DeleteFunc(slices.Clone(p.Replicas), added), slices.DeleteFunc(slices.Clone(p.ISR), added)
+		t.Add(p)
+		r.Add(p)
+		r.Partitions++
+	}
+	if t.Health != (cli.Health{}) {
+		r.Troubled = append(r.Troubled, t)
+	}
+}
+
+func (b *broker) measure(dir client.LogDir) {
+	if dir.Err != nil {
+		if !withheld(dir.Err) {
+			b.State, b.Problem = failing, dir.Err.Error()
+		}
+		return
+	}
+	add := func(sum **display.Bytes, n int64) {
+		if *sum == nil {
+			*sum = new(display.Bytes)
+		}
+		**sum += display.Bytes(n)
+	}
+	add(&b.Data, 0)
+	for _, replica := range dir.Replicas {
+		add(&b.Data, replica.Bytes)
+	}
+	if dir.TotalBytes > 0 {
+		add(&b.Free, dir.UsableBytes)
+		add(&b.Total, dir.TotalBytes)
+	}
+}
+
+func (r *report) problems() string {
+	var problems []string
+	if r.Offline > 0 {
+		problems = append(problems, display.Plural(r.Offline, "partition")+" offline")
+	}
+	if r.UnderReplicated > 0 {
+		problems = append(problems, display.Plural(r.UnderReplicated, "partition")+" under-replicated")
+	}
+	for _, b := range r.Brokers {
+		// One that is down and holds nothing has been drained.
+		if b.State == failing || b.State == down && b.Replicas > 0 {
+			problems = append(problems, fmt.Sprintf("broker %d %s", b.ID, b.State))
+		}
+	}
+	return strings.Join(problems, ", ")
+}
+
+func (r *report) draw(page *display.Page) {
+	page.Field("Cluster", r.ID)
+	if r.Healthy {
+		page.Field("Health", "ok")
+	} else {
+		page.Field("Health", display.Alert(r.problems()))
+	}
+	page.Field("Controller", r.Controller)
+	page.Field("Topics", fmt.Sprintf("%v, with %s", display.Count(r.Topics), display.Plural(r.Partitions, "partition")))
+	if r.Moving != nil && *r.Moving > 0 {
+		page.Field("Moving", display.Plural(*r.Moving, "partition"))
+	}
+	page.Gap()
+	table := page.Table("BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "DATA", "DISK FREE")
+	for _, b := range r.Brokers {
+		var state, free any = b.State, nil
+		if b.State != up {
+			state = display.Alert(b.State)
+		}
+		if b.Total != nil {
+			free = fmt.Sprintf("%v (%d%%)", b.Free, *b.Free*100 / *b.Total)
+		}
+		table.Row(b.ID, b.Address, b.Rack, state, b.Leaders, b.Replicas, b.Data, free)
+	}
+	for _, b := range r.Brokers {
+		if b.Problem != "" {
+			page.Gap()
+			page.Alertf("Broker %d: %s", b.ID, b.Problem)
+		}
+	}
+	if len(r.Troubled) > 0 {
+		page.Gap()
+		table := page.Table("TOPIC", "PARTITIONS IN TROUBLE")
+		for _, t := range r.Troubled[:min(len(r.Troubled), maxNamed)] {
+			table.Row(t.Topic, t.Summary())
+		}
+		if more := len(r.Troubled) - maxNamed; more > 0 {
+			page.Linef("and %d more: see 'troupe topic list --all'", more)
+		}
+	}
+}
