@@ -1,0 +1,189 @@
+// Package engine runs the topologies of package streams.
+//
+// A [Graph] falls into stages, which only topics connect. A [Task] is one partition of
+// one stage: its operators, wired as plain function calls, and its stores. It knows no
+// broker, so that the test driver can run it too. [Run] shares the tasks out among an
+// application's copies, restores them, feeds them and commits them, on one goroutine.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+)
+
+// Graph is a topology being described. Its zero value is empty.
+type Graph struct {
+	// nodes is in order of creation, so each comes after its inputs.
+	nodes    []*Node
+	problems []error
+}
+
+// Node is an operator.
+type Node struct {
+	graph  *Graph
+	id     int
+	inputs []*Node
+	// build makes the operator for one task. Those that listen to it have been made.
+	build func(*Task)
+	// reads and writes are set for a source and a sink, and store for an operator with state.
+	reads, writes Topic
+	store         string
+	table         bool
+	open          func(*Task) Inlet
+}
+
+// Topic is a topic of the user's or, if it is Internal, the name of a repartitioning.
+type Topic struct {
+	Name     string
+	Internal bool
+}
+
+// In gives the name that brokers know.
+func (t Topic) In(application string) string {
+	if t.Internal {
+		return application + "-" + t.Name + "-repartition"
+	}
+	return t.Name
+}
+
+func changelogOf(application, store string) string { return application + "-" + store + "-changelog" }
+
+// Fail notes a mistake in the description, to be reported by [Compile].
+func (g *Graph) Fail(format string, args ...any) {
+	g.problems = append(g.problems, fmt.Errorf(format, args...))
+}
+
+// Graph gives the graph that n is part of.
+func (n *Node) Graph() *Graph { return n.graph }
+
+func (g *Graph) add(n *Node) *Node {
+	n.graph, n.id = g, len(g.nodes)
+	g.nodes = append(g.nodes, n)
+	return n
+}
+
+// Source adds a node that reads a topic. Among records of one timestamp, a table's go first.
+func (g *Graph) Source(topic Topic, table bool, open func(*Task) Inlet) *Node {
+	g.checkName("topic", topic.Name)
+	if slices.ContainsFunc(g.nodes, func(n *Node) bool { return n.open != nil && n.reads == topic }) {
+		if topic.Internal {
+			g.Fail("the name %q is given to two repartitionings", topic.Name)
+		} else {
+			g.Fail("topic %q is read twice: read it once, and use that stream twice", topic.Name)
+		}
+	}
+	return g.add(&Node{reads: topic, table: table, open: open})
+}
+
+// Then adds a node that listens to n, and to others.
+func (n *Node) Then(build func(*Task), others ...*Node) *Node {
+	for _, other := range others {
+		if other.graph != n.graph {
+			n.graph.Fail("a merge or a join has inputs from two topologies")
+			others = nil
+		}
+	}
+	return n.graph.add(&Node{inputs: append([]*Node{n}, others...), build: build})
+}
+
+// Writes says that n sends to a topic.
+func (n *Node) Writes(topic Topic) {
+	if n.writes = topic; !topic.Internal {
+		n.graph.checkName("topic", topic.Name)
+	}
+}
+
+// Keeps gives n a store.
+func (n *Node) Keeps(store string) {
+	n.graph.checkName("store", store)
+	if slices.ContainsFunc(n.graph.nodes, func(other *Node) bool { return other.store == store && store != "" }) {
+		n.graph.Fail("the name %q is given to two stores", store)
+	}
+	n.store = store
+}
+
+var validName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+func nameProblem(what, name string) error {
+	if !validName.MatchString(name) || name == "." || name == ".." {
+		return fmt.Errorf("the %s name %.60q is not 1 to 249 letters, digits, '.', '_' and '-'", what, name)
+	}
+	return nil
+}
+
+func (g *Graph) checkName(what, name string) {
+	if err := nameProblem(what, name); err != nil {
+		g.problems = append(g.problems, err)
+	}
+}
+
+// Stage is a part of a graph whose operators hand records to each other directly.
+type Stage struct {
+	nodes, sources, stores []*Node
+	// keyed means that its inputs must be co-partitioned.
+	keyed bool
+}
+
+// Plan is a graph that has been checked and cut into stages. It does not change.
+type Plan struct {
+	Application string
+	Stages      []*Stage
+	// Outputs is the user's topics that are written.
+	Outputs []string
+	size    int
+}
+
+// Compile checks a graph, and plans it for an application.
+func Compile(g *Graph, application string) (*Plan, error) {
+	problems := slices.Clone(g.problems)
+	if len(g.nodes) == 0 {
+		problems = append(problems, errors.New("it reads no topic"))
+	}
+	if err := errors.Join(append(problems, nameProblem("application", application))...); err != nil {
+		return nil, err
+	}
+	// Each node is labelled with the first source that it is connected to.
+	label := make([]int, len(g.nodes))
+	for _, n := range g.nodes {
+		label[n.id] = n.id
+		for _, input := range n.inputs {
+			keep, drop := min(label[n.id], label[input.id]), max(label[n.id], label[input.id])
+			for i := range n.id + 1 {
+				if label[i] == drop {
+					label[i] = keep
+				}
+			}
+		}
+	}
+	p := &Plan{Application: application, size: len(g.nodes)}
+	stages := map[int]*Stage{}
+	for _, n := range g.nodes {
+		s := stages[label[n.id]]
+		if s == nil {
+			s = new(Stage)
+			stages[label[n.id]], p.Stages = s, append(p.Stages, s)
+		}
+		if s.nodes = append(s.nodes, n); n.open != nil {
+			s.sources = append(s.sources, n)
+			problems = append(problems, nameProblem("topic", n.reads.In(application)))
+		}
+		if n.store != "" {
+			s.stores, s.keyed = append(s.stores, n), true
+			problems = append(problems, nameProblem("topic", changelogOf(application, n.store)))
+		}
+		if n.writes.Name != "" && !n.writes.Internal && !slices.Contains(p.Outputs, n.writes.Name) {
+			p.Outputs = append(p.Outputs, n.writes.Name)
+		}
+	}
+	return p, errors.Join(problems...)
+}
+
+// topics gives the names of a stage's inputs.
+func (p *Plan) topics(s *Stage) (names []string) {
+	for _, source := range s.sources {
+		names = append(names, source.reads.In(p.Application))
+	}
+	return names
+}

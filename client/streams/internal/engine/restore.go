@@ -1,0 +1,225 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/fetch"
+	"github.com/troupe-mq/troupe/client/streams/internal/state"
+)
+
+// survey finds out, in the background, where some new jobs begin.
+type survey struct {
+	inputs     []fetch.Partition
+	changelogs []string
+	// users counts the jobs that still wait for it.
+	users  int
+	cancel context.CancelFunc
+
+	// The rest may be read once done is set.
+	done                 atomic.Bool
+	err                  error
+	commits              map[fetch.Partition]fetch.Position
+	starts, ends, stable map[client.TopicPartition]int64
+	topics               map[string]state.Changelog
+}
+
+func (s *survey) leave() {
+	if s.users--; s.users == 0 {
+		s.cancel()
+	}
+}
+
+func (r *runner) startSurvey(jobs []*job) {
+	if len(jobs) == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(r.ctx)
+	s := &survey{users: len(jobs), cancel: cancel, commits: map[fetch.Partition]fetch.Position{}, topics: map[string]state.Changelog{}}
+	for _, j := range jobs {
+		for _, p := range j.pipes {
+			if p != nil {
+				s.inputs = append(s.inputs, p.name)
+			}
+		}
+		for _, l := range j.logs {
+			if !slices.Contains(s.changelogs, l.name.Topic) {
+				s.changelogs = append(s.changelogs, l.name.Topic)
+			}
+		}
+		j.survey = s
+	}
+	r.background.Go(func() {
+		for attempt := 0; ; attempt++ {
+			s.err = r.conduct(ctx, s)
+			passing := errors.Is(s.err, context.DeadlineExceeded) || errors.Is(s.err, kerr.UnknownTopicOrPartition)
+			if !passing || cluster.Sleep(ctx, r.cluster.Backoff(attempt)) != nil {
+				break
+			}
+			r.Logger.Warn("tasks cannot start yet", "error", s.err)
+		}
+		s.done.Store(true)
+		r.wake()
+	})
+}
+
+// conduct asks in an order that matters. The group gives a commit only when no open
+// transaction could change it, and from then on no earlier owner can commit. So the
+// changelog's end, asked for after that, covers all the state that goes with the commit.
+func (r *runner) conduct(ctx context.Context, s *survey) (err error) {
+	for attempt := 0; len(s.commits) < len(s.inputs); attempt++ {
+		if attempt > 0 {
+			if err := cluster.Sleep(ctx, min(r.cluster.Backoff(attempt), tick)); err != nil {
+				return err
+			}
+		}
+		commits, err := r.member.Committed(ctx, s.inputs)
+		if err != nil {
+			return fmt.Errorf("reading the commits of group %q: %w", r.Name, err)
+		}
+		maps.Copy(s.commits, commits)
+	}
+	var inputs []string
+	for _, p := range s.inputs {
+		inputs = append(inputs, p.Topic)
+	}
+	if s.starts, err = r.admin.StartOffsets(ctx, slices.Concat(inputs, s.changelogs)...); err != nil {
+		return err
+	}
+	if s.stable, err = r.admin.StableOffsets(ctx, inputs...); err != nil || len(s.changelogs) == 0 {
+		return err
+	}
+	// The high watermark, since committed records may follow a transaction that is still
+	// open. Restoring reads only committed ones, and so waits for the last stable offset to get there.
+	if s.ends, err = r.admin.EndOffsets(ctx, s.changelogs...); err != nil {
+		return err
+	}
+	for _, name := range s.changelogs {
+		if s.topics[name], err = r.describeChangelog(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *runner) describeChangelog(ctx context.Context, name string) (state.Changelog, error) {
+	topic, err := r.admin.Topic(ctx, name)
+	if err != nil {
+		return state.Changelog{}, err
+	}
+	settings, err := r.admin.Configs(ctx, client.TopicResource(name))
+	log := state.Changelog{TopicID: topic.ID}
+	for _, s := range settings {
+		switch {
+		case s.Name == "cleanup.policy" && s.Value != "compact":
+			return log, fmt.Errorf("changelog %q has cleanup.policy=%s, which would lose state: set it to compact: %w", name, s.Value, kerr.InvalidConfig)
+		case s.Name == "delete.retention.ms":
+			// If it cannot be read it is 0, which trusts no shelf that is behind.
+			millis, _ := strconv.ParseInt(s.Value, 10, 64)
+			log.DeleteRetention = time.Duration(min(millis, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+		}
+	}
+	return log, err
+}
+
+// restore moves on the jobs that are not yet running, by what has arrived for them.
+func (r *runner) restore() error {
+	if err := r.replay(); err != nil {
+		return err
+	}
+	for _, j := range r.jobs {
+		if j.survey != nil && j.survey.done.Load() {
+			if err := r.place(j); err != nil {
+				return err
+			}
+		}
+		if j.task == nil && j.survey == nil && !slices.ContainsFunc(j.logs, func(l *logged) bool { return r.restores[l.name] != nil }) {
+			r.launch(j)
+		}
+	}
+	return nil
+}
+
+// place uses a survey's findings.
+func (r *runner) place(j *job) (err error) {
+	s := j.survey
+	j.survey = nil
+	if s.leave(); s.err != nil {
+		return s.err
+	}
+	for _, p := range j.pipes {
+		if p == nil {
+			continue
+		}
+		p.committed, p.end = s.commits[p.name].Offset, s.stable[client.TopicPartition(p.name)]
+		if p.read = p.committed; p.committed < 0 {
+			p.read = s.starts[client.TopicPartition(p.name)]
+		}
+	}
+	for _, l := range j.logs {
+		log := s.topics[l.name.Topic]
+		log.Start, log.End = s.starts[client.TopicPartition(l.name)], s.ends[client.TopicPartition(l.name)]
+		if l.checkpoint, err = state.Resume(l.shelf, log, time.Now()); err != nil {
+			return fmt.Errorf("opening the store of %v: %w", client.TopicPartition(l.name), err)
+		}
+		if l.end = log.End; l.checkpoint.Offset < l.end {
+			r.restores[l.name] = l
+			r.changelogs.Assign(startAt(l.checkpoint.Offset), l.name)
+		}
+	}
+	return nil
+}
+
+// replay puts the changelog records that have been fetched on their shelves.
+func (r *runner) replay() error {
+	type arrival struct {
+		log    *logged
+		cursor fetch.Cursor
+	}
+	var arrivals []arrival
+	failure := r.changelogs.Drain(func(name fetch.Partition, c fetch.Cursor) { arrivals = append(arrivals, arrival{r.restores[name], c}) })
+	if failure != nil {
+		return fmt.Errorf("restoring from %v at offset %d: %w", client.TopicPartition(failure.Partition), failure.Offset,
+			cmp.Or(failure.Err, errors.New("the log has been truncated")))
+	}
+	for _, a := range arrivals {
+		if err := r.apply(a.log, a.cursor); err != nil {
+			return fmt.Errorf("restoring from %v before offset %d: %w", client.TopicPartition(a.log.name), a.cursor.Position(), err)
+		}
+		if a.log.checkpoint.Offset >= a.log.end {
+			r.changelogs.Unassign(a.log.name)
+			delete(r.restores, a.log.name)
+		}
+	}
+	return nil
+}
+
+func (r *runner) apply(l *logged, cursor fetch.Cursor) error {
+	var replay state.Replay
+	for records := int64(0); ; records++ {
+		record, err := cursor.Next()
+		if err != nil {
+			return err
+		}
+		if record == nil {
+			r.app.note(func(s *Stats) { s.Restored += records })
+			l.checkpoint.Offset = cursor.Position()
+			return replay.Apply(l.shelf, l.checkpoint)
+		}
+		if err := replay.Add(record.Key, record.Value); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Checkpoint says how much of its changelog a shelf holds.
+type Checkpoint struct {
+	// TopicID tells the changelog from an earlier one of the same name.
+	TopicID [16]byte
+	// Offset is the first that may be missing.
+	Offset int64
+	// Time is when the shelf was last known to lack no deletion.
+	Time time.Time
+}
+
+const checkpointSize = 32
+
+func (c Checkpoint) change() Change {
+	value := binary.BigEndian.AppendUint64(c.TopicID[:], uint64(c.Offset))
+	return Change{checkpointKey, binary.BigEndian.AppendUint64(value, uint64(c.Time.UnixMilli()))}
+}
+
+// Changelog describes one partition of a changelog topic, at one moment.
+type Changelog struct {
+	TopicID    [16]byte
+	Start, End int64
+	// DeleteRetention is how long compaction spares a deletion.
+	DeleteRetention time.Duration
+}
+
+// Resume gives the checkpoint from which to restore a shelf. It empties a shelf that
+// reading on would not make equal to the changelog.
+func Resume(shelf Shelf, log Changelog, now time.Time) (Checkpoint, error) {
+	value, err := shelf.Get(checkpointKey)
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	if len(value) == checkpointSize {
+		c := Checkpoint{[16]byte(value), int64(binary.BigEndian.Uint64(value[16:])), time.UnixMilli(int64(binary.BigEndian.Uint64(value[24:])))}
+		// Half of the retention is left for the restore itself, and for clocks that disagree.
+		recent := c.Offset == log.End || now.Sub(c.Time) < log.DeleteRetention/2
+		if c.TopicID == log.TopicID && log.Start <= c.Offset && c.Offset <= log.End && recent {
+			return c, nil
+		}
+	}
+	if value != nil {
+		err = shelf.Clear()
+	}
+	return Checkpoint{log.TopicID, log.Start, now}, err
+}
+
+// Replay gathers changelog records, to be put on a shelf.
+type Replay struct{ changes []Change }
+
+// Add takes a record, whose value must not change before Apply.
+func (r *Replay) Add(key, value []byte) error {
+	if value != nil {
+		if len(value) > 0 && value[0] > version {
+			return fmt.Errorf("the record has format %d, which needs a newer release of this library", value[0])
+		}
+		if len(value) == 0 || value[0] != version {
+			return errNotChangelog
+		}
+		value = value[1:]
+	}
+	entry := string(key)
+	if !wellFormed(entry, value) {
+		return errNotChangelog
+	}
+	if r.changes = append(r.changes, Change{entry, value}); timed(entry) {
+		r.changes = append(r.changes, Change{indexOf(entry), value[:0]})
+	}
+	return nil
+}
+
+var errNotChangelog = errors.New("the record is no entry of a store: another program has written to the changelog")
+
+// Apply puts what was added on a shelf, which then stands at checkpoint.
+func (r *Replay) Apply(shelf Shelf, checkpoint Checkpoint) error {
+	err := shelf.Apply(append(r.changes, checkpoint.change()))
+	r.changes = nil
+	return err
+}
+
+// Changed reports whether the store has anything to commit.
+func (s *Store) Changed() bool { return len(s.dirty) > 0 || s.Marks != s.shelvedMarks }
+
+// Log gives write the changelog records of a commit, whose bytes it must not keep.
+//
+// Without a transaction a crash may cut them short, and the input is then read again.
+// So the marks follow the values, or a stream time could make input late that was never
+// stored. And deletions come last, or a session could go before its successor is stored.
+func (s *Store) Log(write func(key, value []byte) error) (err error) {
+	var key, value []byte
+	log := func(c Change) {
+		switch key = append(key[:0], c.Key...); {
+		case err != nil || c.Key[0] == indexPrefix[0]:
+		case c.Value == nil:
+			err = write(key, nil)
+		default:
+			value = append(append(value[:0], version), c.Value...)
+			err = write(key, value)
+		}
+	}
+	for _, e := range s.dirty {
+		if e.value != nil {
+			log(Change{e.key, e.value})
+		}
+	}
+	if s.Marks != s.shelvedMarks {
+		log(s.Marks.change())
+	}
+	for _, e := range s.dirty {
+		if e.value == nil && e.shelved {
+			log(Change{Key: e.key})
+		}
+	}
+	return err
+}
+
+func (m Marks) change() Change {
+	var value []byte
+	for _, mark := range m {
+		value = binary.BigEndian.AppendUint64(value, uint64(mark))
+	}
+	return Change{marksKey, value}
+}
+
+// Shelve moves the changes to the shelf, once what Log gave has committed.
+func (s *Store) Shelve(checkpoint Checkpoint) error {
+	changes := make([]Change, 0, len(s.dirty)+2)
+	for _, e := range s.dirty {
+		if e.value != nil || e.shelved {
+			changes = append(changes, Change{e.key, e.value})
+		}
+	}
+	if err := s.shelf.Apply(append(changes, s.Marks.change(), checkpoint.change())); err != nil {
+		return fmt.Errorf("writing store %q: %w", s.name, err)
+	}
+	for _, e := range s.dirty {
+		e.dirty, e.shelved = false, e.value != nil
+		// Neither a deleted entry nor the index is likely to be asked for by key.
+		if s.cache.dirty -= e.size(); e.value == nil || e.key[0] == indexPrefix[0] {
+			delete(s.entries, e.key)
+			s.cache.total -= e.size()
+		}
+	}
+	s.ordered.Clear(false)
+	s.dirty, s.shelvedMarks = nil, s.Marks
+	return nil
+}

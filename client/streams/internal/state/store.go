@@ -1,0 +1,232 @@
+package state
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/google/btree"
+)
+
+// Entry is a key's place in the cache, whether or not it has a value.
+type Entry struct {
+	key   string
+	value []byte
+	// timestamp is that of the change that is yet to be announced.
+	timestamp int64
+	// shelved says that the shelf has the key.
+	shelved, dirty, unannounced, used bool
+}
+
+// Value is nil if the key has none. It is valid until the entry is next set.
+func (e *Entry) Value() []byte { return e.value }
+
+// Key is the whole key, with its kind.
+func (e *Entry) Key() string { return e.key }
+
+func (e *Entry) size() int { return entryOverhead + len(e.key) + cap(e.value) }
+
+// Marks are numbers that an operator keeps with its entries, such as its stream time.
+type Marks [3]int64
+
+// Store is one partition of a store, as its task sees it. It is for one goroutine.
+// After it has called fail, it must not be committed.
+type Store struct {
+	// Marks commit with the entries.
+	Marks Marks
+	// OnChange, if it is set, hears of the changes that were made with Update. A nil cell is a deletion.
+	OnChange func(key string, cell []byte, timestamp int64)
+	// Eager has it hear of each at once. Otherwise it hears of each key's last, at Announce.
+	Eager bool
+
+	name  string
+	shelf Shelf
+	cache *Cache
+	fail  func(error)
+
+	shelvedMarks Marks
+	entries      map[string]*Entry
+	dirty        []*Entry
+	unannounced  []*Entry
+	// ordered has the dirty entries that a scan can meet: timed ones and their index.
+	ordered *btree.BTreeG[*Entry]
+	probe   Entry
+	// earliest is, for each timed kind, at or before its first entry in the index.
+	earliest [timedKinds]bound
+}
+
+// Open gives a store on a shelf that has been restored. fail hears of the shelf's errors.
+func Open(name string, shelf Shelf, cache *Cache, fail func(error)) *Store {
+	s := &Store{
+		name: name, shelf: shelf, cache: cache, fail: fail, entries: map[string]*Entry{},
+		ordered: btree.NewG(treeDegree, func(a, b *Entry) bool { return a.key < b.key }),
+	}
+	cache.stores[s] = struct{}{}
+	marks, err := shelf.Get(marksKey)
+	s.check(err)
+	for i := range min(len(marks)/8, len(s.Marks)) {
+		s.Marks[i] = int64(binary.BigEndian.Uint64(marks[8*i:]))
+	}
+	s.shelvedMarks = s.Marks
+	return s
+}
+
+// Close drops the changes that have not committed, and gives their memory back to the cache.
+func (s *Store) Close() {
+	for _, e := range s.entries {
+		if s.cache.total -= e.size(); e.dirty {
+			s.cache.dirty -= e.size()
+		}
+	}
+	s.entries = nil
+	delete(s.cache.stores, s)
+}
+
+func (s *Store) check(err error) {
+	if err != nil {
+		s.fail(fmt.Errorf("reading store %q: %w", s.name, err))
+	}
+}
+
+// Entry brings a key into the cache. The result is valid until the cache is trimmed.
+func (s *Store) Entry(key []byte) *Entry {
+	if e := s.entries[string(key)]; e != nil {
+		e.used = true
+		return e
+	}
+	return s.load(string(key))
+}
+
+func (s *Store) entry(key string) *Entry {
+	if e := s.entries[key]; e != nil {
+		return e
+	}
+	return s.load(key)
+}
+
+func (s *Store) load(key string) *Entry {
+	value, err := s.shelf.Get(key)
+	s.check(err)
+	return s.admit(&Entry{key: key, value: value, shelved: value != nil})
+}
+
+func (s *Store) admit(e *Entry) *Entry {
+	s.entries[e.key] = e
+	s.cache.total += e.size()
+	return e
+}
+
+// Set copies a cell into an entry, or with nil deletes it.
+func (s *Store) Set(e *Entry, cell []byte) {
+	if cell == nil && e.value == nil {
+		return
+	}
+	if (cell == nil) != (e.value == nil) && timed(e.key) {
+		s.reindex(e, cell != nil)
+	}
+	s.set(e, cell)
+}
+
+func (s *Store) set(e *Entry, value []byte) {
+	before := e.size()
+	switch {
+	case Kind(e.key[0]) < firstTimed:
+	case value == nil && !e.shelved: // It hides nothing, and a busy session leaves many such.
+		s.ordered.Delete(e)
+	case !e.dirty || e.value == nil:
+		s.ordered.ReplaceOrInsert(e)
+	}
+	if !e.dirty {
+		e.dirty, s.dirty = true, append(s.dirty, e)
+		s.cache.dirty += before
+	}
+	switch {
+	case value == nil:
+		e.value = nil
+	case e.value == nil:
+		e.value = slices.Clone(value)
+	default:
+		e.value = append(e.value[:0], value...)
+	}
+	growth := e.size() - before
+	s.cache.total += growth
+	s.cache.dirty += growth
+}
+
+// Update is Set for a change that OnChange is to hear of.
+func (s *Store) Update(e *Entry, cell []byte, timestamp int64) {
+	if cell == nil && e.value == nil {
+		return
+	}
+	s.Set(e, cell)
+	switch e.timestamp = timestamp; {
+	case s.OnChange == nil:
+	case s.Eager:
+		s.OnChange(e.key, e.value, timestamp)
+	case !e.unannounced:
+		e.unannounced, s.unannounced = true, append(s.unannounced, e)
+	}
+}
+
+// Announce tells OnChange of what it has not heard. It goes by timestamp, so that
+// holding changes back does not make them late for a window downstream.
+func (s *Store) Announce() {
+	slices.SortStableFunc(s.unannounced, func(a, b *Entry) int { return cmp.Compare(a.timestamp, b.timestamp) })
+	for _, e := range s.unannounced {
+		s.announce(e)
+	}
+	clear(s.unannounced)
+	s.unannounced = s.unannounced[:0]
+}
+
+func (s *Store) announce(e *Entry) {
+	// Nobody has heard of a key that came and went between two commits.
+	if e.unannounced && (e.value != nil || e.shelved) {
+		s.OnChange(e.key, e.value, e.timestamp)
+	}
+	e.unannounced = false
+}
+
+// Scan is [Shelf.Scan] for timed entries, with the changes that have not committed.
+// visit may change the store, and then may or may not meet those changes.
+func (s *Store) Scan(lower, upper string, visit func(key string, cell []byte) bool) {
+	next, more := s.dirtyFrom(lower, false, upper), true
+	visitNext := func() {
+		if next.value != nil {
+			more = visit(next.key, next.value)
+		}
+		next = s.dirtyFrom(next.key, true, upper)
+	}
+	s.check(s.shelf.Scan(lower, upper, func(key string, value []byte) bool {
+		for more && next != nil && next.key < key {
+			visitNext()
+		}
+		switch {
+		case !more:
+		case next != nil && next.key == key:
+			visitNext()
+		default:
+			more = visit(key, value)
+		}
+		return more
+	}))
+	for more && next != nil {
+		visitNext()
+	}
+}
+
+// dirtyFrom gives the first dirty entry that is at or after a key, and before upper.
+func (s *Store) dirtyFrom(key string, after bool, upper string) (first *Entry) {
+	s.probe.key = key
+	s.ordered.AscendGreaterOrEqual(&s.probe, func(e *Entry) bool {
+		if after && e.key == key {
+			return true
+		}
+		if e.key < upper {
+			first = e
+		}
+		return false
+	})
+	return first
+}
