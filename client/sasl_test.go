@@ -85,6 +85,22 @@ func TestRefusalReachesEveryCallerAtOnce(t *testing.T) {
 	}
 }
 
+func TestCertificateGivesThePrincipal(t *testing.T) {
+	t.Parallel()
+	ca := securetest.NewAuthority(t)
+	brokers := testkit.NewCluster(t, testkit.TLS(), testkit.Setting("ssl.client.auth", "requested"), testkit.Setting("ssl.truststore.location", ca.File),
+		testkit.Setting("ssl.principal.mapping.rules", "RULE:CN=(.*)/$1/L"), testkit.Setting("super.users", "User:ops"))
+	brokers.CreateTopic("t", 1)
+	for name, sees := range map[string]int{"OPS": 1, "billing": 0, "": 0} {
+		config := brokers.TLSConfig()
+		if name != "" {
+			config.Certificates = append(config.Certificates, ca.Issue(t, name).TLS)
+		}
+		c := connect(t, brokers, func(own *client.Config) { own.TLS = config })
+		expect(t, "the topics that CN="+name+" sees", len(must(c.Admin().Topics(testContext(t)))), sees)
+	}
+}
+
 func TestSessionIsRenewedOnTheSameConnection(t *testing.T) {
 	t.Parallel()
 	brokers := testkit.NewCluster(t, testkit.SASL(admin.User, admin.Password))

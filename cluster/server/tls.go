@@ -14,6 +14,7 @@ import (
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/cluster/peer"
 	"github.com/troupe-mq/troupe/cluster/secure"
+	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -28,10 +29,6 @@ type certificates struct {
 	peer       *peer.TLS
 	http       *secure.Identity
 	reloading  sync.WaitGroup
-
-	mu       sync.Mutex
-	warned   time.Time
-	unlogged int
 }
 
 // loadCertificates also keeps them fresh until the broker stops.
@@ -152,9 +149,7 @@ func (s *Server) refuseTLS(ctx context.Context, conn net.Conn, listener string, 
 	} else if errors.Is(reason, context.DeadlineExceeded) {
 		reason = errors.New("it took longer than connection.sign.in.timeout.ms")
 	}
-	if due, unlogged := s.tls.dueWarning(); due {
-		s.log.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, "others_not_logged", unlogged)
-	}
+	s.log.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, limit.Key, "failed TLS handshakes")
 	// Under TLS 1.3 the client has sent requests already. Closing with those unread would
 	// reset the connection, and it might never see the alert.
 	if tcp, ok := conn.(*net.TCPConn); ok && conn.SetDeadline(time.Now().Add(alertLinger)) == nil {
@@ -162,15 +157,4 @@ func (s *Server) refuseTLS(ctx context.Context, conn net.Conn, listener string, 
 			_, _ = io.Copy(io.Discard, conn) // however it ends, the connection is closed next
 		}
 	}
-}
-
-func (c *certificates) dueWarning() (due bool, unlogged int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Since(c.warned) < time.Second {
-		c.unlogged++
-		return false, 0
-	}
-	unlogged, c.unlogged, c.warned = c.unlogged, 0, time.Now()
-	return true, unlogged
 }

@@ -52,7 +52,8 @@ func (c *Cluster) Secure(t T, protocols []string, settings ...string) *Cluster {
 
 // kafkaSecurity gives Kafka's settings, and has it given the user once it is up.
 func (b *Broker) kafkaSecurity(listeners string, sasl []string) []string {
-	settings := []string{"listeners=" + listeners + ",CONTROLLER://" + b.quorumAddr}
+	settings := []string{"listeners=" + listeners + ",CONTROLLER://" + b.quorumAddr,
+		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL"}
 	for _, listener := range sasl {
 		const jaas = "listener.name.%s.%s.sasl.jaas.config=org.apache.kafka.common.security.%s;"
 		listener = strings.ToLower(listener)
