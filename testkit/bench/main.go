@@ -47,6 +47,7 @@ var lines = []line{
 	{"behind", "produce latency beside a reader that needs the disk", 0, measureBehind},
 	{"compaction", "produce latency while a log is compacted (first system only)", 0, measureCompaction},
 	{"metrics", "share of a saturated broker's CPU that its metrics take (Troupe only)", 0, measureMetrics},
+	{"export", "peak memory and rate of troupe export on 5 GB (first system only)", 0, measureExport},
 	{"soak", "elections under saturating load (first system only)", 0, measureSoak},
 }
 
