@@ -63,9 +63,9 @@ type placement struct {
 	total, ofTopic []int32
 }
 
-// solve sets each unit's has, so that the cost is least.
-func solve(sites []site, topics int, units []unit) {
-	pl := &placement{sites: sites, units: units, total: make([]int32, len(sites)), ofTopic: make([]int32, topics*len(sites))}
+// solve sets each unit's has, so that the cost is least. It adds to total.
+func solve(sites []site, total []int32, topics int, units []unit, effort int) {
+	pl := &placement{sites: sites, units: units, total: total, ofTopic: make([]int32, topics*len(sites))}
 	for _, s := range sites {
 		pl.racks = max(pl.racks, s.rack+1)
 	}
@@ -83,7 +83,7 @@ func solve(sites []site, topics int, units []unit) {
 			best = pl.sweep(cost{0, best.minor / 2})
 		}
 	}
-	for search := newSearch(pl); search.improve(); {
+	for search := newSearch(pl, effort); search.improve(); {
 	}
 }
 

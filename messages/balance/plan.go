@@ -45,9 +45,23 @@ type Plan struct {
 }
 
 // NewPlan plans for a cluster. With many thousands of partitions it can take seconds.
-func NewPlan(c Cluster, goal Goal) *Plan {
+func NewPlan(c Cluster, goal Goal) *Plan { return newPlan(c, goal, Load{}, planEffort) }
+
+// Load counts, by broker, the replicas and preferred leaders that a [Cluster] leaves out.
+type Load struct {
+	Replicas, Leaders map[int32]int
+}
+
+// Refine is [NewPlan] for the few topics that are being created, on top of the load of
+// all others. It does little enough work for an actor.
+func Refine(c Cluster, others Load) []Move { return newPlan(c, Even, others, refineEffort).Moves }
+
+func newPlan(c Cluster, goal Goal, others Load, effort int) *Plan {
 	p := &Plan{basis: c, goal: goal}
 	ids, sites := p.sites()
+	base := func(counts map[int32]int) []int32 {
+		return translate(ids, func(id int32) int32 { return int32(counts[id]) })
+	}
 	slot := make(map[int32]int32, len(ids))
 	for i, id := range ids {
 		slot[id] = int32(i)
@@ -61,7 +75,7 @@ func NewPlan(c Cluster, goal Goal) *Plan {
 		}
 		replicas[i] = unit{topic: topics - 1, had: translate(partition.Replicas, func(id int32) int32 { return slot[id] }), pinned: partition.Pinned || goal == Drain}
 	}
-	solve(sites, topics, replicas)
+	solve(sites, base(others.Replicas), topics, replicas, effort)
 
 	leaders := make([]unit, len(replicas))
 	for i := range replicas {
@@ -75,7 +89,7 @@ func NewPlan(c Cluster, goal Goal) *Plan {
 			leaders[i].homeless = true
 		}
 	}
-	solve(make([]site, len(sites)), topics, leaders)
+	solve(make([]site, len(sites)), base(others.Leaders), topics, leaders, effort)
 
 	for i, partition := range c.Partitions {
 		order := slices.Concat(leaders[i].has, without(replicas[i].has, leaders[i].has))

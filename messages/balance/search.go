@@ -1,8 +1,11 @@
 package balance
 
-// maxEffort bounds the edges that one search looks at, to a few seconds' worth. A
-// search that runs out leaves a placement that no single move improves, or a better one.
-const maxEffort = 1 << 28
+// These bound the edges that one search looks at, to some seconds' or milliseconds' worth.
+// A search that runs out leaves a placement that no single move improves, or a better one.
+const (
+	planEffort   = 1 << 28
+	refineEffort = 1 << 21
+)
 
 // search finds chains of moves that lower the cost where no single move does.
 //
@@ -19,7 +22,8 @@ type search struct {
 	distance                         []cost
 	parent, walk                     []int32
 	relaxed                          bool
-	effort                           int
+	// effort is what is left of it.
+	effort int
 }
 
 const (
@@ -28,8 +32,8 @@ const (
 	noParent  = -1
 )
 
-func newSearch(pl *placement) *search {
-	s := &search{placement: pl, firstShare: firstSite + len(pl.sites)}
+func newSearch(pl *placement, effort int) *search {
+	s := &search{placement: pl, effort: effort, firstShare: firstSite + len(pl.sites)}
 	s.firstUnit = s.firstShare + len(pl.ofTopic)
 	s.firstRack = s.firstUnit + len(pl.units)
 	nodes := s.firstRack + len(pl.units)*pl.racks
@@ -43,8 +47,8 @@ func (s *search) improve() bool {
 	for i := range s.parent {
 		s.parent[i] = noParent
 	}
-	for s.effort < maxEffort {
-		s.effort += len(s.parent) + len(s.units)*len(s.sites)
+	for s.effort > 0 {
+		s.effort -= len(s.parent) + len(s.units)*len(s.sites)
 		s.relaxed = false
 		s.relaxUnits()
 		s.relaxSites()

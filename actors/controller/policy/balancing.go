@@ -58,6 +58,35 @@ func (d *Draft) Begin(moves []balance.Move) {
 	}
 }
 
+// refine gives a topic's new partitions the places that the balancer would. Otherwise it
+// might make up for their placement by copying an old and large partition.
+func (d *Draft) refine(existing []*messages.Partition, assignments []nodes) []nodes {
+	var c balance.Cluster
+	for _, b := range d.brokers {
+		switch {
+		case b.Dead || d.decommissioned(b.ID):
+		case !b.Active() || b.DiskState != messages.DiskSound:
+			return assignments // The balancer would count on this broker, which cannot lead yet.
+		default:
+			c.Brokers = append(c.Brokers, balance.Broker{ID: b.ID, Rack: b.Rack})
+		}
+	}
+	others := load{maps.Clone(d.census().replicas), maps.Clone(d.census().preferred)}
+	for _, p := range existing {
+		others.add(target(p), -1)
+		c.Partitions = append(c.Partitions, balance.Partition{Index: -1, Replicas: target(p), Pinned: true})
+	}
+	for i, replicas := range assignments {
+		c.Partitions = append(c.Partitions, balance.Partition{Index: int32(i), Replicas: replicas})
+	}
+	for _, m := range balance.Refine(c, balance.Load{Replicas: others.replicas, Leaders: others.preferred}) {
+		if m.Index >= 0 {
+			assignments[m.Index] = m.To
+		}
+	}
+	return assignments
+}
+
 // rebalance is reassign for the balancer.
 func (r *revision) rebalance(assignment nodes) {
 	r.reassign(assignment)

@@ -203,7 +203,7 @@ func (d *Draft) placeMore(existing []*messages.Partition, count, factor int) ([]
 	case len(d.receivers()) == 0:
 		return nil, refuse(kerr.InvalidReplicationFactor, "Every broker is fenced, stopping or decommissioned.")
 	}
-	return d.placer(existing).place(count, factor), nil
+	return d.refine(existing, d.placer(existing).place(count, factor)), nil
 }
 
 func (d *Draft) describePlan(result *kmsg.CreateTopicsResponseTopic, plan blueprint) {

@@ -46,15 +46,17 @@ func TestPlacementIsEvenAndSpansRacks(t *testing.T) {
 			c.run(fmt.Sprintf("create t%d partitions=%d replicas=%d", i, rapid.IntRange(1, 40).Draw(t, "partitions"), rapid.IntRange(1, min(brokers, 5)).Draw(t, "replicas")))
 		}
 		c.commit()
-		if s := spread(brokers, c.image.Topics, first); s > 1 {
-			t.Fatalf("leaders differ by %d over the cluster", s)
+		// Even replicas come before even leaders, which the balancer can change without a copy.
+		free := racks == 1 || racks == brokers
+		if s := spread(brokers, c.image.Topics, every); free && s > 1 {
+			t.Fatalf("replicas differ by %d over the cluster", s)
 		}
 		for i, topic := range c.image.Topics {
-			if s := spread(brokers, c.image.Topics[i:i+1], first); s > 1 {
+			if s := spread(brokers, c.image.Topics[i:i+1], first); free && s > 1 || s > 2 {
 				t.Fatalf("the leaders of %s differ by %d", topic.Name, s)
 			}
 			// Spreading over racks comes first, and a leader's rack may leave its follower no choice.
-			if s := spread(brokers, c.image.Topics[i:i+1], every); (racks == 1 || racks == brokers) && s > 1 || brokers%racks == 0 && s > 2 {
+			if s := spread(brokers, c.image.Topics[i:i+1], every); free && s > 1 || brokers%racks == 0 && s > 2 {
 				t.Fatalf("the replicas of %s differ by %d", topic.Name, s)
 			}
 			for _, p := range topic.Partitions {

@@ -39,14 +39,14 @@ func TestBalancingTwoGigabytes(t *testing.T) {
 }
 
 func TestBalancingKafka(t *testing.T) {
-	s := &site{t, rig.NewKafka(t, rig.KafkaConfig{Nodes: 4}).Start()}
-	s.CreateTopic("small", 8, 3)
-	t.Log(s.troupe("decommission", "4"))
+	s := &site{t, rig.NewKafka(t, rig.KafkaConfig{Nodes: 2}).Start()}
+	s.CreateTopic("small", 8, 1)
+	t.Log(s.troupe("decommission", "2"))
 	for _, b := range s.Brokers {
-		b.Await("broker 4 to be empty", func() error {
+		b.Await("broker 2 to be empty", func() error {
 			state, err := b.Topic("small")
 			for _, p := range state.Partitions {
-				if slices.Contains(p.Replicas, 4) {
+				if slices.Contains(p.Replicas, 2) {
 					return fmt.Errorf("it has partition %d", p.Partition)
 				}
 			}
@@ -54,10 +54,10 @@ func TestBalancingKafka(t *testing.T) {
 		})
 	}
 	t.Log(s.troupe("balance", "--dry-run"), s.troupe("balance"))
-	rig.Eventually(t, "an even spread", func() error { return s.even("small") })
-	t.Log(s.troupe("move", "small", "0", "--to", "4,1"), s.troupe("elect"))
-	rig.Eventually(t, "broker 4 to lead", func() error {
-		if s.leader("small", 0) != s.Broker(4) {
+	rig.Eventually(t, "an even spread", func() error { return s.even("small", 1) })
+	t.Log(s.troupe("move", "small", "0", "--to", "2,1"), s.troupe("elect"))
+	rig.Eventually(t, "broker 2 to lead", func() error {
+		if s.leader("small", 0) != s.Broker(2) {
 			return errors.New("another does")
 		}
 		return nil

@@ -66,10 +66,10 @@ func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall ti
 				backlog = s.bytes(all[0], bulkTopic) * 3 / 4
 			}
 		}
-		if spreadSmall == 0 && s.even("small") == nil {
+		if spreadSmall == 0 && s.even("small", 3) == nil {
 			spreadSmall = time.Since(joined)
 		}
-		return errors.Join(s.even("small"), s.even(bulkTopic))
+		return errors.Join(s.even("small", 3), s.even(bulkTopic, 3))
 	})
 	took := time.Since(began)
 	t.Logf("the nearly empty topic was spread %v after the start; broker 4 caught up on %.0f MiB in %v, which is %.1f MiB/s at a throttle of %d, and holds %.0f MiB",
@@ -110,7 +110,7 @@ func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall ti
 		t.Fatal(said)
 	}
 	s.troupe("balance")
-	rig.Eventually(t, "an even spread", func() error { return errors.Join(s.even("small"), s.even(bulkTopic), s.even(topic)) })
+	rig.Eventually(t, "an even spread", func() error { return errors.Join(s.even("small", 3), s.even(bulkTopic, 3), s.even(topic, 3)) })
 	l.progress()
 	b.finish()
 	l.verify()
@@ -149,7 +149,7 @@ func (s *site) bytes(b *rig.Broker, topic string) (total int64) {
 }
 
 // even returns nil if a topic's replicas and leaders are spread to within one, and nothing of it moves.
-func (s *site) even(topic string) error {
+func (s *site) even(topic string, factor int) error {
 	state, err := s.other().Topic(topic)
 	if err != nil {
 		return err
@@ -159,7 +159,7 @@ func (s *site) even(topic string) error {
 		replicas[b.ID], leaders[b.ID] = 0, 0
 	}
 	for _, p := range state.Partitions {
-		if len(p.Replicas) != 3 || len(p.ISR) != 3 {
+		if len(p.Replicas) != factor || len(p.ISR) != factor {
 			return fmt.Errorf("%s-%d is on %v, with the ISR %v", topic, p.Partition, p.Replicas, p.ISR)
 		}
 		leaders[p.Leader]++
