@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -29,6 +30,8 @@ type certificates struct {
 	peer       *peer.TLS
 	http       *secure.Identity
 	reloading  sync.WaitGroup
+	// refusals is a log that strangers cannot fill.
+	refusals *slog.Logger
 }
 
 // loadCertificates also keeps them fresh until the broker stops.
@@ -45,6 +48,7 @@ func (s *Server) loadCertificates() error {
 		return id
 	}
 	transport := &s.settings.Transport
+	s.tls.refusals = limit.Quiet(s.log, time.Now)
 	s.tls.byListener = make(map[string]*secure.Identity)
 	for _, l := range s.settings.Listeners {
 		s.tls.byListener[l.Name] = load("listener "+l.Name, transport.Listeners[l.Name].TLS)
@@ -149,7 +153,7 @@ func (s *Server) refuseTLS(ctx context.Context, conn net.Conn, listener string, 
 	} else if errors.Is(reason, context.DeadlineExceeded) {
 		reason = errors.New("it took longer than connection.sign.in.timeout.ms")
 	}
-	s.log.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, limit.Key, "failed TLS handshakes")
+	s.tls.refusals.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, limit.Key, "failed TLS handshakes")
 	// Under TLS 1.3 the client has sent requests already. Closing with those unread would
 	// reset the connection, and it might never see the alert.
 	if tcp, ok := conn.(*net.TCPConn); ok && conn.SetDeadline(time.Now().Add(alertLinger)) == nil {
