@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
@@ -43,6 +44,11 @@ func (p Process) Local(cmd *cobra.Command, action Action) *cobra.Command {
 	if flags.Lookup("json") == nil {
 		flags.Bool("json", false, "print JSON")
 	}
+	flags.VisitAll(func(f *pflag.Flag) {
+		if f.DefValue == "[]" && f.Value.Type() == "int32Slice" {
+			f.DefValue = "" // Help would offer it as a default.
+		}
+	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		asJSON, err := flags.GetBool("json")
 		if err != nil {

@@ -59,12 +59,19 @@ func Duration(d time.Duration) string {
 	case d < time.Minute:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < time.Hour:
-		return fmt.Sprintf("%dm%02ds", d/time.Minute, d%time.Minute/time.Second)
+		return twoUnits(d/time.Minute, "m", d%time.Minute/time.Second, "s")
 	case d < day:
-		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
+		return twoUnits(d/time.Hour, "h", d%time.Hour/time.Minute, "m")
 	default:
-		return fmt.Sprintf("%dd%02dh", d/day, d%day/time.Hour)
+		return twoUnits(d/day, "d", d%day/time.Hour, "h")
 	}
+}
+
+func twoUnits(large time.Duration, largeUnit string, small time.Duration, smallUnit string) string {
+	if small == 0 {
+		return fmt.Sprintf("%d%s", large, largeUnit)
+	}
+	return fmt.Sprintf("%d%s%02d%s", large, largeUnit, small, smallUnit)
 }
 
 // Ago gives how long ago t was, or nothing for the zero time.

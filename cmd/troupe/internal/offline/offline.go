@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -63,6 +64,14 @@ func asPartition(path string) (p partition, is bool, subfolders []string, err er
 	return p, is, subfolders, err
 }
 
+// suggestion points into the folder of "troupe dev", which has a data folder for each broker.
+func suggestion(subfolders []string) string {
+	if i := slices.IndexFunc(subfolders, func(path string) bool { return filepath.Base(path) == "broker-1" }); i >= 0 {
+		return ", such as " + subfolders[i]
+	}
+	return ""
+}
+
 // findPartitions takes a partition's folder, or a data folder.
 func findPartitions(s *cli.Session, path string) ([]partition, error) {
 	if info, err := os.Stat(path); err != nil {
@@ -89,7 +98,7 @@ func findPartitions(s *cli.Session, path string) ([]partition, error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("%s holds no partition; name a broker's data folder, or a partition's folder in it", path)
+		return nil, fmt.Errorf("%s holds no partition; name a broker's data folder, or a partition's folder in it%s", path, suggestion(subfolders))
 	}
 	if datadir.InUse(vfs.OS, data) {
 		s.Notef("troupe: warning: a broker is running on this folder, so a file that it changes meanwhile may look faulty")

@@ -2,6 +2,7 @@ package records
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -21,7 +22,8 @@ type (
 )
 
 // AppendJSON appends a record as a line of JSON, which "troupe produce --json" turns back
-// into the same bytes. A field that is not UTF-8 has "_base64" after its name.
+// into the same bytes. A field that is not UTF-8 is in base64, and says so
+// as "troupe export" does.
 func AppendJSON(line []byte, m client.Message[[]byte, []byte]) []byte {
 	line = appendBytes(append(line, '{'), "topic", []byte(m.Topic))
 	line = strconv.AppendInt(append(line, `,"partition":`...), int64(m.Partition), 10)
@@ -54,7 +56,8 @@ func appendBytes(line []byte, name string, data []byte) []byte {
 	case data == nil:
 		return append(line, `":null`...)
 	case !utf8.Valid(data):
-		return append(base64.StdEncoding.AppendEncode(append(line, `_base64":"`...), data), '"')
+		line = base64.StdEncoding.AppendEncode(append(line, `":"`...), data)
+		return append(line, `","`+name+`_encoding":"base64"`...)
 	}
 	buffer := bytes.NewBuffer(nil)
 	encoder := json.NewEncoder(buffer)
@@ -121,29 +124,55 @@ func bytesOf(value json.RawMessage) ([]byte, error) {
 }
 
 // pair is the key and value of a record or of a header.
-type pair struct {
-	key, value       []byte
-	hasKey, hasValue bool
-}
+type pair struct{ key, value encoded }
 
-// take reads f if it is one of the pair's fields.
+// encoded is a field and the one that says how it is encoded, each nil if it is not given.
+type encoded struct{ raw, encoding json.RawMessage }
+
+// take keeps f if it is one of the pair's fields.
 func (p *pair) take(f field) (taken bool, err error) {
-	into, has := &p.value, &p.hasValue
+	var into *json.RawMessage
 	switch f.name {
-	case "key", "key_base64":
-		into, has = &p.key, &p.hasKey
-	case "value", "value_base64":
+	case "key":
+		into = &p.key.raw
+	case "key_encoding":
+		into = &p.key.encoding
+	case "value":
+		into = &p.value.raw
+	case "value_encoding":
+		into = &p.value.encoding
 	default:
 		return false, nil
 	}
-	if *has {
+	if *into != nil {
 		return true, errors.New("it is given twice")
 	}
-	if *has = true; f.name == "key" || f.name == "value" {
-		*into, err = bytesOf(f.value)
-		return true, err
+	*into = f.value
+	return true, nil
+}
+
+func (p *pair) decode() (key, value []byte, err error) {
+	if key, err = p.key.decode(); err != nil {
+		return nil, nil, fmt.Errorf("the key: %w", err)
 	}
-	return true, json.Unmarshal(f.value, into)
+	if value, err = p.value.decode(); err != nil {
+		return nil, nil, fmt.Errorf("the value: %w", err)
+	}
+	return key, value, nil
+}
+
+func (e encoded) decode() ([]byte, error) {
+	if e.raw == nil {
+		return nil, nil
+	}
+	data, err := bytesOf(e.raw)
+	switch encoding := string(e.encoding); {
+	case encoding != "" && encoding != `"utf8"` && encoding != `"base64"`:
+		return nil, fmt.Errorf(`its encoding is %s, and must be "utf8" or "base64"`, encoding)
+	case encoding != `"base64"` || data == nil:
+		return data, err
+	}
+	return base64.StdEncoding.AppendDecode([]byte{}, data)
 }
 
 // parseJSON reads a line of --json into r, whose fields are the defaults.
@@ -175,13 +204,14 @@ func parseJSON(line []byte, r *record) error {
 			return fmt.Errorf("field %q: %w", f.name, err)
 		}
 	}
-	if !p.hasValue {
+	if p.value.raw == nil {
 		return errors.New(`it has no "value"; to delete a key, write "value":null`)
 	}
-	if r.Value = p.value; p.hasKey {
-		r.Key = p.key
+	key, value, err := p.decode()
+	if r.Value = value; p.key.raw != nil {
+		r.Key = key
 	}
-	return nil
+	return err
 }
 
 func parseTimestamp(value json.RawMessage) (time.Time, error) {
@@ -222,10 +252,11 @@ func parseHeaders(value json.RawMessage, r *record) error {
 				return malformed
 			}
 		}
-		if err != nil || p.key == nil {
-			return malformed
+		key, value, undecodable := p.decode()
+		if err != nil || undecodable != nil || key == nil {
+			return cmp.Or(undecodable, malformed)
 		}
-		r.Headers = append(r.Headers, client.Header{Key: string(p.key), Value: p.value})
+		r.Headers = append(r.Headers, client.Header{Key: string(key), Value: value})
 	}
 	return nil
 }

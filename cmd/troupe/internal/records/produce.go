@@ -55,7 +55,7 @@ With --json each line describes a record, as 'troupe consume --json' prints it:
   {"key":"a-17","value":{"total":5},"headers":{"source":"till"},"timestamp":1772375400000}
 
 Only "value" is needed. A string gives its text, null gives null, and anything else its
-JSON. "key_base64" and "value_base64" carry other bytes.
+JSON. For other bytes, add "value_encoding":"base64" or "key_encoding":"base64".
 
 It stops at the first line that fails, and exits with 0 only if every line was written.`,
 		Example: `  echo hello | troupe produce greetings

@@ -61,7 +61,8 @@ type tail struct {
 	// The rest is for a member of a group.
 	consumer *client.Consumer[[]byte, []byte]
 	group    string
-	// printed has the offsets that may be committed and have not been. committed has the last that were.
+	// printed has the offsets that may be committed and have not been. committed has the last
+	// that were, or -1, for each partition from which anything has been printed.
 	printed, committed map[client.TopicPartition]client.Offset
 	committedAt        time.Time
 }
@@ -117,6 +118,9 @@ func (t *tail) print(from source, messages []message) error {
 			}
 			continue
 		}
+		if _, begun := t.committed[tp]; t.consumer != nil && !begun {
+			t.committed[tp] = client.Offset{Next: -1}
+		}
 		t.out, t.count = t.format.append(t.out, m), t.count+1
 	}
 	if len(t.out) > 0 {
@@ -129,7 +133,7 @@ func (t *tail) print(from source, messages []message) error {
 		if t.ends != nil && !open {
 			continue // Its position may be past records that were held back.
 		}
-		if t.consumer != nil && at != t.committed[tp] {
+		if last, begun := t.committed[tp]; begun && at != last {
 			t.printed[tp] = at
 		}
 		if open && at.Next >= end {

@@ -1,0 +1,44 @@
+package status_test
+
+import (
+	"testing"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/clitest"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/status"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/topic"
+	"github.com/troupe-mq/troupe/testkit"
+)
+
+func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
+	t.Parallel()
+	cluster := testkit.NewCluster(t, testkit.Brokers(2))
+	sh := clitest.New(t, cluster.Bootstrap(), status.Command, topic.Command)
+	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "both", Assignment: [][]int32{{1, 2}}}))
+	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "one", Assignment: [][]int32{{2}}}))
+	sh.Shows("Topics 2, with 2 partitions", "status", "--check")
+
+	cluster.Broker(2).Stop()
+	sh.Shows("Health 1 partition offline, 1 partition under-replicated, broker 2 down", "status")
+	sh.Shows(cluster.Broker(2).Addr()+" - down 0 2 - -", "status")
+	sh.Fails(cli.ExitFailure, "not healthy", "status", "--check")
+	sh.Shows("both 1 2 0 0 B 1 under-replicated one 1 1 - - 1 offline", "topic", "list")
+	sh.Shows("0 none 2 - 2(down) ? - - -", "topic", "describe", "one")
+
+	cluster.Broker(2).Restart()
+	sh.Shows("Health ok", "status", "--check")
+}
+
+func TestConfig(t *testing.T) {
+	t.Parallel()
+	sh := clitest.New(t, testkit.NewCluster(t).Bootstrap(), status.ConfigCommand)
+	sh.Prints("Set log.level to warn for the cluster.\n", "config", "--set", "log.level=warn")
+	sh.OK("config", "--broker", "1", "--set", "log.level=error")
+	sh.Shows("log.level broker error", "config", "level")
+	sh.OK("config", "--broker", "1", "--reset", "log.level")
+	sh.Shows("log.level cluster warn", "config")
+	sh.Fails(cli.ExitFailure, "log.level", "config", "--set", "log.level=loud")
+	sh.Fails(cli.ExitUsage, "write --set log.level=info", "config", "log.level=info")
+	sh.Fails(cli.ExitFailure, "no setting has", "config", "nonsense")
+}
