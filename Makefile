@@ -4,13 +4,24 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := 2.12.2
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/bin/golangci-lint
 
-.PHONY: help build test race vet lint linter cross fuzz integration franz streams connect mirror readers spark balance sim mutants chaos hosts bench clean
+.PHONY: help build dist readme test race vet lint linter cross fuzz integration franz streams connect mirror readers spark balance sim mutants chaos hosts bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## build bin/troupe
 	CGO_ENABLED=0 go build -trimpath -o bin/troupe ./cmd/troupe
+
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+SHA256SUM = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
+
+dist: ## build a static binary for each of PLATFORMS in dist/, with their checksums
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		export CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		go build -trimpath -ldflags='-s -w' -o dist/troupe-$$GOOS-$$GOARCH$$(go env GOEXE) ./cmd/troupe; \
+	done
+	cd dist && $(SHA256SUM) troupe-* >SHA256SUMS
 
 test: ## run the tests that need only Go
 	go test ./...
@@ -62,6 +73,9 @@ integration: ## test with real Kafka, its clients and Consul (needs a JDK 17+ an
 # These take minutes each, and are not part of CI.
 LONG_TEST = go test -tags long -count=1 -timeout 40m -v
 
+readme: ## follow the README's steps in a fresh clone, with a dist binary, and from another module
+	$(LONG_TEST) ./testkit/interop/readme $(TESTFLAGS)
+
 franz: ## run franz-go's own integration tests against one broker and against three
 	$(LONG_TEST) ./testkit/interop/franz $(TESTFLAGS)
 
@@ -101,4 +115,4 @@ bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
 	go run ./testkit/bench -json .cache/bench.json -chart .cache/bench.svg $(BENCHFLAGS)
 
 clean: ## remove what was built and downloaded into this folder
-	rm -rf bin .cache
+	rm -rf bin dist .cache

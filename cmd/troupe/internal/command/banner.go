@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -21,7 +22,7 @@ func (b *banner) row(label, value string) {
 	}
 }
 
-func (b *banner) print(w io.Writer, bootstrap string) {
+func (b *banner) print(w io.Writer, listener, bootstrap, console string) {
 	where := ""
 	if bootstrap != cli.DefaultBroker {
 		where = " -b " + bootstrap
@@ -32,32 +33,48 @@ Point any Kafka client at %[1]s, or try:
   echo hello | troupe produce greetings%[2]s
   troupe consume greetings --from-beginning%[2]s
 
-Press Ctrl-C to stop.
 `, bootstrap, where)
+	if listener != plainListener {
+		fmt.Fprintf(b, "If %s asks for TLS or a sign-in, add the flags that 'troupe produce --help' lists.\n", listener)
+	}
+	if console != "" {
+		fmt.Fprintf(b, "The console is at %s. ", console)
+	}
+	fmt.Fprintln(b, "Press Ctrl-C to stop.")
 	fmt.Fprint(w, b.String())
 }
 
-func httpURL(address string) string {
-	if address == "" {
+const plainListener = "PLAINTEXT"
+
+func httpURL(address string, secure bool) string {
+	switch {
+	case address == "":
 		return ""
+	case secure:
+		return "https://" + address
+	default:
+		return "http://" + address
 	}
-	return "http://" + address
 }
 
 func printServeBanner(w io.Writer, broker *cluster.Broker) {
 	var b banner
 	fmt.Fprintf(&b, "Troupe is ready as node %d.\n\n", broker.NodeID())
 	for _, l := range broker.Listeners() {
-		if l.Addr == l.Advertised {
-			b.row("Kafka", l.Addr)
-		} else {
-			b.row("Kafka", fmt.Sprintf("%s (listening on %s)", l.Advertised, l.Addr))
+		text := l.Advertised
+		if l.Addr != l.Advertised {
+			text += " (listening on " + l.Addr + ")"
 		}
+		if l.Name != plainListener {
+			text += " " + l.Name
+		}
+		b.row("Kafka", text)
 	}
+	console := httpURL(broker.HTTPAddr(), broker.HTTPS())
 	b.row("Peers", broker.PeerAddr())
-	b.row("HTTP", httpURL(broker.HTTPAddr()))
+	b.row("HTTP", console)
 	b.row("Data", broker.DataDir())
-	b.print(w, broker.Addr())
+	b.print(w, broker.Listeners()[0].Name, broker.Addr(), console)
 }
 
 func printDevBanner(w io.Writer, brokers []*server.Server, data string) {
@@ -68,11 +85,11 @@ func printDevBanner(w io.Writer, brokers []*server.Server, data string) {
 		info := broker.Info()
 		kafka = append(kafka, info.Listeners[0].Advertised)
 		if info.HTTP != "" {
-			http = append(http, httpURL(info.HTTP))
+			http = append(http, httpURL(info.HTTP, info.HTTPS))
 		}
 	}
 	b.row("Kafka", strings.Join(kafka, ","))
 	b.row("HTTP", strings.Join(http, " "))
 	b.row("Data", data)
-	b.print(w, kafka[0])
+	b.print(w, brokers[0].Info().Listeners[0].Name, kafka[0], cmp.Or(http...))
 }

@@ -60,7 +60,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	f.String("data-dir", defaults.DataDir, "the data `FOLDER`")
 	f.String("listen", defaults.Listeners[0].Address(), "where Kafka clients connect, as `[NAME://]HOST:PORT`; port 0 picks a free one")
 	f.String("advertise", "", "the `HOST:PORT` that clients are told to use, if it differs")
-	f.StringVar(&o.config.HTTP, "http", defaultHTTP, "the `HOST:PORT` of /healthz and /readyz, or off")
+	f.StringVar(&o.config.HTTP, "http", defaultHTTP, "the `HOST:PORT` of the console, /metrics, /healthz and /readyz, or off")
 	f.StringVar(&o.file, "config", "", "a `FILE` of settings, as Kafka's server.properties")
 	f.StringArrayVar(&o.assignments, "set", nil, "one setting, as `KEY=VALUE`; may be repeated")
 	f.StringVar(&o.config.Consul, "consul", "", "the `HOST:PORT` of the local Consul agent, to join a cluster")
@@ -93,6 +93,7 @@ func (o *serveOptions) resolve(flags *pflag.FlagSet, p Process) (cluster.Config,
 	if config.HTTP == httpOff {
 		config.HTTP = ""
 	}
+	env.take("bootstrap-server") // It is the client commands', which often share a shell with a broker.
 	if unused := env.unused(); len(unused) > 0 {
 		config.Logger.Warn("ignoring variables that name no flag and no setting", "variables", unused)
 	}
