@@ -37,6 +37,7 @@ type broker struct {
 	t       *testing.T
 	disk    *simdisk.Disk
 	fs      vfs.FS
+	room    *disk.Room
 	store   *storage.Store
 	replica *replica.Handle
 
@@ -85,7 +86,10 @@ func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config
 func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
 func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
 
-func (*broker) Room() *disk.Room { return disk.NewRoom() }
+func (b *broker) Room() *disk.Room {
+	b.room = disk.NewRoom()
+	return b.room
+}
 
 func (b *broker) Report(r messages.ReplicaReport, reply func(messages.Code)) {
 	b.reports = append(b.reports, report{r, reply})

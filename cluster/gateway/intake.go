@@ -87,9 +87,11 @@ func (in *intake) makeRoom() bool {
 	case needed == smallChunk:
 		size = needed
 	default:
-		// Large frames get half, so that ordinary producers never wait for them.
+		// Large frames get only a part, so that ordinary producers never wait for them.
 		limit := in.creditLimit
-		if in.need > maxHabit {
+		if in.need > hugeFrame {
+			limit /= 4
+		} else if in.need > maxHabit {
 			limit /= 2
 		}
 		granted, overdrawn := in.credit.take(&in.holder, needed, limit)
@@ -98,6 +100,9 @@ func (in *intake) makeRoom() bool {
 		}
 		if size, account, in.overdrawn = needed, in.credit, overdrawn; overdrawn {
 			account = (*overdraft)(in.credit)
+			if in.need > hugeFrame {
+				size = in.need // Growing in steps would hold two copies at the last.
+			}
 		}
 	}
 	in.moveTo(size, account)

@@ -66,7 +66,7 @@ func (h *holder) stalled(lent bool, grace time.Duration) bool {
 func (s *socket) expect(answerable bool) {
 	var bytes int64
 	if in := &s.in; answerable && !s.work.asked && in.chunk != nil && (in.charged() || in.need > smallChunk) {
-		bytes = int64(len(in.chunk.B))
+		bytes = int64(min(len(in.chunk.B), max(4*in.held(), maxHabit)))
 		in.holder.moved.Store(in.received)
 	}
 	if s.in.holder.bytes.Load() != bytes {

@@ -43,7 +43,9 @@ func (f *fault) fillDisk() {
 	}
 	defer b.sicken()()
 	f.report("the disk of %s is full", b.name)
-	b.disk.SetCapacity(b.disk.Used() + 1 + f.Loop.Rand.Int64N(500))
+	// It fills at a stroke, or is left just above the reserve for the producers to fill.
+	spare := sched.Pick(f.Loop, 0, f.plan.settings.Limits.DiskReserve)
+	b.disk.SetCapacity(b.disk.Used() + spare + 1 + f.Loop.Rand.Int64N(500))
 	f.burst()
 	f.linger()
 	f.report("the disk of %s has room", b.name)

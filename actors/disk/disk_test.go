@@ -1,0 +1,152 @@
+package disk_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/disk"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/testkit/actortest"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
+)
+
+// The default reserve of this volume is 8,000 bytes, and its ballast 1,000.
+const capacity = 160_000
+
+type scene struct {
+	*actortest.Kit
+	t    *testing.T
+	disk *simdisk.Disk
+	room *disk.Room
+}
+
+func start(t *testing.T) *scene {
+	s := &scene{t: t, disk: simdisk.New(1)}
+	s.disk.SetCapacity(capacity)
+	s.must(vfs.MkdirAll(s.disk.Mount(), "/data"))
+	s.boot()
+	s.Advance(5 * time.Second)
+	return s
+}
+
+func (s *scene) boot() {
+	s.Kit = actortest.New(s.t)
+	s.room = disk.Watch(stage.New(s.Runtime(), s.Logger()), disk.Config{FS: s.disk.Mount(), Dir: "/data", Reserve: func() int64 { return -1 }})
+}
+
+func (s *scene) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+// leave has another program take all of the volume but so many bytes.
+func (s *scene) leave(bytes int64) {
+	s.t.Helper()
+	s.must(vfs.WriteFile(s.disk.Mount(), "/filler", nil))
+	s.must(vfs.WriteFile(s.disk.Mount(), "/filler", make([]byte, capacity-s.disk.Used()-bytes)))
+}
+
+func (s *scene) expect(state messages.DiskState, ballast bool, taken ...disk.Use) {
+	s.t.Helper()
+	got := slices.DeleteFunc([]disk.Use{disk.Records, disk.Upkeep, disk.Bookkeeping}, func(u disk.Use) bool { return !s.room.Takes(u) })
+	laid := slices.Contains(s.disk.Files(), simdisk.FileInfo{Path: "/data/troupe.ballast", Size: 1000})
+	if s.room.State() != state || laid != ballast || !slices.Equal(got, taken) {
+		s.t.Fatalf("the disk is %v, with ballast %v, and takes %v; want %v, %v, %v", s.room.State(), laid, got, state, ballast, taken)
+	}
+}
+
+var all = []disk.Use{disk.Records, disk.Upkeep, disk.Bookkeeping}
+
+func TestTheReserveIsGivenOutInSteps(t *testing.T) {
+	s := start(t)
+	for _, step := range []struct {
+		free    int64
+		state   messages.DiskState
+		ballast bool
+		taken   []disk.Use
+	}{
+		{8000, messages.DiskSound, true, all},
+		{7999, messages.DiskFull, true, all[1:]},
+		{3999, messages.DiskFull, true, all[2:]},
+		{0, messages.DiskFull, false, all[2:]},
+		{499, messages.DiskFull, false, nil},
+		{9999, messages.DiskFull, false, all[1:]},
+		{10_000, messages.DiskSound, true, all},
+	} {
+		s.leave(step.free)
+		s.Advance(3 * time.Second)
+		s.expect(step.state, step.ballast, step.taken...)
+	}
+}
+
+func TestWritesStopAtTheReserveBetweenTwoLooks(t *testing.T) {
+	s := start(t)
+	s.room.Wrote(capacity-s.disk.Used()-8000, nil)
+	s.expect(messages.DiskSound, true, all...)
+	s.room.Wrote(1, nil)
+	s.expect(messages.DiskSound, true, all[1:]...)
+	// Retention has freed as much meanwhile, which is seen without waiting for the clock.
+	s.Settle()
+	s.expect(messages.DiskSound, true, all...)
+}
+
+func TestAStartOnAFullDiskFreesTheBallastAtOnce(t *testing.T) {
+	s := start(t)
+	s.leave(0)
+	s.disk.Kill()
+	s.boot()
+	s.expect(messages.DiskFull, false, disk.Bookkeeping)
+}
+
+func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
+	s := start(t)
+	s.disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op == simdisk.OpCreate {
+			return vfs.ErrNoSpace
+		}
+		return nil
+	})
+	s.room.Wrote(0, vfs.ErrNoSpace)
+	s.Advance(time.Minute)
+	s.expect(messages.DiskFull, false, all[1:]...)
+	s.disk.SetFault(nil)
+	s.Advance(3 * time.Second)
+	s.expect(messages.DiskSound, true, all...)
+}
+
+func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
+	s := start(t)
+	s.room.Wrote(0, simdisk.ErrIO)
+	for range 20 {
+		s.Advance(250 * time.Millisecond)
+		s.expect(messages.DiskSound, true, all...)
+	}
+
+	s.disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op == simdisk.OpSync {
+			return simdisk.ErrIO
+		}
+		return nil
+	})
+	s.room.Suspect()
+	s.Advance(time.Second)
+	s.expect(messages.DiskFailing, true, all...)
+	s.Advance(time.Minute)
+	s.expect(messages.DiskFailing, true, all...)
+	s.disk.SetFault(nil)
+	s.Advance(3 * time.Second)
+	s.expect(messages.DiskSound, true, all...)
+
+	// A fault that only one log meets.
+	for range 4 {
+		s.room.Wrote(0, errors.New("a bad sector"))
+		s.Advance(250 * time.Millisecond)
+	}
+	s.expect(messages.DiskFailing, true, all...)
+}
