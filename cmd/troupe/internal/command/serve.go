@@ -93,6 +93,9 @@ func (o *serveOptions) resolve(flags *pflag.FlagSet, p Process) (cluster.Config,
 	if config.HTTP == httpOff {
 		config.HTTP = ""
 	}
+	if o.file != "" && len(fromFile) == 0 {
+		config.Logger.Warn("the settings file has no settings in it", "file", o.file)
+	}
 	env.take("bootstrap-server") // It is the client commands', which often share a shell with a broker.
 	if unused := env.unused(); len(unused) > 0 {
 		config.Logger.Warn("ignoring variables that name no flag and no setting", "variables", unused)

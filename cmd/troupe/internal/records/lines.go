@@ -14,6 +14,9 @@ import (
 // maxLine bounds a record. The topic's own limit is the broker's to apply.
 const maxLine = 64 << 20
 
+// maxHeld bounds the blank lines that may yet turn out to be the end of a text.
+const maxHeld = 1 << 20
+
 const (
 	byteOrderMark = "\uFEFF"
 	// endOfFile is the Ctrl-Z with which some Windows programs end a file.
@@ -52,8 +55,9 @@ func eachLine(input io.Reader, how framing, visit func(number int, line []byte) 
 	scanner := bufio.NewScanner(input)
 	scanner.Buffer(make([]byte, 256<<10), maxLine+len("\r\n"))
 	scanner.Split(split)
-	// Empty lines at the end of a text are no part of it, so each waits for a line to follow.
-	number, visited := 0, 0
+	// Blank lines at the end of a text are no part of it, so they are held until a line follows.
+	var held [][]byte
+	number, heldBytes := 0, 0
 	for scanner.Scan() {
 		number++
 		line := scanner.Bytes()
@@ -62,15 +66,18 @@ func eachLine(input io.Reader, how framing, visit func(number int, line []byte) 
 				return fmt.Errorf("line %d has a NUL byte, so it is not text in UTF-8; save it as UTF-8, or send the bytes as they are with --raw", number)
 			}
 			// Files that were joined together each bring their mark.
-			if line = bytes.TrimPrefix(line, []byte(byteOrderMark)); len(line) == 0 {
+			line = bytes.TrimPrefix(line, []byte(byteOrderMark))
+			if len(bytes.TrimSpace(line)) == 0 && heldBytes < maxHeld {
+				held, heldBytes = append(held, bytes.Clone(line)), heldBytes+len(line)+1
 				continue
 			}
 		}
-		for visited++; visited < number; visited++ {
-			if err := visit(visited, []byte{}); err != nil {
+		for i, blank := range held {
+			if err := visit(number-len(held)+i, blank); err != nil {
 				return err
 			}
 		}
+		held, heldBytes = held[:0], 0
 		if err := visit(number, line); err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func TestLines(t *testing.T) {
 		{"Windows", "\uFEFFa\r\n\uFEFFb\r\r\n\x1a", asText, []string{"a", "b"}},
 		{"only CR", "a\rb\r", asText, []string{"a", "b"}},
 		{"a CR within", "a\rb\nc\rd", asText, []string{"a\rb", "c\rd"}},
-		{"empty lines", "\na\n\r\nb\n\n\n", asText, []string{"", "a", "", "b"}},
+		{"empty lines", "\na\n\r\n \nb\n\n \t\n", asText, []string{"", "a", "", " ", "b"}},
 		{"UTF-16LE", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00", asText, []string{"é", "b"}},
 		{"UTF-16BE", "\xfe\xff\x00a\x00\n", asText, []string{"a"}},
 		{"Latin-1", "\xff\xe9\n", asText, []string{"\xff\xe9"}},

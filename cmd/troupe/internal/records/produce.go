@@ -47,7 +47,7 @@ func ProduceCommand(p cli.Process) *cobra.Command {
 		Short: "Write a record for each line of standard input",
 		Long: `Write a record for each line of standard input.
 
-Line endings, byte-order marks and empty lines at the end are dropped, and UTF-16 with a
+Line endings, byte-order marks and blank lines at the end are dropped, and UTF-16 with a
 mark becomes UTF-8. --raw changes nothing, and only splits at line feeds.
 
 With --json each line describes a record, as 'troupe consume --json' prints it:
