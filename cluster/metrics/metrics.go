@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/klauspost/compress/gzhttp"
+	"github.com/klauspost/compress/gzip"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -15,8 +17,12 @@ import (
 	"github.com/troupe-mq/troupe/cluster/node"
 )
 
-// maxScrapes bounds the scrapes under way. One more is answered 503.
-const maxScrapes = 4
+const (
+	// maxScrapes bounds the scrapes under way. One more is answered 503.
+	maxScrapes = 4
+	// compressAbove spares a small answer compression, which would be much of its cost.
+	compressAbove = 128 << 10
+)
 
 // Config is where the metrics come from. Its functions are called at each scrape.
 type Config struct {
@@ -33,11 +39,16 @@ type Config struct {
 func Handler(config Config) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector(config), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+	compress, err := gzhttp.NewWrapper(gzhttp.MinSize(compressAbove), gzhttp.CompressionLevel(gzip.BestSpeed))
+	if err != nil {
+		panic(err) // The options are constants.
+	}
+	return compress(promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		ErrorHandling:       promhttp.ContinueOnError,
 		ErrorLog:            slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
 		MaxRequestsInFlight: maxScrapes,
-	})
+		DisableCompression:  true,
+	}))
 }
 
 // collector implements [prometheus.Collector].

@@ -234,3 +234,18 @@ func TestProfiles(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeScrapeIsCompressed(t *testing.T) {
+	s := start(t, 1, slog.DiscardHandler, nil)
+	s.createTopic("orders", 1, 1, nil)
+	s.produce("orders", 0, 3)
+	for i := range 5 {
+		s.commit(strings.Repeat(fmt.Sprint(i), 20_000), "orders", 0, 1)
+	}
+	s.awaitValues("troupe_group_lag{", 2, 2, 2, 2, 2)
+	response, err := http.Get("http://" + s.brokers[0].Info().HTTP + "/metrics")
+	s.check(err)
+	if s.check(response.Body.Close()); !response.Uncompressed {
+		t.Error("300 KB of metrics came uncompressed")
+	}
+}

@@ -29,12 +29,11 @@ func measureMetrics(b *bench) {
 			shape
 			producers int
 		}{{smallRecords, b.Clients}, {shape{name: "one record a request", recordBytes: 100, narrow: true}, 64}} {
-			for range b.Rounds {
-				p := g.profile(max(4*b.Round, time.Second), func() {
-					b.fill(g, c.shape, load{partitions: ratePartitions, producers: c.producers, bytes: b.RoundBytes})
-				})
-				b.report.add(s, g.label(c.name)+"CPU for metrics, scraped every second", "%", 100*metricsShare(b.t, p), atMost(2, absolute))
-			}
+			// One long profile, as a share near 1% takes thousands of samples to measure.
+			p := g.profile(min(max(time.Duration(6*b.Rounds)*b.Round, time.Second), 5*time.Minute), func() {
+				b.fill(g, c.shape, load{partitions: ratePartitions, producers: c.producers, bytes: b.RoundBytes})
+			})
+			b.report.add(s, g.label(c.name)+"CPU for metrics, scraped every second", "%", 100*metricsShare(b.t, p), atMost(2, absolute))
 		}
 	}
 }
