@@ -71,3 +71,11 @@ func TestAnACLThatWouldDeleteOthersIsRefused(t *testing.T) {
 		t.Errorf("it was sent, and gave %v", err)
 	}
 }
+
+func TestEveryBrokerKnowsTheBootstrapUserOnceItIsReady(t *testing.T) {
+	brokers := testkit.NewCluster(t, testkit.Brokers(3), testkit.SASL("admin", "secret"))
+	for i, addr := range brokers.Addrs() {
+		admin := connect(t, brokers, signedInAs("admin", "secret"), func(c *client.Config) { c.Brokers = []string{addr} }).Admin()
+		check(admin.SetPassword(testContext(t), fmt.Sprint("user-", i), "secret"))
+	}
+}

@@ -55,7 +55,7 @@ var rules = map[kmsg.Key]rule{
 	kmsg.AlterConfigs:            typed(guardAlterConfigs),
 	kmsg.IncrementalAlterConfigs: typed(guardIncrementalAlterConfigs),
 
-	kmsg.JoinGroup:              member(func(r *kmsg.JoinGroupRequest) string { return r.Group }),
+	kmsg.JoinGroup:              typed(guardJoinGroup),
 	kmsg.SyncGroup:              member(func(r *kmsg.SyncGroupRequest) string { return r.Group }),
 	kmsg.Heartbeat:              member(func(r *kmsg.HeartbeatRequest) string { return r.Group }),
 	kmsg.LeaveGroup:             member(func(r *kmsg.LeaveGroupRequest) string { return r.Group }),

@@ -33,6 +33,14 @@ func guardFindCoordinator(g *guard, request *kmsg.FindCoordinatorRequest) messag
 	return 0
 }
 
+func guardJoinGroup(g *guard, request *kmsg.JoinGroupRequest) messages.Code {
+	code := g.needGroup(opRead, request.Group)
+	if code != 0 {
+		request.MemberID = "" // which Kafka does not repeat in this refusal
+	}
+	return code
+}
+
 func guardConsumerHeartbeat(g *guard, request *kmsg.ConsumerGroupHeartbeatRequest) messages.Code {
 	code := g.needGroup(opRead, request.Group)
 	for i := 0; code == 0 && i < len(request.SubscribedTopicNames); i++ {

@@ -89,8 +89,11 @@ func principals(field *[]string) form {
 // refuses quotes it.
 func (b *Broker) settleAccess() error {
 	a := &b.Access
-	if name, password, _ := a.Bootstrap(); a.bootstrap.text != nil && (name == "" || len(name) > MaxNameBytes || password == "") {
+	switch name, password, _ := a.Bootstrap(); {
+	case a.bootstrap.text != nil && (name == "" || len(name) > MaxNameBytes || password == ""):
 		return errors.New(bootstrapKey + " (TROUPE_BOOTSTRAP_USER) must be NAME:PASSWORD, with neither empty")
+	case name == "ANONYMOUS":
+		return errors.New(bootstrapKey + " may not be ANONYMOUS, which is every client that has not signed in")
 	}
 	return nil
 }

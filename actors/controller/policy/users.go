@@ -40,16 +40,17 @@ func (d *Draft) changeAccess(change messages.AccessChange) {
 }
 
 // bootstrap makes a broker's bootstrap user a super user, unless that name has had
-// its turn. A user who exists already keeps the password. user may be nil.
+// its turn. It replaces a user of that name, whom anyone could have made while the
+// cluster was open. user may be nil.
 func (d *Draft) bootstrap(user *messages.User) {
 	if user == nil || slices.Contains(d.access.Bootstrapped, user.Name) {
 		return
 	}
 	existing := d.access.User(user.Name)
-	made := *cmp.Or(existing, user)
+	made := *user
 	made.Super = true
 	d.changeAccess(messages.AccessChange{Users: []messages.User{made}, Bootstrapped: []string{made.Name}})
-	d.note(slog.LevelInfo, "made the bootstrap user a super user", "user", made.Name, "kept_earlier_password", existing != nil)
+	d.note(slog.LevelInfo, "made the bootstrap user", "user", made.Name, "replaced", existing != nil)
 }
 
 // userEdit is what one request does to one user.

@@ -44,6 +44,8 @@ func Sample(key kmsg.Key, version int16, about Subject) kmsg.Request {
 		r.Topics[0].TopicID = [16]byte{}
 	case *kmsg.CreateTopicsRequest:
 		r.Topics[0] = kmsg.CreateTopicsRequestTopic{Topic: about.Topic, NumPartitions: 1, ReplicationFactor: 1}
+	case *kmsg.ListPartitionReassignmentsRequest:
+		r.Topics = nil
 	case *kmsg.ListGroupsRequest:
 		r.StatesFilter, r.TypesFilter = nil, nil
 	case *kmsg.ListTransactionsRequest:
@@ -71,7 +73,9 @@ func (s Subject) fill(field string, v reflect.Value) {
 		v.SetInt(int64(kmsg.ACLOperationRead)) // which is also Allow, and Literal
 		return
 	case [16]byte:
-		v.Set(reflect.ValueOf(s.TopicID))
+		if field == "TopicID" {
+			v.Set(reflect.ValueOf(s.TopicID))
+		}
 		return
 	}
 	switch text, named := s.text(field); {
@@ -104,7 +108,7 @@ func (s Subject) text(field string) (text string, named bool) {
 		return s.Group, true
 	case "TransactionalID", "TransactionalIDs":
 		return s.TransactionalID, true
-	case "MemberID", "Name":
+	case "MemberID", "Name", "Value", "Protocol", "ProtocolType":
 		return "sample", true
 	}
 	return "", false

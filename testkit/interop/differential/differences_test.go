@@ -77,6 +77,10 @@ var differences = []difference{
 		`Produce, (not gzip|an unknown codec), .*\.ErrorCode: (INVALID_RECORD|UNSUPPORTED_COMPRESSION_TYPE) \| UNKNOWN_SERVER_ERROR`),
 	differ("Coordinator epoch of an operator's abort",
 		`DescribeProducers, after an abort in a future epoch, .*\.CoordinatorEpoch: -1 \| 9`),
+	differ("Both of a user's mechanisms at once",
+		`AlterUserSCRAMCredentials, both mechanisms, .*: NONE \| DUPLICATE_RESOURCE`),
+	differ("Quotas that are not of bytes",
+		`AlterClientQuotas, a quota of time, .*: INVALID_REQUEST \| NONE`),
 	differ("Reading from a follower",
 		`Fetch, a follower, .*`),
 }

@@ -61,6 +61,15 @@ var threeBrokers = []scenario{
 	{"reassignment", reassignment},
 }
 
+// secured run on one broker that has a SASL listener and ACLs in force.
+var secured = []scenario{
+	{"user admin", userAdmin},
+	{"quota admin", quotaAdmin},
+	{"acl admin", aclAdmin},
+	{"partial rights", partialRights},
+	{"rights", rights},
+}
+
 // settings go to both. The first is Troupe's default, and the rest save time.
 var settings = []string{
 	"group.initial.rebalance.delay.ms=0",
@@ -73,14 +82,22 @@ var settings = []string{
 func TestSameAnswersAsKafka(t *testing.T) {
 	seen := &coverage{versions: map[apiVersion]bool{}, differences: map[*difference]bool{}}
 	ran := 0
-	for brokers, scenarios := range [][]scenario{1: oneBroker, 3: threeBrokers} {
-		if scenarios == nil {
-			continue
-		}
-		t.Run(map[int]string{1: "one broker", 3: "three brokers"}[brokers], func(t *testing.T) {
-			kafka := rig.StartKafka(t, rig.KafkaConfig{Nodes: brokers, Settings: settings})
-			troupe := rig.StartTroupe(t, rig.TroupeConfig{Brokers: brokers, Settings: settings})
-			for _, scenario := range scenarios {
+	for _, site := range []struct {
+		name      string
+		brokers   int
+		secure    bool
+		scenarios []scenario
+	}{{"one broker", 1, false, oneBroker}, {"three brokers", 3, false, threeBrokers}, {"secured", 1, true, secured}} {
+		t.Run(site.name, func(t *testing.T) {
+			kafka := rig.NewKafka(t, rig.KafkaConfig{Nodes: site.brokers, Settings: settings})
+			troupe := rig.NewTroupe(t, rig.TroupeConfig{Brokers: site.brokers, Settings: settings})
+			for _, cluster := range []*rig.Cluster{kafka, troupe} {
+				if site.secure {
+					cluster.Secure(t, []string{"SASL_PLAINTEXT"}, securedSettings...)
+				}
+				cluster.Start()
+			}
+			for _, scenario := range site.scenarios {
 				t.Run(scenario.name, func(t *testing.T) {
 					want := record(t, "Kafka", kafka, scenario)
 					got := record(t, "Troupe", troupe, scenario)
@@ -90,7 +107,7 @@ func TestSameAnswersAsKafka(t *testing.T) {
 			}
 		})
 	}
-	if ran == len(oneBroker)+len(threeBrokers) { // unless -run chose some
+	if ran == len(oneBroker)+len(threeBrokers)+len(secured) { // unless -run chose some
 		seen.checkComplete(t)
 	}
 }

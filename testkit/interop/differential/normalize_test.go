@@ -27,7 +27,7 @@ var (
 
 // identities are the fields by which the elements of a list are matched, in order of
 // preference. The protocol promises no order of topics, partitions, groups or keys.
-var identities = []string{"Topic", "TopicID", "Partition", "Group", "TransactionalID", "Key", "ApiKey", "ResourceName", "Name", "InstanceID", "MemberID", "NodeID"}
+var identities = []string{"Topic", "TopicID", "Partition", "Group", "TransactionalID", "Key", "ApiKey", "ResourceName", "Name", "InstanceID", "MemberID", "NodeID", "User"}
 
 // normalizer replaces what a cluster draws for itself, such as IDs, ports and the
 // time, with names that say only which values are equal.
