@@ -45,13 +45,17 @@ func TestAnyBrokerShowsTheClusterAndNamesOneThatIsSilent(t *testing.T) {
 	c, missing := newCaller(t, cluster, cluster.Controller().ID()), fmt.Sprintf("[%d]", cut)
 	c.get("cluster").want(http.StatusOK, "unreachable.*.broker", missing, fmt.Sprintf("brokers.%d.status", cut-1), "null")
 	c.get("topics").want(http.StatusOK, "unreachable.*.broker", missing, "items.0.records", "null")
-	c.get("topics/orders/records").want(http.StatusOK, "unavailable.*.partition", fmt.Sprintf("[%d]", cut-1))
+	tail := c.get("topics/orders/records").want(http.StatusOK, "unavailable.*.partition", fmt.Sprintf("[%d]", cut-1))
 	c.get(fmt.Sprintf("brokers/%d/actors", cut)).refused(http.StatusServiceUnavailable, "unavailable", fmt.Sprintf("Broker %d does not answer", cut))
 	cluster.Broker(cut).Reconnect()
+	// A tail that began meanwhile takes the partition up.
+	tail = c.await("topics/orders/records?after="+tail.text("newer"), http.StatusOK, "unavailable", "[]", "items", "[]")
+	c.post("topics/orders/records", fmt.Sprintf(`{"partition": %d, "value": null}`, cut-1)).want(http.StatusCreated)
+	c.get("topics/orders/records?after="+tail.text("newer")).want(http.StatusOK, "items.*.partition", fmt.Sprintf("[%d]", cut-1))
 
 	cluster.Broker(cut).Kill()
 	c.await("cluster", http.StatusOK, "health.underReplicated", "4", fmt.Sprintf("brokers.%d.state", cut-1), `"fenced"`, "unreachable.*.broker", missing)
-	c.await("topics?unhealthy=true", http.StatusOK, "items.*.name", `["orders","other"]`, "items.0.records", `"6"`)
+	c.await("topics?unhealthy=true", http.StatusOK, "items.*.name", `["orders","other"]`, "items.0.records", `"7"`)
 }
 
 func TestTopicsAreCreatedAndPaged(t *testing.T) {
@@ -191,7 +195,7 @@ func TestMovesAndActors(t *testing.T) {
 	cluster.Broker(to).Isolate()
 	move := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	move.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{to}}}}}
-	_, err := move.RequestWith(t.Context(), connect(t, cluster))
+	_, err := connect(t, cluster, kgo.SeedBrokers(cluster.Controller().Addr())).SeedBrokers()[0].Request(t.Context(), move)
 	check(t, err)
 	c.await("moves", http.StatusOK, "items.*.topic", `["t"]`, "items.0.adding", fmt.Sprintf("[%d]", to), "items.0.removing", fmt.Sprintf("[%d]", from), "items.0.byBalancer", "false")
 	c.get("cluster").want(http.StatusOK, "health.moving", "1", "health.underReplicated", "0")

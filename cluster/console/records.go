@@ -107,15 +107,11 @@ func (s *scan) run(where seek) (err error) {
 			at = s.end
 		}
 	}
-	if where.backward {
-		s.stretch, err = s.backward(s.start, min(max(at, s.start), s.end))
-		return err
+	if at = min(max(at, s.start), s.end); where.backward {
+		s.stretch, err = s.backward(s.start, at)
+	} else {
+		s.stretch, err = s.forward(at, s.end)
 	}
-	if !known {
-		// A cursor stays put beyond the end, which a new leader may state lower for a moment.
-		at = min(at, s.end)
-	}
-	s.stretch, err = s.forward(max(at, s.start), s.end)
 	return err
 }
 
@@ -184,9 +180,9 @@ func assemble(scans []*scan, where seek, limit int) recordsAnswer {
 	answer := recordsAnswer{Unavailable: []unscanned{}}
 	for _, s := range scans {
 		if s.err != nil {
-			// It keeps its place in a cursor. Without one it will be read from its end.
+			// It keeps its place, or the one that was asked for, until it can be read.
 			at, known := where.cursor[s.partition]
-			if !known && (where.cursor == nil || where.backward) {
+			if !known {
 				at = where.offset
 			}
 			s.stretch, s.start, s.end = stretch{from: at, to: at}, at, at

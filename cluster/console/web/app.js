@@ -3,6 +3,7 @@
 import { api, whenSignedOut } from "./lib/api.js";
 import { h, icon } from "./lib/dom.js";
 import { Page } from "./lib/page.js";
+import { keepSampling } from "./lib/rates.js";
 import { themeButton } from "./lib/theme.js";
 import { empty } from "./lib/widgets.js";
 import { actorsPage } from "./pages/actors.js";
@@ -63,6 +64,7 @@ function show() {
     page.heading("Not found");
     page.add(empty("There is no such page", h("a", { href: "#/" }, "Go to the cluster")));
   }
+  if (path !== "/") keepSampling(page);
   if (before !== undefined) {
     main.querySelector("h1")?.focus({ preventScroll: true });
     scrollTo(0, 0);

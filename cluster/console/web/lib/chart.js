@@ -9,7 +9,6 @@ const width = 600;
 const height = 150;
 /** Points further apart than this are not joined: nothing was measured between them. */
 const gapMs = 15_000;
-const leastSpanMs = 30_000;
 
 /**
  * Gives a round number at or above n, of which the half is round too.
@@ -17,11 +16,14 @@ const leastSpanMs = 30_000;
  */
 function ceiling(n) {
   const power = 10 ** Math.floor(Math.log10(Math.max(n, 10)));
-  return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= n) ?? 10);
+  return power * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * power >= n) ?? 10);
 }
 
-/** @param {Series[]} series */
-function frame(series) {
+/**
+ * @param {Series[]} series
+ * @param {number} leastSpanMs
+ */
+function frame(series, leastSpanMs) {
   const points = series.flatMap((s) => s.points);
   const end = points.length ? Math.max(...points.map(([time]) => time)) : Date.now();
   const start = Math.min(end - leastSpanMs, ...points.map(([time]) => time));
@@ -56,7 +58,7 @@ function clock(time) {
  * @param {(value: number) => string} format
  */
 export function chart(title, series, format) {
-  const { start, end, top, shapes } = frame(series);
+  const { start, end, top, shapes } = frame(series, 30_000);
   const latest = series.map(({ name, points }, i) =>
     h("span", { class: `legend series-${i}` }, name, " ", h("strong", null, points.length ? format(points[points.length - 1][1]) : "–")));
 
@@ -71,9 +73,9 @@ export function chart(title, series, format) {
   const peaks = series.map(({ name, points }) => `${name} peaks at ${format(Math.max(0, ...points.map(([, value]) => value)))}`);
 
   return h("figure", { class: "card chart" },
-    h("figcaption", null, h("h2", null, title), latest),
+    h("figcaption", null, h("h2", null, title), h("div", { class: "legends" }, latest)),
     h("div", { class: "y-axis", "aria-hidden": "true" }, [top, top / 2, 0].map((value) => h("span", null, format(value)))),
-    h("div", { class: "plot", onpointermove: read, onpointerleave: (event) => event.currentTarget.removeAttribute("data-reading") },
+    h("div", { class: series.some((s) => s.points.length > 1) ? "plot" : "plot waiting", onpointermove: read, onpointerleave: (event) => event.currentTarget.removeAttribute("data-reading") },
       svg("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": `Since ${clock(start)}, ${peaks.join(", ")}` },
         svg("path", { class: "grid", d: [0, height / 2, height].map((y) => `M0 ${y}H${width}`).join("") }), shapes)),
     h("div", { class: "x-axis", "aria-hidden": "true" }, [start, (start + end) / 2, end].map((time) => h("span", null, clock(time)))));
@@ -81,6 +83,6 @@ export function chart(title, series, format) {
 
 /** @param {Point[]} points */
 export function sparkline(points) {
-  const { shapes } = frame([{ name: "", points }]);
+  const shapes = points.length > 1 && frame([{ name: "", points }], 1).shapes;
   return svg("svg", { class: "sparkline", viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", "aria-hidden": "true" }, shapes);
 }

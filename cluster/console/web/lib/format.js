@@ -47,7 +47,8 @@ export function duration(ms) {
 
 /** @param {number | null | undefined} time */
 export function ago(time) {
-  return time === null || time === undefined ? unknown : `${duration(Date.now() - time)} ago`;
+  if (time === null || time === undefined) return unknown;
+  return Date.now() - time < 2000 ? "just now" : `${duration(Date.now() - time)} ago`;
 }
 
 /**

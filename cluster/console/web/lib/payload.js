@@ -89,5 +89,5 @@ export function show(payload, view) {
 export function preview(payload, view) {
   const shown = show(payload, view);
   if (shown.view === "hex") return hexDigits(bytesOf(payload).subarray(0, 80), " ");
-  return shown.view === "text" ? shown.text : shown.text.replace(/\n */g, " ");
+  return shown.view === "text" ? shown.text : shown.text.replace(/(,?)\n */g, (_, comma) => comma && ", ");
 }

@@ -58,7 +58,8 @@ export function figures(entries) {
 
 /**
  * @template Row
- * @typedef {{name: string, cell: (row: Row) => Child, numeric?: boolean, hint?: string}} Column
+ * @typedef {{name: string, cell: (row: Row) => Child, numeric?: boolean, roomy?: boolean, hint?: string}} Column
+ * On a narrow screen, a roomy column takes the rest of its line.
  */
 
 /**
@@ -73,7 +74,7 @@ export function table(label, columns, rows) {
   const head = columns.map((c) => h("th", { scope: "col", role: "columnheader", class: c.numeric && "numeric" }, c.hint ? h("abbr", { title: c.hint }, c.name) : c.name));
   const body = rows.map((row) => h("tr", { role: "row" }, columns.map((c, i) => i === 0
     ? h("th", { scope: "row", role: "rowheader" }, c.cell(row))
-    : h("td", { role: "cell", class: c.numeric && "numeric", "data-label": c.name }, c.cell(row)))));
+    : h("td", { role: "cell", class: c.numeric ? "numeric" : c.roomy && "roomy", "data-label": c.name }, c.cell(row)))));
   return h("div", { class: "card scroll" }, h("table", { role: "table", "aria-label": label }, h("thead", null, h("tr", { role: "row" }, head)), h("tbody", null, body)));
 }
 

@@ -1,27 +1,8 @@
 import { chart } from "../lib/chart.js";
-import { h } from "../lib/dom.js";
+import { h, patch } from "../lib/dom.js";
 import { brief, bytes, compact, count, duration, plural } from "../lib/format.js";
-import { track } from "../lib/history.js";
+import { brokerRate, clusterRates, sample } from "../lib/rates.js";
 import { badge, bar, figures, gaps, notice, section, table } from "../lib/widgets.js";
-
-/** @typedef {{id: number, status: any}} Broker */
-
-/** A rate over a longer time than this would be drawn as if it were the present one. */
-const maxIntervalMs = 15_000;
-
-/** @type {Map<number, any>} Each broker's status at the poll before. */
-const earlier = new Map();
-
-/**
- * Gives a broker's rate of a counter, by its own clock, or null.
- * @param {Broker} broker
- * @param {string} counter
- */
-function rate({ id, status }, counter) {
-  const before = earlier.get(id);
-  const ms = status && before?.startedAt === status.startedAt ? status.time - before.time : 0;
-  return ms > 0 && ms < maxIntervalMs ? (1000 * Number(BigInt(status[counter]) - BigInt(before[counter]))) / ms : null;
-}
 
 /** @param {number | null} n */
 function byteRate(n) {
@@ -31,11 +12,11 @@ function byteRate(n) {
 /** @param {any} cluster */
 function verdict({ health, brokers, unreachable }) {
   const link = [" ", h("a", { href: "#/topics?unhealthy=true&internal=true" }, "Show the topics")];
-  if (health.offline) return notice("bad", `${plural(health.offline, "partition")} offline.`, [" With no leader, they can be neither read nor written.", link]);
+  if (health.offline) return notice("bad", `${plural(health.offline, "partition")} offline.`, [" A partition with no leader can be neither read nor written.", link]);
   if (health.underMinIsr) return notice("bad", `${plural(health.underMinIsr, "partition")} below min.insync.replicas.`, [" Writes with acks=all are refused.", link]);
   if (health.underReplicated) return notice("warn", `${plural(health.underReplicated, "partition")} under-replicated.`, [" Reads and writes go on.", link]);
   const well = !unreachable.length && brokers.every((/** @type {any} */ b) => b.state === "active" && b.diskState === "sound");
-  return well ? notice("good", "Healthy.", " Every partition has a leader, and its replicas are in sync.") : notice("warn", "Not every broker is serving.", " Every partition has a leader, and its replicas are in sync.");
+  return notice(well ? "good" : "warn", well ? "Healthy." : "A broker needs attention.", " Every partition has a leader, and its replicas are in sync.");
 }
 
 /**
@@ -57,12 +38,8 @@ function diskUse(disk) {
   return [`${bytes(disk.usableBytes)} free`, bar(used, used > 0.95 ? "bad" : used > 0.85 ? "warn" : "info")];
 }
 
-/** @param {Broker[]} brokers */
-function charts(brokers) {
-  const series = (/** @type {string} */ name, /** @type {string} */ counter) => {
-    const rates = brokers.map((b) => rate(b, counter)).filter((r) => r !== null);
-    return { name, points: track(counter, rates.length ? rates.reduce((a, b) => a + b) : null) };
-  };
+function charts() {
+  const series = (/** @type {string} */ name, /** @type {string} */ counter) => ({ name, points: clusterRates(counter) });
   return h("div", { class: "columns" },
     chart("Throughput", [series("In", "bytesIn"), series("Out", "bytesOut")], byteRate),
     chart("Activity", [series("Records in", "recordsIn"), series("Requests", "requests")], (n) => `${compact(n)}/s`));
@@ -70,13 +47,16 @@ function charts(brokers) {
 
 /** @param {import("../lib/page.js").Page} page */
 export function clusterPage(page) {
-  page.heading("Cluster");
+  const identity = h("p", { class: "note identity" });
+  page.heading("Cluster", { actions: identity });
   page.live(async () => {
     const cluster = await page.get("cluster");
     /** @type {any[]} */
     const brokers = cluster.brokers;
     const up = brokers.filter((b) => b.state !== "fenced" && !cluster.unreachable.some((/** @type {any} */ u) => u.broker === b.id));
-    const content = [
+    sample(brokers);
+    patch(identity, `${cluster.id}, as broker ${cluster.answeredBy} sees it`);
+    return [
       verdict(cluster),
       gaps(cluster),
       figures([
@@ -85,20 +65,17 @@ export function clusterPage(page) {
         ["Partitions", count(cluster.partitions), `${count(cluster.health.underReplicated)} under-replicated`],
         ["Moves", count(cluster.health.moving), h("a", { href: "#/moves" }, "In progress")],
       ]),
-      brokers.some((b) => b.status) ? charts(brokers) : h("p", { class: "muted" }, "Rates and disks are shown to users who may describe the cluster."),
+      brokers.some((b) => b.status) ? charts() : h("p", { class: "muted" }, "Rates and disks are shown to users who may describe the cluster."),
       section("Brokers", table("Brokers", [
         { name: "Broker", cell: (b) => [h("a", { href: `#/actors?broker=${b.id}` }, `Broker ${b.id}`), h("div", { class: "note" }, brief([b.listeners[0]?.address, b.rack].filter(Boolean).join(" · ")))] },
         { name: "State", cell: (b) => state(b, cluster) },
         { name: "Leaders", numeric: true, cell: (b) => count(b.leaders) },
         { name: "Replicas", numeric: true, cell: (b) => count(b.replicas) },
-        { name: "In", numeric: true, cell: (b) => byteRate(rate(b, "bytesIn")) },
-        { name: "Out", numeric: true, cell: (b) => byteRate(rate(b, "bytesOut")) },
+        { name: "In", numeric: true, cell: (b) => byteRate(brokerRate(b.id, "bytesIn")) },
+        { name: "Out", numeric: true, cell: (b) => byteRate(brokerRate(b.id, "bytesOut")) },
         { name: "Disk", cell: (b) => diskUse(b.status?.disk) },
         { name: "Uptime", numeric: true, cell: (b) => duration(b.status && b.status.time - b.status.startedAt) },
       ], brokers)),
-      h("p", { class: "note" }, `Cluster ${cluster.id}, as broker ${cluster.answeredBy} sees it.`),
     ];
-    for (const b of brokers) earlier.set(b.id, b.status);
-    return content;
   });
 }

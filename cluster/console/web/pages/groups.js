@@ -36,7 +36,7 @@ export function groupsPage(page) {
         { name: "Name", cell: (g) => h("a", { href: `#/groups/${g.id}` }, brief(g.name) || "(no name)") },
         { name: "State", cell: (g) => stateBadge(g.state) },
         { name: "Members", numeric: true, cell: (g) => count(g.members) },
-        { name: "Topics", cell: (g) => h("span", { class: "wrap" }, brief(some(g.topics))) },
+        { name: "Topics", cell: (g) => h("span", { class: "wrap" }, brief(some(g.topics), 48)) },
         { name: "Lag", numeric: true, hint: "Records written and not yet committed by the group", cell: (g) => count(g.lag) },
         { name: "Trend", cell: (g) => sparkline(lagHistory(g)) },
       ], /** @type {any[]} */ (list.items)),

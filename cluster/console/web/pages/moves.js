@@ -29,7 +29,7 @@ export function movesPage(page) {
         { name: "Joining", cell: (m) => (m.adding.length ? brokers(m.adding, () => ["info", "is joining"]) : "–") },
         { name: "ISR", hint: "In-sync replicas", cell: (m) => brokers(m.isr) },
         { name: "Asked by", cell: (m) => (m.byBalancer ? "the balancer" : "an operator") },
-        { name: "Copied", cell: progress },
+        { name: "Copied", roomy: true, cell: progress },
       ], /** @type {any[]} */ (list.items)),
       pager(page, list),
     ];

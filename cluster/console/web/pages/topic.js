@@ -48,7 +48,7 @@ export function partitionsPage(page, topic) {
         { name: "Partition", cell: (p) => h("a", { href: `${topicLink(topic)}/records?partition=${p.partition}` }, `Partition ${p.partition}`) },
         { name: "Leader", cell: (p) => (p.leader === null ? badge("bad", "Offline") : brokers([p.leader], () => ["info", "leads"])) },
         { name: "ISR", hint: "In-sync replicas", cell: (p) => brokers(p.isr) },
-        { name: "Out of sync", cell: behind },
+        { name: "Out of sync", roomy: true, cell: behind },
         { name: "Start", numeric: true, hint: "Log start offset", cell: (p) => count(p.logStartOffset) },
         { name: "HW", numeric: true, hint: "High watermark: consumers read up to here", cell: (p) => count(p.highWatermark) },
         { name: "LEO", numeric: true, hint: "The leader's log end offset", cell: (p) => count(p.logEndOffset) },
