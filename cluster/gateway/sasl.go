@@ -89,8 +89,8 @@ func (e *scramExchange) first(token string) verdictOnToken {
 	return verdictOnToken{reply: reply}
 }
 
-// final is not the library's, which takes no nonce but the exact one. librdkafka
-// before 2.6.1 puts its own half of the nonce in front of it a second time.
+// final is not the library's, which takes no nonce but the exact one. Older
+// librdkafka puts its own half of the nonce in front of it a second time.
 func (e *scramExchange) final(token string) verdictOnToken {
 	signed, encoded, _ := strings.Cut(token, ",p=")
 	proof, err := base64.StdEncoding.DecodeString(encoded)
