@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := 2.12.2
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/bin/golangci-lint
 
-.PHONY: help build dist readme test race vet lint linter cross fuzz integration franz streams connect mirror readers spark balance sim mutants chaos hosts bench clean
+.PHONY: help build dist readme test race vet lint linter cross fuzz integration franz streams go-streams connect mirror readers spark balance sim mutants chaos hosts bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -81,6 +81,9 @@ franz: ## run franz-go's own integration tests against one broker and against th
 
 streams: ## check a Kafka Streams application's results while it and the brokers are killed
 	$(LONG_TEST) ./testkit/interop/ecosystem -run Streams
+
+go-streams: ## check the Go stream library under kill -9, and with more state than memory
+	$(LONG_TEST) ./testkit/interop/streams $(TESTFLAGS)
 
 connect: ## move numbered records through Kafka Connect across a restart
 	$(LONG_TEST) ./testkit/interop/ecosystem -run Connect

@@ -13,6 +13,7 @@ import (
 func TestMain(m *testing.M) {
 	servePipeIfAsked()
 	readIfAsked()
+	countWordsIfAsked()
 	m.Run()
 }
 

@@ -48,6 +48,7 @@ var lines = []line{
 	{"compaction", "produce latency while a log is compacted (first system only)", 0, measureCompaction},
 	{"metrics", "share of a saturated broker's CPU that its metrics take (Troupe only)", 0, measureMetrics},
 	{"export", "peak memory and rate of troupe export on 5 GB (first system only)", 0, measureExport},
+	{"wordcount", "rate and memory of a word count in the Go library against Kafka Streams (first system only)", 0, measureWordCount},
 	{"soak", "elections under saturating load (first system only)", 0, measureSoak},
 }
 
@@ -85,6 +86,7 @@ type bench struct {
 func main() {
 	servePipeIfAsked()
 	readIfAsked()
+	countWordsIfAsked()
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)

@@ -24,6 +24,14 @@ func TestCountsAreExactWhileProcessesAreKilled(t *testing.T) {
 	flow := func(after string) {
 		began := time.Now()
 		l.reach(l.fed+2000, trickle)
+		// Every task must have got that far, and not just those that the fault spared.
+		for word, fed := range maps.Clone(l.want) {
+			for l.got[word] < fed {
+				if l.reach(l.counted+1, trickle); time.Since(began) > rig.Patience {
+					t.Fatalf("after %s, %s is stuck at %d of %d", after, word, l.got[word], fed)
+				}
+			}
+		}
 		t.Logf("%d counted after %s, in %v", l.counted, after, time.Since(began).Round(time.Millisecond))
 	}
 	copies := []*rig.Process{newCopy(t, brokers, "counter", t.TempDir()), newCopy(t, brokers, "counter", t.TempDir()), newCopy(t, brokers, "counter", "")}

@@ -14,7 +14,7 @@ import (
 )
 
 func TestStateIsLargerThanMemory(t *testing.T) {
-	const stateBytes, allowed = 1 << 30, 256 << 20
+	const stateBytes, allowed = 512 << 20, 192 << 20
 	const keys = stateBytes / ballastBytes
 	brokers := rig.StartTroupe(t, rig.TroupeConfig{Brokers: 1})
 	l := newLedger(t, brokers)
