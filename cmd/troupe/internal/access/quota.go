@@ -95,12 +95,12 @@ func setQuota(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "set", Short: "Set a quota", Args: cli.Args(),
 		Long:    "Set the bytes a second that clients may produce to, or fetch from, each broker. A rate that is\nnot given stays as it is.",
-		Example: "  troupe quota set --user billing --produce 10MiB --fetch 20MiB\n  troupe quota set --default-user --fetch 50MiB",
+		Example: "  troupe quota set --user billing --produce 10MB --fetch 20MB\n  troupe quota set --default-user --fetch 50MB",
 	}
 	var entity client.QuotaEntity
 	check, rates := entityFlags(cmd, &entity), make(map[string]float64)
 	for _, f := range rateFlags {
-		cmd.Flags().String(f[0], "", "the `SIZE` that may be "+strings.TrimSuffix(f[0], "e")+"ed each second, such as 10MiB")
+		cmd.Flags().String(f[0], "", "the `SIZE` that may be "+strings.TrimSuffix(f[0], "e")+"ed each second, such as 10MB")
 	}
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		for _, f := range rateFlags {
