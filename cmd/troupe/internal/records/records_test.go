@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/clitest"
@@ -70,6 +72,13 @@ func TestLinesFlowUntilInterrupted(t *testing.T) {
 		t.Errorf("produce: %+v", r)
 	}
 	sh.Prints("", "consume", "t", "--group", "g", "-e")
+}
+
+func TestUntilEndGivesUpOnABrokerThatStalls(t *testing.T) {
+	cluster, sh := start(t)
+	sh.Input("1").OK("produce", "t")
+	defer cluster.StallNext(kmsg.Fetch).Release()
+	sh.Fails(cli.ExitFailure, "gave up after 300ms (--timeout)", "consume", "t", "-e", "--timeout", "300ms")
 }
 
 type fullDisk struct{}

@@ -3,6 +3,7 @@ package records
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -72,7 +73,7 @@ func (t *tail) done() bool {
 }
 
 func (t *tail) follow(ctx context.Context, from source) error {
-	for !t.done() {
+	for heard := time.Now(); !t.done(); {
 		polling, cancel := context.WithTimeout(ctx, lookUpEvery)
 		messages, err := from.Poll(polling)
 		idle := err != nil && errors.Is(err, polling.Err())
@@ -94,6 +95,12 @@ func (t *tail) follow(ctx context.Context, from source) error {
 				return ctx.Err()
 			}
 			return nil
+		}
+		if !idle {
+			heard = time.Now()
+		} else if t.consumer == nil && len(t.ends) > 0 && time.Since(heard) > t.session.Timeout {
+			// These records are known to exist. Only a member has a rebalance to wait for.
+			return fmt.Errorf("reading to the end, with %s to go: %w", display.Plural(len(t.ends), "partition"), context.DeadlineExceeded)
 		}
 		if t.consumer != nil && time.Since(t.committedAt) >= commitEvery {
 			if err := errors.Join(t.commit(ctx), t.noteOthers(ctx)); err != nil && ctx.Err() == nil {
