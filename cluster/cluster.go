@@ -29,7 +29,9 @@ type Config struct {
 	// Advertise is where clients are told to connect, in the same form. The default
 	// is Listen, with an address of this host in place of a wildcard.
 	Advertise string
-	// HTTP is the address of /healthz and /readyz. By default they are not served.
+	// HTTP is the address of the web console, /api/v1/, /metrics, /healthz and /readyz.
+	// By default they are not served. Unless ACLs are in force, whoever can reach it
+	// can read and write every topic.
 	HTTP string
 
 	// NodeID names the broker in its cluster, and is stamped on the data folder.

@@ -87,6 +87,9 @@ func (s *Server) securePorts() {
 	if p := s.peerPort; p != nil && !p.loopback() && s.settings.Transport.PeerMode != settings.PeerTLSRequired {
 		s.log.Warn("peer.tls is not required: whoever is on the path between brokers can read and alter every record and the metadata", "address", p.bound.String())
 	}
+	if p := s.httpPort; p != nil && !p.loopback() && !s.settings.Access.Enforced {
+		s.log.Warn("the console has no sign-in: whoever can reach it can create topics, and read and write every one", "address", p.bound.String())
+	}
 	switch p := s.httpPort; {
 	case s.tls.http != nil:
 		p.listener, s.info.HTTPS = tls.NewListener(p.listener, s.tls.http.Server()), true

@@ -1,6 +1,7 @@
 // The only place that makes elements. A string given here always becomes a text node.
 
-/** @typedef {Node | string | number | null | undefined | false | Child[]} Child */
+/** @typedef {Node | string | number | null | undefined | false | Children} Child */
+/** @typedef {{[index: number]: Child, length: number}} Children An array. JSDoc cannot say so of a recursive type. */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
 
 const handlers = ["onclick", "onpointermove", "onpointerleave"];

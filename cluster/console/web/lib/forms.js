@@ -90,7 +90,8 @@ export function form(fields, buttons, submit) {
  * @param {(values: Record<string, string>) => Promise<void>} submit
  */
 export function dialog(title, action, fields, submit) {
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() });
+  const element = h("dialog", { "aria-label": title });
+  element.onclose = () => element.remove();
   const buttons = [h("button", { type: "button", onclick: () => element.close() }, "Cancel"), h("button", { type: "submit", class: "primary" }, action)];
   element.append(h("h2", null, title), form(fields, buttons, (values) => submit(values).then(() => element.close())));
   document.querySelector("main")?.append(element);

@@ -67,7 +67,7 @@ export function figures(entries) {
  * would cost the table its meaning to a screen reader but for the roles.
  * @template Row
  * @param {string} label
- * @param {Column<Row>[]} columns
+ * @param {Column<NoInfer<Row>>[]} columns
  * @param {Row[]} rows
  */
 export function table(label, columns, rows) {
