@@ -55,12 +55,13 @@ cross: ## check that macOS and Windows compile
 FUZZTIME ?= 5m
 FUZZ ?= Fuzz
 
+# Shrinking each new input would otherwise take most of the time.
 # Go fuzzes one target at a time. It saves a failing input under the package's testdata/fuzz, where `go test` replays it.
 fuzz: ## run each fuzz target, or those that match FUZZ, for FUZZTIME
 	@status=0; \
 	for found in $$(grep -rEo --include='*_test.go' --exclude-dir='.?*' '^func Fuzz[A-Za-z0-9_]*' . | sed 's|/[^/]*:func |:|' | grep -E '$(FUZZ)' | sort); do \
 		echo "== $$found"; \
-		go test -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5s $(TESTFLAGS) "$${found%:*}" || status=1; \
+		go test -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x $(TESTFLAGS) "$${found%:*}" || status=1; \
 	done; exit $$status
 
 # Only packages with a file behind the tag run. They run one at a time, because

@@ -37,9 +37,10 @@ func (s *skimmer) skip(n int64) {
 	if s.err == nil && n > s.left {
 		s.err = errRecord
 	}
-	for more := true; n > 0 && s.err == nil; {
+	for n > 0 && s.err == nil {
 		step := min(n, int64(len(s.window)))
 		if s.window, s.left, n = s.window[step:], s.left-step, n-step; n > 0 {
+			var more bool
 			if more, s.err = s.fill(); !more && s.err == nil {
 				s.err = errCount
 			}
