@@ -190,3 +190,18 @@ func TestWrongGuessesAreBounded(t *testing.T) {
 	}
 	c.as("admin", "admin-secret").get("topics").want(http.StatusOK)
 }
+
+func TestQuotaHoldsReadsBack(t *testing.T) {
+	cluster := newCluster(t)
+	cluster.CreateTopic("t", 1)
+	client, c := connect(t, cluster, kgo.ProducerBatchCompression(kgo.NoCompression())), newCaller(t, cluster, 1)
+	check(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Value: make([]byte, 100_000)}).FirstErr())
+	altered, err := kadm.NewClient(client).AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{
+		Entity: kadm.ClientQuotaEntity{{Type: "client-id", Name: new("troupe-console")}},
+		Ops:    []kadm.AlterClientQuotaOp{{Key: "consumer_byte_rate", Value: 10}},
+	}})
+	check(t, err)
+	check(t, altered[0].Err)
+	c.get("topics/t/records").want(http.StatusOK, "items.*.value.size", "[100000]")
+	c.get("topics/t/records").refused(http.StatusServiceUnavailable, "unavailable", "quota")
+}

@@ -41,6 +41,8 @@ func (c *call) silent(broker messages.NodeID, cause error) silence {
 	switch {
 	case errors.Is(cause, errFenced):
 		reason = "The controller has lost touch with it."
+	case errors.Is(cause, messages.ErrRelayOverdue):
+		reason = "It is slow, or your quota is used up."
 	case errors.Is(cause, messages.ErrPeerRefused):
 		reason = "Nothing listens on its peer port."
 	case os.IsTimeout(cause) || errors.Is(cause, os.ErrDeadlineExceeded):
@@ -77,15 +79,14 @@ func await[T any](c *call, broker messages.NodeID, start func(reply func(T, erro
 // ask has a broker serve a request, whose version is set, as the caller.
 func ask[R kmsg.Response](c *call, broker messages.NodeID, request kmsg.Request) (R, error) {
 	relay := &messages.Relay{
-		Principal: c.principal, Host: "/" + c.address.String(),
+		Principal: c.principal, Host: "/" + c.address.String(), Timeout: readTimeout,
 		Frame: kmsg.NewRequestFormatter(kmsg.FormatterClientID("troupe-console")).AppendRequest(nil, request, 0),
 	}
-	timeout := readTimeout
-	if request.Key() == kmsg.Produce.Int16() {
-		timeout = writeTimeout
+	if key := kmsg.Key(request.Key()); key == kmsg.Produce || key == kmsg.CreateTopics {
+		relay.Timeout = writeTimeout
 	}
 	response := request.ResponseKind().(R)
-	frame, err := await(c, broker, func(reply func([]byte, error)) { c.node.Relay(broker, relay, timeout, reply) })
+	frame, err := await(c, broker, func(reply func([]byte, error)) { c.node.Relay(broker, relay, reply) })
 	if err == nil {
 		_, err = wire.ParseResponse(frame[min(wire.SizeLength, len(frame)):], response)
 	}

@@ -11,10 +11,12 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
+// relayTravel is allowed for the way to another broker and back.
+const relayTravel = time.Second
+
 // Relay has any broker of the cluster, this one included, serve a Kafka request. It
 // does not block, and calls reply once, on any goroutine, with the response's frame.
-// The timeout bounds only the wait for another broker.
-func (n *Node) Relay(id messages.NodeID, request *messages.Relay, timeout time.Duration, reply func([]byte, error)) {
+func (n *Node) Relay(id messages.NodeID, request *messages.Relay, reply func([]byte, error)) {
 	settle := func(answer messages.PeerMessage, err error) {
 		relayed, _ := answer.(*messages.Relayed)
 		switch {
@@ -22,6 +24,8 @@ func (n *Node) Relay(id messages.NodeID, request *messages.Relay, timeout time.D
 			reply(nil, err)
 		case relayed == nil:
 			reply(nil, errors.New("something else answers at its peer address"))
+		case relayed.Overdue:
+			reply(nil, messages.ErrRelayOverdue)
 		case relayed.Error != "":
 			reply(nil, errors.New(relayed.Error))
 		default:
@@ -33,7 +37,7 @@ func (n *Node) Relay(id messages.NodeID, request *messages.Relay, timeout time.D
 	} else if view == nil || view.Broker(id) == nil || n.config.Network == nil {
 		reply(nil, fmt.Errorf("the cluster has no broker %d", id))
 	} else {
-		n.config.Network.Call(view.Broker(id).PeerAddress, request, timeout, settle)
+		n.config.Network.Call(view.Broker(id).PeerAddress, request, request.Timeout+relayTravel, settle)
 	}
 }
 
@@ -45,19 +49,28 @@ func (n *Node) serveRelay(request *messages.Relay, reply func(messages.PeerMessa
 	}
 	sink := &relaySink{runtime: n.config.Runtime, reply: reply}
 	sink.conn = n.gateway.Open(gateway.Origin{Listener: n.config.Endpoints[0].Listener, Host: request.Host, Principal: request.Principal}, sink)
+	timer := n.config.Runtime.AfterFunc(request.Timeout, func() {
+		sink.conn.Close()
+		sink.settle(&messages.Relayed{Overdue: true})
+	})
+	sink.stopTimer = func() { timer.Stop() }
 	// A handler may check a large batch, which must not hold up the peer link's reader.
 	n.config.Runtime.Go(func() { sink.conn.Feed(request.Frame) })
 }
 
 // relaySink takes a connection's one response, or its end.
 type relaySink struct {
-	runtime stage.Runtime
-	conn    *gateway.Conn
-	reply   func(messages.PeerMessage)
-	once    sync.Once
+	runtime   stage.Runtime
+	conn      *gateway.Conn
+	reply     func(messages.PeerMessage)
+	once      sync.Once
+	stopTimer func()
 }
 
+func (s *relaySink) settle(answer *messages.Relayed) { s.once.Do(func() { s.reply(answer) }) }
+
 func (s *relaySink) Send(response *gateway.Response) {
+	s.stopTimer()
 	// The batches are read from their files, which the actor that answered must not wait for.
 	s.runtime.Go(func() {
 		frame, err := response.AppendTo(nil)
@@ -67,10 +80,11 @@ func (s *relaySink) Send(response *gateway.Response) {
 			s.Closed(err)
 			return
 		}
-		s.once.Do(func() { s.reply(&messages.Relayed{Frame: frame}) })
+		s.settle(&messages.Relayed{Frame: frame})
 	})
 }
 
 func (s *relaySink) Closed(cause error) {
-	s.once.Do(func() { s.reply(&messages.Relayed{Error: fmt.Sprint("it dropped the request: ", cause)}) })
+	s.stopTimer()
+	s.settle(&messages.Relayed{Error: fmt.Sprint("it dropped the request: ", cause)})
 }
