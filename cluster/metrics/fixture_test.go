@@ -117,7 +117,7 @@ func (s *site) commit(group, topic string, partition int32, offset int64) {
 func (s *site) get(b *server.Server, path string) (status int, body string) {
 	response, err := http.Get("http://" + b.Info().HTTP + path)
 	s.check(err)
-	defer response.Body.Close()
+	defer func() { s.check(response.Body.Close()) }()
 	return response.StatusCode, string(must(io.ReadAll(response.Body)))
 }
 

@@ -45,7 +45,7 @@ func (g *target) profile(length time.Duration, load func()) (p *profile.Profile)
 		if err != nil {
 			return nil, err
 		}
-		defer response.Body.Close()
+		defer func() { _ = response.Body.Close() }() // It is only read.
 		if response.StatusCode != http.StatusOK {
 			return nil, fmt.Errorf("%s: %s", path, response.Status)
 		}

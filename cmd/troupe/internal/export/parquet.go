@@ -33,7 +33,7 @@ const (
 )
 
 type parquetFile struct {
-	writer   *parquet.Writer
+	writer   *parquet.GenericWriter[any]
 	row      [1]parquet.Row
 	buffered int64
 }
@@ -48,7 +48,7 @@ func newParquet(w io.Writer) encoder {
 	for _, path := range [][]string{{"key"}, {"value"}, {"headers", "list", "element", "key"}, {"headers", "list", "element", "value"}} {
 		options = append(options, parquet.SkipPageBounds(path...), parquet.SkipPageStatistics(path...))
 	}
-	return &parquetFile{writer: parquet.NewWriter(w, options...)}
+	return &parquetFile{writer: parquet.NewGenericWriter[any](w, options...)}
 }
 
 // add states the levels itself. The library's own mapping takes a zero value for null,
