@@ -84,8 +84,8 @@ func ExampleCountWindows() {
 
 	d := streamstest.New(t, &topology, streams.Config{})
 	in := streamstest.NewTopic[string, client.None](d, "views", nil, nil)
-	for _, second := range []time.Duration{5, 65, 50, 70, 55} { // 50 is out of order, and 55 is late.
-		in.SendAt("/home", client.None{}, d.Now().Add(second*time.Second))
+	for _, second := range []int{5, 65, 50, 70, 55} { // 50 is out of order, and 55 is late.
+		in.SendAt("/home", client.None{}, d.Now().Add(time.Duration(second)*time.Second))
 	}
 	for _, r := range streamstest.NewTopic(d, "views-per-minute", streams.WindowedKey(client.String()), client.Int64()).Read() {
 		fmt.Println(r.Key.Key, r.Key.Start.UTC().Format(time.TimeOnly), r.Value)

@@ -31,9 +31,8 @@ import (
 // Kind is the first byte of an entry's key.
 type Kind byte
 
-// The kinds of entry. The numbers are stored.
+// The kinds of entry, beside 0x00 for a store's [Marks]. The numbers are stored.
 const (
-	marksKind Kind = 0x00
 	// Plain is a table's row, or a processor's state.
 	Plain Kind = 0x01
 	// Window is a window or a session, with its end as the time and its start as the tie.
