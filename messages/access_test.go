@@ -22,7 +22,7 @@ func TestCredentialsAreThoseOfAnIndependentSCRAM(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		want, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: "salt", Iters: messages.MinIterations})
+		want, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: string(user.Credential(m).Salt), Iters: messages.MinIterations})
 		show := base64.StdEncoding.EncodeToString
 		if got := user.Credential(m); err != nil || show(got.StoredKey) != show(want.StoredKey) || show(got.ServerKey) != show(want.ServerKey) {
 			t.Errorf("%v: the keys differ, or %v", m, err)

@@ -106,10 +106,13 @@ type User struct {
 	Super bool `msgpack:"super,omitempty"`
 }
 
-// NewUser gives a user who has the password under every mechanism.
-func NewUser(name, password string, salt []byte) (User, error) {
+// NewUser gives a user who has the password under every mechanism. Each gets its own
+// salt from the random seed, so that the user looks like one whom a client has made.
+func NewUser(name, password string, seed []byte) (User, error) {
 	user := User{Name: name}
 	for _, m := range Mechanisms() {
+		sum := sha256.Sum256(append([]byte{byte(m)}, seed...))
+		salt := sum[:SaltBytes]
 		salted, err := m.SaltPassword(password, salt, MinIterations)
 		if err != nil {
 			return User{}, fmt.Errorf("salt the password of user %q: %w", name, err)

@@ -133,7 +133,23 @@ func TestPasswords(t *testing.T) {
 	again, _ := auth.Credential(viewOf(closed, user("new")), "other", messages.ScramSHA256)
 	another, _ := auth.Credential(view, "another", messages.ScramSHA256)
 	if known || !bytes.Equal(decoy.Salt, again.Salt) || bytes.Equal(decoy.Salt, another.Salt) {
-		t.Error("a decoy's salt must depend on the name alone")
+		t.Error("a decoy's salt must depend on the name, and not on the users")
+	}
+}
+
+// Clients draw a salt for each mechanism, so two equal ones would mark a name.
+func TestSaltsDoNotTellWhoExists(t *testing.T) {
+	bootstrapped, err := messages.NewUser("admin", "secret", make([]byte, messages.SaltBytes))
+	if err != nil {
+		t.Fatal(err)
+	}
+	view := viewOf(closed, messages.Access{Users: []messages.User{bootstrapped}, Decoy: messages.UUID{1}})
+	for _, name := range []string{"admin", "nobody"} {
+		one, _ := auth.Credential(view, name, messages.ScramSHA256)
+		other, _ := auth.Credential(view, name, messages.ScramSHA512)
+		if bytes.Equal(one.Salt, other.Salt) || len(one.Salt) != messages.SaltBytes || len(other.Salt) != messages.SaltBytes {
+			t.Errorf("%s is shown the salts %x and %x", name, one.Salt, other.Salt)
+		}
 	}
 }
 

@@ -29,7 +29,7 @@ func Credential(view *messages.View, user string, m messages.Mechanism) (c messa
 		return *found, true
 	}
 	mac := hmac.New(sha256.New, view.Access.Decoy[:])
-	mac.Write([]byte(user))
+	mac.Write(append([]byte{byte(m)}, user...)) // as a real user has a salt for each mechanism
 	// Nobody knows what hashes to zeros.
 	none := make([]byte, m.Hash()().Size())
 	return messages.Credential{

@@ -235,7 +235,7 @@ func TestSessionIsRenewedOnlyByItsOwnUser(t *testing.T) {
 
 // lastMessage proves admin's password over a final message that may be wrong in other ways.
 func lastMessage(serverFirst, withoutProof string) string {
-	salted, _ := messages.ScramSHA256.SaltPassword("nimda", []byte("sixteen bytes..."), messages.MinIterations)
+	salted, _ := messages.ScramSHA256.SaltPassword("nimda", madeUsers[[2]string{"admin", "nimda"}].Credentials[0].Salt, messages.MinIterations)
 	sum := func(key []byte, text string) []byte {
 		mac := hmac.New(sha256.New, key)
 		mac.Write([]byte(text))
