@@ -200,6 +200,11 @@ func (x *exchange) saslAuthenticate(request *kmsg.SASLAuthenticateRequest) {
 
 // step gives the mechanism a token. response is nil for a bare one.
 func (s *signIn) step(x *exchange, token []byte, response *kmsg.SASLAuthenticateResponse) {
+	// A connection that signs in again has passed screen, yet a token costs many times its size to parse.
+	if len(token) > int(s.settings.MaxFrame) {
+		x.fail(signInError("a token has %d bytes, and sasl.server.max.receive.size is %d", len(token), s.settings.MaxFrame))
+		return
+	}
 	s.mechanism(string(token), func(v verdictOnToken) {
 		defer x.contain()
 		if v.err == nil && v.user != "" {

@@ -233,6 +233,15 @@ func TestSessionIsRenewedOnlyByItsOwnUser(t *testing.T) {
 	deleted.expectClosed("wrong user name or password")
 }
 
+func TestSigningInAgainHasNoMoreRoom(t *testing.T) {
+	b := newSASLBench(t)
+	c := b.stranger()
+	same(t, "sign-in", c.signIn(1, "PLAIN", "billing", "gnillib"), nil)
+	c.handshake(1, "SCRAM-SHA-256")
+	c.send(authenticate("n,,n=billing,r=abc" + strings.Repeat(",", 8192)))
+	c.expectClosed("sasl.server.max.receive.size")
+}
+
 // lastMessage proves admin's password over a final message that may be wrong in other ways.
 func lastMessage(serverFirst, withoutProof string) string {
 	salted, _ := messages.ScramSHA256.SaltPassword("nimda", madeUsers[[2]string{"admin", "nimda"}].Credentials[0].Salt, messages.MinIterations)
