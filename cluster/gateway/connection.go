@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -114,6 +115,8 @@ func (c *connection) offer(frame []byte, buffer *wire.Buffer, carrier *stage.Car
 	}
 	defer x.contain()
 	switch {
+	case overlaps && c.outOfTurn(auth.Produced):
+		x.fail(errHeldTooLong)
 	case overlaps:
 		x.produce.start(&request, buffer, carrier, injected)
 	case err == nil:

@@ -72,6 +72,10 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 		x.refuse(request, kerr.ClusterAuthorizationFailed.Code)
 		return
 	}
+	if s.conn.outOfTurn(auth.Fetched) {
+		x.tellToWait(request)
+		return
+	}
 	s.mu.Lock()
 	if s.closed {
 		s.mu.Unlock()

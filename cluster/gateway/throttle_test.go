@@ -64,6 +64,41 @@ func TestReconnectingDoesNotEscapeAQuota(t *testing.T) {
 	same(t, "the wait of a new connection", b.kit.Now().Sub(began), 3*time.Second)
 }
 
+// A client that is not told why it waits gives up and sends the batch again. Were each
+// copy written and charged in the end, the debt would grow faster than time pays it.
+func TestAProduceThatItsClientHasGivenUpOnIsDropped(t *testing.T) {
+	b, log := newLimited(t)
+	ask[*kmsg.ProduceResponse](b.connectUser("greedy"), produceFor(1, 70*time.Second))
+	unanswered := b.connectUser("greedy")
+	unanswered.send(produceFor(0, time.Second))
+	for range 2 {
+		c := b.connectUser("greedy")
+		c.send(produceFor(1, time.Second))
+		b.kit.Advance(clientPatience)
+		c.expectClosed("quota")
+	}
+	last := b.connectUser("greedy")
+	last.send(produceFor(1, time.Second))
+	b.kit.Advance(time.Minute)
+	same(t, "the last try's code", next[*kmsg.ProduceResponse](last).Topics[0].Partitions[0].ErrorCode, 0)
+	same(t, "batches: the first, the one with acks=0 and the last try", len(log.batches), 3)
+}
+
+func TestANewConsumerIsToldWhatItsQuotaOwes(t *testing.T) {
+	b, log := newLimited(t)
+	log.add(batchOf('a', 60*quotaRate))
+	owed := ask[*kmsg.FetchResponse](b.connectUser("shared"), fetchRequest(0)).ThrottleMillis
+	c := b.connectUser("shared")
+	told := ask[*kmsg.FetchResponse](c, fetchRequest(0))
+	same(t, "topics", len(told.Topics), 0)
+	same(t, "throttle time", told.ThrottleMillis, owed)
+	c.send(fetchRequest(0))
+	b.kit.Advance(time.Duration(owed-1) * time.Millisecond)
+	c.expectNothing()
+	b.kit.Advance(time.Millisecond)
+	same(t, "topics after the wait", len(next[*kmsg.FetchResponse](c).Topics), 1)
+}
+
 func TestConnectionsThatShareAQuotaAllGetTheirTurn(t *testing.T) {
 	b, log := newLimited(t)
 	clients := []*client{b.connectUser("shared"), b.connectUser("shared"), b.connectUser("shared")}

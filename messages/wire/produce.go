@@ -71,6 +71,13 @@ func ProduceTransactionalID(version int16, body []byte) []byte {
 	return r.string()
 }
 
+// ProduceAcks gives the acks of a request's body, or 0 if it is cut short.
+func ProduceAcks(version int16, body []byte) int16 {
+	r := reader{rest: body, flexible: version >= produceFlexible}
+	r.string()
+	return r.int16()
+}
+
 // Decode reads the body of a request.
 func (p *Produce) Decode(version int16, body []byte) error {
 	r := reader{rest: body, flexible: version >= produceFlexible}
