@@ -3,17 +3,20 @@ package server
 import (
 	"errors"
 	"fmt"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/cluster/console"
 	"github.com/troupe-mq/troupe/cluster/metrics"
+	"github.com/troupe-mq/troupe/messages/limit"
 )
 
 // serveHTTP leaves the two health checks open to all: probes cannot sign in, and learn nothing more.
@@ -38,13 +41,25 @@ func (s *Server) serveHTTP() {
 		WriteTimeout:   10 * time.Second,
 		IdleTimeout:    time.Minute,
 		MaxHeaderBytes: 64 << 10,
-		ErrorLog:       slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		ErrorLog:       httpErrorLog(s.log, time.Now),
 	}
 	s.httpPort.running.Go(func() {
 		if err := s.http.Serve(s.httpPort.listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			s.fail(fmt.Errorf("serve HTTP on %s: %w", s.httpPort.bound, err))
 		}
 	})
+}
+
+// httpErrorLog takes what net/http reports, such as each failed TLS handshake, which any stranger can cause.
+func httpErrorLog(to *slog.Logger, now func() time.Time) *log.Logger {
+	return log.New(httpErrors{limit.Quiet(to, now)}, "", 0)
+}
+
+type httpErrors struct{ log *slog.Logger }
+
+func (e httpErrors) Write(line []byte) (int, error) {
+	e.log.Warn("an HTTP connection failed", "error", strings.TrimSpace(string(line)), limit.Key, "failed HTTP connections")
+	return len(line), nil
 }
 
 // ownNames gives the hosts that the broker was told to listen on or to advertise, and the machine's name.

@@ -73,6 +73,17 @@ func TestClientWithoutTLSIsTurnedAway(t *testing.T) {
 	}
 }
 
+func TestStrangersCannotFillTheLogThroughHTTP(t *testing.T) {
+	var logged bytes.Buffer
+	log := httpErrorLog(slog.New(slog.NewTextHandler(&logged, nil)), func() time.Time { return time.Time{} })
+	for range 100 {
+		log.Print("http: TLS handshake error")
+	}
+	if lines := strings.Count(logged.String(), "TLS handshake error"); lines != 3 {
+		t.Errorf("%d lines were logged", lines)
+	}
+}
+
 func TestExposure(t *testing.T) {
 	encrypted, sasl := &settings.TLS{ClientAuth: settings.ClientAuthRequested}, new(settings.SASL)
 	for _, c := range []struct {
