@@ -48,7 +48,12 @@ func (c *credentials) get(p Process, name string) string {
 // tls gives nil for a connection in the clear.
 func (c *credentials) tls(p Process) (*tls.Config, error) {
 	authorities, certificate, key := c.get(p, "tls-ca"), c.get(p, "tls-cert"), c.get(p, "tls-key")
-	wanted, err := strconv.ParseBool(cmp.Or(c.get(p, "tls"), strconv.FormatBool(authorities+certificate+key != "")))
+	asked := c.get(p, "tls")
+	// A flag that implies TLS beats a variable that would send the password in the clear.
+	if c.flags != nil && !c.flags.Changed("tls") && slices.ContainsFunc([]string{"tls-ca", "tls-cert", "tls-key"}, c.flags.Changed) && authorities+certificate+key != "" {
+		asked = "true"
+	}
+	wanted, err := strconv.ParseBool(cmp.Or(asked, strconv.FormatBool(authorities+certificate+key != "")))
 	switch {
 	case err != nil:
 		return nil, Usagef("TROUPE_TLS must be true or false")

@@ -37,4 +37,5 @@ func TestCredentials(t *testing.T) {
 	sh.Fails(cli.ExitUsage, "Kerberos", "drop", "a", "--sasl-user", "admin", "--sasl-mechanism", "gssapi")
 	sh.Fails(1, "holds no PEM certificate", "drop", "a", "--tls-ca", file)
 	sh.Fails(1, "add --tls", "drop", "a", "--tls=false")
+	sh.Env("TROUPE_TLS=false").Fails(1, "add --sasl-user", "drop", "a", "--tls-ca", ca.File)
 }
