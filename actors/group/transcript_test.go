@@ -1,10 +1,7 @@
 package group_test
 
 import (
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,67 +11,33 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/actors/group/record"
+	"github.com/troupe-mq/troupe/actors/internal/transcript"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 
-var update = flag.Bool("update", false, "rewrite the answers in testdata")
+// In a transcript, a command is followed by the answers that it sets off, whoever they
+// are for. "== title" starts afresh, with one topic: orders, of four partitions.
+// [scene.control] and [scene.request] list the commands.
+func TestTranscripts(t *testing.T) { transcript.Check(t, newPlayer) }
 
-// TestTranscripts plays the files in testdata. A line that starts in the first
-// column is a command, and the indented lines after it are the answers that it
-// sets off, whoever they are for. "== title" starts afresh, with one topic:
-// orders, of four partitions. [scene.control] and [scene.request] list the commands.
-func TestTranscripts(t *testing.T) {
-	files, err := filepath.Glob("testdata/*.txt")
-	if err != nil || len(files) == 0 {
-		t.Fatalf("no transcripts: %v", err)
-	}
-	for _, file := range files {
-		t.Run(strings.TrimSuffix(filepath.Base(file), ".txt"), func(t *testing.T) {
-			data, err := os.ReadFile(file)
-			if err != nil {
-				t.Fatal(err)
-			}
-			want := strings.Split(string(data), "\n")
-			got := play(t, want)
-			if *update {
-				if err := os.WriteFile(file, []byte(strings.Join(got, "\n")), 0o644); err != nil {
-					t.Fatal(err)
-				}
-				return
-			}
-			for i := range max(len(got), len(want)) {
-				if i >= len(got) || i >= len(want) || got[i] != want[i] {
-					t.Fatalf("%s:%d differs; it went:\n%s", file, i+1, strings.Join(got[max(i-8, 0):min(i+3, len(got))], "\n"))
-				}
-			}
-		})
-	}
-}
-
-func play(t *testing.T, lines []string) (played []string) {
+func newPlayer(t *testing.T) transcript.Player {
 	var s *scene
-	for _, line := range lines {
-		if strings.HasPrefix(line, " ") {
-			continue
-		}
-		played = append(played, line)
-		switch {
-		case line == "" || line[0] == '#':
-		case strings.HasPrefix(line, "=="):
+	return func(line string) (outcome []string) {
+		if strings.HasPrefix(line, "==") {
 			s = &scene{fixture: newFixture(t, actortest.New(t)), clients: map[string]*client{}, aliases: map[string]string{"": "nobody"}}
-		default:
-			if c := parse(t, line); !s.control(c) {
-				s.request(c)
-			}
-			s.kit.Settle()
-			// Member IDs are random, and so is the order of answers to several.
-			slices.SortStableFunc(s.output, func(a, b string) int { return strings.Compare(strings.Fields(a)[0], strings.Fields(b)[0]) })
-			played, s.output = append(played, s.output...), nil
+			return nil
 		}
+		if c := parse(t, line); !s.control(c) {
+			s.request(c)
+		}
+		s.kit.Settle()
+		// Member IDs are random, and so is the order of answers to several.
+		slices.SortStableFunc(s.output, func(a, b string) int { return strings.Compare(strings.Fields(a)[0], strings.Fields(b)[0]) })
+		outcome, s.output = s.output, nil
+		return outcome
 	}
-	return played
 }
 
 // command is a verb, then words and name=value options.
@@ -86,15 +49,8 @@ type command struct {
 }
 
 func parse(t *testing.T, line string) command {
-	fields := strings.Fields(line)
-	c := command{t: t, verb: fields[0], options: map[string]string{}}
-	for _, field := range fields[1:] {
-		if name, value, isOption := strings.Cut(field, "="); isOption {
-			c.options[name] = value
-		} else {
-			c.words = append(c.words, field)
-		}
-	}
+	c := command{t: t}
+	c.verb, c.words, c.options = transcript.Fields(line)
 	return c
 }
 

@@ -2,73 +2,39 @@ package txn_test
 
 import (
 	"cmp"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/internal/transcript"
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 )
 
-var update = flag.Bool("update", false, "rewrite the answers in testdata")
+// In a transcript, "== title" starts afresh. A producer is written ID/epoch, and a
+// stamp {coordinator-epoch offset}.
+func TestTranscripts(t *testing.T) { transcript.Check(t, newPlayer) }
 
-// TestTranscripts plays the files in testdata. A line that starts in the first column
-// is a command, and the indented lines after it are all that it sets off. "== title"
-// starts afresh. A producer is written ID/epoch, and a stamp {coordinator-epoch offset}.
-func TestTranscripts(t *testing.T) {
-	files, err := filepath.Glob("testdata/*.txt")
-	if err != nil || len(files) == 0 {
-		t.Fatalf("no transcripts: %v", err)
-	}
-	for _, file := range files {
-		t.Run(filepath.Base(file), func(t *testing.T) {
-			data, err := os.ReadFile(file)
-			if err != nil {
-				t.Fatal(err)
-			}
-			want := strings.Split(string(data), "\n")
-			got := play(t, want)
-			if *update {
-				if err := os.WriteFile(file, []byte(strings.Join(got, "\n")), 0o644); err != nil {
-					t.Fatal(err)
-				}
-			} else if diff := gocmp.Diff(want, got); diff != "" {
-				t.Fatalf("-want +got:\n%s", diff)
-			}
-		})
-	}
-}
-
-func play(t *testing.T, lines []string) (played []string) {
+func newPlayer(t *testing.T) transcript.Player {
 	var s *scene
-	for _, line := range lines {
-		if strings.HasPrefix(line, " ") {
-			continue
-		}
-		played = append(played, line)
-		switch {
-		case line == "" || line[0] == '#':
-		case strings.HasPrefix(line, "=="):
+	return func(line string) (outcome []string) {
+		if strings.HasPrefix(line, "==") {
 			s = newScene(t)
-		default:
-			if c := parse(t, line); !s.control(c) {
-				s.request(c)
-			}
-			s.kit.Settle()
-			played, s.output = append(played, s.output...), nil
+			return nil
 		}
+		if c := parse(t, line); !s.control(c) {
+			s.request(c)
+		}
+		s.kit.Settle()
+		outcome, s.output = s.output, nil
+		return outcome
 	}
-	return played
 }
 
 // command is a verb, then words and name=value options.
@@ -80,15 +46,8 @@ type command struct {
 }
 
 func parse(t *testing.T, line string) command {
-	fields := strings.Fields(line)
-	c := command{t: t, verb: fields[0], options: map[string]string{}}
-	for _, field := range fields[1:] {
-		if name, value, isOption := strings.Cut(field, "="); isOption {
-			c.options[name] = value
-		} else {
-			c.words = append(c.words, field)
-		}
-	}
+	c := command{t: t}
+	c.verb, c.words, c.options = transcript.Fields(line)
 	return c
 }
 

@@ -1,11 +1,8 @@
 package policy_test
 
 import (
-	"flag"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,67 +10,35 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/internal/transcript"
 	"github.com/troupe-mq/troupe/messages"
 )
-
-var update = flag.Bool("update", false, "rewrite the outcomes in testdata; read the difference before keeping it")
 
 // In a transcript, a line at the margin is one draft, with its commands divided by
 // semicolons. The indented lines under it are the answers, the changes to the
 // metadata and the warnings logged. "new" begins a cluster, with static settings.
-func TestTranscripts(t *testing.T) {
-	paths := must(filepath.Glob("testdata/*.txt"))
-	if len(paths) == 0 {
-		t.Fatal("no transcripts")
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			want := strings.Split(strings.ReplaceAll(string(must(os.ReadFile(path))), "\r\n", "\n"), "\n")
-			got := play(want)
-			if *update {
-				if err := os.WriteFile(path, []byte(strings.Join(got, "\n")), 0o600); err != nil {
-					t.Fatal(err)
-				}
-				return
-			}
-			for i := range max(len(got), len(want)) {
-				if g, w := got[min(i, len(got)-1)], want[min(i, len(want)-1)]; g != w {
-					t.Fatalf("%s:%d:\n got %s\nwant %s", path, i+1, g, w)
-				}
-			}
-		})
-	}
-}
+func TestTranscripts(t *testing.T) { transcript.Check(t, newPlayer) }
 
-func play(script []string) (transcript []string) {
+func newPlayer(*testing.T) transcript.Player {
 	var c *cluster
-	for _, line := range script {
-		if strings.HasPrefix(line, " ") {
-			continue
-		}
-		transcript = append(transcript, line)
-		switch {
-		case line == "" || line[0] == '#':
-		case strings.HasPrefix(line, "new"):
-			static := map[string]string{}
-			for _, o := range parseCommand(line).options {
-				static[o[0]] = o[1]
-			}
+	return func(line string) (lines []string) {
+		if strings.HasPrefix(line, "new") {
+			_, _, static := transcript.Fields(line)
 			c = newCluster(static)
-		default:
-			before, outcome := c.image, ""
-			for text := range strings.SplitSeq(line, ";") {
-				outcome += c.run(text) + "\n"
-			}
-			log := c.commit()
-			for said := range strings.Lines(outcome + difference(before, c.image) + log) {
-				if said = strings.TrimSpace(said); said != "" {
-					transcript = append(transcript, "    "+said)
-				}
+			return nil
+		}
+		before, outcome := c.image, ""
+		for text := range strings.SplitSeq(line, ";") {
+			outcome += c.run(text) + "\n"
+		}
+		log := c.commit()
+		for said := range strings.Lines(outcome + difference(before, c.image) + log) {
+			if said = strings.TrimSpace(said); said != "" {
+				lines = append(lines, "    "+said)
 			}
 		}
+		return lines
 	}
-	return transcript
 }
 
 // admin takes a request through its wire form, and gives the errors in the response.
