@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -34,7 +35,7 @@ func measureBehind(b *bench) {
 	var logs []*sizedLog
 	for _, s := range b.stockSystems() {
 		l := b.newSizedLog(s, b.LogBytes*3/2)
-		b.warm(l.target, b.WarmUp, func() { l.probe(func() { l.readBehind(b.Round, 0) }) })
+		b.warm(l.target, b.WarmUp/2, func() { l.probe(func() { l.readBehind(b.Round, 0) }) })
 		logs = append(logs, l)
 	}
 	alternate(b.Rounds, logs, func(l *sizedLog) {
@@ -43,6 +44,7 @@ func measureBehind(b *bench) {
 			l.eachSegment(evict)
 			var rate float64
 			var stalls []time.Duration
+			before := l.diskBytes()
 			latencies := l.probe(func() {
 				if r.pace > 0 {
 					rate = l.readBehind(b.Round, r.pace)
@@ -54,7 +56,8 @@ func measureBehind(b *bench) {
 			b.report.add(l.system, r.name+"produce p99", "ms", milliseconds(p99(latencies)))
 			if r.pace == 0 {
 				b.report.add(l.system, r.name+"p99 lateness of an idle timer", "ms", milliseconds(p99(stalls)))
-				b.report.add(l.system, r.name+"its rate from disk", "MB/s", rate)
+				b.report.add(l.system, r.name+"its rate", "MB/s", rate)
+				b.report.add(l.system, r.name+"the broker's reading from disk", "MB/s", flow{bytes: l.diskBytes() - before, elapsed: b.Round}.megabytesPerSecond())
 			}
 		}
 	})
@@ -71,6 +74,16 @@ func (l *sizedLog) probe(during func()) []time.Duration {
 	rig.Check(l.t, err)
 	defer c.close()
 	return probe(l.t, c, l.topic, during)
+}
+
+// diskBytes gives what the broker has had fetched from the disk, which shows that the cache was cold.
+func (l *sizedLog) diskBytes() (n int64) {
+	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", l.Brokers[0].PID()))
+	rig.Check(l.t, err)
+	_, rest, _ := strings.Cut(string(counts), "\nread_bytes:")
+	_, err = fmt.Sscan(rest, &n)
+	rig.Check(l.t, err)
+	return n
 }
 
 // lateness gives how late each tick of a timer came while during ran. The timer

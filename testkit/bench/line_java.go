@@ -20,7 +20,7 @@ var (
 func measureJavaTools(b *bench) {
 	records := strconv.FormatInt(b.RoundBytes/8000+1, 10)
 	stock := slices.DeleteFunc(b.brokers(), func(g *target) bool { return !g.stock() })
-	alternate(b.Rounds, stock, func(g *target) {
+	b.compare(stock, func(g *target) {
 		topic := g.newTopic(ratePartitions)
 		g.awaitWritable(topic)
 		tool := func(class string, summary *regexp.Regexp, args ...string) {

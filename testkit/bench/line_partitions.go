@@ -29,7 +29,7 @@ func measureIdle(b *bench) {
 		time.Sleep(2 * b.Round)
 		for range b.Rounds {
 			before, from := g.usage(), time.Now()
-			time.Sleep(b.Round)
+			time.Sleep(12 * b.Round) // the kernel counts CPU in ticks of 10 ms
 			after := g.usage()
 			b.report.add(s, prefix+"CPU, idle", "% of a core", 100*(after.cpu-before.cpu).Seconds()/time.Since(from).Seconds(), atMost(2, absolute))
 			b.report.add(s, prefix+"resident memory, idle", "MB", float64(after.resident)/1e6, atMost(400, absolute))

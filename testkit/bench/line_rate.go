@@ -45,7 +45,7 @@ func measureOneConnection(b *bench) {
 		{name: "16 KB batches", recordBytes: 1000, batchBytes: 16 << 10},
 		{name: "500 KB batches", recordBytes: 1000, batchBytes: 500_000},
 	} {
-		alternate(b.Rounds, b.shared, func(g *target) {
+		b.compare(b.shared, func(g *target) {
 			// The one log stays within its first segment, as the six of the other lines do.
 			r := b.fill(g, s, load{partitions: 1, producers: 1, bytes: b.RoundBytes * 3 / 5})
 			b.report.add(g.system, "1 connection, "+s.name+": produce", "MB/s", r.written.megabytesPerSecond(), atLeast(0.85, pipe))
@@ -93,7 +93,8 @@ func (b *bench) round(g *target, s shape) roundResult {
 
 // prepareLoad makes a topic and connects producers to its leaders.
 func (g *target) prepareLoad(s shape, partitions int32, producers int) (topic string, leaders []string, gen *generator) {
-	topic = g.newTopic(partitions)
+	// A broker whose follower fell out of step must not get faster by it.
+	topic = g.newTopic(partitions, fmt.Sprint("min.insync.replicas=", len(g.Brokers)))
 	g.awaitWritable(topic)
 	if len(g.Brokers) > 1 {
 		g.writeToAll(topic, int(partitions), g.Brokers) // so that the followers are fetching

@@ -41,7 +41,7 @@ func measureTLS(b *bench) {
 		detours.Store(broker.Addr, detour{broker.Secured["SSL"], config})
 		b.t.Cleanup(func() { detours.Delete(broker.Addr) })
 		// Until it is compiled, Java's cipher does not use the processor's instructions for AES.
-		b.warm(g, 2*b.WarmUp, func() { b.round(g, largeRecords) })
+		b.warm(g, b.WarmUp, func() { b.round(g, largeRecords) })
 		targets = append(targets, g)
 	}
 	alternate(b.Rounds, targets, func(g *target) {

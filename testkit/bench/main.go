@@ -100,7 +100,7 @@ func run(args []string) error {
 	flags.IntVar(&o.Rounds, "rounds", 5, "measurements of each figure")
 	flags.DurationVar(&o.Round, "round", time.Second, "length of one measurement of a rate")
 	flags.Int64Var(&o.RoundBytes, "round-bytes", 1536<<20, "end a round early once it has put this much on disk")
-	flags.DurationVar(&o.WarmUp, "warm-up", 12*time.Second, "load before rates are measured, for a lone JVM; a cluster gets ten times that")
+	flags.DurationVar(&o.WarmUp, "warm-up", 30*time.Second, "load before rates are measured, for a lone JVM; a cluster gets five times that")
 	flags.Func("consul-disk", "`folder` for Consul's data (default beside the brokers' logs)", func(folder string) error {
 		consulDisk = folder
 		return nil

@@ -43,6 +43,8 @@ func knownSystems() []*system {
 		{name: kafka, family: kafka, prepare: prepareKafka, controller: kafkaController, jit: true},
 		{name: "Kafka-tuned", family: kafka, prepare: prepareKafka, controller: kafkaController, jit: true, settings: []string{
 			fmt.Sprint("num.network.threads=", runtime.NumCPU()), fmt.Sprint("num.io.threads=", runtime.NumCPU()),
+			// The kernel then sizes the sockets' buffers, as it does Troupe's.
+			"socket.send.buffer.bytes=-1", "socket.receive.buffer.bytes=-1", "replica.socket.receive.buffer.bytes=-1",
 		}},
 		{name: pipe, family: pipe, prepare: preparePipe},
 	}
@@ -130,7 +132,7 @@ func (b *bench) startWarm(brokers int) (targets []*target) {
 		// round goes to making and deleting its topic. So they need far more, in long rounds.
 		warming, length := *b, b.WarmUp
 		if brokers > 1 && s.jit {
-			warming.Round, length = 8*b.Round, 10*b.WarmUp
+			warming.Round, length = 8*b.Round, 5*b.WarmUp
 		}
 		b.warm(g, length, func() {
 			for _, s := range []shape{smallRecords, largeRecords} {
