@@ -92,7 +92,7 @@ func (c *credit) take(h *holder, bytes int, limit int64) (granted, overdrawn boo
 	}
 	if c.debtor != h && !h.waiting {
 		c.enqueue(h)
-		c.lend()
+		c.lend(h)
 	}
 	if c.debtor == h {
 		c.overdrawn++
@@ -131,8 +131,9 @@ func (c *credit) place(h *holder) int {
 	return i
 }
 
-// lend gives the overdraft to a waiter, if it is free.
-func (c *credit) lend() {
+// lend gives the overdraft to a waiter, if it is free. It does not wake the one that is
+// asking, whose next wait for anything else would then end at once.
+func (c *credit) lend(asking *holder) {
 	if c.debtor != nil || c.overdrawn > 0 || len(c.waiters) == 0 {
 		return
 	}
@@ -140,8 +141,9 @@ func (c *credit) lend() {
 		c.debtor = c.waiters[len(c.waiters)-1]
 	}
 	c.newestsTurn = !c.newestsTurn
-	c.dequeue(c.debtor)
-	c.debtor.socket.retry()
+	if c.dequeue(c.debtor); c.debtor != asking {
+		c.debtor.socket.retry()
+	}
 }
 
 // leave says that h neither waits for credit nor overdraws any longer.
@@ -151,7 +153,7 @@ func (c *credit) leave(h *holder) {
 	c.dequeue(h)
 	if h.ticket = 0; c.debtor == h {
 		c.debtor = nil
-		c.lend()
+		c.lend(nil)
 	}
 }
 
@@ -173,5 +175,5 @@ func (o *overdraft) Refund(int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.overdrawn--
-	(*credit)(o).lend()
+	(*credit)(o).lend(nil)
 }

@@ -80,6 +80,7 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		if topic != nil {
 			rules = batchRules(view.TopicSettings(topic.ID), request.Version, now)
 			rules.MaxDecompressedBatch = int(view.Settings.Limits.DecompressedBatch)
+			rules.Pending = carrier // Its replicas serve nobody until it has run.
 		}
 		for j := named.First; j < named.End; j++ {
 			if request.Partitions[j].Code = code; code == 0 {

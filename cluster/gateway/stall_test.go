@@ -3,6 +3,7 @@ package gateway
 import (
 	"encoding/binary"
 	"errors"
+	"log/slog"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -113,4 +117,53 @@ func TestUnreadAnswersAreDroppedOnceMemoryIsShort(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A reader that spins keeps the bubble's clock from moving, and the test from ending.
+func TestACostlyRequestSleepsBehindALongPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, request := newServer(t, map[string]string{"queued.max.request.bytes": "1000000"}, pipePair), manyKeys(10_000)
+		s.addTopic("t", nil, 1)
+		c, poll := s.dial(), fetchRequest(0)
+		c.push(append(frameOf(poll, 0), frameOf(request, 1)...))
+		read[*kmsg.FetchResponse](c, poll, 0)
+		read[*kmsg.FindCoordinatorResponse](c, request, 1)
+	})
+}
+
+// appendTaker is an actor that acknowledges appends.
+type appendTaker struct{ took func() }
+
+func (appendTaker) Start(*stage.Context) {}
+func (appendTaker) Stop(*stage.Context)  {}
+
+func (a appendTaker) Receive(_ *stage.Context, message any) {
+	if m, ok := message.(*messages.Append); ok {
+		a.took()
+		m.ReleaseBuffer()
+		m.Reply.Send(messages.Appended{})
+	}
+}
+
+func TestAReplicaDoesNotWaitForAnotherPartitionsBomb(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, nil, pipePair)
+		s.addTopic("t", nil, 1, 1)
+		var order []string
+		first := stage.New(stage.System{}, slog.New(slog.DiscardHandler)).Spawn("replica", func() stage.Actor {
+			return appendTaker{func() { order = append(order, "replica") }}
+		})
+		s.replicas[messages.PartitionID{Topic: messages.UUID{1}}] = first
+		s.replicas[messages.PartitionID{Topic: messages.UUID{1}, Index: 1}] = mailboxFunc(func(message any) {
+			appendTaker{func() { order = append(order, "bomb") }}.Receive(nil, message)
+		})
+		synctest.Wait()
+		bomb := batch.Builder{Codec: batch.LZ4}
+		bomb.Add(0, nil, make([]byte, 17<<20))
+		c, request := s.dial(), produceRequest(1, "t", 0, batchOf('a', 100))
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: 1, Records: bomb.Build()})
+		c.push(frameOf(request, 0))
+		read[*kmsg.ProduceResponse](c, request, 0)
+		same(t, "order", strings.Join(order, ", "), "replica, bomb")
+	})
 }

@@ -33,17 +33,33 @@ func (l *lane) tooLarge() error {
 	return errInflatedSize
 }
 
-func (l *lane) run(work func(*lane) error) error {
-	l.places <- struct{}{}
+// run has pending, which may be nil, run first if there is no place at once, or if the
+// work itself will take long.
+func (l *lane) run(pending Runner, work func(*lane) error) error {
+	if l == slowLane || !l.tryEnter() {
+		if pending != nil {
+			pending.Run()
+		}
+		l.places <- struct{}{}
+	}
 	defer func() { <-l.places }()
 	return work(l)
 }
 
+func (l *lane) tryEnter() bool {
+	select {
+	case l.places <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 // rationed runs work, which may wait for other calls to return.
-func rationed(work func(*lane) error) error {
-	err := quickLane.run(work)
+func rationed(pending Runner, work func(*lane) error) error {
+	err := quickLane.run(pending, work)
 	if errors.Is(err, errOutgrown) {
-		err = slowLane.run(work)
+		err = slowLane.run(pending, work)
 	}
 	return err
 }

@@ -32,7 +32,12 @@ type Rules struct {
 	Recompress bool
 	Codec      Codec
 	Level      int
+	// Pending is run before any wait for other calls. It may be nil.
+	Pending Runner
 }
+
+// Runner is work of the caller's that others depend on.
+type Runner interface{ Run() }
 
 // Error says why a batch is refused.
 type Error struct {
@@ -75,7 +80,7 @@ func Validate(data []byte, rules Rules) (Batch, *Error) {
 		return b, nil
 	}
 	var converted Batch
-	err := rationed(func(in *lane) (err error) {
+	err := rationed(rules.Pending, func(in *lane) (err error) {
 		converted, err = b.recompress(rules.Codec, rules.Level, rules.MaxBytes, in)
 		return err
 	})
@@ -132,7 +137,7 @@ func validateRecords(b Batch, rules *Rules) *Error {
 	if b.Codec() == None {
 		err = walkRecords(b, rules, &cursor{})
 	} else {
-		err = rationed(func(in *lane) error {
+		err = rationed(rules.Pending, func(in *lane) error {
 			return walkRecords(b, rules, &cursor{lane: in, maxRecord: int64(rules.MaxDecompressedBytes), maxOutput: rules.MaxDecompressedBatch})
 		})
 	}
