@@ -150,3 +150,18 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 	}
 	s.expect(messages.DiskFailing, true, all...)
 }
+
+func TestCompactionFillsNoDiskButMayRelieveAFullOne(t *testing.T) {
+	for free, want := range map[int64]int64{20_000: 10_000, 7000: 3000} {
+		s := start(t)
+		s.leave(free)
+		s.Advance(3 * time.Second)
+		var spent int64
+		for s.room.Spend(500) {
+			spent += 500
+		}
+		if spent != want {
+			t.Errorf("of %d bytes compaction got %d, want %d", free, spent, want)
+		}
+	}
+}

@@ -4,6 +4,7 @@
 //
 // The reserve is given out in steps. As free space falls, these stop:
 //
+//	reserve*5/4  compaction, until the disk is full
 //	reserve      clients' records, and copies by replicas outside the ISR
 //	reserve/2    copies by replicas in the ISR, and compaction
 //	ballast      (the ballast file is deleted)
@@ -40,6 +41,8 @@ type Room struct {
 	// free is what the last look found, less what has been written since.
 	free   atomic.Int64
 	floors [Bookkeeping + 1]atomic.Int64
+	// copyFloor is what compaction must leave free.
+	copyFloor atomic.Int64
 	// lookAt is the value of free at which the next look is due, whatever the time.
 	lookAt atomic.Int64
 	state  atomic.Int32
@@ -76,9 +79,10 @@ func (r *Room) Wrote(bytes int64, err error) {
 	}
 }
 
-// Spend is Takes and Wrote for upkeep.
+// Spend is Takes and Wrote for compaction. Its copy must not be what makes a disk full,
+// which would stop producers and move leaders at every attempt.
 func (r *Room) Spend(bytes int64) bool {
-	if !r.Takes(Upkeep) {
+	if r.free.Load()-bytes < r.copyFloor.Load() {
 		return false
 	}
 	r.Wrote(bytes, nil)

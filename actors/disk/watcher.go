@@ -128,10 +128,11 @@ func (w *watcher) judge(s sight, failed bool) {
 	}
 	w.full = noSpace || s.free < s.reserve || w.full && s.free-s.reserve < s.reserve/marginShare
 
-	r, floor := w.room, s.reserve
+	r, floor, copyFloor := w.room, s.reserve, s.reserve+s.reserve/marginShare
 	if w.full {
-		floor = math.MaxInt64
+		floor, copyFloor = math.MaxInt64, s.reserve/2
 	}
+	r.copyFloor.Store(copyFloor)
 	r.floors[Records].Store(floor)
 	r.floors[Upkeep].Store(s.reserve / 2)
 	r.floors[Bookkeeping].Store(s.ballast / 2)
