@@ -36,9 +36,21 @@ func (d *Draft) favourSoundDisks(r *revision) {
 	if len(r.ISR) < 2 {
 		return
 	}
-	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 {
+	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 && !d.strands(r.id, &r.Partition, best) {
 		r.Leader = best
 	}
 	leader, topic := d.Broker(r.Leader), d.topic(r.id.Topic).Name
 	r.ISR = filter(r.ISR, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(leader, topic) })
+}
+
+// strands reports whether a full leader's successor would be left with too few in sync.
+// Its high watermark would stand below what has been acknowledged, so readers would lose
+// those records and the latest offset, and writers would gain nothing.
+func (d *Draft) strands(id messages.PartitionID, p *messages.Partition, successor messages.NodeID) bool {
+	next, topic := d.Broker(successor), d.topic(id.Topic).Name
+	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, topic) || leader.DiskState != messages.DiskFull {
+		return false
+	}
+	left := filter(p.ISR, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(next, topic) })
+	return len(left) < int(d.minISR(id.Topic, len(p.Replicas)-len(p.Adding)))
 }

@@ -46,6 +46,8 @@ func (d *Draft) electPreferred(id messages.PartitionID) *refusal {
 		return refuse(kerr.PreferredLeaderNotAvailable, "The preferred replica, on broker %d, is not in sync.", preferred)
 	case d.byDisk(preferred, p.Leader) > 0:
 		return refuse(kerr.PreferredLeaderNotAvailable, "The disk of the preferred replica, on broker %d, is %v.", preferred, d.Broker(preferred).DiskState)
+	case d.strands(id, p, preferred):
+		return refuse(kerr.PreferredLeaderNotAvailable, "Too few replicas have room on their disks for min.insync.replicas.")
 	}
 	d.update(id, func(r *revision) { r.Leader = preferred })
 	return nil
