@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // Envelope is what a serializer sees of the record around a key or value. It must
@@ -132,7 +134,7 @@ func (n *number[T]) Deserialize(data []byte, _ Envelope) (v T, err error) {
 func JSON[T any]() Serde[T] { return &marshaled[T]{json.Marshal, json.Unmarshal} }
 
 // Msgpack uses MessagePack, with structs as maps and "msgpack" field tags.
-func Msgpack[T any]() Serde[T] { return &marshaled[T]{marshalMsgpack, msgpack.Unmarshal} }
+func Msgpack[T any]() Serde[T] { return &marshaled[T]{marshalMsgpack, messages.UnpackForeign} }
 
 // marshalMsgpack sorts the keys of the maps whose keys the library can sort.
 func marshalMsgpack(v any) ([]byte, error) {

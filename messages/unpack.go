@@ -10,16 +10,26 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-// maxNesting is several times the depth of any value that a broker writes.
-const maxNesting = 32
+const (
+	// maxNesting is several times the depth of any value that a broker writes.
+	maxNesting = 32
+	// maxForeignNesting is the bound that encoding/json has.
+	maxForeignNesting = 10_000
+)
 
-var errUnpack = errors.New("msgpack is cut short, nested too deeply or has an extension")
+var errUnpack = errors.New("msgpack is cut short, nested too deeply or has an extension where none belongs")
 
 // Unpack decodes msgpack in memory that follows its size. The library alone would
 // allocate whatever a length claims, and recurse as deep as the input does.
-func Unpack(data []byte, value any) (err error) {
+func Unpack(data []byte, value any) error { return unpack(data, value, maxNesting, false) }
+
+// UnpackForeign is [Unpack] for an application's values, which may be deep and hold
+// extensions, such as times.
+func UnpackForeign(data []byte, value any) error { return unpack(data, value, maxForeignNesting, true) }
+
+func unpack(data []byte, value any, depth int, extensions bool) (err error) {
 	input := bytes.NewReader(data)
-	if err := walk(msgpack.NewDecoder(input), input, maxNesting); err != nil {
+	if err := walk(msgpack.NewDecoder(input), input, depth, extensions); err != nil {
 		return err
 	}
 	// The library's reflection panics on some values of the wrong shape.
@@ -32,9 +42,9 @@ func Unpack(data []byte, value any) (err error) {
 }
 
 // walk passes over one value, which proves that all its lengths are true.
-func walk(d *msgpack.Decoder, input *bytes.Reader, depth int) error {
+func walk(d *msgpack.Decoder, input *bytes.Reader, depth int, extensions bool) error {
 	code, err := d.PeekCode()
-	if err != nil || depth == 0 || msgpcode.IsExt(code) {
+	if err != nil || depth == 0 || msgpcode.IsExt(code) && !extensions {
 		return errUnpack
 	}
 	var items, size int
@@ -46,6 +56,8 @@ func walk(d *msgpack.Decoder, input *bytes.Reader, depth int) error {
 		items *= 2
 	case msgpcode.IsString(code) || msgpcode.IsBin(code):
 		size, err = d.DecodeBytesLen()
+	case msgpcode.IsExt(code):
+		_, size, err = d.DecodeExtHeader()
 	default:
 		return d.Skip()
 	}
@@ -54,7 +66,7 @@ func walk(d *msgpack.Decoder, input *bytes.Reader, depth int) error {
 	}
 	_, err = input.Seek(int64(size), io.SeekCurrent)
 	for ; items > 0 && err == nil; items-- {
-		err = walk(d, input, depth-1)
+		err = walk(d, input, depth-1, extensions)
 	}
 	return err
 }
