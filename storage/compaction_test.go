@@ -199,7 +199,9 @@ func TestCompactionSurvivesACrashAtEveryStep(t *testing.T) {
 			} else {
 				r.disk.PowerLoss()
 			}
+			agrees := r.inspect()
 			r.boot()
+			agrees()
 			if r.wantRange(0, end); !maps.Equal(r.readCommitted(), want) {
 				t.Fatalf("a crash at step %d changed the values", step)
 			}

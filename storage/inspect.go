@@ -38,6 +38,8 @@ func Inspect(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error)
 	if err := in.survey(); err != nil {
 		return nil, err
 	}
+	in.boundEpoch()
+	in.epoch = in.saved.Epochs.at(in.saved.end() - 1)
 	infos := in.saved.Segments
 	in.result.Start, in.result.End = in.saved.Start, infos[0].Base
 	known, last := len(infos), infos[len(infos)-1]
@@ -70,6 +72,8 @@ type inspector struct {
 	from   int64
 	visit  func(StoredBatch) error
 	result Inspection
+	// epoch is the least that the next batch past the checkpoint can have.
+	epoch int32
 	// astray is set when damage has hidden where the last segment ended.
 	astray bool
 }
@@ -135,7 +139,7 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 			if !checkpointed {
 				scan.gaps = in.has(gapsMark) || !in.found
 			}
-			b, err := scan.take()
+			b, err := in.take(&scan, checkpointed)
 			if err == nil && checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
 				err = scan.matches(info)
 			}
@@ -154,6 +158,21 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 		err = in.index(in.current(info, indexSuffixes[i]), info.Indexes[i])
 	}
 	return err
+}
+
+// take is scan.take, with the bounds that recovery puts on the epochs past the checkpoint.
+func (in *inspector) take(scan *scanner, checkpointed bool) (batch.Batch, error) {
+	if !checkpointed {
+		h, err := scan.header()
+		if err != nil {
+			return nil, err
+		}
+		if err := scan.epochWithin(h, in.epoch, in.maxEpoch); err != nil {
+			return nil, err
+		}
+		in.epoch = h.LeaderEpoch()
+	}
+	return scan.take()
 }
 
 // fault files what the scanner found. It gives errEnd where a broker would cut the log.

@@ -122,6 +122,7 @@ func (m *machine) failAfter(n, count int, fault error) {
 // crash recovers, perhaps through more crashes.
 func (m *machine) crash() {
 	lostPower := false
+	var agrees func()
 	for err := simdisk.ErrDead; err != nil; err = m.tryBoot() {
 		if !errors.Is(err, simdisk.ErrDead) {
 			m.t.Fatalf("recovery: %v", err)
@@ -131,12 +132,14 @@ func (m *machine) crash() {
 			lostPower = true
 		}
 		m.t.Logf("crash; power lost: %v", lostPower)
+		agrees = m.inspect()
 		if m.draw(0, 3) == 3 {
 			m.disk.CrashAfter(m.draw(1, 10))
 		}
 	}
 	m.disk.CrashAfter(0)
 	m.planned, m.ran = nil, nil
+	agrees()
 	m.identify(lostPower)
 }
 

@@ -117,13 +117,17 @@ func (r *recovery) survey() error {
 	} else if !r.found && len(snapshots) > 0 {
 		r.wholeBelow = snapshots[len(snapshots)-1]
 	}
-	r.maxEpoch = r.saved.Epochs.at(last.Next)
+	r.boundEpoch()
+	return nil
+}
+
+func (r *recovery) boundEpoch() {
+	r.maxEpoch = r.saved.Epochs.at(r.saved.end())
 	if marks := r.numbers(epochSuffix); len(marks) > 0 {
 		r.maxEpoch = max(r.maxEpoch, int32(marks[len(marks)-1]))
 	} else if !r.found {
 		r.maxEpoch = math.MaxInt32
 	}
-	return nil
 }
 
 // dropExpired takes the segments below a start mark out of the checkpoint. A mark

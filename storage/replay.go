@@ -2,7 +2,6 @@ package storage
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages/batch"
@@ -121,8 +120,8 @@ func (r *recovery) nextBatch(c *contents, scan *scanner, info *segmentInfo, chec
 			most = least
 		}
 	}
-	if epoch := b.LeaderEpoch(); epoch < least || epoch > most {
-		return nil, scan.disorder(fmt.Sprintf("the batch has leader epoch %d, outside %d to %d", epoch, least, most))
+	if err := scan.epochWithin(b, least, most); err != nil {
+		return nil, err
 	}
 	if r.verify && b.NextOffset() <= r.limit || b.IsControl() {
 		return scan.whole(b)

@@ -86,6 +86,13 @@ func (s *scanner) header() (batch.Batch, error) {
 	return h, nil
 }
 
+func (s *scanner) epochWithin(h batch.Batch, least, most int32) error {
+	if epoch := h.LeaderEpoch(); epoch < least || epoch > most {
+		return s.disorder(fmt.Sprintf("the batch has leader epoch %d, outside %d to %d", epoch, least, most))
+	}
+	return nil
+}
+
 // whole gives the batch of which h is the header, with its CRC checked.
 func (s *scanner) whole(h batch.Batch) (b batch.Batch, err error) {
 	size := h.Size()

@@ -1,0 +1,52 @@
+package storage_test
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"testing"
+
+	"github.com/troupe-mq/troupe/storage"
+)
+
+// inspect looks at the folder of a process that has died, in which it must find no damage.
+// It gives a check, for after the next start, that the log is what it saw.
+func (r *rig) inspect() (agrees func()) {
+	r.t.Helper()
+	var seen []byte
+	found, err := storage.Inspect(r.disk.Mount(), dir, 0, func(b storage.StoredBatch) error {
+		seen = append(seen, b.Batch...)
+		return nil
+	})
+	if errors.Is(err, fs.ErrNotExist) && len(r.files("")) == 0 {
+		found, err = new(storage.Inspection), nil // The folder's name had not reached the disk.
+	}
+	if r.must(err); len(found.Damage) > 0 {
+		r.t.Fatalf("the inspection takes a crash for damage: %v", found.Damage)
+	}
+	return func() {
+		r.t.Helper()
+		// A segment may keep batches from before the start.
+		if found.Start != r.StartOffset() || found.End != r.EndOffset() || !bytes.HasSuffix(seen, join(r.batches())) {
+			r.t.Fatalf("the inspection gave %+v, and recovery other batches, from %d to %d", found, r.StartOffset(), r.EndOffset())
+		}
+	}
+}
+
+// The checksum of a batch does not cover its leader epoch.
+func TestInspectEndsWhereRecoveryDoesAtAWrongEpoch(t *testing.T) {
+	for name, position := range map[string]int64{"the last batch": 300 + 14, "an earlier one": 200 + 12} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1, smallConfig())
+			r.fill(2)
+			r.restart()
+			r.fill(2)
+			r.disk.Kill()
+			r.must(r.disk.FlipBit(segmentPath(0, ".log"), position))
+			agrees := r.inspect()
+			r.boot()
+			r.wantRange(0, position/100)
+			agrees()
+		})
+	}
+}
