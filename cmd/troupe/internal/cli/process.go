@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/term"
 )
@@ -46,8 +47,27 @@ func ThisProcess() Process {
 	}
 	return Process{
 		Args: os.Args[1:], Environ: os.Environ(),
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Terminal: terminal, Signals: signals,
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Terminal: terminal, Signals: withoutEchoes(signals),
 	}
+}
+
+// echoTime is how soon after a signal another is taken for a copy of it.
+const echoTime = 250 * time.Millisecond
+
+// withoutEchoes passes on one signal of each burst. Programs such as timeout signal both
+// a process and its group, and mean by that one clean stop.
+func withoutEchoes(signals <-chan os.Signal) <-chan os.Signal {
+	distinct := make(chan os.Signal, cap(signals))
+	go func() {
+		var last time.Time
+		for s := range signals {
+			if time.Since(last) >= echoTime {
+				distinct <- s
+				last = time.Now()
+			}
+		}
+	}()
+	return distinct
 }
 
 // Getenv gives a variable's value, or nothing.
