@@ -52,6 +52,7 @@ func TestRemoteCommand(t *testing.T) {
 	sh.Fails(cli.ExitUsage, "NAME is missing (see 'troupe drop --help')", "drop")
 	sh.Fails(cli.ExitUsage, `unexpected argument "b"`, "drop", "a", "b")
 	sh.Fails(cli.ExitUsage, "did you mean 'troupe drop'?", "dorp", "a", "--yes")
+	sh.Fails(cli.ExitUsage, "names no broker", "drop", "a", "-b", "")
 	sh.Fails(cli.ExitUsage, "HOST:PORT", "drop", "a", "-b", "9092")
 
 	cluster.Broker(1).Stop()

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -64,6 +65,14 @@ func (p Process) Complete(list Names) cobra.CompletionFunc {
 type brokersFlag struct {
 	pflag.Value
 	connection *connection
+}
+
+// Set refuses what an unset shell variable leaves, which would otherwise mean another cluster.
+func (f brokersFlag) Set(text string) error {
+	if text == "" {
+		return errors.New("it names no broker")
+	}
+	return f.Value.Set(text)
 }
 
 func connectionOf(flags *pflag.FlagSet) *connection {

@@ -33,7 +33,8 @@ func (m *Moment) Set(text string) error {
 			return nil
 		}
 	}
-	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+	// A bare 0 parses as an age, and may as well mean the start of time.
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 && text != "0" {
 		m.Time = time.Now().Add(-ago)
 		return nil
 	}

@@ -49,6 +49,8 @@ func TestDescribeResetAndDelete(t *testing.T) {
 	sh.Shows("t 0 1 2 1 Reset", "group", "reset", "g", "--to-time", "150m")
 	sh.Shows("t 0 2 4 2 Reset", "group", "reset", "g", "--shift-by", fmt.Sprint(int64(math.MaxInt64)))
 	sh.Shows("t 0 4 3 -1 Reset", "group", "reset", "g", "--to-offset", "3")
+	sh.Fails(cli.ExitUsage, "names no topic", "group", "reset", "g", "--topic", "", "--to-latest")
+	sh.Fails(cli.ExitUsage, "must be an age", "group", "reset", "g", "--to-time", "0")
 	sh.Fails(cli.ExitUsage, "say where to", "group", "reset", "g", "--to-latest=false")
 	sh.Fails(cli.ExitUsage, "cannot be used together", "group", "reset", "g", "--to-latest", "--shift-by", "1")
 

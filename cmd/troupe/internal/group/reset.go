@@ -60,6 +60,8 @@ The output shows the old offsets, in case they are wanted back.`,
 				return errors.New("say where to, with --to-earliest, --to-latest, --to-offset, --to-time or --shift-by")
 			case o.offset < 0:
 				return errors.New("--to-offset cannot be negative")
+			case cmd.Flags().Changed("topic") && len(o.topics) == 0:
+				return errors.New("--topic names no topic; leave it out to reset them all")
 			case len(o.partitions) > 0 && len(o.topics) != 1:
 				return errors.New("--partition needs one --topic")
 			}
