@@ -54,7 +54,10 @@ func eachLine(input io.Reader, how framing, visit func(number int, line []byte) 
 	}
 	scanner := bufio.NewScanner(input)
 	scanner.Buffer(make([]byte, 256<<10), maxLine+len("\r\n"))
-	scanner.Split(split)
+	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		// A scanner takes a failed read for the end, and would give the line that it cut short.
+		return split(data, atEOF && scanner.Err() == nil)
+	})
 	// Blank lines at the end of a text are no part of it, so they are held until a line follows.
 	var held [][]byte
 	number, heldBytes := 0, 0

@@ -15,6 +15,20 @@ import (
 	"github.com/troupe-mq/troupe/client"
 )
 
+func TestAFailedReadSendsNoPartOfALine(t *testing.T) {
+	for _, how := range []framing{asText, asRaw} {
+		var got []string
+		input := io.MultiReader(strings.NewReader("100\n200\n3"), iotest.ErrReader(io.ErrClosedPipe))
+		err := eachLine(input, how, func(_ int, line []byte) error {
+			got = append(got, string(line))
+			return nil
+		})
+		if !slices.Equal(got, []string{"100", "200"}) || err == nil || !strings.Contains(err.Error(), "reading line 3") {
+			t.Errorf("framing %d: got %q and %v", how, got, err)
+		}
+	}
+}
+
 func TestLines(t *testing.T) {
 	long := strings.Repeat("x", 300<<10)
 	for _, c := range []struct {
