@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -75,6 +76,16 @@ type SettingsChange struct {
 
 // Empty reports whether nothing is asked.
 func (c SettingsChange) Empty() bool { return len(c.Set)+len(c.Reset) == 0 }
+
+// deleting matches the settings, of a topic or a broker, that say which records are kept.
+var deleting = regexp.MustCompile(`^(log\.)?(cleanup\.policy|retention\.(bytes|ms|minutes|hours))$`)
+
+// Confirm asks before a change that may delete records, which changing it back does not restore.
+func (c SettingsChange) Confirm(ctx context.Context, s *Session, yes bool, of string) error {
+	names := slices.Concat(slices.Sorted(maps.Keys(c.Set)), c.Reset)
+	names = slices.DeleteFunc(names, func(name string) bool { return !deleting.MatchString(name) })
+	return s.Confirm(ctx, yes || len(names) == 0, "Change %s for %s? Records that are then no longer kept are deleted for good.", strings.Join(names, " and "), of)
+}
 
 // Draw says what was done, and to what.
 func (c SettingsChange) Draw(page *display.Page, of string) {

@@ -55,6 +55,7 @@ for the cluster, which overrides what the broker was started with.`,
 	f.StringSliceVar(&o.change.Reset, "reset", []string{}, "undo the change of a `KEY`; may be repeated")
 	f.Int32Var(&o.broker, "broker", 0, "only the broker with this `ID`")
 	f.BoolVarP(&o.all, "all", "a", false, "show the settings that are at their default too")
+	yes := cli.YesFlag(cmd)
 	return p.Remote(cmd, func(ctx context.Context, s *cli.Session, words []string) error {
 		if o.change.Empty() {
 			return o.show(ctx, s, words)
@@ -62,6 +63,9 @@ for the cluster, which overrides what the broker was started with.`,
 		resource := client.ClusterResource()
 		if o.one {
 			resource = client.BrokerResource(o.broker)
+		}
+		if err := o.change.Confirm(ctx, s, *yes, resource.String()); err != nil {
+			return err
 		}
 		if err := s.Admin.AlterConfigs(ctx, resource, o.change.Set, o.change.Reset...); err != nil {
 			return err

@@ -139,6 +139,9 @@ func (a *altered) run(ctx context.Context, s *cli.Session, yes bool) error {
 			return err
 		}
 	}
+	if err := a.Confirm(ctx, s, yes, "topic "+a.Topic); err != nil {
+		return err
+	}
 	// Settings go first: they are the likelier to be refused, and can be changed back.
 	if !a.Empty() {
 		if err := s.Admin.AlterConfigs(ctx, client.TopicResource(a.Topic), a.Set, a.Reset...); err != nil {

@@ -28,6 +28,7 @@ func TestLifeOfATopic(t *testing.T) {
 
 	sh.Fails(cli.ExitFailure, "cannot be removed", "topic", "alter", "t", "--partitions", "1")
 	sh.Terminal("n\n").Fails(cli.ExitFailure, "Grow t from 2 to 4", "topic", "alter", "t", "--partitions", "4")
+	sh.Terminal("n\n").Fails(cli.ExitFailure, "Change retention.ms for topic t?", "topic", "alter", "t", "--set", "retention.ms=1")
 	sh.Terminal("n\n").Fails(cli.ExitFailure, "Delete topic t (2 partitions, 1 record)?", "topic", "delete", "t")
 	sh.OK("topic", "alter", "t", "--partitions", "3", "--reset", "retention.ms", "--set", "cleanup.policy=compact,delete")
 	sh.Shows("2 1 1 1 - 0 0 0 0 B SETTING SET BY VALUE cleanup.policy topic compact,delete", "topic", "describe", "t")
