@@ -120,7 +120,32 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 	if !o.fromBeginning && !o.atOffset && o.since.IsZero() && !o.untilEnd && s.Terminal.Err {
 		s.Notef("Waiting for new records in %s. --from-beginning shows the earlier ones.", name)
 	}
+	t.tend = func(ctx context.Context) error { return o.keepUp(ctx, s, reader, &topic) }
 	return t.follow(ctx, reader)
+}
+
+// keepUp gives the reader the partitions that the topic has gained.
+func (o *consumeOptions) keepUp(ctx context.Context, s *cli.Session, reader *client.Reader[[]byte, []byte], known *client.Topic) error {
+	if len(o.partitions) > 0 || o.untilEnd {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, tendEvery)
+	defer cancel()
+	now, err := s.Admin.Topic(ctx, known.Name)
+	if err != nil {
+		return nil //nolint:nilerr // The reader outlasts an outage, and the next look may succeed.
+	}
+	from := client.AtStart()
+	if !o.since.IsZero() {
+		from = client.AtTime(o.since.Time)
+	}
+	for n := len(known.Partitions); n < len(now.Partitions); n++ {
+		if err := reader.Assign(from, client.TopicPartition{Topic: now.Name, Partition: int32(n)}); err != nil {
+			return err
+		}
+		known.Partitions = now.Partitions[:n+1]
+	}
+	return nil
 }
 
 // measure gives the partitions' extents, each ending where this reader must stop.

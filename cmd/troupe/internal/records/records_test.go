@@ -74,6 +74,18 @@ func TestLinesFlowUntilInterrupted(t *testing.T) {
 	sh.Prints("", "consume", "t", "--group", "g", "-e")
 }
 
+func TestConsumeReadsPartitionsThatAreAdded(t *testing.T) {
+	_, sh := start(t)
+	sh.Input("old").OK("produce", "t")
+	consuming := sh.Start("consume", "t", "--from-beginning", "--max", "2")
+	consuming.Await("old\n")
+	sh.Check(sh.Client().Admin().GrowTopic(t.Context(), "t", 3))
+	sh.Input("new").OK("produce", "t", "--partition", "2")
+	if r := consuming.Wait(); r.Code != cli.ExitOK || r.Stdout != "old\nnew\n" {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestUntilEndGivesUpOnABrokerThatStalls(t *testing.T) {
 	cluster, sh := start(t)
 	sh.Input("1").OK("produce", "t")

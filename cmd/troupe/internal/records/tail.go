@@ -16,7 +16,8 @@ import (
 const (
 	// lookUpEvery bounds a poll. A position can reach the end without a record to show for it.
 	lookUpEvery = 100 * time.Millisecond
-	commitEvery = time.Second
+	// tendEvery is how often a member commits, and any other reader looks at its topic.
+	tendEvery = time.Second
 )
 
 // format is how a record is printed.
@@ -58,6 +59,8 @@ type tail struct {
 	// ends is nil, or has the offset at which to stop in each partition that has not reached it.
 	ends map[client.TopicPartition]int64
 	out  []byte
+	// tend is called between polls, every so often.
+	tend func(context.Context) error
 
 	// The rest is for a member of a group.
 	consumer *client.Consumer[[]byte, []byte]
@@ -65,7 +68,6 @@ type tail struct {
 	// printed has the offsets that may be committed and have not been. committed has the last
 	// that were, or -1, for each partition from which anything has been printed.
 	printed, committed map[client.TopicPartition]client.Offset
-	committedAt        time.Time
 }
 
 func (t *tail) done() bool {
@@ -73,7 +75,7 @@ func (t *tail) done() bool {
 }
 
 func (t *tail) follow(ctx context.Context, from source) error {
-	for heard := time.Now(); !t.done(); {
+	for heard, tended := time.Now(), time.Now(); !t.done(); {
 		polling, cancel := context.WithTimeout(ctx, lookUpEvery)
 		messages, err := from.Poll(polling)
 		idle := err != nil && errors.Is(err, polling.Err())
@@ -102,10 +104,11 @@ func (t *tail) follow(ctx context.Context, from source) error {
 			// These records are known to exist. Only a member has a rebalance to wait for.
 			return fmt.Errorf("reading to the end, with %s to go: %w", display.Plural(len(t.ends), "partition"), context.DeadlineExceeded)
 		}
-		if t.consumer != nil && time.Since(t.committedAt) >= commitEvery {
-			if err := errors.Join(t.commit(ctx), t.noteOthers(ctx)); err != nil && ctx.Err() == nil {
+		if !t.done() && time.Since(tended) >= tendEvery {
+			if err := t.tend(ctx); err != nil && ctx.Err() == nil {
 				return err
 			}
+			tended = time.Now()
 		}
 	}
 	return nil
@@ -154,7 +157,8 @@ func (t *tail) print(from source, messages []message) error {
 }
 
 func (t *tail) asMember(ctx context.Context, config client.ConsumerConfig[[]byte, []byte]) (err error) {
-	t.group, t.committedAt = config.Group, time.Now()
+	t.group = config.Group
+	t.tend = func(ctx context.Context) error { return errors.Join(t.commit(ctx), t.noteOthers(ctx)) }
 	t.printed, t.committed = map[client.TopicPartition]client.Offset{}, map[client.TopicPartition]client.Offset{}
 	forget := func(_ context.Context, partitions []client.TopicPartition) {
 		for _, tp := range partitions {
@@ -183,7 +187,7 @@ func (t *tail) asMember(ctx context.Context, config client.ConsumerConfig[[]byte
 }
 
 func (t *tail) commit(ctx context.Context) error {
-	if t.committedAt = time.Now(); len(t.printed) == 0 {
+	if len(t.printed) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.session.Timeout)
