@@ -61,7 +61,7 @@ written since, or to carry on after an interruption.`,
 	f.StringVar(&fileSize, "file-size", "128MiB", "start a new file after this `SIZE` of records, before compression")
 	f.IntVar(&o.parallel, "parallel", 4, "export `N` partitions at a time; each takes memory")
 	f.BoolVar(&o.skipLost, "skip-lost", false, "go on past records that were deleted before they were exported")
-	return p.Remote(cmd, func(ctx context.Context, s *cli.Session, args []string) error {
+	return cli.Named("topic", p.Remote(cmd, func(ctx context.Context, s *cli.Session, args []string) error {
 		r, err := run(ctx, s, args[0], o)
 		if err != nil {
 			return err
@@ -79,7 +79,7 @@ written since, or to carry on after an interruption.`,
 				page.Linef("Skipped %s offsets that were deleted before they could be exported.", display.Count(r.LostOffsets))
 			}
 		})
-	})
+	}))
 }
 
 func (o *options) check(since, until, fileSize string) (err error) {

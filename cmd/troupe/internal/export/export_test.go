@@ -263,7 +263,7 @@ func TestInterruptAndStall(t *testing.T) {
 
 func TestFoldersThatAreRefused(t *testing.T) {
 	f := setUp(t, "jsonl", 1)
-	f.sh.Fails(cli.ExitFailure, "refunds", "export", "refunds", "--out", f.out)
+	f.sh.Fails(cli.ExitFailure, `there is no topic "refunds"`, "export", "--topic", "refunds", "--out", f.out)
 	if _, err := os.Stat(f.out); err == nil {
 		t.Error("a topic that does not exist got a folder")
 	}

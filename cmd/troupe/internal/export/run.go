@@ -48,7 +48,7 @@ type task struct {
 
 func run(ctx context.Context, s *cli.Session, topic string, o options) (r result, err error) {
 	j := &job{options: o, session: s, result: result{Topic: topic, Out: o.out}}
-	if j.topic, err = s.Admin.Topic(ctx, topic); err != nil {
+	if j.topic, err = s.Topic(ctx, topic); err != nil {
 		return r, err
 	}
 	lock, err := lockFolder(o.out)
