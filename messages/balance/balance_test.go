@@ -294,6 +294,19 @@ func TestABrokerThatIsDownKeepsItsShare(t *testing.T) {
 	}
 }
 
+// A full disk may stay so for ever, and its broker never counts as dead.
+func TestEmptyingABrokerWaitsForNoOtherThatIsDown(t *testing.T) {
+	for _, gone := range []Broker{{ID: 0, Down: true, Dead: true}, {ID: 0, Decommissioned: true}} {
+		c := joined(5, 2, 10)
+		c.Brokers[0], c.Brokers[5].Down = gone, true
+		plan := NewPlan(c, Even)
+		ready := slices.DeleteFunc(plan.Left(c), func(m Move) bool { return plan.Obstacle(c, m) != "" })
+		if left := counts(after(c, ready), 3)[""][0]; left > 0 {
+			t.Errorf("%d replicas of %+v wait for broker 5", left, gone)
+		}
+	}
+}
+
 func BenchmarkPlan(b *testing.B) {
 	for _, size := range [][3]int{{3, 1, 10_000}, {3, 1000, 10}, {12, 1000, 10}, {30, 5000, 40}} {
 		b.Run(fmt.Sprintf("%d brokers, %d topics of %d", size[0], size[1], size[2]), func(b *testing.B) {

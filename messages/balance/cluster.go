@@ -78,6 +78,11 @@ func Of(image *messages.Image, config settings.Balancer) Cluster {
 		// One that was unregistered may still be assigned replicas.
 		c.Decommission(id)
 	}
+	partitions := 0
+	for _, t := range image.Topics {
+		partitions += len(t.Partitions)
+	}
+	c.Partitions = slices.Grow(c.Partitions, partitions)
 	for _, t := range image.Topics {
 		for i, p := range t.Partitions {
 			c.Partitions = append(c.Partitions, Partition{

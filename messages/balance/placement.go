@@ -20,6 +20,8 @@ type unit struct {
 	among []int32
 	// A pinned unit gives up only sites that are leaving, and takes none that is down.
 	pinned bool
+	// An urgent unit has a site that is leaving, and takes none that is down either.
+	urgent bool
 	// A homeless unit has to move anyway, so had is only where the search starts.
 	homeless bool
 }
@@ -113,7 +115,7 @@ func (pl *placement) mayTake(u *unit, s int32) bool {
 		return false
 	case u.among != nil:
 		return slices.Contains(u.among, s)
-	case site.leaving || site.down && u.pinned:
+	case site.leaving || site.down && (u.pinned || u.urgent):
 		return slices.Contains(u.had, s)
 	}
 	return true

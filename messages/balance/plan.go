@@ -74,6 +74,7 @@ func newPlan(c Cluster, goal Goal, others Load, effort int) *Plan {
 			topics++
 		}
 		replicas[i] = unit{topic: topics - 1, had: translate(partition.Replicas, func(id int32) int32 { return slot[id] }), pinned: partition.Pinned || goal == Drain}
+		replicas[i].urgent = slices.ContainsFunc(replicas[i].had, func(s int32) bool { return sites[s].leaving })
 	}
 	solve(sites, base(others.Replicas), topics, replicas, effort)
 
