@@ -46,8 +46,8 @@ var (
 	underMinISR     = define(gauge, "under_min_isr_partitions", "Partitions led here that have fewer in-sync replicas than min.insync.replicas, and so refuse acks=all.")
 	offline         = define(gauge, "offline_partitions", "The cluster's partitions that have no leader. Every broker reports it.")
 	moving          = define(gauge, "moving_partitions", "Partitions led here whose replicas are being moved.")
-	isrShrinks      = define(counter, "isr_shrinks_total", "Replicas that left the ISR of a partition led here.")
-	isrExpands      = define(counter, "isr_expands_total", "Replicas that joined the ISR of a partition led here.")
+	isrShrinks      = define(counter, "isr_shrinks_total", "Replicas that left the ISR of a partition led here. One that a move takes away does not count.")
+	isrExpands      = define(counter, "isr_expands_total", "Replicas that joined the ISR of a partition led here. One that a move is adding does not count.")
 	elections       = define(counter, "leader_elections_total", "Times that this broker took over a partition.")
 	unclean         = define(counter, "unclean_leader_elections_total", "Times that it did so without being known to hold all committed records.")
 

@@ -104,8 +104,17 @@ func (l *ledger) countChanges(old, topic *messages.Topic, self messages.NodeID) 
 		if p == nil || p == was || p.Leader != self {
 			continue
 		}
-		l.changes.ISRShrinks += missing(was.ISR, p.ISR)
-		l.changes.ISRExpands += missing(p.ISR, was.ISR)
+		// What a move takes away or adds says nothing of the followers' health.
+		for _, node := range was.ISR {
+			if !slices.Contains(p.ISR, node) && slices.Contains(p.Replicas, node) {
+				l.changes.ISRShrinks++
+			}
+		}
+		for _, node := range p.ISR {
+			if !slices.Contains(was.ISR, node) && !slices.Contains(was.Adding, node) {
+				l.changes.ISRExpands++
+			}
+		}
 		if was.Leader == self {
 			continue
 		}
@@ -114,14 +123,4 @@ func (l *ledger) countChanges(old, topic *messages.Topic, self messages.NodeID) 
 			l.changes.UncleanElections++
 		}
 	}
-}
-
-// missing counts the nodes that are not among others.
-func missing(nodes, others []messages.NodeID) (n int64) {
-	for _, node := range nodes {
-		if !slices.Contains(others, node) {
-			n++
-		}
-	}
-	return n
 }

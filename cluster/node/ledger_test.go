@@ -1,0 +1,31 @@
+package node
+
+import (
+	"testing"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Otherwise every balancing would raise the alert for replicas that keep falling out of sync.
+func TestAMoveIsNoChangeOfTheISR(t *testing.T) {
+	type ids = []messages.NodeID
+	var l ledger
+	var old *messages.Topic
+	for i, step := range []struct {
+		messages.Partition
+		shrinks, expands int64
+	}{
+		{messages.Partition{Replicas: ids{1, 4, 5, 2, 3}, Adding: ids{4, 5}, Removing: ids{2, 3}, ISR: ids{1, 2, 3}}, 0, 0},
+		{messages.Partition{Replicas: ids{1, 4, 5, 2, 3}, Adding: ids{4, 5}, Removing: ids{2, 3}, ISR: ids{1, 4, 2, 3}}, 0, 0},
+		{messages.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 4, 5}}, 0, 0},
+		{messages.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 5}}, 1, 0},
+		{messages.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 4, 5}}, 1, 1},
+	} {
+		step.Leader = 1
+		topic := &messages.Topic{Partitions: []*messages.Partition{&step.Partition}}
+		l.countChanges(old, topic, 1)
+		if old = topic; l.changes.ISRShrinks != step.shrinks || l.changes.ISRExpands != step.expands {
+			t.Fatalf("after step %d the counts are %+v", i, l.changes)
+		}
+	}
+}
