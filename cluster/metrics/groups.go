@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -18,6 +20,8 @@ const (
 	// beyond the first have no series, and offsets beyond the second count as unknown.
 	maxGroups    = 20_000
 	maxLagSeries = 100_000
+	// maxLabelBytes bounds a name, which may have 32 KiB and is repeated in every series.
+	maxLabelBytes = 255
 )
 
 // groups gives the lag of the groups that this broker coordinates, so that each series
@@ -104,6 +108,10 @@ func (s *scrape) highWatermarks(groups []messages.GroupOffsets) map[messages.Par
 
 // label makes any bytes a label's value, which must be UTF-8. No two names get the same one.
 func label(name string) string {
+	if len(name) > maxLabelBytes {
+		digest := sha256.Sum256([]byte(name))
+		return fmt.Sprintf("%q...%x", name[:maxLabelBytes/2], digest[:16])
+	}
 	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) {
 		return strconv.Quote(name)
 	}

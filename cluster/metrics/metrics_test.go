@@ -235,17 +235,21 @@ func TestProfiles(t *testing.T) {
 	}
 }
 
-func TestLargeScrapeIsCompressed(t *testing.T) {
+func TestLargeScrapeIsBoundedAndCompressed(t *testing.T) {
 	s := start(t, 1, slog.DiscardHandler, nil)
 	s.createTopic("orders", 1, 1, nil)
 	s.produce("orders", 0, 3)
-	for i := range 5 {
-		s.commit(strings.Repeat(fmt.Sprint(i), 20_000), "orders", 0, 1)
+	// These names differ only beyond what a label keeps of them.
+	for i := range 80 {
+		s.commit(strings.Repeat("\xff", 20_000)+fmt.Sprint(i), "orders", 0, 1)
 	}
-	s.awaitValues("troupe_group_lag{", 2, 2, 2, 2, 2)
+	s.awaitSum("troupe_group_lag{", 80*2)
+	if _, body := s.get(s.brokers[0], "/metrics"); len(body) > 300_000 {
+		t.Errorf("long names made a scrape of %d bytes", len(body))
+	}
 	response, err := http.Get("http://" + s.brokers[0].Info().HTTP + "/metrics")
 	s.check(err)
 	if s.check(response.Body.Close()); !response.Uncompressed {
-		t.Error("300 KB of metrics came uncompressed")
+		t.Error("a large scrape came uncompressed")
 	}
 }
