@@ -105,6 +105,27 @@ func TestGroupCommitsOnlyWhatWasPrinted(t *testing.T) {
 	sh.Prints("3\n4\n5\n", "consume", "t", "-g", "g", "-e")
 }
 
+// Other members learn only from its commit that a partition has been read to its end.
+func TestUntilEndCommitsAnEndThatHadNothingToPrint(t *testing.T) {
+	cluster, sh := start(t)
+	cluster.CreateTopic("t", 1)
+	c := sh.Client()
+	producer, err := client.NewProducer(c, client.ProducerConfig[client.None, string]{TransactionalID: "x"})
+	sh.Check(err)
+	// The second send waits for the first transaction's marker.
+	for range 2 {
+		sh.Check(producer.Begin(t.Context()))
+		_, err = producer.Send(t.Context(), client.Record[client.None, string]{Topic: "t", Value: "aborted"})
+		sh.Check(err)
+		sh.Check(producer.Abort(t.Context()))
+	}
+	sh.Prints("", "consume", "t", "-g", "g", "-e")
+	offsets, err := c.Admin().GroupOffsets(t.Context(), "g")
+	if sh.Check(err); offsets[client.TopicPartition{Topic: "t"}].Next < 2 {
+		t.Errorf("the group is at %v", offsets)
+	}
+}
+
 func TestUntilEndPassesMarkersAndStopsAtAnOpenTransaction(t *testing.T) {
 	cluster, sh := start(t)
 	cluster.CreateTopic("t", 1)

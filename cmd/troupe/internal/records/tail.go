@@ -143,10 +143,12 @@ func (t *tail) print(from source, messages []message) error {
 		if t.ends != nil && !open {
 			continue // Its position may be past records that were held back.
 		}
-		if last, begun := t.committed[tp]; begun && at != last {
+		// Other members wait for the commit of an end, even if only markers led up to it.
+		ended := open && at.Next >= end
+		if last, begun := t.committed[tp]; t.consumer != nil && (begun || ended) && at != last {
 			t.printed[tp] = at
 		}
-		if open && at.Next >= end {
+		if ended {
 			delete(t.ends, tp)
 			if err := from.Pause(tp); err != nil && !errors.Is(err, client.ErrNotAssigned) {
 				return err
