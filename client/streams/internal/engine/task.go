@@ -279,8 +279,12 @@ func (t *Task) load(in *input) bool {
 	return true
 }
 
-// announce passes on the changes that tables have held back, upstream first.
+// announce passes on the changes that tables have held back, upstream first. It comes before each commit.
 func (t *Task) announce() {
+	// A horizon may note the stream time in its store, where a restart needs it for the sweeps that are due.
+	for i := range t.sweeps {
+		t.sweeps[i].Horizon()
+	}
 	for _, n := range t.stage.stores {
 		t.stores[n.id].Announce()
 	}
