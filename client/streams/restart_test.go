@@ -2,8 +2,11 @@ package streams_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/client/streams"
@@ -48,5 +51,23 @@ func TestATimerFiresIfTheCopyStopsRightAfterTheRecordThatMadeItDue(t *testing.T)
 	// This cache has every change commit at once.
 	config := streams.Config{Name: "app", ExactlyOnce: true, CacheBytes: 1, SessionTimeout: time.Minute}
 	check(must(streams.New(w.client, topology, config)).Run(ctx))
+	w.awaitCount(counts, w.start(w.client, topology, config), "k", 1)
+}
+
+func TestAtLeastOnceLosesNothingBetweenTwoChangelogs(t *testing.T) {
+	w := newWorld(t, 1, map[string]int32{"in": 1})
+	w.CreateTopic("app-n-changelog", 1, "cleanup.policy=compact", "max.message.bytes=70")
+	topology, counts := countBangs(fuse{func() {}})
+	config := streams.Config{SessionTimeout: time.Minute}
+	w.send(lighting)
+	app := w.start(w.client, topology, config)
+	w.await("the timer to commit", func() bool { return app.Stats().Processed == 1 })
+	check(app.stop())
+
+	w.send(passing)
+	if err := w.runToError(topology, config); !errors.Is(err, kerr.MessageTooLarge) {
+		t.Fatalf("the count's changelog was to refuse it, and Run gave %v", err)
+	}
+	check(w.client.Admin().AlterConfigs(w.ctx, client.TopicResource("app-n-changelog"), map[string]string{"max.message.bytes": "100000"}))
 	w.awaitCount(counts, w.start(w.client, topology, config), "k", 1)
 }

@@ -80,7 +80,8 @@ func (r *runner) commit() error {
 }
 
 // write is the brokers' part of a commit. Without a transaction the order is what loses
-// nothing: results, then the state that remembers having sent them, then offsets.
+// nothing: results, then the state that remembers having sent them, then offsets. What a
+// store passes to another is a result too, so each task's stores go from its last to its first.
 func (r *runner) write(running []*job, offsets map[fetch.Partition]int64) error {
 	w, term := r.writer, r.member.Term()
 	if term.Over() {
@@ -89,14 +90,21 @@ func (r *runner) write(running []*job, offsets map[fetch.Partition]int64) error 
 	if err := w.begin(); err != nil {
 		return err
 	}
-	if !w.transactional() {
-		if err := w.flush(); err != nil {
-			return err
-		}
-	}
+	most := 0
 	for _, j := range running {
-		for i, n := range j.stage.stores {
-			if err := j.task.Store(n).Log(w.logTo(j.logs[i])); err != nil {
+		most = max(most, len(j.logs))
+	}
+	for i := most - 1; i >= 0; i-- {
+		if !w.transactional() {
+			if err := w.flush(); err != nil {
+				return err
+			}
+		}
+		for _, j := range running {
+			if i >= len(j.logs) {
+				continue
+			}
+			if err := j.task.Store(j.stage.stores[i]).Log(w.logTo(j.logs[i])); err != nil {
 				return err
 			}
 		}
