@@ -21,7 +21,7 @@ const (
 	// refreshInterval is how often even an idle application commits, which renews its checkpoints.
 	refreshInterval = time.Hour
 	purgeInterval   = 30 * time.Second
-	// maxSetbacks is how many rollbacks in a row, rebalances aside, show that the next would come too.
+	// maxSetbacks is how many rollbacks in a row, rebalances and outages aside, show that the next would come too.
 	maxSetbacks = 8
 )
 
@@ -157,7 +157,10 @@ func (r *runner) recover(ctx context.Context, cause error) error {
 		return cause
 	}
 	if !outdated(cause) {
-		if r.setbacks++; r.setbacks == maxSetbacks || ctx.Err() != nil {
+		if !isAny(cause, unanswered) || errors.Is(cause, kerr.UnknownTopicOrPartition) {
+			r.setbacks++
+		}
+		if r.setbacks == maxSetbacks || ctx.Err() != nil {
 			return fmt.Errorf("the work since the last commit is left to be done again: %w", cause)
 		}
 	}
@@ -184,7 +187,9 @@ var (
 		kerr.InvalidTransactionTimeout, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed,
 		kerr.TransactionalIDAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 	}
-	movedOn = []error{member.ErrEvicted, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.FencedInstanceID}
+	// unanswered is how an outage shows, once the SDK has tried for its DeliveryTimeout.
+	unanswered = []error{client.ErrDeliveryTimeout, context.DeadlineExceeded}
+	movedOn    = []error{member.ErrEvicted, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.FencedInstanceID}
 )
 
 // outdated reports whether the group refused a commit because it has moved on.
