@@ -7,9 +7,11 @@ package disk
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -40,7 +42,20 @@ func Storage(config Config) streams.Storage {
 // shelf, a zero byte and one of that shelf's keys. Pebble's blocks have checksums.
 const formatKey, format = "\x00format", "1"
 
-type backend struct{ db *pebble.DB }
+// entryOverhead is about what an entry takes in a memory table, beside its bytes.
+const entryOverhead = 64
+
+// backend paces its writes itself. Pebble tries a failed flush again for ever, and a
+// write that it held up meanwhile could be neither given up nor closed.
+type backend struct {
+	db *pebble.DB
+	// health ends with the first failure of Pebble's work in the background.
+	health context.Context
+	// unflushed counts the bytes written since the last flush began, and flushEvery is when the next does.
+	unflushed, flushEvery int
+	// flushed is closed when the last flush has ended, or is nil before the first.
+	flushed <-chan struct{}
+}
 
 func open(config Config, application string) (state.Backend, error) {
 	memory := cmp.Or(config.MemoryBytes, 32<<20)
@@ -53,6 +68,7 @@ func open(config Config, application string) (state.Backend, error) {
 		DisableWAL: true,
 		// Memory tables are charged to the cache.
 		CacheSize: int64(memory), MemTableSize: uint64(min(memory/4, 256<<20)),
+		MemTableStopWritesThreshold: math.MaxInt32,
 		// Named, so that a newer Pebble does not change the files unasked.
 		FormatMajorVersion: pebble.FormatColumnarBlocks,
 		Logger:             logger{cmp.Or(config.Logger, slog.Default())},
@@ -61,12 +77,19 @@ func open(config Config, application string) (state.Backend, error) {
 	options.EventListener = &pebble.EventListener{DataCorruption: func(info pebble.DataCorruptionInfo) {
 		options.Logger.Errorf("%v: delete %s to restore it from the changelogs", info, dir)
 	}}
+	health, fail := context.WithCancelCause(context.Background())
+	options.EventListener.BackgroundError = func(err error) {
+		if !errors.Is(err, pebble.ErrCancelledCompaction) {
+			fail(fmt.Errorf("keeping the state in %s: %w", dir, err))
+		}
+	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	db, err := pebble.Open(dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("opening the state in %s, which no other copy may use: %w", dir, err)
 	}
-	found, err := shelf{db: db}.Get(formatKey)
+	b := &backend{db: db, health: health, flushEvery: int(options.MemTableSize) / 8 * 7}
+	found, err := shelf{backend: b}.Get(formatKey)
 	if err == nil && found == nil {
 		err = db.Set([]byte(formatKey), []byte(format), pebble.NoSync)
 	} else if err == nil && string(found) != format {
@@ -75,15 +98,40 @@ func open(config Config, application string) (state.Backend, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the state in %s: %w", dir, err), db.Close())
 	}
-	return backend{db}, nil
+	return b, nil
 }
 
-func (b backend) Shelf(name string) state.Shelf { return shelf{b.db, name + "\x00"} }
+func (b *backend) Shelf(name string) state.Shelf { return shelf{b, name + "\x00"} }
 
-func (b backend) Close() error { return errors.Join(b.db.Flush(), b.db.Close()) }
+func (b *backend) Close() error {
+	err := b.flush()
+	if err == nil {
+		err = b.awaitFlush()
+	}
+	return errors.Join(err, b.db.Close())
+}
+
+// flush begins one, once the last has ended.
+func (b *backend) flush() (err error) {
+	if err = b.awaitFlush(); err == nil {
+		b.unflushed = 0
+		b.flushed, err = b.db.AsyncFlush()
+	}
+	return err
+}
+
+func (b *backend) awaitFlush() error {
+	if b.flushed != nil {
+		select {
+		case <-b.flushed:
+		case <-b.health.Done():
+		}
+	}
+	return context.Cause(b.health)
+}
 
 type shelf struct {
-	db     *pebble.DB
+	*backend
 	prefix string
 }
 
@@ -134,7 +182,14 @@ func (s shelf) Apply(changes []state.Change) (err error) {
 			return err
 		}
 	}
-	return batch.Commit(pebble.NoSync)
+	if err := context.Cause(s.health); err != nil {
+		return err
+	}
+	s.unflushed += batch.Len() + entryOverhead*len(changes)
+	if err := batch.Commit(pebble.NoSync); err != nil || s.unflushed < s.flushEvery {
+		return err
+	}
+	return s.flush()
 }
 
 func (s shelf) Clear() error {

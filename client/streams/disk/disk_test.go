@@ -3,8 +3,10 @@ package disk
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -50,7 +52,7 @@ func TestShelvesAreApartAndLast(t *testing.T) {
 			t.Errorf("%s has %q, and a is %#v", name, got, empty)
 		}
 	}
-	check(t, b.(backend).db.Set([]byte(formatKey), []byte("2"), pebble.NoSync))
+	check(t, b.(*backend).db.Set([]byte(formatKey), []byte("2"), pebble.NoSync))
 	check(t, b.Close())
 	if _, err := open(config, "app"); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Fatalf("a newer format gave %v", err)
@@ -97,4 +99,18 @@ func TestARestartRestoresOnlyWhatTheDiskLacks(t *testing.T) {
 	run(onDisk, 4, 1)
 	check(t, os.RemoveAll(dir))
 	run(onDisk, 5, 4)
+}
+
+// Pebble itself tries a failed flush again for ever, and holds up writes meanwhile.
+func TestADiskThatTakesNothingGivesErrorsAndNoHang(t *testing.T) {
+	dir := t.TempDir()
+	b, err := open(Config{Dir: dir, MemoryBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)}, "app")
+	check(t, err)
+	check(t, os.RemoveAll(dir))
+	for i := 0; err == nil; i++ {
+		err = b.Shelf("s/0").Apply([]state.Change{{Key: strconv.Itoa(i), Value: make([]byte, 200<<10)}})
+	}
+	if closeErr := b.Close(); !errors.Is(err, os.ErrNotExist) || !errors.Is(closeErr, os.ErrNotExist) {
+		t.Fatalf("writing gave %v, and closing %v", err, closeErr)
+	}
 }
