@@ -59,7 +59,8 @@ func (t Table[K, V]) To(topic string) { t.Changes().To(topic) }
 
 // Get gives a key's value as of the last commit, and whether it has one. It may be called
 // from any goroutine, which then runs the serdes and the functions of a table that is made
-// from others. For a key that another copy has, the error is [ErrNotHere].
+// from others. For a key that another copy has, the error is [ErrNotHere], provided
+// that the input's producer put it in the partition that [client.PartitionForKey] gives.
 func (t Table[K, V]) Get(from *State, key K) (value V, found bool, err error) {
 	err = find(from, t.store, t.key, key, func(v *engine.View, _ []byte) bool {
 		value, _, found = t.rows(v)(key)

@@ -83,6 +83,8 @@ func topology() *streams.Topology {
 
 	left, right, window := stream("left"), stream("right"), streams.JoinWindow{Before: 5 * ms, After: 9 * ms, Grace: 10 * ms}
 	reportStream("stream/streams-inner", streams.Join(left, right, "inner", window, pair))
+	reportStream("stream/streams-left-short-grace", streams.LeftJoin(left, right, "left-short-grace", window, leftPair))
+	window.Grace = 60 * ms
 	reportStream("stream/streams-left", streams.LeftJoin(left, right, "left", window, leftPair))
 
 	facts, rows := stream("facts"), table("rows")
@@ -118,6 +120,8 @@ func generate(t *testing.T, c *client.Client) {
 				at -= 2 * random.Int64N(25)
 			}
 			switch {
+			case (topic == "left" || topic == "right") && i%50 == 49:
+				at -= 400 // late for the longer grace too
 			case topic == "lines":
 				value = new(fmt.Sprint("w", random.IntN(50), " w", random.IntN(500), " w", random.IntN(5)))
 			case (topic == "rows" || keys == 200) && random.IntN(4) == 0:
@@ -220,12 +224,13 @@ func TestResultsAreThoseOfKafkaStreams(t *testing.T) {
 	rig.Check(t, <-done)
 
 	want, got := results(t, c, "java-results"), results(t, c, "go-results")
-	if len(want) != 12 || len(got) != 12 || app.Stats().Late == 0 {
-		t.Errorf("%d and %d of 12 cases have results, and %d records were late", len(want), len(got), app.Stats().Late)
+	if len(want) != 13 || len(got) != 13 || app.Stats().Late == 0 {
+		t.Errorf("%d and %d of 13 cases have results, and %d records were late", len(want), len(got), app.Stats().Late)
 	}
 	// Kafka Streams may report a left record without a match some time after its window has
 	// closed, and does not if a right record turns up meanwhile, past its grace period.
-	const leftJoin = "stream/streams-left"
+	// Only this case has right records that are late by so little. The other left join must be equal.
+	const leftJoin = "stream/streams-left-short-grace"
 	all := len(got[leftJoin])
 	got[leftJoin] = slices.DeleteFunc(got[leftJoin], func(line string) bool {
 		left, _, unmatched := strings.Cut(line, "+null")

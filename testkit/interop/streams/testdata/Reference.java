@@ -64,7 +64,8 @@ public class Reference {
         KStream<String, String> left = builder.stream("left"), right = builder.stream("right");
         JoinWindows window = JoinWindows.ofTimeDifferenceAndGrace(ms(9), ms(10)).before(ms(5));
         report("stream/streams-inner", left.join(right, Reference::pair, window));
-        report("stream/streams-left", left.leftJoin(right, Reference::pair, window));
+        report("stream/streams-left", left.leftJoin(right, Reference::pair, JoinWindows.ofTimeDifferenceAndGrace(ms(9), ms(60)).before(ms(5))));
+        report("stream/streams-left-short-grace", left.leftJoin(right, Reference::pair, window));
 
         KStream<String, String> facts = builder.stream("facts");
         KTable<String, String> rows = builder.table("rows");
