@@ -69,6 +69,8 @@ type Broker struct {
 	Draining bool `msgpack:"draining"`
 	// DiskState is what the broker last said of its disk.
 	DiskState DiskState `msgpack:"diskstate,omitempty"`
+	// Cramped is its word that the disk has too little room to take in a move.
+	Cramped bool `msgpack:"cramped,omitempty"`
 	// Dead brokers have been fenced for so long that their replicas are rebuilt elsewhere.
 	Dead bool `msgpack:"dead,omitempty"`
 }

@@ -23,6 +23,7 @@ type Pong struct {
 	// Failing means that the broker cannot store metadata, and so cannot act on it.
 	Failing   bool      `msgpack:"failing,omitempty"`
 	DiskState DiskState `msgpack:"diskstate,omitempty"`
+	Cramped   bool      `msgpack:"cramped,omitempty"`
 	// Application is set while the broker holds its node ID and has not seen its
 	// registration commit. Carrying it here, and not in a request of its own,
 	// orders it with the pings and proves that the broker can be reached.

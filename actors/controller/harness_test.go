@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/metadata"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/local"
@@ -50,6 +51,8 @@ type broker struct {
 	clusterID  string
 	cleanEpoch int64
 	logEnd     int64
+	// room is nil for a disk that nobody watches.
+	room *disk.Room
 	*process
 }
 
@@ -149,7 +152,7 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 	config := metadata.Config{
 		Node: id, PeerAddress: strconv.Itoa(int(id)), Settings: c.settings, Logger: log,
 		Registry: registry{p.client, c, p}, Network: network{c, id},
-		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch,
+		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch, Room: b.room,
 		Stamp: func(id string) error { b.clusterID = id; return nil },
 		Inspect: func(id messages.PartitionID, reply func(messages.ReplicaState)) {
 			state := messages.ReplicaState{LogEndOffset: b.logEnd}

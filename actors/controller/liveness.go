@@ -26,6 +26,7 @@ type peer struct {
 	incarnation messages.UUID
 	failing     bool
 	disk        messages.DiskState
+	cramped     bool
 	application *messages.Application
 	// position is where the broker's stored copy stands.
 	position messages.Position
@@ -176,7 +177,7 @@ func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
 		p.incarnation, p.position, number = pong.Incarnation, pong.Position, t.liveness.pings
 	}
 	p.settled, p.gone, p.silence, p.hurried = number, false, 0, false
-	p.failing, p.disk, p.application = pong.Failing, pong.DiskState, pong.Application
+	p.failing, p.disk, p.cramped, p.application = pong.Failing, pong.DiskState, pong.Cramped, pong.Application
 	t.notePosition(p, pong.Position)
 }
 
@@ -261,6 +262,8 @@ func (t *term) verdict(p *peer) func(*policy.Draft) {
 		return func(d *policy.Draft) { d.Unfence(p.node) }
 	case p.incarnation == b.Incarnation && p.disk != b.DiskState:
 		return func(d *policy.Draft) { d.SetDiskState(p.node, p.disk) }
+	case p.incarnation == b.Incarnation && p.cramped != b.Cramped:
+		return func(d *policy.Draft) { d.SetCramped(p.node, p.cramped) }
 	}
 	return nil
 }
@@ -277,4 +280,5 @@ func (t *term) register(d *policy.Draft, p *peer) {
 		return
 	}
 	d.SetDiskState(p.node, p.disk)
+	d.SetCramped(p.node, p.cramped)
 }

@@ -4,6 +4,7 @@
 //
 // The reserve is given out in steps. As free space falls, these stop:
 //
+//	headroom     copies by replicas that a move is adding
 //	reserve*5/4  compaction, until the disk is full
 //	reserve      clients' records, and copies by replicas outside the ISR
 //	reserve/2    copies by replicas in the ISR, and compaction
@@ -30,7 +31,8 @@ type Use uint8
 
 // The uses, in the order in which a filling disk refuses them.
 const (
-	Records Use = iota
+	Moves Use = iota
+	Records
 	Upkeep
 	Bookkeeping
 )
@@ -61,6 +63,9 @@ func NewRoom() *Room {
 
 // State says how the disk was at the last look.
 func (r *Room) State() messages.DiskState { return messages.DiskState(r.state.Load()) }
+
+// Cramped reports whether the disk had no room for [Moves] at the last look.
+func (r *Room) Cramped() bool { return r.floors[Moves].Load() == math.MaxInt64 }
 
 // Takes reports whether there is room for a write. A failing disk is still tried: on a
 // broker that cannot hand its partitions over, some writes may succeed.

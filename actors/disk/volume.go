@@ -19,6 +19,9 @@ const (
 	// The default reserve is one reserveShare of the volume, up to maxReserve.
 	reserveShare = 20
 	maxReserve   = 1 << 30
+	// Moves leave as much free as the reserve and, beyond it, another reserveShare of the
+	// volume, up to headroomReserves reserves. The broker's own partitions need that to grow.
+	headroomReserves = 9
 	// The ballast is one ballastShare of the reserve, up to maxBallast, which holds the
 	// metadata of the largest cluster.
 	ballastShare = 8
@@ -37,6 +40,8 @@ type volume struct {
 // sight is the result of one look.
 type sight struct {
 	free, reserve, ballast int64
+	// headroom is what moves leave free beyond the reserve.
+	headroom int64
 	// measured is false if the volume would not say how much is free.
 	measured bool
 	// err is why the disk failed its test, if it was given one.
@@ -51,6 +56,7 @@ func (v *volume) look(reserve int64, test bool) sight {
 	if reserve < 0 {
 		s.reserve = min(space.Total/reserveShare, maxReserve)
 	}
+	s.headroom = min(space.Total/reserveShare/headroomReserves, s.reserve) * headroomReserves
 	s.ballast = min(s.reserve/ballastShare, maxBallast)
 	if test {
 		s.err = v.probe()

@@ -132,6 +132,11 @@ func (w *watcher) judge(s sight, failed bool) {
 	if w.full {
 		floor, copyFloor = math.MaxInt64, s.reserve/2
 	}
+	moveFloor := s.reserve + s.headroom
+	if w.full || s.free < moveFloor || r.Cramped() && s.free-moveFloor < s.reserve/marginShare {
+		moveFloor = math.MaxInt64
+	}
+	r.floors[Moves].Store(moveFloor)
 	r.copyFloor.Store(copyFloor)
 	r.floors[Records].Store(floor)
 	r.floors[Upkeep].Store(s.reserve / 2)

@@ -1,6 +1,7 @@
 package replica_test
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -34,10 +35,12 @@ type nodes = []messages.NodeID
 // controller, the fetcher, the other brokers and the clients.
 type broker struct {
 	*actortest.Kit
-	t       *testing.T
-	disk    *simdisk.Disk
-	fs      vfs.FS
-	room    *disk.Room
+	t    *testing.T
+	disk *simdisk.Disk
+	fs   vfs.FS
+	room *disk.Room
+	// watched, if set, is the room of the lives to come.
+	watched *disk.Room
 	store   *storage.Store
 	replica *replica.Handle
 
@@ -87,7 +90,7 @@ func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
 func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
 
 func (b *broker) Room() *disk.Room {
-	b.room = disk.NewRoom()
+	b.room = cmp.Or(b.watched, disk.NewRoom())
 	return b.room
 }
 

@@ -31,6 +31,9 @@ func (r *replica) mayCopy() bool {
 		return r.room.Takes(disk.Bookkeeping)
 	case slices.Contains(r.partition.ISR, r.view.Self):
 		return r.room.Takes(disk.Upkeep)
+	case slices.Contains(r.partition.Adding, r.view.Self):
+		// A move that filled the disk would take every other replica here out of its ISR.
+		return r.room.Takes(disk.Moves)
 	default:
 		return r.room.Takes(disk.Records)
 	}

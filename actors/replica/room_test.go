@@ -2,8 +2,14 @@ package replica_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/actors/disk"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
 func TestALeaderWithoutRoomRefusesClientsAndStoresNothing(t *testing.T) {
@@ -16,4 +22,19 @@ func TestALeaderWithoutRoomRefusesClientsAndStoresNothing(t *testing.T) {
 	b.room.Wrote(-1<<40, nil)
 	b.expectAt(b.produce(true, record(nil)), 1)
 	b.expectNoReport()
+}
+
+func TestOnlyAMoveStopsCopyingOnACrampedDisk(t *testing.T) {
+	b := start(t, 2, nodes{2}, 1)
+	volume := simdisk.New(1)
+	volume.SetCapacity(1_000_000)
+	b.watched = disk.Watch(stage.New(b.Runtime(), b.Logger()), disk.Config{FS: volume.Mount(), Dir: "/", Reserve: func() int64 { return 990_000 }})
+	b.panicAndRestart()
+	b.replicate(5, 0)
+	b.expectPosition(1, 0)
+
+	b.commit(func(p *messages.Partition) { p.Adding = nodes{self} })
+	b.replicate(5, 0)
+	b.Advance(time.Second)
+	b.expectPosition(1, 0)
 }

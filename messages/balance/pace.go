@@ -8,7 +8,7 @@ const maxHandovers = 32
 
 const (
 	leaderless = "it has no leader"
-	nowhere    = "its new broker is down"
+	nowhere    = "its new broker is down or short of disk space"
 	outOfSync  = "a replica is out of sync"
 )
 

@@ -44,6 +44,20 @@ func (d *Draft) GiveUp(now time.Time) {
 	}
 }
 
+// SetCramped records whether a broker's disk has too little room to take in a move.
+func (d *Draft) SetCramped(node messages.NodeID, cramped bool) {
+	b := d.Broker(node)
+	if b == nil || b.Cramped == cramped {
+		return
+	}
+	d.setBroker(b, func(b *messages.Broker) { b.Cramped = cramped })
+	if cramped {
+		d.note(slog.LevelWarn, "a broker is short of disk space, so moves to it wait", "broker", node)
+	} else {
+		d.note(slog.LevelInfo, "a broker has room for moves again", "broker", node)
+	}
+}
+
 // Begin carries out moves that were chosen for the base image. It passes over one
 // whose partition or new brokers the draft has changed since.
 func (d *Draft) Begin(moves []balance.Move) {

@@ -45,6 +45,8 @@ func stateOf(b balance.Broker) string {
 		return "decommissioned"
 	case b.Dead:
 		return "dead"
+	case b.Cramped:
+		return "cramped"
 	case b.Down:
 		return "down"
 	}

@@ -1,0 +1,27 @@
+package disk_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/disk"
+	"github.com/troupe-mq/troupe/messages"
+)
+
+func TestMovesStopWellBeforeTheDiskIsFull(t *testing.T) {
+	s := start(t)
+	for _, step := range []struct {
+		free    int64
+		cramped bool
+	}{{16_000, false}, {15_900, true}, {17_900, true}, {18_000, false}} {
+		s.leave(step.free)
+		s.Advance(3 * time.Second)
+		s.expect(messages.DiskSound, true, all...)
+		if s.room.Cramped() != step.cramped || s.room.Takes(disk.Moves) == step.cramped {
+			t.Fatalf("with %d bytes free, cramped is %t", step.free, s.room.Cramped())
+		}
+	}
+	if s.room.Wrote(3000, nil); s.room.Takes(disk.Moves) {
+		t.Fatal("moves go on into the headroom between two looks")
+	}
+}
