@@ -103,7 +103,7 @@ func (w *world) checkStep(old *messages.Partition, p placed) {
 		w.Fail("leader epoch %d of %v has two leaders", p.LeaderEpoch, p)
 	case p.Leader != messages.NoNode && !slices.Contains(p.ISR, p.Leader):
 		w.Fail("the leader of %v is not in its ISR", p)
-	case slices.ContainsFunc(p.ISR, func(id int32) bool { return w.image.Broker(id).DiskState < w.image.Broker(p.Leader).DiskState }):
+	case w.leadsFromAWorseDisk(p):
 		w.Fail("the leader of %v has a worse disk than another member of its ISR", p)
 	}
 	count := func(what string, happened bool) {
@@ -150,4 +150,18 @@ func (b *broker) registered() bool {
 	}
 	known := b.image.Broker(b.id)
 	return known.Active() && known.DiskState == messages.DiskSound && known.Incarnation == b.life.node.View().Incarnation
+}
+
+// leadsFromAWorseDisk excuses a full leader whose betters are too few to commit without it.
+func (w *world) leadsFromAWorseDisk(p placed) bool {
+	if p.Leader == messages.NoNode {
+		return false
+	}
+	state, betters := w.image.Broker(p.Leader).DiskState, int32(0)
+	for _, id := range p.ISR {
+		if w.image.Broker(id).DiskState < state {
+			betters++
+		}
+	}
+	return betters > 0 && (state != messages.DiskFull || betters >= p.MinISR)
 }
