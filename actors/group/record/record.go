@@ -96,10 +96,8 @@ func Parse(key, value []byte) (Key, Value, error) {
 	if version := r.Int16(); version < 0 || version > newest {
 		return k, nil, fmt.Errorf("version %d of record kind %d needs a newer troupe", version, k.Kind)
 	}
-	if k.Kind == ClassicKind || k.Kind == MemberKind {
-		value = bytes.Clone(value)
-	}
-	if err := v.ReadFrom(value); err != nil {
+	// Byte fields and unknown tags point into what they were read from.
+	if err := v.ReadFrom(bytes.Clone(value)); err != nil {
 		return k, nil, fmt.Errorf("the value of a record of kind %d for group %q: %w", k.Kind, k.Group, err)
 	}
 	return k, v, nil
