@@ -104,7 +104,10 @@ func TestACLs(t *testing.T) {
 	if sh.JSON(&removed, "acl", "remove", "billing"); len(removed) != 3 || removed[0]["prefixed"] != true || removed[0]["name"] != "orders." {
 		t.Errorf("removed %v", removed)
 	}
+	sh.Fails(cli.ExitFailure, "--deny", "acl", "remove", "*")
 	expectRows(t, sh.OK("acl", "list"), denial, ops)
+	sh.OK("acl", "remove", "*", "--deny")
+	expectRows(t, sh.OK("acl", "list"), ops)
 
 	for message, flags := range map[string]string{
 		"name a resource":            "--producer",

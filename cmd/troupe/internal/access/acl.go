@@ -62,13 +62,13 @@ func listACLs(p cli.Process) *cobra.Command {
 func removeACLs(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "remove USER", Short: "Remove a user's ACLs", Args: cli.Args("USER"),
-		Long:    "Remove the ACLs that name a user, or those of them that the flags select. Names are matched as\nthe ACLs have them: --topic invoices leaves an ACL for 'inv*' alone.",
+		Long:    "Remove the ACLs that name a user, or those of them that the flags select. Names are matched as\nthe ACLs have them: --topic invoices leaves an ACL for 'inv*' alone. ACLs that deny are removed\nonly with --deny, since that gives the user more rights.",
 		Example: "  troupe acl remove billing --producer --topic invoices\n  troupe acl remove billing",
 	}
 	yes := cli.YesFlag(cmd)
 	return withMatches(p, cmd, false, func(ctx context.Context, s *cli.Session, acls []client.ACL) error {
 		if len(acls) == 0 {
-			return errors.New("no ACL matches, so nothing was removed: see 'troupe acl list'")
+			return errors.New("no ACL matches, so nothing was removed: see 'troupe acl list', and add --deny for one that denies")
 		}
 		if err := s.Confirm(ctx, *yes, "Remove %s of %s?", display.Plural(len(acls), "ACL"), acls[0].Principal); err != nil {
 			return err
@@ -95,7 +95,8 @@ func withMatches(p cli.Process, cmd *cobra.Command, covering bool, action func(c
 		}
 		return action(ctx, s, slices.DeleteFunc(acls, func(acl client.ACL) bool {
 			named := len(args) == 0 || acl.Principal == principalOf(args[0]) || covering && acl.Principal == principalOf(wildcard)
-			return !named || *allows && acl.Deny || *denies && !acl.Deny || !chosen.matches(acl, covering)
+			spared := *allows || !covering && !*denies // Removing a denial widens rights.
+			return !named || spared && acl.Deny || *denies && !acl.Deny || !chosen.matches(acl, covering)
 		}))
 	})
 }

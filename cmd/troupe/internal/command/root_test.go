@@ -119,6 +119,7 @@ func TestMistakeGetsOneLineAndAnExitCode(t *testing.T) {
 		{[]string{"serve", "--node-id", "one"}, cli.ExitUsage, "--node-id"},
 		{[]string{"serve", "--log-level", "loud"}, cli.ExitUsage, "debug, info, warn or error"},
 		{[]string{"serve", "--set", "num.partitions"}, cli.ExitFailure, "KEY=VALUE"},
+		{[]string{"serve", "--set", "ssl.key.password:secret"}, cli.ExitFailure, `starts with "ssl.key.password" has no =`},
 		{[]string{"serve", "--set", "num.partitions=0"}, cli.ExitFailure, "num.partitions"},
 		{[]string{"serve", "--listen", "9092"}, cli.ExitFailure, "HOST:PORT"},
 		{[]string{"serve", "--config", "missing.properties"}, cli.ExitFailure, "missing.properties"},

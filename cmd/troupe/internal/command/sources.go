@@ -98,7 +98,12 @@ func flagSettings(flags *pflag.FlagSet, assignments []string) (map[string]string
 	for _, assignment := range assignments {
 		key, value, found := strings.Cut(assignment, "=")
 		if !found {
-			return nil, fmt.Errorf("--set takes KEY=VALUE, not %q", assignment)
+			// What follows the key may be a password.
+			key = strings.TrimSpace(key)
+			if end := strings.IndexAny(key, ": \t"); end >= 0 {
+				key = key[:end]
+			}
+			return nil, fmt.Errorf("--set takes KEY=VALUE, and the one that starts with %q has no =", key)
 		}
 		layer[strings.TrimSpace(key)] = value
 	}

@@ -71,7 +71,7 @@ func TestEveryFlagButSetHasAVariable(t *testing.T) {
 	var environ []string
 	for line := range strings.Lines(serveCommand(Process{}).Flags().FlagUsages()) {
 		if name := strings.TrimPrefix(strings.Fields(line)[0], "--"); name != "set" {
-			environ = append(environ, variableOf(name)+"="+map[bool]string{true: fileWith(t, ""), false: "warn"}[name == "config"])
+			environ = append(environ, variableOf(name)+"="+map[bool]string{true: fileWith(t, "num.partitions=1"), false: "warn"}[name == "config"])
 		}
 	}
 	if _, log := resolve(t, environ); log != "" || len(environ) < 10 {
