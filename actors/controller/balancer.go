@@ -68,6 +68,7 @@ func (t *term) balance(now time.Time) func(*policy.Draft) {
 	}
 	return func(d *policy.Draft) {
 		d.GiveUp(now)
+		d.GiveWay()
 		d.Begin(moves)
 	}
 }

@@ -44,6 +44,31 @@ func (d *Draft) GiveUp(now time.Time) {
 	}
 }
 
+// GiveWay calls off the balancer's moves that wait for a disk, which may be for ever,
+// where they keep a partition from leaving a broker that is dead or decommissioned.
+// A move that itself leaves such a broker stays: sent elsewhere, it would free the room
+// that it waits for, and could go to and fro.
+func (d *Draft) GiveWay() {
+	leaving := func(node messages.NodeID) bool {
+		b := d.Broker(node)
+		return d.decommissioned(node) || d.settings.Balancer.Enabled && (b == nil || b.Dead)
+	}
+	troubled := func(b *messages.Broker) bool { return b != nil && (b.Cramped || b.DiskState != messages.DiskSound) }
+	if !slices.ContainsFunc(d.brokers, troubled) {
+		return
+	}
+	for id, p := range d.allPartitions() {
+		if !p.Balancing || p.Leader == messages.NoNode || len(among(p.Adding, p.ISR)) > 0 ||
+			!slices.ContainsFunc(p.Adding, func(node messages.NodeID) bool { return troubled(d.Broker(node)) }) ||
+			!slices.ContainsFunc(target(p), leaving) || slices.ContainsFunc(p.Removing, leaving) {
+			continue
+		}
+		d.update(id, func(r *revision) { r.reassign(without(p.Replicas, p.Adding...)) })
+		d.tally = nil
+		d.note(slog.LevelInfo, "the balancer calls off a move that waits for a disk", "partition", d.partitionName(id), "brokers", p.Adding)
+	}
+}
+
 // SetCramped records whether a broker's disk has too little room to take in a move.
 func (d *Draft) SetCramped(node messages.NodeID, cramped bool) {
 	b := d.Broker(node)

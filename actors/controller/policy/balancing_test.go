@@ -27,6 +27,7 @@ func (c *cluster) balance(after time.Duration) (said string) {
 		}
 	}
 	c.draft.GiveUp(c.now)
+	c.draft.GiveWay()
 	c.draft.Begin(plan.Next(now))
 	return said
 }
