@@ -19,7 +19,7 @@ import (
 type Process = cli.Process
 
 // Help lists commands in the order of their use, not of the alphabet.
-func init() { cobra.EnableCommandSorting = false } //nolint:reassign // It is cobra's only switch for this.
+func init() { cobra.EnableCommandSorting = false }
 
 // Run runs a command line and gives the exit code, with which the process should
 // end at once: after a second signal the command is still running.
