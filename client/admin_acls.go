@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // ResourceType is a kind of thing that ACLs guard, under Kafka's name for it.
@@ -66,11 +66,11 @@ type ACL struct {
 }
 
 // encodeACLs checks the ACLs, and fills in their defaults.
-func encodeACLs(acls []ACL) (encoded []messages.ACL, err error) {
+func encodeACLs(acls []ACL) (encoded []rights.ACL, err error) {
 	for _, acl := range acls {
-		e := messages.ACL{
+		e := rights.ACL{
 			Pattern: kmsg.ACLResourcePatternTypeLiteral, Name: acl.Name, Principal: acl.Principal,
-			Host: cmp.Or(acl.Host, messages.Wildcard), Permission: kmsg.ACLPermissionTypeAllow,
+			Host: cmp.Or(acl.Host, rights.Wildcard), Permission: kmsg.ACLPermissionTypeAllow,
 		}
 		// In a deletion, ANY would match far more than the one ACL.
 		if e.Resource, err = kmsg.ParseACLResourceType(string(acl.Resource)); err != nil || e.Resource == kmsg.ACLResourceTypeAny {
@@ -82,7 +82,7 @@ func encodeACLs(acls []ACL) (encoded []messages.ACL, err error) {
 			return nil, fmt.Errorf("%q is not an operation", acl.Operation)
 		}
 		if e.Resource == kmsg.ACLResourceTypeCluster {
-			e.Name = cmp.Or(e.Name, messages.ClusterResource)
+			e.Name = cmp.Or(e.Name, rights.ClusterResource)
 		}
 		if acl.Prefixed {
 			e.Pattern = kmsg.ACLResourcePatternTypePrefixed
@@ -95,7 +95,7 @@ func encodeACLs(acls []ACL) (encoded []messages.ACL, err error) {
 	return encoded, nil
 }
 
-func decodeACL(e messages.ACL) ACL {
+func decodeACL(e rights.ACL) ACL {
 	acl := ACL{
 		Principal: e.Principal, Operation: Operation(e.Operation.String()), Resource: ResourceType(e.Resource.String()), Name: e.Name,
 		Prefixed: e.Pattern == kmsg.ACLResourcePatternTypePrefixed, Host: e.Host, Deny: e.Permission == kmsg.ACLPermissionTypeDeny,
@@ -125,16 +125,16 @@ func (a *Admin) ACLs(ctx context.Context) ([]ACL, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []messages.ACL
+	var found []rights.ACL
 	for _, r := range response.Resources {
 		for _, e := range r.ACLs {
-			found = append(found, messages.ACL{
+			found = append(found, rights.ACL{
 				Resource: r.ResourceType, Pattern: r.ResourcePatternType, Name: r.ResourceName,
 				Principal: e.Principal, Host: e.Host, Operation: e.Operation, Permission: e.PermissionType,
 			})
 		}
 	}
-	slices.SortFunc(found, func(a, b messages.ACL) int { return cmp.Or(cmp.Compare(a.Principal, b.Principal), a.Compare(b)) })
+	slices.SortFunc(found, func(a, b rights.ACL) int { return cmp.Or(cmp.Compare(a.Principal, b.Principal), a.Compare(b)) })
 	var acls []ACL
 	for _, e := range found {
 		acls = append(acls, decodeACL(e))
@@ -148,7 +148,7 @@ const aclsPerRequest = 250
 // CreateACLs adds ACLs. One that exists already is no error. After an error, some may
 // have been added.
 func (a *Admin) CreateACLs(ctx context.Context, acls ...ACL) error {
-	return alterACLs("creating ACLs", acls, func(what string, some []messages.ACL) error {
+	return alterACLs("creating ACLs", acls, func(what string, some []rights.ACL) error {
 		request := kmsg.NewPtrCreateACLsRequest()
 		for _, e := range some {
 			request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
@@ -168,7 +168,7 @@ func (a *Admin) CreateACLs(ctx context.Context, acls ...ACL) error {
 // DeleteACLs deletes exactly those ACLs: "*" matches only itself here. One that does
 // not exist is no error. After an error, some may have been deleted.
 func (a *Admin) DeleteACLs(ctx context.Context, acls ...ACL) error {
-	return alterACLs("deleting ACLs", acls, func(what string, some []messages.ACL) error {
+	return alterACLs("deleting ACLs", acls, func(what string, some []rights.ACL) error {
 		request := kmsg.NewPtrDeleteACLsRequest()
 		for _, e := range some {
 			request.Filters = append(request.Filters, kmsg.DeleteACLsRequestFilter{
@@ -188,7 +188,7 @@ func (a *Admin) DeleteACLs(ctx context.Context, acls ...ACL) error {
 	})
 }
 
-func alterACLs(what string, acls []ACL, send func(what string, some []messages.ACL) error) error {
+func alterACLs(what string, acls []ACL, send func(what string, some []rights.ACL) error) error {
 	encoded, err := encodeACLs(acls)
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)

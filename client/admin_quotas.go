@@ -11,13 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // The keys of a quota's rates, each in bytes a second on every broker.
 const (
-	ProduceRate = messages.ProduceQuotaKey
-	FetchRate   = messages.FetchQuotaKey
+	ProduceRate = rights.ProduceQuotaKey
+	FetchRate   = rights.FetchQuotaKey
 )
 
 // QuotaEntity says whom a quota binds: a user, a client ID, or a user's client ID.
@@ -78,9 +78,9 @@ func decodeQuota(entry kmsg.DescribeClientQuotasResponseEntry) Quota {
 	quota := Quota{Rates: make(map[string]float64)}
 	for _, part := range entry.Entity {
 		switch part.Type {
-		case messages.QuotaUser:
+		case rights.QuotaUser:
 			quota.Entity.User, quota.Entity.DefaultUser = orEmpty(part.Name), part.Name == nil
-		case messages.QuotaClientID:
+		case rights.QuotaClientID:
 			quota.Entity.ClientID, quota.Entity.DefaultClientID = orEmpty(part.Name), part.Name == nil
 		}
 	}
@@ -104,8 +104,8 @@ func (a *Admin) AlterQuota(ctx context.Context, entity QuotaEntity, set map[stri
 			entry.Entity = append(entry.Entity, kmsg.AlterClientQuotasRequestEntryEntity{Type: kind, Name: &name})
 		}
 	}
-	add(messages.QuotaUser, entity.User, entity.DefaultUser)
-	add(messages.QuotaClientID, entity.ClientID, entity.DefaultClientID)
+	add(rights.QuotaUser, entity.User, entity.DefaultUser)
+	add(rights.QuotaClientID, entity.ClientID, entity.DefaultClientID)
 	for _, key := range slices.Sorted(maps.Keys(set)) {
 		entry.Ops = append(entry.Ops, kmsg.AlterClientQuotasRequestEntryOp{Key: key, Value: set[key]})
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // User is a name that can sign in with a password.
@@ -34,7 +34,7 @@ func (a *Admin) Users(ctx context.Context) (users []User, err error) {
 		for _, result := range response.Results {
 			user := User{Name: result.User}
 			for _, info := range result.CredentialInfos {
-				user.Mechanisms = append(user.Mechanisms, Mechanism(messages.Mechanism(info.Mechanism).String()))
+				user.Mechanisms = append(user.Mechanisms, Mechanism(rights.Mechanism(info.Mechanism).String()))
 			}
 			slices.Sort(user.Mechanisms)
 			users = append(users, user)
@@ -53,15 +53,15 @@ func (a *Admin) SetPassword(ctx context.Context, user, password string) error {
 		return fmt.Errorf("%s: it is empty", what)
 	}
 	var upsertions []kmsg.AlterUserSCRAMCredentialsRequestUpsertion
-	for _, m := range messages.Mechanisms() {
-		salt := make([]byte, messages.SaltBytes)
+	for _, m := range rights.Mechanisms() {
+		salt := make([]byte, rights.SaltBytes)
 		_, _ = rand.Read(salt) // It never fails.
-		salted, err := m.SaltPassword(password, salt, messages.MinIterations)
+		salted, err := m.SaltPassword(password, salt, rights.MinIterations)
 		if err != nil {
 			return fmt.Errorf("%s: %w", what, err)
 		}
 		upsertions = append(upsertions, kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
-			Name: user, Mechanism: int8(m), Iterations: messages.MinIterations, Salt: salt, SaltedPassword: salted,
+			Name: user, Mechanism: int8(m), Iterations: rights.MinIterations, Salt: salt, SaltedPassword: salted,
 		})
 	}
 	return togetherOrInTurn(upsertions, func(some []kmsg.AlterUserSCRAMCredentialsRequestUpsertion) error {
@@ -74,7 +74,7 @@ func (a *Admin) SetPassword(ctx context.Context, user, password string) error {
 func (a *Admin) DeleteUser(ctx context.Context, user string) error {
 	what := fmt.Sprintf("deleting user %q", user)
 	var deletions []kmsg.AlterUserSCRAMCredentialsRequestDeletion
-	for _, m := range messages.Mechanisms() {
+	for _, m := range rights.Mechanisms() {
 		deletions = append(deletions, kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)})
 	}
 	// Asking which the user has could reach a broker that has not heard of the latest.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,9 +23,10 @@ func TestImportingTheClientLinksNoBrokerAndNoConsul(t *testing.T) {
 	const module = "github.com/troupe-mq/troupe/"
 	deps := strings.Fields(string(must(exec.Command("go", "list", "-deps", ".").Output())))
 	expect(t, "the last package", deps[len(deps)-1], module+"client")
+	allowed := []string{"client", "messages/batch", "messages/diagnostics", "messages/rights", "messages/unpack"}
 	for _, dep := range deps {
 		ours, isOurs := strings.CutPrefix(dep, module)
-		if isOurs && ours != "client" && ours != "messages/batch" && !strings.HasPrefix(ours, "client/internal/") ||
+		if isOurs && !slices.Contains(allowed, ours) && !strings.HasPrefix(ours, "client/internal/") ||
 			strings.Contains(dep, "hashicorp") || strings.Contains(dep, "protoactor") || strings.HasSuffix(dep, "/kgo") {
 			t.Errorf("package client depends on %s", dep)
 		}

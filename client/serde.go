@@ -13,7 +13,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // Envelope is what a serializer sees of the record around a key or value. It must
@@ -134,7 +134,7 @@ func (n *number[T]) Deserialize(data []byte, _ Envelope) (v T, err error) {
 func JSON[T any]() Serde[T] { return &marshaled[T]{json.Marshal, json.Unmarshal} }
 
 // Msgpack uses MessagePack, with structs as maps and "msgpack" field tags.
-func Msgpack[T any]() Serde[T] { return &marshaled[T]{marshalMsgpack, messages.UnpackForeign} }
+func Msgpack[T any]() Serde[T] { return &marshaled[T]{marshalMsgpack, unpack.Foreign} }
 
 // marshalMsgpack sorts the keys of the maps whose keys the library can sort.
 func marshalMsgpack(v any) ([]byte, error) {

@@ -131,7 +131,7 @@ func TestFailedStartSaysWhyAndHoldsNothing(t *testing.T) {
 		"locked by another process":     func(c *cluster.Config) { c.DataDir = running.DataDir() },
 		"node 1":                        func(c *cluster.Config) { c.DataDir, c.NodeID = stamped.DataDir, 2 },
 		file:                            func(c *cluster.Config) { c.DataDir = file },
-		"serves only PLAINTEXT":         func(c *cluster.Config) { c.Listen = "SSL://" + anyPort },
+		"TLS needs a certificate":       func(c *cluster.Config) { c.Listen = "SSL://" + anyPort },
 		"it must be HOST:PORT":          func(c *cluster.Config) { c.HTTP = "9644" },
 		"the nearest is num.partitions": func(c *cluster.Config) { c.Settings = map[string]string{"num.partition": "1"} },
 		"needs a --node-id":             func(c *cluster.Config) { c.Consul = running.Addr() },

@@ -3,14 +3,16 @@ package messages
 import (
 	"cmp"
 	"slices"
+
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // Access is the part of the metadata that says who may sign in, do what, and how
 // fast. Each list is sorted, so a lookup needs no index.
 type Access struct {
-	Users  []User  `msgpack:"users,omitempty"`
-	ACLs   []ACL   `msgpack:"acls,omitempty"`
-	Quotas []Quota `msgpack:"quotas,omitempty"`
+	Users  []rights.User  `msgpack:"users,omitempty"`
+	ACLs   []rights.ACL   `msgpack:"acls,omitempty"`
+	Quotas []rights.Quota `msgpack:"quotas,omitempty"`
 	// Bootstrapped has every name that bootstrap.user has given. A name counts once,
 	// so a restart brings back neither a deleted user nor an old password.
 	Bootstrapped []string `msgpack:"bootstrapped,omitempty"`
@@ -22,35 +24,35 @@ type Access struct {
 // AccessChange is what a delta does to [Access].
 type AccessChange struct {
 	// Users replace those with their names. One without credentials is deleted.
-	Users       []User `msgpack:"users,omitempty"`
-	DeletedACLs []ACL  `msgpack:"deleted,omitempty"`
-	ACLs        []ACL  `msgpack:"acls,omitempty"`
+	Users       []rights.User `msgpack:"users,omitempty"`
+	DeletedACLs []rights.ACL  `msgpack:"deleted,omitempty"`
+	ACLs        []rights.ACL  `msgpack:"acls,omitempty"`
 	// Quotas replace those with their entities. One without rates is deleted.
-	Quotas       []Quota  `msgpack:"quotas,omitempty"`
-	Bootstrapped []string `msgpack:"bootstrapped,omitempty"`
+	Quotas       []rights.Quota `msgpack:"quotas,omitempty"`
+	Bootstrapped []string       `msgpack:"bootstrapped,omitempty"`
 	// Decoy counts only if there is none yet.
 	Decoy UUID `msgpack:"decoy"`
 }
 
 // User gives the user with that name, or nil.
-func (a *Access) User(name string) *User {
-	if i, found := slices.BinarySearchFunc(a.Users, User{Name: name}, compareUsers); found {
+func (a *Access) User(name string) *rights.User {
+	if i, found := slices.BinarySearchFunc(a.Users, rights.User{Name: name}, compareUsers); found {
 		return &a.Users[i]
 	}
 	return nil
 }
 
 // Quota gives an entity's own quota, which has no rates if there is none.
-func (a *Access) Quota(entity QuotaEntity) Quota {
-	if i, found := slices.BinarySearchFunc(a.Quotas, Quota{Entity: entity}, compareQuotas); found {
+func (a *Access) Quota(entity rights.QuotaEntity) rights.Quota {
+	if i, found := slices.BinarySearchFunc(a.Quotas, rights.Quota{Entity: entity}, compareQuotas); found {
 		return a.Quotas[i]
 	}
-	return Quota{Entity: entity}
+	return rights.Quota{Entity: entity}
 }
 
 // HasACL reports whether that very ACL exists.
-func (a *Access) HasACL(acl ACL) bool {
-	_, found := slices.BinarySearchFunc(a.ACLs, acl, ACL.Compare)
+func (a *Access) HasACL(acl rights.ACL) bool {
+	_, found := slices.BinarySearchFunc(a.ACLs, acl, rights.ACL.Compare)
 	return found
 }
 
@@ -68,9 +70,9 @@ type Sight interface {
 // With gives what a change leaves. It shares the lists that the change does not touch.
 func (a *Access) With(c *AccessChange) Access {
 	return Access{
-		Users:        merge(a.Users, c.Users, compareUsers, func(u User) bool { return len(u.Credentials) == 0 }),
-		ACLs:         merge(merge(a.ACLs, c.DeletedACLs, ACL.Compare, func(ACL) bool { return true }), c.ACLs, ACL.Compare, nil),
-		Quotas:       merge(a.Quotas, c.Quotas, compareQuotas, func(q Quota) bool { return q.Produce == 0 && q.Fetch == 0 }),
+		Users:        merge(a.Users, c.Users, compareUsers, func(u rights.User) bool { return len(u.Credentials) == 0 }),
+		ACLs:         merge(merge(a.ACLs, c.DeletedACLs, rights.ACL.Compare, func(rights.ACL) bool { return true }), c.ACLs, rights.ACL.Compare, nil),
+		Quotas:       merge(a.Quotas, c.Quotas, compareQuotas, func(q rights.Quota) bool { return q.Produce == 0 && q.Fetch == 0 }),
 		Bootstrapped: merge(a.Bootstrapped, c.Bootstrapped, cmp.Compare, nil),
 		Decoy:        cmp.Or(a.Decoy, c.Decoy),
 	}
@@ -80,19 +82,19 @@ func (a *Access) With(c *AccessChange) Access {
 // Credentials are immutable, so one that was not replaced is the very same.
 func (a *Access) Since(older *Access) *AccessChange {
 	var c AccessChange
-	var goneUsers []User
-	var goneQuotas []Quota
-	c.Users, goneUsers = difference(older.Users, a.Users, compareUsers, func(u, v User) bool {
+	var goneUsers []rights.User
+	var goneQuotas []rights.Quota
+	c.Users, goneUsers = difference(older.Users, a.Users, compareUsers, func(u, v rights.User) bool {
 		return u.Super == v.Super && sameList(u.Credentials, v.Credentials)
 	})
-	c.ACLs, c.DeletedACLs = difference(older.ACLs, a.ACLs, ACL.Compare, equal)
+	c.ACLs, c.DeletedACLs = difference(older.ACLs, a.ACLs, rights.ACL.Compare, equal)
 	c.Quotas, goneQuotas = difference(older.Quotas, a.Quotas, compareQuotas, equal)
 	c.Bootstrapped, _ = difference(older.Bootstrapped, a.Bootstrapped, cmp.Compare, equal)
 	for _, u := range goneUsers {
-		c.Users = append(c.Users, User{Name: u.Name})
+		c.Users = append(c.Users, rights.User{Name: u.Name})
 	}
 	for _, q := range goneQuotas {
-		c.Quotas = append(c.Quotas, Quota{Entity: q.Entity})
+		c.Quotas = append(c.Quotas, rights.Quota{Entity: q.Entity})
 	}
 	if len(c.Users)+len(c.ACLs)+len(c.DeletedACLs)+len(c.Quotas)+len(c.Bootstrapped) == 0 {
 		return nil
@@ -105,15 +107,15 @@ func (a *Access) Since(older *Access) *AccessChange {
 
 func (a *Access) sort() {
 	slices.SortFunc(a.Users, compareUsers)
-	slices.SortFunc(a.ACLs, ACL.Compare)
+	slices.SortFunc(a.ACLs, rights.ACL.Compare)
 	slices.SortFunc(a.Quotas, compareQuotas)
 	slices.Sort(a.Bootstrapped)
 }
 
-func compareUsers(a, b User) int      { return cmp.Compare(a.Name, b.Name) }
-func compareQuotas(a, b Quota) int    { return a.Entity.Compare(b.Entity) }
-func equal[T comparable](a, b T) bool { return a == b }
-func sameList[T any](a, b []T) bool   { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
+func compareUsers(a, b rights.User) int   { return cmp.Compare(a.Name, b.Name) }
+func compareQuotas(a, b rights.Quota) int { return a.Entity.Compare(b.Entity) }
+func equal[T comparable](a, b T) bool     { return a == b }
+func sameList[T any](a, b []T) bool       { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
 
 // merge gives a sorted list with changes in place of the items that compare equal
 // to them. The last change to an item counts, and drops it if deletes says so.

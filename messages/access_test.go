@@ -10,19 +10,20 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 func TestCredentialsAreThoseOfAnIndependentSCRAM(t *testing.T) {
-	user, err := messages.NewUser("billing", "pä ss", []byte("salt"))
+	user, err := rights.NewUser("billing", "pä ss", []byte("salt"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for m, hash := range map[messages.Mechanism]scram.HashGeneratorFcn{messages.ScramSHA256: scram.SHA256, messages.ScramSHA512: scram.SHA512} {
+	for m, hash := range map[rights.Mechanism]scram.HashGeneratorFcn{rights.ScramSHA256: scram.SHA256, rights.ScramSHA512: scram.SHA512} {
 		client, err := hash.NewClientUnprepped("billing", "pä ss", "")
 		if err != nil {
 			t.Fatal(err)
 		}
-		want, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: string(user.Credential(m).Salt), Iters: messages.MinIterations})
+		want, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: string(user.Credential(m).Salt), Iters: rights.MinIterations})
 		show := base64.StdEncoding.EncodeToString
 		if got := user.Credential(m); err != nil || show(got.StoredKey) != show(want.StoredKey) || show(got.ServerKey) != show(want.ServerKey) {
 			t.Errorf("%v: the keys differ, or %v", m, err)
@@ -33,19 +34,19 @@ func TestCredentialsAreThoseOfAnIndependentSCRAM(t *testing.T) {
 // What a controller drafts, what its deltas give a broker, and what a snapshot keeps, are the same.
 func TestAccessSurvivesDeltasAndSnapshots(t *testing.T) {
 	name := rapid.SampledFrom([]string{"a", "b", "c", "d"})
-	user := rapid.Custom(func(t *rapid.T) messages.User {
-		u := messages.User{Name: name.Draw(t, ""), Super: rapid.Bool().Draw(t, "")}
+	user := rapid.Custom(func(t *rapid.T) rights.User {
+		u := rights.User{Name: name.Draw(t, ""), Super: rapid.Bool().Draw(t, "")}
 		if n := rapid.Int32Range(0, 2).Draw(t, ""); n > 0 {
-			u.Credentials = []messages.Credential{{Iterations: n, Salt: []byte{1}}}
+			u.Credentials = []rights.Credential{{Iterations: n, Salt: []byte{1}}}
 		}
 		return u
 	})
-	acl := rapid.Map(name, func(name string) messages.ACL {
-		return messages.ACL{Resource: 2, Pattern: 3, Name: name, Principal: "User:a", Host: "*", Operation: 15, Permission: 4}
+	acl := rapid.Map(name, func(name string) rights.ACL {
+		return rights.ACL{Resource: 2, Pattern: 3, Name: name, Principal: "User:a", Host: "*", Operation: 15, Permission: 4}
 	})
-	quota := rapid.Custom(func(t *rapid.T) messages.Quota {
-		entity := messages.QuotaEntity{User: messages.QuotaPart{Scope: messages.QuotaNamed, Name: name.Draw(t, "")}}
-		return messages.Quota{Entity: entity, Fetch: rapid.Int64Range(0, 2).Draw(t, "")}
+	quota := rapid.Custom(func(t *rapid.T) rights.Quota {
+		entity := rights.QuotaEntity{User: rights.QuotaPart{Scope: rights.QuotaNamed, Name: name.Draw(t, "")}}
+		return rights.Quota{Entity: entity, Fetch: rapid.Int64Range(0, 2).Draw(t, "")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		image := messages.EmptyImage()

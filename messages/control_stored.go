@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // The control plane keeps each value, in Consul or on a disk, in this form:
@@ -49,7 +51,7 @@ func DecodeStored(stored []byte, value any) error {
 	if stored[4] > storedFormat {
 		return fmt.Errorf("%w: format %d", ErrStoredNewer, stored[4])
 	}
-	if err := Unpack(stored[storedHeader:], value); err != nil {
+	if err := unpack.Own(stored[storedHeader:], value); err != nil {
 		return fmt.Errorf("%w: %w", ErrStoredDamaged, err)
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // Deltas and image snapshots are stored and sent in one envelope:
@@ -110,7 +112,7 @@ func openEnvelope(kind byte, data []byte, body any) error {
 	case data[1] > metadataFormat:
 		return fmt.Errorf("format %d %w", data[1], ErrNewerFormat)
 	}
-	return Unpack(data[envelopeBytes:], body)
+	return unpack.Own(data[envelopeBytes:], body)
 }
 
 func envelopeChecksum(data []byte) []byte {

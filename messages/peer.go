@@ -6,6 +6,8 @@ import (
 	"reflect"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // PeerMessage is a request or an answer that travels between brokers as msgpack.
@@ -55,7 +57,7 @@ func DecodePeer(kind uint16, body []byte) (PeerMessage, error) {
 		return nil, fmt.Errorf("%w: %d", ErrUnknownPeerKind, kind)
 	}
 	message, _ := reflect.TypeAssert[PeerMessage](reflect.New(t))
-	if err := Unpack(body, message); err != nil {
+	if err := unpack.Own(body, message); err != nil {
 		return nil, fmt.Errorf("decode %T: %w", message, err)
 	}
 	return message, nil

@@ -1,5 +1,7 @@
 package messages
 
+import "github.com/troupe-mq/troupe/messages/rights"
+
 // This file holds what the controller asks of a broker, and the answers.
 
 // Ping asks a broker whether it lives. It is answered at once, with a [Pong],
@@ -44,7 +46,7 @@ type Application struct {
 	CleanIncarnation UUID `msgpack:"cleanby"`
 	// Bootstrap is the user that the broker's bootstrap.user names, or nil. It is
 	// made in the delta that registers the broker, and so before the broker is ready.
-	Bootstrap *User `msgpack:"bootstrap,omitempty"`
+	Bootstrap *rights.User `msgpack:"bootstrap,omitempty"`
 }
 
 // Push brings a broker's copy of the metadata forward. It is answered with

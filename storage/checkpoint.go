@@ -8,7 +8,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/unpack"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -98,7 +98,7 @@ func (f *folder) decode(format vfs.Format, name string, value interface{ possibl
 	if err != nil {
 		return err
 	}
-	if err := messages.Unpack(payload, value); err != nil {
+	if err := unpack.Own(payload, value); err != nil {
 		return fmt.Errorf("%s: %w: %w", f.path(name), vfs.ErrCorrupt, err)
 	}
 	if !value.possible() {

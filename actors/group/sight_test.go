@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -17,7 +18,7 @@ type principal string
 
 func (p principal) Visible(view *messages.View, topics []*messages.Topic) []*messages.Topic {
 	return slices.DeleteFunc(topics, func(t *messages.Topic) bool {
-		return !view.Access.HasACL(messages.ACL{Principal: string(p), Name: t.Name})
+		return !view.Access.HasACL(rights.ACL{Principal: string(p), Name: t.Name})
 	})
 }
 
@@ -25,12 +26,12 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 	f := newFixture(t, actortest.New(t))
 	f.static["authorizer.class.name"] = settings.StandardAuthorizer
 	f.setTopic("payroll", 4)
-	grant := func(rights ...string) {
+	grant := func(granted ...string) {
 		image := *f.view.Image
 		image.Access = messages.Access{}
-		for _, right := range rights {
+		for _, right := range granted {
 			who, topic, _ := strings.Cut(right, " ")
-			image.Access.ACLs = append(image.Access.ACLs, messages.ACL{Principal: who, Name: topic})
+			image.Access.ACLs = append(image.Access.ACLs, rights.ACL{Principal: who, Name: topic})
 		}
 		f.view = f.view.Next(messages.NewImage(image))
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
@@ -65,7 +66,7 @@ type Config struct {
 type Handle struct {
 	config      Config
 	incarnation messages.UUID
-	bootstrap   *messages.User
+	bootstrap   *rights.User
 	// ref is set by Start and by the actor itself, which may run before Spawn returns.
 	ref        atomic.Pointer[stage.Ref]
 	controller *controller.Handle

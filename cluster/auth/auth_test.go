@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -34,7 +35,7 @@ func viewOf(static *settings.Broker, access messages.Access) *messages.View {
 }
 
 // scan decides for User:a at 10.0.0.1 by reading every ACL.
-func scan(acls []messages.ACL, ifNone bool, op kmsg.ACLOperation, name string) bool {
+func scan(acls []rights.ACL, ifNone bool, op kmsg.ACLOperation, name string) bool {
 	var covered, allowed bool
 	for _, acl := range acls {
 		if acl.Resource != topic || !acl.Covers(name) {
@@ -54,8 +55,8 @@ func scan(acls []messages.ACL, ifNone bool, op kmsg.ACLOperation, name string) b
 
 func TestSearchAgreesWithAScan(t *testing.T) {
 	names := []string{"*", "a", "b", "aa", "ab", "ba", "aab", "aba", "abb", "abab"}
-	anACL := rapid.Custom(func(t *rapid.T) messages.ACL {
-		return messages.ACL{
+	anACL := rapid.Custom(func(t *rapid.T) rights.ACL {
+		return rights.ACL{
 			Resource:   rapid.SampledFrom([]kmsg.ACLResourceType{topic, topic, kmsg.ACLResourceTypeGroup}).Draw(t, ""),
 			Pattern:    rapid.SampledFrom([]kmsg.ACLResourcePatternType{literal, prefixed}).Draw(t, ""),
 			Name:       rapid.SampledFrom(names).Draw(t, ""),
@@ -92,15 +93,15 @@ func TestHosts(t *testing.T) {
 		"0:0:0:0:0:0:0:1 /::1": true, "::1 /::2": false, "fd00::/8 /fd00::5": true, "10.0.0.0/8 /::ffff:10.0.0.1": true, "0.0.0.0/0 ": false,
 	} {
 		host, client, _ := strings.Cut(pair, " ")
-		acl := messages.ACL{Resource: topic, Pattern: literal, Name: "t", Principal: "User:a", Host: host, Operation: read, Permission: allow}
-		if auth.For(viewOf(closed, messages.Access{ACLs: []messages.ACL{acl}}), "User:a", client).Allows(read, topic, "t") != want {
+		acl := rights.ACL{Resource: topic, Pattern: literal, Name: "t", Principal: "User:a", Host: host, Operation: read, Permission: allow}
+		if auth.For(viewOf(closed, messages.Access{ACLs: []rights.ACL{acl}}), "User:a", client).Allows(read, topic, "t") != want {
 			t.Errorf("an ACL for %s and a client at %q should give %t", host, client, want)
 		}
 	}
 }
 
 func TestWhoIsUnlimited(t *testing.T) {
-	access := messages.Access{Users: []messages.User{{Name: "admin", Super: true}, {Name: "billing"}}}
+	access := messages.Access{Users: []rights.User{{Name: "admin", Super: true}, {Name: "billing"}}}
 	for principal, want := range map[string]bool{
 		"User:admin": true, "User:ops": true, "User:CN=a,O=b": true, "User:billing": false, "admin": false, "": false,
 	} {
@@ -115,12 +116,12 @@ func TestWhoIsUnlimited(t *testing.T) {
 
 func TestPasswords(t *testing.T) {
 	user := func(password string) messages.Access {
-		u, err := messages.NewUser("billing", password, []byte("salt"))
+		u, err := rights.NewUser("billing", password, []byte("salt"))
 		if err != nil {
 			t.Fatal(err)
 		}
 		u.Credentials = u.Credentials[1:]
-		return messages.Access{Users: []messages.User{u}, Decoy: messages.UUID{1}}
+		return messages.Access{Users: []rights.User{u}, Decoy: messages.UUID{1}}
 	}
 	view := viewOf(closed, user("secret"))
 	if !auth.CheckPassword(view, "billing", "secret") || auth.CheckPassword(view, "billing", "Secret") || auth.CheckPassword(view, "other", "secret") {
@@ -129,9 +130,9 @@ func TestPasswords(t *testing.T) {
 	if stamp := auth.Stamp(view, "billing"); stamp == "" || stamp == auth.Stamp(viewOf(closed, user("new")), "billing") || auth.Stamp(view, "other") != "" {
 		t.Error("a stamp must follow the password")
 	}
-	decoy, known := auth.Credential(view, "other", messages.ScramSHA256)
-	again, _ := auth.Credential(viewOf(closed, user("new")), "other", messages.ScramSHA256)
-	another, _ := auth.Credential(view, "another", messages.ScramSHA256)
+	decoy, known := auth.Credential(view, "other", rights.ScramSHA256)
+	again, _ := auth.Credential(viewOf(closed, user("new")), "other", rights.ScramSHA256)
+	another, _ := auth.Credential(view, "another", rights.ScramSHA256)
 	if known || !bytes.Equal(decoy.Salt, again.Salt) || bytes.Equal(decoy.Salt, another.Salt) {
 		t.Error("a decoy's salt must depend on the name, and not on the users")
 	}
@@ -139,38 +140,38 @@ func TestPasswords(t *testing.T) {
 
 // Clients draw a salt for each mechanism, so two equal ones would mark a name.
 func TestSaltsDoNotTellWhoExists(t *testing.T) {
-	bootstrapped, err := messages.NewUser("admin", "secret", make([]byte, messages.SaltBytes))
+	bootstrapped, err := rights.NewUser("admin", "secret", make([]byte, rights.SaltBytes))
 	if err != nil {
 		t.Fatal(err)
 	}
-	view := viewOf(closed, messages.Access{Users: []messages.User{bootstrapped}, Decoy: messages.UUID{1}})
+	view := viewOf(closed, messages.Access{Users: []rights.User{bootstrapped}, Decoy: messages.UUID{1}})
 	for _, name := range []string{"admin", "nobody"} {
-		one, _ := auth.Credential(view, name, messages.ScramSHA256)
-		other, _ := auth.Credential(view, name, messages.ScramSHA512)
-		if bytes.Equal(one.Salt, other.Salt) || len(one.Salt) != messages.SaltBytes || len(other.Salt) != messages.SaltBytes {
+		one, _ := auth.Credential(view, name, rights.ScramSHA256)
+		other, _ := auth.Credential(view, name, rights.ScramSHA512)
+		if bytes.Equal(one.Salt, other.Salt) || len(one.Salt) != rights.SaltBytes || len(other.Salt) != rights.SaltBytes {
 			t.Errorf("%s is shown the salts %x and %x", name, one.Salt, other.Salt)
 		}
 	}
 }
 
-func quotaOf(entity string, rate int64) messages.Quota {
-	part := func(text string) messages.QuotaPart {
+func quotaOf(entity string, rate int64) rights.Quota {
+	part := func(text string) rights.QuotaPart {
 		switch text {
 		case "-":
-			return messages.QuotaPart{}
+			return rights.QuotaPart{}
 		case "default":
-			return messages.QuotaPart{Scope: messages.QuotaDefault}
+			return rights.QuotaPart{Scope: rights.QuotaDefault}
 		}
-		return messages.QuotaPart{Scope: messages.QuotaNamed, Name: text}
+		return rights.QuotaPart{Scope: rights.QuotaNamed, Name: text}
 	}
 	user, client, _ := strings.Cut(entity, " ")
-	return messages.Quota{Entity: messages.QuotaEntity{User: part(user), ClientID: part(client)}, Produce: rate}
+	return rights.Quota{Entity: rights.QuotaEntity{User: part(user), ClientID: part(client)}, Produce: rate}
 }
 
 func TestQuotaPrecedenceAndSharing(t *testing.T) {
 	order := []string{"u c", "u default", "u -", "default c", "default default", "default -", "- c", "- default"}
 	for first, strongest := range order {
-		quotas := []messages.Quota{quotaOf("other -", 99), quotaOf("- other", 99)}
+		quotas := []rights.Quota{quotaOf("other -", 99), quotaOf("- other", 99)}
 		for i := first; i < len(order); i++ {
 			quotas = append(quotas, quotaOf(order[i], int64(i+1)))
 		}
@@ -189,7 +190,7 @@ func TestQuotaPrecedenceAndSharing(t *testing.T) {
 }
 
 func TestLedgerAllowsKafkasBurstAndNoMore(t *testing.T) {
-	view := viewOf(closed, messages.Access{Quotas: []messages.Quota{quotaOf("- default", 1000)}})
+	view := viewOf(closed, messages.Access{Quotas: []rights.Quota{quotaOf("- default", 1000)}})
 	var ledger auth.Ledger
 	allowance, now := auth.AllowanceOf(view, auth.Produced, "", "c"), time.Unix(0, 0)
 	for _, step := range []struct {
@@ -217,8 +218,8 @@ func TestLedgerAllowsKafkasBurstAndNoMore(t *testing.T) {
 
 func TestDecisionsAllocateNothing(t *testing.T) {
 	view := viewOf(closed, messages.Access{
-		ACLs:   []messages.ACL{{Resource: topic, Pattern: prefixed, Name: "or", Principal: "User:u", Host: "10.0.0.0/8", Operation: read, Permission: allow}},
-		Quotas: []messages.Quota{quotaOf("default default", 1)},
+		ACLs:   []rights.ACL{{Resource: topic, Pattern: prefixed, Name: "or", Principal: "User:u", Host: "10.0.0.0/8", Operation: read, Permission: allow}},
+		Quotas: []rights.Quota{quotaOf("default default", 1)},
 	})
 	var ledger auth.Ledger
 	if n := testing.AllocsPerRun(100, func() {

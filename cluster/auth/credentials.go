@@ -11,6 +11,7 @@ import (
 	"encoding/hex"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 const userType = "User:"
@@ -24,7 +25,7 @@ func Principal(name string) string { return userType + name }
 // Credential gives a user's credential for a known mechanism. If there is none it
 // gives a decoy, which no password matches and which is the same every time, so
 // that a failed sign-in does not tell whether the user exists.
-func Credential(view *messages.View, user string, m messages.Mechanism) (c messages.Credential, known bool) {
+func Credential(view *messages.View, user string, m rights.Mechanism) (c rights.Credential, known bool) {
 	if found := view.Access.User(user).Credential(m); found != nil {
 		return *found, true
 	}
@@ -32,18 +33,18 @@ func Credential(view *messages.View, user string, m messages.Mechanism) (c messa
 	mac.Write(append([]byte{byte(m)}, user...)) // as a real user has a salt for each mechanism
 	// Nobody knows what hashes to zeros.
 	none := make([]byte, m.Hash()().Size())
-	return messages.Credential{
-		Mechanism: m, Iterations: messages.MinIterations, Salt: mac.Sum(nil)[:messages.SaltBytes], StoredKey: none, ServerKey: none,
+	return rights.Credential{
+		Mechanism: m, Iterations: rights.MinIterations, Salt: mac.Sum(nil)[:rights.SaltBytes], StoredKey: none, ServerKey: none,
 	}, false
 }
 
 // CheckPassword reports whether the password is the user's, under either mechanism.
 // It takes some milliseconds, whether or not the user exists, so no actor may call it.
 func CheckPassword(view *messages.View, user, password string) bool {
-	for _, m := range messages.Mechanisms() {
+	for _, m := range rights.Mechanisms() {
 		c, known := Credential(view, user, m)
 		salted, err := m.SaltPassword(password, c.Salt, c.Iterations)
-		if err == nil && hmac.Equal(messages.NewCredential(m, salted, c.Salt, c.Iterations).StoredKey, c.StoredKey) && known {
+		if err == nil && hmac.Equal(rights.NewCredential(m, salted, c.Salt, c.Iterations).StoredKey, c.StoredKey) && known {
 			return true
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // Flow is the direction of the bytes that a quota counts.
@@ -38,29 +39,29 @@ type Allowance struct {
 }
 
 // precedence is Kafka's order of the scopes of user and client ID, strongest first.
-var precedence = [...][2]messages.QuotaScope{
-	{messages.QuotaNamed, messages.QuotaNamed},
-	{messages.QuotaNamed, messages.QuotaDefault},
-	{messages.QuotaNamed, messages.QuotaShared},
-	{messages.QuotaDefault, messages.QuotaNamed},
-	{messages.QuotaDefault, messages.QuotaDefault},
-	{messages.QuotaDefault, messages.QuotaShared},
-	{messages.QuotaShared, messages.QuotaNamed},
-	{messages.QuotaShared, messages.QuotaDefault},
+var precedence = [...][2]rights.QuotaScope{
+	{rights.QuotaNamed, rights.QuotaNamed},
+	{rights.QuotaNamed, rights.QuotaDefault},
+	{rights.QuotaNamed, rights.QuotaShared},
+	{rights.QuotaDefault, rights.QuotaNamed},
+	{rights.QuotaDefault, rights.QuotaDefault},
+	{rights.QuotaDefault, rights.QuotaShared},
+	{rights.QuotaShared, rights.QuotaNamed},
+	{rights.QuotaShared, rights.QuotaDefault},
 }
 
 // AllowanceOf finds the most specific quota that has a rate for a client's flow.
 // Super users have quotas like anyone else.
 func AllowanceOf(view *messages.View, flow Flow, principal, clientID string) Allowance {
 	user := strings.TrimPrefix(cmp.Or(principal, Anonymous), userType)
-	part := func(scope messages.QuotaScope, name string) messages.QuotaPart {
-		if scope != messages.QuotaNamed {
+	part := func(scope rights.QuotaScope, name string) rights.QuotaPart {
+		if scope != rights.QuotaNamed {
 			name = ""
 		}
-		return messages.QuotaPart{Scope: scope, Name: name}
+		return rights.QuotaPart{Scope: scope, Name: name}
 	}
 	for _, scopes := range precedence {
-		quota := view.Access.Quota(messages.QuotaEntity{User: part(scopes[0], user), ClientID: part(scopes[1], clientID)})
+		quota := view.Access.Quota(rights.QuotaEntity{User: part(scopes[0], user), ClientID: part(scopes[1], clientID)})
 		rate := quota.Produce
 		if flow == Fetched {
 			rate = quota.Fetch
@@ -68,7 +69,7 @@ func AllowanceOf(view *messages.View, flow Flow, principal, clientID string) All
 		if rate <= 0 {
 			continue
 		}
-		account := Account{flow: flow, byUser: scopes[0] != messages.QuotaShared, byClientID: scopes[1] != messages.QuotaShared}
+		account := Account{flow: flow, byUser: scopes[0] != rights.QuotaShared, byClientID: scopes[1] != rights.QuotaShared}
 		if account.byUser {
 			account.user = user
 		}

@@ -10,10 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 const (
-	everyone = userType + messages.Wildcard
+	everyone = userType + rights.Wildcard
 
 	literal  = kmsg.ACLResourcePatternTypeLiteral
 	prefixed = kmsg.ACLResourcePatternTypePrefixed
@@ -25,7 +26,7 @@ func Enforced(view *messages.View) bool { return view.Settings.Access.Enforced }
 // Rights is what one client may do under one view, by the rules of Kafka's standard
 // authorizer. The zero value may do nothing. No method allocates.
 type Rights struct {
-	acls            []messages.ACL
+	acls            []rights.ACL
 	principal, host string
 	unlimited       bool
 	allowIfNoACL    bool
@@ -62,14 +63,14 @@ func (r Rights) Allows(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name
 	if r.unlimited {
 		return true
 	}
-	v := r.weigh(op, r.withPattern(resource, literal, name)) | r.weigh(op, r.withPattern(resource, literal, messages.Wildcard)) |
+	v := r.weigh(op, r.withPattern(resource, literal, name)) | r.weigh(op, r.withPattern(resource, literal, rights.Wildcard)) |
 		r.weighPrefixes(op, resource, name)
 	return v&denied == 0 && (v&allowed != 0 || v&covered == 0 && r.allowIfNoACL)
 }
 
 // AllowsCluster is Allows for the cluster.
 func (r Rights) AllowsCluster(op kmsg.ACLOperation) bool {
-	return r.Allows(op, kmsg.ACLResourceTypeCluster, messages.ClusterResource)
+	return r.Allows(op, kmsg.ACLResourceTypeCluster, rights.ClusterResource)
 }
 
 // AllowsSome reports whether the client may do that to some resource of a type,
@@ -80,7 +81,7 @@ func (r Rights) AllowsSome(op kmsg.ACLOperation, resource kmsg.ACLResourceType) 
 	if r.Allows(op, resource, "") {
 		return true
 	}
-	if r.weigh(op, r.withPattern(resource, literal, messages.Wildcard))&denied != 0 {
+	if r.weigh(op, r.withPattern(resource, literal, rights.Wildcard))&denied != 0 {
 		return false
 	}
 	for i := range r.acls {
@@ -137,17 +138,17 @@ const (
 )
 
 // withPattern gives the ACLs of one pattern, which are in order of principal.
-func (r Rights) withPattern(resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) []messages.ACL {
+func (r Rights) withPattern(resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) []rights.ACL {
 	acls := r.upTo(resource, pattern, name)
 	return acls[sort.Search(len(acls), func(i int) bool { return comparePattern(&acls[i], resource, pattern, name) == 0 }):]
 }
 
 // upTo gives the ACLs whose patterns do not sort after the given one.
-func (r Rights) upTo(resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) []messages.ACL {
+func (r Rights) upTo(resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) []rights.ACL {
 	return r.acls[:sort.Search(len(r.acls), func(i int) bool { return comparePattern(&r.acls[i], resource, pattern, name) > 0 })]
 }
 
-func comparePattern(acl *messages.ACL, resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) int {
+func comparePattern(acl *rights.ACL, resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) int {
 	if order := cmp.Or(cmp.Compare(acl.Resource, resource), cmp.Compare(acl.Pattern, pattern)); order != 0 {
 		return order
 	}
@@ -181,7 +182,7 @@ func (r Rights) weighPrefixes(op kmsg.ACLOperation, resource kmsg.ACLResourceTyp
 }
 
 // weigh weighs the ACLs of one pattern.
-func (r Rights) weigh(op kmsg.ACLOperation, acls []messages.ACL) verdict {
+func (r Rights) weigh(op kmsg.ACLOperation, acls []rights.ACL) verdict {
 	if len(acls) == 0 {
 		return 0
 	}
@@ -219,7 +220,7 @@ func implies(granted, asked kmsg.ACLOperation) bool {
 // comesFrom reports whether an ACL's host is the client's. Addresses are compared
 // by value, because Java and Go spell IPv6 differently.
 func (r Rights) comesFrom(host string) bool {
-	if host == messages.Wildcard || host == r.host {
+	if host == rights.Wildcard || host == r.host {
 		return true
 	}
 	if !strings.ContainsAny(host, ":/") {

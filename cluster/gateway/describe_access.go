@@ -8,10 +8,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 func (x *exchange) describeACLs(request *kmsg.DescribeACLsRequest) {
-	filter := messages.ACLFilter{
+	filter := rights.ACLFilter{
 		Resource: request.ResourceType, Pattern: request.ResourcePatternType, Name: request.ResourceName,
 		Principal: request.Principal, Host: request.Host, Operation: request.Operation, Permission: request.PermissionType,
 	}
@@ -87,8 +88,8 @@ func (x *exchange) describeQuotas(request *kmsg.DescribeClientQuotasRequest) {
 	}
 	response.Entries = []kmsg.DescribeClientQuotasResponseEntry{}
 	for _, quota := range x.view().Access.Quotas {
-		if filter[addressQuotas] == nil && selects(filter[messages.QuotaUser], quota.Entity.User, request.Strict) &&
-			selects(filter[messages.QuotaClientID], quota.Entity.ClientID, request.Strict) {
+		if filter[addressQuotas] == nil && selects(filter[rights.QuotaUser], quota.Entity.User, request.Strict) &&
+			selects(filter[rights.QuotaClientID], quota.Entity.ClientID, request.Strict) {
 			response.Entries = append(response.Entries, describeQuota(quota))
 		}
 	}
@@ -103,7 +104,7 @@ func quotaFilter(components []quotaComponent) (byType map[string]*quotaComponent
 		switch {
 		case c.EntityType == "" || byType[c.EntityType] != nil:
 			return nil, kerr.InvalidRequest.Code, "Each component of the filter needs an entity type of its own."
-		case !slices.Contains([]string{messages.QuotaUser, messages.QuotaClientID, addressQuotas}, c.EntityType):
+		case !slices.Contains([]string{rights.QuotaUser, rights.QuotaClientID, addressQuotas}, c.EntityType):
 			return nil, kerr.UnsupportedVersion.Code, fmt.Sprintf("There are no quotas for entities of type '%.100s'.", c.EntityType)
 		case c.MatchType < kmsg.QuotasMatchTypeExact || c.MatchType > kmsg.QuotasMatchTypeAny || (c.MatchType == kmsg.QuotasMatchTypeExact) != (c.Match != nil):
 			return nil, kerr.InvalidRequest.Code, "A component must match a name exactly, or give no name and match the default or any."
@@ -117,22 +118,22 @@ func quotaFilter(components []quotaComponent) (byType map[string]*quotaComponent
 }
 
 // selects reports whether a component, which may be nil, matches a part of an entity.
-func selects(c *quotaComponent, part messages.QuotaPart, strict bool) bool {
+func selects(c *quotaComponent, part rights.QuotaPart, strict bool) bool {
 	switch {
 	case c == nil:
-		return !strict || part.Scope == messages.QuotaShared
+		return !strict || part.Scope == rights.QuotaShared
 	case c.MatchType == kmsg.QuotasMatchTypeExact:
-		return part == messages.QuotaPart{Scope: messages.QuotaNamed, Name: *c.Match}
+		return part == rights.QuotaPart{Scope: rights.QuotaNamed, Name: *c.Match}
 	case c.MatchType == kmsg.QuotasMatchTypeDefault:
-		return part.Scope == messages.QuotaDefault
+		return part.Scope == rights.QuotaDefault
 	default:
-		return part.Scope != messages.QuotaShared
+		return part.Scope != rights.QuotaShared
 	}
 }
 
-func describeQuota(quota messages.Quota) (entry kmsg.DescribeClientQuotasResponseEntry) {
-	part := func(kind string, part messages.QuotaPart) {
-		if part.Scope != messages.QuotaShared {
+func describeQuota(quota rights.Quota) (entry kmsg.DescribeClientQuotasResponseEntry) {
+	part := func(kind string, part rights.QuotaPart) {
+		if part.Scope != rights.QuotaShared {
 			entry.Entity = append(entry.Entity, kmsg.DescribeClientQuotasResponseEntryEntity{Type: kind, Name: nullable(part.Name)})
 		}
 	}
@@ -141,9 +142,9 @@ func describeQuota(quota messages.Quota) (entry kmsg.DescribeClientQuotasRespons
 			entry.Values = append(entry.Values, kmsg.DescribeClientQuotasResponseEntryValue{Key: key, Value: float64(rate)})
 		}
 	}
-	part(messages.QuotaUser, quota.Entity.User)
-	part(messages.QuotaClientID, quota.Entity.ClientID)
-	value(messages.ProduceQuotaKey, quota.Produce)
-	value(messages.FetchQuotaKey, quota.Fetch)
+	part(rights.QuotaUser, quota.Entity.User)
+	part(rights.QuotaClientID, quota.Entity.ClientID)
+	value(rights.ProduceQuotaKey, quota.Produce)
+	value(rights.FetchQuotaKey, quota.Fetch)
 	return entry
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -47,7 +48,7 @@ func (c caller) need(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name s
 }
 
 func (c caller) needCluster(op kmsg.ACLOperation) messages.Code {
-	return c.need(op, kmsg.ACLResourceTypeCluster, messages.ClusterResource)
+	return c.need(op, kmsg.ACLResourceTypeCluster, rights.ClusterResource)
 }
 
 func (c caller) needTopic(op kmsg.ACLOperation, name string) messages.Code {
@@ -90,7 +91,7 @@ func (c caller) clusterOperations() int32 {
 	if !c.AllowsCluster(opDescribe) {
 		return 0
 	}
-	return c.Operations(kmsg.ACLResourceTypeCluster, messages.ClusterResource)
+	return c.Operations(kmsg.ACLResourceTypeCluster, rights.ClusterResource)
 }
 
 // denialInterval is the least time between two refusals in the log, which a client

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/messages/wire/wiretest"
@@ -94,15 +95,15 @@ var (
 )
 
 // aclsOf makes ACLs on what the samples name.
-func aclsOf(t testing.TB, permission kmsg.ACLPermissionType, rights string) (acls []messages.ACL) {
-	names := map[string]string{"topic": sampled.Topic, "group": sampled.Group, "transactional-id": sampled.TransactionalID, "cluster": messages.ClusterResource}
-	for right := range strings.FieldsSeq(rights) {
+func aclsOf(t testing.TB, permission kmsg.ACLPermissionType, granted string) (acls []rights.ACL) {
+	names := map[string]string{"topic": sampled.Topic, "group": sampled.Group, "transactional-id": sampled.TransactionalID, "cluster": rights.ClusterResource}
+	for right := range strings.FieldsSeq(granted) {
 		kind, operation, _ := strings.Cut(right, ":")
 		resource, err := kmsg.ParseACLResourceType(kind)
 		same(t, right, err, nil)
 		op, err := kmsg.ParseACLOperation(operation)
 		same(t, right, err, nil)
-		acls = append(acls, messages.ACL{
+		acls = append(acls, rights.ACL{
 			Resource: resource, Pattern: kmsg.ACLResourcePatternTypeLiteral, Name: names[kind], Principal: billing, Host: "*", Operation: op, Permission: permission,
 		})
 	}
@@ -225,7 +226,7 @@ func TestNoAPIServesAClientThatHasNotSignedIn(t *testing.T) {
 
 func TestEveryAPINeedsWhatKafkaAsksAndNoMore(t *testing.T) {
 	eachVersion(t, func(t *testing.T, w *watched, key kmsg.Key, version int16) {
-		try := func(when string, wantDenied bool, acls ...[]messages.ACL) {
+		try := func(when string, wantDenied bool, acls ...[]rights.ACL) {
 			t.Helper()
 			w.setAccess(messages.Access{ACLs: slices.Concat(acls...)})
 			response, frame, acts := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, sampled))
@@ -286,8 +287,8 @@ func TestFirstUseMakesATopicOnlyWithTheRight(t *testing.T) {
 	request := func() kmsg.Request {
 		return &kmsg.MetadataRequest{Version: 12, AllowAutoTopicCreation: true, Topics: []kmsg.MetadataRequestTopic{{Topic: new("new")}}}
 	}
-	for rights, makes := range map[string]bool{"topic:write": false, "cluster:create": false, "topic:write topic:create": true, "topic:write cluster:create": true} {
-		acls := aclsOf(t, allowACL, rights)
+	for granted, makes := range map[string]bool{"topic:write": false, "cluster:create": false, "topic:write topic:create": true, "topic:write cluster:create": true} {
+		acls := aclsOf(t, allowACL, granted)
 		for i := range acls {
 			if acls[i].Resource == kmsg.ACLResourceTypeTopic {
 				acls[i].Name = "new"
@@ -295,8 +296,8 @@ func TestFirstUseMakesATopicOnlyWithTheRight(t *testing.T) {
 		}
 		w.setAccess(messages.Access{ACLs: acls})
 		response, _, acts := w.try(Origin{Principal: billing}, request())
-		same(t, "made with "+rights, acts != nil, makes)
-		same(t, "denied with "+rights, wiretest.Denied(response), !makes)
+		same(t, "made with "+granted, acts != nil, makes)
+		same(t, "denied with "+granted, wiretest.Denied(response), !makes)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // mechanism takes a client's next token, and calls done once, now or later.
@@ -53,7 +54,7 @@ func (s *signIn) plain(token string, done func(verdictOnToken)) {
 // of it on a decoy, and fails where a wrong password does.
 type scramExchange struct {
 	view      func() *messages.View
-	mechanism messages.Mechanism
+	mechanism rights.Mechanism
 
 	user string
 	// The first two messages. The client's is in two parts, of which the proof covers the second.

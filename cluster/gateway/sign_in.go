@@ -13,7 +13,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -184,7 +184,7 @@ func (x *exchange) saslHandshake(request *kmsg.SASLHandshakeRequest) {
 		s.setDeadline(true)
 	}
 	s.mechanism = s.plain
-	if m, isSCRAM := messages.ParseMechanism(request.Mechanism); isSCRAM {
+	if m, isSCRAM := rights.ParseMechanism(request.Mechanism); isSCRAM {
 		s.mechanism = (&scramExchange{view: x.view, mechanism: m}).step
 	}
 	x.respond(response)

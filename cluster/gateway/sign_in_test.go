@@ -15,6 +15,7 @@ import (
 	"github.com/xdg-go/scram"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -36,7 +37,7 @@ func newSASLBench(t testing.TB, settings ...string) *bench {
 }
 
 // madeUsers saves stretching the same passwords for every test.
-var madeUsers = map[[2]string]messages.User{}
+var madeUsers = map[[2]string]rights.User{}
 
 func (b *bench) setUsers(namesAndPasswords ...string) {
 	image := *b.View().Image
@@ -44,7 +45,7 @@ func (b *bench) setUsers(namesAndPasswords ...string) {
 	for i := 0; i < len(namesAndPasswords); i += 2 {
 		pair := [2]string(namesAndPasswords[i:])
 		if _, made := madeUsers[pair]; !made {
-			user, err := messages.NewUser(pair[0], pair[1], []byte("sixteen bytes..."))
+			user, err := rights.NewUser(pair[0], pair[1], []byte("sixteen bytes..."))
 			same(b.t, "making a user", err, nil)
 			madeUsers[pair] = user
 		}
@@ -100,7 +101,7 @@ func (c *client) trade(version int16, token string) (reply string, err error) {
 func (c *client) signIn(version int16, mechanism, user, password string) error {
 	c.bench.t.Helper()
 	c.handshake(version, mechanism)
-	m, isSCRAM := messages.ParseMechanism(mechanism)
+	m, isSCRAM := rights.ParseMechanism(mechanism)
 	if !isSCRAM {
 		_, err := c.trade(version, "\x00"+user+"\x00"+password)
 		return err
@@ -244,7 +245,7 @@ func TestSigningInAgainHasNoMoreRoom(t *testing.T) {
 
 // lastMessage proves admin's password over a final message that may be wrong in other ways.
 func lastMessage(serverFirst, withoutProof string) string {
-	salted, _ := messages.ScramSHA256.SaltPassword("nimda", madeUsers[[2]string{"admin", "nimda"}].Credentials[0].Salt, messages.MinIterations)
+	salted, _ := rights.ScramSHA256.SaltPassword("nimda", madeUsers[[2]string{"admin", "nimda"}].Credentials[0].Salt, rights.MinIterations)
 	sum := func(key []byte, text string) []byte {
 		mac := hmac.New(sha256.New, key)
 		mac.Write([]byte(text))

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 const quotaRate = 10_000
@@ -14,8 +15,8 @@ const quotaRate = 10_000
 // newLimited gives each user a quota, with no burst.
 func newLimited(t *testing.T) (*bench, *fakeReplica) {
 	b := newBench(t, map[string]string{"quota.window.num": "1"})
-	eachUser := messages.QuotaEntity{User: messages.QuotaPart{Scope: messages.QuotaDefault}}
-	b.setAccess(messages.Access{Quotas: []messages.Quota{{Entity: eachUser, Produce: quotaRate, Fetch: quotaRate}}})
+	eachUser := rights.QuotaEntity{User: rights.QuotaPart{Scope: rights.QuotaDefault}}
+	b.setAccess(messages.Access{Quotas: []rights.Quota{{Entity: eachUser, Produce: quotaRate, Fetch: quotaRate}}})
 	return b, b.addTopic("t", nil, 1)[0]
 }
 

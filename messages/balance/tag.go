@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // tag is the number of the tagged field by which Kafka's two reassignment requests
@@ -48,7 +48,7 @@ func Attached(tags *kmsg.Tags) (c Cluster, found bool, err error) {
 	if !found {
 		return c, false, nil
 	}
-	if err := messages.Unpack(data, &c); err != nil {
+	if err := unpack.Own(data, &c); err != nil {
 		return c, true, fmt.Errorf("read the balancer's state: %w", err)
 	}
 	return c, true, nil

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // tag is far above any that Kafka will give out.
@@ -77,7 +77,7 @@ func Put[T Group | Commit](tags *kmsg.Tags, value T) {
 // Get reverses [Put]. It reports false if the broker sent nothing that it can read.
 func Get[T Group | Commit](tags *kmsg.Tags) (T, bool) {
 	var value, none T
-	if encoded, found := field(tags); !found || messages.Unpack(encoded, &value) != nil {
+	if encoded, found := field(tags); !found || unpack.Own(encoded, &value) != nil {
 		return none, false
 	}
 	return value, true

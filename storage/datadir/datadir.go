@@ -23,6 +23,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/unpack"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -224,7 +225,7 @@ func (d *Dir) read(format vfs.Format, name string, value any) error {
 	if err != nil {
 		return err
 	}
-	if err := messages.Unpack(payload, value); err != nil {
+	if err := unpack.Own(payload, value); err != nil {
 		return fmt.Errorf("%s: %w: %w", d.join(name), vfs.ErrCorrupt, err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire/wiretest"
 )
@@ -54,7 +55,7 @@ func (r *registry) admin(request kmsg.Request, want ...*kerr.Error) {
 // restart registers a broker whose bootstrap user has a credential that the salt tells apart.
 func (r *registry) restart(name, salt string) {
 	r.lives++
-	user := &messages.User{Name: name, Credentials: []messages.Credential{{Mechanism: messages.ScramSHA256, Salt: []byte(salt)}}}
+	user := &rights.User{Name: name, Credentials: []rights.Credential{{Mechanism: rights.ScramSHA256, Salt: []byte(salt)}}}
 	r.commit(func(d *policy.Draft) { d.Register(1, messages.UUID{r.lives}, messages.Application{Bootstrap: user}) })
 }
 
@@ -101,7 +102,7 @@ func TestAUserChangesWhollyOrNotAtAll(t *testing.T) {
 	r.admin(setUser("billing", "first"))
 	request := setUser("billing", "second")
 	short := request.Upsertions[0]
-	short.Mechanism = int8(messages.ScramSHA512)
+	short.Mechanism = int8(rights.ScramSHA512)
 	request.Upsertions = append(request.Upsertions, short, setUser("ops", "own").Upsertions[0])
 	r.admin(request, kerr.UnacceptableCredential)
 	r.expectUsers("billing:first:false ops:own:false")
@@ -132,10 +133,10 @@ func TestQuotasWithoutEffectAreRefused(t *testing.T) {
 		}
 		return &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{entry}}
 	}
-	r.admin(alter("user", messages.FetchQuotaKey, "request_percentage"), kerr.InvalidRequest)
+	r.admin(alter("user", rights.FetchQuotaKey, "request_percentage"), kerr.InvalidRequest)
 	r.admin(alter("user", "controller_mutation_rate"), kerr.InvalidRequest)
 	r.admin(alter("ip", "connection_creation_rate"), kerr.InvalidRequest)
-	validated := alter("user", messages.FetchQuotaKey)
+	validated := alter("user", rights.FetchQuotaKey)
 	validated.ValidateOnly = true
 	r.admin(validated)
 	if quotas := r.image.Access.Quotas; quotas != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -20,7 +21,7 @@ func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateACLsResponse()
 	var change messages.AccessChange
 	for _, c := range request.Creations {
-		acl := messages.ACL{
+		acl := rights.ACL{
 			Resource: c.ResourceType, Pattern: c.ResourcePatternType, Name: c.ResourceName,
 			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 		}
@@ -39,16 +40,16 @@ func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 	return response
 }
 
-func checkACL(acl messages.ACL) *refusal {
-	known := messages.ACLFilter{Resource: acl.Resource, Pattern: acl.Pattern, Operation: acl.Operation, Permission: acl.Permission}.Valid()
+func checkACL(acl rights.ACL) *refusal {
+	known := rights.ACLFilter{Resource: acl.Resource, Pattern: acl.Pattern, Operation: acl.Operation, Permission: acl.Permission}.Valid()
 	switch {
 	case !known || acl.Resource == kmsg.ACLResourceTypeAny || acl.Pattern < kmsg.ACLResourcePatternTypeLiteral ||
 		acl.Operation == kmsg.ACLOperationAny || acl.Permission == kmsg.ACLPermissionTypeAny:
 		return refuse(kerr.InvalidRequest, "An ACL needs one resource type, one operation, the pattern type LITERAL or PREFIXED, and ALLOW or DENY.")
 	case max(len(acl.Name), len(acl.Principal), len(acl.Host)) > settings.MaxNameBytes:
 		return refuse(kerr.InvalidRequest, "An ACL's name, principal and host may each have %d bytes at most.", settings.MaxNameBytes)
-	case acl.Resource == kmsg.ACLResourceTypeCluster && acl.Name != messages.ClusterResource:
-		return refuse(kerr.InvalidRequest, "The cluster's resource name is %s.", messages.ClusterResource)
+	case acl.Resource == kmsg.ACLResourceTypeCluster && acl.Name != rights.ClusterResource:
+		return refuse(kerr.InvalidRequest, "The cluster's resource name is %s.", rights.ClusterResource)
 	case acl.Name == "":
 		return refuse(kerr.InvalidRequest, "An ACL needs a resource name; the literal name * matches any.")
 	case !strings.Contains(acl.Principal, ":"):
@@ -71,7 +72,7 @@ func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 	var change messages.AccessChange
 	var tooMuch *refusal
 	for i, f := range request.Filters {
-		filter := messages.ACLFilter{
+		filter := rights.ACLFilter{
 			Resource: f.ResourceType, Pattern: f.ResourcePatternType, Name: f.ResourceName,
 			Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
 		}
@@ -83,7 +84,7 @@ func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 			invalid = refuse(kerr.InvalidRequest, "The filter has an unknown resource type, pattern type, operation or permission.")
 		}
 		var result kmsg.DeleteACLsResponseResult
-		var matched []messages.ACL
+		var matched []rights.ACL
 		for _, acl := range d.access.ACLs {
 			if invalid != nil || tooMuch != nil {
 				break
@@ -110,7 +111,7 @@ func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 	return response
 }
 
-func (d *Draft) noteACL(message string, acl messages.ACL) {
+func (d *Draft) noteACL(message string, acl rights.ACL) {
 	d.note(slog.LevelInfo, message, "permission", acl.Permission.String(), "principal", acl.Principal, "host", acl.Host,
 		"operation", acl.Operation.String(), "resource", acl.Resource.String(), "pattern", acl.Pattern.String(), "name", acl.Name)
 }

@@ -9,11 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Response {
-	named := make(map[messages.QuotaEntity]int)
+	named := make(map[rights.QuotaEntity]int)
 	for _, entry := range request.Entries {
 		if entity, r := quotaEntity(entry.Entity); r == nil {
 			named[entity]++
@@ -24,7 +25,7 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 	for _, entry := range request.Entries {
 		entity, r := quotaEntity(entry.Entity)
 		quota, held := d.access.Quota(entity), 0
-		if quota == (messages.Quota{Entity: entity}) {
+		if quota == (rights.Quota{Entity: entity}) {
 			held = len(d.access.Quotas)
 		}
 		if r == nil && named[entity] > 1 {
@@ -34,7 +35,7 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 		if r == nil && !request.ValidateOnly {
 			change.Quotas = append(change.Quotas, quota)
 			d.note(slog.LevelInfo, "changed a quota", "user", showPart(entity.User), "client_id", showPart(entity.ClientID),
-				messages.ProduceQuotaKey, quota.Produce, messages.FetchQuotaKey, quota.Fetch)
+				rights.ProduceQuotaKey, quota.Produce, rights.FetchQuotaKey, quota.Fetch)
 		}
 		var result kmsg.AlterClientQuotasResponseEntry
 		result.ErrorCode, result.ErrorMessage = r.fields()
@@ -47,40 +48,40 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 	return response
 }
 
-func showPart(part messages.QuotaPart) string {
-	if part.Scope == messages.QuotaDefault {
+func showPart(part rights.QuotaPart) string {
+	if part.Scope == rights.QuotaDefault {
 		return "<default>"
 	}
 	return part.Name
 }
 
-func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity messages.QuotaEntity, r *refusal) {
+func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity rights.QuotaEntity, r *refusal) {
 	if len(parts) == 0 {
 		return entity, refuse(kerr.InvalidRequest, "A quota needs a user, a client ID, or both.")
 	}
 	for _, p := range parts {
 		part := &entity.User
-		if p.Type == messages.QuotaClientID {
+		if p.Type == rights.QuotaClientID {
 			part = &entity.ClientID
 		}
 		switch {
-		case p.Type != messages.QuotaUser && p.Type != messages.QuotaClientID:
+		case p.Type != rights.QuotaUser && p.Type != rights.QuotaClientID:
 			return entity, refuse(kerr.InvalidRequest, "Troupe has quotas for the entity types user and client-id, not for '%s'.", p.Type)
-		case part.Scope != messages.QuotaShared:
+		case part.Scope != rights.QuotaShared:
 			return entity, refuse(kerr.InvalidRequest, "The entity has two parts of type %s.", p.Type)
 		case p.Name == nil:
-			part.Scope = messages.QuotaDefault
+			part.Scope = rights.QuotaDefault
 		case *p.Name == "" || len(*p.Name) > settings.MaxNameBytes:
 			return entity, refuse(kerr.InvalidRequest, "The name of a %s must have from 1 to %d bytes.", p.Type, settings.MaxNameBytes)
 		default:
-			*part = messages.QuotaPart{Scope: messages.QuotaNamed, Name: *p.Name}
+			*part = rights.QuotaPart{Scope: rights.QuotaNamed, Name: *p.Name}
 		}
 	}
 	return entity, nil
 }
 
-func alterQuota(quota *messages.Quota, ops []kmsg.AlterClientQuotasRequestEntryOp) *refusal {
-	rates := map[string]*int64{messages.ProduceQuotaKey: &quota.Produce, messages.FetchQuotaKey: &quota.Fetch}
+func alterQuota(quota *rights.Quota, ops []kmsg.AlterClientQuotasRequestEntryOp) *refusal {
+	rates := map[string]*int64{rights.ProduceQuotaKey: &quota.Produce, rights.FetchQuotaKey: &quota.Fetch}
 	for op, repeated := range once(ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string { return op.Key }) {
 		switch rate := rates[op.Key]; {
 		case repeated:
@@ -88,7 +89,7 @@ func alterQuota(quota *messages.Quota, ops []kmsg.AlterClientQuotasRequestEntryO
 		case rate == nil && op.Remove:
 		case rate == nil:
 			return refuse(kerr.InvalidRequest, "Quota '%s' would have no effect: Troupe enforces %s and %s.",
-				op.Key, messages.ProduceQuotaKey, messages.FetchQuotaKey)
+				op.Key, rights.ProduceQuotaKey, rights.FetchQuotaKey)
 		case op.Remove:
 			*rate = 0
 		case op.Value < 1 || op.Value != math.Trunc(op.Value) || op.Value > math.MaxInt64:

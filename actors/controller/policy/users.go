@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -42,21 +43,21 @@ func (d *Draft) changeAccess(change messages.AccessChange) {
 // bootstrap makes a broker's bootstrap user a super user, unless that name has had
 // its turn. It replaces a user of that name, whom anyone could have made while the
 // cluster was open. user may be nil.
-func (d *Draft) bootstrap(user *messages.User) {
+func (d *Draft) bootstrap(user *rights.User) {
 	if user == nil || slices.Contains(d.access.Bootstrapped, user.Name) {
 		return
 	}
 	existing := d.access.User(user.Name)
 	made := *user
 	made.Super = true
-	d.changeAccess(messages.AccessChange{Users: []messages.User{made}, Bootstrapped: []string{made.Name}})
+	d.changeAccess(messages.AccessChange{Users: []rights.User{made}, Bootstrapped: []string{made.Name}})
 	d.note(slog.LevelInfo, "made the bootstrap user", "user", made.Name, "replaced", existing != nil)
 }
 
 // userEdit is what one request does to one user.
 type userEdit struct {
-	user    messages.User
-	altered []messages.Mechanism
+	user    rights.User
+	altered []rights.Mechanism
 	deletes bool
 	refusal *refusal
 }
@@ -68,7 +69,7 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 	byName := make(map[string]*userEdit)
 	edit := func(name string) *userEdit {
 		if byName[name] == nil {
-			e := &userEdit{user: *cmp.Or(d.access.User(name), &messages.User{Name: name})}
+			e := &userEdit{user: *cmp.Or(d.access.User(name), &rights.User{Name: name})}
 			e.user.Credentials = slices.Clone(e.user.Credentials)
 			byName[name], edits = e, append(edits, e)
 		}
@@ -76,7 +77,7 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 	}
 	for _, deletion := range request.Deletions {
 		if e := edit(deletion.Name); e.refusal == nil {
-			e.refusal = e.remove(messages.Mechanism(deletion.Mechanism))
+			e.refusal = e.remove(rights.Mechanism(deletion.Mechanism))
 		}
 	}
 	for _, upsertion := range request.Upsertions {
@@ -105,7 +106,7 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 }
 
 // clear drops the user's credential for a mechanism, which a request may name once.
-func (e *userEdit) clear(m messages.Mechanism, deletes bool) *refusal {
+func (e *userEdit) clear(m rights.Mechanism, deletes bool) *refusal {
 	switch {
 	case slices.Contains(e.altered, m) || e.deletes && !deletes:
 		return refuse(kerr.DuplicateResource, "A request may not name a credential twice, nor both delete and set a user's credentials.")
@@ -115,11 +116,11 @@ func (e *userEdit) clear(m messages.Mechanism, deletes bool) *refusal {
 		return refuse(kerr.UnsupportedSaslMechanism, "SCRAM mechanism %d is unknown.", m)
 	}
 	e.altered, e.deletes = append(e.altered, m), deletes
-	e.user.Credentials = slices.DeleteFunc(e.user.Credentials, func(c messages.Credential) bool { return c.Mechanism == m })
+	e.user.Credentials = slices.DeleteFunc(e.user.Credentials, func(c rights.Credential) bool { return c.Mechanism == m })
 	return nil
 }
 
-func (e *userEdit) remove(m messages.Mechanism) *refusal {
+func (e *userEdit) remove(m rights.Mechanism) *refusal {
 	had := e.user.Credential(m) != nil
 	if r := e.clear(m, true); r != nil || had {
 		return r
@@ -128,18 +129,18 @@ func (e *userEdit) remove(m messages.Mechanism) *refusal {
 }
 
 func (e *userEdit) put(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) *refusal {
-	m := messages.Mechanism(u.Mechanism)
+	m := rights.Mechanism(u.Mechanism)
 	switch r := e.clear(m, false); {
 	case r != nil:
 		return r
-	case u.Iterations < messages.MinIterations || u.Iterations > messages.MaxIterations:
-		return refuse(kerr.UnacceptableCredential, "The iterations must be from %d to %d.", messages.MinIterations, messages.MaxIterations)
+	case u.Iterations < rights.MinIterations || u.Iterations > rights.MaxIterations:
+		return refuse(kerr.UnacceptableCredential, "The iterations must be from %d to %d.", rights.MinIterations, rights.MaxIterations)
 	case len(u.Salt) == 0 || len(u.Salt) > settings.MaxNameBytes:
 		return refuse(kerr.UnacceptableCredential, "The salt must have from 1 to %d bytes.", settings.MaxNameBytes)
 	case len(u.SaltedPassword) != m.Hash()().Size():
 		return refuse(kerr.UnacceptableCredential, "A salted password for %s has %d bytes.", m, m.Hash()().Size())
 	}
-	e.user.Credentials = append(e.user.Credentials, messages.NewCredential(m, u.SaltedPassword, bytes.Clone(u.Salt), u.Iterations))
-	slices.SortFunc(e.user.Credentials, func(a, b messages.Credential) int { return cmp.Compare(a.Mechanism, b.Mechanism) })
+	e.user.Credentials = append(e.user.Credentials, rights.NewCredential(m, u.SaltedPassword, bytes.Clone(u.Salt), u.Iterations))
+	slices.SortFunc(e.user.Credentials, func(a, b rights.Credential) int { return cmp.Compare(a.Mechanism, b.Mechanism) })
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/cluster/secure/securetest"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 // User and Password sign in to a listener that [Cluster.Secure] adds, by any mechanism.
@@ -67,20 +67,20 @@ func (b *Broker) kafkaSecurity(listeners string, sasl []string) []string {
 			if err := up(); err != nil {
 				return err
 			}
-			return errors.Join(b.setPassword(messages.ScramSHA256), b.setPassword(messages.ScramSHA512))
+			return errors.Join(b.setPassword(rights.ScramSHA256), b.setPassword(rights.ScramSHA512))
 		}
 	}
 	return settings
 }
 
-func (b *Broker) setPassword(m messages.Mechanism) error {
+func (b *Broker) setPassword(m rights.Mechanism) error {
 	salt := []byte("the rig's salt")
-	salted, err := m.SaltPassword(Password, salt, messages.MinIterations)
+	salted, err := m.SaltPassword(Password, salt, rights.MinIterations)
 	if err != nil {
 		return err
 	}
 	response, err := Request(b.Addr, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
-		{Name: User, Mechanism: int8(m), Iterations: messages.MinIterations, Salt: salt, SaltedPassword: salted},
+		{Name: User, Mechanism: int8(m), Iterations: rights.MinIterations, Salt: salt, SaltedPassword: salted},
 	}})
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	config "github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -108,7 +108,7 @@ func userAdmin(s *session) {
 		}
 		return request
 	}
-	good := upsertion("billing", "secret", messages.ScramSHA512, 5000)
+	good := upsertion("billing", "secret", rights.ScramSHA512, 5000)
 	alter("good and bad", nil, good, upsertion("few", "x", 1, 4095), upsertion("many", "x", 1, 16385), upsertion("odd", "x", 3, 4096), upsertion("", "x", 1, 4096))
 	until(s.connection, describe("billing"), func(r *kmsg.DescribeUserSCRAMCredentialsResponse) bool { return r.Results[0].ErrorCode == 0 })
 	s.ask("some users", describe("billing", "few", "odd", "odd"))
@@ -119,7 +119,7 @@ func userAdmin(s *session) {
 	until(s.connection, describe("billing"), func(r *kmsg.DescribeUserSCRAMCredentialsResponse) bool {
 		return r.Results[0].ErrorCode == kerr.ResourceNotFound.Code
 	})
-	alter("both mechanisms", nil, good, upsertion("billing", "secret", messages.ScramSHA256, 4096))
+	alter("both mechanisms", nil, good, upsertion("billing", "secret", rights.ScramSHA256, 4096))
 }
 
 // quotaEntry takes the entity as "type=name,type", where a bare type is its default.
@@ -135,7 +135,7 @@ func quotaEntry(entity, key string, value float64) kmsg.AlterClientQuotasRequest
 }
 
 func quotaAdmin(s *session) {
-	const key = messages.ProduceQuotaKey
+	const key = rights.ProduceQuotaKey
 	alter := func(label string, version int16, entry kmsg.AlterClientQuotasRequestEntry) {
 		request := &kmsg.AlterClientQuotasRequest{Version: version, Entries: []kmsg.AlterClientQuotasRequestEntry{entry}}
 		response := s.post(request)().(*kmsg.AlterClientQuotasResponse)

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 	config "github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/messages/wire/wiretest"
@@ -37,7 +38,7 @@ func allow(op kmsg.ACLOperation, resource kmsg.ACLResourceType, prefix string) a
 		Principal: "User:" + rig.User, Host: "*", Operation: op, PermissionType: kmsg.ACLPermissionTypeAllow,
 	}
 	if resource == onCluster {
-		a.ResourceName, a.ResourcePatternType = messages.ClusterResource, kmsg.ACLResourcePatternTypeLiteral
+		a.ResourceName, a.ResourcePatternType = rights.ClusterResource, kmsg.ACLResourcePatternTypeLiteral
 	}
 	return a
 }
@@ -65,7 +66,7 @@ func (s *session) setACLs(acls ...acl) {
 	until(s.connection, filter, func(r *kmsg.DescribeACLsResponse) bool { return len(r.Resources) > 0 })
 }
 
-func upsertion(user, password string, m messages.Mechanism, iterations int32) kmsg.AlterUserSCRAMCredentialsRequestUpsertion {
+func upsertion(user, password string, m rights.Mechanism, iterations int32) kmsg.AlterUserSCRAMCredentialsRequestUpsertion {
 	salt := []byte("salt")
 	salted, _ := m.SaltPassword(password, salt, iterations) // An unknown mechanism is the broker's to refuse.
 	return kmsg.AlterUserSCRAMCredentialsRequestUpsertion{Name: user, Mechanism: int8(m), Iterations: iterations, Salt: salt, SaltedPassword: salted}
@@ -74,7 +75,7 @@ func upsertion(user, password string, m messages.Mechanism, iterations int32) km
 // signIn gives a connection of the rig's user.
 func (s *session) signIn() *connection {
 	s.post(&kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
-		upsertion(rig.User, rig.Password, messages.ScramSHA256, messages.MinIterations),
+		upsertion(rig.User, rig.Password, rights.ScramSHA256, rights.MinIterations),
 	}})()
 	c := &connection{session: s, address: s.cluster.Broker(1).Secured["SASL_PLAINTEXT"]}
 	s.t.Cleanup(c.hangUp)
@@ -131,8 +132,8 @@ var operations = []kmsg.ACLOperation{
 	kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs,
 }
 
-// rights has each API asked by a client with one right at a time, and with none.
-func rights(s *session) {
+// withRights has each API asked by a client with one right at a time, and with none.
+func withRights(s *session) {
 	s.awaitTransactions()
 	user, hidden := s.signIn(), s.createTopic("hidden", 1)
 	acls := []acl{allow(kmsg.ACLOperationAll, onGroup, "open"), allow(kmsg.ACLOperationAll, onTransaction, "open")}

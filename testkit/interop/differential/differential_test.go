@@ -67,7 +67,7 @@ var secured = []scenario{
 	{"quota admin", quotaAdmin},
 	{"acl admin", aclAdmin},
 	{"partial rights", partialRights},
-	{"rights", rights},
+	{"rights", withRights},
 }
 
 // settings go to both. The first is Troupe's default, and the rest save time.

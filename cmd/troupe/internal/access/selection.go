@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe-mq/troupe/client"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/rights"
 )
 
 const (
 	userType = "User:"
-	wildcard = messages.Wildcard
+	wildcard = rights.Wildcard
 )
 
 // principalOf takes a name with its type or without.
@@ -105,7 +105,7 @@ func (s *selection) parse() error {
 	add(client.OnGroup, s.groups...)
 	add(client.OnTransactionalID, s.transactions...)
 	if s.cluster {
-		add(client.OnCluster, messages.ClusterResource)
+		add(client.OnCluster, rights.ClusterResource)
 	}
 	if slices.ContainsFunc(s.resources, func(r resource) bool { return r.name == "" }) {
 		return errors.New("a resource's name is empty; '*' stands for all")

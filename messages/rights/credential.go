@@ -1,4 +1,4 @@
-package messages
+package rights
 
 import (
 	"crypto/hmac"

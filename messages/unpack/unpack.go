@@ -1,4 +1,8 @@
-package messages
+// Package unpack decodes msgpack in memory that follows its size. The library alone would
+// allocate whatever a length claims, and recurse as deep as the input does.
+//
+// This package is the broker's own and may change in any release.
+package unpack
 
 import (
 	"bytes"
@@ -19,15 +23,14 @@ const (
 
 var errUnpack = errors.New("msgpack is cut short, nested too deeply or has an extension where none belongs")
 
-// Unpack decodes msgpack in memory that follows its size. The library alone would
-// allocate whatever a length claims, and recurse as deep as the input does.
-func Unpack(data []byte, value any) error { return unpack(data, value, maxNesting, false) }
+// Own decodes a value that a broker wrote.
+func Own(data []byte, value any) error { return decode(data, value, maxNesting, false) }
 
-// UnpackForeign is [Unpack] for an application's values, which may be deep and hold
-// extensions, such as times.
-func UnpackForeign(data []byte, value any) error { return unpack(data, value, maxForeignNesting, true) }
+// Foreign decodes an application's value, which may be deep and hold extensions,
+// such as times.
+func Foreign(data []byte, value any) error { return decode(data, value, maxForeignNesting, true) }
 
-func unpack(data []byte, value any, depth int, extensions bool) (err error) {
+func decode(data []byte, value any, depth int, extensions bool) (err error) {
 	input := bytes.NewReader(data)
 	if err := walk(msgpack.NewDecoder(input), input, depth, extensions); err != nil {
 		return err

@@ -1,13 +1,15 @@
-package messages
+package unpack_test
 
 import (
 	"strings"
 	"testing"
 
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/unpack"
 	"github.com/troupe-mq/troupe/testkit/heap"
 )
 
-func TestUnpackBelievesNoLengthAndBoundsNesting(t *testing.T) {
+func TestOwnBelievesNoLengthAndBoundsNesting(t *testing.T) {
 	for name, data := range map[string]string{
 		"an array of 2 billion":  "\x81\xa6topics\xdd\x7f\xff\xff\xff",
 		"a map of 2 billion":     "\x81\xa7configs\xdf\x7f\xff\xff\xff",
@@ -15,7 +17,7 @@ func TestUnpackBelievesNoLengthAndBoundsNesting(t *testing.T) {
 		"arrays a thousand deep": "\x81\xa1x" + strings.Repeat("\x91", 1000) + "\x00",
 	} {
 		heap.Within(t, 0, func() {
-			if Unpack([]byte(data), new(Image)) == nil {
+			if unpack.Own([]byte(data), new(messages.Image)) == nil {
 				t.Errorf("%s was accepted", name)
 			}
 		})
