@@ -126,7 +126,7 @@ func text(field *string) form {
 }
 
 func choice(field *string, options ...string) form {
-	valid := func() string { return "one of " + strings.Join(options, ", ") }
+	valid := func() string { return "one of " + strings.TrimPrefix(strings.Join(options, ", "), ", ") } // An empty option comes first.
 	return form{kmsg.ConfigTypeString, valid, func(value string) bool {
 		if !slices.Contains(options, value) {
 			return false

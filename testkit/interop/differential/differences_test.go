@@ -50,6 +50,8 @@ const (
 		`local\.retention\.\w+|preallocate|remote\.[\w.]+`
 	// ownSettings are the broker keys whose defaults differ, or which the two are started with.
 	ownSettings = `broker\.session\.timeout\.ms|[\w.]+\.replication\.factor|transaction\.state\.log\.min\.isr|` +
+		`group(\.consumer)?\.max\.size|max\.connections(\.per\.ip)?|sasl\.enabled\.mechanisms|sasl\.server\.max\.receive\.size|` +
+		`security\.inter\.broker\.protocol|ssl\.(key|trust)store\.type|` +
 		`controller\.listener\.names|listener\.security\.protocol\.map|listeners|log\.dirs?`
 )
 
