@@ -147,6 +147,15 @@ func (m *membership) claim(ctx context.Context) error {
 		return err
 	}
 	session, member := r.session()
+	// Only what was there before the first claim is left over. Anything later may be a
+	// successor's, whose session would end with its service.
+	var (
+		leftOver []string
+		sweepErr error
+	)
+	if m.claimedAt == 0 {
+		leftOver, sweepErr = m.services.others(ctx)
+	}
 	for {
 		acquired, err := r.acquire(ctx, membersPrefix+strconv.Itoa(int(member.Node)), session, member)
 		if err != nil {
@@ -160,8 +169,11 @@ func (m *membership) claim(ctx context.Context) error {
 		switch {
 		case acquired:
 			m.claimedAt, m.rival = max(holder.index, 1), messages.UUID{}
-			if err := m.services.sweep(ctx); err != nil {
-				r.log.Debug("left an earlier incarnation's services for Consul to remove", "error", r.explain(err))
+			for _, id := range leftOver {
+				sweepErr = errors.Join(sweepErr, m.services.deregister(ctx, id))
+			}
+			if sweepErr != nil {
+				r.log.Debug("left an earlier incarnation's services for Consul to remove", "error", r.explain(sweepErr))
 			}
 			return nil
 		case holder.member == nil:

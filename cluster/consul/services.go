@@ -149,19 +149,16 @@ func (s *services) withdraw(ctx context.Context) error {
 	return errors.Join(s.resign(ctx), s.deregister(ctx, s.id(BrokerService)))
 }
 
-// sweep removes what earlier incarnations of this node left on the agent.
-func (s *services) sweep(ctx context.Context) error {
+// others lists what other incarnations of this node have on the agent.
+func (s *services) others(ctx context.Context) (ids []string, err error) {
 	all, err := s.registry.client.Agent().ServicesWithFilterOpts("", (&api.QueryOptions{}).WithContext(ctx))
-	if err != nil {
-		return err
-	}
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		service := all[id]
 		ours := (service.Service == BrokerService || service.Service == ControllerService) &&
 			service.Meta["cluster"] == s.registry.cluster && service.Meta["node"] == strconv.Itoa(int(s.member.Node))
 		if ours && service.Meta["incarnation"] != s.member.Incarnation.String() {
-			err = errors.Join(err, s.deregister(ctx, id))
+			ids = append(ids, id)
 		}
 	}
-	return err
+	return ids, err
 }
