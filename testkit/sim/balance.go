@@ -50,7 +50,7 @@ func (f *fault) decommission() {
 // stayDead keeps a broker down until its replicas have been rebuilt, which must come
 // about once the other faults have healed.
 func (f *fault) stayDead() {
-	if config := f.balancer(); f.mourning || f.plan.Brokers < 3 || !config.Enabled || config.RebuildAfter > patience {
+	if config := f.balancer(); f.mourning || f.forgetful || f.plan.Brokers < 3 || !config.Enabled || config.RebuildAfter > patience {
 		return
 	}
 	b := f.victim()
