@@ -145,7 +145,8 @@ type Records struct {
 	// Aborted lists the aborted transactions that overlap Lease, for ReadCommitted.
 	Aborted []AbortedTransaction
 	// Diverging is set, with no Lease, when the reader's log differs from the
-	// leader's: it gives the leader's end of the last epoch that they may share.
+	// leader's: it gives the leader's end of the last epoch that they may share. With
+	// AnyEpoch, it tells a follower to keep nothing and begin again at that offset.
 	Diverging *EpochEnd
 }
 

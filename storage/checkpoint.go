@@ -25,7 +25,7 @@ var (
 // checkpoint is the whole state of a log at its recovery point, in one file so
 // that its parts cannot disagree.
 type checkpoint struct {
-	Start, HighWatermark, Cleaned int64
+	Start, HighWatermark, Cleaned, Purged int64
 	// Segments is never empty. The last one ends at the recovery point.
 	Segments  []segmentInfo
 	Epochs    epochs
@@ -71,7 +71,7 @@ func (s *producerSnapshot) possible() bool {
 // checkpoint gives a copy of the state that shares no memory with it.
 func (c *contents) checkpoint() *checkpoint {
 	cp := &checkpoint{
-		Start: c.start, HighWatermark: c.highWatermark, Cleaned: c.cleaned,
+		Start: c.start, HighWatermark: c.highWatermark, Cleaned: c.cleaned, Purged: c.purged,
 		Segments:  make([]segmentInfo, len(c.segments)),
 		Epochs:    slices.Clone(c.epochs.before(c.end())),
 		Producers: c.producers.snapshot(c.end()),

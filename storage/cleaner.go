@@ -217,6 +217,7 @@ func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 		case t.unmarked[b.ProducerID()] || stamped && (needed || !expired):
 			return b, nil
 		case expired:
+			t.result.purged = b.NextOffset()
 			return nil, nil
 		default:
 			return b.Filter(newHorizon, func(*batch.Record) bool { return true })
@@ -232,6 +233,8 @@ func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 		err := b.Each(func(r *batch.Record) bool {
 			if keep(r) {
 				kept, tombstones = kept+1, tombstones || r.Value == nil
+			} else if expired && r.Value == nil {
+				t.result.purged = r.Offset + 1
 			}
 			return true
 		})

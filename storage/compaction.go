@@ -20,7 +20,21 @@ type swap struct {
 	// aborted replaces the aborted transactions of those segments.
 	aborted aborts
 	cleaned int64
+	// purged is the offset after the last tombstone or marker that went, or 0.
+	purged int64
 }
+
+// Purge says how far a log may have lost tombstones and markers to compaction. A copy
+// that ends before that, and was not made since, may hold records that they ended.
+type Purge struct {
+	// Below is an offset. The log has lost none from there on.
+	Below int64
+	// count tells apart two purges that leave Below as it was.
+	count int
+}
+
+// Purge gives a value that changes whenever compaction removes a tombstone or a marker.
+func (l *Log) Purge() Purge { return Purge{Below: l.purged, count: l.purges} }
 
 func (l *Log) compacting() bool {
 	if l.tending != nil {
@@ -104,7 +118,7 @@ func (t *cleaner) finish(l *Log, err error) {
 // list puts the new segments into a checkpoint.
 func (w *swap) list(cp *checkpoint) {
 	cp.Segments = slices.Concat(w.segments, cp.Segments[w.replaced:])
-	cp.Cleaned = w.cleaned
+	cp.Cleaned, cp.Purged = w.cleaned, max(cp.Purged, w.purged)
 }
 
 func (w *swap) fileNames() (names []string) {
@@ -160,6 +174,9 @@ func (l *Log) completeSwap() {
 	}
 	l.aborted = slices.Concat(w.aborted, l.aborted.from(old[len(old)-1].Next))
 	l.segments = slices.Concat(fresh, l.segments[w.replaced:])
+	if w.purged > 0 {
+		l.purged, l.purges = max(l.purged, w.purged), l.purges+1
+	}
 	l.cleaned, l.swap, l.owed.names = w.cleaned, nil, true
 	l.owed.checkpointNow()
 }

@@ -100,6 +100,37 @@ func TestTombstonesAndMarkersWaitForAReplicaThatIsBehind(t *testing.T) {
 	r.wantAfter(1000, "5-5[c=2]")
 }
 
+func TestALogKnowsHowFarItHasLostTombstonesAndMarkers(t *testing.T) {
+	config := compactConfig()
+	config.ProducerExpiryMs = 100
+	r := newRig(t, 1, config)
+	want := func(r *rig, below int64) {
+		t.Helper()
+		for range 2 {
+			if got := r.Purge().Below; got != below {
+				t.Fatalf("purged below %d, want %d", got, below)
+			}
+			r.restart()
+		}
+	}
+	r.commit(keyed(r.now, nil, "a", "1"), keyed(r.now, nil, "a", "-", "b", "1"))
+	r.wantAfter(2000, "1-2[a= b=1]")
+	want(r, 0)
+	r.wantAfter(20_000, "1-2[b=1]")
+	want(r, 2)
+	r.commit(keyed(r.now, &batch.Producer{ID: 1, Transactional: true}, "a", "no"), batch.Marker{ProducerID: 1}.Build(r.now), keyed(r.now, nil, "c", "1"))
+	r.wantAfter(40_000, "1-2[b=1] 5-5[c=1]")
+	want(r, 5)
+
+	copied := newRig(t, 2, config)
+	for i, below := range []int64{3, 5} {
+		copied.must(copied.AppendReplicated(r.batches()[i], 0, 6, copied.now))
+		want(copied, below)
+	}
+	copied.must(copied.run(copied.Reset(0, copied.now)))
+	want(copied, 0)
+}
+
 func TestCompactionOfTransactions(t *testing.T) {
 	r := newRig(t, 1, compactConfig())
 	in := func(id int64, pairs ...string) batch.Batch {

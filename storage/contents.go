@@ -20,6 +20,8 @@ type contents struct {
 	start, highWatermark int64
 	// cleaned is the offset below which compaction has left one record for each key.
 	cleaned int64
+	// purged is [Purge.Below].
+	purged int64
 
 	epochs    epochs
 	producers producers
@@ -86,6 +88,12 @@ func (c *contents) apply(b batch.Batch, indexInterval, now int64) {
 	// Compaction may have taken the epoch's first batches, so it counts from the start
 	// of any gap: a follower that truncates too little keeps records of its own.
 	c.epochs.assign(b.LeaderEpoch(), min(b.BaseOffset(), s.Next), s.Next)
+	// Nothing says what another broker's compaction took from a gap.
+	if b.BaseOffset()+int64(b.Count()) < b.NextOffset() {
+		c.purged = max(c.purged, b.NextOffset())
+	} else if b.BaseOffset() > s.Next {
+		c.purged = max(c.purged, b.BaseOffset())
+	}
 	if len(c.recent) == recentBoundaries {
 		c.recent = slices.Delete(c.recent, 0, recentBoundaries/2)
 	}

@@ -29,6 +29,8 @@ type Log struct {
 	cutting *cutTask
 	// swap is a finished compaction that waits for a checkpoint to commit it.
 	swap *swap
+	// purges counts the compactions that have removed a tombstone or a marker.
+	purges int
 }
 
 // install makes the log hold what a recovery has found.

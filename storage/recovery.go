@@ -199,7 +199,7 @@ func (r *recovery) completeSwap() error {
 func (r *recovery) trusted() (*contents, error) {
 	cp := r.saved
 	c := &contents{
-		start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), cleaned: cp.Cleaned,
+		start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), cleaned: cp.Cleaned, purged: cp.Purged,
 		epochs: slices.Clone(cp.Epochs), synced: cp.end(), recoveryPoint: cp.end(), durableStart: cp.Start, anchored: r.found,
 	}
 	if r.startMark != "" {

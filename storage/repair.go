@@ -18,7 +18,7 @@ func (r *recovery) repair(c *contents) error {
 	end := c.end()
 	c.start = min(c.start, end)
 	c.highWatermark = max(min(c.highWatermark, end), c.start)
-	c.cleaned, c.epochs = min(c.cleaned, end), c.epochs.before(end)
+	c.cleaned, c.purged, c.epochs = min(c.cleaned, end), min(c.purged, end), c.epochs.before(end)
 	c.synced, c.recoveryPoint = min(c.synced, end), min(c.recoveryPoint, end)
 	c.producers.settle(c.highWatermark)
 	if c.swapListed || c.start != c.durableStart {

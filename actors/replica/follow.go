@@ -97,6 +97,8 @@ func (r *replica) fetched(m *messages.Fetched) {
 		r.outOfRange(m.LogStartOffset)
 	case m.Code != 0:
 		r.backOff()
+	case m.Diverging != nil && m.Diverging.Epoch == messages.AnyEpoch:
+		r.startAgain(m.Diverging.EndOffset)
 	case m.Diverging != nil:
 		r.truncate(*m.Diverging)
 	default:
@@ -161,7 +163,11 @@ func (r *replica) outOfRange(leaderStart int64) {
 		r.backOff()
 		return
 	}
-	r.ctx.Logger().Info("starting a log again at the leader's log start", "partition", r.name, "end", end, "start", leaderStart)
+	r.startAgain(leaderStart)
+}
+
+func (r *replica) startAgain(leaderStart int64) {
+	r.ctx.Logger().Info("starting a log again at the leader's log start", "partition", r.name, "end", r.log.EndOffset(), "start", leaderStart)
 	r.cut(r.log.Reset(leaderStart, r.ctx.UnixMilli()))
 }
 

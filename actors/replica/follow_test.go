@@ -36,6 +36,13 @@ func TestAFollowerBehindTheLogStartBeginsAgainThere(t *testing.T) {
 	b.expectPosition(40, messages.AnyEpoch)
 }
 
+func TestAFollowerDropsItsLogWhenTheLeaderSaysSo(t *testing.T) {
+	b := start(t, 2, nodes{2}, 1)
+	b.replicate(3, 0, 0, 0)
+	b.answer(messages.Fetched{Diverging: &messages.EpochEnd{Epoch: messages.AnyEpoch, EndOffset: 1}})
+	b.expectPosition(1, messages.AnyEpoch)
+}
+
 func TestAFollowerIgnoresAnAnswerFromAnEarlierEpoch(t *testing.T) {
 	b := start(t, 2, nodes{1, 2, 3}, 1)
 	stale := b.position

@@ -220,6 +220,42 @@ func TestParkedReadersWakeOnlyForWhatTheyCanSee(t *testing.T) {
 	}
 }
 
+func TestALateFetchMakesTheFollowerStateItsPositionAgain(t *testing.T) {
+	b := start(t, self, nodes{1, 2}, 1)
+	b.fill(5)
+	woken := false
+	live := b.followerRead(2, 5)
+	live.Watch = &messages.Watch{Wake: func() { woken = true }}
+	b.read(live)
+	if b.fetch(2, 3); !woken {
+		t.Fatal("the follower counts as behind until the next append")
+	}
+}
+
+func TestAFollowerThatMissedAPurgeMustCopyTheLogAgain(t *testing.T) {
+	b := start(t, 2, nodes{1, 2, 3}, 1)
+	b.replicate(0, 0, 0)
+	// What the last leader's compaction took from offsets 2 to 4 may have been tombstones.
+	afterGap := record(nil)
+	afterGap.SetBaseOffset(5)
+	afterGap.SetLeaderEpoch(0)
+	b.answer(messages.Fetched{Batches: afterGap, HighWatermark: 6})
+	b.elect(self, 1, 2)
+	expect := func(node messages.NodeID, offset int64, again bool) {
+		t.Helper()
+		answer, _ := b.read(b.followerRead(node, offset))
+		if got := answer.Diverging != nil; got != again || again && *answer.Diverging != (messages.EpochEnd{Epoch: messages.AnyEpoch}) {
+			t.Fatalf("broker %d at offset %d got %+v", node, offset, answer.Diverging)
+		}
+	}
+	expect(2, 1, false) // It is in the ISR.
+	expect(3, 1, true)
+	expect(3, 0, false)
+	expect(3, 1, false)
+	expect(3, 5, false)
+	expect(3, 2, true)
+}
+
 func TestDeleteRecordsWaitsForTheISR(t *testing.T) {
 	b := start(t, self, nodes{1, 2}, 1)
 	b.fill(3)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage"
 )
 
 const (
@@ -30,6 +31,9 @@ type progress struct {
 	markPassed time.Time
 	// joiningUntil, if set, is how long the high watermark waits for the follower.
 	joiningUntil time.Time
+	// copying is the leader's last purge at the time when the follower began with an
+	// empty log, until it has got past that.
+	copying storage.Purge
 }
 
 // proposal is an ISR that the controller may have committed, for all the leader

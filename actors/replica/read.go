@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage"
 )
 
 var errOutOfRange = errors.New("offset out of range")
@@ -39,9 +40,7 @@ func (r *replica) read(m *messages.Read, loads int) {
 	default:
 		// A follower's read states its position, which is news only when it arrives.
 		if m.Follower != nil && loads == 0 {
-			now := r.ctx.Now()
-			l.quorum.fetched(*m.Follower, m.Offset, m.FollowerLogStart, now)
-			r.advance(now)
+			r.takePosition(m)
 		}
 		load, err := r.slice(m, &answer, loads < maxLoads)
 		if err != nil {
@@ -65,6 +64,18 @@ func (r *replica) read(m *messages.Read, loads int) {
 	m.Reply.Send(answer)
 }
 
+// takePosition notes how much of the log a follower has.
+func (r *replica) takePosition(m *messages.Read) {
+	l, now := r.leader, r.ctx.Now()
+	if m.Offset < l.quorum.follower(m.Follower.Node).logEnd {
+		// This may be a late request from a connection that the follower has given up.
+		// Its live session would not state its position again before the next append.
+		l.atEnd.wake()
+	}
+	l.quorum.fetched(*m.Follower, m.Offset, m.FollowerLogStart, now)
+	r.advance(now)
+}
+
 // locate checks that the reader's log is a prefix of this one, and otherwise gives
 // the last place at which the two may agree.
 func (r *replica) locate(m *messages.Read) (diverging *messages.EpochEnd, err error) {
@@ -83,7 +94,29 @@ func (r *replica) locate(m *messages.Read) (diverging *messages.EpochEnd, err er
 	if m.Offset > r.log.EndOffset() {
 		return nil, errOutOfRange
 	}
+	if m.Follower != nil && r.missedPurge(m) {
+		r.ctx.Logger().Warn("a follower may lack tombstones or markers that compaction has removed, so it must copy the log again",
+			"partition", r.name, "follower", m.Follower.Node, "offset", m.Offset, "removed_below", r.log.Purge().Below)
+		return &messages.EpochEnd{Epoch: messages.AnyEpoch, EndOffset: r.log.StartOffset()}, nil
+	}
 	return nil, nil
+}
+
+// missedPurge reports whether a follower may hold records whose tombstone or marker it
+// can no longer get. That is so if it ends before the last one that this log has lost,
+// unless it began empty and has copied all that it holds since.
+func (r *replica) missedPurge(m *messages.Read) bool {
+	p, purge := r.leader.quorum.follower(m.Follower.Node), r.log.Purge()
+	switch {
+	case m.Offset >= purge.Below:
+		p.copying = storage.Purge{}
+	case m.Offset <= max(r.log.StartOffset(), m.FollowerLogStart):
+		p.copying = purge
+	case p.copying != purge:
+		// A candidate for leader has all that is committed, so its request is a late one.
+		return !slices.Contains(r.partition.ISR, p.Node) && !slices.Contains(r.partition.Eligible, p.Node)
+	}
+	return false
 }
 
 // readAfter serves a read again once load has run, so that a reader far behind holds up no writer.

@@ -161,6 +161,8 @@ func (f *fetchLink) receive(frame []byte) {
 			switch p := &response.Topics[i].Partitions[j]; {
 			case p.ErrorCode != 0:
 				f.Count("answers", "a follower's Fetch: "+messages.CodeName(p.ErrorCode))
+			case p.DivergingEpoch.EndOffset >= 0 && p.DivergingEpoch.Epoch == messages.AnyEpoch:
+				f.Count("answers", "a follower's Fetch: it may have missed a tombstone")
 			case p.DivergingEpoch.EndOffset >= 0:
 				f.Count("answers", "a follower's Fetch: the logs diverge")
 			}
