@@ -37,13 +37,20 @@ func (r *replica) lead() {
 	}
 	l := r.leader
 	elected := l.quorum == nil || l.epoch != p.LeaderEpoch
+	var unbroken *quorum
 	if elected {
+		if l.epoch+1 == p.LeaderEpoch {
+			unbroken = l.quorum
+		}
 		// Waiting appends carry over: this log is the partition's in the new epoch too.
 		l.epoch, l.quorum = p.LeaderEpoch, newQuorum(r.view.Self, r.topic, r.log.EndOffset())
 		r.log.StartEpoch(l.epoch)
 	}
 	changed := l.quorum.partition != p
 	l.quorum.update(r.view.Image, p, r.view.Settings.ReplicaLagTimeMax, now)
+	if unbroken != nil {
+		l.quorum.continueCopies(unbroken)
+	}
 	if elected && r.memory.ledEpoch == l.epoch && len(p.Replicas) > 1 {
 		r.propose(l.quorum.reaffirm())
 	}

@@ -241,19 +241,32 @@ func TestAFollowerThatMissedAPurgeMustCopyTheLogAgain(t *testing.T) {
 	afterGap.SetLeaderEpoch(0)
 	b.answer(messages.Fetched{Batches: afterGap, HighWatermark: 6})
 	b.elect(self, 1, 2)
-	expect := func(node messages.NodeID, offset int64, again bool) {
+	expect := func(request messages.Read, again bool) {
 		t.Helper()
-		answer, _ := b.read(b.followerRead(node, offset))
+		answer, _ := b.read(request)
 		if got := answer.Diverging != nil; got != again || again && *answer.Diverging != (messages.EpochEnd{Epoch: messages.AnyEpoch}) {
-			t.Fatalf("broker %d at offset %d got %+v", node, offset, answer.Diverging)
+			t.Fatalf("%+v at offset %d got %+v", request.Follower, request.Offset, answer.Diverging)
 		}
 	}
-	expect(2, 1, false) // It is in the ISR.
-	expect(3, 1, true)
-	expect(3, 0, false)
-	expect(3, 1, false)
-	expect(3, 5, false)
-	expect(3, 2, true)
+	member := b.followerRead(2, 1)
+	expect(member, false)
+	member.Follower.BrokerEpoch++
+	expect(member, true)
+
+	onceHeldRecords := b.followerRead(3, 0)
+	onceHeldRecords.LastFetchedEpoch = 0
+	expect(onceHeldRecords, true)
+	expect(b.followerRead(3, 1), true)
+	expect(b.followerRead(3, 0), false)
+	expect(b.followerRead(3, 1), false)
+	b.elect(self, 1)
+	expect(b.followerRead(3, 2), false)
+	expect(b.followerRead(3, 5), false)
+	expect(b.followerRead(3, 2), true)
+
+	expect(b.followerRead(3, 0), false)
+	b.commit(func(p *messages.Partition) { p.LeaderEpoch += 2 }) // Another broker may have led in between.
+	expect(b.followerRead(3, 1), true)
 }
 
 func TestDeleteRecordsWaitsForTheISR(t *testing.T) {

@@ -89,6 +89,16 @@ func (q *quorum) update(image *messages.Image, partition *messages.Partition, ma
 	}
 }
 
+// continueCopies takes over from the same leader's quorum of the epoch just before. No
+// follower can have copied from anyone else in between.
+func (q *quorum) continueCopies(before *quorum) {
+	for _, was := range before.followers {
+		if p := q.follower(was.Node); p != nil {
+			p.copying = was.copying
+		}
+	}
+}
+
 func (q *quorum) follower(node messages.NodeID) *progress {
 	for _, p := range q.followers {
 		if p.Node == node {

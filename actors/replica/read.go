@@ -110,11 +110,13 @@ func (r *replica) missedPurge(m *messages.Read) bool {
 	switch {
 	case m.Offset >= purge.Below:
 		p.copying = storage.Purge{}
-	case m.Offset <= max(r.log.StartOffset(), m.FollowerLogStart):
+	case m.LastFetchedEpoch == messages.AnyEpoch && m.Offset <= max(r.log.StartOffset(), m.FollowerLogStart):
 		p.copying = purge
 	case p.copying != purge:
-		// A candidate for leader has all that is committed, so its request is a late one.
-		return !slices.Contains(r.partition.ISR, p.Node) && !slices.Contains(r.partition.Eligible, p.Node)
+		// A candidate for leader has all that is committed, so its request is a late one,
+		// unless its broker has restarted and this one has yet to hear of it.
+		candidate := slices.Contains(r.partition.ISR, p.Node) || slices.Contains(r.partition.Eligible, p.Node)
+		return !candidate || m.Follower.BrokerEpoch != r.view.Broker(p.Node).Epoch
 	}
 	return false
 }
