@@ -56,6 +56,9 @@ func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier
 	x.conn.gateway.runtime.Go(func() {
 		defer x.contain()
 		path, total, usable, err := x.backend().DiskSpace()
+		if x.backend().DiskState() != messages.DiskSound {
+			usable = 0 // What is left is the broker's reserve, or cannot be written.
+		}
 		if dir.Dir = path; err != nil {
 			x.conn.gateway.log.Warn("cannot measure the data folder's disk", "error", err)
 			dir.ErrorCode = kerr.KafkaStorageError.Code

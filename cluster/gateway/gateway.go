@@ -37,6 +37,8 @@ type Backend interface {
 	Controller() messages.Controller
 	// DiskSpace gives the data folder's absolute path and its file system's size.
 	DiskSpace() (dir string, total, usable int64, err error)
+	// DiskState says whether the disk takes writes.
+	DiskState() messages.DiskState
 }
 
 // Intercept decides the fate of a client's request before it is handled. It calls

@@ -28,6 +28,8 @@ const (
 	down = "down"
 	// failing is live as far as the cluster knows, and does not answer or has a failed folder.
 	failing = "failing"
+	// full has a folder that takes no more records.
+	full = "full"
 )
 
 type report struct {
@@ -68,7 +70,8 @@ func Command(p cli.Process) *cobra.Command {
 		Long: `Show the brokers, and whether every partition is safe.
 
 A cluster is healthy when every partition has a leader and all its replicas in sync,
-and every live broker answers. A replica that a move is still filling does not count.`,
+and every live broker answers and has room on its disk. A replica that a move is
+still filling does not count.`,
 		Example: "  troupe cluster status\n  troupe cluster status --check >/dev/null && echo 'safe to restart the next broker'",
 		Args:    cli.Args(),
 	}
@@ -181,6 +184,9 @@ func (b *broker) measure(dir client.LogDir) {
 	if dir.TotalBytes > 0 {
 		add(&b.Free, dir.UsableBytes)
 		add(&b.Total, dir.TotalBytes)
+		if dir.UsableBytes == 0 && b.State == up {
+			b.State = full
+		}
 	}
 }
 
@@ -194,7 +200,7 @@ func (r *report) problems() string {
 	}
 	for _, b := range r.Brokers {
 		// One that is down and holds nothing has been drained.
-		if b.State == failing || b.State == down && b.Replicas > 0 {
+		if b.State != up && (b.State != down || b.Replicas > 0) {
 			problems = append(problems, fmt.Sprintf("broker %d %s", b.ID, b.State))
 		}
 	}

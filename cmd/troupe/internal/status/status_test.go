@@ -30,6 +30,16 @@ func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
 	sh.Shows("Health ok", "status", "--check")
 }
 
+func TestAFullDiskIsNotHealthy(t *testing.T) {
+	t.Parallel()
+	sh := clitest.New(t, testkit.NewCluster(t).Bootstrap(), status.Command, status.ConfigCommand)
+	sh.OK("config", "--set", "disk.reserve.bytes=1000000000000000000")
+	sh.Shows("Health broker 1 full", "status")
+	sh.Fails(cli.ExitFailure, "broker 1 full", "status", "--check")
+	sh.OK("config", "--set", "disk.reserve.bytes=0")
+	sh.Shows("Health ok", "status", "--check")
+}
+
 func TestConfig(t *testing.T) {
 	t.Parallel()
 	sh := clitest.New(t, testkit.NewCluster(t).Bootstrap(), status.ConfigCommand)
