@@ -31,6 +31,14 @@ func (c *connection) register(flags *pflag.FlagSet) {
 	c.credentials.register(flags)
 }
 
+// Variables names the variables that say how to reach a cluster, spelled as flags.
+func Variables() []string {
+	flags, names := pflag.NewFlagSet("", pflag.ContinueOnError), []string{"bootstrap-server", "sasl-password"}
+	new(credentials).register(flags)
+	flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	return names
+}
+
 // config is the one place where flags and variables become a client's settings.
 func (c *connection) config(p Process) (client.Config, error) {
 	config := client.Config{ClientID: "troupe-cli", AdminTimeout: c.timeout, Logger: slog.New(slog.DiscardHandler)}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster"
 	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -96,7 +97,10 @@ func (o *serveOptions) resolve(flags *pflag.FlagSet, p Process) (cluster.Config,
 	if o.file != "" && len(fromFile) == 0 {
 		config.Logger.Warn("the settings file has no settings in it", "file", o.file)
 	}
-	env.take("bootstrap-server") // It is the client commands', which often share a shell with a broker.
+	// The client commands often share a shell with a broker.
+	for _, name := range cli.Variables() {
+		env.take(name)
+	}
 	if unused := env.unused(); len(unused) > 0 {
 		config.Logger.Warn("ignoring variables that name no flag and no setting", "variables", unused)
 	}

@@ -52,6 +52,7 @@ log.roll.hours=1
 		[]string{
 			"TROUPE_CONFIG=" + file, "TROUPE_BROKER_ID=2", "TROUPE_DATA_DIR=/variable", "TROUPE_LISTEN=variable:2", "TROUPE_RACK=",
 			"TROUPE_NUM_PARTITIONS=2", "TROUPE_CONSUL=variable:8500", "TROUPE_HTTP=variable:80", "TROUPE_PORT=tcp://service", "HOME=/root",
+			"TROUPE_BOOTSTRAP_SERVER=client:1", "TROUPE_SASL_USER=client", "TROUPE_SASL_PASSWORD=client", "TROUPE_TLS_CA=client",
 		},
 		"--listen", "flag:3", "--set", "listeners=set:3", "--set", "log.retention.hours=3", "--set", "log.cleanup.policy=compact,delete", "--http", "off",
 	)
