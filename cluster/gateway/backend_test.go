@@ -81,9 +81,9 @@ func (b *backend) addTopic(name string, config map[string]string, leaders ...mes
 func (b *backend) View() *messages.View                        { return b.view.Load() }
 func (b *backend) Controller() messages.Controller             { return b }
 func (*backend) TransactionCoordinator(int32) messages.Mailbox { return nil }
-func (*backend) DiskState() messages.DiskState { return messages.DiskSound }
+func (*backend) DiskState() messages.DiskState                 { return messages.DiskSound }
 
-func (*backend) DiskSpace() (string, int64, int64, error)      { return "/data", 1000, 400, nil }
+func (*backend) DiskSpace() (string, int64, int64, error) { return "/data", 1000, 400, nil }
 
 func (b *backend) Replica(id messages.PartitionID) messages.Mailbox {
 	b.mu.Lock()
