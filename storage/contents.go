@@ -57,6 +57,8 @@ type debts struct {
 	snapshots       []producerSnapshot
 	// trash names the files that can go once a checkpoint no longer needs them.
 	trash []string
+	// litter names the segments that no checkpoint needs, and that could not be removed.
+	litter []string
 }
 
 // boundary is a place between two batches. Those before it end below next, and
@@ -159,5 +161,5 @@ func (d *debts) add(earlier debts) {
 	d.names, d.changed, d.urgent = d.names || earlier.names, d.changed || earlier.changed, d.urgent || earlier.urgent
 	d.snapshots = slices.Concat(earlier.snapshots, d.snapshots)
 	d.snapshots = d.snapshots[max(len(d.snapshots)-pendingSnapshots, 0):]
-	d.trash = slices.Concat(earlier.trash, d.trash)
+	d.trash, d.litter = slices.Concat(earlier.trash, d.trash), slices.Concat(earlier.litter, d.litter)
 }

@@ -42,6 +42,26 @@ func TestRetentionByTimeUnderASlowReader(t *testing.T) {
 	}
 }
 
+func TestASegmentThatCannotBeRemovedIsTriedAgain(t *testing.T) {
+	config := smallConfig()
+	config.RetentionMs = 10_000
+	r := newRig(t, 1, config)
+	r.fill(25)
+	r.disk.SetFault(func(op simdisk.Op, path string) error {
+		if op == simdisk.OpRemove && path == segmentPath(0, ".log") {
+			return simdisk.ErrIO
+		}
+		return nil
+	})
+	if r.must(r.pass(20_000)); len(r.files(".log")) != 1 {
+		t.Fatalf("one file that fails leaves %v", r.files(".log"))
+	}
+	r.disk.SetFault(nil)
+	if r.must(r.pass(r.config.CheckpointMs)); len(r.files(".log")) != 0 {
+		t.Fatalf("a disk that works again keeps %v", r.files(".log"))
+	}
+}
+
 func TestRecordsThatArriveExpiredStayForACheckInterval(t *testing.T) {
 	r := newRig(t, 1, storage.DefaultConfig())
 	r.append(keyed(1000, nil, "k", "v"))

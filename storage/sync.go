@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
@@ -26,6 +27,8 @@ type syncTask struct {
 	// marks names the start marks that the run has left. They are kept apart from the
 	// debts, which the owner may read meanwhile.
 	marks []string
+	// litter names the segments that the run could not remove.
+	litter []string
 	// expiredBelow is the offset below which the checkpoint on the disk has all that
 	// the segments in the trash say, or 0 if that is in doubt.
 	expiredBelow int64
@@ -97,11 +100,24 @@ func (t *syncTask) run() error {
 	if err != nil {
 		return err
 	}
-	// The next Open removes what is left.
-	if err := f.remove(slices.Concat(t.debts.trash, t.marks)...); err != nil {
-		f.warn("cannot remove a file that the log no longer needs", err)
-	}
+	t.takeOutTrash()
 	return nil
+}
+
+// takeOutTrash keeps the segments that it cannot remove for another try. Any other file
+// waits for the next Open, since its name may come into use again.
+func (t *syncTask) takeOutTrash() {
+	var failure error
+	for _, name := range slices.Concat(t.debts.litter, t.debts.trash, t.marks) {
+		if err := t.folder.remove(name); err != nil {
+			if failure = err; strings.HasSuffix(strings.TrimSuffix(name, deletedSuffix), logSuffix) {
+				t.litter = append(t.litter, name)
+			}
+		}
+	}
+	if failure != nil {
+		t.folder.warn("cannot remove a file that the log no longer needs", failure)
+	}
 }
 
 func (t *syncTask) syncNames() error {
@@ -190,6 +206,9 @@ func (t *syncTask) settle(c *contents) {
 		return
 	}
 	c.recoveryPoint, c.durableStart, c.swapListed = t.end, t.checkpoint.Start, t.swap != nil
+	if len(t.litter) > 0 {
+		c.owed.litter, c.owed.changed = t.litter, true
+	}
 	for _, w := range t.indexes {
 		w.index.markSynced(w.position + int64(len(w.data)))
 	}
