@@ -301,11 +301,16 @@ func TestSocketsAreNotReadWithoutCredit(t *testing.T) {
 		small.write(frameOf(versions, 0))
 		read[*kmsg.ApiVersionsResponse](small, versions, 0)
 
+		// A pipe has no buffer, so a client that waited for its turn to read would count as stalled.
 		log.release()
+		var readers sync.WaitGroup
 		for _, c := range clients {
-			read[*kmsg.ProduceResponse](c, request, 0)
-			read[*kmsg.ProduceResponse](c, request, 1)
+			readers.Go(func() {
+				read[*kmsg.ProduceResponse](c, request, 0)
+				read[*kmsg.ProduceResponse](c, request, 1)
+			})
 		}
+		readers.Wait()
 	})
 }
 
