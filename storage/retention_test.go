@@ -62,6 +62,26 @@ func TestASegmentThatCannotBeRemovedIsTriedAgain(t *testing.T) {
 	}
 }
 
+func TestASegmentThatExpiresUnsyncedIsNeverSynced(t *testing.T) {
+	config := smallConfig()
+	config.RetentionBytes = 1000
+	r := newRig(t, 1, config)
+	r.fill(15)
+	r.must(r.pass(config.RetentionCheckMs))
+	r.fill(40)
+	r.disk.SetFault(func(op simdisk.Op, path string) error {
+		if op == simdisk.OpSync && path == segmentPath(20, ".log") {
+			return simdisk.ErrIO
+		}
+		return nil
+	})
+	r.now += config.RetentionCheckMs
+	r.must(r.work())
+	r.disk.PowerLoss()
+	r.boot()
+	r.wantRange(40, 55)
+}
+
 func TestRecordsThatArriveExpiredStayForACheckInterval(t *testing.T) {
 	r := newRig(t, 1, storage.DefaultConfig())
 	r.append(keyed(1000, nil, "k", "v"))

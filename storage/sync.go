@@ -19,6 +19,8 @@ type syncTask struct {
 	debts  debts
 	end    int64
 	anchor bool
+	// first is set if the disk may hold no checkpoint yet.
+	first bool
 
 	checkpoint *checkpoint
 	indexes    []indexWrite
@@ -56,7 +58,7 @@ func (l *Log) planSync(withCheckpoint bool) *syncTask {
 }
 
 func (c *contents) planSync(f *folder, withCheckpoint bool) *syncTask {
-	t := &syncTask{folder: f, end: c.end(), anchor: !c.anchored}
+	t := &syncTask{folder: f, end: c.end(), anchor: !c.anchored, first: c.recoveryPoint == 0}
 	if !withCheckpoint {
 		t.debts = debts{segments: c.owed.segments, names: c.owed.names}
 		c.owed.segments, c.owed.names = nil, false
@@ -76,16 +78,21 @@ func (c *contents) planSync(f *folder, withCheckpoint bool) *syncTask {
 
 func (t *syncTask) run() error {
 	f := t.folder
-	var names []string
+	var kept, expired []string
 	for _, base := range t.debts.segments {
-		name := fileName(base, logSuffix)
-		// A segment in the trash is synced too, since the checkpoint that drops it may
-		// fail. It may also be gone, if a job did this work that was never finished.
-		if !slices.Contains(t.debts.trash, name) || f.exists(name) {
-			names = append(names, name)
+		// A segment in the trash may be gone, if a job did this work that was never finished.
+		if name := fileName(base, logSuffix); !slices.Contains(t.debts.trash, name) {
+			kept = append(kept, name)
+		} else if f.exists(name) {
+			expired = append(expired, name)
 		}
 	}
-	if err := f.syncData(names...); err != nil {
+	// Syncing what has expired would let writes outrun retention on a slow disk. But with no
+	// checkpoint to go by, recovery takes a snapshot as proof that all before it was synced.
+	if t.first {
+		kept, expired = append(expired, kept...), nil
+	}
+	if err := f.syncData(kept...); err != nil {
 		return err
 	}
 	if err := t.syncNames(); err != nil || t.checkpoint == nil {
@@ -93,6 +100,10 @@ func (t *syncTask) run() error {
 	}
 	err := t.commit()
 	if errors.Is(err, errDiskFull) {
+		// The checkpoint that drops them may not come about, and the log goes on as if synced.
+		if err := f.syncData(expired...); err != nil {
+			return err
+		}
 		if err = t.makeRoom(); err == nil {
 			err = t.commit()
 		}
