@@ -33,6 +33,9 @@ type StoredBatch struct {
 // Inspect checks a log as the scrub and recovery would, and changes nothing. It visits the
 // batches that end at from or later, and passes over the segments before that. An error
 // from visit ends it, and comes with what was found until then. No broker should have the folder open.
+//
+// It does not know whether the topic is compacted, so in a log that has no checkpoint it
+// allows gaps between offsets at which a broker may cut the unsynced tail.
 func Inspect(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error) (*Inspection, error) {
 	in := &inspector{recovery: recovery{folder: &folder{disk: disk, dir: dir}, limit: never}, from: from, visit: visit}
 	if err := in.survey(); err != nil {

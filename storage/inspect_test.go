@@ -14,10 +14,18 @@ import (
 func (r *rig) inspect() (agrees func()) {
 	r.t.Helper()
 	var seen []byte
+	// An inspection allows any gap in a log with no checkpoint, and recovery only a marked one.
+	strict := !r.config.Compact && len(r.files(".checkpoint"))+len(r.files(".gaps")) == 0
+	end, gap := int64(0), false
 	found, err := storage.Inspect(r.disk.Mount(), dir, 0, func(b storage.StoredBatch) error {
-		seen = append(seen, b.Batch...)
+		if gap = gap || strict && b.BaseOffset() > end; !gap {
+			seen, end = append(seen, b.Batch...), b.NextOffset()
+		}
 		return nil
 	})
+	if gap && err == nil {
+		found.End = end
+	}
 	if errors.Is(err, fs.ErrNotExist) && len(r.files("")) == 0 {
 		found, err = new(storage.Inspection), nil // The folder's name had not reached the disk.
 	}

@@ -200,6 +200,24 @@ func TestInterruptedCutRemembersAFailedSync(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedCutLeavesNoGapUnmarked(t *testing.T) {
+	for step := 1; step < 20; step++ {
+		r := newRig(t, 1, smallConfig())
+		afterGap := at(0, 0)
+		afterGap.SetBaseOffset(1)
+		afterGap.SetLeaderEpoch(0)
+		r.must(r.AppendReplicated(afterGap, 0, 5, r.now))
+		r.disk.CrashAfter(step)
+		r.Truncate(0, r.now).Run()
+		r.disk.Kill()
+		found, err := storage.Inspect(r.disk.Mount(), dir, 0, func(storage.StoredBatch) error { return nil })
+		r.must(err)
+		if r.boot(); found.End != r.EndOffset() {
+			t.Fatalf("step %d: the inspection ends at %d, and recovery at %d", step, found.End, r.EndOffset())
+		}
+	}
+}
+
 func TestInterruptedResetOfANewPartitionIsDurableOnceSeen(t *testing.T) {
 	for seed := range uint64(100) {
 		r := newRig(t, seed, smallConfig())

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -40,8 +41,22 @@ func (r *recovery) repair(c *contents) error {
 	if err := r.removeStrays(c); err != nil {
 		return err
 	}
+	if r.limit != never {
+		// With this file in place, no later Open can append to the segment that is cut,
+		// or take a cut that never reached the disk for done.
+		c.owed.names = true
+		if err := f.touch(c.active().name(logSuffix)); err != nil {
+			return err
+		}
+	}
 	if err := r.trimFiles(c); err != nil {
 		return err
+	}
+	// The mark goes after the gaps that it vouches for.
+	if c.gapsMarked = r.has(gapsMark) && r.tailGaps; r.has(gapsMark) && !r.tailGaps {
+		if err := errors.Join(f.remove(gapsMark), f.disk.SyncDir(f.dir)); err != nil {
+			return err
+		}
 	}
 	// Only now is each doubtful byte either written again or gone.
 	if doubtful {
@@ -52,12 +67,10 @@ func (r *recovery) repair(c *contents) error {
 	if c.cutBytes > 0 && r.limit == never {
 		f.store.options.Logger.Warn("cut a torn tail off the log", "folder", f.dir, "bytes", c.cutBytes, "end", end)
 	}
-	if r.limit == never {
-		return nil
+	if r.limit != never {
+		c.cutBytes = 0
 	}
-	// With this file in place, no later Open can append to the segment that was cut.
-	c.cutBytes, c.owed.names = 0, true
-	return f.touch(c.active().name(logSuffix))
+	return nil
 }
 
 // rewriteTail writes all past the recovery point again. After a failed fsync the
@@ -129,10 +142,6 @@ func (r *recovery) removeStrays(c *contents) error {
 		number, suffix, ours := parseFileName(entry.Name)
 		s := c.segments[c.find(number)]
 		switch {
-		case entry.Name == gapsMark && r.tailGaps:
-			c.gapsMarked = true
-		case entry.Name == gapsMark:
-			strays = append(strays, entry.Name)
 		case !ours:
 		case entry.Name == epochMark, entry.Name == r.startMark:
 			c.owed.trash = append(c.owed.trash, entry.Name)
