@@ -111,14 +111,14 @@ func (r *Registry) session() (string, messages.Member) {
 }
 
 func (m *membership) keepClaim(ctx context.Context) {
-	r := m.registry
+	r, claims := m.registry, patience{least: requestTimeout}
 	for {
 		r.mu.Lock()
 		settled := r.seen != nil && (r.seen.err != nil || reflect.DeepEqual(r.state().Self, &m.member))
 		r.mu.Unlock()
 		wait := watchWait
 		if !settled {
-			err := r.attempt(ctx, requestTimeout, m.claim)
+			err := claims.attempt(ctx, r, m.claim)
 			if ctx.Err() != nil {
 				return
 			}

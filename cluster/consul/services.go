@@ -41,7 +41,7 @@ func (s *services) id(service string) string {
 }
 
 func (m *membership) keepServices(ctx context.Context) {
-	r := m.registry
+	r, beats := m.registry, patience{least: checkTTL}
 	var (
 		last time.Time
 		led  bool
@@ -59,7 +59,7 @@ func (m *membership) keepServices(ctx context.Context) {
 			continue
 		}
 		// A failure ends the session if it lasts, and the claim reports that.
-		if err := r.attempt(ctx, checkTTL, func(ctx context.Context) error { return m.services.beat(ctx, leads) }); err != nil {
+		if err := beats.attempt(ctx, r, func(ctx context.Context) error { return m.services.beat(ctx, leads) }); err != nil {
 			r.log.Debug("could not renew a health check", "error", err)
 		}
 	}

@@ -1,0 +1,30 @@
+package consul
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestTimeoutsGrowUntilASlowAgentCanAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := patience{least: 20 * time.Second}
+		var waited []time.Duration
+		for _, needs := range []time.Duration{100, 100, 100, 100, 50, 100} {
+			start := time.Now()
+			err := p.attempt(t.Context(), &Registry{}, func(ctx context.Context) error {
+				pause(ctx, needs*time.Second, nil)
+				return ctx.Err()
+			})
+			if (err == nil) != (needs == 50) {
+				t.Fatalf("an answer that takes %d s: %v", needs, err)
+			}
+			waited = append(waited, time.Since(start)/time.Second)
+		}
+		if want := []time.Duration{20, 40, 60, 60, 50, 20}; !slices.Equal(waited, want) {
+			t.Fatalf("waited %d s, want %d", waited, want)
+		}
+	})
+}
