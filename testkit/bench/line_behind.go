@@ -32,6 +32,8 @@ func measureBehind(b *bench) {
 		pace int64
 	}{{fmt.Sprint(prefix, " at ", gigabitLink, " MB/s: "), gigabitLink}, {prefix + " at full speed: ", 0}}
 
+	// A p99 takes thousands of writes. The reader at full speed would run out of log in that time.
+	long := 5 * b.Round
 	var logs []*sizedLog
 	for _, s := range b.stockSystems() {
 		l := b.newSizedLog(s, b.LogBytes*3/2)
@@ -39,7 +41,7 @@ func measureBehind(b *bench) {
 		logs = append(logs, l)
 	}
 	alternate(b.Rounds, logs, func(l *sizedLog) {
-		b.report.add(l.system, alone, "ms", milliseconds(p99(l.probe(func() { time.Sleep(b.Round) }))))
+		b.report.add(l.system, alone, "ms", milliseconds(p99(l.probe(func() { time.Sleep(long) }))))
 		for _, r := range readers {
 			l.eachSegment(evict)
 			var rate float64
@@ -47,7 +49,7 @@ func measureBehind(b *bench) {
 			before := l.diskBytes()
 			latencies := l.probe(func() {
 				if r.pace > 0 {
-					rate = l.readBehind(b.Round, r.pace)
+					rate = l.readBehind(long, r.pace)
 				} else {
 					stalls = lateness(b.t, func() { rate = l.readBehind(b.Round, 0) })
 				}

@@ -26,10 +26,13 @@ func measureIdle(b *bench) {
 			g.writeToAll(g.newTopic(int32(each)), each, g.Brokers)
 		}
 		b.report.add(s, prefix+"create, and write to each", "s", time.Since(start).Seconds())
-		time.Sleep(2 * b.Round)
+		// Each partition owes the disk a checkpoint within a minute of its write.
+		written := g.usage()
+		time.Sleep(100 * b.Round)
+		b.report.add(s, fmt.Sprintf("%sCPU in the next %.0f s", prefix, (100*b.Round).Seconds()), "s", (g.usage().cpu - written.cpu).Seconds())
 		for range b.Rounds {
 			before, from := g.usage(), time.Now()
-			time.Sleep(12 * b.Round) // the kernel counts CPU in ticks of 10 ms
+			time.Sleep(6 * b.Round) // the kernel counts CPU in ticks of 10 ms
 			after := g.usage()
 			b.report.add(s, prefix+"CPU, idle", "% of a core", 100*(after.cpu-before.cpu).Seconds()/time.Since(from).Seconds(), atMost(2, absolute))
 			b.report.add(s, prefix+"resident memory, idle", "MB", float64(after.resident)/1e6, atMost(400, absolute))
