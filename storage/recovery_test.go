@@ -200,6 +200,21 @@ func TestInterruptedCutRemembersAFailedSync(t *testing.T) {
 	}
 }
 
+func TestACutMakesItsOwnRoomOnAFullDisk(t *testing.T) {
+	r := newRig(t, 1, smallConfig())
+	r.fill(5)
+	r.reopen()
+	full := true
+	r.disk.SetFault(func(op simdisk.Op, path string) error {
+		if full = full && op != simdisk.OpTruncate; full && op == simdisk.OpCreate && path == segmentPath(2, ".log") {
+			return vfs.ErrNoSpace
+		}
+		return nil
+	})
+	r.must(r.run(r.Truncate(2, r.now)))
+	r.wantRange(0, 2)
+}
+
 func TestAnInterruptedCutLeavesNoGapUnmarked(t *testing.T) {
 	for step := 1; step < 20; step++ {
 		r := newRig(t, 1, smallConfig())

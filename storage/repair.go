@@ -41,15 +41,7 @@ func (r *recovery) repair(c *contents) error {
 	if err := r.removeStrays(c); err != nil {
 		return err
 	}
-	if r.limit != never {
-		// With this file in place, no later Open can append to the segment that is cut,
-		// or take a cut that never reached the disk for done.
-		c.owed.names = true
-		if err := f.touch(c.active().name(logSuffix)); err != nil {
-			return err
-		}
-	}
-	if err := r.trimFiles(c); err != nil {
+	if err := r.shorten(c); err != nil {
 		return err
 	}
 	// The mark goes after the gaps that it vouches for.
@@ -173,6 +165,24 @@ func (r *recovery) removeStrays(c *contents) error {
 
 func isLeftover(suffix string) bool {
 	return strings.HasSuffix(suffix, swapSuffix) || strings.HasSuffix(suffix, deletedSuffix) || strings.HasSuffix(suffix, vfs.TempSuffix)
+}
+
+// shorten trims the files. A cut first makes the next segment's, so that no later Open
+// can append to the one that is cut, or take a cut that never reached the disk for done.
+func (r *recovery) shorten(c *contents) error {
+	if r.limit == never {
+		return r.trimFiles(c)
+	}
+	c.owed.names = true
+	next := c.active().name(logSuffix)
+	err := r.folder.touch(next)
+	if err != nil && !errors.Is(err, vfs.ErrNoSpace) {
+		return err
+	}
+	if trimErr := r.trimFiles(c); trimErr != nil || err == nil {
+		return trimErr
+	}
+	return r.folder.touch(next) // The trimming may have made room for it.
 }
 
 // trimFiles cuts each file to what c has in it.
