@@ -111,11 +111,15 @@ func (r *Registry) session() (string, messages.Member) {
 }
 
 func (m *membership) keepClaim(ctx context.Context) {
-	r, claims := m.registry, patience{least: requestTimeout}
+	r, claims := m.registry, patience{least: requestTimeout, most: time.Minute}
 	for {
 		r.mu.Lock()
-		settled := r.seen != nil && (r.seen.err != nil || reflect.DeepEqual(r.state().Self, &m.member))
+		held := r.seen != nil && r.seen.err == nil && reflect.DeepEqual(r.state().Self, &m.member)
+		settled := held || r.seen != nil && r.seen.err != nil
 		r.mu.Unlock()
+		if held {
+			claims.reset()
+		}
 		wait := watchWait
 		if !settled {
 			err := claims.attempt(ctx, r, m.claim)

@@ -5,13 +5,11 @@ import (
 	"time"
 )
 
-const longestTimeout = time.Minute
-
 // patience is a timeout that doubles while attempts run out of it. An agent on a slow
 // disk works through its changes one by one, abandoned ones too, so attempts at a fixed
 // pace would lengthen its queue until none of them could succeed.
 type patience struct {
-	least, timeout time.Duration
+	least, most, timeout time.Duration
 }
 
 func (p *patience) attempt(ctx context.Context, r *Registry, exchange func(context.Context) error) error {
@@ -19,10 +17,12 @@ func (p *patience) attempt(ctx context.Context, r *Registry, exchange func(conte
 	return r.attempt(ctx, p.timeout, func(ctx context.Context) error {
 		err := exchange(ctx)
 		if ctx.Err() == nil {
-			p.timeout = p.least
+			p.reset()
 		} else {
-			p.timeout = min(2*p.timeout, longestTimeout)
+			p.timeout = min(2*p.timeout, p.most)
 		}
 		return err
 	})
 }
+
+func (p *patience) reset() { p.timeout = p.least }

@@ -10,21 +10,21 @@ import (
 
 func TestTimeoutsGrowUntilASlowAgentCanAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := patience{least: 20 * time.Second}
-		var waited []time.Duration
-		for _, needs := range []time.Duration{100, 100, 100, 100, 50, 100} {
+		p := patience{least: 20 * time.Second, most: time.Minute}
+		var waited []float64
+		for _, needs := range []int{100, 100, 100, 100, 50, 100} {
 			start := time.Now()
 			err := p.attempt(t.Context(), &Registry{}, func(ctx context.Context) error {
-				pause(ctx, needs*time.Second, nil)
+				pause(ctx, time.Duration(needs)*time.Second, nil)
 				return ctx.Err()
 			})
 			if (err == nil) != (needs == 50) {
 				t.Fatalf("an answer that takes %d s: %v", needs, err)
 			}
-			waited = append(waited, time.Since(start)/time.Second)
+			waited = append(waited, time.Since(start).Seconds())
 		}
-		if want := []time.Duration{20, 40, 60, 60, 50, 20}; !slices.Equal(waited, want) {
-			t.Fatalf("waited %d s, want %d", waited, want)
+		if want := []float64{20, 40, 60, 60, 50, 20}; !slices.Equal(waited, want) {
+			t.Fatalf("waited %v s, want %v", waited, want)
 		}
 	})
 }

@@ -41,7 +41,8 @@ func (s *services) id(service string) string {
 }
 
 func (m *membership) keepServices(ctx context.Context) {
-	r, beats := m.registry, patience{least: checkTTL}
+	// A beat that hangs holds up those of the next session, so its timeout grows only a little.
+	r, beats := m.registry, patience{least: checkTTL, most: 3 * checkTTL}
 	var (
 		last time.Time
 		led  bool
