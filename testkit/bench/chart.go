@@ -9,8 +9,8 @@ import (
 
 // The chart's layout, in pixels. Its axis is logarithmic.
 const (
-	chartWidth, chartTop, chartRow = 900, 64, 20
-	chartLabels, chartParity       = 380, 450
+	chartWidth, chartTop, chartRow = 930, 64, 20
+	chartLabels, chartParity       = 410, 480
 	chartDoubling                  = 48
 	chartLeast, chartMost          = 0.4, 256
 )
@@ -34,7 +34,7 @@ func (r *report) writeChart(path string) error {
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/>
 <text x="10" y="22" font-size="15" font-weight="bold">How many times better than Apache Kafka</text>
-<text x="10" y="40" fill="#555">Ratios of medians, on a logarithmic axis. A black mark is a target, and an orange bar misses it.</text>
+<text x="10" y="40" fill="#555">Ratios of medians, on a logarithmic axis. A black mark is a target, and an orange bar misses one.</text>
 `, chartWidth, y+10)
 	for factor := 0.5; factor <= chartMost; factor *= 2 {
 		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle" fill="#555">%g×</text>`+"\n",
@@ -60,14 +60,14 @@ func (m *metric) drawBar(svg *bytes.Buffer, y int) bool {
 	end, color, mark := chartX(factor), "#2b7bba", ""
 	label := max(end, chartParity)
 	for _, g := range m.Goals {
+		if g.verdict(m) == missed {
+			color = "#e08214"
+		}
 		if g.Of != kafka {
 			continue
 		}
 		x := chartX(better(g.Bound))
 		mark, label = fmt.Sprintf(`<path d="M%.1f %dv18" stroke="black" stroke-width="2"/>`, x, y), max(label, x)
-		if x > end {
-			color = "#e08214"
-		}
 	}
 	fmt.Fprintf(svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, chartLabels, y+13, html.EscapeString(m.Name))
 	fmt.Fprintf(svg, `<rect x="%.1f" y="%d" width="%.1f" height="14" fill="%s"/>%s`, min(end, chartParity), y+2, math.Abs(end-chartParity), color, mark)

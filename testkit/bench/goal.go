@@ -26,6 +26,8 @@ func (g goal) String() string {
 	return fmt.Sprintf("%s %g× %s", sign, g.Bound, g.Of)
 }
 
+const missed = "**no**"
+
 // verdict says whether the goal is met, or "?" if the run lacks a system to tell.
 func (g goal) verdict(m *metric) string {
 	ours, other := m.best(troupe), &result{Median: 1}
@@ -38,5 +40,5 @@ func (g goal) verdict(m *metric) string {
 	if bound := g.Bound * other.Median; ours.Median == bound || (ours.Median < bound) == g.AtMost {
 		return "yes"
 	}
-	return "**no**"
+	return missed
 }
