@@ -31,7 +31,7 @@ type Config struct {
 	MinCleanableRatio                      float64
 	CleanerBackoffMs                       int64
 	// ReplicaBehind keeps tombstones and markers past DeleteRetentionMs. A replica that
-	// has the record or the transaction, and never got its end, would be wrong for good.
+	// has the record or the transaction, and never got its end, would have to copy the log again.
 	ReplicaBehind bool
 
 	// ProducerExpiryMs is how long the log remembers a silent producer.

@@ -49,5 +49,9 @@ var mutants = []mutant{
 		"actors/replica/config.go",
 		" || len(p.ISR) < len(p.Replicas)",
 		"",
+	}, {
+		"actors/replica/read.go",
+		"m.Follower != nil && r.missedPurge(m)",
+		"false",
 	}}},
 }
