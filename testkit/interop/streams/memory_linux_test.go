@@ -20,6 +20,8 @@ func TestStateIsLargerThanMemory(t *testing.T) {
 	l := newLedger(t, brokers)
 	dir := t.TempDir()
 	app := newCopy(t, brokers, "hoarder", dir)
+	// These are the settings that docs/streams.md gives for a memory limit.
+	app.Env = append(app.Env, "GOMEMLIMIT=96MiB", "MALLOC_ARENA_MAX=1")
 	// pass counts every nth key once more, which takes its state.
 	pass := func(what string, nth int) {
 		began := time.Now()
