@@ -42,6 +42,10 @@ type Registry interface {
 	// any other error the write may have happened, or may happen yet.
 	Append(commit Commit, reply func(error))
 
+	// Probe proves that this process can write, by a write that changes nothing, and
+	// gives the state as of that write. It needs no claim and no lock.
+	Probe(reply func(RegistryState, error))
+
 	// SetRestore replaces the restore order. It needs no claim and no lock.
 	SetRestore(order RestoreOrder, reply func(error))
 }

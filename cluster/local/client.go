@@ -150,6 +150,11 @@ func (c *Client) Read(reply func(messages.MetadataLog, error)) {
 	})
 }
 
+// Probe implements [messages.Registry].
+func (c *Client) Probe(reply func(messages.RegistryState, error)) {
+	c.store.do(func() { reply(c.state(), c.failure()) })
+}
+
 // write runs an operation that changes the store unless it fails.
 func (c *Client) write(reply func(error), operation func(s *Store) error) {
 	c.store.do(func() {

@@ -68,6 +68,7 @@ type Node struct {
 	startedAt int64
 	ledger    ledger
 	disk      diskProbe
+	proofs    proofs
 
 	// mu guards the fields below. It is never held while waiting.
 	mu       sync.Mutex

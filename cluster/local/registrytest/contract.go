@@ -29,6 +29,7 @@ func Run(t *testing.T, open func(t *testing.T) Subject) {
 		{"death frees the lock and the node ID", death},
 		{"a snapshot replaces the log", snapshots},
 		{"a restore order needs no claim", restoreOrder},
+		{"a probe shows the present and changes nothing", probe},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()

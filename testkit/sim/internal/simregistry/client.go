@@ -160,6 +160,9 @@ func (c *Client) Members(reply func([]messages.Member, error)) { read(c, c.store
 // Read implements [messages.Registry].
 func (c *Client) Read(reply func(messages.MetadataLog, error)) { read(c, c.store.Read, reply) }
 
+// Probe implements [messages.Registry].
+func (c *Client) Probe(reply func(messages.RegistryState, error)) { read(c, c.store.Probe, reply) }
+
 func read[T any](c *Client, operation func(func(T, error)), reply func(T, error)) {
 	var nothing T
 	back := func(value T, err error) { c.answer(func() { reply(value, err) }) }
