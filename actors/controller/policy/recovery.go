@@ -217,9 +217,9 @@ func (d *Draft) Recover(now time.Time) {
 			sole++
 			d.update(o.id, func(r *revision) { r.startOver(s.best) })
 		case len(s.silent) == 0:
-			d.electUnclean(o.id, s.best, s, "it has the newest log of all replicas")
+			d.electNewest(o.id, s, "it has the newest log of all replicas")
 		case o.waiting && waited >= d.settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.silent, p.LastKnown)) == 0:
-			d.electUnclean(o.id, s.best, s, "unclean.recovery.wait.ms has passed")
+			d.electNewest(o.id, s, "unclean.recovery.wait.ms has passed")
 		}
 	}
 	if sole > 0 {
@@ -227,8 +227,20 @@ func (d *Draft) Recover(now time.Time) {
 	}
 }
 
+// electNewest keeps the other candidates as last known. Until the ISR has its minimum
+// size again, they hold the only other copies of what is committed, so an election
+// that follows a loss on the new leader must hear from them too.
+func (d *Draft) electNewest(id messages.PartitionID, s survey, why string) {
+	d.update(id, func(r *revision) { r.Leader, r.ISR = s.best, nodes{s.best} })
+	d.notePossibleLoss(id, s.best, s, why)
+}
+
 func (d *Draft) electUnclean(id messages.PartitionID, node messages.NodeID, s survey, why string) {
 	d.update(id, func(r *revision) { r.startOver(node) })
+	d.notePossibleLoss(id, node, s, why)
+}
+
+func (d *Draft) notePossibleLoss(id messages.PartitionID, node messages.NodeID, s survey, why string) {
 	attrs := []any{"partition", d.partitionName(id), "leader", node, "why", why, "unheard", s.silent}
 	if state, known := s.states[node]; known {
 		attrs = append(attrs, "log_end", state.LogEndOffset)
