@@ -41,6 +41,8 @@ type cluster struct {
 	// onAppend, if set, stands between the brokers and the registry's Append.
 	onAppend func(commit messages.Commit, write func(reply func(error)), reply func(error))
 	appends  int
+	// readDelay is how long the answer to a Read of the registry takes.
+	readDelay time.Duration
 }
 
 // broker is a data folder and its latest process.
@@ -266,6 +268,14 @@ func (r registry) Watch(notify func(messages.RegistryState)) (cancel func()) {
 			notify(state)
 		}
 	})
+}
+
+func (r registry) Read(reply func(messages.MetadataLog, error)) {
+	if r.c.readDelay == 0 {
+		r.Client.Read(reply)
+		return
+	}
+	r.Client.Read(func(log messages.MetadataLog, err error) { r.c.AfterFunc(r.c.readDelay, func() { reply(log, err) }) })
 }
 
 func (r registry) Append(commit messages.Commit, reply func(error)) {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/controller"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -179,6 +180,30 @@ func TestAWriteWithAnUnknownOutcomeTakesEffectOnce(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Brokers read a change from the registry if no push brings it, so they can be ahead
+// of the controller that wrote it.
+func TestAWriteWhoseAnswerIsLateDoesNotFreezeTheMetadata(t *testing.T) {
+	explore(t, func(t *testing.T, c *cluster) {
+		c.start(1, 2)
+		var answer func()
+		c.readDelay = 300 * time.Millisecond
+		c.onAppend = func(_ messages.Commit, write func(func(error)), reply func(error)) {
+			c.onAppend = nil
+			write(func(err error) { answer = func() { reply(err) } })
+		}
+		c.beginCreate(c.brokers[2], "orders", 1, 2)
+		c.Until(5*time.Second, func() bool { return c.logged("reads them from the registry") > 0 })
+		// The next ping shows a broker ahead, and the answer comes while the controller checks that.
+		c.Advance(c.readDelay - latency)
+		answer()
+		c.Advance(2 * time.Second)
+		if c.logged(controller.FrozenMessage) > 0 {
+			t.Fatal("the metadata is frozen, though the registry has lost nothing")
+		}
+		c.create(c.brokers[2], "later", 1, 2)
+	})
 }
 
 func TestARepeatedAdminRequestGetsTheFirstAnswer(t *testing.T) {

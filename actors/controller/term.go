@@ -223,15 +223,17 @@ func (t *term) nextHead(image *messages.Image) messages.Head {
 
 // halt stops all writing, because the registry seems to have lost history. A
 // successor's writes look the same to a controller that has not yet heard of its
-// own fall, so it raises the alarm only if the registry's head has stood still.
+// own fall, and so does a write of its own whose answer is late. So it raises the
+// alarm only if the registry's head is still the one by which it judged.
 func (t *term) halt(cause error) {
 	if t.phase == halted {
 		return
 	}
 	t.phase = halted
 	t.commits.abort()
+	judgedBy := headPosition(t.head)
 	t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
-		if err != nil || headPosition(log.Head) != headPosition(t.head) {
+		if err != nil || headPosition(log.Head) != judgedBy {
 			t.startOver(retryDelay)
 			return
 		}
