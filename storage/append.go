@@ -130,7 +130,7 @@ func (l *Log) admit(e *Entry) (p *producer, accepted bool) {
 		return nil, true
 	}
 	p = l.staging.producer(b.ProducerID(), &l.producers)
-	if sent := p.original(b); sent != nil && e.Origin == messages.FromClient {
+	if sent := p.original(b, l.config.LogAppendTime); sent != nil && e.Origin == messages.FromClient {
 		*e = Entry{Batch: b, Origin: e.Origin, BaseOffset: sent.BaseOffset, LastOffset: sent.LastOffset, LogAppendTime: -1, Duplicate: true}
 		if l.config.LogAppendTime {
 			e.LogAppendTime = sent.Timestamp

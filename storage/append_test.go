@@ -46,6 +46,8 @@ func TestProducerChecks(t *testing.T) {
 		{"a new epoch must start at 0", sent(1, 2, 9, false), outOfOrder, -1},
 		{"a new epoch", sent(1, 2, 0, false), 0, 12},
 		{"a transaction", sent(2, 0, 0, true), 0, 14},
+		{"its retry", sent(2, 0, 0, true), duplicate, 14},
+		{"a new holder of the same epoch", keyed(launch+1, &batch.Producer{ID: 2, Transactional: true}, "c", "3", "d", "4"), outOfOrder, -1},
 		{"a plain batch within it", sent(2, 0, 2, false), kerr.InvalidTxnState.Code, -1},
 		{"a marker that raises the epoch", marker(1, 5), 0, 16},
 		{"a late batch", sent(2, 0, 2, true), fenced, -1},

@@ -47,13 +47,20 @@ func (p *producer) lastSequence() int32 {
 	return p.Sent[0].LastSequence
 }
 
-// original finds the batch of which b is a retry.
-func (p *producer) original(b batch.Batch) *sentBatch {
+// original finds the batch of which b is a retry. restamped says that the log has
+// replaced the producer's timestamps.
+//
+// A transaction coordinator whose log has lost records can give an epoch out a second
+// time. The first batch of that epoch's new holder must not be acknowledged as a retry
+// of the old holder's, so it has to match by its timestamp too.
+func (p *producer) original(b batch.Batch, restamped bool) *sentBatch {
 	if b.ProducerEpoch() != p.Epoch {
 		return nil
 	}
+	mayBeAnothers := b.IsTransactional() && b.BaseSequence() == 0 && !restamped
 	for i := range p.Sent[:p.SentCount] {
-		if sent := &p.Sent[i]; sent.FirstSequence == b.BaseSequence() && sent.LastSequence == b.LastSequence() {
+		sent := &p.Sent[i]
+		if sent.FirstSequence == b.BaseSequence() && sent.LastSequence == b.LastSequence() && (!mayBeAnothers || sent.Timestamp == b.MaxTimestamp()) {
 			return sent
 		}
 	}
