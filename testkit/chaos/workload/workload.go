@@ -22,7 +22,7 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// The topics. Each has three replicas and a minimum ISR of two.
+// The topics. Each has a replica on every broker.
 const (
 	orders = "orders" // idempotent producers
 	ledger = "ledger" // transactions
@@ -97,8 +97,7 @@ type partition struct {
 	acknowledged atomic.Uint32
 }
 
-// Start creates the topics on a cluster of three, starts the clients, and waits
-// until they make progress.
+// Start creates the topics, starts the clients, and waits until they make progress.
 func Start(t rig.T, cluster *rig.Cluster, config Config) *Load {
 	t.Helper()
 	l := &Load{History: history.New(), t: t, config: config, cluster: cluster, partitions: map[string][]*partition{}, counts: map[string]int{}}
@@ -124,7 +123,7 @@ func Start(t rig.T, cluster *rig.Cluster, config Config) *Load {
 }
 
 func (l *Load) createTopic(topic string, count int32, compacted bool, settings ...string) {
-	l.cluster.CreateTopic(topic, count, 3, settings...)
+	l.cluster.CreateTopic(topic, count, int16(len(l.cluster.Brokers)), settings...)
 	for index := range count {
 		l.partitions[topic] = append(l.partitions[topic], &partition{
 			Partition: Partition{topic, index},

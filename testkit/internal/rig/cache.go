@@ -145,9 +145,7 @@ var buildTroupe = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Not in RIG_CACHE, which checkouts of different code may share.
-	path := filepath.Join(root, ".cache", "troupe")
-	return path, withLock(path+".lock", func() error { return run(root, "go", "build", "-o", path, "./cmd/troupe") })
+	return build(root, "./cmd/troupe", "troupe")
 })
 
 var moduleRoot = sync.OnceValues(func() (string, error) {

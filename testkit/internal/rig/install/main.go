@@ -20,6 +20,7 @@ func main() {
 		wg.Go(func() { rig.KcatPath(t) })
 		wg.Go(func() { rig.DebianProgram(t, "strace", "strace") })
 		wg.Go(func() { rig.ChromiumPath(t) })
+		wg.Go(func() { rig.ReleaseSource(t) })
 		wg.Wait()
 	})
 	if err != nil {
