@@ -1,0 +1,238 @@
+//go:build integration
+
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/troupe-mq/troupe/testkit/chaos/workload"
+	"github.com/troupe-mq/troupe/testkit/internal/rig"
+)
+
+// version is the programs that were built from one commit.
+type version struct{ name, troupe, counter string }
+
+// site is a lone broker or a cluster that began on the release, and the clients that keep it busy.
+type site struct {
+	t *testing.T
+	*rig.Cluster
+	release, today version
+	admin          *kadm.Client
+	load           *workload.Load
+	items          []item
+}
+
+// item is one kind of stored thing, which the release has written.
+type item struct {
+	// check runs after each restart. It is tried again until it passes, and may be nil.
+	check func() error
+	// resume runs once every broker is upgraded, and goes on from what was stored. It may be nil.
+	resume func()
+}
+
+// startSite starts brokers of the release, puts them under load, and fills them.
+func startSite(t *testing.T, brokers int) *site {
+	s := &site{
+		t:       t,
+		release: version{"the release", rig.ReleasePath(t), buildCounter(t, rig.ReleaseSource(t))},
+		today:   version{"this checkout", rig.TroupePath(t), buildCounter(t, rig.Source(t))},
+	}
+	settings := append(workload.BrokerSettings(), "log.cleaner.backoff.ms=200", fmt.Sprint("min.insync.replicas=", min(brokers, 2)),
+		fmt.Sprint("offsets.topic.replication.factor=", brokers), fmt.Sprint("transaction.state.log.replication.factor=", brokers))
+	s.Cluster = rig.NewTroupe(t, rig.TroupeConfig{Brokers: brokers, Settings: settings}).Secure(t, []string{"SASL_PLAINTEXT"})
+	for _, b := range s.Brokers {
+		b.Command[0] = s.release.troupe
+	}
+	s.Start()
+	s.admin = kadm.NewClient(s.client())
+	s.load = workload.Start(t, s.Cluster, workload.Config{Client: workload.Franz{}, Bootstrap: s.Addrs(), Seed: 1, Rate: 500})
+	s.items = []item{
+		s.storeTrimmedLog(), s.storeCompactedLog(), s.storeSequences(), s.storeTransactions(), s.storeGroups(),
+		s.storeTopics(), s.storeSettings(), s.storeAccess(), s.storeStreamState(), s.storeExports(),
+	}
+	if brokers > 1 {
+		s.items = append(s.items, s.storeMove())
+	}
+	s.check()
+	return s
+}
+
+// ending is a way to end a broker's process.
+type ending string
+
+const (
+	stopped ending = "stopped"
+	killed  ending = "killed"
+)
+
+// restart takes one broker through the manual's rolling upgrade, and checks what is stored.
+func (s *site) restart(b *rig.Broker, how ending, next version) {
+	s.t.Helper()
+	s.awaitHealth()
+	s.t.Logf("broker %d is %s, and starts from %s; the controller was %d", b.ID, how, next.name, s.controller().ID)
+	if how == killed {
+		b.Kill()
+	} else {
+		rig.Check(s.t, b.Stop())
+	}
+	b.Command[0] = next.troupe
+	b.Start()
+	s.load.AwaitRecovery()
+	s.check()
+}
+
+// awaitHealth asks with both commands, since an operator may have either.
+func (s *site) awaitHealth() {
+	s.t.Helper()
+	for _, v := range []version{s.release, s.today} {
+		rig.Eventually(s.t, "the health check of "+v.name, func() error {
+			stdout, stderr, err := rig.Exec("", v.troupe, "cluster", "status", "--check", "-b", s.Bootstrap())
+			if err != nil {
+				return fmt.Errorf("%w\n%s%s", err, stdout, stderr)
+			}
+			return nil
+		})
+	}
+}
+
+func (s *site) check() {
+	s.t.Helper()
+	for _, item := range s.items {
+		if item.check != nil {
+			rig.Eventually(s.t, "what the release stored", item.check)
+		}
+	}
+}
+
+// finish goes on from all that the release stored, and has the load's history judged.
+// It leaves the brokers stopped.
+func (s *site) finish() {
+	s.t.Helper()
+	s.awaitHealth()
+	for _, item := range s.items {
+		if item.resume != nil {
+			item.resume()
+		}
+	}
+	report := s.load.Audit()
+	s.t.Logf("%d records sent, %d acknowledged, %d polled", report.Sent, report.Acknowledged, report.Polled)
+	rig.Check(s.t, report.Err())
+	if report.Excused > 0 {
+		s.t.Errorf("the checker excused %d anomalies, though no disk was harmed", report.Excused)
+	}
+}
+
+// controller waits until the brokers agree on one.
+func (s *site) controller() *rig.Broker {
+	s.t.Helper()
+	var ids []int32
+	rig.Eventually(s.t, "agreement on the controller", func() error {
+		ids = nil
+		for _, b := range s.Brokers {
+			metadata, err := b.Metadata()
+			if err != nil {
+				return err
+			}
+			ids = append(ids, metadata.ControllerID)
+		}
+		if ids[0] < 1 || slices.Min(ids) != slices.Max(ids) {
+			return fmt.Errorf("they name %v", ids)
+		}
+		return nil
+	})
+	return s.Broker(ids[0])
+}
+
+// run runs a command of the release against the site.
+func (s *site) run(stdin string, args ...string) {
+	s.t.Helper()
+	rig.Output(s.t, stdin, slices.Concat([]string{s.release.troupe}, args, []string{"-b", s.Bootstrap()})...)
+}
+
+func (s *site) context() context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	s.t.Cleanup(cancel)
+	return ctx
+}
+
+func (s *site) client(options ...kgo.Opt) *kgo.Client {
+	s.t.Helper()
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(s.Addrs()...), kgo.MetadataMinAge(50 * time.Millisecond), kgo.ProducerLinger(0), kgo.AlwaysRetryEOF(),
+		kgo.FetchMaxWait(100 * time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
+	}, options...)...)
+	rig.Check(s.t, err)
+	s.t.Cleanup(client.Close)
+	return client
+}
+
+// createTopic makes a topic of one partition, with a replica on every broker.
+func (s *site) createTopic(name string, settings ...string) {
+	s.t.Helper()
+	s.CreateTopic(name, 1, int16(len(s.Brokers)), settings...)
+}
+
+// write sends each value in a batch of its own.
+func (s *site) write(producer *kgo.Client, topic string, values ...string) {
+	s.t.Helper()
+	for _, value := range values {
+		rig.Check(s.t, producer.ProduceSync(s.context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
+	}
+}
+
+// read gives the committed records of a topic's only partition, up to its last stable offset.
+func (s *site) read(topic string) (records []*kgo.Record, err error) {
+	ctx := s.context()
+	ends, err := s.admin.ListCommittedOffsets(ctx, topic)
+	if err = errors.Join(err, ends.Error()); err != nil {
+		return nil, err
+	}
+	consumer := s.client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+	defer consumer.Close()
+	for next := int64(0); next < ends[topic][0].Offset; {
+		fetches := consumer.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return nil, fmt.Errorf("read %s from offset %d: %w", topic, next, err)
+		}
+		for _, r := range fetches.Records() {
+			next = r.Offset + 1
+			if !r.Attrs.IsControl() {
+				records = append(records, r)
+			}
+		}
+	}
+	return records, nil
+}
+
+// holds returns nil if a topic's committed records have exactly those values.
+func (s *site) holds(topic string, want ...string) error {
+	records, err := s.read(topic)
+	var got []string
+	for _, r := range records {
+		got = append(got, string(r.Value))
+	}
+	return errors.Join(err, same("the records of "+topic, want, got))
+}
+
+func same[T any](what string, want, got T) error {
+	if diff := cmp.Diff(want, got); diff != "" {
+		return fmt.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+	return nil
+}
+
+func numbered(prefix string, count int) (values []string) {
+	for i := range count {
+		values = append(values, fmt.Sprint(prefix, i))
+	}
+	return values
+}

@@ -1,0 +1,55 @@
+//go:build integration
+
+package upgrade
+
+import (
+	"testing"
+)
+
+func TestLoneBroker(t *testing.T) {
+	t.Parallel()
+	for _, how := range []ending{stopped, killed} {
+		t.Run(string(how), func(t *testing.T) {
+			t.Parallel()
+			s := startSite(t, 1)
+			s.restart(s.Brokers[0], how, s.today)
+			s.finish()
+		})
+	}
+}
+
+// TestCluster takes a cluster most of the way, back to the release, and then all the way.
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, 3)
+	first := s.controller()
+	second, third := s.Broker(first.ID%3+1), s.Broker((first.ID+1)%3+1)
+
+	// A controller of the release leads an upgraded broker.
+	s.restart(second, stopped, s.today)
+	s.requireController(s.release)
+
+	// An upgraded controller leads a broker of the release.
+	s.restart(first, killed, s.today)
+	if s.controller() == third {
+		s.restart(third, stopped, s.release)
+	}
+	s.requireController(s.today)
+
+	// The release reads what today's code has left, on the disks and in Consul.
+	s.restart(second, killed, s.release)
+	s.restart(first, stopped, s.release)
+	s.requireController(s.release)
+
+	s.restart(first, stopped, s.today)
+	s.restart(second, stopped, s.today)
+	s.restart(third, killed, s.today)
+	s.finish()
+}
+
+func (s *site) requireController(v version) {
+	s.t.Helper()
+	if b := s.controller(); b.Command[0] != v.troupe {
+		s.t.Fatalf("the controller is broker %d, which does not run %s", b.ID, v.name)
+	}
+}
