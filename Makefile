@@ -4,7 +4,7 @@ export RIG_CACHE ?= $(CURDIR)/.cache
 LINTER_VERSION := 2.12.2
 LINTER := $(RIG_CACHE)/golangci-lint-$(LINTER_VERSION)/bin/golangci-lint
 
-.PHONY: help build dist readme test race vet lint linter cross fuzz integration franz streams go-streams connect mirror readers spark balance sim mutants chaos hosts bench clean
+.PHONY: help build dist readme test race vet lint linter cross fuzz integration franz streams go-streams connect mirror readers spark balance upgrade api sim mutants chaos hosts bench clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -72,6 +72,9 @@ INTEGRATION_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' --ex
 integration: ## test with real Kafka, its clients and Consul (needs a JDK 17+ and Maven)
 	go test -tags integration -count=1 -p 1 -parallel 4 -timeout 15m $(TESTFLAGS) $(INTEGRATION_PACKAGES)
 
+api: ## compare the public Go API with the last release's, as the integration tests do
+	go test -tags integration -count=1 ./testkit/interop/upgrade -run API
+
 # These take minutes each, and are not part of CI.
 LONG_TEST = go test -tags long -count=1 -timeout 40m -v
 
@@ -95,6 +98,9 @@ mirror: ## migrate from Kafka and back with MirrorMaker 2
 
 balance: ## under load, spread 2 GB over a fourth broker and decommission another; needs 10 GB of disk
 	go test -tags integration,long -count=1 -timeout 40m -v ./testkit/interop/cluster -run Balancing $(TESTFLAGS)
+
+upgrade: ## fill brokers of the last release, and upgrade them one at a time under load (needs the git history)
+	go test -tags integration,long -count=1 -parallel 4 -timeout 40m -v ./testkit/interop/upgrade $(TESTFLAGS)
 
 readers: ## read an export with DuckDB and PyArrow (needs Python with pip)
 	$(LONG_TEST) ./testkit/interop/ecosystem -run DuckDB
