@@ -19,15 +19,19 @@ type Registry interface {
 	Watch(notify func(RegistryState)) (cancel func())
 
 	// Join claims the member's node ID and announces the member, from now until
-	// Leave; the registry renews a claim that lapses. It ends the claim of an
-	// earlier incarnation on the same disk. The outcome shows in the state. A later
-	// Join replaces the announcement and must name the same incarnation.
+	// Leave; the registry renews a claim that lapses. The first claim ends that of
+	// another incarnation on the same disk, and a renewal never does. The outcome
+	// shows in the state. A later Join replaces the announcement and must name the
+	// same incarnation.
 	Join(member Member)
 	// Leave gives up the claim, and with it the lock, for good.
 	Leave(done func())
 	// Members lists the brokers that hold their node IDs, in order of ID. A broker
-	// that has died or stalled drops out within seconds.
+	// that has died or stalled stays listed until it is evicted, or for up to 20 s.
 	Members(reply func([]Member, error))
+	// Evict ends the claim of an incarnation, if it has one, and with it its lock.
+	// A broker that runs and reaches the registry claims its node ID again at once.
+	Evict(incarnation UUID, reply func(error))
 
 	// Lock tries once for the controller lock. The outcome shows in the state. The
 	// lock lasts until Unlock, or until the claim on the node ID lapses.

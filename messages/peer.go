@@ -29,6 +29,7 @@ var ErrUnknownPeerKind = errors.New("unknown kind of peer message")
 var peerMessages = []PeerMessage{
 	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
 	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
+	&AskVote{}, &Vote{},
 	&Enlist{}, &Enlisted{}, &WriteMarkers{}, &MarkersWritten{},
 	&AskStatus{}, &Status{}, &Relay{}, &Relayed{},
 }

@@ -9,7 +9,8 @@ import "github.com/troupe-mq/troupe/messages/rights"
 type Ping struct {
 	ClusterID string `msgpack:"cluster"`
 	// Controller and Address name the sender, so that a broker that cannot reach
-	// the registry still finds the controller.
+	// the registry still finds the controller. A sender that is not the controller
+	// gives NoNode, and neither a cluster ID nor an address.
 	Controller NodeID `msgpack:"controller"`
 	Address    string `msgpack:"address"`
 }
@@ -26,6 +27,8 @@ type Pong struct {
 	Failing   bool      `msgpack:"failing,omitempty"`
 	DiskState DiskState `msgpack:"diskstate,omitempty"`
 	Cramped   bool      `msgpack:"cramped,omitempty"`
+	// NoRegistry means that the broker cannot use the registry, and so cannot be the controller.
+	NoRegistry bool `msgpack:"noregistry,omitempty"`
 	// Application is set while the broker holds its node ID and has not seen its
 	// registration commit. Carrying it here, and not in a request of its own,
 	// orders it with the pings and proves that the broker can be reached.

@@ -31,11 +31,14 @@ type actor struct {
 	busy bool
 	// asideUntil is when this broker may want the lock again.
 	asideUntil time.Time
-	// steadyAt is when the other brokers will have had time to return after an outage of the registry.
-	steadyAt time.Time
 	// resting is true during the pause between two terms.
 	resting      bool
 	resignations []*resignation
+
+	// monitor is nil unless another broker holds the lock, or was the last to hold it.
+	monitor *monitor
+	// evicted has the lock holders that this broker has evicted and not heard from since.
+	evicted map[messages.NodeID]messages.UUID
 
 	// outcome is the last restore order that this actor has dealt with.
 	outcome   messages.RestoreOrder
@@ -44,7 +47,7 @@ type actor struct {
 
 // Start implements [stage.Actor].
 func (a *actor) Start(ctx *stage.Context) {
-	a.ctx = ctx
+	a.ctx, a.evicted = ctx, map[messages.NodeID]messages.UUID{}
 	a.unwatch = a.Registry.Watch(stage.Callback(ctx, a.observe))
 }
 
@@ -52,11 +55,14 @@ func (a *actor) Start(ctx *stage.Context) {
 func (a *actor) Receive(_ *stage.Context, message any) {
 	switch message := message.(type) {
 	case *request:
-		if a.term == nil {
+		switch ask, isVote := message.message.(*messages.AskVote); {
+		case isVote && a.monitor != nil && a.monitor.holder.Incarnation == ask.Holder:
+			message.reply.Send(&messages.Vote{Down: a.monitor.down()})
+		case isVote || a.term == nil:
 			message.Abort()
-			return
+		default:
+			a.term.receive(message)
 		}
-		a.term.receive(message)
 	case *resignation:
 		a.resignations = append(a.resignations, message)
 	}
@@ -85,9 +91,7 @@ func (a *actor) Stop(*stage.Context) {
 func (a *actor) observe(state messages.RegistryState) {
 	before := a.state
 	a.state = state
-	if before.Err != nil || before.Self != nil && state.Self == nil {
-		a.steadyAt = a.ctx.Now().Add(a.Settings.BrokerSessionTimeout)
-	}
+	a.updateMonitor(before)
 	switch {
 	case before.Err != nil && state.Err == nil && state.Head == nil:
 		// The registry may have come back wiped. Brokers with data get time to say so
@@ -99,6 +103,10 @@ func (a *actor) observe(state messages.RegistryState) {
 			a.Logger.Warn("this broker has lost the controller lock")
 		}
 		a.endTerm()
+		if state.Err == nil && state.Head != nil {
+			// The others may have evicted this broker, and must then win the next race.
+			a.stepAside()
+		}
 	case a.term.outdatedBy(before, state):
 		a.endTerm()
 	}
@@ -110,11 +118,13 @@ func (a *actor) holdsLock() bool {
 }
 
 func (a *actor) wantsLock() bool {
+	return a.isMember() && !a.resigned.Load() && !a.ctx.Now().Before(a.asideUntil)
+}
+
+// isMember reports whether this broker holds its node ID, and is of the registry's cluster.
+func (a *actor) isMember() bool {
 	s := a.state
-	if s.Self == nil || a.resigned.Load() || a.ctx.Now().Before(a.asideUntil) {
-		return false
-	}
-	return s.Head == nil || s.Self.ClusterID == "" || s.Self.ClusterID == s.Head.ClusterID
+	return s.Self != nil && (s.Head == nil || s.Self.ClusterID == "" || s.Self.ClusterID == s.Head.ClusterID)
 }
 
 func (a *actor) campaign() {

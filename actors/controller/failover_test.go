@@ -49,11 +49,11 @@ func TestKilledBrokerIsReplacedAtTheNextPing(t *testing.T) {
 	})
 }
 
-func TestKilledControllerIsReplacedWhenItsLockGoes(t *testing.T) {
+func TestKilledControllerIsReplacedAtTheNextPing(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		controller, others := c.three()
 		c.kill(controller)
-		c.Until(950*time.Millisecond, replaced(others[0], controller))
+		c.Until(290*time.Millisecond, replaced(others[0], controller))
 		c.start(controller.id)
 		c.expectFenced(1)
 	})
@@ -92,7 +92,7 @@ func TestPausedControllerWakesToNoPower(t *testing.T) {
 		controller, others := c.three()
 		resume := c.pause(controller)
 		wait := c.beginCreate(controller, "late", 1, 2)
-		c.Until(2600*time.Millisecond, replaced(others[0], controller))
+		c.Until(2050*time.Millisecond, replaced(others[0], controller))
 		c.Advance(3 * time.Second)
 		resume()
 		c.expect(wait(), 0)
@@ -120,22 +120,6 @@ func TestStarvedControllerBlamesNobody(t *testing.T) {
 	})
 }
 
-func TestIsolatedControllerGivesWay(t *testing.T) {
-	explore(t, func(t *testing.T, c *cluster) {
-		controller, others := c.three()
-		c.cut = func(from, to messages.NodeID, _ messages.PeerMessage) bool {
-			return from == controller.id || to == controller.id
-		}
-		c.Until(5500*time.Millisecond, replaced(others[0], controller))
-		c.Advance(10 * time.Second)
-		c.cut = nil
-		if c.agree(time.Second); c.logged("gives up the controller lock") != 1 {
-			t.Error("the controller did not say why it gave way")
-		}
-		c.expectFenced(1)
-	})
-}
-
 func TestBrokerCutOffFromItsPeersLearnsThatItIsFenced(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		controller, others := c.three()
@@ -145,8 +129,10 @@ func TestBrokerCutOffFromItsPeersLearnsThatItIsFenced(t *testing.T) {
 		}
 		c.Until(3*time.Second, replaced(controller, victim))
 		c.Until(time.Second, replaced(victim, victim))
+		c.Advance(30 * time.Second)
 		c.cut = nil
 		c.agree(time.Second)
+		c.expectTakeovers(0)
 		c.expectFenced(1)
 	})
 }
@@ -156,7 +142,7 @@ func TestLastBrokerStandingFencesTheOthers(t *testing.T) {
 		controller, others := c.three()
 		c.kill(others[0])
 		c.pause(others[1])
-		c.Until(2600*time.Millisecond, func() bool { return replaced(controller, others[0])() && replaced(controller, others[1])() })
+		c.Until(2800*time.Millisecond, func() bool { return replaced(controller, others[0])() && replaced(controller, others[1])() })
 		c.expectFenced(2)
 	})
 }

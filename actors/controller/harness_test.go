@@ -22,7 +22,11 @@ import (
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
-const latency = time.Millisecond
+const (
+	latency = time.Millisecond
+	// sessionLife is how long Consul keeps a session that nobody renews.
+	sessionLife = 20 * time.Second
+)
 
 var errTimeout = errors.New("timed out")
 
@@ -34,10 +38,14 @@ type cluster struct {
 	settings *settings.Broker
 	brokers  map[messages.NodeID]*broker
 	log      bytes.Buffer
+	// processes is all that were ever launched.
+	processes []*process
 	// lone brokers have no network.
 	lone bool
 	// cut says whether a message between two brokers is lost.
 	cut func(from, to messages.NodeID, message messages.PeerMessage) bool
+	// dial, if set, says how a call from one broker to another fails, or gives nil.
+	dial func(from, to messages.NodeID) error
 	// onAppend, if set, stands between the brokers and the registry's Append.
 	onAppend func(commit messages.Commit, write func(reply func(error)), reply func(error))
 	appends  int
@@ -64,6 +72,7 @@ type process struct {
 	*metadata.Handle
 	stage        *stage.Stage
 	client       *local.Client
+	incarnation  messages.UUID
 	paused, dead bool
 	held         []func()
 	timers       int
@@ -149,6 +158,7 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 		b = c.newFolder(id)
 	}
 	p := &process{Runtime: c.Runtime(), client: c.store.Connect()}
+	c.processes = append(c.processes, p)
 	log := c.logger(&c.log).With("node", id)
 	b.process, p.stage = p, stage.New(p, log)
 	config := metadata.Config{
@@ -208,12 +218,12 @@ func (c *cluster) agree(limit time.Duration) {
 	})
 }
 
-// kill is kill -9. The registry notices a little later, as Consul does.
+// kill is kill -9. The session outlasts it.
 func (c *cluster) kill(b *broker) {
 	b.dead = true
 	b.stage.Abandon()
 	b.disk.PowerLoss()
-	c.AfterFunc(900*time.Millisecond, b.client.Close)
+	c.AfterFunc(sessionLife, b.client.Close)
 }
 
 // stop is SIGTERM.
@@ -225,11 +235,11 @@ func (c *cluster) stop(b *broker) {
 	c.Until(10*time.Second, func() bool { return b.dead })
 }
 
-// pause is SIGSTOP. The registry notices after two seconds.
+// pause is SIGSTOP.
 func (c *cluster) pause(b *broker) (resume func()) {
 	p := b.process
 	p.paused = true
-	cancel := c.AfterFunc(2*time.Second, p.client.Expire)
+	cancel := c.AfterFunc(sessionLife, p.client.Expire)
 	return func() {
 		cancel()
 		p.paused = false
@@ -278,6 +288,23 @@ func (r registry) Read(reply func(messages.MetadataLog, error)) {
 	r.Client.Read(func(log messages.MetadataLog, err error) { r.c.AfterFunc(r.c.readDelay, func() { reply(log, err) }) })
 }
 
+// Evict is for good if the process cannot claim its node ID again.
+func (r registry) Evict(incarnation messages.UUID, reply func(error)) {
+	r.c.AfterFunc(latency, func() {
+		for _, p := range r.c.processes {
+			if p.incarnation == incarnation && (p.dead || p.paused || p.deaf) {
+				p.client.Expire()
+			}
+		}
+		r.Client.Evict(incarnation, reply)
+	})
+}
+
+func (r registry) Join(member messages.Member) {
+	r.p.incarnation = member.Incarnation
+	r.Client.Join(member)
+}
+
 func (r registry) Append(commit messages.Commit, reply func(error)) {
 	r.c.appends++
 	write := func(reply func(error)) { r.c.AfterFunc(latency, func() { r.Client.Append(commit, reply) }) }
@@ -306,6 +333,14 @@ func (n network) Call(address string, request messages.PeerMessage, timeout time
 	c.AfterFunc(timeout, func() { answer(nil, errTimeout) })
 	node, _ := strconv.Atoi(address)
 	to := messages.NodeID(node)
+	if c.dial != nil {
+		if err := c.dial(n.from, to); err != nil {
+			if !errors.Is(err, errTimeout) {
+				c.AfterFunc(latency, func() { answer(nil, err) })
+			}
+			return
+		}
+	}
 	carry := func(from, to messages.NodeID, message messages.PeerMessage, arrive func(messages.PeerMessage)) {
 		if c.cut == nil || !c.cut(from, to, message) {
 			c.AfterFunc(latency, func() { arrive(c.recode(message)) })

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -11,9 +12,16 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// isolationGrace is how much longer than the session timeout a controller that
-// reaches nobody waits for the registry to agree that the others are down.
-const isolationGrace = time.Second
+const (
+	// isolationGrace is how much longer than the session timeout a broker that
+	// reaches nobody waits before it decides whether the fault is its own.
+	isolationGrace = time.Second
+	// reclaimTime is how long an evicted broker gets to claim its node ID again,
+	// which shows that it runs.
+	reclaimTime = 500 * time.Millisecond
+	// evicting is later than any ping's number.
+	evicting = math.MaxUint64
+)
 
 // peer is what the controller knows of one broker.
 type peer struct {
@@ -42,6 +50,9 @@ type peer struct {
 	hurried bool
 	// suspectedAt is the number of the last ping before the broker seemed down, or 0.
 	suspectedAt uint64
+	// evictedAt is the number of the last ping before the broker had had its time to
+	// return from an eviction. It is evicting until then, and 0 while the broker answers.
+	evictedAt uint64
 	// fencedAt is what a fenced broker must have stored before it is unfenced.
 	fencedAt messages.Position
 
@@ -80,8 +91,25 @@ func (t *term) peerFor(node messages.NodeID) *peer {
 	return t.peers[i]
 }
 
-func (t *term) tickInterval() time.Duration {
-	return min(max(t.Settings.BrokerSessionTimeout/8, time.Millisecond), 250*time.Millisecond)
+func (a *actor) tickInterval() time.Duration {
+	return min(max(a.Settings.BrokerSessionTimeout/8, time.Millisecond), 250*time.Millisecond)
+}
+
+// listenedSince gives the time since a tick. One that comes very late shows that
+// this process was not running, and so was in no state to hear anyone.
+func (a *actor) listenedSince(tick time.Time) time.Duration {
+	return min(a.ctx.Now().Sub(tick), a.tickInterval()*3/2)
+}
+
+// inheritSilence counts the time for which the last controller was silent before this
+// term began, so that its pause costs one timeout and not two.
+func (t *term) inheritSilence() {
+	if m := t.monitor; m != nil {
+		if p := t.peer(m.holder.Node); p != nil && p.address == m.holder.PeerAddress {
+			p.silence = m.silence
+		}
+		t.monitor = nil
+	}
 }
 
 // keepTicking lets a broker with no peers and nothing to wait for sleep.
@@ -101,10 +129,10 @@ func (t *term) tick() {
 	if t.phase == halted {
 		return
 	}
-	// A tick that comes very late shows that this process was not running, and so
-	// was in no state to hear anyone.
-	elapsed := min(t.ctx.Now().Sub(t.lastTick), t.tickInterval()*3/2)
+	elapsed := t.listenedSince(t.lastTick)
 	for _, p := range t.peers {
+		// Evicting a tick after the timeout lets the others evict an isolated controller first.
+		t.evictIfDown(p)
 		p.silence += elapsed
 	}
 	t.peers = slices.DeleteFunc(t.peers, func(p *peer) bool {
@@ -115,6 +143,40 @@ func (t *term) tick() {
 		t.askMembers()
 	}
 	t.commits.recover = t.policy.Offline() > 0
+}
+
+// evictIfDown frees the node ID of a broker that seems to have died. Whether the broker
+// then claims it again tells a controller that reaches nobody whose fault that is.
+func (t *term) evictIfDown(p *peer) {
+	b := t.image.Broker(p.node)
+	if b == nil || p.node == t.Node || p.evictedAt != 0 || !t.unreachable(p) && !p.replaces(b) {
+		return
+	}
+	p.evictedAt = evicting
+	finish := func(at uint64) {
+		if p.evictedAt == evicting {
+			p.evictedAt = at
+		}
+	}
+	reply := then(t, func(_ struct{}, err error) {
+		if err != nil {
+			finish(0)
+			return
+		}
+		t.after(reclaimTime, func() {
+			finish(t.liveness.pings)
+			if p.suspectedAt != 0 {
+				t.pingAll()
+				t.askMembers()
+			}
+		})
+	})
+	t.Registry.Evict(b.Incarnation, func(err error) { reply(struct{}{}, err) })
+}
+
+// replaces reports whether another process than the registered one has answered.
+func (p *peer) replaces(b *messages.Broker) bool {
+	return !p.incarnation.IsZero() && p.incarnation != b.Incarnation
 }
 
 func (t *term) pingAll() {
@@ -177,6 +239,9 @@ func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
 		p.incarnation, p.position, number = pong.Incarnation, pong.Position, t.liveness.pings
 	}
 	p.settled, p.gone, p.silence, p.hurried = number, false, 0, false
+	if b := t.image.Broker(p.node); b != nil && !p.replaces(b) {
+		p.evictedAt = 0
+	}
 	p.failing, p.disk, p.cramped, p.application = pong.Failing, pong.DiskState, pong.Cramped, pong.Application
 	t.notePosition(p, pong.Position)
 }
@@ -195,7 +260,7 @@ func (t *term) unreachable(p *peer) bool {
 
 // down reports whether the registered incarnation cannot do a broker's work.
 func (t *term) down(p *peer, b *messages.Broker) bool {
-	return t.unreachable(p) || p.failing || !p.incarnation.IsZero() && p.incarnation != b.Incarnation
+	return t.unreachable(p) || p.failing || p.replaces(b)
 }
 
 // suspect gathers evidence on unfenced brokers that seem down, and gives up the
@@ -209,7 +274,7 @@ func (t *term) suspect() {
 			p.suspectedAt = 0
 		case p.suspectedAt == 0:
 			p.suspectedAt, fresh = t.liveness.pings, true
-		case p.node != t.Node && !t.confirmed(p, b) && t.liveness.membersAt > p.suspectedAt && p.silence >= t.Settings.BrokerSessionTimeout+isolationGrace:
+		case p.node != t.Node && !t.confirmed(p, b) && p.evictedAt != 0 && t.membersAreFresh(p) && p.silence >= t.Settings.BrokerSessionTimeout+isolationGrace:
 			t.Logger.Warn("this broker gives up the controller lock: it reaches no other broker, though the registry shows one healthy",
 				"broker", p.node, "address", p.address)
 			t.stepAside()
@@ -237,11 +302,17 @@ func (t *term) askMembers() {
 	}))
 }
 
+// membersAreFresh reports whether the members were read after the suspicion arose,
+// and after an evicted broker has had its time to return.
+func (t *term) membersAreFresh(p *peer) bool {
+	return t.liveness.membersAt > max(p.suspectedAt, p.evictedAt)
+}
+
 // confirmed reports whether, since the suspicion arose, the controller has reached
 // some broker, or the registry too has been seen to lack this one.
 func (t *term) confirmed(p *peer, b *messages.Broker) bool {
 	l := &t.liveness
-	return p.suspectedAt != 0 && (l.witness > p.suspectedAt || l.membersAt > p.suspectedAt &&
+	return p.suspectedAt != 0 && (l.witness > p.suspectedAt || t.membersAreFresh(p) &&
 		!slices.ContainsFunc(l.members, func(m messages.Member) bool { return m.Incarnation == b.Incarnation }))
 }
 

@@ -249,7 +249,7 @@ func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
 		c.kill(others[0])
 		controller.client.Expire()
 		others[1].client.Expire()
-		c.Advance(time.Second)
+		c.Advance(sessionLife)
 		c.store.Replace(messages.MetadataLog{})
 		founder := c.launch(4)
 		c.Until(5*time.Second, func() bool { return founder.View() != nil })
@@ -265,7 +265,7 @@ func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
 		}
 
 		c.kill(founder)
-		c.Advance(time.Second)
+		c.Advance(sessionLife)
 		c.store.Replace(messages.MetadataLog{})
 		c.launch(others[0].id)
 		c.Advance(time.Second)

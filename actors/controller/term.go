@@ -171,14 +171,7 @@ func (t *term) survey(members []messages.Member) {
 			p.address, p.awaited = m.PeerAddress, true
 		}
 	}
-	// If the last controller has dropped out of the registry, it has been silent for
-	// about a timeout already, and counting most of that keeps a pause from costing
-	// two. After an outage of the registry, its absence says nothing.
-	last := t.image.Controller
-	absent := !slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == last })
-	if p := t.peer(last); p != nil && absent && !t.ctx.Now().Before(t.steadyAt) {
-		p.silence = t.Settings.BrokerSessionTimeout * 3 / 4
-	}
+	t.inheritSilence()
 	t.pingAll()
 }
 

@@ -173,6 +173,7 @@ func (a *actor) pong(ping *messages.Ping) *messages.Pong {
 	pong := &messages.Pong{
 		ClusterID: a.clusterID, Node: a.Node, Incarnation: a.handle.incarnation,
 		Position: a.image.Position, Failing: a.failures >= maxFailures, DiskState: a.Room.State(), Cramped: a.Room.Cramped(),
+		NoRegistry: a.state.Err != nil,
 	}
 	if a.applying() {
 		pong.Application = &messages.Application{

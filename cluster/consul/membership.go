@@ -101,6 +101,27 @@ func (r *Registry) Leave(done func()) {
 	})
 }
 
+// Evict implements [messages.Registry].
+func (r *Registry) Evict(incarnation messages.UUID, reply func(error)) {
+	r.request(reply, func(ctx context.Context) error {
+		pairs, _, err := r.client.KV().List(r.prefix+statePrefix, reading(ctx))
+		if err != nil {
+			return err
+		}
+		seen, err := r.parseState(pairs)
+		if err != nil {
+			return err
+		}
+		for _, held := range append(seen.members, seen.lock) {
+			if held.member != nil && held.member.Incarnation == incarnation {
+				_, err := r.client.Session().Destroy(held.session, writing(ctx))
+				return err
+			}
+		}
+		return nil
+	})
+}
+
 func (r *Registry) session() (string, messages.Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

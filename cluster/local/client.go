@@ -139,6 +139,18 @@ func (c *Client) Members(reply func([]messages.Member, error)) {
 	})
 }
 
+// Evict implements [messages.Registry].
+func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
+	c.write(reply, func(s *Store) error {
+		if i := slices.IndexFunc(s.members, func(m *Client) bool { return m.member.Incarnation == incarnation }); i >= 0 {
+			holder := s.members[i]
+			s.release(holder)
+			s.do(func() { holder.claim(false) })
+		}
+		return nil
+	})
+}
+
 // Read implements [messages.Registry].
 func (c *Client) Read(reply func(messages.MetadataLog, error)) {
 	c.store.do(func() {

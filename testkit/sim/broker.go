@@ -125,7 +125,7 @@ func (b *broker) exit(powerLost bool) {
 		if l.node != nil {
 			l.node.Stage().Abandon()
 		}
-		l.link.Exit(b.Loop.Between(200*time.Millisecond, 2*time.Second))
+		l.link.Exit()
 	}
 	b.net.Exit(b.id, powerLost)
 	if powerLost {

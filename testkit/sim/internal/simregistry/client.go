@@ -9,8 +9,12 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
-// sessionTTL is how long the claim of a silent process lasts.
-const sessionTTL = 2 * time.Second
+const (
+	// The claim of a silent process lasts for between sessionTTL and twice that.
+	sessionTTL = 10 * time.Second
+	// claimPatience is how long a starting process waits for such a claim to end.
+	claimPatience = 25 * time.Second
+)
 
 // Client is one process's link. It implements [messages.Registry].
 type Client struct {
@@ -23,6 +27,9 @@ type Client struct {
 	// deferred holds what is asked again when the registry can be reached.
 	deferred       []func()
 	cuts, silences int
+	// member is the latest announcement, and joined is true once the store has had one.
+	member messages.Member
+	joined bool
 }
 
 type watch struct {
@@ -33,9 +40,13 @@ type watch struct {
 
 func (c *Client) reachable() bool { return c.cuts == 0 && c.registry.outages == 0 }
 
-// Exit says that the process has gone. The registry notices after d.
-func (c *Client) Exit(d time.Duration) {
-	c.registry.process.AfterFunc(d, func() { c.registry.forget(c) })
+// Exit says that the process has gone. Its session lasts until it is evicted or runs out.
+func (c *Client) Exit() {
+	c.registry.process.AfterFunc(c.timeToLapse(), func() { c.registry.forget(c) })
+}
+
+func (c *Client) timeToLapse() time.Duration {
+	return c.registry.loop.Between(sessionTTL, 2*sessionTTL)
 }
 
 // Expire ends the process's session once, for no fault of its own.
@@ -53,7 +64,7 @@ func (c *Client) renew() {
 // Silence says that the process has stopped renewing its session, until end is called.
 func (c *Client) Silence() (end func()) {
 	c.silences++
-	lapse := c.registry.process.AfterFunc(sessionTTL, c.store.Expire)
+	lapse := c.registry.process.AfterFunc(c.timeToLapse(), c.store.Expire)
 	return func() {
 		lapse.Stop()
 		c.silences--
@@ -147,7 +158,38 @@ func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
 }
 
 // Join implements [messages.Registry].
-func (c *Client) Join(member messages.Member) { c.insist(func() { c.store.Join(member) }) }
+func (c *Client) Join(member messages.Member) {
+	c.member = member
+	c.claim(claimPatience)
+}
+
+// claim waits for the claim of a process on another disk to end, as that may have died.
+func (c *Client) claim(patience time.Duration) {
+	const retry = 200 * time.Millisecond
+	c.insist(func() {
+		c.store.Members(func(members []messages.Member, _ error) {
+			taken := slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == c.member.Node && m.Disk != c.member.Disk })
+			if taken && !c.joined && patience > 0 {
+				c.Process.AfterFunc(retry, func() { c.claim(patience - retry) })
+				return
+			}
+			c.joined = true
+			c.store.Join(c.member)
+		})
+	})
+}
+
+// Evict implements [messages.Registry].
+func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
+	c.ask(func() {
+		for _, holder := range c.registry.clients {
+			if holder.joined && holder.member.Incarnation == incarnation {
+				holder.Expire()
+			}
+		}
+		c.back(reply)(nil)
+	}, c.back(reply))
+}
 
 // Leave implements [messages.Registry].
 func (c *Client) Leave(done func()) {

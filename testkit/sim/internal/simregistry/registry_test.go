@@ -14,7 +14,7 @@ func subject(t *testing.T, r *Registry) registrytest.Subject {
 	return registrytest.Subject{
 		Connect: func() registrytest.Process {
 			c := r.Connect(r.loop.NewProcess())
-			return registrytest.Process{Registry: c, Expire: c.Expire, Kill: func() { c.Process.Kill(); c.Exit(time.Second) }}
+			return registrytest.Process{Registry: c, Expire: c.Expire, Kill: func() { c.Process.Kill(); c.Exit() }}
 		},
 		Await: func(what string, condition func() bool) {
 			for !condition() {
