@@ -113,7 +113,7 @@ func (t *scrubTask) checkIndex(i int) error {
 	sum := crc32.New(castagnoli)
 	if written := want.Size - int64(len(t.pending[i])); written > 0 {
 		err := t.folder.with(name, vfs.ReadOnly, func(file vfs.File) error {
-			_, err := io.Copy(sum, io.NewSectionReader(file, 0, written))
+			_, err := io.CopyBuffer(sum, io.NewSectionReader(file, 0, written), make([]byte, min(written, 32<<10)))
 			return err
 		})
 		if tolerateLostIndex(err) != nil {

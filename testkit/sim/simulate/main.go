@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/pprof"
 	"strings"
 	"time"
 
@@ -28,6 +29,7 @@ func main() {
 		keepGoing = flag.Bool("keep-going", false, "list every seed that fails, and do not stop at the first")
 		seed      = flag.Uint64("seed", 0, "replay this seed alone, and print its timeline")
 		verbose   = flag.Bool("verbose", false, "with -seed, print every request and answer too")
+		profile   = flag.String("cpuprofile", "", "write a CPU profile to this file, for go tool pprof or go build -pgo")
 	)
 	flag.Parse()
 	if flag.NArg() > 0 || *workers < 1 || *seeds < 1 || *first < 1 {
@@ -36,9 +38,25 @@ func main() {
 	}
 	// A run keeps little alive, so the default would collect many times in each.
 	debug.SetGCPercent(1000)
-	if *seed != 0 && !replay(*seed, *verbose) || *seed == 0 && !sweep(*first, *seeds, *workers, *keepGoing) {
+	if *profile != "" {
+		if err := startProfile(*profile); err != nil {
+			fmt.Fprintln(os.Stderr, "simulate:", err)
+			os.Exit(2)
+		}
+	}
+	passed := *seed != 0 && replay(*seed, *verbose) || *seed == 0 && sweep(*first, *seeds, *workers, *keepGoing)
+	pprof.StopCPUProfile()
+	if !passed {
 		os.Exit(1)
 	}
+}
+
+func startProfile(name string) error {
+	file, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	return pprof.StartCPUProfile(file)
 }
 
 func replay(seed uint64, verbose bool) bool {
