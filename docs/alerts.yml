@@ -8,6 +8,12 @@ groups:
         for: 30s
         labels: {severity: page}
         annotations: {summary: "{{ $value }} partitions have no leader"}
+      - alert: TroupeNoFailover
+        # A broker that is cut off reports 0 whatever the others can do, so one 1 is enough.
+        expr: max by (job) (troupe_failover_possible) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "no failover is possible: stop no broker, and run troupe cluster status"}
       - alert: TroupeUnderMinISR
         expr: sum by (job) (troupe_under_min_isr_partitions) > 0
         for: 1m
@@ -40,6 +46,11 @@ groups:
         for: 2m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.instance }} is not serving"}
+      - alert: TroupeUnhealthy
+        expr: min by (job) (troupe_healthy) == 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "the cluster fails its health check: run troupe cluster status"}
       - alert: TroupeUnderReplicated
         expr: sum by (job) (troupe_under_replicated_partitions) > 0
         for: 10m

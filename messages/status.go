@@ -10,6 +10,10 @@ type AskStatus struct {
 	Actors   bool `msgpack:"actors,omitempty"`
 	// Topics, unless empty, limits Status.Topics and Status.Replicas to those topics.
 	Topics []UUID `msgpack:"topics,omitempty"`
+	// Proof asks for [Status.Proof] and [Status.Unusable], and the answer then waits a few
+	// seconds at most for the registry. Fresh rules out a proof that was made a moment ago.
+	Proof bool `msgpack:"proof,omitempty"`
+	Fresh bool `msgpack:"fresh,omitempty"`
 }
 
 // Status is a broker at one moment. Its counters start at zero with each incarnation
@@ -37,6 +41,29 @@ type Status struct {
 	Replicas []ReplicaStatus `msgpack:"replicas,omitempty"`
 	// Actors is in order of age.
 	Actors []ActorStatus `msgpack:"actors,omitempty"`
+
+	// Proof is nil from a release that makes none.
+	Proof *Proof `msgpack:"proof,omitempty"`
+	// Unusable is the replicas that the metadata counts as in sync, and whose role is offline.
+	Unusable []PartitionID `msgpack:"unusable,omitempty"`
+}
+
+// Proof is what a broker found when it did what a new controller must: write to the
+// registry, and load its log.
+type Proof struct {
+	// Error, unless empty, says why it could not, and the other fields then mean nothing.
+	Error string `msgpack:"error,omitempty"`
+	// Claimed means that the broker holds its node ID, without which it cannot take the lock.
+	Claimed bool `msgpack:"claimed"`
+	// Controller holds the lock, or is NoNode.
+	Controller NodeID `msgpack:"controller"`
+	// ClusterID and Head are the registry's. ClusterID is empty if it holds no cluster.
+	ClusterID string   `msgpack:"cluster"`
+	Head      Position `msgpack:"head"`
+	// Stored is where the broker's own copy stood before the write.
+	Stored Position `msgpack:"stored"`
+	// Damage, unless empty, says why the log does not load.
+	Damage string `msgpack:"damage,omitempty"`
 }
 
 // Traffic counts batches as they lie in the log, compressed if they are.

@@ -103,6 +103,23 @@ func TestEveryRouteNeedsASignInAndARight(t *testing.T) {
 	stranger.as("admin", "admin-secret").get("/debug/pprof/heap").want(http.StatusOK)
 }
 
+func TestTheVerdictIsForAllAndItsCausesForThoseWhoMayDescribeTheCluster(t *testing.T) {
+	cluster, _ := secured(t, testkit.Brokers(2))
+	cluster.CreateTopic("secret", 3)
+	c := newCaller(t, cluster, cluster.Controller().ID())
+	admin, billing := c.as("admin", "admin-secret"), c.as("billing", "billing-secret")
+	billing.await("cluster", http.StatusOK, "check.healthy", "true", "check.failover", `"possible"`, "check.problems", "[]")
+
+	cluster.Broker(3 - cluster.Controller().ID()).Stop()
+	const kinds = `["under_replicated","broker_down","no_successor"]`
+	admin.await("cluster", http.StatusOK, "check.problems.*.kind", kinds, "check.problems.0.summary", `"3 partitions under-replicated"`)
+	a := billing.await("cluster", http.StatusOK, "check.healthy", "false", "check.failover", `"impossible"`, "check.problems.*.kind", kinds,
+		"check.problems.0.summary", `"partitions under-replicated"`)
+	if strings.Contains(a.body, `"detail"`) {
+		t.Errorf("a user without rights got details: %s", a.body)
+	}
+}
+
 func TestACLsHoldOnEveryBroker(t *testing.T) {
 	cluster, admin := secured(t, testkit.Brokers(2))
 	for _, topic := range []string{"invoices", "secret"} {

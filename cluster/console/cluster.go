@@ -6,10 +6,11 @@ import (
 	"strconv"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/health"
 )
 
-// health counts partitions. One may count under several heads.
-type health struct {
+// partitionCounts is those in each state. One partition may be in several.
+type partitionCounts struct {
 	Offline         int `json:"offline"`
 	UnderMinISR     int `json:"underMinIsr"`
 	UnderReplicated int `json:"underReplicated"`
@@ -18,7 +19,7 @@ type health struct {
 
 func moving(p *messages.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
 
-func (h *health) add(t *messages.Topic) {
+func (h *partitionCounts) add(t *messages.Topic) {
 	for _, p := range t.Partitions {
 		if p.Leader == messages.NoNode {
 			h.Offline++
@@ -43,9 +44,18 @@ type clusterAnswer struct {
 	Controller  *messages.NodeID `json:"controller"`
 	Topics      int              `json:"topics"`
 	Partitions  int              `json:"partitions"`
-	Health      health           `json:"health"`
+	Health      partitionCounts  `json:"health"`
+	Check       checkAnswer      `json:"check"`
 	Brokers     []*brokerAnswer  `json:"brokers"`
 	Unreachable []absence        `json:"unreachable"`
+}
+
+// checkAnswer is the verdict on the whole cluster, whichever topics the caller may describe.
+type checkAnswer struct {
+	Healthy      bool             `json:"healthy"`
+	Failover     health.Failover  `json:"failover"`
+	FailoverText string           `json:"failoverText"`
+	Problems     []health.Problem `json:"problems"`
 }
 
 type brokerAnswer struct {
@@ -93,6 +103,8 @@ func brokerState(b *messages.Broker) string {
 }
 
 func describeCluster(c *call) (any, error) {
+	checked := make(chan health.Report, 1)
+	c.node.Health(false, func(report health.Report) { checked <- report })
 	answer := clusterAnswer{ID: c.view.ClusterID, AnsweredBy: c.view.Self, Controller: nodeOrNull(c.view.Controller)}
 	byID := make(map[messages.NodeID]*brokerAnswer)
 	answer.Brokers = mapped(c.view.Brokers, func(b *messages.Broker) *brokerAnswer {
@@ -138,5 +150,10 @@ func describeCluster(c *call) (any, error) {
 		}
 		return nil
 	})
+	report := <-checked
+	if !c.seesCluster() {
+		report = report.Redacted()
+	}
+	answer.Check = checkAnswer{report.Healthy(), report.Failover, report.FailoverText(), report.Problems}
 	return answer, nil
 }

@@ -19,9 +19,9 @@ type topicAnswer struct {
 	Internal   bool   `json:"internal"`
 	Partitions int    `json:"partitions"`
 	// ReplicationFactor and MinISR are those of the first partition.
-	ReplicationFactor int    `json:"replicationFactor"`
-	MinISR            int32  `json:"minIsr"`
-	Health            health `json:"health"`
+	ReplicationFactor int             `json:"replicationFactor"`
+	MinISR            int32           `json:"minIsr"`
+	Health            partitionCounts `json:"health"`
 	// Records and SizeBytes are null unless every leader has answered.
 	Records   *wide  `json:"records"`
 	SizeBytes *int64 `json:"sizeBytes"`
@@ -51,7 +51,7 @@ func (c *call) summarize(t *messages.Topic, s survey) topicAnswer {
 func listTopics(c *call) (any, error) {
 	var all []*messages.Topic
 	for _, t := range c.view.Topics {
-		var h health
+		var h partitionCounts
 		h.add(t)
 		unhealthy := h.Offline+h.UnderMinISR+h.UnderReplicated > 0
 		if (c.flag("internal") || !messages.IsInternalTopic(t.Name)) && (unhealthy || !c.flag("unhealthy")) && c.matches(t.Name) && c.seesTopic(t.Name) {

@@ -3,6 +3,9 @@ package gateway
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages/diagnostics"
+	"github.com/troupe-mq/troupe/messages/health"
 )
 
 // The kinds of endpoint that DescribeCluster asks for.
@@ -33,5 +36,19 @@ func (x *exchange) describeCluster(request *kmsg.DescribeClusterRequest) {
 			})
 		}
 	}
-	x.respond(response)
+	if !diagnostics.Asked(&request.UnknownTags) {
+		x.respond(response)
+		return
+	}
+	// Anyone may learn the verdict. The causes, and making the brokers test the registry
+	// again at will, are for those who may describe the cluster.
+	trusted := x.conn.caller(view).AllowsCluster(opDescribe)
+	x.backend().Health(trusted, func(report health.Report) {
+		defer x.contain()
+		if !trusted {
+			report = report.Redacted()
+		}
+		diagnostics.Put(&response.UnknownTags, report)
+		x.respond(response)
+	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -39,6 +40,8 @@ type Backend interface {
 	DiskSpace() (dir string, total, usable int64, err error)
 	// DiskState says whether the disk takes writes.
 	DiskState() messages.DiskState
+	// Health tests the cluster. Unless fresh is set, recent results may be used again.
+	Health(fresh bool, reply func(health.Report))
 }
 
 // Intercept decides the fate of a client's request before it is handled. It calls

@@ -31,6 +31,10 @@ var (
 	controller  = define(gauge, "controller", "1 on the broker that last took the controller lock.")
 	brokers     = define(gauge, "brokers", "The cluster's registered brokers that are active, draining or fenced. Every broker reports it.", "state")
 
+	healthy  = define(gauge, "healthy", "1 if the cluster passes the check of `troupe cluster status --check`, as this broker sees it.")
+	failover = define(gauge, "failover_possible", "1 if the controller can write to the registry and another broker, unless there is only one, could take its place. Absent while older brokers keep that from being tested.")
+	problems = define(gauge, "health_problem", "1 while the check finds a problem of the kind.", "kind")
+
 	recordsIn      = define(counter, "records_in_total", "Records appended as the leader. A transaction's marker counts as one.", "topic")
 	bytesIn        = define(counter, "bytes_in_total", "Bytes of batches appended as the leader, as stored.", "topic")
 	bytesOut       = define(counter, "bytes_out_total", "Bytes of batches sent to consumers.", "topic")

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/messages/health"
 )
 
 const (
@@ -68,10 +69,14 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	s.view = s.node.View()
+	// The check runs beside the rest, since both may wait for a silent broker.
+	checked := make(chan health.Report, 1)
+	s.node.Health(false, func(report health.Report) { checked <- report })
 	s.requests()
 	s.status()
 	s.cluster()
 	s.groups()
+	s.health(<-checked)
 }
 
 func truth(b bool) int64 {

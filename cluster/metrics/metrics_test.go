@@ -66,6 +66,7 @@ func TestUnderReplicationRisesAndFalls(t *testing.T) {
 	s.awaitSum(`troupe_replicas{role="follower"}`, 12)
 	s.awaitValues("troupe_under_replicated_partitions ", 0, 0, 0)
 	s.awaitSum("troupe_controller ", 1)
+	s.awaitValues("troupe_healthy ", 1, 1, 1)
 
 	s.kill(3)
 	s.awaitSum("troupe_under_replicated_partitions ", 6)
@@ -73,6 +74,9 @@ func TestUnderReplicationRisesAndFalls(t *testing.T) {
 	s.awaitSum("troupe_isr_shrinks_total ", 6)
 	s.awaitSum("troupe_leader_elections_total ", 2)
 	s.awaitValues(`troupe_brokers{state="fenced"}`, 1, 1)
+	s.awaitValues("troupe_healthy ", 0, 0)
+	s.awaitValues("troupe_failover_possible ", 1, 1)
+	s.awaitValues(`troupe_health_problem{kind="broker_down"}`, 1, 1)
 
 	s.restart(3)
 	s.awaitValues("troupe_under_replicated_partitions ", 0, 0, 0)

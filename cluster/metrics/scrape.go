@@ -10,6 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/cluster/node"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/health"
 )
 
 // scrape is one reading of a broker.
@@ -136,9 +137,7 @@ func (s *scrape) cluster() {
 			case messages.NoNode:
 				leaderless++
 			case view.Self:
-				short += truth(slices.ContainsFunc(p.Replicas, func(id messages.NodeID) bool {
-					return !slices.Contains(p.ISR, id) && !slices.Contains(p.Adding, id)
-				}))
+				short += truth(health.Lagging(p))
 				belowMin += truth(len(p.ISR) < int(p.MinISR))
 				moves += truth(len(p.Adding)+len(p.Removing) > 0)
 			}
@@ -148,4 +147,14 @@ func (s *scrape) cluster() {
 	s.put(underReplicated, short)
 	s.put(underMinISR, belowMin)
 	s.put(moving, moves)
+}
+
+func (s *scrape) health(report health.Report) {
+	s.put(healthy, truth(report.Healthy()))
+	if report.Failover != health.Untested {
+		s.put(failover, truth(report.Failover != health.Impossible))
+	}
+	for _, kind := range health.Kinds() {
+		s.put(problems, truth(slices.ContainsFunc(report.Problems, func(p health.Problem) bool { return p.Kind == kind })), string(kind))
+	}
 }

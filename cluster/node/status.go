@@ -32,7 +32,11 @@ func (n *Node) StatusOf(id messages.NodeID, ask *messages.AskStatus, reply func(
 		reply(nil, fmt.Errorf("the cluster has no broker %d", id))
 		return
 	}
-	n.config.Network.Call(broker.PeerAddress, ask, statusTimeout, func(answer messages.PeerMessage, err error) {
+	timeout := statusTimeout
+	if ask.Proof {
+		timeout = proofTimeout + diskTimeout
+	}
+	n.config.Network.Call(broker.PeerAddress, ask, timeout, func(answer messages.PeerMessage, err error) {
 		status, _ := answer.(*messages.Status)
 		if err == nil && (status == nil || status.Node != id) {
 			err = errors.New("something else answers at its peer address")
@@ -71,7 +75,15 @@ func (n *Node) status(ask *messages.AskStatus, reply func(*messages.Status)) {
 				s.Actors = append(s.Actors, ref.Status())
 			}
 		}
-		reply(s)
+		if !ask.Proof {
+			reply(s)
+			return
+		}
+		s.Unusable = n.unusableReplicas()
+		n.prove(ask.Fresh, func(proof *messages.Proof) {
+			s.Proof = proof
+			reply(s)
+		})
 	})
 }
 

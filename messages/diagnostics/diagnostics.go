@@ -1,4 +1,4 @@
-// Package diagnostics carries what a Troupe coordinator knows of a group and Kafka's
+// Package diagnostics carries what Troupe knows of a group or of the cluster, and Kafka's
 // protocol has no field for. It travels in a tagged field, as msgpack with named
 // fields, so either side may be newer:
 //
@@ -6,6 +6,7 @@
 //	DescribeGroups v5+          the tags of each group               [Group]
 //	ConsumerGroupDescribe       the tags of each group               [Group]
 //	OffsetFetch v6+             the tags of each committed partition [Commit]
+//	DescribeCluster             the response's own tags              [health.Report]
 //
 // A broker sends the field only to a client that asks. Kafka ignores the question.
 //
@@ -16,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
@@ -66,16 +68,16 @@ func Asked(request *kmsg.Tags) bool {
 }
 
 // Put adds diagnostics to the UnknownTags of a part of a response.
-func Put[T Group | Commit](tags *kmsg.Tags, value T) {
+func Put[T Group | Commit | health.Report](tags *kmsg.Tags, value T) {
 	encoded, err := msgpack.Marshal(value)
 	if err != nil {
-		panic(err) // Both types are plain data.
+		panic(err) // These types are plain data.
 	}
 	tags.Set(tag, encoded)
 }
 
 // Get reverses [Put]. It reports false if the broker sent nothing that it can read.
-func Get[T Group | Commit](tags *kmsg.Tags) (T, bool) {
+func Get[T Group | Commit | health.Report](tags *kmsg.Tags) (T, bool) {
 	var value, none T
 	if encoded, found := field(tags); !found || unpack.Own(encoded, &value) != nil {
 		return none, false

@@ -1,6 +1,6 @@
 import { chart } from "../lib/chart.js";
 import { h, patch } from "../lib/dom.js";
-import { brief, bytes, compact, count, duration, plural } from "../lib/format.js";
+import { brief, bytes, compact, count, duration, visible } from "../lib/format.js";
 import { brokerRate, clusterRates, sample } from "../lib/rates.js";
 import { badge, bar, figures, gaps, notice, section, table } from "../lib/widgets.js";
 
@@ -10,13 +10,15 @@ function byteRate(n) {
 }
 
 /** @param {any} cluster */
-function verdict({ health, brokers, unreachable }) {
-  const link = [" ", h("a", { href: "#/topics?unhealthy=true&internal=true" }, "Show the topics")];
-  if (health.offline) return notice("bad", `${plural(health.offline, "partition")} offline.`, [" A partition with no leader can be neither read nor written.", link]);
-  if (health.underMinIsr) return notice("bad", `${plural(health.underMinIsr, "partition")} below min.insync.replicas.`, [" Writes with acks=all are refused.", link]);
-  if (health.underReplicated) return notice("warn", `${plural(health.underReplicated, "partition")} under-replicated.`, [" Reads and writes go on.", link]);
-  const well = !unreachable.length && brokers.every((/** @type {any} */ b) => b.state === "active" && b.diskState === "sound");
-  return notice(well ? "good" : "warn", well ? "Healthy." : "A broker needs attention.", " Every partition has a leader, and its replicas are in sync.");
+function verdict({ check }) {
+  if (check.healthy) return notice("good", "Healthy.", ` Every partition has a leader, and its replicas are in sync. Failover: ${check.failoverText}.`);
+  const link = () => [" ", h("a", { href: "#/topics?unhealthy=true&internal=true" }, "Show the topics")];
+  return h("div", { class: "gaps" },
+    check.failover === "impossible" && notice("bad", "No failover is possible.", " Do not stop or restart a broker."),
+    check.problems.map((/** @type {any} */ p) => notice(p.urgent ? "bad" : "warn", `${p.summary[0].toUpperCase()}${p.summary.slice(1)}.`, [
+      visible([" ", p.detail, p.next].filter(Boolean).join(" ")),
+      ["partitions_offline", "under_replicated"].includes(p.kind) && link(),
+    ])));
 }
 
 /**

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,6 +16,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages/health"
 )
 
 // maxNamed bounds the topics in trouble that a page names.
@@ -36,12 +36,17 @@ type report struct {
 	ID         string `json:"cluster_id"`
 	Controller *int32 `json:"controller"`
 	Healthy    bool   `json:"healthy"`
-	Topics     int    `json:"topics"`
-	Partitions int    `json:"partitions"`
+	// Failover and Problems are those of verdict.
+	Failover   health.Failover  `json:"failover"`
+	Problems   []health.Problem `json:"problems"`
+	Topics     int              `json:"topics"`
+	Partitions int              `json:"partitions"`
 	cli.Health
 	Moving   *int      `json:"moving_partitions"`
 	Brokers  []*broker `json:"brokers"`
 	Troubled []trouble `json:"topics_in_trouble"`
+
+	verdict health.Report
 }
 
 type broker struct {
@@ -69,9 +74,13 @@ func Command(p cli.Process) *cobra.Command {
 		Short: "Show the brokers, and whether every partition is safe",
 		Long: `Show the brokers, and whether every partition is safe.
 
-A cluster is healthy when every partition has a leader and all its replicas in sync,
-and every live broker answers and has room on its disk. A replica that a move is
-still filling does not count.`,
+A cluster is healthy when a failover could happen now: the controller holds its lock
+and acts, every live broker can write to Consul and load the metadata there, every
+partition has a leader and all its replicas in sync, and every live broker answers and
+has room on its disk. A replica that a move is still filling does not count.
+
+Kafka and older Troupe brokers cannot test a failover. The line "Failover" then says
+so, and the check goes by the partitions, the brokers and an answer from the controller.`,
 		Example: "  troupe cluster status\n  troupe cluster status --check >/dev/null && echo 'safe to restart the next broker'",
 		Args:    cli.Args(),
 	}
@@ -84,7 +93,7 @@ still filling does not count.`,
 		if err := s.Print(r, r.draw); err != nil || r.Healthy || !*check {
 			return err
 		}
-		return errors.New("the cluster is not healthy: " + r.problems())
+		return errors.New("the cluster is not healthy: " + r.verdict.Summary())
 	})
 }
 
@@ -107,16 +116,20 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 		return nil, err
 	}
 	r := &report{ID: s.Cluster.ID, Controller: cli.Known(s.Cluster.Controller), Topics: len(topics), Troubled: []trouble{}}
+	tested := make(chan *health.Report, 1)
+	go func() { tested <- askHealth(ctx, s) }()
 	// This question is the controller's, and the status is wanted most when there is none.
 	briefly, cancel := context.WithTimeout(ctx, s.Timeout/10)
 	defer cancel()
-	moves, err := s.Admin.Reassignments(briefly)
-	if err == nil {
+	moves, controllerErr := s.Admin.Reassignments(briefly)
+	if controllerErr == nil {
 		r.Moving = new(len(moves))
-	} else if ctx.Err() != nil {
+	} else if withheld(controllerErr) {
+		controllerErr = nil
+	}
+	verdict := <-tested
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
-	} else if !withheld(err) {
-		s.Notef("troupe: warning: the controller does not answer: %v", err)
 	}
 
 	brokers := map[int32]*broker{}
@@ -137,7 +150,16 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 	for _, id := range slices.Sorted(maps.Keys(brokers)) {
 		r.Brokers = append(r.Brokers, brokers[id])
 	}
-	r.Healthy = r.problems() == ""
+	seen := r.evidence(topics, moves)
+	if verdict == nil {
+		seen.ControllerErr = controllerErr
+		r.verdict = health.Judge(seen)
+	} else {
+		// A broker that its peers reach may still be out of the clients' reach.
+		r.verdict = *verdict
+		r.verdict.Merge(health.Judge(seen))
+	}
+	r.Healthy, r.Failover, r.Problems = r.verdict.Healthy(), r.verdict.Failover, append([]health.Problem{}, r.verdict.Problems...)
 	return r, nil
 }
 
@@ -190,29 +212,17 @@ func (b *broker) measure(dir client.LogDir) {
 	}
 }
 
-func (r *report) problems() string {
-	var problems []string
-	if r.Offline > 0 {
-		problems = append(problems, display.Plural(r.Offline, "partition")+" offline")
-	}
-	if r.UnderReplicated > 0 {
-		problems = append(problems, display.Plural(r.UnderReplicated, "partition")+" under-replicated")
-	}
-	for _, b := range r.Brokers {
-		// One that is down and holds nothing has been drained.
-		if b.State != up && (b.State != down || b.Replicas > 0) {
-			problems = append(problems, fmt.Sprintf("broker %d %s", b.ID, b.State))
-		}
-	}
-	return strings.Join(problems, ", ")
-}
-
 func (r *report) draw(page *display.Page) {
 	page.Field("Cluster", r.ID)
 	if r.Healthy {
 		page.Field("Health", "ok")
 	} else {
-		page.Field("Health", display.Alert(r.problems()))
+		page.Field("Health", display.Alert(r.verdict.Summary()))
+	}
+	if r.Failover == health.Impossible {
+		page.Field("Failover", display.Alert(r.verdict.FailoverText()))
+	} else {
+		page.Field("Failover", r.verdict.FailoverText())
 	}
 	page.Field("Controller", r.Controller)
 	page.Field("Topics", fmt.Sprintf("%v, with %s", display.Count(r.Topics), display.Plural(r.Partitions, "partition")))
@@ -231,11 +241,13 @@ func (r *report) draw(page *display.Page) {
 		}
 		table.Row(b.ID, b.Address, b.Rack, state, b.Leaders, b.Replicas, b.Data, free)
 	}
-	for _, b := range r.Brokers {
-		if b.Problem != "" {
-			page.Gap()
-			page.Alertf("Broker %d: %s", b.ID, b.Problem)
+	for _, p := range r.Problems {
+		page.Gap()
+		page.Alertf("Problem: %s", p.Summary)
+		if p.Detail != "" {
+			page.Linef("  %s", p.Detail)
 		}
+		page.Linef("  Next: %s", p.Next)
 	}
 	if len(r.Troubled) > 0 {
 		page.Gap()

@@ -17,10 +17,11 @@ func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
 	sh := clitest.New(t, cluster.Bootstrap(), status.Command, topic.Command)
 	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "both", Assignment: [][]int32{{1, 2}}}))
 	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "one", Assignment: [][]int32{{2}}}))
+	sh.Shows("Health ok Failover possible", "status", "--check")
 	sh.Shows("Topics 2, with 2 partitions", "status", "--check")
 
 	cluster.Broker(2).Stop()
-	sh.Shows("Health 1 partition offline, 1 partition under-replicated, broker 2 down", "status")
+	sh.Shows("Health 1 partition offline, 1 partition under-replicated, broker 2 down, no other broker can take over Failover NOT POSSIBLE", "status")
 	sh.Shows(cluster.Broker(2).Addr()+" - down 0 2 - -", "status")
 	sh.Fails(cli.ExitFailure, "not healthy", "status", "--check")
 	sh.Shows("both 1 2 0 0 B 1 under-replicated one 1 1 - - 1 offline", "topic", "list")
@@ -37,7 +38,7 @@ func TestAFullDiskIsNotHealthy(t *testing.T) {
 	sh.Shows("Health broker 1 full", "status")
 	sh.Fails(cli.ExitFailure, "broker 1 full", "status", "--check")
 	sh.OK("config", "--set", "disk.reserve.bytes=0")
-	sh.Shows("Health ok", "status", "--check")
+	sh.Shows("Health ok Failover none, with a single broker", "status", "--check")
 }
 
 func TestConfig(t *testing.T) {

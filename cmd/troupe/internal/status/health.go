@@ -1,0 +1,63 @@
+package status
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
+	"github.com/troupe-mq/troupe/messages/health"
+)
+
+// askHealth has a broker test the cluster. It gives nil if that broker does not know how.
+func askHealth(ctx context.Context, s *cli.Session) (report *health.Report) {
+	request := kmsg.NewPtrDescribeClusterRequest()
+	diagnostics.Ask(&request.UnknownTags)
+	err := s.Admin.Do(ctx, request, func(answer kmsg.Response) error {
+		response := answer.(*kmsg.DescribeClusterResponse)
+		if attached, found := diagnostics.Get[health.Report](&response.UnknownTags); found {
+			report = &attached
+		}
+		return kerr.ErrorForCode(response.ErrorCode)
+	})
+	if err == nil || withheld(err) {
+		return report
+	}
+	return &health.Report{Broker: messages.NoNode, Failover: health.Impossible, Problems: []health.Problem{{
+		Kind: health.CheckDidNotComplete, Urgent: true, Summary: "no broker completed the check",
+		Detail: err.Error(), Next: "Try again, with a --timeout of 10s or more.",
+	}}}
+}
+
+// evidence is what Kafka's protocol shows of the cluster.
+func (r *report) evidence(topics []client.Topic, moves map[client.TopicPartition]client.Reassignment) health.Evidence {
+	image := messages.Image{Controller: messages.NoNode}
+	answers := make(map[messages.NodeID]health.Answer)
+	for _, b := range r.Brokers {
+		image.Brokers = append(image.Brokers, &messages.Broker{ID: b.ID, Fenced: b.State == down})
+		switch b.State {
+		case up:
+			answers[b.ID] = health.Answer{Status: &messages.Status{}}
+		case full:
+			answers[b.ID] = health.Answer{Status: &messages.Status{Disk: messages.Disk{State: messages.DiskFull}}}
+		case failing:
+			answers[b.ID] = health.Answer{Err: errors.New(b.Problem)}
+		}
+	}
+	for _, t := range topics {
+		topic := &messages.Topic{Name: t.Name}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, &messages.Partition{
+				Replicas: p.Replicas, ISR: p.ISR, Leader: max(p.Leader, messages.NoNode),
+				Adding: moves[client.TopicPartition{Topic: t.Name, Partition: p.Partition}].Adding,
+			})
+		}
+		image.Topics = append(image.Topics, topic)
+	}
+	return health.Evidence{Broker: messages.NoNode, Image: messages.NewImage(image), Answers: answers}
+}

@@ -1,0 +1,76 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// maxNamed bounds the partitions that one problem names.
+const maxNamed = 5
+
+// Lagging reports whether a partition that has a leader has a replica out of sync.
+// One that a move is still filling does not count.
+func Lagging(p *messages.Partition) bool {
+	return p.Leader != messages.NoNode && slices.ContainsFunc(p.Replicas, func(id messages.NodeID) bool {
+		return !slices.Contains(p.ISR, id) && !slices.Contains(p.Adding, id)
+	})
+}
+
+func partitionProblems(image *messages.Image) (problems []Problem) {
+	var offline, lagging, refusing int
+	for _, t := range image.Topics {
+		for _, p := range t.Partitions {
+			switch {
+			case p.Leader == messages.NoNode:
+				offline++
+			case Lagging(p):
+				lagging++
+				if len(p.ISR) < int(p.MinISR) {
+					refusing++
+				}
+			}
+		}
+	}
+	if offline > 0 {
+		problems = append(problems, Problem{
+			Kind: PartitionsOffline, Urgent: true, Summary: partitions(offline) + " offline",
+			Detail: "A partition with no leader can be neither read nor written.", Next: "Start the brokers that hold their replicas.",
+		})
+	}
+	if lagging > 0 {
+		detail := "Reads and writes go on."
+		if refusing > 0 {
+			detail = fmt.Sprintf("Writes with acks=all are refused on %s below min.insync.replicas.", partitions(refusing))
+		}
+		problems = append(problems, Problem{
+			Kind: UnderReplicated, Urgent: refusing > 0, Summary: partitions(lagging) + " under-replicated",
+			Detail: detail, Next: "Start the brokers that are down, and wait until their replicas have caught up.",
+		})
+	}
+	return problems
+}
+
+func partitions(n int) string {
+	if n == 1 {
+		return "1 partition"
+	}
+	return fmt.Sprint(n, " partitions")
+}
+
+func partitionNames(image *messages.Image, ids []messages.PartitionID) string {
+	var names []string
+	for _, id := range ids[:min(len(ids), maxNamed)] {
+		topic := id.Topic.String()
+		if t := image.TopicByID(id.Topic); t != nil {
+			topic = t.Name
+		}
+		names = append(names, fmt.Sprint(topic, "-", id.Index))
+	}
+	if more := len(ids) - len(names); more > 0 {
+		names = append(names, fmt.Sprint("and ", more, " more"))
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,144 @@
+// Package health decides whether a cluster is healthy, for "troupe cluster status",
+// the console and the metrics alike. A broker gathers the [Evidence], and [Judge]
+// turns it into a [Report]. What was not shown to work counts as a problem.
+//
+// This package is the broker's own and may change in any release.
+package health
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Failover says whether the cluster could survive the loss of a broker, the controller included.
+type Failover string
+
+const (
+	// Possible means that the controller can write, and another broker could take its place.
+	Possible Failover = "possible"
+	// Impossible comes with a problem that names the cause.
+	Impossible Failover = "impossible"
+	// SingleBroker means that the controller can write, and that there is no other broker.
+	SingleBroker Failover = "single_broker"
+	// Untested means that nothing is known against a failover, and that the brokers
+	// on which it would depend are Kafka's, or too old to test themselves.
+	Untested Failover = "untested"
+)
+
+// Kind names a kind of problem, for programs and for the metric's label.
+type Kind string
+
+// The kinds of problem. docs/monitoring.md explains each.
+const (
+	RegistryLost        Kind = "registry_lost"
+	RegistryUnusable    Kind = "registry_unusable"
+	NoController        Kind = "no_controller"
+	NoSuccessor         Kind = "no_successor"
+	StaleView           Kind = "stale_view"
+	PartitionsOffline   Kind = "partitions_offline"
+	UnderReplicated     Kind = "under_replicated"
+	ReplicasUnusable    Kind = "replicas_unusable"
+	BrokerDown          Kind = "broker_down"
+	BrokerStopping      Kind = "broker_stopping"
+	BrokerFailing       Kind = "broker_failing"
+	DiskFull            Kind = "disk_full"
+	CheckDidNotComplete Kind = "check_incomplete"
+)
+
+// Kinds lists those that a broker can find.
+func Kinds() []Kind {
+	return []Kind{
+		RegistryLost, RegistryUnusable, NoController, NoSuccessor, StaleView, PartitionsOffline,
+		UnderReplicated, ReplicasUnusable, BrokerDown, BrokerStopping, BrokerFailing, DiskFull,
+	}
+}
+
+// Problem is one reason why a cluster is not healthy.
+type Problem struct {
+	Kind Kind `json:"kind" msgpack:"kind"`
+	// Brokers is those that have the problem, if it is not the whole cluster's.
+	Brokers []messages.NodeID `json:"brokers,omitempty" msgpack:"brokers"`
+	// Summary is a few words that fit in a list. Detail, which may be empty, and Next,
+	// which says what to do, are sentences. Only they may name topics and addresses.
+	Summary string `json:"summary" msgpack:"summary"`
+	Detail  string `json:"detail,omitempty" msgpack:"detail"`
+	Next    string `json:"next" msgpack:"next"`
+	// Urgent means that clients are refused, or would be after one more fault.
+	Urgent bool `json:"urgent" msgpack:"urgent"`
+}
+
+// Report is a cluster's health at one moment.
+type Report struct {
+	// Broker is the one that gathered the evidence, or NoNode.
+	Broker   messages.NodeID `msgpack:"broker"`
+	Failover Failover        `msgpack:"failover"`
+	// Untested is the live brokers that are too old to test themselves.
+	Untested []messages.NodeID `msgpack:"untested"`
+	Problems []Problem         `msgpack:"problems"`
+}
+
+// Healthy reports whether any one broker may be restarted now.
+func (r Report) Healthy() bool { return len(r.Problems) == 0 }
+
+// Summary lists the problems in one line.
+func (r Report) Summary() string {
+	summaries := make([]string, len(r.Problems))
+	for i, p := range r.Problems {
+		summaries[i] = p.Summary
+	}
+	return strings.Join(summaries, ", ")
+}
+
+// FailoverText puts Failover into words.
+func (r Report) FailoverText() string {
+	var text string
+	switch r.Failover {
+	case Possible:
+		text = "possible"
+	case SingleBroker:
+		text = "none, with a single broker"
+	case Untested:
+		text = "not tested"
+	default:
+		return "NOT POSSIBLE: do not stop or restart a broker"
+	}
+	switch {
+	case r.Failover == Untested && r.Broker == messages.NoNode:
+		return text + " (the broker that answered is Kafka, or an older Troupe)"
+	case len(r.Untested) > 0:
+		return text + " (an older release, which cannot test itself, runs on " + brokers(r.Untested) + ")"
+	}
+	return text
+}
+
+// Merge adds another report's problems, except of a broker or a kind that r already names.
+func (r *Report) Merge(other Report) {
+	for _, p := range other.Problems {
+		repeats := func(known Problem) bool {
+			return slices.Equal(known.Brokers, p.Brokers) && (len(p.Brokers) > 0 || known.Kind == p.Kind)
+		}
+		if !slices.ContainsFunc(r.Problems, repeats) {
+			r.Problems = append(r.Problems, p)
+		}
+	}
+}
+
+// Redacted gives the report for a user who may not describe the cluster: the same
+// verdict, without the names of topics, their numbers, or addresses.
+func (r Report) Redacted() Report {
+	r.Problems = slices.Clone(r.Problems)
+	for i := range r.Problems {
+		p := &r.Problems[i]
+		p.Detail, p.Next = "", "A user who may Describe the cluster sees the cause and the next step."
+		switch p.Kind {
+		case PartitionsOffline:
+			p.Summary = "partitions offline"
+		case UnderReplicated:
+			p.Summary = "partitions under-replicated"
+		default:
+		}
+	}
+	return r
+}
