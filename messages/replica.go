@@ -173,6 +173,8 @@ type Watch struct {
 	// after the Read's reply, when anything in that answer may have changed: an
 	// offset, the leader, the ISR, or the life of the actor. It must not block.
 	Wake func()
+	// CaughtUp is set by the replica once the reader has been given all that there was.
+	CaughtUp atomic.Bool
 
 	parked    atomic.Bool
 	cancelled atomic.Bool

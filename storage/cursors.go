@@ -15,11 +15,8 @@ type cursor struct {
 	segment *segment
 	boundary
 	// cold says that the reader has needed the disk in this segment. What it reads next
-	// is then loaded first, even if it seems to be cached: touching a page can start the
-	// kernel's read-ahead, and sendfile would wait for any page that is still on its way.
+	// is then checked in the background, with no attempt on the page cache first.
 	cold bool
-	// loading says that this load has been asked for.
-	loading bool
 }
 
 func (c *cursors) recall(s *segment, offset int64) *cursor {
@@ -31,10 +28,14 @@ func (c *cursors) recall(s *segment, offset int64) *cursor {
 	return nil
 }
 
+func (c *cursors) isCold(s *segment, offset int64) bool {
+	from := c.recall(s, offset)
+	return from != nil && from.cold
+}
+
 // remember notes that a read from an offset ended at a boundary.
 func (c *cursors) remember(s *segment, offset int64, end boundary, recent bool) {
-	from := c.recall(s, offset)
-	cold := !recent && (from != nil && from.cold || c.missed.segment == s && c.missed.offset == offset)
+	cold := !recent && (c.isCold(s, offset) || c.missed.segment == s && c.missed.offset == offset)
 	c.slots[c.oldest] = cursor{segment: s, boundary: end, cold: cold}
 	c.oldest = (c.oldest + 1) % len(c.slots)
 }

@@ -8,7 +8,8 @@ import "path/filepath"
 //
 // Like the other cuts, it only begins the work: the log is [Log.Busy] until the
 // job has run and is finished. Later appends go to a new file, because a socket
-// may still be sending from the pages of the old one.
+// may still be sending from the pages of the old one. A cut that takes records which
+// may be committed first sets aside all that it takes: see package setaside.
 func (l *Log) Truncate(offset, now int64) *Job {
 	switch {
 	case l.cutting != nil && l.cutting.reset:
@@ -26,7 +27,8 @@ func (l *Log) Truncate(offset, now int64) *Job {
 	return l.beginCut(offset, false, now)
 }
 
-// Reset empties the log, and makes it start at an offset.
+// Reset empties the log, and makes it start at an offset. The records below that
+// offset count as deleted, so none is set aside for their sake.
 func (l *Log) Reset(start, now int64) *Job { return l.beginCut(max(start, 0), true, now) }
 
 // CutDamage removes the damage and all after it. It gives nil if there is none.
@@ -42,7 +44,7 @@ func (l *Log) beginCut(offset int64, reset bool, now int64) *Job {
 	l.retire()
 	l.cutting = &cutTask{reset: reset, heal: l.damage != nil, recovery: recovery{
 		folder: l.folder, config: l.config, now: now, limit: offset, verify: l.damage != nil,
-		start: l.start, highWatermark: l.highWatermark,
+		start: l.start, highWatermark: l.highWatermark, keepBelow: l.mayBeCommitted(),
 	}}
 	j := l.newJob(l.cutting)
 	j.lock = &l.folder.access
@@ -92,8 +94,13 @@ func (t *cutTask) finish(l *Log, err error) {
 // reset commits an empty checkpoint first, which makes every segment a stray.
 func (r recovery) reset(start int64) (*contents, error) {
 	f := r.folder
-	if err := r.list(); err != nil {
+	if err := r.survey(); err != nil {
 		return nil, err
+	}
+	if from := max(start, r.start); from < r.keepBelow {
+		if err := r.setAside(r.piecesFrom(from)); err != nil {
+			return nil, err
+		}
 	}
 	var stale []string
 	for _, entry := range r.entries {

@@ -38,3 +38,11 @@ func asDamage(err error) *Damage {
 	damage, _ := errors.AsType[*Damage](err)
 	return damage
 }
+
+// unlessDamage gives err, or nil if it is damage.
+func unlessDamage(err error) error {
+	if asDamage(err) != nil {
+		return nil
+	}
+	return err
+}

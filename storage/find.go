@@ -26,6 +26,9 @@ func (l *Log) FindTime(timestamp, limit int64) (Found, error) {
 		if s.Size == 0 || s.MaxTimestamp < timestamp || s.Base >= limit {
 			continue
 		}
+		if err := l.checkIndexes(s); err != nil {
+			return notFound, err
+		}
 		from, err := s.timeBound(timestamp)
 		if err != nil {
 			return notFound, err
@@ -88,6 +91,9 @@ func (l *Log) FindMaxTime(limit int64) (Found, error) {
 // knownMaxTime gives an offset, and the greatest timestamp from the log's start
 // to there, as far as the time index tells.
 func (l *Log) knownMaxTime(s *segment, limit int64) (offset, timestamp int64, err error) {
+	if err := l.checkIndexes(s); err != nil {
+		return 0, 0, err
+	}
 	entries := s.times()
 	defer entries.close()
 	at := func(entry []byte) int64 { return s.Base + int64(be.Uint32(entry[8:])) }
@@ -100,6 +106,19 @@ func (l *Log) knownMaxTime(s *segment, limit int64) (offset, timestamp int64, er
 		return 0, 0, err
 	}
 	return at(entry), int64(be.Uint64(entry)), nil
+}
+
+// checkIndexes stops the log, to have its indexes rebuilt, if a segment's are damaged. A lookup
+// by time has no other way to tell that an entry has made it pass over records.
+func (l *Log) checkIndexes(s *segment) (err error) {
+	for i := 0; i < abortIndex && err == nil; i++ {
+		err = l.folder.checkIndex(&s.segmentInfo, i, s.indexes[i].pending)
+	}
+	if errors.Is(err, errIndex) {
+		l.suspect(s.Base)
+		l.fail(err)
+	}
+	return err
 }
 
 func (s *segment) times() indexReader {
@@ -143,7 +162,7 @@ func tolerateLostIndex(err error) error {
 }
 
 // records visits a segment's records between two offsets whose timestamp is at
-// least floor, which visit may raise. It reads only the batches that have one.
+// least floor, which visit may raise. It decodes only the batches that have one.
 func (l *Log) records(s *segment, from, limit int64, floor *int64, visit func(Found) bool) error {
 	file, err := s.data.acquire(vfs.ReadWrite)
 	if err != nil {
@@ -156,21 +175,19 @@ func (l *Log) records(s *segment, from, limit int64, floor *int64, visit func(Fo
 		return err
 	}
 	for more := true; more && scan.more() && scan.next < limit; {
-		b, err := scan.header()
+		// A batch that is passed over is checked too, since its timestamp may be what is damaged.
+		b, err := scan.take()
 		if err == nil && b.LastOffset() >= from && b.MaxTimestamp() >= *floor {
-			if b, err = scan.whole(b); err == nil {
-				err = b.Each(func(r *batch.Record) bool {
-					if r.Offset >= from && r.Offset < limit && r.Timestamp >= *floor {
-						more = visit(Found{Offset: r.Offset, Timestamp: r.Timestamp, LeaderEpoch: b.LeaderEpoch()})
-					}
-					return more
-				})
-			}
+			err = b.Each(func(r *batch.Record) bool {
+				if r.Offset >= from && r.Offset < limit && r.Timestamp >= *floor {
+					more = visit(Found{Offset: r.Offset, Timestamp: r.Timestamp, LeaderEpoch: b.LeaderEpoch()})
+				}
+				return more
+			})
 		}
 		if err != nil {
 			return l.noticed(err)
 		}
-		scan.pass(b)
 	}
 	return nil
 }

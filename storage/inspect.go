@@ -37,7 +37,17 @@ type StoredBatch struct {
 // It does not know whether the topic is compacted, so in a log that has no checkpoint it
 // allows gaps between offsets at which a broker may cut the unsynced tail.
 func Inspect(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error) (*Inspection, error) {
-	in := &inspector{recovery: recovery{folder: &folder{disk: disk, dir: dir}, limit: never}, from: from, visit: visit}
+	return (&inspector{from: from, visit: visit}).inspect(disk, dir)
+}
+
+// Salvage is [Inspect], but goes on after a fault with the next intact batch. A fault is
+// then damage wherever it lies, unless all it can be is a last write that was cut short.
+func Salvage(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error) (*Inspection, error) {
+	return (&inspector{from: from, visit: visit, salvage: true}).inspect(disk, dir)
+}
+
+func (in *inspector) inspect(disk vfs.FS, dir string) (*Inspection, error) {
+	in.recovery = recovery{folder: &folder{disk: disk, dir: dir}, limit: never}
 	if err := in.survey(); err != nil {
 		return nil, err
 	}
@@ -56,7 +66,7 @@ func Inspect(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error)
 		if i+1 < len(infos) {
 			nextBase = infos[i+1].Base
 		}
-		if in.result.Segments++; nextBase <= from {
+		if in.result.Segments++; nextBase <= in.from {
 			in.result.End = nextBase
 			continue
 		}
@@ -72,13 +82,16 @@ func Inspect(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error)
 // inspector borrows recovery's reading of a folder, and none of its repairs.
 type inspector struct {
 	recovery
-	from   int64
-	visit  func(StoredBatch) error
-	result Inspection
+	from    int64
+	visit   func(StoredBatch) error
+	result  Inspection
+	salvage bool
 	// epoch is the least that the next batch past the checkpoint can have.
 	epoch int32
 	// astray is set when damage has hidden where the last segment ended.
 	astray bool
+	// resumedAt is the position at which a salvage last went on after a fault.
+	resumedAt int64
 }
 
 func (in *inspector) survey() error {
@@ -120,7 +133,7 @@ func (in *inspector) current(info *segmentInfo, suffix string) string {
 // segment checks one segment. Only an open one can have grown since the checkpoint.
 func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error {
 	if info.Base != in.result.End && !in.astray {
-		if err := in.fault(missingSegment(in.folder, in.result.End), in.result.End, false); err != nil {
+		if err := in.fault(missingSegment(in.folder, in.result.End), in.result.End, in.salvage); err != nil {
 			return err
 		}
 	}
@@ -143,8 +156,11 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 				scan.gaps = in.has(gapsMark) || !in.found
 			}
 			b, err := in.take(&scan, checkpointed)
-			if err == nil && checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
-				err = scan.matches(info)
+			if damage := asDamage(err); damage != nil && in.salvage {
+				if more, err := in.passDamage(&scan, damage, nextBase, checkpointed); !more {
+					return err
+				}
+				continue
 			}
 			if err != nil {
 				return in.fault(err, info.Base, checkpointed)
@@ -154,6 +170,14 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 					return err
 				}
 			}
+			if !in.astray && checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
+				if err := in.fault(scan.matches(info), info.Base, true); err != nil || in.astray && !in.salvage {
+					return err
+				}
+			}
+		}
+		if nextBase != never && scan.next > nextBase && !in.astray {
+			return in.fault(scan.disorder("a batch ends beyond the start of the next segment"), info.Base, in.salvage)
 		}
 		return nil
 	})
@@ -161,6 +185,25 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 		err = in.index(in.current(info, indexSuffixes[i]), info.Indexes[i])
 	}
 	return err
+}
+
+// passDamage files the fault at the scanner's position, and reports whether it has found an intact batch to go on with.
+func (in *inspector) passDamage(scan *scanner, damage *Damage, nextBase int64, checkpointed bool) (bool, error) {
+	// A batch that is only out of order may be the sound one, after one that was not.
+	if in.astray && scan.position == in.resumedAt {
+		scan.position++
+	}
+	more, err := scan.skipToIntact(nextBase)
+	if err != nil {
+		return false, err
+	}
+	in.resumedAt, in.epoch = scan.position, min(in.epoch, scan.epoch)
+	if in.astray {
+		return more, nil
+	}
+	cutShort := !more && nextBase == never && damage.Reason != batch.ErrChecksum.Error()
+	err = in.fault(damage, scan.base, checkpointed || !cutShort)
+	return more, err
 }
 
 // take is scan.take, with the bounds that recovery puts on the epochs past the checkpoint.
@@ -178,13 +221,14 @@ func (in *inspector) take(scan *scanner, checkpointed bool) (batch.Batch, error)
 	return scan.take()
 }
 
-// fault files what the scanner found. It gives errEnd where a broker would cut the log.
-func (in *inspector) fault(err error, base int64, checkpointed bool) error {
+// fault files what the scanner found. It gives errEnd where a broker would cut the
+// log, unless the fault is certain to be damage.
+func (in *inspector) fault(err error, base int64, certain bool) error {
 	damage := asDamage(err)
 	if damage == nil {
 		return err
 	}
-	if errors.Is(in.judge(err, base, checkpointed), errEnd) {
+	if errors.Is(in.judge(err, base, certain), errEnd) {
 		in.repair("%s has an unfinished write at position %d (%s); a broker cuts the log at offset %d", damage.File, damage.Position, damage.Reason, in.result.End)
 		return errEnd
 	}

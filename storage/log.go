@@ -12,9 +12,12 @@ type Log struct {
 	// err is why the log has stopped working.
 	err error
 
-	staging    staging
-	cursors    cursors
-	cachedFile cachedFile
+	staging      staging
+	cursors      cursors
+	cachedFile   cachedFile
+	readFailures readFailures
+	// inherited is the end of what Open found, less what has been cut since.
+	inherited int64
 	// flushTo is the offset up to which flush.messages demands an fsync. Appends
 	// below settled were free to be answered before it did.
 	flushTo, settled int64
@@ -39,7 +42,7 @@ func (l *Log) install(c *contents) {
 	if c.damage != nil {
 		l.err = c.damage
 	}
-	l.cursors, l.scrub = cursors{}, scrubProgress{}
+	l.cursors, l.scrub, l.inherited = cursors{}, scrubProgress{}, min(l.inherited, c.end())
 	l.syncing, l.tending, l.cutting, l.swap = nil, nil, nil, nil
 	l.flushTo, l.settled = c.synced, c.synced
 	l.schedule = newSchedule()

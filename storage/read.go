@@ -19,31 +19,37 @@ type Slice struct {
 	NextOffset int64
 	// More says that the size bound or the end of a segment held batches back.
 	More bool
-	// Load is set, and nothing else, if [Log.ReadCached] would have waited for the disk.
+	// Load is set, and nothing else, if the read would have waited for the disk.
 	// The receiver must call it once, on any goroutine, and may then try again.
 	Load func()
+	// Check is set, and nothing else, if the read has found the batches, and checking
+	// them would have taken long or waited for the disk. The receiver must run it.
+	Check *Check
 }
 
-// Read gives whole batches of one segment, from the first that ends at or after
-// offset. They all end below limit, and together fit maxBytes, except that
-// atLeastOne allows a first batch of any size.
-func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Slice, error) {
-	return l.read(offset, limit, maxBytes, atLeastOne, false)
+// Query asks for whole batches of one segment, from the first that ends at or after Offset.
+type Query struct {
+	// The batches all end below Limit.
+	Offset, Limit int64
+	// MaxBytes bounds them together, except that AtLeastOne allows a first batch of any size.
+	MaxBytes   int
+	AtLeastOne bool
+	// Fresh says that they were appended a moment ago, and need no check.
+	Fresh bool
+	// NoWait leaves slow work to [Slice.Load] or [Slice.Check], if it can.
+	NoWait bool
 }
 
-// ReadCached is Read, but leaves the wait for the disk to [Slice.Load] if it can.
-func (l *Log) ReadCached(offset, limit int64, maxBytes int, atLeastOne bool) (Slice, error) {
-	return l.read(offset, limit, maxBytes, atLeastOne, true)
-}
-
-func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne, cached bool) (Slice, error) {
+// Serve gives the batches that are asked for, checked unless they are fresh.
+func (l *Log) Serve(q Query) (Slice, error) {
+	offset, limit := q.Offset, min(q.Limit, l.end())
 	if err := l.usable(); err != nil {
 		return Slice{}, err
 	}
 	if offset < l.start || offset > l.end() {
 		return Slice{}, ErrOutOfRange
 	}
-	if limit = min(limit, l.end()); offset >= limit {
+	if offset >= limit {
 		return Slice{NextOffset: offset}, nil
 	}
 	s := l.segments[l.find(offset)]
@@ -51,27 +57,39 @@ func (l *Log) read(offset, limit int64, maxBytes int, atLeastOne, cached bool) (
 	if err != nil {
 		return Slice{}, l.noticed(l.explainOpen(s, err))
 	}
-	most := int64(min(max(maxBytes, 0), math.MaxInt32))
 	var source io.ReaderAt = file
-	if cached && s.data.cache.loads.Load() < maxLoads {
+	cached := q.NoWait && s.data.cache.loads.Load() < maxLoads
+	if cached {
 		l.cachedFile.File, source = file, &l.cachedFile
-		if c := l.cursors.recall(s, offset); c != nil && c.cold && !c.loading && most > 0 {
-			c.loading = true
-			return Slice{Load: l.folder.loader(&s.data, file, c.position, min(c.position+most+shortRead, s.Size))}, nil
-		}
 	}
-	from, to, err := l.span(s, source, offset, limit, most, atLeastOne)
+	e := extent{segment: s, offset: offset}
+	e.from, e.to, err = l.span(s, source, offset, limit, int64(min(max(q.MaxBytes, 0), math.MaxInt32)), q.AtLeastOne)
 	if f := &l.cachedFile; errors.Is(err, vfs.ErrNotCached) {
 		l.cursors.missed.segment, l.cursors.missed.offset = s, offset
 		return Slice{Load: l.folder.loader(&s.data, file, f.position, f.position+int64(f.size))}, nil
 	}
-	if err != nil || to.position <= from.position {
-		s.data.release()
-		return Slice{NextOffset: offset, More: err == nil && !atLeastOne}, l.noticed(err)
+	found, cold := e.to.position > e.from.position, l.cursors.isCold(s, offset)
+	if err == nil && found && (cold || !q.Fresh) {
+		if cached && (cold || e.checkedBytes() > inlineCheckBytes) {
+			return Slice{Check: l.newCheck(e, file)}, nil
+		}
+		if err = e.verify(source, &s.segmentInfo, l.epochs, func() {}); errors.Is(err, vfs.ErrNotCached) {
+			l.cursors.missed.segment, l.cursors.missed.offset = s, offset
+			return Slice{Check: l.newCheck(e, file)}, nil
+		}
 	}
-	l.cursors.remember(s, offset, to, l.isRecent(s, to))
-	lease, err := newLease(&s.data, file, from.position, int(to.position-from.position))
-	return Slice{Lease: lease, NextOffset: to.next, More: to.next < limit}, err
+	if err != nil || !found {
+		s.data.release()
+		return Slice{NextOffset: offset, More: err == nil && !q.AtLeastOne}, l.readFailed(&e, err)
+	}
+	return l.lease(&e, file, limit)
+}
+
+// lease takes over the caller's use of the segment's file.
+func (l *Log) lease(e *extent, file vfs.File, limit int64) (Slice, error) {
+	l.cursors.remember(e.segment, e.offset, e.to, l.isRecent(e.segment, e.to))
+	lease, err := newLease(&e.segment.data, file, e.from.position, int(e.to.position-e.from.position))
+	return Slice{Lease: lease, NextOffset: e.to.next, More: e.to.next < limit}, err
 }
 
 func (l *Log) explainOpen(s *segment, err error) error {
@@ -94,8 +112,15 @@ func (l *Log) span(s *segment, file io.ReaderAt, offset, limit, maxBytes int64, 
 	defer scan.close()
 	scan.position, scan.next = from.position, from.next
 	h, err := scan.header()
-	if err == nil && h.NextOffset() <= limit {
+	switch {
+	case err != nil:
+	case h.NextOffset() <= limit:
 		to = boundary{next: h.NextOffset(), position: from.position + int64(h.Size())}
+	case s.Gaps && h.NextOffset() > s.Next:
+		err = scan.disorder("the batch ends after its segment")
+	default:
+		// A damaged header could put the batch beyond the limit, and its reader would wait for ever.
+		_, err = scan.whole(h)
 	}
 	return from, to, err
 }
@@ -124,6 +149,12 @@ func (l *Log) seek(s *segment, file io.ReaderAt, offset, position int64) (bounda
 		}
 		if !within(boundary{next: h.NextOffset(), position: scan.position + int64(h.Size())}) {
 			return boundary{next: scan.next, position: scan.position}, nil
+		}
+		// Where there are gaps, the next header does not show that this one's end is wrong.
+		if s.Gaps && position == never {
+			if h, err = scan.whole(h); err != nil {
+				return boundary{}, err
+			}
 		}
 		scan.pass(h)
 	}

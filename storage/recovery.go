@@ -24,6 +24,8 @@ type recovery struct {
 	verify bool
 	// start and highWatermark are the owner's, which a checkpoint may not have yet.
 	start, highWatermark int64
+	// keepBelow is [Log.mayBeCommitted], for a cut. It is never if the log is damaged.
+	keepBelow int64
 
 	entries []vfs.Entry
 	sizes   map[string]int64
@@ -59,6 +61,9 @@ func (r *recovery) run() (*contents, error) {
 		return r.damaged(damage, c.end()), nil
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := r.setAsideRest(c); err != nil {
 		return nil, err
 	}
 	if err := r.repair(c); err != nil {

@@ -132,6 +132,28 @@ func (s *scanner) land(position, lastOffset int64) (bool, error) {
 	return false, nil
 }
 
+// skipToIntact moves on, byte by byte, to a batch that matches its CRC and has offsets from
+// the segment's base to below limit. It reports false if there is none.
+func (s *scanner) skipToIntact(limit int64) (bool, error) {
+	for ; s.position+batch.HeaderSize <= s.end; s.position++ {
+		data, err := s.read(batch.HeaderSize)
+		if err != nil {
+			return false, unlessDamage(err)
+		}
+		h, err := batch.Peek(data)
+		if err != nil || int64(h.Size()) > s.end-s.position || h.LastOffset() < s.base || h.LastOffset() >= limit || h.BaseOffset() < 0 {
+			continue
+		}
+		if b, err := s.whole(h); err == nil {
+			s.next, s.epoch = b.BaseOffset(), b.LeaderEpoch()
+			return true, nil
+		} else if asDamage(err) == nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
 // pass moves on over a batch.
 func (s *scanner) pass(b batch.Batch) {
 	s.scanPoint = scanPoint{

@@ -103,16 +103,17 @@ func (t *scrubTask) run() error {
 		return scan.matches(&t.info)
 	})
 	for i := 0; i < len(t.pending) && err == nil && t.point.position == t.info.Size; i++ {
-		err = t.checkIndex(i)
+		err = t.folder.checkIndex(&t.info, i, t.pending[i])
 	}
 	return err
 }
 
-func (t *scrubTask) checkIndex(i int) error {
-	want, name := t.info.Indexes[i], t.info.name(indexSuffixes[i])
+// checkIndex compares an index's file, followed by its unwritten end, with its sum.
+func (f *folder) checkIndex(info *segmentInfo, i int, pending []byte) error {
+	want, name := info.Indexes[i], info.name(indexSuffixes[i])
 	sum := crc32.New(castagnoli)
-	if written := want.Size - int64(len(t.pending[i])); written > 0 {
-		err := t.folder.with(name, vfs.ReadOnly, func(file vfs.File) error {
+	if written := want.Size - int64(len(pending)); written > 0 {
+		err := f.with(name, vfs.ReadOnly, func(file vfs.File) error {
 			_, err := io.CopyBuffer(sum, io.NewSectionReader(file, 0, written), make([]byte, min(written, 32<<10)))
 			return err
 		})
@@ -120,8 +121,8 @@ func (t *scrubTask) checkIndex(i int) error {
 			return err
 		}
 	}
-	if crc32.Update(sum.Sum32(), castagnoli, t.pending[i]) != want.CRC {
-		return fmt.Errorf("%s: %w", t.folder.path(name), errIndex)
+	if crc32.Update(sum.Sum32(), castagnoli, pending) != want.CRC {
+		return fmt.Errorf("%s: %w", f.path(name), errIndex)
 	}
 	return nil
 }

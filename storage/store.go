@@ -19,7 +19,7 @@ type StoreOptions struct {
 	// CleanerBytes bounds the key table of compaction, 128 MiB by default. A key
 	// takes 48 bytes; more keys than fit take more passes.
 	CleanerBytes int64
-	// Spend is asked before compaction writes so many bytes, and may refuse. It may be nil.
+	// Spend is asked before compaction, or the copy of records to set aside, writes so many bytes, and may refuse. It may be nil.
 	Spend  func(bytes int64) bool
 	Logger *slog.Logger
 }
@@ -61,7 +61,7 @@ func NewStore(disk vfs.FS, options StoreOptions) *Store {
 // without an error: see [Log.Damage]. For an empty folder Open writes nothing.
 func (s *Store) Open(dir string, config Config, now int64) (*Log, error) {
 	f, generation := s.claim(dir)
-	l := &Log{folder: f, generation: generation, config: config.bounded(), now: now}
+	l := &Log{folder: f, generation: generation, config: config.bounded(), now: now, inherited: never}
 	err := f.exclusively(generation, func() error {
 		c, err := (&recovery{folder: f, config: l.config, now: now, limit: never, verify: true}).run()
 		if err == nil {

@@ -5,7 +5,7 @@
 // The reserve is given out in steps. As free space falls, these stop:
 //
 //	headroom     copies by replicas that a move is adding
-//	reserve*5/4  compaction, until the disk is full
+//	reserve*5/4  compaction, until the disk is full (and records that were set aside are deleted)
 //	reserve      clients' records, and copies by replicas outside the ISR
 //	reserve/2    copies by replicas in the ISR, and compaction
 //	ballast      (the ballast file is deleted)

@@ -3,9 +3,11 @@ package disk
 import (
 	"errors"
 	"io/fs"
+	"log/slog"
 	"math/rand/v2"
 	"path/filepath"
 
+	"github.com/troupe-mq/troupe/storage/setaside"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -31,8 +33,9 @@ const (
 
 // volume does the watcher's work on the disk. One goroutine uses it at a time.
 type volume struct {
-	fs  vfs.FS
-	dir string
+	fs     vfs.FS
+	dir    string
+	logger *slog.Logger
 	// ballasted is true if this run has laid the ballast, or found it whole.
 	ballasted bool
 }
@@ -48,7 +51,7 @@ type sight struct {
 	err error
 }
 
-// look measures the volume, and deletes the ballast if its room is needed.
+// look measures the volume, and deletes the records set aside and the ballast if their room is needed.
 func (v *volume) look(reserve int64, test bool) sight {
 	space, err := v.fs.Space(v.dir)
 	// Some network and user-space file systems state no size at all.
@@ -61,6 +64,7 @@ func (v *volume) look(reserve int64, test bool) sight {
 	if test {
 		s.err = v.probe()
 	}
+	v.removeSetAside(&s)
 	if s.measured && s.free < s.ballast || errors.Is(s.err, vfs.ErrNoSpace) {
 		if v.ballasted = false; v.remove(ballastName) == nil {
 			if space, err := v.fs.Space(v.dir); err == nil {
@@ -69,6 +73,34 @@ func (v *volume) look(reserve int64, test bool) sight {
 		}
 	}
 	return s
+}
+
+// removeSetAside deletes sets of cut records, the oldest first, until the volume has as
+// much free as a full one needs to take records again.
+func (v *volume) removeSetAside(s *sight) {
+	short := func() bool {
+		return s.measured && s.free < s.reserve+s.reserve/marginShare || errors.Is(s.err, vfs.ErrNoSpace)
+	}
+	if !short() {
+		return
+	}
+	sets, err := setaside.List(v.fs, v.dir)
+	for ; len(sets) > 0 && short(); sets = sets[1:] {
+		if failure := v.fs.RemoveAll(sets[0]); failure != nil {
+			err = failure
+			continue
+		}
+		v.logger.Warn("deleted records that were set aside, because the disk is nearly full", "set", sets[0], "free_bytes", s.free)
+		if space, err := v.fs.Space(v.dir); err == nil {
+			s.free = space.Usable
+		}
+		if s.err != nil {
+			s.err = v.probe()
+		}
+	}
+	if err != nil {
+		v.logger.Warn("cannot delete the records that were set aside, though the disk is nearly full", "error", err)
+	}
 }
 
 // probe does all that a log needs of a disk, on a file of its own.

@@ -56,7 +56,7 @@ type hurry struct{}
 // Watch looks at the disk once, which may wait for it, and spawns an actor that goes on
 // doing so. A broker that starts on a full disk so has the ballast's room from the start.
 func Watch(st *stage.Stage, config Config) *Room {
-	w := &watcher{reserve: config.Reserve, room: NewRoom(), volume: volume{fs: config.FS, dir: config.Dir}, stage: st, born: st.Runtime().Now()}
+	w := &watcher{reserve: config.Reserve, room: NewRoom(), volume: volume{fs: config.FS, dir: config.Dir, logger: st.Logger()}, stage: st, born: st.Runtime().Now()}
 	w.judge(w.volume.look(w.reserve(), false), false)
 	ref := st.Spawn("disk", func() stage.Actor { return w })
 	w.room.hurry = func() { ref.Send(hurry{}) }

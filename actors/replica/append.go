@@ -48,6 +48,7 @@ func (r *replica) appendRefusal(a *messages.Append) (messages.Code, string) {
 func (r *replica) write() {
 	l, now, before := r.leader, r.ctx.Now(), r.log.EndOffset()
 	size := r.log.Size()
+	l.fresh.appending(before, now)
 	err := r.log.Append(r.entries, l.epoch, r.ctx.UnixMilli())
 	r.memory.meter.appended(r.log.EndOffset()-before, r.log.Size()-size)
 	r.remember()

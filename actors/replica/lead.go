@@ -22,6 +22,7 @@ type leader struct {
 	// atEnd holds the parked readers that see up to the log end, atWatermark the rest.
 	atEnd, atWatermark watchlist
 	confirmation       confirmation
+	fresh              freshness
 
 	// These are by producer ID.
 	gates          map[int64]*gate

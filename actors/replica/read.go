@@ -13,11 +13,12 @@ import (
 var errOutOfRange = errors.New("offset out of range")
 
 // maxLoads is how often a read may go to the background for the disk, before it waits
-// in the actor. It looks at the file in two places: where it starts, and where it ends.
+// in the actor. It looks at the file where it starts and where it ends, and then checks all between.
 const maxLoads = 3
 
-// read serves a request that has been to the background that many times.
-func (r *replica) read(m *messages.Read, loads int) {
+// read serves a request that has been to the background that many times. checked is
+// what it last went there for, if that was a check.
+func (r *replica) read(m *messages.Read, loads int, checked *storage.Check) {
 	if code := r.refusal(m.LeaderEpoch); code != 0 {
 		m.Fail(code)
 		return
@@ -42,14 +43,21 @@ func (r *replica) read(m *messages.Read, loads int) {
 		if m.Follower != nil && loads == 0 {
 			r.takePosition(m)
 		}
-		load, err := r.slice(m, &answer, loads < maxLoads)
+		slice, err := r.slice(m, loads < maxLoads, checked)
 		if err != nil {
 			m.Fail(r.readFailed(err))
 			return
 		}
-		if load != nil {
-			r.readAfter(load, m, loads+1)
+		if slice.Load != nil || slice.Check != nil {
+			r.readAfter(slice, m, loads+1)
 			return
+		}
+		answer.Lease, answer.More, answer.Sent = slice.Lease, slice.More, r.memory.meter.sent(m)
+		if slice.Lease != nil && m.Isolation == messages.ReadCommitted {
+			answer.Aborted = r.log.Aborted(m.Offset, slice.NextOffset)
+		}
+		if m.Watch != nil && !slice.More {
+			m.Watch.CaughtUp.Store(true)
 		}
 	}
 	answer.LogStartOffset, answer.LogEndOffset = r.log.StartOffset(), r.log.EndOffset()
@@ -88,27 +96,37 @@ func (r *replica) locate(m *messages.Read) (diverging *messages.EpochEnd, err er
 			return nil, errOutOfRange
 		}
 		if end.Epoch < m.LastFetchedEpoch || end.EndOffset < m.Offset {
+			// A log that was copied after compaction does not know where in a gap an epoch
+			// ended. So the follower's records there may be sound, and merely compacted away here.
+			if m.Follower != nil && r.missedPurge(m, min(m.Offset, end.EndOffset)) {
+				return r.copyAgain(m), nil
+			}
 			return &messages.EpochEnd{Epoch: end.Epoch, EndOffset: end.EndOffset}, nil
 		}
 	}
 	if m.Offset > r.log.EndOffset() {
 		return nil, errOutOfRange
 	}
-	if m.Follower != nil && r.missedPurge(m) {
-		r.ctx.Logger().Warn("a follower may lack tombstones or markers that compaction has removed, so it must copy the log again",
-			"partition", r.name, "follower", m.Follower.Node, "offset", m.Offset, "removed_below", r.log.Purge().Below)
-		return &messages.EpochEnd{Epoch: messages.AnyEpoch, EndOffset: r.log.StartOffset()}, nil
+	if m.Follower != nil && r.missedPurge(m, m.Offset) {
+		return r.copyAgain(m), nil
 	}
 	return nil, nil
 }
 
-// missedPurge reports whether a follower may hold records whose tombstone or marker it
-// can no longer get. That is so if it ends before the last one that this log has lost,
-// unless it began empty and has copied all that it holds since.
-func (r *replica) missedPurge(m *messages.Read) bool {
+// copyAgain tells a follower to drop its log.
+func (r *replica) copyAgain(m *messages.Read) *messages.EpochEnd {
+	r.ctx.Logger().Warn("a follower may lack tombstones or markers that compaction has removed, so it must copy the log again",
+		"partition", r.name, "follower", m.Follower.Node, "offset", m.Offset, "removed_below", r.log.Purge().Below)
+	return &messages.EpochEnd{Epoch: messages.AnyEpoch, EndOffset: r.log.StartOffset()}
+}
+
+// missedPurge reports whether a follower, whose log agrees with this one up to end, may hold
+// records whose tombstone or marker it can no longer get. That is so if end is before the
+// last one that this log has lost, unless the follower began empty and has copied all that it holds since.
+func (r *replica) missedPurge(m *messages.Read, end int64) bool {
 	p, purge := r.leader.quorum.follower(m.Follower.Node), r.log.Purge()
 	switch {
-	case m.Offset >= purge.Below:
+	case end >= purge.Below:
 		p.copying = storage.Purge{}
 	case m.LastFetchedEpoch == messages.AnyEpoch && m.Offset <= max(r.log.StartOffset(), m.FollowerLogStart):
 		p.copying = purge
@@ -121,12 +139,17 @@ func (r *replica) missedPurge(m *messages.Read) bool {
 	return false
 }
 
-// readAfter serves a read again once load has run, so that a reader far behind holds up no writer.
-func (r *replica) readAfter(load func(), m *messages.Read, loads int) {
+// readAfter serves a read again once the slice's load or check has run, so that a reader far
+// behind holds up no writer.
+func (r *replica) readAfter(slice storage.Slice, m *messages.Read, loads int) {
+	work, check := slice.Load, slice.Check
+	if check != nil {
+		work = check.Run
+	}
 	r.loading = append(r.loading, m)
-	r.ctx.Go(load, func() {
+	r.ctx.Go(work, func() {
 		if r.refresh(); r.logReady() {
-			r.read(m, loads)
+			r.read(m, loads, check)
 		} else {
 			m.Abort()
 		}
@@ -135,24 +158,22 @@ func (r *replica) readAfter(load func(), m *messages.Read, loads int) {
 	})
 }
 
-func (r *replica) slice(m *messages.Read, answer *messages.Records, cached bool) (load func(), err error) {
-	limit := r.visibleEnd(m.Isolation)
-	if m.Offset >= limit {
-		return nil, nil
+func (r *replica) slice(m *messages.Read, noWait bool, checked *storage.Check) (storage.Slice, error) {
+	switch limit := r.visibleEnd(m.Isolation); {
+	case m.Offset >= limit:
+		return storage.Slice{}, nil
+	case checked != nil && r.log.Holds(checked):
+		return r.log.ServeChecked(checked, limit)
+	default:
+		return r.log.Serve(storage.Query{Offset: m.Offset, Limit: limit, MaxBytes: int(m.MaxBytes), AtLeastOne: m.AtLeastOne, Fresh: r.isFresh(m), NoWait: noWait})
 	}
-	read := r.log.Read
-	if cached {
-		read = r.log.ReadCached
-	}
-	slice, err := read(m.Offset, limit, int(m.MaxBytes), m.AtLeastOne)
-	if err != nil {
-		return nil, err
-	}
-	answer.Lease, answer.More, answer.Sent = slice.Lease, slice.More, r.memory.meter.sent(m)
-	if slice.Lease != nil && m.Isolation == messages.ReadCommitted {
-		answer.Aborted = r.log.Aborted(m.Offset, slice.NextOffset)
-	}
-	return slice.Load, nil
+}
+
+// isFresh reports whether a read needs no check. A coordinator that loads, and a reader
+// that has yet to catch up, are checked however new the batches are.
+func (r *replica) isFresh(m *messages.Read) bool {
+	loads := m.Isolation == messages.ReadToLogEnd && m.Follower == nil
+	return !loads && (m.Watch == nil || m.Watch.CaughtUp.Load()) && r.leader.fresh.covers(m.Offset, r.ctx.Now())
 }
 
 // visibleEnd gives the first offset that a reader may not see.

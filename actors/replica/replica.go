@@ -105,7 +105,7 @@ func (r *replica) serve(request messages.Aborter) {
 	}
 	switch m := request.(type) {
 	case *messages.Read:
-		r.read(m, 0)
+		r.read(m, 0, nil)
 	case *messages.FindOffset:
 		r.findOffset(m)
 	case *messages.FindEpochEnd:

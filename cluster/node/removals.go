@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage/setaside"
 )
 
 // removalPause spaces attempts to delete a folder, and to tell the controller.
@@ -63,9 +64,15 @@ func (n *Node) remove(name string, order messages.Removal) {
 		n.vacate(name)
 		return
 	}
+	// A replica that has only moved away may have set aside the last copy of some records.
+	topicDeleted := n.removals.view.TopicByID(order.Partition.Topic) == nil
 	n.config.Runtime.Go(func() {
-		n.store.Release(filepath.Join(n.config.Dir.Path(), name))
+		path := filepath.Join(n.config.Dir.Path(), name)
+		n.store.Release(path)
 		err := n.config.Dir.Remove(order.TopicName, order.Partition)
+		if err == nil && topicDeleted {
+			err = setaside.Remove(n.config.FS, path)
+		}
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if err != nil {

@@ -126,7 +126,7 @@ func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.R
 // segments lists the log files on the broker's disk, in order of folder and offset.
 func (b *broker) segments() (names []string) {
 	for _, file := range b.disk.Files() {
-		if strings.HasSuffix(file.Path, ".log") && file.Size > 0 {
+		if strings.HasSuffix(file.Path, ".log") && file.Size > 0 && path.Dir(path.Dir(file.Path)) == dataDir {
 			names = append(names, file.Path)
 		}
 	}

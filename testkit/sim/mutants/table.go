@@ -51,7 +51,7 @@ var mutants = []mutant{
 		"",
 	}, {
 		"actors/replica/read.go",
-		"m.Follower != nil && r.missedPurge(m)",
+		"m.Follower != nil && r.missedPurge(m, m.Offset)",
 		"false",
 	}}},
 }

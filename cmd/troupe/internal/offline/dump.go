@@ -48,9 +48,13 @@ func dumpCommand(p cli.Process) *cobra.Command {
 
 It shows what is on the disk, which includes the records of aborted transactions, and those
 that were deleted or never acknowledged. With --json it prints only the records, in the form
-that 'troupe produce --json' takes. At damage it goes on with the next segment, and exits with 1.`,
+that 'troupe produce --json' takes. At damage it goes on with the next intact batch, and exits with 1.
+
+It also reads the records that a recovery has cut from a log: name a set in the data folder's
+set-aside folder.`,
 		Example: `  troupe log dump ./troupe-data/orders-0 --offset 1041 --max 5
-  troupe log dump ./troupe-data/orders-0 --json > rescued.jsonl`,
+  troupe log dump ./troupe-data/orders-0 --json > rescued.jsonl
+  troupe log dump ./troupe-data/set-aside/orders-0/2026-03-01T14-30-00.000Z`,
 		Args: cli.Args("PATH"),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if d.from < 0 {
@@ -83,7 +87,7 @@ func (d *dump) run(ctx context.Context, s *cli.Session, path string) error {
 	}
 	d.place.Topic, d.place.Partition = found[0].identity()
 	d.asJSON, d.out = s.JSON, bufio.NewWriter(s.Stdout)
-	inspection, err := storage.Inspect(vfs.OS, path, d.from, func(b storage.StoredBatch) error { return cmp.Or(ctx.Err(), d.print(b)) })
+	inspection, err := storage.Salvage(vfs.OS, path, d.from, func(b storage.StoredBatch) error { return cmp.Or(ctx.Err(), d.print(b)) })
 	if errors.Is(err, errEnough) {
 		err = nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/storage/datadir"
+	"github.com/troupe-mq/troupe/storage/setaside"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -39,7 +40,11 @@ type partition struct {
 // identity gives the topic and the partition that the folder's name stands for.
 func (p partition) identity() (topic string, index int32) {
 	path, err := filepath.Abs(p.path)
-	if parts := partitionName.FindStringSubmatch(filepath.Base(path)); err == nil && parts != nil {
+	name, isSet := setaside.PartitionName(path)
+	if !isSet {
+		name = filepath.Base(path)
+	}
+	if parts := partitionName.FindStringSubmatch(name); err == nil && parts != nil {
 		if n, err := strconv.ParseInt(parts[2], 10, 32); err == nil {
 			return parts[1], int32(n)
 		}
@@ -64,9 +69,13 @@ func asPartition(path string) (p partition, is bool, subfolders []string, err er
 	return p, is, subfolders, err
 }
 
-// suggestion points into the folder of "troupe dev", which has a data folder for each broker.
+// suggestion points into the folder of "troupe dev", which has a data folder for each
+// broker, or to one of the sets that were cut from a partition.
 func suggestion(subfolders []string) string {
-	if i := slices.IndexFunc(subfolders, func(path string) bool { return filepath.Base(path) == "broker-1" }); i >= 0 {
+	if i := slices.IndexFunc(subfolders, func(path string) bool {
+		_, isSet := setaside.PartitionName(path)
+		return isSet || filepath.Base(path) == "broker-1"
+	}); i >= 0 {
 		return ", such as " + subfolders[i]
 	}
 	return ""

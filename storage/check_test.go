@@ -1,0 +1,158 @@
+package storage_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/testkit/simdisk"
+)
+
+// flip inverts the bits of a mask in one byte of a file.
+func (r *rig) flip(path string, position int64, mask byte) {
+	data, err := vfs.ReadFile(r.fs, path)
+	r.must(err)
+	file, err := r.fs.Open(path, vfs.ReadWrite)
+	r.must(err)
+	_, err = file.WriteAt([]byte{data[position] ^ mask}, position)
+	r.must(errors.Join(err, file.Close()))
+}
+
+// serve reads as a replica does, with the slow work in between.
+func (r *rig) serve(offset int64, maxBytes int) (storage.Slice, error) {
+	for {
+		slice, err := r.Serve(storage.Query{Offset: offset, Limit: noLimit, MaxBytes: maxBytes, AtLeastOne: true, NoWait: true})
+		switch {
+		case slice.Load != nil:
+			slice.Load()
+		case slice.Check != nil:
+			slice.Check.Run()
+			return r.ServeChecked(slice.Check, r.EndOffset())
+		default:
+			return slice, err
+		}
+	}
+}
+
+// consume reads to the end or the first error. A read that gives neither batches nor an error fails the test.
+func (r *rig) consume(maxBytes int) (served []byte, err error) {
+	for offset := r.StartOffset(); offset < r.EndOffset(); {
+		slice, err := r.serve(offset, maxBytes)
+		if err != nil {
+			return served, err
+		}
+		if slice.Lease == nil {
+			r.t.Fatalf("the reader is stuck at offset %d", offset)
+		}
+		data := make([]byte, slice.Lease.Len())
+		_, err = slice.Lease.ReadAt(data, 0)
+		slice.Lease.Release()
+		r.must(err)
+		served, offset = append(served, data...), slice.NextOffset
+	}
+	return served, nil
+}
+
+// copyOfFive gives a log of five batches of 100 bytes, with a gap of some offsets before each.
+func copyOfFive(t *testing.T, gap int64) (r *rig, all []byte) {
+	r = newRig(t, 1, smallConfig())
+	for i := range int64(5) {
+		var builder batch.Builder
+		builder.Add(launch+i, nil, fmt.Appendf(nil, "%032d", i))
+		b := builder.Build()
+		b.SetBaseOffset(i*(gap+1) + gap)
+		b.SetLeaderEpoch(int32(2 + i/2*4))
+		all = append(all, b...)
+	}
+	r.must(r.AppendReplicated(all, 10, 1000, r.now))
+	r.restart()
+	return r, all
+}
+
+func TestNoFlippedBitOfASegmentIsServed(t *testing.T) {
+	for _, gap := range []int64{0, 8} {
+		for _, maxBytes := range []int{1, 250, anyBytes} {
+			// The header and the first bytes after it, of the first, the middle and the last batch.
+			for _, start := range []int64{0, 200, 400} {
+				for bit := range int64(8 * (batch.HeaderSize + 2)) {
+					r, all := copyOfFive(t, gap)
+					r.flip(segmentPath(0, ".log"), start+bit/8, 1<<(bit%8))
+					if bit%2 == 0 {
+						r.disk.Evict()
+					}
+					served, err := r.consume(maxBytes)
+					if err == nil || r.Damage() == nil || !bytes.HasPrefix(all[:start], served) {
+						t.Fatalf("gap %d, reads of %d bytes, bit %d at %d: served %d bytes, and then %v", gap, maxBytes, bit, start, len(served), err)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestAFlippedBitInAnIndexMisleadsNoReader(t *testing.T) {
+	for _, suffix := range []string{".index", ".timeindex"} {
+		for bit := range int64(8 * 16) {
+			r, all := copyOfFive(t, 0)
+			r.flip(segmentPath(0, suffix), bit/8, 1<<(bit%8))
+			if served, err := r.consume(1); err != nil || !bytes.Equal(served, all) {
+				t.Fatalf("bit %d of %s: served %d bytes, and then %v", bit, suffix, len(served), err)
+			}
+			if _, err := r.FindTime(launch+1, noLimit); err == nil || !strings.Contains(err.Error(), suffix) {
+				t.Fatalf("bit %d of %s: a lookup by time gave %v", bit, suffix, err)
+			}
+			r.reopen()
+			if found, err := r.FindTime(launch+1, noLimit); err != nil || found.Offset != 1 {
+				t.Fatalf("bit %d of %s: after the rebuild, found %+v, %v", bit, suffix, found, err)
+			}
+		}
+	}
+}
+
+func TestALookupByTimePassesOverNoDamagedBatch(t *testing.T) {
+	r, _ := copyOfFive(t, 0)
+	r.flip(segmentPath(0, ".log"), 100+37, 1) // The batch's greatest timestamp falls by 35 years.
+	if found, _ := r.FindTime(launch+1, noLimit); r.Damage() == nil {
+		t.Fatalf("found %+v, and no damage", found)
+	}
+}
+
+func TestALargeReadIsCheckedInTheBackground(t *testing.T) {
+	r := newRig(t, 1, storage.DefaultConfig())
+	r.fill(1000)
+	r.disk.SetFault(func(op simdisk.Op, _ string) error { return simdisk.ErrIO })
+	slice, err := r.Serve(storage.Query{Limit: noLimit, MaxBytes: anyBytes, NoWait: true})
+	if r.must(err); slice.Check == nil {
+		t.Fatalf("got %+v", slice)
+	}
+	r.disk.SetFault(nil)
+	slice.Check.Run()
+	if !r.Holds(slice.Check) {
+		t.Fatal("the log has lost the batches")
+	}
+	r.must(r.run(r.Truncate(500, r.now)))
+	if r.Holds(slice.Check) {
+		t.Fatal("the check outlasts a cut")
+	}
+}
+
+func TestASegmentThatReadersKeepFailingOnIsDamaged(t *testing.T) {
+	r, _ := copyOfFive(t, 0)
+	r.disk.SetFault(func(op simdisk.Op, _ string) error {
+		if op == simdisk.OpRead {
+			return simdisk.ErrIO
+		}
+		return nil
+	})
+	for second := range 21 {
+		r.must(r.pass(1000))
+		if _, err := r.consume(anyBytes); err == nil || (r.Damage() != nil) != (second == 20) {
+			t.Fatalf("second %d: %v", second, err)
+		}
+	}
+}
