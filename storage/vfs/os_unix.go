@@ -25,8 +25,12 @@ func (osFS) Space(dir string) (Space, error) {
 	if err := unix.Statfs(dir, &s); err != nil {
 		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	block := int64(s.Bsize) //nolint:unconvert // The field's type differs between systems.
-	return Space{Total: int64(s.Blocks) * block, Usable: int64(s.Bavail) * block}, nil
+	return spaceOf(&s), nil
+}
+
+func spaceOf(s *unix.Statfs_t) Space {
+	block := blockSize(s)
+	return Space{Total: int64(s.Blocks) * block, Usable: int64(s.Bavail) * block}
 }
 
 // lock uses flock, which unlike fcntl also keeps out a second broker in this process.
