@@ -45,6 +45,8 @@ type Client struct {
 type Call struct {
 	Request kmsg.Request
 	Client  Client
+	// Bytes is the size in which the request arrived.
+	Bytes int
 	// Sight goes with a ConsumerGroupHeartbeat.
 	Sight Sight
 	// DecidedAt goes with a WriteTxnMarkers, for [Append.DecidedAt].

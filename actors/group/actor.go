@@ -32,26 +32,54 @@ type Config struct {
 	Replica     messages.Mailbox
 	// View gives the broker's current metadata.
 	View func() *messages.View
+	// Memory is shared by the broker's coordinators.
+	Memory *Memory
 }
 
 // New makes a coordinator. It takes [*messages.Call], and a [*messages.View] when
 // topics have changed. While it has no group it holds no timer.
 func New(config Config) stage.Actor {
-	return journal.New(journal.Config{
+	a := new(actor)
+	a.Actor = journal.New(journal.Config{
 		Replica:     config.Replica,
 		LeaderEpoch: config.LeaderEpoch,
-		New:         func(env journal.Env) journal.Machine { return newCoordinator(config, env) },
-		Limits:      func() journal.Limits { return limits(config.View()) },
-		Loading:     whileLoading,
+		New: func(env journal.Env) journal.Machine {
+			a.machine.release()
+			a.machine = newCoordinator(config, env)
+			return a.machine
+		},
+		Limits:  func() journal.Limits { return limits(config.View()) },
+		Loading: whileLoading,
 	})
+	return a
 }
 
+// actor is the journal's, and gives back the memory of each machine that it is done with.
+type actor struct {
+	stage.Actor
+	machine *coordinator
+}
+
+func (a *actor) Stop(ctx *stage.Context) {
+	defer a.machine.release()
+	a.Actor.Stop(ctx)
+}
+
+// maxMembershipBatch bounds a change to a group's members, which must commit whole and
+// so cannot be split to fit max.message.bytes. It holds a group of the default
+// group.max.bytes with the largest SyncGroup, and fits a frame of the peer link.
+const maxMembershipBatch = 100 << 20
+
 func limits(view *messages.View) journal.Limits {
-	topic := &view.Settings.Topic
+	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(maxMessageBytes(view), maxMembershipBatch)}
+}
+
+// maxMessageBytes bounds a batch of offsets.
+func maxMessageBytes(view *messages.View) int {
 	if offsets := view.Topic(messages.OffsetsTopic); offsets != nil {
-		topic = view.TopicSettings(offsets.ID)
+		return int(view.TopicSettings(offsets.ID).MaxMessageBytes)
 	}
-	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: int(topic.MaxMessageBytes)}
+	return int(view.Settings.Topic.MaxMessageBytes)
 }
 
 // whileLoading answers as Kafka does. Clients do not expect to hear of a load in

@@ -38,13 +38,14 @@ func (c *coordinator) Apply(entry journal.Entry) error {
 	case *kmsg.OffsetCommitValue:
 		c.setOffset(g, topicPartition{key.Topic, key.Partition}, newOffset(v, entry.Offset), entry.Producer)
 	case *kmsg.GroupMetadataValue:
-		g.stored = v
+		g.stored, g.storedBytes = v, storedSize(v)
 	default:
 		if g.consumer == nil {
 			g.consumer = newConsumerGroup()
 		}
 		g.consumer.set(key.Member, value)
 	}
+	c.account(g)
 	return nil
 }
 
@@ -54,7 +55,7 @@ func (g *group) clear(key record.Key) {
 		g.clearOffset(topicPartition{key.Topic, key.Partition})
 		return
 	case key.Kind == record.ClassicKind:
-		g.stored = nil
+		g.stored, g.storedBytes = nil, 0
 	case key.Kind == record.GroupEpochKind:
 		g.consumer = nil
 	case g.consumer != nil:

@@ -52,6 +52,28 @@ func TestChurn(t *testing.T) {
 	})
 }
 
+// TestChurnLeavesNoMemoryCounted ends the same churn by letting every session lapse.
+func TestChurnLeavesNoMemoryCounted(t *testing.T) {
+	actortest.Explore(t, 50, func(t *testing.T, kit *actortest.Kit) {
+		w := &world{fixture: newFixture(t, kit), random: rand.New(kit.Runtime()), lossy: true}
+		w.modernShare, w.cooperative = []float64{0, 0.3, 0.7, 1}[w.random.IntN(4)], w.chance(0.5)
+		// The offset keeps the group, and with it any sum that has drifted.
+		wantCode(t, "commit", commit(w.fixture, "g", 0, 1), nil)
+		for range 300 {
+			w.disturb()
+			w.round()
+		}
+		w.heal()
+		for _, r := range w.consumers {
+			r.stopped = true
+		}
+		kit.Advance(time.Hour)
+		if members, _ := w.memory.Used(); members != 0 {
+			t.Fatalf("%d bytes are counted for members that have gone\n%s", members, &w.logs)
+		}
+	})
+}
+
 type world struct {
 	*fixture
 	random      *rand.Rand

@@ -55,6 +55,8 @@ type classicGroup struct {
 	invited map[string]time.Time
 	// joined counts the members whose JoinGroup is parked.
 	joined int
+	// bytes is the sum of the members' own, and invitedBytes the size of invited.
+	bytes, invitedBytes int
 
 	// phaseEnds is the deadline for joining while preparing, and afterwards for syncing.
 	phaseEnds time.Time
@@ -75,6 +77,8 @@ type classicMember struct {
 	expires          time.Time
 	join, sync       *messages.Call
 	isNew, needsSync bool
+	// bytes is the size at which the group counts the member.
+	bytes int
 }
 
 func (m *classicMember) metadata(name string) []byte { return metadataFor(m.protocols, name) }
@@ -103,6 +107,22 @@ func (cg *classicGroup) add(m *classicMember) {
 	for _, p := range m.protocols {
 		cg.support[p.Name]++
 	}
+	cg.resize(m, m.size())
+}
+
+func (cg *classicGroup) resize(m *classicMember, size int) {
+	cg.bytes += size - m.bytes
+	m.bytes = size
+}
+
+// uninvite forgets an ID that was given out, and reports whether it had been.
+func (cg *classicGroup) uninvite(id string) bool {
+	_, invited := cg.invited[id]
+	if invited {
+		delete(cg.invited, id)
+		cg.invitedBytes -= entryBytes + len(id)
+	}
+	return invited
 }
 
 // remove takes a member out, and answers its parked requests with code.
@@ -114,6 +134,7 @@ func (cg *classicGroup) remove(m *classicMember, code messages.Code) {
 		delete(cg.byInstance, *m.instanceID)
 	}
 	cg.setProtocols(m, nil)
+	cg.resize(m, 0)
 }
 
 func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
@@ -126,6 +147,7 @@ func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
 		}
 	}
 	m.protocols = protocols
+	cg.resize(m, m.size())
 }
 
 // takeJoin unparks a member's JoinGroup, if it has one.
@@ -188,6 +210,10 @@ func (cg *classicGroup) common(p protocol) bool { return cg.support[p.Name] == l
 // vote gives the protocol that most members like best, of those that all offer.
 // The leader's order of preference breaks a tie. The group must have a leader.
 func (cg *classicGroup) vote() string {
+	choices := slices.DeleteFunc(slices.Clone(cg.members[cg.leader].protocols), func(p protocol) bool { return !cg.common(p) })
+	if len(choices) == 1 {
+		return choices[0].Name
+	}
 	votes := map[string]int{}
 	for _, m := range cg.members {
 		if i := slices.IndexFunc(m.protocols, cg.common); i >= 0 {
@@ -195,7 +221,7 @@ func (cg *classicGroup) vote() string {
 		}
 	}
 	best, most := "", 0
-	for _, p := range cg.members[cg.leader].protocols {
+	for _, p := range choices {
 		if votes[p.Name] > most {
 			best, most = p.Name, votes[p.Name]
 		}
@@ -252,7 +278,8 @@ func (c *coordinator) restoreClassic(g *group) {
 		m := &classicMember{
 			id: s.MemberID, instanceID: s.InstanceID, client: messages.Client{ID: s.ClientID, Host: s.ClientHost},
 			sessionMillis: s.SessionTimeoutMillis, rebalanceMillis: s.RebalanceTimeoutMillis,
-			protocols: []protocol{{Name: cg.protocol, Metadata: s.Subscription}}, assignment: s.Assignment,
+			// Without copies, one member would keep the whole record after it is replaced.
+			protocols: []protocol{{Name: cg.protocol, Metadata: bytes.Clone(s.Subscription)}}, assignment: bytes.Clone(s.Assignment),
 		}
 		cg.add(m)
 		c.heardFrom(g, m)

@@ -1,15 +1,15 @@
 package group
 
 import (
+	"bytes"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/group/record"
-	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -31,6 +31,10 @@ type joiner struct {
 	// protocols is the request's, each name once.
 	protocols       []protocol
 	rebalanceMillis int32
+	// bytes is what it adds to its group.
+	bytes int
+	// newID is for a static member.
+	newID string
 }
 
 func (j *joiner) refuse(memberID string, code messages.Code) {
@@ -54,9 +58,12 @@ func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequ
 	for _, p := range request.Protocols {
 		if fits = fits && storable(p.Name); !seen[p.Name] {
 			seen[p.Name] = true
-			j.protocols = append(j.protocols, p)
+			j.protocols = append(j.protocols, protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 		}
 	}
+	// The request may be parked for minutes, and must not keep bytes that are not counted.
+	request.Protocols, request.UnknownTags = nil, kmsg.Tags{}
+	request.Reason = nullable(strings.Clone(brief(text(request.Reason))))
 	session, settings := millis(request.SessionTimeoutMillis), c.view.Settings
 	switch {
 	case !validID(request.Group):
@@ -66,7 +73,7 @@ func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequ
 	case session < settings.GroupMinSessionTimeout || session > settings.GroupMaxSessionTimeout:
 		refuse(call, kerr.InvalidSessionTimeout.Code)
 	default:
-		c.serveInTurn(request.Group, call, func(g *group) { c.join(g, j) })
+		c.submit(request.Group, task{joiner: j, refuse: refuser(call), run: func(g *group) { c.join(g, j) }})
 	}
 }
 
@@ -74,6 +81,13 @@ func (c *coordinator) join(g *group, j *joiner) {
 	cg := &g.classic
 	if j.MemberID == "" && c.crowded(g) {
 		j.refuse("", kerr.PolicyViolation.Code)
+		return
+	}
+	if (g.consumer == nil || g.empty()) && !c.hasMemoryFor(g, j) {
+		j.refuse("", kerr.GroupMaxSizeReached.Code)
+		if cg.uninvite(j.MemberID) && cg.state == preparing {
+			c.rebalance(g, "")
+		}
 		return
 	}
 	g.exists = g.exists || j.MemberID == ""
@@ -96,36 +110,56 @@ func (c *coordinator) join(g *group, j *joiner) {
 	case j.MemberID == "":
 		c.joinAsNew(g, j)
 	case !cg.invited[j.MemberID].IsZero() && j.InstanceID == nil:
-		delete(cg.invited, j.MemberID)
+		cg.uninvite(j.MemberID)
 		c.addMember(g, j, j.MemberID)
 	default:
 		c.rejoin(g, j)
 	}
 }
 
+// joining gives the member that a join comes from or takes the place of, or nil.
+func (cg *classicGroup) joining(j *joiner) *classicMember {
+	if j.MemberID == "" && j.InstanceID != nil {
+		return cg.byInstance[*j.InstanceID]
+	}
+	return cg.members[j.MemberID]
+}
+
+// hasMemoryFor applies the limits in bytes. An unknown member passes, to be told that it is.
+func (c *coordinator) hasMemoryFor(g *group, j *joiner) bool {
+	if cg := &g.classic; j.MemberID != "" && cg.members[j.MemberID] == nil && cg.invited[j.MemberID].IsZero() {
+		return true
+	}
+	var p *problem
+	j.bytes, p = c.checkJoin(g, j, 0)
+	return p == nil
+}
+
 // hasRoomFor applies group.max.size. During a rebalance the first to join get
 // the places, so that a group above a lowered limit shrinks.
 func (c *coordinator) hasRoomFor(cg *classicGroup, j *joiner) bool {
-	m := cg.members[j.MemberID]
-	if j.MemberID == "" && j.InstanceID != nil {
-		m = cg.byInstance[*j.InstanceID]
-	}
+	m := cg.joining(j)
 	if cg.state == preparing {
 		return m != nil && m.join != nil || cg.joined < int(c.view.Settings.GroupMaxSize)
 	}
 	return m != nil || len(cg.members) < int(c.view.Settings.GroupMaxSize)
 }
 
-func (c *coordinator) joinAsNew(g *group, j *joiner) {
-	cg, prefix := &g.classic, j.call.Client.ID
+func (c *coordinator) newMemberID(j *joiner) string {
+	prefix := j.call.Client.ID
 	if j.InstanceID != nil {
 		prefix = *j.InstanceID
 	}
 	u := messages.NewUUID(c.env.Random)
-	id := fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix[:min(len(prefix), maxIDPrefix)], u[:4], u[4:6], u[6:8], u[8:10], u[10:])
+	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix[:min(len(prefix), maxIDPrefix)], u[:4], u[4:6], u[6:8], u[8:10], u[10:])
+}
+
+func (c *coordinator) joinAsNew(g *group, j *joiner) {
+	cg, id := &g.classic, c.newMemberID(j)
 	switch {
 	case j.InstanceID != nil:
-		c.joinStatic(g, j, id)
+		j.newID = id
+		c.joinStatic(g, j)
 	case !j.needsInvitation():
 		c.addMember(g, j, id)
 	case len(cg.invited) >= maxInvitations:
@@ -135,6 +169,7 @@ func (c *coordinator) joinAsNew(g *group, j *joiner) {
 			cg.invited = map[string]time.Time{}
 		}
 		cg.invited[id] = c.after(g, millis(j.SessionTimeoutMillis))
+		cg.invitedBytes += entryBytes + len(id)
 		j.refuse(id, kerr.MemberIDRequired.Code)
 	}
 }
@@ -154,8 +189,8 @@ func (c *coordinator) addMember(g *group, j *joiner, id string) {
 // park notes what a member has asked for, and holds its request.
 func (cg *classicGroup) park(m *classicMember, j *joiner) {
 	refuse(cg.takeJoin(m), kerr.RebalanceInProgress.Code)
-	cg.setProtocols(m, j.protocols)
 	m.client, m.sessionMillis, m.rebalanceMillis = j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis
+	cg.setProtocols(m, j.protocols)
 	m.join = j.call
 	cg.joined++
 }
@@ -193,63 +228,4 @@ func (cg *classicGroup) joinResponse(call *messages.Call, m *classicMember) *kms
 		}
 	}
 	return response
-}
-
-// joinStatic gives a static member a new ID. If the log knows the instance, the ID
-// is stored first, even during a rebalance: otherwise the next coordinator would
-// fence the running process in favour of the one that is gone.
-func (c *coordinator) joinStatic(g *group, j *joiner, id string) {
-	var records []journal.Record
-	if g.stored != nil {
-		value := *g.stored
-		value.Members = slices.Clone(value.Members)
-		for i := range value.Members {
-			m := &value.Members[i]
-			if m.InstanceID == nil || *m.InstanceID != *j.InstanceID {
-				continue
-			}
-			if text(value.Leader) == m.MemberID {
-				value.Leader = &id
-			}
-			m.MemberID, m.ClientID, m.ClientHost = id, j.call.Client.ID, j.call.Client.Host
-			m.SessionTimeoutMillis, m.RebalanceTimeoutMillis = j.SessionTimeoutMillis, j.rebalanceMillis
-			if at := slices.IndexFunc(j.protocols, func(p protocol) bool { return p.Name == text(value.Protocol) }); at >= 0 {
-				m.Subscription = j.protocols[at].Metadata
-			}
-			records = []journal.Record{put(g.key(record.ClassicKind), &value)}
-		}
-	}
-	c.write(records, &write{group: g, refuse: refuser(j.call), then: func() {
-		if g.classic.byInstance[*j.InstanceID] == nil {
-			c.addMember(g, j, id)
-		} else {
-			c.replaceStatic(g, j, id)
-		}
-	}})
-}
-
-// replaceStatic puts a restarted static member in the place of its old self.
-func (c *coordinator) replaceStatic(g *group, j *joiner, id string) {
-	cg := &g.classic
-	m, oldLeader := cg.byInstance[*j.InstanceID], cg.leader
-	cg.remove(m, kerr.FencedInstanceID.Code)
-	if m.id == cg.leader {
-		cg.leader = id
-	}
-	m.id = id
-	cg.add(m)
-	cg.park(m, j)
-	c.heardFrom(g, m)
-	if cg.state != stable || cg.vote() != cg.protocol {
-		c.rebalance(g, withClientReason("instance "+*j.InstanceID+" came back as member "+id, j.Reason))
-		return
-	}
-	response := cg.joinResponse(cg.takeJoin(m), m)
-	if j.Version >= 9 {
-		response.SkipAssignment = id == cg.leader
-	} else {
-		// An older client that heard that it leads would deal anew, in vain.
-		response.LeaderID, response.Members = oldLeader, nil
-	}
-	j.call.Reply.Send(response)
 }

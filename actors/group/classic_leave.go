@@ -36,8 +36,7 @@ func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMe
 	for i := range leavers {
 		leaver := &leavers[i]
 		id := leaver.MemberID
-		if _, invited := cg.invited[id]; invited {
-			delete(cg.invited, id)
+		if cg.uninvite(id) {
 			continue
 		}
 		// An operator names a static member by its instance alone.

@@ -91,7 +91,7 @@ func (c *coordinator) expireClassic(g *group) {
 	cg := &g.classic
 	for id, lapses := range cg.invited {
 		if c.due(g, lapses) {
-			delete(cg.invited, id)
+			cg.uninvite(id)
 		}
 	}
 	evicted, phaseOver := "", c.due(g, cg.phaseEnds)

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"bytes"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -31,10 +33,13 @@ func (c *coordinator) syncGroup(call *messages.Call, request *kmsg.SyncGroupRequ
 		default:
 			refuse(m.takeSync(), kerr.RebalanceInProgress.Code)
 			m.sync, m.needsSync = call, false
+			// The request may be parked for minutes, and must not keep bytes that are not counted.
+			dealt := request.GroupAssignment
+			request.GroupAssignment, request.UnknownTags = nil, kmsg.Tags{}
 			if cg.state == stable {
 				c.handOut(g, m)
 			} else if m.id == cg.leader {
-				c.storeAssignments(g, request)
+				c.storeAssignments(g, dealt)
 			}
 		}
 	})
@@ -47,19 +52,22 @@ func namesProtocol(request *kmsg.SyncGroupRequest, protocolType, name string) bo
 
 // storeAssignments commits the leader's assignments and then hands them out. So
 // a generation has one set of assignments, whichever coordinator is asked.
-func (c *coordinator) storeAssignments(g *group, request *kmsg.SyncGroupRequest) {
+func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGroupAssignment) {
 	cg := &g.classic
-	assignments := make(map[string][]byte, len(request.GroupAssignment))
-	for _, a := range request.GroupAssignment {
+	assignments := make(map[string][]byte, len(dealt))
+	for _, a := range dealt {
 		assignments[a.MemberID] = a.MemberAssignment
 	}
-	c.write([]journal.Record{put(g.key(record.ClassicKind), cg.snapshot(assignments, c.now.UnixMilli))}, &write{
-		group: g,
+	value := cg.snapshot(assignments, c.now.UnixMilli)
+	more := growth{bytes: storedSize(value) - max(g.classicSize(), g.storedBytes)}
+	more.large = more.bytes > len(cg.members)*largeBytes
+	w := &write{
+		group: g, reserved: usage{members: max(more.bytes, 0)},
 		then: func() {
 			c.enter(g, stable)
 			for _, stored := range g.stored.Members {
 				m := cg.members[stored.MemberID]
-				m.assignment = stored.Assignment
+				m.assignment = bytes.Clone(stored.Assignment)
 				c.handOut(g, m)
 			}
 			c.env.Logger.Info("group rebalanced", "group", g.id, "generation", cg.generation, "members", len(cg.members))
@@ -71,7 +79,13 @@ func (c *coordinator) storeAssignments(g *group, request *kmsg.SyncGroupRequest)
 			}
 		},
 		failed: func() { c.rebalance(g, "the assignment could not be stored") },
-	})
+	}
+	if p := c.checkMemberBytes(g, more); p != nil {
+		w.refuse(p.code)
+		w.failed()
+		return
+	}
+	c.write([]journal.Record{put(g.key(record.ClassicKind), value)}, w)
 }
 
 // handOut answers a member's parked SyncGroup, if it has one.

@@ -36,6 +36,8 @@ type consumerGroup struct {
 	// holders counts the members that own or are revoking each partition. That is
 	// never more than one, except halfway through a batch or a compacted log.
 	holders map[messages.PartitionID]int
+	// bytes is the sum of the members' own, and dealt counts the partitions in targets.
+	bytes, dealt int
 
 	// checked is the version of the topics at which topicsHash was last found right.
 	checked uint64
@@ -46,6 +48,8 @@ type consumer struct {
 	id string
 	record.Member
 	record.Current
+	// bytes is the size at which the group counts the member.
+	bytes int
 
 	// sight is from the latest heartbeat, and nil before the first that this coordinator hears.
 	sight   messages.Sight
@@ -71,6 +75,7 @@ func (cg *consumerGroup) set(memberID string, value record.Value) {
 	case *record.TargetEpoch:
 		cg.targetEpoch, cg.dealtAt = v.Epoch, v.UnixMilli
 	case *record.Target:
+		cg.dealt += len(v.Partitions) - len(cg.targets[memberID])
 		cg.targets[memberID] = v.Partitions
 	case *record.Member:
 		cg.setMember(cg.entry(memberID), *v)
@@ -85,12 +90,14 @@ func (cg *consumerGroup) clear(key record.Key) {
 	case key.Kind == record.TargetEpochKind:
 		cg.targetEpoch = firstEpoch
 	case key.Kind == record.TargetKind:
+		cg.dealt -= len(cg.targets[key.Member])
 		delete(cg.targets, key.Member)
 	case key.Kind == record.CurrentKind && m != nil:
 		cg.setCurrent(m, record.Current{})
 	case key.Kind == record.MemberKind && m != nil:
 		cg.setCurrent(m, record.Current{})
 		cg.setMember(m, record.Member{})
+		cg.bytes -= m.bytes
 		delete(cg.members, m.id)
 	}
 }
@@ -109,6 +116,9 @@ func (cg *consumerGroup) setMember(m *consumer, v record.Member) {
 	if m.Member = v; m.InstanceID != nil {
 		cg.byInstance[*m.InstanceID] = m
 	}
+	size := memberSize(m.id, &v)
+	cg.bytes += size - m.bytes
+	m.bytes = size
 }
 
 func (cg *consumerGroup) setCurrent(m *consumer, v record.Current) {

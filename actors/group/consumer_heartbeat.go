@@ -194,6 +194,11 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 	}
 	s.after.sight = b.call.Sight
 	c.advance(s, owned)
+	reserved, p := c.checkStep(s)
+	if p != nil {
+		b.refuse(p)
+		return
+	}
 
 	// A client sends every field after an error, when it may have missed an assignment.
 	full := b.RebalanceTimeoutMillis != -1 && owned != nil && (b.SubscribedTopicNames != nil || b.SubscribedTopicRegex != nil)
@@ -202,7 +207,7 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 	if s.before != nil {
 		c.heardFromConsumer(g, s.before)
 	}
-	c.write(s.records, &write{group: g, cause: s.raised, refuse: refuser(b.call), then: func() {
+	c.write(s.records, &write{group: g, cause: s.raised, reserved: reserved, refuse: refuser(b.call), then: func() {
 		g.classic = classicGroup{}
 		m := g.consumer.members[s.after.id]
 		m.sight = s.after.sight

@@ -35,6 +35,8 @@ type step struct {
 	records       []journal.Record
 	// raised says why the records raise the group's epoch, if they do.
 	raised string
+	// newlyDealt is how many more partitions the targets have after the records.
+	newlyDealt int
 }
 
 // advance brings the group epoch up to date, then the targets, then the member.
@@ -103,6 +105,7 @@ func (s *step) deal(assignor assign.Func, members []*consumer, subscribers []ass
 	subscribers[self].Previous = own
 	targets := assignor(subscribers)
 	for i, m := range members {
+		s.newlyDealt += len(targets[i]) - len(subscribers[i].Previous)
 		if !slices.Equal(targets[i], subscribers[i].Previous) {
 			s.put(s.g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: targets[i]})
 		}

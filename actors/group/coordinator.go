@@ -25,11 +25,15 @@ type coordinator struct {
 	// nextSweep is when to look for expired offsets. It is zero while there is no group.
 	nextSweep time.Time
 	topics    topics
+	// counted is the sum of the groups' own.
+	counted usage
 
 	// These describe the message in hand.
 	now    journal.Now
 	view   *messages.View
 	writes []*journal.Write
+	// callBytes is the size of the request, until a task has taken it over.
+	callBytes int
 }
 
 func newCoordinator(config Config, env journal.Env) *coordinator {
@@ -38,7 +42,7 @@ func newCoordinator(config Config, env journal.Env) *coordinator {
 
 // Handle implements [journal.Machine].
 func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
-	c.now, c.view, c.writes = now, c.config.View(), nil
+	c.now, c.view, c.writes, c.callBytes = now, c.config.View(), nil, 0
 	switch m := message.(type) {
 	case journal.Loaded:
 		c.takeOver()
@@ -66,6 +70,7 @@ func (c *coordinator) serve(call *messages.Call) {
 		return
 	}
 	c.noticeTopics()
+	c.callBytes = call.Bytes
 	switch request := call.Request.(type) {
 	case *kmsg.JoinGroupRequest:
 		c.joinGroup(call, request)

@@ -25,6 +25,7 @@ type fixture struct {
 	replica *journaltest.Replica
 	ref     *stage.Ref
 	view    *messages.View
+	memory  *group.Memory
 	logs    bytes.Buffer
 
 	static map[string]string
@@ -39,7 +40,7 @@ type fixture struct {
 
 func newFixture(t testing.TB, kit *actortest.Kit) *fixture {
 	f := &fixture{
-		t: t, kit: kit, replica: new(journaltest.Replica),
+		t: t, kit: kit, replica: new(journaltest.Replica), memory: new(group.Memory),
 		static: map[string]string{}, topics: map[string]*messages.Topic{}, names: map[messages.UUID]string{},
 	}
 	f.stage = stage.New(kit.Runtime(), slog.New(slog.NewTextHandler(&f.logs, nil)))
@@ -48,6 +49,9 @@ func newFixture(t testing.TB, kit *actortest.Kit) *fixture {
 	t.Cleanup(func() {
 		f.ref.Stop(nil)
 		kit.Settle()
+		if members, offsets := f.memory.Used(); members != 0 || offsets != 0 {
+			t.Errorf("with no coordinator, %d bytes of members and %d of offsets are counted", members, offsets)
+		}
 		if f.unanswered != 0 {
 			t.Errorf("%d calls were never answered", f.unanswered)
 		}
@@ -65,7 +69,7 @@ func (f *fixture) failover() {
 		f.kit.Settle()
 	}
 	f.ref = f.stage.Spawn("group 0", func() stage.Actor {
-		return group.New(group.Config{Replica: f.replica, View: func() *messages.View { return f.view }})
+		return group.New(group.Config{Replica: f.replica, Memory: f.memory, View: func() *messages.View { return f.view }})
 	})
 	f.kit.Settle()
 }
@@ -100,16 +104,18 @@ func (f *fixture) publish() {
 // call sends a request and gives its response, or nil, to reply. Both go through
 // their wire form, so each has only what its version can carry.
 func (f *fixture) call(client string, request kmsg.Request, reply func(kmsg.Response)) {
-	decoded := request
+	decoded, size := request, 0
 	if !f.unencoded {
 		decoded = kmsg.RequestForKey(request.Key())
 		decoded.SetVersion(request.GetVersion())
-		if err := decoded.ReadFrom(request.AppendTo(nil)); err != nil {
+		body := request.AppendTo(nil)
+		size = len(body)
+		if err := decoded.ReadFrom(body); err != nil {
 			f.t.Fatalf("%T: %v", request, err)
 		}
 	}
 	f.unanswered++
-	f.ref.Send(&messages.Call{Request: decoded, Client: messages.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
+	f.ref.Send(&messages.Call{Request: decoded, Bytes: size, Client: messages.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
 		f.unanswered--
 		if response == nil {
 			reply(nil)

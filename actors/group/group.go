@@ -14,6 +14,9 @@ import (
 // maxQueue bounds the tasks that wait for one group's write.
 const maxQueue = 1 << 14
 
+// smallRequest is the size up to which a request may wait even when memory is short.
+const smallRequest = 16 << 10
+
 // group is all that the coordinator has under one group ID.
 type group struct {
 	id string
@@ -26,6 +29,8 @@ type group struct {
 	pending  map[int64]map[topicPartition]offset
 	consumer *consumerGroup
 	stored   *kmsg.GroupMetadataValue
+	// These are the sizes of offsets, pending and stored.
+	offsetBytes, pendingBytes, storedBytes int
 
 	// classic is stored as the rebalance under way has changed it.
 	classic  classicGroup
@@ -37,6 +42,13 @@ type group struct {
 	// locked is set while a write that is not shared is under way.
 	locked   bool
 	draining bool
+
+	// reserved is for the queue and the writes under way.
+	reserved usage
+	// counted is the group's part of the broker's memory, and peak the most that it has
+	// been since the maps were made.
+	counted usage
+	peak    int
 }
 
 // empty reports whether the group has no member.
@@ -54,6 +66,10 @@ type task struct {
 	refuse func(messages.Code)
 	// alone makes the task wait for shared writes too, so that it sees every offset.
 	alone bool
+	// joiner is set for a JoinGroup.
+	joiner *joiner
+	// bytes is reserved while the task waits.
+	bytes int
 }
 
 // write is what to do about a batch of records.
@@ -70,7 +86,10 @@ type write struct {
 	failed func()
 	// cause, unless empty, is why the records start a rebalance.
 	cause string
-	late  bool
+	// reserved is what the records will add to the group. It counts from now, so that
+	// writes which overlap cannot all be given the same room.
+	reserved usage
+	late     bool
 }
 
 func validID(id string) bool { return id != "" && len(id) <= record.MaxString }
@@ -93,7 +112,9 @@ func (c *coordinator) entry(id string) *group {
 	return g
 }
 
+// forgetIfUnused follows each change to a group.
 func (c *coordinator) forgetIfUnused(g *group) {
+	c.account(g)
 	if !g.exists && g.writes == 0 && len(g.queue) == 0 && !g.draining {
 		c.agenda.Remove(g)
 		delete(c.groups, g.id)
@@ -103,10 +124,15 @@ func (c *coordinator) forgetIfUnused(g *group) {
 // submit runs a task after those before it.
 func (c *coordinator) submit(id string, t task) {
 	g := c.entry(id)
-	if len(g.queue) >= maxQueue {
+	if g.locked || len(g.queue) > 0 || t.alone && g.writes > 0 {
+		t.bytes = c.callBytes
+	}
+	c.callBytes = 0
+	if len(g.queue) >= maxQueue || t.bytes > smallRequest && c.checkMemberBytes(g, growth{bytes: t.bytes, large: t.bytes > largeBytes}) != nil {
 		t.refuse(kerr.CoordinatorNotAvailable.Code)
 		return
 	}
+	g.reserved.members += t.bytes
 	g.queue = append(g.queue, t)
 	c.drain(g)
 }
@@ -127,10 +153,11 @@ func (c *coordinator) drain(g *group) {
 			break
 		}
 		if len(g.queue) == 1 {
-			g.queue = slices.Delete(g.queue, 0, 1)
+			g.queue = nil // The array may be as long as the queue has ever been.
 		} else {
 			g.queue[0], g.queue = task{}, g.queue[1:]
 		}
+		g.reserved.members -= t.bytes
 		if blocked {
 			t.refuse(kerr.CoordinatorNotAvailable.Code)
 		} else {
@@ -153,6 +180,7 @@ func (c *coordinator) write(records []journal.Record, w *write) {
 func (c *coordinator) start(batch *journal.Write, w *write) {
 	if g := w.group; g != nil {
 		g.writes++
+		g.reserved = g.reserved.plus(w.reserved)
 		g.locked = g.locked || !w.shared
 	}
 	batch.Purpose = w
@@ -174,6 +202,7 @@ func (c *coordinator) finished(w *write, code messages.Code) {
 	g := w.group
 	if g != nil {
 		g.writes--
+		g.reserved = g.reserved.minus(w.reserved)
 		g.locked = g.locked && w.shared
 		if w.late {
 			g.late--
@@ -195,7 +224,10 @@ func (c *coordinator) finished(w *write, code messages.Code) {
 		w.then()
 	}
 	if code == kerr.MessageTooLarge.Code && g != nil {
-		c.env.Logger.Warn("a group's records exceed max.message.bytes of "+messages.OffsetsTopic, "group", g.id)
+		c.reached("max.message.bytes", g)
+	}
+	if code == kerr.RecordListTooLarge.Code && g != nil {
+		c.reached("offsets.topic.segment.bytes", g)
 	}
 	if g != nil {
 		g.draining = false

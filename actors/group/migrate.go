@@ -27,6 +27,11 @@ func (c *coordinator) upgrade(g *group, b beat) {
 		b.refuse(problemf(kerr.GroupIDNotFound, "The classic group cannot move to the consumer protocol while it has members: %s.", reason))
 		return
 	}
+	reserved, p := c.checkUpgrade(g, members)
+	if p != nil {
+		b.refuse(p)
+		return
+	}
 	// Unless the group is stable its members are owed a deal. With no hash, the
 	// topics will seem to have changed.
 	epoch := &record.GroupEpoch{Epoch: max(cg.generation, firstEpoch)}
@@ -44,7 +49,7 @@ func (c *coordinator) upgrade(g *group, b beat) {
 			put(g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: m.Assigned}),
 			put(g.memberKey(record.CurrentKind, m.id), &m.Current))
 	}
-	c.write(records, &write{group: g, refuse: refuser(b.call), then: func() {
+	c.write(records, &write{group: g, reserved: reserved, refuse: refuser(b.call), then: func() {
 		for _, m := range cg.ordered() {
 			cg.remove(m, kerr.RebalanceInProgress.Code)
 		}

@@ -42,7 +42,12 @@ func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
 	}
 	s.after.Member = classicAsMember(s.after.InstanceID, j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis, j.protocols, subscription)
 	c.advance(s, c.ownedBy(subscription))
-	c.write(s.records, &write{group: g, cause: s.raised, refuse: refuser(j.call), then: func() {
+	reserved, p := c.checkStep(s)
+	if p != nil {
+		j.refuse(j.MemberID, p.code)
+		return
+	}
+	c.write(s.records, &write{group: g, cause: s.raised, reserved: reserved, refuse: refuser(j.call), then: func() {
 		m := cg.members[id]
 		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
 		c.heardFromConsumer(g, m)

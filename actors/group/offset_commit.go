@@ -109,27 +109,56 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 			cm.refuse(kerr.PolicyViolation.Code)
 			return
 		}
-		codes := make([]messages.Code, len(cm.items))
-		records := make([]journal.Record, 0, len(cm.items))
-		for i, item := range cm.items {
-			switch {
-			case item.unknown != 0:
-				codes[i] = item.unknown
-			case c.view.TopicByID(item.topic.ID) == nil: // It was deleted while the request waited.
-				codes[i] = kerr.UnknownTopicOrPartition.Code
-			case len(item.metadata) > min(int(c.view.Settings.OffsetMetadataMaxBytes), record.MaxString):
-				codes[i] = kerr.OffsetMetadataTooLarge.Code
-			default:
-				records = append(records, put(g.offsetKey(topicPartition{item.topic.Name, item.index}), cm.value(item, c.now.UnixMilli)))
-			}
+		c.storeOffsets(g, cm)
+	}})
+}
+
+// storeOffsets writes the items that pass, and answers when they have committed.
+func (c *coordinator) storeOffsets(g *group, cm *commit) {
+	codes := make([]messages.Code, len(cm.items))
+	records := make([]journal.Record, 0, len(cm.items))
+	room, reserved, short := maxMessageBytes(c.view), 0, false
+	c.account(g)
+	for i, item := range cm.items {
+		if codes[i] = c.checkItem(item); codes[i] != 0 {
+			continue
 		}
-		done := func() { cm.answer(func(i int) messages.Code { return codes[i] }) }
-		if len(records) == 0 {
-			done()
+		p := topicPartition{item.topic.Name, item.index}
+		bytes, code := c.checkOffset(g, p, item.metadata, reserved)
+		if code != 0 {
+			codes[i], short = code, true
+			continue
+		}
+		r := put(g.offsetKey(p), cm.value(item, c.now.UnixMilli))
+		records, reserved, room = append(records, r), reserved+bytes, room-len(r.Key)-len(r.Value)
+		if room < 0 {
+			c.reached("max.message.bytes", g)
+			cm.refuse(clientCode(kerr.MessageTooLarge.Code))
 			return
 		}
-		c.start(&journal.Write{Records: records, Producer: cm.producer}, &write{group: g, shared: true, then: done, refuse: cm.refuse})
-	}})
+	}
+	if short {
+		c.reached("broker.max.offset.bytes", g)
+	}
+	done := func() { cm.answer(func(i int) messages.Code { return codes[i] }) }
+	if len(records) == 0 {
+		done()
+		return
+	}
+	c.start(&journal.Write{Records: records, Producer: cm.producer},
+		&write{group: g, shared: true, reserved: usage{offsets: reserved}, then: done, refuse: cm.refuse})
+}
+
+func (c *coordinator) checkItem(item commitItem) messages.Code {
+	switch {
+	case item.unknown != 0:
+		return item.unknown
+	case c.view.TopicByID(item.topic.ID) == nil: // It was deleted while the request waited.
+		return kerr.UnknownTopicOrPartition.Code
+	case len(item.metadata) > min(int(c.view.Settings.OffsetMetadataMaxBytes), record.MaxString):
+		return kerr.OffsetMetadataTooLarge.Code
+	}
+	return 0
 }
 
 func (cm *commit) value(item commitItem, unixMilli int64) *kmsg.OffsetCommitValue {

@@ -46,6 +46,7 @@ func (c *coordinator) setOffset(g *group, p topicPartition, o offset, producer *
 		if g.offsets == nil {
 			g.offsets = map[topicPartition]offset{}
 		}
+		g.offsetBytes += offsetSize(p, o.metadata) - remove(g.offsets, p, offsetSize)
 		g.offsets[p] = o
 		return
 	}
@@ -56,15 +57,27 @@ func (c *coordinator) setOffset(g *group, p topicPartition, o offset, producer *
 		g.pending[producer.ID] = map[topicPartition]offset{}
 		c.transactions[producer.ID] = append(c.transactions[producer.ID], g.id)
 	}
+	g.pendingBytes += pendingSize(p, o.metadata) - remove(g.pending[producer.ID], p, pendingSize)
 	g.pending[producer.ID][p] = o
+}
+
+// remove deletes a partition's offset, and gives the size that it had.
+func remove(offsets map[topicPartition]offset, p topicPartition, size func(topicPartition, string) int) int {
+	o, found := offsets[p]
+	if !found {
+		return 0
+	}
+	delete(offsets, p)
+	return size(p, o.metadata)
 }
 
 // clearOffset also drops what transactions hold for the partition: compaction
 // would drop those records for the same tombstone.
 func (g *group) clearOffset(p topicPartition) {
-	delete(g.offsets, p)
+	g.offsetBytes -= remove(g.offsets, p, offsetSize)
 	for producerID, offsets := range g.pending {
-		if delete(offsets, p); len(offsets) == 0 {
+		g.pendingBytes -= remove(offsets, p, pendingSize)
+		if len(offsets) == 0 {
 			delete(g.pending, producerID)
 		}
 	}
@@ -80,11 +93,13 @@ func (c *coordinator) endTransaction(producerID int64, commit bool) {
 			continue
 		}
 		for p, o := range g.pending[producerID] {
+			g.pendingBytes -= pendingSize(p, o.metadata)
 			if current, found := g.offsets[p]; commit && (!found || current.position < o.position) {
 				c.setOffset(g, p, o, nil)
 			}
 		}
 		delete(g.pending, producerID)
+		c.account(g)
 	}
 	delete(c.transactions, producerID)
 }

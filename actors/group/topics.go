@@ -11,15 +11,16 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// maxPatterns bounds the cache of pattern matches.
-const maxPatterns = 256
+// maxMatchBytes bounds the cache of pattern matches, which is emptied once it is past that.
+const maxMatchBytes = 1 << 20
 
 // topics is what the coordinator has worked out about the cluster's topics.
 type topics struct {
 	image *messages.Image
 	// version is not 0, and changes when a topic is made, grown or deleted, or rights change.
-	version uint64
-	matches map[string][]*messages.Topic
+	version    uint64
+	matches    map[string][]*messages.Topic
+	matchBytes int
 }
 
 // noticeTopics catches up with the view.
@@ -75,9 +76,10 @@ func (c *coordinator) matching(pattern string) []*messages.Topic {
 			}
 		}
 	}
-	if c.topics.matches == nil || len(c.topics.matches) >= maxPatterns {
-		c.topics.matches = map[string][]*messages.Topic{}
+	if c.topics.matches == nil || c.topics.matchBytes > maxMatchBytes {
+		c.topics.matches, c.topics.matchBytes = map[string][]*messages.Topic{}, 0
 	}
+	c.topics.matchBytes += entryBytes + len(pattern) + 8*cap(found)
 	c.topics.matches[pattern] = found
 	return found
 }

@@ -25,6 +25,7 @@ type exchange struct {
 	conn          *connection
 	correlationID int32
 	clientID      string
+	bodyBytes     int
 	// hurry, if the handler sets it, makes the answer come at once.
 	hurry func()
 	// amendments are what the API's rule does to the response.
@@ -48,7 +49,7 @@ func (x *exchange) dispatch(header *wire.Request, carrier *stage.Carrier, inject
 	if header.API.Key != kmsg.Fetch {
 		// Decoded fields point into the body, which outlives the read buffer.
 		header.Body = bytes.Clone(header.Body)
-		x.clientID = string(header.ClientID)
+		x.clientID, x.bodyBytes = string(header.ClientID), len(header.Body)
 	}
 	request, err := header.Decode()
 	if err == nil {

@@ -69,6 +69,7 @@ func (x *exchange) call(coordinator messages.Mailbox, request kmsg.Request, carr
 	call := &messages.Call{
 		Request: request,
 		Client:  messages.Client{ID: x.clientID, Host: x.conn.origin.Host},
+		Bytes:   x.bodyBytes,
 		Sight:   sight{x.conn.origin.Principal, x.conn.origin.Host},
 		Reply: func(response kmsg.Response) {
 			defer x.contain()

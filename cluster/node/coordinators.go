@@ -28,7 +28,7 @@ func (n *Node) updateCoordinators(view *messages.View, reshaped bool) {
 		}
 	}
 	n.fillSeats(view, messages.OffsetsTopic, "group ", func(index int32, c coordinator) stage.Actor {
-		return group.New(group.Config{Partition: index, LeaderEpoch: c.epoch, Replica: c.replica.Ref, View: n.acting.Load})
+		return group.New(group.Config{Partition: index, LeaderEpoch: c.epoch, Replica: c.replica.Ref, View: n.acting.Load, Memory: &n.groupMemory})
 	})
 	n.fillSeats(view, messages.TransactionsTopic, "txn ", func(index int32, c coordinator) stage.Actor {
 		return txn.New(txn.Config{

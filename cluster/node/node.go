@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/actors/disk"
+	"github.com/troupe-mq/troupe/actors/group"
 	"github.com/troupe-mq/troupe/actors/metadata"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
@@ -65,10 +66,11 @@ type Node struct {
 	routes        routes
 	fetchers      fetchers
 
-	startedAt int64
-	ledger    ledger
-	disk      diskProbe
-	proofs    proofs
+	startedAt   int64
+	ledger      ledger
+	groupMemory group.Memory
+	disk        diskProbe
+	proofs      proofs
 
 	// mu guards the fields below. It is never held while waiting.
 	mu       sync.Mutex

@@ -11,6 +11,9 @@ type Limits struct {
 	Stall, ContendedStall time.Duration
 
 	Groups, TransactionalIDs, PartitionProducers int32
+	// GroupBytes is for one group's members, and the other two for all groups of a broker.
+	GroupBytes               int32
+	MemberBytes, OffsetBytes int64
 
 	// DiskReserve is negative for a share of the volume.
 	DiskReserve int64
@@ -28,6 +31,12 @@ func limitKeys(l *Limits) []key {
 			doc: "Troupe's own. While request memory is short, a connection that holds some and makes no headway for this long is closed."},
 		{name: "cluster.max.groups", def: "1000000", form: integer(&l.Groups, 1), scope: clusterWide,
 			doc: "Troupe's own. The most groups. Each partition of `__consumer_offsets` takes an equal share, and refuses new groups beyond it."},
+		{name: "group.max.bytes", def: "67108864", form: integer(&l.GroupBytes, 1), scope: perBroker,
+			doc: "Troupe's own. The most that the members of one group may say of themselves, under either protocol: subscriptions, metadata and IDs, and 1 KiB each."},
+		{name: "broker.max.member.bytes", def: "536870912", form: integer(&l.MemberBytes, 1), scope: perBroker,
+			doc: "Troupe's own. The memory for the members and assignments of all groups that a broker coordinates. New groups and large members are [refused sooner](limits.md#memory-for-groups)."},
+		{name: "broker.max.offset.bytes", def: "1073741824", form: integer(&l.OffsetBytes, 1), scope: perBroker,
+			doc: "Troupe's own. The same for their committed offsets. A group can always replace the offsets that it has."},
 		{name: "cluster.max.transactional.ids", def: "1000000", form: integer(&l.TransactionalIDs, 1), scope: clusterWide,
 			doc: "Troupe's own. The same for transactional IDs and `__transaction_state`."},
 		{name: "partition.max.producer.ids", def: "100000", form: integer(&l.PartitionProducers, 1), scope: perBroker,

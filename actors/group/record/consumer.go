@@ -133,7 +133,8 @@ func (v *Member) ReadFrom(src []byte) error {
 		}
 		v.Classic = &ClassicMember{SessionTimeoutMillis: r.Int32()}
 		for range r.CompactArrayLen() {
-			v.Classic.Protocols = append(v.Classic.Protocols, kmsg.JoinGroupRequestProtocol{Name: r.CompactString(), Metadata: r.CompactBytes()})
+			// Without the copy, the metadata would keep the whole record in memory.
+			v.Classic.Protocols = append(v.Classic.Protocols, kmsg.JoinGroupRequestProtocol{Name: r.CompactString(), Metadata: bytes.Clone(r.CompactBytes())})
 			readTag(r, nil)
 		}
 		readTag(r, nil)
