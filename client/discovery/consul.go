@@ -35,7 +35,7 @@ type ConsulConfig struct {
 
 // Consul is a client.Discovery. It holds no goroutine or idle connection, and needs no closing.
 type Consul struct {
-	health  *api.Health
+	config  ConsulConfig
 	address string
 
 	mu sync.Mutex
@@ -45,23 +45,35 @@ type Consul struct {
 
 // NewConsul does not contact Consul.
 func NewConsul(config ConsulConfig) (*Consul, error) {
+	c := &Consul{config: config, address: cmp.Or(config.Address, api.DefaultConfig().Address), cluster: config.Cluster}
+	if _, err := c.connect(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// connect makes a client for one question, so that a token file is read again each time.
+func (c *Consul) connect() (*api.Client, error) {
 	settings := api.DefaultNonPooledConfig()
-	settings.Address = cmp.Or(config.Address, settings.Address)
-	settings.Datacenter = config.Datacenter
-	if config.Token != "" {
-		settings.Token, settings.TokenFile = config.Token, ""
+	settings.Address, settings.Datacenter = c.address, c.config.Datacenter
+	if c.config.Token != "" {
+		settings.Token, settings.TokenFile = c.config.Token, ""
 	}
 	consul, err := api.NewClient(settings)
 	if err != nil {
 		return nil, fmt.Errorf("setting up Consul's client: %w", err)
 	}
-	return &Consul{health: consul.Health(), address: settings.Address, cluster: config.Cluster}, nil
+	return consul, nil
 }
 
 // Brokers gives the addresses of the brokers whose health checks pass.
 func (c *Consul) Brokers(ctx context.Context) ([]string, error) {
+	consul, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
 	// A stale answer is good enough for a first contact, and comes while Consul has no leader.
-	entries, _, err := c.health.Service(service, "", true, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
+	entries, _, err := consul.Health().Service(service, "", true, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
 	if err != nil {
 		return nil, fmt.Errorf("asking Consul at %s: %w", c.address, err)
 	}
@@ -74,8 +86,11 @@ func (c *Consul) Brokers(ctx context.Context) ([]string, error) {
 		if host == "" && entry.Node != nil {
 			host = entry.Node.Address
 		}
-		name := entry.Service.Meta["cluster"]
-		clusters[name] = append(clusters[name], net.JoinHostPort(host, strconv.Itoa(entry.Service.Port)))
+		// A broker behind a load balancer may have registered with several agents.
+		name, address := entry.Service.Meta["cluster"], net.JoinHostPort(host, strconv.Itoa(entry.Service.Port))
+		if !slices.Contains(clusters[name], address) {
+			clusters[name] = append(clusters[name], address)
+		}
 	}
 	names := slices.Sorted(maps.Keys(clusters))
 	c.mu.Lock()

@@ -6,6 +6,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -67,6 +69,7 @@ func TestBrokersStayWithinOneCluster(t *testing.T) {
 		{entries: a + "," + b, problem: "name one"},
 		{entries: a, want: ofA},
 		{entries: a + "," + b, want: ofA},
+		{entries: a + "," + a, want: ofA},
 		{entries: b, problem: `of cluster "a"`},
 		{entries: "{", problem: "asking Consul"},
 	} {
@@ -75,5 +78,30 @@ func TestBrokersStayWithinOneCluster(t *testing.T) {
 		if !slices.Equal(got, step.want) || !strings.Contains(fmt.Sprint(err), step.problem) {
 			t.Errorf("with %s: got %v, %v; want %v, %q", step.entries, got, err, step.want, step.problem)
 		}
+	}
+}
+
+func TestTokenFileIsReadAgain(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "token")
+	t.Setenv("CONSUL_HTTP_TOKEN_FILE", file)
+	write := func(token string) {
+		if err := os.WriteFile(file, []byte(token), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Consul-Token") == "new" {
+			fmt.Fprintf(w, "[%s]", entry("main", "127.0.0.1", 19092))
+		}
+	}))
+	defer server.Close()
+	write("old")
+	consul, err := discovery.NewConsul(discovery.ConsulConfig{Address: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	write("new")
+	if _, err := consul.Brokers(t.Context()); err != nil {
+		t.Error(err)
 	}
 }

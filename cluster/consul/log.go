@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -48,14 +49,31 @@ func (r *Registry) Read(reply func(messages.MetadataLog, error)) {
 	r.background(func() {
 		var log messages.MetadataLog
 		err := r.attempt(r.ctx, logTimeout, func(ctx context.Context) error {
-			pairs, _, err := r.client.KV().List(r.prefix, reading(ctx))
-			if err == nil {
-				log, err = r.parseLog(pairs)
+			pairs, _, err := r.list("", reading(ctx))
+			if err != nil {
+				return err
 			}
-			return err
+			log, err = r.parseLog(pairs)
+			if err != nil || log.Head == nil {
+				return err
+			}
+			return r.checkReadable(ctx, pairs)
 		})
 		reply(log, err)
 	})
+}
+
+// checkReadable keeps a folder that the token may not read from passing for a damaged log.
+func (r *Registry) checkReadable(ctx context.Context, listed api.KVPairs) error {
+	for _, folder := range []string{r.prefix + logPrefix, r.prefix + chunksPrefix} {
+		if slices.ContainsFunc(listed, func(pair *api.KVPair) bool { return strings.HasPrefix(pair.Key, folder) }) {
+			continue
+		}
+		if _, _, err := r.client.KV().Get(folder+absentKey, reading(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // parseLog stops at a damaged entry. The log then falls short of its head, which
@@ -102,7 +120,9 @@ func (r *Registry) parseLog(pairs api.KVPairs) (log messages.MetadataLog, err er
 func (r *Registry) Append(commit messages.Commit, reply func(error)) {
 	r.background(func() {
 		timeout := min(requestTimeout*time.Duration(1+len(commit.Data)/chunkBytes), logTimeout)
-		reply(r.attempt(r.ctx, timeout, func(ctx context.Context) error { return r.append(ctx, commit) }))
+		err := r.attempt(r.ctx, timeout, func(ctx context.Context) error { return r.append(ctx, commit) })
+		r.noteDenial(err)
+		reply(err)
 	})
 }
 
@@ -189,6 +209,10 @@ func (r *Registry) transact(ctx context.Context, fence []*api.KVTxnOp, writes ..
 	switch {
 	case committed || err != nil:
 		return err
+	case len(response.Errors) > 0 && strings.Contains(response.Errors[0].What, "Permission denied"):
+		// Consul gives a transaction that lacks a right the status of any that it rolls back.
+		r.transport.readToken()
+		return fmt.Errorf("%w: %w", messages.ErrNotWritten, api.StatusError{Code: http.StatusForbidden, Body: response.Errors[0].What})
 	case len(response.Errors) > 0:
 		return fmt.Errorf("%w: %s", messages.ErrNotWritten, response.Errors[0].What)
 	default:

@@ -13,9 +13,9 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// claimPatience is how long another holder of the node ID gets to turn out dead.
-// Consul takes up to 6.5 s to notice when a broker's agent died with it.
-const claimPatience = 8 * time.Second
+// claimPatience is how long another holder of the node ID gets to turn out dead. If
+// nobody evicts it, that takes until its session runs out.
+const claimPatience = 2*sessionTTL + 5*time.Second
 
 var (
 	errNoClaim = errors.New("this broker does not hold its node ID")
@@ -27,19 +27,20 @@ type membership struct {
 	registry *Registry
 	stop     context.CancelFunc
 	loops    sync.WaitGroup
-	// beat and check wake the two loops.
-	beat, check chan struct{}
-	services    services
+	// announce wakes keepServices, and check wakes keepClaim.
+	announce, check chan struct{}
+	services        services
 
 	// Guarded by the registry's mu.
 	member  messages.Member
 	session string
 	// trouble is why the last attempt to claim failed, and refused why none will follow.
 	trouble, refused error
+	// doubted is true from the denial of a write until a claim has tested the token again.
+	doubted bool
 
 	// These belong to keepClaim.
-	// claimedAt is Consul's index of the last claim that succeeded, or 0.
-	claimedAt  uint64
+	claimed    bool
 	rival      messages.UUID
 	rivalSince time.Time
 }
@@ -59,19 +60,31 @@ func (r *Registry) Join(member messages.Member) {
 	}
 	ctx, stop := context.WithCancel(r.ctx)
 	m := &membership{
-		registry: r, stop: stop, member: member, beat: make(chan struct{}, 1), check: make(chan struct{}, 1),
-		services: services{registry: r, member: member},
+		registry: r, stop: stop, member: member, announce: make(chan struct{}, 1), check: make(chan struct{}, 1),
+		services: services{registry: r, member: member, registered: map[string]string{}},
 	}
 	r.membership = m
 	m.loops.Go(func() { m.keepServices(ctx) })
+	m.loops.Go(func() { m.keepSession(ctx) })
 	m.loops.Go(func() { m.keepClaim(ctx) })
 	r.work.Go(m.loops.Wait)
 }
 
-// review makes both loops look at the state again.
+// review makes the loops look at the state again.
 func (m *membership) review() {
-	nudge(m.beat)
+	nudge(m.announce)
 	nudge(m.check)
+}
+
+// noteDenial has the claim made again after Consul has denied a write. A token that can
+// still read would otherwise leave this broker looking fit to be the controller.
+func (r *Registry) noteDenial(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if m := r.membership; m != nil && denied(err) {
+		m.doubted = true
+		m.review()
+	}
 }
 
 // Leave implements [messages.Registry].
@@ -96,51 +109,23 @@ func (r *Registry) Leave(done func()) {
 			return m.services.withdraw(ctx)
 		})
 		if err != nil {
-			r.log.Debug("left the health checks to end this broker's Consul session", "error", err)
+			r.log.Debug("left this broker's Consul session to run out", "error", err)
 		}
 	})
-}
-
-// Evict implements [messages.Registry].
-func (r *Registry) Evict(incarnation messages.UUID, reply func(error)) {
-	r.request(reply, func(ctx context.Context) error {
-		pairs, _, err := r.client.KV().List(r.prefix+statePrefix, reading(ctx))
-		if err != nil {
-			return err
-		}
-		seen, err := r.parseState(pairs)
-		if err != nil {
-			return err
-		}
-		for _, held := range append(seen.members, seen.lock) {
-			if held.member != nil && held.member.Incarnation == incarnation {
-				_, err := r.client.Session().Destroy(held.session, writing(ctx))
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (r *Registry) session() (string, messages.Member) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.membership == nil {
-		return "", messages.Member{}
-	}
-	return r.membership.session, r.membership.member
 }
 
 func (m *membership) keepClaim(ctx context.Context) {
 	r, claims := m.registry, patience{least: requestTimeout, most: time.Minute}
+	var delay backoff
 	for {
 		r.mu.Lock()
-		held := r.seen != nil && r.seen.err == nil && reflect.DeepEqual(r.state().Self, &m.member)
+		held := r.seen != nil && r.seen.err == nil && !m.doubted && reflect.DeepEqual(r.state().Self, &m.member)
 		settled := held || r.seen != nil && r.seen.err != nil
-		r.mu.Unlock()
 		if held {
+			m.trouble = nil
 			claims.reset()
 		}
+		r.mu.Unlock()
 		wait := watchWait
 		if !settled {
 			err := claims.attempt(ctx, r, m.claim)
@@ -149,15 +134,21 @@ func (m *membership) keepClaim(ctx context.Context) {
 			}
 			inUse, final := errors.AsType[*messages.NodeInUseError](err)
 			r.mu.Lock()
-			if m.trouble = err; final {
+			m.trouble, m.doubted = err, m.doubted && err != nil
+			if final {
 				m.refused = inUse
 			}
 			r.mu.Unlock()
 			r.publish()
-			if final {
+			switch {
+			case final:
 				return
+			case err != nil:
+				// A new leader of Consul starts each session's time afresh, so the wait for a rival does too.
+				wait, m.rival = delay.next(longestDelay), messages.UUID{}
+			default:
+				delay = backoff{}
 			}
-			wait = retryDelay
 		}
 		if !pause(ctx, wait, m.check) {
 			return
@@ -172,41 +163,26 @@ func (m *membership) claim(ctx context.Context) error {
 		return err
 	}
 	session, member := r.session()
-	// Only what was there before the first claim is left over. Anything later may be a
-	// successor's, whose session would end with its service.
-	var (
-		leftOver []string
-		sweepErr error
-	)
-	if m.claimedAt == 0 {
-		leftOver, sweepErr = m.services.others(ctx)
-	}
 	for {
 		acquired, err := r.acquire(ctx, membersPrefix+strconv.Itoa(int(member.Node)), session, member)
 		if err != nil {
 			return err
 		}
+		if acquired {
+			m.claimed, m.rival = true, messages.UUID{}
+			return nil
+		}
 		seen, err := r.readMembers(ctx)
 		if err != nil {
 			return err
 		}
-		holder := seen.holder(member.Node)
-		switch {
-		case acquired:
-			m.claimedAt, m.rival = max(holder.index, 1), messages.UUID{}
-			for _, id := range leftOver {
-				sweepErr = errors.Join(sweepErr, m.services.deregister(ctx, id))
-			}
-			if sweepErr != nil {
-				r.log.Debug("left an earlier incarnation's services for Consul to remove", "error", r.explain(sweepErr))
-			}
-			return nil
+		switch holder := seen.holder(member.Node); {
 		case holder.member == nil:
 			// The key is in its lock delay.
 			if !pause(ctx, 2*time.Millisecond, nil) {
 				return ctx.Err()
 			}
-		case m.supersedes(member, holder):
+		case m.supersedes(member, *holder.member):
 			if _, err := r.client.Session().Destroy(holder.session, writing(ctx)); err != nil {
 				return err
 			}
@@ -216,17 +192,10 @@ func (m *membership) claim(ctx context.Context) error {
 	}
 }
 
-// supersedes reports whether a claim is known to be left over from the past.
-func (m *membership) supersedes(member messages.Member, holder holding) bool {
-	if holder.member.Incarnation == member.Incarnation {
-		return true
-	}
-	if m.claimedAt == 0 {
-		// The data folder's lock shows that an earlier run on this disk has ended.
-		return holder.member.Disk == member.Disk
-	}
-	// Only a Consul that was rolled back can show a claim older than our own.
-	return holder.index < m.claimedAt
+// supersedes reports whether a claim is known to be left over from the past. At the
+// start, the data folder's lock shows that an earlier run on this disk has ended.
+func (m *membership) supersedes(member, holder messages.Member) bool {
+	return holder.Incarnation == member.Incarnation || !m.claimed && holder.Disk == member.Disk
 }
 
 func (m *membership) contest(holder messages.Member) error {
@@ -241,32 +210,6 @@ func (m *membership) contest(holder messages.Member) error {
 	return &messages.NodeInUseError{Holder: holder}
 }
 
-func (m *membership) ensureSession(ctx context.Context) error {
-	r := m.registry
-	if session, _ := r.session(); session != "" {
-		entry, _, err := r.client.Session().Info(session, reading(ctx))
-		if entry != nil || err != nil {
-			return err
-		}
-	}
-	checks, err := m.services.renew(ctx)
-	if err != nil {
-		return err
-	}
-	session, _, err := r.client.Session().Create(&api.SessionEntry{
-		Name: m.services.id(BrokerService), Checks: append(checks, "serfHealth"), Behavior: api.SessionBehaviorDelete,
-		// Zero would mean Consul's default of 15 s. Fenced writes need no delay.
-		LockDelay: time.Millisecond,
-	}, writing(ctx))
-	if err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	m.session = session
-	return nil
-}
-
 func (r *Registry) acquire(ctx context.Context, key, session string, member messages.Member) (bool, error) {
 	value, err := messages.EncodeStored(member)
 	if err != nil {
@@ -278,7 +221,11 @@ func (r *Registry) acquire(ctx context.Context, key, session string, member mess
 
 // Lock implements [messages.Registry].
 func (r *Registry) Lock(reply func(error)) {
-	r.request(reply, func(ctx context.Context) error {
+	answer := func(err error) {
+		r.noteDenial(err)
+		reply(err)
+	}
+	r.request(answer, func(ctx context.Context) error {
 		session, member := r.session()
 		if session == "" {
 			return errNoClaim

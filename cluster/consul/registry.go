@@ -9,8 +9,8 @@
 //	chunks/<digest>/<n>     the pieces of an entry that is too large for one value
 //
 // Brokers watch state/ alone, which is small whatever the size of the metadata.
-// Each has one session, bound to two health checks of its service "troupe", and
-// Consul deletes the keys that a session held when it ends.
+// Each has one session, which has a TTL and no health check, and Consul deletes the
+// keys that a session held when it ends.
 //
 // This package is the broker's own and may change in any release.
 package consul
@@ -24,6 +24,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,18 +39,15 @@ const (
 	ControllerService = "troupe-controller"
 )
 
-const (
-	requestTimeout = 5 * time.Second
-	retryDelay     = 200 * time.Millisecond
-)
+const requestTimeout = 5 * time.Second
 
 var clusterName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 // Config says which Consul to use. The token, TLS and the rest come from Consul's
 // own CONSUL_HTTP_* variables.
 type Config struct {
-	// Address is the agent's HOST:PORT or URL. Empty means CONSUL_HTTP_ADDR, or
-	// else Consul's default.
+	// Address is the HOST:PORT or URL of an agent, or of a load balancer in front of
+	// the servers. Empty means CONSUL_HTTP_ADDR, or else Consul's default.
 	Address string
 	// Cluster tells apart the clusters that share a Consul. Empty means "troupe".
 	Cluster string
@@ -60,7 +58,8 @@ type Config struct {
 // Registry implements [messages.Registry] for one process.
 type Registry struct {
 	client    *api.Client
-	transport *http.Transport
+	http      *http.Client
+	transport *transport
 	address   string
 	cluster   string
 	prefix    string
@@ -98,22 +97,24 @@ func Connect(config Config) (*Registry, error) {
 		return nil, fmt.Errorf("set up the client for Consul at %s: %w", address, err)
 	}
 	r := &Registry{
-		client: client, transport: settings.Transport, address: address, cluster: cluster,
+		client: client, http: settings.HttpClient, address: address, cluster: cluster,
 		prefix: "troupe/" + cluster + "/", log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 	}
+	r.transport = &transport{next: r.http.Transport, tokenFile: settings.TokenFile, token: settings.Token, log: r.log}
+	r.http.Transport = r.transport
 	r.ctx, r.close = context.WithCancel(context.Background())
 	return r, nil
 }
 
 // Close ends the registry's goroutines and connections. It tells Consul nothing,
-// so without a Leave the node ID stays claimed until a health check fails.
+// so without a Leave the node ID stays claimed until its session runs out.
 func (r *Registry) Close() {
 	r.mu.Lock()
 	r.closed = true
 	r.mu.Unlock()
 	r.close()
 	r.work.Wait()
-	r.transport.CloseIdleConnections()
+	r.http.CloseIdleConnections()
 }
 
 // background runs f on a goroutine that Close waits for. After Close every
@@ -144,20 +145,48 @@ func (r *Registry) attempt(ctx context.Context, timeout time.Duration, exchange 
 
 // explain turns an error of Consul's client into a line that says what to do.
 func (r *Registry) explain(err error) error {
-	var (
-		transport *url.Error
-		status    api.StatusError
-	)
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.As(err, &transport):
-		return fmt.Errorf("cannot reach Consul at %s (%w): start its agent, or correct --consul", r.address, transport.Err)
-	case errors.As(err, &status) && status.Code == http.StatusForbidden:
-		return fmt.Errorf("the Consul at %s denies access (%w): set CONSUL_HTTP_TOKEN to a token that may write the keys under %s, sessions, and the services %s and %s",
+	}
+	failure, inTransit := errors.AsType[*url.Error](err)
+	if inTransit {
+		err = failure.Err // The rest is the request's URL.
+	}
+	const quorumAdvice = "its servers may have lost their quorum, or this agent may be cut off from them; see 'consul operator raft list-peers'"
+	switch {
+	case denied(err):
+		return fmt.Errorf("the Consul at %s denies access (%w): set CONSUL_HTTP_TOKEN or CONSUL_HTTP_TOKEN_FILE to a token that may write the keys under %s, sessions, and the services %s and %s",
 			r.address, err, r.prefix, BrokerService, ControllerService)
+	case limited(err):
+		return fmt.Errorf("the Consul at %s turns requests away (%w): check its rate limits, and any load balancer in front of it", r.address, err)
+	case statusOf(err) >= http.StatusInternalServerError:
+		return fmt.Errorf("the Consul at %s fails (%w): %s", r.address, err, quorumAdvice)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the Consul at %s does not answer (%w): %s", r.address, err, quorumAdvice)
+	case inTransit:
+		return fmt.Errorf("cannot reach Consul at %s (%w): start its agent, or correct --consul", r.address, err)
 	default:
 		return fmt.Errorf("the Consul at %s: %w", r.address, err)
+	}
+}
+
+// list reads the keys under a folder that includes the head. Consul leaves out of a list
+// what the token may not read, so no head means no cluster only if asking for the head
+// by name draws no denial.
+func (r *Registry) list(folder string, options *api.QueryOptions) (api.KVPairs, uint64, error) {
+	for {
+		pairs, meta, err := r.client.KV().List(r.prefix+folder, options)
+		if err != nil {
+			return nil, 0, err
+		}
+		if slices.ContainsFunc(pairs, func(pair *api.KVPair) bool { return pair.Key == r.prefix+headKey }) {
+			return pairs, meta.LastIndex, nil
+		}
+		options = reading(options.Context())
+		head, _, err := r.client.KV().Get(r.prefix+headKey, options)
+		if head == nil {
+			return pairs, meta.LastIndex, err
+		}
 	}
 }
 

@@ -28,7 +28,7 @@ func TestClusterNameCannotReachOtherKeys(t *testing.T) {
 func TestWatchAsksAgainWhenOneQueryHangs(t *testing.T) {
 	var queries atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if queries.Add(1) != 2 {
+		if queries.Add(1) == 1 {
 			<-r.Context().Done()
 			return
 		}

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -16,150 +16,139 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-const (
-	// checkTTL is how long a broker that has stalled keeps the lock.
-	checkTTL = 2 * time.Second
-	// beatInterval leaves room for several beats to come late.
-	beatInterval = checkTTL / 5
-)
+// servicesInterval is how often a broker checks that the catalog lists it rightly.
+const servicesInterval = 10 * time.Second
 
-// services is one process's entries in Consul's catalog. Their IDs name the
-// incarnation, because a restart that reused the checks of the dead process would
-// keep its session, and its lock, alive.
+// services is one broker's entries in Consul's catalog, by which clients find it. No
+// session depends on them. Their IDs stay the same across restarts, so a crash leaves
+// nothing behind that would need the agent's own token to remove.
+//
+// Behind a load balancer each request may reach another agent, and only the agent that
+// has an entry can change it. So changes are repeated until the catalog shows them.
 type services struct {
 	registry *Registry
 	member   messages.Member
 
-	// mu keeps a withdrawal apart from a registration.
-	mu sync.Mutex
-	// controller is true if the controller's service may be registered.
-	controller bool
+	// registered has the token with which this process last registered each service.
+	// An agent goes on using that token for the service's check.
+	registered map[string]string
 }
 
 func (s *services) id(service string) string {
-	return fmt.Sprintf("%s:%s:%d:%s", service, s.registry.cluster, s.member.Node, s.member.Incarnation)
+	return fmt.Sprintf("%s:%s:%d", service, s.registry.cluster, s.member.Node)
 }
 
 func (m *membership) keepServices(ctx context.Context) {
-	// A beat that hangs holds up those of the next session, so its timeout grows only a little.
-	r, beats := m.registry, patience{least: checkTTL, most: 3 * checkTTL}
+	r, attempts := m.registry, patience{least: requestTimeout, most: time.Minute}
 	var (
-		last time.Time
-		led  bool
+		due         time.Time
+		delay       backoff
+		led, warned bool
 	)
-	for pause(ctx, time.Until(last.Add(beatInterval)), m.beat) {
+	for pause(ctx, watchWait, m.announce) {
 		r.mu.Lock()
-		announced := m.session != ""
-		leads := announced && r.seen != nil && r.seen.lock.session == m.session
+		// Only the holder of the node ID may touch its entries.
+		held := r.seen != nil && r.state().Self != nil
+		leads := held && r.seen.lock.session == m.session
 		r.mu.Unlock()
-		if leads == led && time.Since(last) < beatInterval {
+		if !held || leads == led && time.Now().Before(due) {
 			continue
 		}
-		last, led = time.Now(), leads
-		if !announced {
-			continue
+		if leads != led {
+			led, delay = leads, backoff{}
 		}
-		// A failure ends the session if it lasts, and the claim reports that.
-		if err := beats.attempt(ctx, r, func(ctx context.Context) error { return m.services.beat(ctx, leads) }); err != nil {
-			r.log.Debug("could not renew a health check", "error", err)
+		settled := false
+		err := attempts.attempt(ctx, r, func(ctx context.Context) error {
+			broker, brokerErr := m.services.reconcile(ctx, BrokerService, true)
+			controller, controllerErr := m.services.reconcile(ctx, ControllerService, leads)
+			settled = broker && controller
+			return cmp.Or(brokerErr, controllerErr)
+		})
+		if err != nil && !warned && ctx.Err() == nil {
+			r.log.Warn("could not update this broker's services in Consul; clients that ask Consul may not find it", "error", err)
+		}
+		warned = err != nil
+		if settled {
+			due, delay = time.Now().Add(servicesInterval), backoff{}
+		} else {
+			due = time.Now().Add(delay.next(servicesInterval))
+			// A load balancer may pick an agent only once for each connection.
+			r.http.CloseIdleConnections()
 		}
 	}
 }
 
-func (s *services) beat(ctx context.Context, leads bool) error {
-	if err := s.pass(ctx, BrokerService); err != nil {
-		return err
+// reconcile brings this node's instances of a service nearer to what is wanted, and
+// reports whether they needed no change.
+func (s *services) reconcile(ctx context.Context, service string, wanted bool) (settled bool, err error) {
+	r, want := s.registry, s.registration(service)
+	entries, _, err := r.client.Health().Service(service, r.cluster, false, reading(ctx))
+	if err != nil {
+		return false, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !leads {
-		return s.resign(ctx)
+	var (
+		listed, outdated bool
+		unwanted         []string
+	)
+	for _, entry := range entries {
+		switch got := entry.Service; {
+		case got == nil || got.Meta["node"] != want.Meta["node"] || slices.ContainsFunc(entry.Checks, agentIsDown):
+		case !wanted || got.ID != want.ID:
+			unwanted = append(unwanted, got.ID)
+		case got.Address == want.Address && got.Port == want.Port && maps.Equal(got.Meta, want.Meta):
+			listed = true
+		case entry.Checks.AggregatedStatus() == api.HealthPassing:
+			outdated = true
+		}
 	}
-	if s.controller && s.pass(ctx, ControllerService) == nil {
-		return nil
+	for _, id := range unwanted {
+		err = errors.Join(err, s.deregister(ctx, id))
 	}
-	s.controller = true
-	_, err := s.register(ctx, ControllerService)
-	return err
+	token := r.transport.currentToken()
+	if with, known := s.registered[service]; !wanted || listed && !outdated && known && with == token {
+		return len(unwanted) == 0, err
+	}
+	if failure := r.client.Agent().ServiceRegisterOpts(want, api.ServiceRegisterOpts{}.WithContext(ctx)); failure != nil {
+		return false, errors.Join(err, failure)
+	}
+	s.registered[service] = token
+	return false, err
 }
 
-func (s *services) pass(ctx context.Context, service string) error {
-	return s.registry.client.Agent().UpdateTTLOpts(s.id(service)+":ttl", "", api.HealthPassing, reading(ctx))
+func agentIsDown(check *api.HealthCheck) bool {
+	return check != nil && check.CheckID == "serfHealth" && check.Status == api.HealthCritical
 }
 
-// renew registers the broker's service afresh, and gives the IDs of its checks. An
-// agent would not repeat what it believes the servers have, and after a rollback
-// they may not.
-func (s *services) renew(ctx context.Context) ([]string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.deregister(ctx, s.id(BrokerService)); err != nil {
-		return nil, err
-	}
-	return s.register(ctx, BrokerService)
-}
-
-func (s *services) register(ctx context.Context, service string) (checks []string, err error) {
-	r, id := s.registry, s.id(service)
+func (s *services) registration(service string) *api.AgentServiceRegistration {
+	cluster, id := s.registry.cluster, s.id(service)
 	registration := &api.AgentServiceRegistration{
-		ID: id, Name: service, Tags: []string{r.cluster},
-		Meta: map[string]string{
-			"cluster": r.cluster, "node": strconv.Itoa(int(s.member.Node)), "incarnation": s.member.Incarnation.String(),
-			"rack": s.member.Rack, "peer": s.member.PeerAddress,
-		},
-		// A session cannot be bound to a check that has yet to pass.
-		Checks: api.AgentServiceChecks{
-			{CheckID: id + ":ttl", Name: "broker is running", TTL: checkTTL.String(), Status: api.HealthPassing, DeregisterCriticalServiceAfter: "1m"},
-			{CheckID: id + ":tcp", Name: "peer port is open", TCP: s.member.PeerAddress, Interval: "1s", Timeout: "2s", Status: api.HealthPassing},
-		},
+		ID: id, Name: service, Tags: []string{cluster},
+		Meta: map[string]string{"cluster": cluster, "node": strconv.Itoa(int(s.member.Node)), "rack": s.member.Rack, "peer": s.member.PeerAddress},
+		// A TTL check would make the agent replace a file at each renewal.
+		Checks: api.AgentServiceChecks{{
+			CheckID: id + ":tcp", Name: "peer port is open", TCP: s.member.PeerAddress, Interval: "1s", Timeout: "2s",
+			Status: api.HealthPassing, DeregisterCriticalServiceAfter: "1m",
+		}},
 	}
 	if len(s.member.Endpoints) > 0 {
 		registration.Address, registration.Port = s.member.Endpoints[0].Host, int(s.member.Endpoints[0].Port)
 	}
-	err = r.client.Agent().ServiceRegisterOpts(registration, api.ServiceRegisterOpts{}.WithContext(ctx))
-	return []string{id + ":ttl", id + ":tcp"}, err
+	return registration
 }
 
 func (s *services) deregister(ctx context.Context, id string) error {
-	agent := s.registry.client.Agent()
-	err := agent.ServiceDeregisterOpts(id, reading(ctx))
-	if _, answered := errors.AsType[api.StatusError](err); !answered {
-		return err
-	}
-	// Releases of Consul differ in how they refuse to remove what is not there.
-	_, _, lookup := agent.Service(id, (&api.QueryOptions{}).WithContext(ctx))
-	if status, ok := errors.AsType[api.StatusError](lookup); ok && status.Code == http.StatusNotFound {
+	err := s.registry.client.Agent().ServiceDeregisterOpts(id, reading(ctx))
+	// Releases of Consul differ in how they refuse to remove what the agent does not have.
+	if status := statusOf(err); status == http.StatusNotFound || status == http.StatusInternalServerError {
 		return nil
 	}
 	return err
 }
 
-// resign is called with mu held.
-func (s *services) resign(ctx context.Context) error {
-	if !s.controller {
-		return nil
+// withdraw must not run beside keepServices.
+func (s *services) withdraw(ctx context.Context) (err error) {
+	for service := range s.registered {
+		err = errors.Join(err, s.deregister(ctx, s.id(service)))
 	}
-	err := s.deregister(ctx, s.id(ControllerService))
-	s.controller = err != nil
 	return err
-}
-
-func (s *services) withdraw(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return errors.Join(s.resign(ctx), s.deregister(ctx, s.id(BrokerService)))
-}
-
-// others lists what other incarnations of this node have on the agent.
-func (s *services) others(ctx context.Context) (ids []string, err error) {
-	all, err := s.registry.client.Agent().ServicesWithFilterOpts("", (&api.QueryOptions{}).WithContext(ctx))
-	for _, id := range slices.Sorted(maps.Keys(all)) {
-		service := all[id]
-		ours := (service.Service == BrokerService || service.Service == ControllerService) &&
-			service.Meta["cluster"] == s.registry.cluster && service.Meta["node"] == strconv.Itoa(int(s.member.Node))
-		if ours && service.Meta["incarnation"] != s.member.Incarnation.String() {
-			ids = append(ids, id)
-		}
-	}
-	return ids, err
 }

@@ -26,8 +26,9 @@ const (
 	watchWait = time.Second
 	// watchPatience is how long a query may take before it is asked again.
 	watchPatience = 2 * watchWait
-	// After quietRetries of those in a row, Consul counts as unreachable.
-	quietRetries = 3
+	// outageAfter is how long queries must go on failing before Consul counts as unusable.
+	// Until then the last state stands, so a few failed reads end no term.
+	outageAfter = 3 * time.Second
 )
 
 type watcher struct {
@@ -38,7 +39,6 @@ type watcher struct {
 type holding struct {
 	member  *messages.Member
 	session string
-	index   uint64
 }
 
 // sighting is the keys under state/ at one moment, or the failure to read them.
@@ -84,56 +84,69 @@ func (r *Registry) startWatching() {
 }
 
 func (r *Registry) watch() {
-	var index uint64
-	for unanswered := 0; ; {
+	var (
+		index    uint64
+		delay    backoff
+		failures int
+		answered = time.Now()
+		timeout  = watchPatience
+	)
+	for {
 		var seen *sighting
-		patience := watchPatience
-		if unanswered >= quietRetries {
-			patience = requestTimeout
-		}
-		err := r.attempt(r.ctx, patience, func(ctx context.Context) error {
+		err := r.attempt(r.ctx, timeout, func(ctx context.Context) (err error) {
 			options := reading(ctx)
 			options.WaitIndex, options.WaitTime = index, watchWait
-			pairs, meta, err := r.client.KV().List(r.prefix+statePrefix, options)
-			if err != nil {
-				return err
-			}
-			// Each answer is taken whole, so an index that went backwards needs no more than this.
-			index = max(meta.LastIndex, 1)
-			seen, err = r.parseState(pairs)
+			seen, index, err = r.readState(options)
 			return err
 		})
 		if r.ctx.Err() != nil {
 			return
 		}
-		if !errors.Is(err, context.DeadlineExceeded) {
-			unanswered = 0
-		} else if unanswered++; unanswered <= quietRetries {
-			index = 0
+		if err == nil {
+			// Each answer is taken whole, so an index that went backwards needs no more than this.
+			index, delay, failures, answered, timeout = max(index, 1), backoff{}, 0, time.Now(), watchPatience
+			r.show(seen)
 			continue
 		}
-		if err != nil {
-			index, seen = 0, &sighting{err: err}
+		index = 0
+		failures++
+		// One failure proves nothing however long it took, as this process may have been paused.
+		if failures > 1 && time.Since(answered) >= outageAfter {
+			timeout = requestTimeout
+			r.show(&sighting{err: err})
 		}
-		r.mu.Lock()
-		r.seen = seen
-		m := r.membership
-		r.mu.Unlock()
-		if m != nil {
-			m.review()
-		}
-		r.publish()
-		if err != nil && !pause(r.ctx, retryDelay, nil) {
+		// A query that timed out has made its pause, and the transport makes that of a rate limit.
+		if !errors.Is(err, context.DeadlineExceeded) && !limited(err) && !pause(r.ctx, delay.next(longestDelay), nil) {
 			return
 		}
 	}
+}
+
+func (r *Registry) show(seen *sighting) {
+	r.mu.Lock()
+	r.seen = seen
+	m := r.membership
+	r.mu.Unlock()
+	if m != nil {
+		m.review()
+	}
+	r.publish()
+}
+
+func (r *Registry) readState(options *api.QueryOptions) (*sighting, uint64, error) {
+	pairs, index, err := r.list(statePrefix, options)
+	if err != nil {
+		return nil, 0, err
+	}
+	seen, err := r.parseState(pairs)
+	return seen, index, err
 }
 
 func (r *Registry) parseState(pairs api.KVPairs) (*sighting, error) {
 	seen := &sighting{}
 	for _, pair := range pairs {
 		var err error
-		held := holding{session: pair.Session, index: pair.ModifyIndex}
+		held := holding{session: pair.Session}
 		switch key := strings.TrimPrefix(pair.Key, r.prefix); {
 		case key == headKey:
 			seen.head, err = decode[messages.Head](pair)
@@ -192,7 +205,8 @@ func (r *Registry) state() messages.RegistryState {
 	}
 	if claim := seen.holder(m.member.Node); m.session != "" && claim.session == m.session {
 		state.Self = claim.member
-	} else if m.trouble != nil {
+	}
+	if m.trouble != nil && (state.Self == nil || denied(m.trouble) && m.doubted) {
 		return messages.RegistryState{Err: m.trouble}
 	}
 	return state
@@ -213,10 +227,11 @@ func (r *Registry) Members(reply func([]messages.Member, error)) {
 	})
 }
 
+// readMembers works even if the other keys are damaged.
 func (r *Registry) readMembers(ctx context.Context) (*sighting, error) {
-	pairs, _, err := r.client.KV().List(r.prefix+membersPrefix, reading(ctx))
+	pairs, _, err := r.list(statePrefix, reading(ctx))
 	if err != nil {
 		return nil, err
 	}
-	return r.parseState(pairs)
+	return r.parseState(slices.DeleteFunc(pairs, func(pair *api.KVPair) bool { return !strings.HasPrefix(pair.Key, r.prefix+membersPrefix) }))
 }

@@ -92,6 +92,7 @@ func TestServicesFollowTheBrokers(t *testing.T) {
 	b.Lead()
 	expect(consul.ControllerService, two)
 	b.Kill()
+	// A restart takes over the instances that the dead process left.
 	s.Drive(t).Join(2, 2, 3)
 	expect(consul.BrokerService, one, two)
 	expect(consul.ControllerService)
@@ -142,7 +143,9 @@ func TestRollbackBringsBackNoDeadClaim(t *testing.T) {
 	rig.Check(t, old.Append(registrytest.Commit(1, []byte("image"), true)))
 	rollBack := backUp(t, server)
 	old.Kill()
-	d := s.Drive(t).Join(1, 2, 2).Lead()
+	d := s.Drive(t)
+	d.Evict(1)
+	d.Join(1, 2, 2).Lead()
 	rig.Check(t, d.Append(registrytest.Commit(2, []byte("delta"), false)))
 	rollBack()
 	d.Until("the claim in the old log", func(s messages.RegistryState) bool { return s.Self != nil && s.Head.Position.Sequence == 1 })
@@ -161,11 +164,8 @@ func backUp(t *testing.T, server *rig.Consul) (rollBack func()) {
 }
 
 func TestTokenComesFromTheEnvironment(t *testing.T) {
-	const token = "a-token-for-this-test"
-	t.Setenv("CONSUL_HTTP_TOKEN", token)
-	server := rig.StartConsul(t, rig.ConsulConfig{HCL: `
-		primary_datacenter = "dc1"
-		acl { enabled = true, default_policy = "deny", tokens { master = "` + token + `", agent = "` + token + `" } }`, Token: token})
+	server, admin := rig.StartConsulWithACLs(t)
+	t.Setenv("CONSUL_HTTP_TOKEN", rig.ConsulToken(t, admin, rig.ManualsPolicy(t, "troupe.hcl")).SecretID)
 	rig.Check(t, subject(t, server, "troupe").Drive(t).Join(1, 1, 1).Lead().Append(registrytest.Commit(1, []byte("image"), true)))
 
 	t.Setenv("CONSUL_HTTP_TOKEN", "")

@@ -5,10 +5,8 @@ package security
 import (
 	"context"
 	"log/slog"
-	"os"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,31 +17,12 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// tokenFor makes a token with the policy that docs/security.md gives under that file name.
-func tokenFor(t *testing.T, consul *api.Client, file string) string {
-	page, err := os.ReadFile("../../../docs/security.md")
-	rig.Check(t, err)
-	found := regexp.MustCompile("(?s)```hcl\n# " + regexp.QuoteMeta(file) + "\n(.*?)```").FindSubmatch(page)
-	if found == nil {
-		t.Fatalf("docs/security.md has no policy %s", file)
-	}
-	policy, _, err := consul.ACL().PolicyCreate(&api.ACLPolicy{Name: strings.TrimSuffix(file, ".hcl"), Rules: string(found[1])}, nil)
-	rig.Check(t, err)
-	token, _, err := consul.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
-	rig.Check(t, err)
-	return token.SecretID
-}
-
 // The brokers have only the guide's policy in Consul, and turn peer.tls on in its two rounds.
 func TestRunningClusterTurnsOnPeerTLSUnderConsulsACLs(t *testing.T) {
 	t.Parallel()
-	const master = "a-token-for-this-test"
-	consul := rig.StartConsul(t, rig.ConsulConfig{Token: master, HCL: `
-		primary_datacenter = "dc1"
-		acl { enabled = true, default_policy = "deny", tokens { master = "` + master + `", agent = "` + master + `" } }`})
-	manager, err := api.NewClient(&api.Config{Address: consul.Addr, Token: master})
-	rig.Check(t, err)
-	brokerToken, clientToken := tokenFor(t, manager, "troupe.hcl"), tokenFor(t, manager, "troupe-discovery.hcl")
+	consul, manager := rig.StartConsulWithACLs(t)
+	brokerToken := rig.ConsulToken(t, manager, rig.ManualsPolicy(t, "troupe.hcl")).SecretID
+	clientToken := rig.ConsulToken(t, manager, rig.ManualsPolicy(t, "troupe-discovery.hcl")).SecretID
 
 	c := rig.NewTroupe(t, rig.TroupeConfig{Brokers: 3, Consul: consul}).Secure(t, nil, "peer.ssl.client.auth=required")
 	for _, b := range c.Brokers {
