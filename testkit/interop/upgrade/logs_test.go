@@ -29,8 +29,10 @@ func (s *site) storeTrimmedLog() item {
 	}
 	var before kadm.Offsets
 	before.AddOffset(topic, 0, deleted, -1)
-	answers, err := s.admin.DeleteRecords(s.context(), before)
-	rig.Check(s.t, errors.Join(err, answers.Error()))
+	rig.Eventually(s.t, "the deletion of records", func() error {
+		answers, err := s.admin.DeleteRecords(s.context(), before)
+		return errors.Join(err, answers.Error())
+	})
 
 	return item{check: func() error {
 		found, err := s.admin.ListOffsetsAfterMilli(s.context(), start.Add(sought*time.Second).UnixMilli(), topic)

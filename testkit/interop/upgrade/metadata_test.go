@@ -125,7 +125,7 @@ func (s *site) storeMove() item {
 
 	// The throttle must be in force on the new broker before the move begins.
 	s.alterBrokers(throttle, "1000", added)
-	s.run("", "cluster", "move", topic, "0", "--to", fmt.Sprint(added, ",", kept), "--no-wait")
+	s.run("", "cluster", "move", topic, "0", "--to", fmt.Sprint(kept, ",", added), "--no-wait")
 
 	return item{
 		check: func() error {
@@ -140,13 +140,52 @@ func (s *site) storeMove() item {
 				if err != nil {
 					return err
 				}
-				if p := state.Partitions[0]; p.Leader != added || !slices.Equal(p.Replicas, []int32{added, kept}) {
-					_, err := s.admin.ElectLeaders(s.context(), kadm.ElectPreferredReplica, kadm.TopicsSet{topic: {0: {}}})
-					return errors.Join(err, fmt.Errorf("its leader is %d, of %v", p.Leader, p.Replicas))
-				}
-				return nil
+				return same("the replicas", []int32{kept, added}, state.Partitions[0].Replicas)
 			})
+			// With the old copy gone, the records must come from the new one.
+			s.await(s.today, "cluster", "move", topic, "0", "--to", fmt.Sprint(added))
 			rig.Check(s.t, s.holds(topic, values...))
 		},
 	}
+}
+
+// snapshotMetadata makes and deletes ACLs through each broker in turn, until the controller
+// has replaced the log in Consul with a snapshot. It does that after 1 MiB of changes.
+func (s *site) snapshotMetadata() {
+	s.t.Helper()
+	oldest := func() string {
+		keys := rig.Output(s.t, "", rig.ConsulPath(s.t), "kv", "get", "-http-addr", s.Consul.Addr, "-keys", "troupe/troupe/log/")
+		return strings.Fields(keys)[0]
+	}
+	const principal = "User:filler"
+	create := &kmsg.CreateACLsRequest{Version: 3}
+	for _, name := range numbered(strings.Repeat("x", 1000), 200) {
+		create.Creations = append(create.Creations, kmsg.CreateACLsRequestCreation{
+			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			Principal: principal, Host: "*", Operation: kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
+		})
+	}
+	remove := &kmsg.DeleteACLsRequest{Version: 3, Filters: []kmsg.DeleteACLsRequestFilter{{
+		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
+		Principal: new(principal), Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
+	}}}
+
+	before := oldest()
+	rig.Eventually(s.t, "a snapshot in Consul", func() error {
+		for _, b := range s.Brokers {
+			_, createErr := rig.Request(b.Addr, create)
+			removed, err := rig.Request(b.Addr, remove)
+			if err = errors.Join(createErr, err); err != nil {
+				return err
+			}
+			if count := len(removed.(*kmsg.DeleteACLsResponse).Results[0].MatchingACLs); count != len(create.Creations) {
+				return fmt.Errorf("broker %d made and deleted %d of %d ACLs", b.ID, count, len(create.Creations))
+			}
+		}
+		if oldest() == before {
+			return fmt.Errorf("the log still starts at %s", before)
+		}
+		return nil
+	})
+	s.check()
 }

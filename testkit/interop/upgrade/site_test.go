@@ -52,6 +52,7 @@ func startSite(t *testing.T, brokers int) *site {
 	for _, b := range s.Brokers {
 		b.Command[0] = s.release.troupe
 	}
+	s.logf("the release starts")
 	s.Start()
 	s.admin = kadm.NewClient(s.client())
 	s.load = workload.Start(t, s.Cluster, workload.Config{Client: workload.Franz{}, Bootstrap: s.Addrs(), Seed: 1, Rate: 500})
@@ -78,30 +79,46 @@ const (
 func (s *site) restart(b *rig.Broker, how ending, next version) {
 	s.t.Helper()
 	s.awaitHealth()
-	s.t.Logf("broker %d is %s, and starts from %s; the controller was %d", b.ID, how, next.name, s.controller().ID)
-	if how == killed {
-		b.Kill()
-	} else {
-		rig.Check(s.t, b.Stop())
+	s.logf("broker %d is %s, and starts from %s; the controller was %d", b.ID, how, next.name, s.controller().ID)
+	s.end(b, how)
+	if len(s.Brokers) > 1 {
+		s.load.AwaitProgress()
 	}
 	b.Command[0] = next.troupe
 	b.Start()
+	// The broker gets its partitions back, so that it serves the load and the checks.
+	s.awaitHealth()
+	s.await(s.today, "cluster", "elect")
 	s.load.AwaitRecovery()
 	s.check()
+}
+
+func (s *site) end(b *rig.Broker, how ending) {
+	s.t.Helper()
+	if how == killed {
+		b.Kill()
+		return
+	}
+	rig.Check(s.t, b.Stop())
 }
 
 // awaitHealth asks with both commands, since an operator may have either.
 func (s *site) awaitHealth() {
 	s.t.Helper()
-	for _, v := range []version{s.release, s.today} {
-		rig.Eventually(s.t, "the health check of "+v.name, func() error {
-			stdout, stderr, err := rig.Exec("", v.troupe, "cluster", "status", "--check", "-b", s.Bootstrap())
-			if err != nil {
-				return fmt.Errorf("%w\n%s%s", err, stdout, stderr)
-			}
-			return nil
-		})
-	}
+	s.await(s.release, "cluster", "status", "--check")
+	s.await(s.today, "cluster", "status", "--check")
+}
+
+// await runs a command against the site until it succeeds.
+func (s *site) await(v version, args ...string) {
+	s.t.Helper()
+	rig.Eventually(s.t, fmt.Sprint(args, " of ", v.name), func() error {
+		stdout, stderr, err := rig.Exec("", slices.Concat([]string{v.troupe}, args, []string{"-b", s.Bootstrap()})...)
+		if err != nil {
+			return fmt.Errorf("%w\n%s%s", err, stdout, stderr)
+		}
+		return nil
+	})
 }
 
 func (s *site) check() {
@@ -123,8 +140,9 @@ func (s *site) finish() {
 			item.resume()
 		}
 	}
+	s.logf("the audit begins")
 	report := s.load.Audit()
-	s.t.Logf("%d records sent, %d acknowledged, %d polled", report.Sent, report.Acknowledged, report.Polled)
+	s.logf("%d records sent, %d acknowledged, %d polled", report.Sent, report.Acknowledged, report.Polled)
 	rig.Check(s.t, report.Err())
 	if report.Excused > 0 {
 		s.t.Errorf("the checker excused %d anomalies, though no disk was harmed", report.Excused)
@@ -152,10 +170,22 @@ func (s *site) controller() *rig.Broker {
 	return s.Broker(ids[0])
 }
 
+// controllerFirst gives the brokers of a cluster of three.
+func (s *site) controllerFirst() []*rig.Broker {
+	first := s.controller()
+	return []*rig.Broker{first, s.Broker(first.ID%3 + 1), s.Broker((first.ID+1)%3 + 1)}
+}
+
 // run runs a command of the release against the site.
 func (s *site) run(stdin string, args ...string) {
 	s.t.Helper()
 	rig.Output(s.t, stdin, slices.Concat([]string{s.release.troupe}, args, []string{"-b", s.Bootstrap()})...)
+}
+
+// logf gives the time, by which to find the step in the brokers' logs.
+func (s *site) logf(format string, args ...any) {
+	s.t.Helper()
+	s.t.Log(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 }
 
 func (s *site) context() context.Context {

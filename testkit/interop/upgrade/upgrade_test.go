@@ -22,19 +22,19 @@ func TestLoneBroker(t *testing.T) {
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, 3)
-	first := s.controller()
-	second, third := s.Broker(first.ID%3+1), s.Broker((first.ID+1)%3+1)
+	order := s.controllerFirst()
+	first, second, third := order[0], order[1], order[2]
 
 	// A controller of the release leads an upgraded broker.
 	s.restart(second, stopped, s.today)
 	s.requireController(s.release)
+	s.snapshotMetadata()
 
 	// An upgraded controller leads a broker of the release.
 	s.restart(first, killed, s.today)
-	if s.controller() == third {
-		s.restart(third, stopped, s.release)
-	}
+	s.restart(third, stopped, s.release)
 	s.requireController(s.today)
+	s.snapshotMetadata()
 
 	// The release reads what today's code has left, on the disks and in Consul.
 	s.restart(second, killed, s.release)
