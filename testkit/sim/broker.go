@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
@@ -11,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
@@ -23,10 +25,13 @@ const (
 // broker is a machine, with its disk and clock.
 type broker struct {
 	*world
-	id   messages.NodeID
-	name string
-	disk *simdisk.Disk
-	skew time.Duration
+	id messages.NodeID
+	// host is the node ID, except for a copy on the spare host, which may also have a registry of its own.
+	host     simnet.Host
+	registry *simregistry.Registry
+	name     string
+	disk     *simdisk.Disk
+	skew     time.Duration
 	// life is the running process, or nil.
 	life *life
 	// keptDown counts the faults that keep the process from starting.
@@ -34,6 +39,10 @@ type broker struct {
 	// sickDisk counts the faults that make the disk fail.
 	sickDisk int
 	loss     *loss
+	// restored says that a backup may have brought folders back that the broker no longer hosts.
+	restored bool
+	// inherited has, by folder, the batches that the broker may not destroy.
+	inherited map[string][]batchID
 }
 
 // life is one run of a broker's process.
@@ -56,12 +65,17 @@ type life struct {
 }
 
 func (w *world) newBroker(id messages.NodeID) *broker {
-	b := &broker{world: w, id: id, name: fmt.Sprint("broker ", id), disk: simdisk.New(w.Loop.Rand.Uint64())}
+	b := &broker{
+		world: w, id: id, host: id, registry: w.registry, name: fmt.Sprint("broker ", id),
+		disk: simdisk.New(w.Loop.Rand.Uint64()), inherited: map[string][]batchID{},
+	}
 	w.brokers = append(w.brokers, b)
 	return b
 }
 
 func (w *world) broker(id messages.NodeID) *broker { return w.brokers[id-1] }
+
+func (b *broker) isCopy() bool { return b.host != b.id }
 
 // start runs the broker's process, unless it runs already or a fault keeps it down.
 func (b *broker) start() {
@@ -69,6 +83,9 @@ func (b *broker) start() {
 		return
 	}
 	b.Note(b.name, "starts")
+	if !b.isCopy() {
+		b.noteInherited()
+	}
 	l := &life{broker: b, Process: b.Loop.NewProcess(), excused: b.sickDisk > 0}
 	l.Skew = b.skew
 	l.WorkDelay = func() time.Duration { return b.Loop.Between(b.plan.diskLatency/64, b.plan.diskLatency) }
@@ -90,8 +107,8 @@ func (b *broker) start() {
 	l.node, err = node.Start(node.Config{
 		ID: b.id, Runtime: l.Process, FS: fs, Dir: l.dir, MaxOpenFiles: b.plan.maxOpenFiles, Registry: l.link, Network: peerNetwork{l},
 		Settings:    b.plan.settings,
-		Endpoints:   []messages.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.id), Port: 9092}},
-		PeerAddress: peerAddress(b.id),
+		Endpoints:   []messages.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.host), Port: 9092}},
+		PeerAddress: peerAddress(b.host),
 		Logger:      slog.New(&logHandler{life: l}),
 		OnReady:     func() { l.ready = true },
 		OnFatal:     l.fatal,
@@ -100,19 +117,28 @@ func (b *broker) start() {
 		l.fatal(err)
 		return
 	}
-	b.net.Listen(b.id, l.accept)
+	b.net.Listen(b.host, l.accept)
 }
 
 // fatal ends a process that has given up, and starts another as a service manager would.
 func (l *life) fatal(err error) {
 	l.Note(l.name, "gives up: %v", err)
-	var inUse *messages.NodeInUseError
-	if !l.excused && !l.Dead() && !errors.As(err, &inUse) {
+	_, inUse := errors.AsType[*messages.NodeInUseError](err)
+	spoilt := l.loss != nil && l.loss.spoilt != "" && strings.Contains(err.Error(), l.loss.spoilt)
+	switch {
+	case l.isCopy():
+		l.AfterFunc(0, func() { l.exit(false) })
+		return
+	case !l.excused && !l.Dead() && !spoilt && (!inUse || l.ready):
 		l.Fail("%s gave up with a sound disk: %w", l.name, err)
 	}
 	l.Count("brokers", "a process gave up, and was started again")
 	l.AfterFunc(0, func() {
 		l.exit(false)
+		if spoilt && !l.excused {
+			l.Count("operator", "a broker named a spoilt file, and got an empty folder")
+			l.disk.Delete(dataDir)
+		}
 		l.process.AfterFunc(time.Second, l.start)
 	})
 }
@@ -127,7 +153,7 @@ func (b *broker) exit(powerLost bool) {
 		}
 		l.link.Exit()
 	}
-	b.net.Exit(b.id, powerLost)
+	b.net.Exit(b.host, powerLost)
 	if powerLost {
 		b.disk.PowerLoss()
 	} else {

@@ -30,6 +30,8 @@ func (f *fault) wipe() {
 // sicken marks a disk as failing until cure is called.
 func (b *broker) sicken() (cure func()) {
 	b.sickDisk++
+	// A disk that is short of room gives up what was set aside.
+	clear(b.inherited)
 	if b.life != nil {
 		b.life.excused = true
 	}
@@ -74,9 +76,13 @@ func (f *fault) failDisk() {
 
 func (f *fault) flipBit() {
 	b := f.victim()
-	segments := b.segments()
+	f.flipInBatch(b, b.segments())
+}
+
+// flipInBatch damages one of the segments, if the plan allows, and reports whether it did.
+func (f *fault) flipInBatch(b *broker, segments []string) bool {
 	if len(segments) == 0 || !b.mayRot() {
-		return
+		return false
 	}
 	name := sched.Pick(f.Loop, segments...)
 	data, err := vfs.ReadFile(b.disk.Mount(), name)
@@ -87,9 +93,7 @@ func (f *fault) flipBit() {
 			positions = append(positions, len(data)-len(rest)-1-f.Loop.Rand.IntN(len(next)-checksumStart))
 		}
 	}
-	if len(positions) > 0 {
-		f.flip(b, name, int64(sched.Pick(f.Loop, positions...)))
-	}
+	return len(positions) > 0 && f.flip(b, name, int64(sched.Pick(f.Loop, positions...)))
 }
 
 // flipSideBit damages an index, a checkpoint, a snapshot or the stored metadata,
@@ -115,11 +119,17 @@ func (b *broker) mayRot() bool {
 	return b.sickDisk == 0 && !othersLost && b.affordable(history.DiskLoss)
 }
 
-func (f *fault) flip(b *broker, name string, position int64) {
+func (f *fault) flip(b *broker, name string, position int64) bool {
 	if !b.lose(history.DiskLoss) {
-		return
+		return false
 	}
 	b.loss.rotten = true
+	f.workload.Damaged()
+	f.flipByte(b, name, position)
+	return true
+}
+
+func (f *fault) flipByte(b *broker, name string, position int64) {
 	f.report("byte %d of %s on %s", position, name, b.name)
 	if err := b.disk.FlipBit(name, position); err != nil {
 		f.Fail("flip a bit: %w", err)

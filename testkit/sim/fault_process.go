@@ -99,18 +99,32 @@ func (f *fault) crashAtWrite() {
 
 func (f *fault) restart() {
 	b := f.victim()
-	l := b.life
-	if l == nil || !l.ready || l.leaving || l.Paused() {
+	if !b.stoppable() {
 		return
 	}
-	f.report("%s is told to stop", b.name)
 	defer b.keepDown()()
+	f.beginStop(b)
+	f.awaitExit(b)
+	f.stayDown()
+}
+
+func (b *broker) stoppable() bool {
+	return b.life != nil && b.life.ready && !b.life.leaving && !b.life.Paused()
+}
+
+// beginStop is SIGTERM.
+func (f *fault) beginStop(b *broker) {
+	f.report("%s is told to stop", b.name)
+	l := b.life
 	l.leaving = true
 	l.node.Drain(func() { l.AfterFunc(0, l.stop) })
-	for b.life == l {
+}
+
+// awaitExit waits for a broker that is kept down.
+func (f *fault) awaitExit(b *broker) {
+	for b.life != nil {
 		f.Sleep(20 * time.Millisecond)
 	}
-	f.stayDown()
 }
 
 func (f *fault) pause(b *broker) {

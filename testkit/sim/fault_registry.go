@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -50,8 +49,7 @@ func (f *fault) loseAnswer() {
 	})
 }
 
-// forgetRegistry has the registry lose some or all of the metadata, and then does
-// what the operator's guide says: it orders a restore until one succeeds.
+// forgetRegistry has the registry lose some or all of the metadata, and then restores it.
 func (f *fault) forgetRegistry() {
 	var backup messages.MetadataLog
 	if f.Loop.OneIn(2) {
@@ -60,24 +58,12 @@ func (f *fault) forgetRegistry() {
 	}
 	// A restore finds only what some broker has stored, and a rollback shows only
 	// to a controller that can reach a broker which is ahead.
-	calm := func() bool {
-		return f.unsettled() == "" && !slices.ContainsFunc(f.faults, func(other *fault) bool { return other != f && !other.Done() })
-	}
-	if f.healing || !calm() || backup.Head != nil && backup.Head.Position == f.image.Position {
+	if !f.calm() || backup.Head != nil && backup.Head.Position == f.image.Position {
 		return
 	}
 	f.report("it goes back to %+v", backup.Head)
 	f.forgetful = true
 	f.registry.Replace(backup)
 	f.linger()
-	operator := f.registry.Store.Connect()
-	var order messages.RestoreOrder
-	defer operator.Watch(func(state messages.RegistryState) { order = state.Restore })()
-	for f.forgetful {
-		if !order.Pending() {
-			f.report("a restore is ordered. The last one said: %q", order.Outcome)
-			operator.SetRestore(messages.RestoreOrder{ID: messages.NewUUID(f.Loop.Rand.Uint64)}, func(error) {})
-		}
-		f.Sleep(time.Second)
-	}
+	f.orderRestores(f.registry, false, func() bool { return f.forgetful })
 }

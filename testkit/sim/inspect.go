@@ -93,6 +93,10 @@ func (w *world) uneven(states map[copyOf]messages.ReplicaState) string {
 func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.ReplicaState) {
 	logs := map[messages.NodeID]map[string][]history.Entry{}
 	for _, b := range w.brokers {
+		b.checkInherited()
+		if b.restored {
+			b.deleteUnhosted(image)
+		}
 		var damaged string
 		if logs[b.id], damaged = b.readLogs(); damaged != "" {
 			w.Fail("%s has a damaged batch in %s", b.name, damaged)
@@ -119,6 +123,19 @@ func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.R
 	for _, b := range w.brokers {
 		if left := slices.Sorted(maps.Keys(logs[b.id])); len(left) > 0 {
 			w.Fail("%s keeps records in %s, which it does not host", b.name, left[0])
+		}
+	}
+}
+
+// deleteUnhosted deletes the folders that a broker must leave alone, since no order names them.
+func (b *broker) deleteUnhosted(image *messages.Image) {
+	hosted := map[string]bool{}
+	for p := range partitionsOf(image) {
+		hosted[folderOf(p)] = slices.Contains(p.Replicas, b.id)
+	}
+	for _, name := range b.segments() {
+		if !hosted[path.Dir(name)] {
+			b.disk.Delete(path.Dir(name))
 		}
 	}
 }

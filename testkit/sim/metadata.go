@@ -72,6 +72,11 @@ func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
 	for p := range partitionsOf(image) {
 		if old := before.Partition(p.id); old == nil || old.Epoch != p.Epoch {
 			w.Note("metadata", "%v: %+v", p, *p.Partition)
+			for _, b := range w.brokers {
+				if !slices.Contains(p.Replicas, b.id) {
+					delete(b.inherited, p.String())
+				}
+			}
 			if old != nil && image.Position.Generation == before.Position.Generation {
 				w.checkStep(old, p)
 				w.checkMove(before, old, p)

@@ -49,6 +49,7 @@ var faultKinds = []*faultKind{
 	{name: "deposed controller's write lands late", rarity: 10, strike: (*fault).deposeController},
 	{name: "decommissioning", rarity: 3, strike: (*fault).decommission},
 	{name: "broker stays dead", rarity: 6, strike: (*fault).stayDead},
+	{name: "reader meets a flipped bit", rarity: 10, strike: (*fault).meetDamage, rots: true},
 }
 
 // fault is one strike, from its start until it has healed.
@@ -78,6 +79,7 @@ const (
 	answeredProduce eventKind = iota
 	changedMetadata
 	sentMessage
+	beganFault
 )
 
 // ambush decides the fate of a write to the registry, or passes.
@@ -91,6 +93,7 @@ func (w *world) torment(r *sched.Routine) {
 	w.process.Start(w.watchLosses)
 	for end := w.Loop.Elapsed() + w.plan.duration; w.Loop.Elapsed() < end; {
 		r.Sleep(w.Loop.Between(w.plan.gap/16, w.plan.gap))
+		w.signal(event{kind: beganFault})
 		f := &fault{world: w, kind: sched.Pick(w.Loop, w.plan.faults...)}
 		f.Routine = w.process.Start(func(*sched.Routine) {
 			f.aim()
@@ -108,6 +111,7 @@ func (w *world) heal(r *sched.Routine) {
 	for _, f := range w.faults {
 		f.Wake()
 	}
+	w.process.Start(w.forceElections)
 	w.insist(r, "recover", func() string {
 		for _, f := range w.faults {
 			if !f.Done() {
@@ -126,6 +130,14 @@ func (w *world) heal(r *sched.Routine) {
 	})
 	w.workload.End()
 }
+
+// quiet reports whether no fault is at work, but for one.
+func (w *world) quiet(except *fault) bool {
+	return !slices.ContainsFunc(w.faults, func(f *fault) bool { return f != except && !f.Done() })
+}
+
+// calm reports whether the fault has a sound cluster to itself.
+func (f *fault) calm() bool { return !f.healing && f.quiet(f) && f.unsettled() == "" }
 
 func (w *world) signal(e event) {
 	for _, f := range w.faults {

@@ -38,7 +38,7 @@ func (n peerNetwork) dial(address string, traffic simnet.Traffic) *simnet.Socket
 	if err != nil {
 		n.Fail("%s dialled %q, which is no broker's address", n.name, address)
 	}
-	return n.net.Dial(n.Process, n.id, simnet.Host(id), traffic)
+	return n.net.Dial(n.Process, n.host, simnet.Host(id), traffic)
 }
 
 func peerError(err error) error {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe-mq/troupe/messages/settings"
@@ -34,7 +35,7 @@ type plan struct {
 	latecomer bool
 }
 
-func drawPlan(l *sched.Loop) plan {
+func drawPlan(l *sched.Loop, fault string) plan {
 	p := plan{
 		duration:     l.Between(8*time.Second, 16*time.Second),
 		gap:          sched.Pick(l, 1500*time.Millisecond, 3*time.Second, 5*time.Second),
@@ -55,7 +56,7 @@ func drawPlan(l *sched.Loop) plan {
 	p.drawTopics(l)
 	p.drawSettings(l)
 	for _, kind := range faultKinds {
-		if l.OneIn(kind.rarity) {
+		if l.OneIn(kind.rarity) || fault != "" && strings.Contains(kind.name, fault) {
 			p.faults = append(p.faults, kind)
 			p.Rot = p.Rot || kind.rots
 		}

@@ -32,8 +32,10 @@ const (
 	maxSteps = 5_000_000
 )
 
-// Options says what a run prints. It has no effect on what happens.
+// Options says what a run prints, which has no effect on what happens, and may add to its faults.
 type Options struct {
+	// Fault, if not empty, adds the kinds of fault whose name contains it to those that the seed draws.
+	Fault string
 	// Timeline, if not nil, gets a line for each fault, each change of metadata,
 	// each line that a broker logs, and each outcome that a client sees.
 	Timeline io.Writer
@@ -47,6 +49,8 @@ type Counter = trace.Counter
 // Result is the outcome of one seed.
 type Result struct {
 	Seed uint64
+	// Fault is that of the options.
+	Fault string
 	// Err says what went wrong, or is nil.
 	Err error
 	// Hash covers every step that the scheduler took and every frame delivered.
@@ -81,6 +85,9 @@ type world struct {
 	// retiring is the one broker that faults decommission, and mourning says that one is kept dead.
 	retiring *broker
 	mourning bool
+	// beyondPromise says that there has been a loss which the settings do not promise to survive unaided.
+	beyondPromise  bool
+	spareHostInUse bool
 }
 
 // Run simulates one seed.
@@ -88,17 +95,17 @@ func Run(seed uint64, options Options) Result {
 	loop := sched.New(seed)
 	w := &world{
 		Trace:    &trace.Trace{Loop: loop, Timeline: options.Timeline, Verbose: options.Verbose && options.Timeline != nil, Counts: map[Counter]int{}},
-		plan:     drawPlan(loop),
+		plan:     drawPlan(loop, options.Fault),
 		process:  loop.NewProcess(),
 		registry: simregistry.New(loop),
 		history:  history.New(),
 		image:    messages.EmptyImage(),
 	}
-	w.net = simnet.New(loop, w.plan.Brokers, w.plan.latency)
+	w.net = simnet.New(loop, w.plan.Brokers+1, w.plan.latency)
 	w.net.OnSend = w.sending
 	w.registry.OnAppend, w.registry.OnCommit = w.appending, w.committed
 	w.run()
-	result := Result{Seed: seed, Err: w.Err, Hash: loop.Hash(), Simulated: loop.Elapsed(), Counts: w.Counts}
+	result := Result{Seed: seed, Fault: options.Fault, Err: w.Err, Hash: loop.Hash(), Simulated: loop.Elapsed(), Counts: w.Counts}
 
 	// The faults of a failed run undo themselves as they are freed, which is no part of it.
 	w.Timeline = nil

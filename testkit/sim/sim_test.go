@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 
 func TestFixedSeeds(t *testing.T) {
 	var summary Summary
-	Sweep(1, fixedSeeds, runtime.GOMAXPROCS(0), func(result Result) bool {
+	Sweep(1, fixedSeeds, runtime.GOMAXPROCS(0), "", func(result Result) bool {
 		// The first seed with a kind of fault is run again, since each kind has paths of its own.
 		for _, kind := range faultKinds {
 			if fault := (Counter{Group: "faults", Name: kind.name}); result.Counts[fault] > 0 && summary.Counts[fault] == 0 {
@@ -59,7 +59,7 @@ func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
 
 // Other seeds take other paths, on which the order of a map may decide something.
 func TestATimelineChangesNothing(t *testing.T) {
-	Sweep(2, fixedSeeds/8, 1, func(quiet Result) bool {
+	Sweep(2, fixedSeeds/8, 1, "", func(quiet Result) bool {
 		var timeline bytes.Buffer
 		if loud := Run(quiet.Seed, Options{Timeline: &timeline}); loud.Hash != quiet.Hash || timeline.Len() == 0 {
 			t.Errorf("seed %d gave trace %x, and %x with a timeline", quiet.Seed, quiet.Hash, loud.Hash)

@@ -15,7 +15,7 @@ import (
 
 // Sweep runs count seeds from first on, workers at a time. It passes each result
 // to report, one call at a time, and starts no more seeds once that returns false.
-func Sweep(first, count uint64, workers int, report func(Result) bool) {
+func Sweep(first, count uint64, workers int, fault string, report func(Result) bool) {
 	var (
 		next    atomic.Uint64
 		mu      sync.Mutex
@@ -24,7 +24,7 @@ func Sweep(first, count uint64, workers int, report func(Result) bool) {
 	for range workers {
 		running.Go(func() {
 			for i := next.Add(1); i <= count; i = next.Add(1) {
-				result := Run(first+i-1, Options{})
+				result := Run(first+i-1, Options{Fault: fault})
 				mu.Lock()
 				if !report(result) {
 					next.Store(count)
@@ -36,17 +36,29 @@ func Sweep(first, count uint64, workers int, report func(Result) bool) {
 	running.Wait()
 }
 
+// FaultNames lists the kinds of fault.
+func FaultNames() (names []string) {
+	for _, kind := range faultKinds {
+		names = append(names, kind.name)
+	}
+	return names
+}
+
 // Explain runs a failed seed again, and gives the end of its timeline, the
 // failure, and the command that replays it.
 func Explain(failed Result, lines int) string {
 	var timeline bytes.Buffer
-	again := Run(failed.Seed, Options{Timeline: &timeline})
+	again := Run(failed.Seed, Options{Fault: failed.Fault, Timeline: &timeline})
 	all := slices.Collect(strings.Lines(timeline.String()))
 	text := strings.Join(all[max(len(all)-lines, 0):], "")
 	if again.Hash != failed.Hash {
 		text += "The replay took another course: something in the broker does not depend on the seed alone.\n"
 	}
-	return fmt.Sprintf("%s\nseed %d failed: %v\nreplay it with: make sim SEED=%d\n", text, failed.Seed, failed.Err, failed.Seed)
+	command := fmt.Sprint("make sim SEED=", failed.Seed)
+	if failed.Fault != "" {
+		command += fmt.Sprintf(` SIMFLAGS='-fault "%s"'`, failed.Fault)
+	}
+	return fmt.Sprintf("%s\nseed %d failed: %v\nreplay it with: %s\n", text, failed.Seed, failed.Err, command)
 }
 
 // Summary adds results up.

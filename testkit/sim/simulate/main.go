@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +28,7 @@ func main() {
 		first     = flag.Uint64("first", 1, "the first seed")
 		workers   = flag.Int("workers", runtime.GOMAXPROCS(0), "how many seeds run at a time")
 		keepGoing = flag.Bool("keep-going", false, "list every seed that fails, and do not stop at the first")
+		fault     = flag.String("fault", "", "give every seed the kinds of fault whose name contains this")
 		seed      = flag.Uint64("seed", 0, "replay this seed alone, and print its timeline")
 		verbose   = flag.Bool("verbose", false, "with -seed, print every request and answer too")
 		profile   = flag.String("cpuprofile", "", "write a CPU profile to this file, for go tool pprof or go build -pgo")
@@ -34,6 +36,10 @@ func main() {
 	flag.Parse()
 	if flag.NArg() > 0 || *workers < 1 || *seeds < 1 || *first < 1 {
 		fmt.Fprintln(os.Stderr, "simulate takes only flags, and -seeds, -first and -workers are at least 1")
+		os.Exit(2)
+	}
+	if names := sim.FaultNames(); !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, *fault) }) {
+		fmt.Fprintf(os.Stderr, "simulate: no fault's name contains %q. The names are:\n%s\n", *fault, strings.Join(names, "\n"))
 		os.Exit(2)
 	}
 	// A run keeps little alive, so the default would collect many times in each.
@@ -44,7 +50,7 @@ func main() {
 			os.Exit(2)
 		}
 	}
-	passed := *seed != 0 && replay(*seed, *verbose) || *seed == 0 && sweep(*first, *seeds, *workers, *keepGoing)
+	passed := *seed != 0 && replay(*seed, *fault, *verbose) || *seed == 0 && sweep(*first, *seeds, *workers, *fault, *keepGoing)
 	pprof.StopCPUProfile()
 	if !passed {
 		os.Exit(1)
@@ -59,9 +65,9 @@ func startProfile(name string) error {
 	return pprof.StartCPUProfile(file)
 }
 
-func replay(seed uint64, verbose bool) bool {
+func replay(seed uint64, fault string, verbose bool) bool {
 	out := bufio.NewWriter(os.Stdout)
-	result := sim.Run(seed, sim.Options{Timeline: out, Verbose: verbose})
+	result := sim.Run(seed, sim.Options{Fault: fault, Timeline: out, Verbose: verbose})
 	verdict := "passed"
 	if result.Err != nil {
 		verdict = "failed"
@@ -70,7 +76,7 @@ func replay(seed uint64, verbose bool) bool {
 	return out.Flush() == nil && result.Err == nil
 }
 
-func sweep(first, seeds uint64, workers int, keepGoing bool) bool {
+func sweep(first, seeds uint64, workers int, fault string, keepGoing bool) bool {
 	var (
 		summary  sim.Summary
 		failures []sim.Result
@@ -83,7 +89,7 @@ func sweep(first, seeds uint64, workers int, keepGoing bool) bool {
 		fmt.Printf("%d of %d seeds, %d failed: %v simulated in %v, %.0f times real time\n", summary.Seeds, seeds, len(failures),
 			summary.Simulated.Round(time.Second), took.Round(100*time.Millisecond), summary.Simulated.Seconds()/took.Seconds())
 	}
-	sim.Sweep(first, seeds, workers, func(result sim.Result) bool {
+	sim.Sweep(first, seeds, workers, fault, func(result sim.Result) bool {
 		summary.Add(result)
 		if result.Err != nil {
 			failures = append(failures, result)

@@ -42,6 +42,28 @@ func (c *client) runConsumer() {
 	}
 }
 
+// ServedUnchecked is how long after its append a leader may serve a batch without checking it.
+const ServedUnchecked = 2 * time.Second
+
+// Damaged says that a bit has flipped, perhaps in a batch that is still served unchecked.
+func (w *Workload) Damaged() { w.uncheckedUntil = w.Loop.Elapsed() + ServedUnchecked }
+
+// Reread starts a consumer that reads a partition from its start, until it ends or fails.
+func (w *Workload) Reread(id messages.PartitionID) {
+	for _, p := range w.live() {
+		if p.id() != id {
+			continue
+		}
+		w.spawn("rereader", func(c *client) {
+			for k := (&cursor{in: p, offset: -1}); !c.ending; {
+				if _, answer := c.poll(k, 0); answer == nil || len(answer.RecordBatches) == 0 {
+					return
+				}
+			}
+		})
+	}
+}
+
 // checkLatest holds a current leader to KIP-207: the latest offset never goes back.
 func (c *client) checkLatest(p *partition) {
 	seen := p.seen
@@ -70,6 +92,7 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 	if k.reader == nil {
 		k.reader = p.Reader(c.name, k.isolation, k.offset)
 	}
+	asked := c.Loop.Elapsed()
 	response := call[*kmsg.FetchResponse](c, l.node, c.fetchRequest(k, l, wait), wait)
 	if response == nil || !c.expect(kmsg.Fetch, p.name, response.ErrorCode) {
 		c.forgetLeader(p)
@@ -93,7 +116,7 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 	k.reader.Poll(records...)
 	if !intact {
 		c.Count("answers", "Fetch: a damaged batch")
-		if c.forgetLeader(p); !c.plan.Rot && !c.plan.Reckless {
+		if c.forgetLeader(p); asked >= c.uncheckedUntil && !c.plan.Reckless {
 			c.Fail("%s got a damaged batch at offset %d of %s from broker %d", c.name, k.offset, p.name, l.node)
 		}
 	}

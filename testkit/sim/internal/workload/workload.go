@@ -70,6 +70,8 @@ type Workload struct {
 	producerIDs map[int64]string
 	focus       *partition
 	focusUntil  time.Duration
+	// A fetch that is sent before uncheckedUntil may get a damaged batch.
+	uncheckedUntil time.Duration
 }
 
 type topic struct {

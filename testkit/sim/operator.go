@@ -1,0 +1,56 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/internal/sched"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
+)
+
+// operatorDelay is how long a partition is offline, with every broker up and no fault, before an operator acts.
+const operatorDelay = 3 * time.Second
+
+// forceElections is the operator who, once every broker and folder is back, accepts
+// the loss in partitions that have no candidate left.
+func (w *world) forceElections(r *sched.Routine) {
+	for seen := w.image; ; seen = w.image {
+		r.Sleep(operatorDelay)
+		if w.image != seen || !w.quiet(nil) || slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() }) {
+			continue
+		}
+		request := kmsg.NewPtrElectLeadersRequest()
+		request.Version, request.ElectionType = 2, 1
+		for p := range partitionsOf(w.image) {
+			if p.Leader != messages.NoNode || len(p.Eligible)+len(p.LastKnown) > 0 {
+				continue
+			}
+			if !w.beyondPromise {
+				w.Fail("%v needs an operator, though its settings promise to survive these faults: %+v", p, *p.Partition)
+			}
+			w.Count("operator", "an election was forced")
+			w.Note("operator", "forces an election in %v", p)
+			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: p.topic, Partitions: []int32{p.id.Index}})
+		}
+		if len(request.Topics) > 0 {
+			w.brokers[0].life.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
+		}
+	}
+}
+
+// orderRestores does what the operator's guide says: it orders a restore until no more is needed.
+func (f *fault) orderRestores(registry *simregistry.Registry, force bool, needed func() bool) {
+	operator := registry.Store.Connect()
+	var order messages.RestoreOrder
+	defer operator.Watch(func(state messages.RegistryState) { order = state.Restore })()
+	for needed() {
+		if !order.Pending() {
+			f.report("a restore is ordered. The last one said: %q", order.Outcome)
+			operator.SetRestore(messages.RestoreOrder{ID: messages.NewUUID(f.Loop.Rand.Uint64), Force: force}, func(error) {})
+		}
+		f.Sleep(time.Second)
+	}
+}
