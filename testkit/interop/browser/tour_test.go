@@ -149,4 +149,10 @@ func TestEveryPage(t *testing.T) {
 	b.inspect("cluster-broker-down")
 	b.follow("/topics/orders")
 	b.inspect("partitions-broker-down")
+
+	b.follow("/")
+	cluster.Broker(lost.ID()%3 + 1).Kill()
+	b.sees("No failover is possible")
+	b.sees("Start or repair another broker")
+	b.inspect("cluster-no-failover")
 }

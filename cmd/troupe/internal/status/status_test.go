@@ -31,6 +31,22 @@ func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
 	sh.Shows("Health ok", "status", "--check")
 }
 
+func TestABrokerThatIsCutOffDoesNotVouchForTheCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testkit.NewCluster(t, testkit.Brokers(3))
+	cluster.CreateTopic("orders", 1)
+	sh := clitest.New(t, cluster.Bootstrap(), status.Command)
+	sh.Shows("Health ok Failover possible", "status", "--check")
+
+	// Clients still reach it, and at first its metadata says that all is well.
+	cut := cluster.Broker(cluster.Controller().ID()%3 + 1)
+	cut.Isolate()
+	sh.Fails(cli.ExitFailure, "not healthy", "status", "--check", "-b", cut.Addr())
+	sh.Fails(cli.ExitFailure, "not healthy", "status", "--check", "-b", cluster.Controller().Addr())
+	cut.Reconnect()
+	sh.Shows("Health ok Failover possible", "status", "--check")
+}
+
 func TestAFullDiskIsNotHealthy(t *testing.T) {
 	t.Parallel()
 	sh := clitest.New(t, testkit.NewCluster(t).Bootstrap(), status.Command, status.ConfigCommand)
