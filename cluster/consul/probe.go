@@ -18,6 +18,10 @@ const absentKey = "probe"
 func (r *Registry) Probe(reply func(messages.RegistryState, error)) {
 	var state messages.RegistryState
 	r.request(func(err error) { reply(state, err) }, func(ctx context.Context) error {
+		// Taking over from a dead controller also needs the right to end its session.
+		if _, err := r.renew(ctx); err != nil {
+			return err
+		}
 		var operations api.TxnOps
 		for _, folder := range []string{statePrefix, logPrefix, chunksPrefix} {
 			operations = append(operations, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVDelete, Key: r.prefix + folder + absentKey}})

@@ -205,25 +205,25 @@ func TestHealthNeedsEveryBrokersRightToWrite(t *testing.T) {
 	server := rig.StartConsul(t, rig.ConsulConfig{Token: root, HCL: `primary_datacenter = "dc1"
 		acl { enabled = true, default_policy = "deny", tokens { master = "` + root + `", agent = "` + root + `" } }`})
 	acl := consulClient(t, server, root).ACL()
-	rules := func(onKeys string) string {
+	rules := func(onKeys, onSessions string) string {
 		return `key_prefix "troupe/troupe/" { policy = "` + onKeys + `" }
 			service_prefix "troupe" { policy = "write" }
-			session_prefix "" { policy = "write" }
+			session_prefix "" { policy = "` + onSessions + `" }
 			node_prefix "" { policy = "read" }`
 	}
 	c := rig.NewTroupe(t, rig.TroupeConfig{Brokers: 3, Consul: server})
 	policies, tokens := map[*rig.Broker]*api.ACLPolicy{}, map[*rig.Broker]*api.ACLToken{}
 	for _, b := range c.Brokers {
 		rig.Eventually(t, "Consul's ACLs", func() (err error) {
-			policies[b], _, err = acl.PolicyCreate(&api.ACLPolicy{Name: fmt.Sprint("broker-", b.ID), Rules: rules("write")}, nil)
+			policies[b], _, err = acl.PolicyCreate(&api.ACLPolicy{Name: fmt.Sprint("broker-", b.ID), Rules: rules("write", "write")}, nil)
 			return err
 		})
 		token, _, err := acl.TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policies[b].ID}}}, nil)
 		rig.Check(t, err)
 		tokens[b], b.Env = token, append(b.Env, "CONSUL_HTTP_TOKEN="+token.SecretID)
 	}
-	allow := func(b *rig.Broker, onKeys string) {
-		policies[b].Rules = rules(onKeys)
+	allow := func(b *rig.Broker, onKeys, onSessions string) {
+		policies[b].Rules = rules(onKeys, onSessions)
 		_, _, err := acl.PolicyUpdate(policies[b], nil)
 		rig.Check(t, err)
 	}
@@ -233,11 +233,18 @@ func TestHealthNeedsEveryBrokersRightToWrite(t *testing.T) {
 	}
 	s := startHealthy(t, c)
 
-	// A controller that can still read sees nothing amiss until it has something to write.
+	// A controller that can still read must not pass for one that can write.
 	first := s.controller()
-	allow(first, "read")
+	allow(first, "read", "write")
 	s.neverPasses(fmt.Sprintf("broker %d cannot use the registry", first.ID), "Permission denied")
-	allow(first, "write")
+	allow(first, "write", "write")
+	s.awaitHealthy("Failover possible")
+
+	// A broker that may not end sessions could not take the lock from a dead controller.
+	second := s.other(s.controller())
+	allow(second, "write", "read")
+	s.neverPasses(fmt.Sprintf("broker %d cannot use the registry", second.ID), "Permission denied")
+	allow(second, "write", "write")
 	s.awaitHealthy("Failover possible")
 
 	controller := s.controller()
