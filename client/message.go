@@ -70,7 +70,8 @@ var (
 	ErrReplaced = errors.New("another consumer has taken the InstanceID")
 	// ErrNoOffset comes in a [PartitionError] when, with [ResetNever], the group has no commit.
 	ErrNoOffset = fetch.ErrNoOffset
-	// ErrCorruptBatch comes in a [PartitionError] for a batch that fails its checksum or cannot be decoded.
+	// ErrCorruptBatch comes in a [PartitionError] for a batch that fails its checksum, has an
+	// impossible offset or length, or cannot be decoded.
 	ErrCorruptBatch = fetch.ErrCorrupt
 )
 

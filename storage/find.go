@@ -108,6 +108,32 @@ func (l *Log) knownMaxTime(s *segment, limit int64) (offset, timestamp int64, er
 	return at(entry), int64(be.Uint64(entry)), nil
 }
 
+// SkipGap gives the offset at which the next batch starts, if compaction has removed
+// those at an offset. Otherwise it gives that offset.
+func (l *Log) SkipGap(offset int64) (int64, error) {
+	s := l.segments[l.find(offset)]
+	if err := l.usable(); err != nil || !s.Gaps || offset < s.Base || offset >= s.Next {
+		return offset, err
+	}
+	file, err := s.data.acquire(vfs.ReadWrite)
+	if err != nil {
+		return offset, l.noticed(l.explainOpen(s, err))
+	}
+	defer s.data.release()
+	at, err := l.seek(s, file, offset, never)
+	if err != nil {
+		return offset, l.noticed(err)
+	}
+	scan := newScanner(file, s.data.path, &s.segmentInfo, 0)
+	defer scan.close()
+	scan.position, scan.next = at.position, at.next
+	h, err := scan.header()
+	if err != nil {
+		return offset, l.noticed(err)
+	}
+	return max(offset, h.BaseOffset()), nil
+}
+
 // checkIndexes stops the log, to have its indexes rebuilt, if a segment's are damaged. A lookup
 // by time has no other way to tell that an entry has made it pass over records.
 func (l *Log) checkIndexes(s *segment) (err error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/actortest"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -74,7 +75,7 @@ func TestAReaderThatKeepsUpIsServedUncheckedForAMoment(t *testing.T) {
 }
 
 // The leader has copied a compacted log, in which epoch 0 ended somewhere between offsets 2 and 8.
-func TestAFollowerThatEndsWhereTheLeaderHasAGapIsNotToldThatItDiverges(t *testing.T) {
+func TestAReaderThatEndsWhereTheLeaderHasAGapIsNotToldThatItDiverges(t *testing.T) {
 	b := start(t, 2, nodes{2}, 1)
 	b.commit(func(p *messages.Partition) { p.LeaderEpoch = 2 })
 	b.replicate(2, 0, 0)
@@ -94,5 +95,11 @@ func TestAFollowerThatEndsWhereTheLeaderHasAGapIsNotToldThatItDiverges(t *testin
 	again := messages.EpochEnd{Epoch: messages.AnyEpoch}
 	if want := []messages.EpochEnd{again, again, again, {Epoch: 2, EndOffset: 9}}; !slices.Equal(told, want) {
 		t.Fatalf("got %v, want %v", told, want)
+	}
+
+	p := b.Probe()
+	b.send(&messages.FindEpochEnd{Epoch: 1, LeaderEpoch: messages.AnyEpoch, Reply: actortest.Reply[messages.FoundEpochEnd](p)})
+	if got := actortest.Expect[messages.FoundEpochEnd](p); got.Code != 0 || got.EndOffset != 8 {
+		t.Fatalf("a consumer is told %+v, want the end of the gap", got)
 	}
 }

@@ -51,5 +51,13 @@ func (r *replica) findEpochEnd(m *messages.FindEpochEnd) {
 	if m.Epoch > r.leader.epoch && r.awaitsConfirmation(m) {
 		return
 	}
-	m.Reply.Send(messages.FoundEpochEnd{EpochEnd: r.log.EpochEnd(m.Epoch)})
+	// The log may not know where in a gap an epoch ended. A consumer that stands in the gap
+	// has read nothing that was lost, and must not be told that the log was truncated.
+	end := r.log.EpochEnd(m.Epoch)
+	offset, err := r.log.SkipGap(end.EndOffset)
+	if err != nil {
+		m.Fail(r.readFailed(err))
+		return
+	}
+	m.Reply.Send(messages.FoundEpochEnd{EpochEnd: messages.EpochEnd{Epoch: end.Epoch, EndOffset: offset}})
 }

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -119,17 +118,14 @@ func (s *scanner) forward(from, until int64) (stretch, error) {
 		if err != nil {
 			return out, err
 		}
+		rest, err := batch.Sound(got.RecordBatches, out.to, got.HighWatermark)
+		if err != nil {
+			return out, unavailable("The batch at offset %d is damaged: %v.", out.to, err)
+		}
 		before, kept, aborted := out.to, 0, got.AbortedTransactions
-		for rest := got.RecordBatches; len(rest) > 0 && !full() && kept < s.budget; {
-			var b batch.Batch
-			if b, rest, err = batch.Split(rest); errors.Is(err, batch.ErrTruncated) {
-				break
-			} else if err == nil {
-				err = b.Verify()
-			}
-			if err != nil {
-				return out, unavailable("The batch at offset %d is damaged: %v.", out.to, err)
-			}
+		for len(rest) > 0 && !full() && kept < s.budget {
+			b := batch.Batch(rest[:batch.Batch(rest).Size()])
+			rest = rest[len(b):]
 			next := b.NextOffset()
 			if aborted = passOver(b, aborted); !b.IsControl() && !inAborted(b, aborted) {
 				err = b.Each(func(r *batch.Record) bool {

@@ -38,39 +38,21 @@ type chunk struct {
 	aborting map[int64]bool
 }
 
-// newChunk takes the good batches at the start of data, which was fetched from offset.
-// It gives an error only if a bad batch comes before any that is good and new.
-func newChunk(data []byte, offset int64) (*chunk, error) {
+// newChunk takes the sound batches at the start of data, which was fetched from offset.
+// It gives an error only if there is data, and its first batch is not sound.
+func newChunk(data []byte, offset, highWatermark int64) (*chunk, error) {
+	data, err := batch.Sound(data, offset, highWatermark)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
+	}
 	if len(data) == 0 {
 		return nil, nil
 	}
-	c := &chunk{end: Position{Offset: offset}}
-	var problem error
-	size := 0
-	for size < len(data) {
-		b, _, err := batch.Split(data[size:])
-		if err == nil {
-			if err = b.Verify(); err != nil {
-				err = fmt.Errorf("offsets %d to %d: %w", b.BaseOffset(), b.LastOffset(), err)
-			}
-		}
-		if err != nil {
-			// A broker may cut the last batch short at the size limit.
-			if !errors.Is(err, batch.ErrTruncated) {
-				problem = fmt.Errorf("%w: %w", ErrCorrupt, err)
-			}
-			break
-		}
-		size += len(b)
-		if b.NextOffset() > c.end.Offset {
-			c.end = Position{b.NextOffset(), b.LeaderEpoch()}
-			c.records += int(max(b.Count(), 0))
-		}
+	c := &chunk{rest: data}
+	for b := batch.Batch(data); len(b) > 0; b = b[b.Size():] {
+		c.end = Position{b.NextOffset(), b.LeaderEpoch()}
+		c.records += int(max(b.Count(), 0))
 	}
-	if c.end.Offset == offset {
-		return nil, problem
-	}
-	c.rest = data[:size]
 	return c, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 	"testing"
 
@@ -27,7 +28,7 @@ func queued(data []byte, offset int64) (*Fetcher, *partition) {
 	f := &Fetcher{config: Config{Wake: func() {}}}
 	p := &partition{start: Start{Kind: AtOffset}, position: Position{offset, -1}, leader: leader{Broker: -1}, replica: -1}
 	d := delivery{wish: wish{ticket: p.ticket()}, replica: -1}
-	d.chunk, d.corrupt = newChunk(data, offset)
+	d.chunk, d.corrupt = newChunk(data, offset, math.MaxInt64)
 	(&source{Fetcher: f}).deliver([]delivery{d})
 	return f, p
 }

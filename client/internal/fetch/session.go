@@ -142,7 +142,7 @@ func unpack(response *kmsg.FetchResponse, wishes map[slot]wish) (deliveries []de
 			}
 			d := delivery{wish: w, code: answer.ErrorCode, replica: answer.PreferredReadReplica, high: answer.HighWatermark, stable: answer.LastStableOffset}
 			if d.code == 0 {
-				d.chunk, d.corrupt = newChunk(answer.RecordBatches, w.offset)
+				d.chunk, d.corrupt = newChunk(answer.RecordBatches, w.offset, d.high)
 			}
 			if d.chunk != nil {
 				d.chunk.aborted = answer.AbortedTransactions

@@ -39,7 +39,8 @@ starts at the beginning. With --group it goes on from the group's offsets, or fr
 beginning where there are none, and commits only what it has printed.
 
 Records are in order within a partition. A null is an empty line; --json tells them apart.
-On a terminal, control characters are spelt out. Into a pipe or a file go the bytes as they are.`,
+On a terminal, control characters are spelt out. Into a pipe or a file go the bytes as they are.
+If records are deleted or lost before it has printed them, it says so, goes on, and exits with 1.`,
 		Example: `  troupe consume greetings --from-beginning --until-end
   troupe consume orders --since 15m --json
   troupe consume orders --partition 2 --offset 1041 --max 1
@@ -108,7 +109,7 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 	if o.group != "" {
 		return t.asMember(ctx, client.ConsumerConfig[[]byte, []byte]{Group: o.group, Topics: []string{name}, Fetch: o.fetch})
 	}
-	reader, err := client.NewReader(s.Client, client.ReaderConfig[[]byte, []byte]{Fetch: o.fetch})
+	reader, err := client.NewReader(s.Client, client.ReaderConfig[[]byte, []byte]{Reset: client.ResetNever, Fetch: o.fetch})
 	if err != nil {
 		return err
 	}

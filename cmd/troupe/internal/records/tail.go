@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
@@ -48,6 +50,7 @@ type source interface {
 	Poll(context.Context) ([]message, error)
 	Positions() map[client.TopicPartition]client.Offset
 	Pause(...client.TopicPartition) error
+	Seek(client.Position, ...client.TopicPartition) error
 }
 
 // tail prints records until it has done what was asked.
@@ -59,6 +62,8 @@ type tail struct {
 	// ends is nil, or has the offset at which to stop in each partition that has not reached it.
 	ends map[client.TopicPartition]int64
 	out  []byte
+	// missed is why the command must fail in the end, if records were passed over.
+	missed error
 	// tend is called between polls, every so often.
 	tend func(context.Context) error
 
@@ -80,13 +85,10 @@ func (t *tail) follow(ctx context.Context, from source) error {
 		messages, err := from.Poll(polling)
 		idle := err != nil && errors.Is(err, polling.Err())
 		cancel()
-		if truncated, ok := errors.AsType[*client.TruncationError](err); ok {
-			t.session.Notef("troupe: warning: %v", truncated)
-			if end, open := t.ends[truncated.Partition]; open {
-				t.ends[truncated.Partition] = min(end, truncated.End)
+		if err != nil && !idle {
+			if err := t.passLoss(from, err); err != nil {
+				return err
 			}
-		} else if err != nil && !idle {
-			return err
 		}
 		if err := t.print(from, messages); err != nil {
 			return err
@@ -96,7 +98,7 @@ func (t *tail) follow(ctx context.Context, from source) error {
 			if !t.done() && (t.limit > 0 || t.ends != nil) {
 				return ctx.Err()
 			}
-			return nil
+			return t.missed
 		}
 		if !idle {
 			heard = time.Now()
@@ -111,7 +113,27 @@ func (t *tail) follow(ctx context.Context, from source) error {
 			tended = time.Now()
 		}
 	}
-	return nil
+	return t.missed
+}
+
+// passLoss goes on after a poll has found that records are gone. It gives any other error back.
+func (t *tail) passLoss(from source, err error) error {
+	if cut, ok := errors.AsType[*client.TruncationError](err); ok {
+		t.session.Notef("troupe: warning: %v", cut)
+		end, open := t.ends[cut.Partition]
+		if open && cut.End < end {
+			t.ends[cut.Partition] = cut.End
+			t.missed = fmt.Errorf("%s lost its records from offset %d on before they were all printed", cut.Partition, cut.End)
+		}
+		return nil
+	}
+	gone, ok := errors.AsType[*client.PartitionError](err)
+	if !ok || !errors.Is(err, kerr.OffsetOutOfRange) {
+		return err
+	}
+	t.session.Notef("troupe: warning: %s no longer has offset %d, so reading goes on at the first record that is kept", gone.Partition, gone.Offset)
+	t.missed = fmt.Errorf("records of %s, from offset %d on, were deleted before they were printed", gone.Partition, gone.Offset)
+	return from.Seek(client.AtStart(), gone.Partition)
 }
 
 // print writes what it may of a poll, and only then counts it as printed.
