@@ -36,7 +36,7 @@ func limitKeys(l *Limits) []key {
 		{name: "broker.max.member.bytes", def: "536870912", form: integer(&l.MemberBytes, 1), scope: perBroker,
 			doc: "Troupe's own. The memory for the members and assignments of all groups that a broker coordinates. New groups and large members are [refused sooner](limits.md#memory-for-groups)."},
 		{name: "broker.max.offset.bytes", def: "1073741824", form: integer(&l.OffsetBytes, 1), scope: perBroker,
-			doc: "Troupe's own. The same for their committed offsets. A group can always replace the offsets that it has."},
+			doc: "Troupe's own. The same for their committed offsets. A group can still replace the offsets that it has."},
 		{name: "cluster.max.transactional.ids", def: "1000000", form: integer(&l.TransactionalIDs, 1), scope: clusterWide,
 			doc: "Troupe's own. The same for transactional IDs and `__transaction_state`."},
 		{name: "partition.max.producer.ids", def: "100000", form: integer(&l.PartitionProducers, 1), scope: perBroker,

@@ -37,7 +37,7 @@ type API struct {
 // Frame caps, by what a request can name.
 const (
 	fewNames   = 1 << 20       // one group or member, or nothing at all
-	manyNames  = 8 << 20       // every partition of a large cluster
+	manyNames  = 8 << 20       // every partition of a large cluster, or member of a large group
 	assignment = 32 << 20      // the subscriptions or assignments of a large group
 	batches    = math.MaxInt32 // socket.request.max.bytes alone applies
 )
@@ -56,7 +56,7 @@ var apis = []API{
 	{Key: kmsg.FindCoordinator, Max: 6, MaxFrame: manyNames},
 	{Key: kmsg.JoinGroup, Max: 9, MaxFrame: assignment, Route: ToGroups},
 	{Key: kmsg.Heartbeat, Max: 4, MaxFrame: fewNames, Route: ToGroups},
-	{Key: kmsg.LeaveGroup, Max: 5, MaxFrame: fewNames, Route: ToGroups},
+	{Key: kmsg.LeaveGroup, Max: 5, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.SyncGroup, Max: 5, MaxFrame: assignment, Route: ToGroups},
 	{Key: kmsg.DescribeGroups, Max: 6, MaxFrame: manyNames, Route: ToGroups},
 	{Key: kmsg.ListGroups, Max: 5, MaxFrame: fewNames, Route: ToGroups},

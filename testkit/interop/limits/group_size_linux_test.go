@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -78,6 +80,17 @@ func TestALargeClassicGroupFormsAndOutlivesItsCoordinator(t *testing.T) {
 	})
 	if generation := members[0].joined.Generation; generation != 2 {
 		t.Errorf("two rebalances led to generation %d", generation)
+	}
+
+	removal := &kmsg.LeaveGroupRequest{Version: 5, Group: largeGroup}
+	for _, m := range members {
+		removal.Members = append(removal.Members, kmsg.LeaveGroupRequestMember{MemberID: m.joined.MemberID, Reason: new(strings.Repeat("why ", 25))})
+	}
+	response, err := rig.Request(second.Addr, removal)
+	rig.Check(t, err)
+	left := response.(*kmsg.LeaveGroupResponse)
+	if len(left.Members) != len(members) || slices.ContainsFunc(left.Members, func(m kmsg.LeaveGroupResponseMember) bool { return m.ErrorCode != 0 }) {
+		t.Errorf("an operator could not remove every member: error code %d", left.ErrorCode)
 	}
 }
 
