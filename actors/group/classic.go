@@ -77,8 +77,9 @@ type classicMember struct {
 	expires          time.Time
 	join, sync       *messages.Call
 	isNew, needsSync bool
-	// bytes is the size at which the group counts the member.
-	bytes int
+	// bytes is the size at which the group counts the member, and loadedBytes the one
+	// that it had in the log, if it came from there.
+	bytes, loadedBytes int
 }
 
 func (m *classicMember) metadata(name string) []byte { return metadataFor(m.protocols, name) }
@@ -282,6 +283,7 @@ func (c *coordinator) restoreClassic(g *group) {
 			protocols: []protocol{{Name: cg.protocol, Metadata: bytes.Clone(s.Subscription)}}, assignment: bytes.Clone(s.Assignment),
 		}
 		cg.add(m)
+		m.loadedBytes = m.bytes
 		c.heardFrom(g, m)
 		cg.state = stable
 	}

@@ -59,10 +59,9 @@ func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGr
 		assignments[a.MemberID] = a.MemberAssignment
 	}
 	value := cg.snapshot(assignments, c.now.UnixMilli)
-	more := growth{bytes: storedSize(value) - max(g.classicSize(), g.storedBytes)}
-	more.large = more.bytes > len(cg.members)*largeBytes
+	reserved, p := c.checkAssignments(g, value)
 	w := &write{
-		group: g, reserved: usage{members: max(more.bytes, 0)},
+		group: g, reserved: reserved,
 		then: func() {
 			c.enter(g, stable)
 			for _, stored := range g.stored.Members {
@@ -80,7 +79,7 @@ func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGr
 		},
 		failed: func() { c.rebalance(g, "the assignment could not be stored") },
 	}
-	if p := c.checkMemberBytes(g, more); p != nil {
+	if p != nil {
 		w.refuse(p.code)
 		w.failed()
 		return

@@ -2,6 +2,7 @@ package group
 
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/limit"
@@ -29,6 +30,9 @@ const (
 	largeBytes    = 64 << 10
 	largeMetadata = 1 << 10
 )
+
+// loadedProtocols is the most protocols that ordinary members offer.
+const loadedProtocols = 4
 
 // growth is what a request would add to a group.
 type growth struct {
@@ -85,7 +89,8 @@ func (c *coordinator) checkJoin(g *group, j *joiner, grown int) (bytes int, p *p
 	cg := &g.classic
 	after := classicMember{id: j.MemberID, instanceID: j.InstanceID, client: j.call.Client, protocols: j.protocols}
 	before, names := 0, len(g.id)+len(j.ProtocolType)
-	if m := cg.joining(j); m != nil {
+	m := cg.joining(j)
+	if m != nil {
 		after.id, before = m.id, m.bytes+names
 	}
 	more := memberGrowth(before, after.size()+names-before)
@@ -95,8 +100,25 @@ func (c *coordinator) checkJoin(g *group, j *joiner, grown int) (bytes int, p *p
 	if p = c.checkGroupBytes(g, g.classicSize(), g.classicSize()+grown+bytes); p != nil {
 		return 0, p
 	}
+	// The log has only the chosen protocol. A member that offers its others again must
+	// pass, although a failover may have put this broker above its limit.
+	if m != nil && after.size() <= loadedProtocols*m.loadedBytes {
+		return bytes, nil
+	}
 	more.bytes = 2 * (grown + bytes)
 	return bytes, c.checkMemberBytes(g, more)
+}
+
+// checkAssignments gives the memory to reserve for a classic group's next record. One in
+// proportion to the members always passes, or they could never finish their rebalance.
+func (c *coordinator) checkAssignments(g *group, value *kmsg.GroupMetadataValue) (reserved usage, p *problem) {
+	size, live := storedSize(value), g.classicSize()
+	more := growth{bytes: max(size-max(live, g.storedBytes), 0)}
+	more.large = more.bytes > len(value.Members)*largeBytes
+	if size > 2*live {
+		p = c.checkMemberBytes(g, more)
+	}
+	return usage{members: more.bytes}, p
 }
 
 // checkStep is checkJoin for a member of a consumer group. One that says nothing new

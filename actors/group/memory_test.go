@@ -264,6 +264,24 @@ func TestStoredGroupsLoadAndWorkAboveEveryLimit(t *testing.T) {
 	wantCode(t, "a new group", f.send("a", directJoin("new", nil)), kerr.GroupMaxSizeReached)
 }
 
+func TestALoadedMemberMayOfferItsOtherProtocolsOnAFullBroker(t *testing.T) {
+	f := newFixture(t, actortest.New(t))
+	join := directJoin("g", blobOf(2000))
+	join.Protocols = append(join.Protocols, kmsg.JoinGroupRequestProtocol{Name: "sticky", Metadata: blobOf(2000)})
+	joined := ask[*kmsg.JoinGroupResponse](f, join)
+	wantCode(t, "sync", f.send("tool", syncRequest("g", joined, blobOf(2000))), nil)
+	f.static["broker.max.member.bytes"] = "1"
+	f.publish()
+	f.failover()
+
+	join.MemberID = joined.MemberID
+	joined = ask[*kmsg.JoinGroupResponse](f, join)
+	wantCode(t, "rejoin", joined.ErrorCode, nil)
+	wantCode(t, "a somewhat larger assignment", f.send("tool", syncRequest("g", joined, blobOf(3000))), nil)
+	join.Protocols[1].Metadata = blobOf(20_000)
+	wantCode(t, "a rejoin that says far more", f.send("tool", join), kerr.GroupMaxSizeReached)
+}
+
 func TestRequestsThatWaitForAWriteAreCounted(t *testing.T) {
 	for name, c := range map[string]struct {
 		request func(i int) kmsg.Request

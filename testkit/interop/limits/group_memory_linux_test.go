@@ -3,6 +3,7 @@
 package limits
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -38,11 +39,9 @@ func TestLargeJoinsAreRefusedBeforeTheyFillTheBroker(t *testing.T) {
 
 			metadata, admitted := make([]byte, 900_000), map[string]string{}
 			for i := range 800 {
-				switch id, err := joinAndHangUp(t, b, groupOf(i), metadata); err {
-				case nil:
+				if id, err := joinAndHangUp(t, b, groupOf(i), metadata); err == nil {
 					admitted[id] = groupOf(i)
-				case kerr.GroupMaxSizeReached:
-				default:
+				} else if !errors.Is(err, kerr.GroupMaxSizeReached) {
 					t.Fatalf("join %d: %v", i, err)
 				}
 			}

@@ -5,6 +5,7 @@ package limits
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -62,7 +63,7 @@ func TestALargeClassicGroupFormsAndOutlivesItsCoordinator(t *testing.T) {
 		// A rebalance waits for those who are invited, so one generation has them all.
 		invited.Done()
 		invited.Wait()
-		if err != kerr.MemberIDRequired {
+		if !errors.Is(err, kerr.MemberIDRequired) {
 			return fmt.Errorf("the first join: %w", err)
 		}
 		return m.rebalance()
