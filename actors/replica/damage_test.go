@@ -58,9 +58,9 @@ func TestAReaderThatKeepsUpIsServedUncheckedForAMoment(t *testing.T) {
 		return nil
 	})
 	const appends = 8
-	for i, pause := range [appends]time.Duration{0, 999, 900, 900, 900, 50, 900, 900} {
+	for i, pauseMs := range [appends]int{0, 999, 900, 900, 900, 50, 900, 900} {
 		b.fill(1)
-		b.Advance(pause * time.Millisecond)
+		b.Advance(time.Duration(pauseMs) * time.Millisecond)
 		read.Offset = int64(i)
 		// The one read of the disk is the test's own, of the lease.
 		if _, offsets := b.read(read); len(offsets) != 1 || reads != i+1 {

@@ -107,7 +107,7 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 		}
 	}
 	if o.group != "" {
-		return t.asMember(ctx, client.ConsumerConfig[[]byte, []byte]{Group: o.group, Topics: []string{name}, Fetch: o.fetch})
+		return t.asMember(ctx, client.ConsumerConfig[[]byte, []byte]{Group: o.group, Topics: []string{name}, Reset: client.ResetNever, Fetch: o.fetch})
 	}
 	reader, err := client.NewReader(s.Client, client.ReaderConfig[[]byte, []byte]{Reset: client.ResetNever, Fetch: o.fetch})
 	if err != nil {

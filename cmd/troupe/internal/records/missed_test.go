@@ -22,3 +22,14 @@ func TestConsumeFailsIfRecordsAreDeletedUnderIt(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 }
+
+func TestConsumeFailsOnceIfItsGroupHasMissedRecords(t *testing.T) {
+	_, sh := start(t)
+	sh.Input("a\nb\nc\n").OK("produce", "t")
+	sh.Prints("a\n", "consume", "t", "--group", "g", "--max", "1")
+	sh.Check(sh.Client().Admin().DeleteRecords(t.Context(), client.TopicPartition{Topic: "t"}, 2))
+	if r := sh.Run("consume", "t", "--group", "g", "--until-end"); r.Code != cli.ExitFailure || r.Stdout != "c\n" || !strings.Contains(r.Stderr, "from offset 1 on") {
+		t.Errorf("got %+v", r)
+	}
+	sh.Prints("", "consume", "t", "--group", "g", "--until-end")
+}

@@ -86,7 +86,7 @@ func (t *tail) follow(ctx context.Context, from source) error {
 		idle := err != nil && errors.Is(err, polling.Err())
 		cancel()
 		if err != nil && !idle {
-			if err := t.passLoss(from, err); err != nil {
+			if err := t.reposition(from, err); err != nil {
 				return err
 			}
 		}
@@ -116,8 +116,9 @@ func (t *tail) follow(ctx context.Context, from source) error {
 	return t.missed
 }
 
-// passLoss goes on after a poll has found that records are gone. It gives any other error back.
-func (t *tail) passLoss(from source, err error) error {
+// reposition goes on after a poll has found no valid position, and notes any records that
+// were missed. It gives any other error back.
+func (t *tail) reposition(from source, err error) error {
 	if cut, ok := errors.AsType[*client.TruncationError](err); ok {
 		t.session.Notef("troupe: warning: %v", cut)
 		end, open := t.ends[cut.Partition]
@@ -128,12 +129,18 @@ func (t *tail) passLoss(from source, err error) error {
 		return nil
 	}
 	gone, ok := errors.AsType[*client.PartitionError](err)
-	if !ok || !errors.Is(err, kerr.OffsetOutOfRange) {
+	switch {
+	case ok && errors.Is(err, kerr.OffsetOutOfRange):
+		t.session.Notef("troupe: warning: %s no longer has offset %d, so reading goes on at the first record that is kept", gone.Partition, gone.Offset)
+		t.missed = fmt.Errorf("records of %s, from offset %d on, were deleted before they were printed", gone.Partition, gone.Offset)
+	case ok && errors.Is(err, client.ErrNoOffset): // A new group has missed nothing.
+	default:
 		return err
 	}
-	t.session.Notef("troupe: warning: %s no longer has offset %d, so reading goes on at the first record that is kept", gone.Partition, gone.Offset)
-	t.missed = fmt.Errorf("records of %s, from offset %d on, were deleted before they were printed", gone.Partition, gone.Offset)
-	return from.Seek(client.AtStart(), gone.Partition)
+	if err := from.Seek(client.AtStart(), gone.Partition); !errors.Is(err, client.ErrNotAssigned) {
+		return err
+	}
+	return nil
 }
 
 // print writes what it may of a poll, and only then counts it as printed.
