@@ -41,9 +41,10 @@ type Config struct {
 	// Rack is the broker's failure domain. Replicas are spread over racks.
 	Rack string
 
-	// Consul is the address of the local Consul agent. Without it the broker is a
-	// cluster of one, keeps its metadata in DataDir, and opens no peer port.
-	// Consul's CONSUL_HTTP_* and TLS environment variables apply.
+	// Consul is the address of a Consul agent, or of a load balancer in front of
+	// the servers. Without it the broker is a cluster of one, keeps its metadata in
+	// DataDir, and opens no peer port. Consul's CONSUL_HTTP_* and TLS environment
+	// variables apply.
 	Consul string
 	// Cluster tells apart clusters that share a Consul. The default is "troupe".
 	Cluster string

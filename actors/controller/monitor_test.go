@@ -121,6 +121,7 @@ func TestOneWayCutStartsNoDuel(t *testing.T) {
 		{brokers: 3, lost: [][2]int{{0, 1}, {1, 0}}, refused: true, most: 2},
 		{brokers: 3, lost: [][2]int{{1, 0}, {2, 0}}, most: 1},
 		{brokers: 2, lost: [][2]int{{1, 0}}, most: 2},
+		{brokers: 2, lost: [][2]int{{1, 0}}, refused: true, most: 2},
 		{brokers: 5, lost: [][2]int{{1, 0}, {2, 0}, {1, 3}, {2, 3}, {1, 4}, {2, 4}, {0, 1}, {0, 2}, {3, 1}, {3, 2}, {4, 1}, {4, 2}}},
 	} {
 		t.Run(fmt.Sprintf("%+v", test), func(t *testing.T) {

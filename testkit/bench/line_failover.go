@@ -30,10 +30,10 @@ type fault struct {
 }
 
 var faults = []fault{
-	{name: "kill -9 of a leader", within: 3},
-	{name: "kill -9 of the controller", controller: true, within: 3},
-	{name: "SIGSTOP of a leader", pause: true, within: 5},
-	{name: "SIGSTOP of the controller", controller: true, pause: true, within: 5},
+	{name: "kill -9 of a leader", within: 1},
+	{name: "kill -9 of the controller", controller: true, within: 1},
+	{name: "SIGSTOP of a leader", pause: true, within: 3},
+	{name: "SIGSTOP of the controller", controller: true, pause: true, within: 3},
 }
 
 func measureFailover(b *bench) {

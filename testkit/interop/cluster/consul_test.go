@@ -21,7 +21,7 @@ func TestConsulOutageMovesNoLeader(t *testing.T) {
 	t.Parallel()
 	consul := rig.StartConsul(t, rig.ConsulConfig{Durable: true})
 	l := startLoad(t, 2, rig.TroupeConfig{Consul: consul})
-	before := l.state()
+	before, controller := l.state(), l.controller()
 
 	consul.Kill()
 	for start := time.Now(); time.Since(start) < 30*time.Second; {
@@ -30,7 +30,7 @@ func TestConsulOutageMovesNoLeader(t *testing.T) {
 	consul.Start()
 	l.awaitControl()
 
-	// A Consul that hangs goes unnoticed for longer than its checks last.
+	// A Consul on a saturated disk hangs like this.
 	consul.Pause()
 	for start := time.Now(); time.Since(start) < 5*time.Second; {
 		l.progress()
@@ -43,6 +43,9 @@ func TestConsulOutageMovesNoLeader(t *testing.T) {
 	}
 	if diff := cmp.Diff(before, l.state(), cmp.Comparer(func(_, _ kmsg.Tags) bool { return true })); diff != "" {
 		t.Errorf("leaders, epochs or ISRs changed (-before +after):\n%s", diff)
+	}
+	if now := l.controller(); now != controller {
+		t.Errorf("the controller was broker %d, and is broker %d", controller.ID, now.ID)
 	}
 	l.verify()
 }

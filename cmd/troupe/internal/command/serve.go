@@ -64,7 +64,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	f.StringVar(&o.config.HTTP, "http", defaultHTTP, "the `HOST:PORT` of the console, /metrics, /healthz and /readyz, or off")
 	f.StringVar(&o.file, "config", "", "a `FILE` of settings, as Kafka's server.properties")
 	f.StringArrayVar(&o.assignments, "set", nil, "one setting, as `KEY=VALUE`; may be repeated")
-	f.StringVar(&o.config.Consul, "consul", "", "the `HOST:PORT` of the local Consul agent, to join a cluster")
+	f.StringVar(&o.config.Consul, "consul", "", "the `HOST:PORT` of a Consul agent or of its servers, to join a cluster")
 	f.Int32("node-id", 0, "the broker's `ID`; required with --consul, and otherwise 1")
 	f.StringVar(&o.config.PeerListen, "peer-listen", "", "the `HOST:PORT` at which other brokers connect (default \""+server.DefaultPeerListen+"\")")
 	f.StringVar(&o.config.PeerAdvertise, "peer-advertise", "", "the `HOST:PORT` that other brokers are told to use, if it differs")
