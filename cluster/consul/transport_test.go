@@ -72,7 +72,7 @@ func watchFake(t *testing.T) (*Registry, *fakeConsul) {
 			f.outage = state.Err
 		}
 	})
-	f.answer(http.StatusNotFound, 2500*time.Millisecond)
+	_, _, _ = f.answer(http.StatusNotFound, 2500*time.Millisecond)
 	return r, f
 }
 
@@ -106,7 +106,7 @@ func TestOnlyLastingFailuresAreAnOutage(t *testing.T) {
 func TestARateLimitSlowsACallerThatRetriesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, f := watchFake(t)
-		f.answer(http.StatusTooManyRequests, 0)
+		_, _, _ = f.answer(http.StatusTooManyRequests, 0)
 		began, answered := time.Now(), make(chan error)
 		for range 20 {
 			r.SetRestore(messages.RestoreOrder{}, func(err error) { answered <- err })

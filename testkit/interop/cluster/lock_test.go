@@ -129,12 +129,12 @@ func relay(t *testing.T, from, to string) (cut func()) {
 			if err != nil {
 				return
 			}
-			defer near.Close()
+			defer func() { _ = near.Close() }()
 			far, err := net.Dial("tcp", to)
 			if err != nil {
 				continue
 			}
-			defer far.Close()
+			defer func() { _ = far.Close() }()
 			go func() { _, _ = io.Copy(far, near) }()
 			go func() { _, _ = io.Copy(near, far) }()
 		}
