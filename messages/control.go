@@ -78,6 +78,8 @@ type Member struct {
 	Rack        string     `msgpack:"rack"`
 	Endpoints   []Endpoint `msgpack:"endpoints"`
 	PeerAddress string     `msgpack:"peer"`
+	// Level is the highest feature level that the broker supports.
+	Level FeatureLevel `msgpack:"level,omitempty"`
 }
 
 // RegistryState is what a process knows of the registry.
@@ -104,6 +106,9 @@ type Head struct {
 	// Secret is what brokers prove to each other that they know.
 	Secret   []byte   `msgpack:"secret"`
 	Position Position `msgpack:"position"`
+	// Copies is set in a cluster that was restored as a new one. It has the incarnations
+	// whose data folders, though stamped as the old cluster's, are this one's.
+	Copies []UUID `msgpack:"copies,omitempty"`
 }
 
 // Commit is one write to the metadata log.
@@ -135,6 +140,8 @@ type RestoreOrder struct {
 	ID UUID `msgpack:"id"`
 	// Force goes on without the brokers that do not answer.
 	Force bool `msgpack:"force"`
+	// AsNew makes a new cluster of the registry's members, whose folders are copies of another's.
+	AsNew bool `msgpack:"asnew,omitempty"`
 
 	Done   bool `msgpack:"done"`
 	Failed bool `msgpack:"failed"`

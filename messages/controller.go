@@ -40,4 +40,8 @@ type ReplicaReport struct {
 	// the ISR and the eligible set, and the leader epoch rises, so that no fetch
 	// that it made earlier can bring it back.
 	Withdraw bool `msgpack:"withdraw,omitempty"`
+	// Lost adds to Withdraw that the log is known to lack records that it had. LostEnd is
+	// where it ended, or zero if that is not known exactly.
+	Lost    bool     `msgpack:"lost,omitempty"`
+	LostEnd EpochEnd `msgpack:"lostend"`
 }

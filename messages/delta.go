@@ -16,8 +16,10 @@ type Delta struct {
 	Sequence   int64 `msgpack:"s"`
 	// Previous is the hash of the position that the delta follows.
 	Previous [16]byte `msgpack:"prev"`
+	// Level is the feature level from this delta on. Every delta states it.
+	Level FeatureLevel `msgpack:"level,omitempty"`
 
-	// ClusterID is set in a cluster's first delta.
+	// ClusterID is set in a cluster's first delta, and in that of a restore as a new cluster.
 	ClusterID  string  `msgpack:"cluster,omitempty"`
 	Controller *NodeID `msgpack:"controller,omitempty"`
 	// Brokers replace the registrations with their IDs.
@@ -86,6 +88,7 @@ func (im *Image) Apply(d *Delta) (*Image, error) {
 	}
 	next := *im
 	next.Position = d.Position()
+	next.Level = max(d.Level, im.Level)
 	next.ClusterID = cmp.Or(d.ClusterID, im.ClusterID)
 	next.NextProducerID = max(d.NextProducerID, im.NextProducerID)
 	if d.Controller != nil {

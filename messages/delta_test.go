@@ -180,7 +180,7 @@ func TestDeltasFromALaterRelease(t *testing.T) {
 	if err != nil || d.ClusterID != "c" || !bytes.Equal(d.Encode(), envelope(1)) || d.Position().Hash != [16]byte(envelope(1)[2:]) {
 		t.Errorf("a delta with an unknown field gave %+v, %v", d, err)
 	}
-	if _, err := messages.DecodeDelta(envelope(2)); !errors.Is(err, messages.ErrNewerFormat) {
-		t.Errorf("format 2 gave %v", err)
+	if _, err := messages.DecodeDelta(envelope(byte(messages.SupportedLevel) + 1)); !errors.Is(err, messages.ErrNewerFormat) {
+		t.Errorf("a later format gave %v", err)
 	}
 }

@@ -14,6 +14,8 @@ import (
 type Image struct {
 	ClusterID string   `msgpack:"cluster"`
 	Position  Position `msgpack:"position"`
+	// Level is the cluster's feature level. It is zero until it is first raised.
+	Level FeatureLevel `msgpack:"level,omitempty"`
 	// Controller is the broker that last took the controller lock, or NoNode.
 	Controller NodeID `msgpack:"controller"`
 	// Brokers is every registered broker, fenced or not, in order of ID.
@@ -123,6 +125,9 @@ type Partition struct {
 	Eligible []NodeID `msgpack:"elr,omitempty"`
 	// LastKnown replicas were candidates until they may have lost data.
 	LastKnown []NodeID `msgpack:"last,omitempty"`
+	// Lost has the replicas that are known to have lost data, since the high watermark
+	// could last move. It needs [LossLevel].
+	Lost []Loss `msgpack:"lost,omitempty"`
 	// MinISR is min.insync.replicas, capped at the replication factor. The
 	// controller states it, so that it and the leader can never disagree.
 	MinISR int32 `msgpack:"min"`

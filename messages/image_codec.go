@@ -16,17 +16,15 @@ import (
 // Deltas and image snapshots are stored and sent in one envelope:
 //
 //	byte 0       kind: 'D' for a delta, 'I' for an image
-//	byte 1       format version
+//	byte 1       format version, which is the [FeatureLevel]
 //	bytes 2-17   the first half of the SHA-256 of bytes 0-1 and the body
 //	bytes 18-    body: a msgpack map
 //
-// A delta's checksum is also its hash in the log's chain. A reader skips fields
-// that it does not know, so the version rises only when skipping would be wrong.
+// A delta's checksum is also its hash in the log's chain.
 const (
-	metadataFormat = 1
-	deltaKind      = 'D'
-	imageKind      = 'I'
-	envelopeBytes  = 18
+	deltaKind     = 'D'
+	imageKind     = 'I'
+	envelopeBytes = 18
 )
 
 // ErrNewerFormat marks metadata that a later release wrote. It is not damaged.
@@ -37,7 +35,7 @@ var ErrNewerFormat = errors.New("needs a newer troupe")
 // must not race with another use of it.
 func (d *Delta) Encode() []byte {
 	if d.encoded == nil {
-		d.encoded = sealEnvelope(deltaKind, d)
+		d.encoded = sealEnvelope(deltaKind, d.Level, d)
 		d.hash = [16]byte(d.encoded[2:envelopeBytes])
 	}
 	return d.encoded
@@ -67,7 +65,7 @@ func (im *Image) Encode() []byte {
 	for _, node := range slices.Sorted(maps.Keys(im.Configs)) {
 		s.Configs = append(s.Configs, ConfigChange{node, im.Configs[node]})
 	}
-	return sealEnvelope(imageKind, &s)
+	return sealEnvelope(imageKind, im.Level, &s)
 }
 
 // DecodeImage reads what [Image.Encode] gave. It keeps no reference to data.
@@ -88,8 +86,8 @@ func DecodeImage(data []byte) (*Image, error) {
 	return im, nil
 }
 
-func sealEnvelope(kind byte, body any) []byte {
-	header := [envelopeBytes]byte{kind, metadataFormat}
+func sealEnvelope(kind byte, level FeatureLevel, body any) []byte {
+	header := [envelopeBytes]byte{kind, byte(level.OrFirst())}
 	buffer := bytes.NewBuffer(header[:])
 	encoder := msgpack.NewEncoder(buffer)
 	encoder.SetSortMapKeys(true)
@@ -109,7 +107,7 @@ func openEnvelope(kind byte, data []byte, body any) error {
 		return errors.New("the header is missing")
 	case !bytes.Equal(data[2:envelopeBytes], envelopeChecksum(data)):
 		return errors.New("the checksum does not match")
-	case data[1] > metadataFormat:
+	case FeatureLevel(data[1]) > SupportedLevel:
 		return fmt.Errorf("format %d %w", data[1], ErrNewerFormat)
 	}
 	return unpack.Own(data[envelopeBytes:], body)

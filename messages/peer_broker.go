@@ -13,6 +13,8 @@ type Ping struct {
 	// gives NoNode, and neither a cluster ID nor an address.
 	Controller NodeID `msgpack:"controller"`
 	Address    string `msgpack:"address"`
+	// From is the controller's incarnation, by which the broker finds it in its own registry.
+	From UUID `msgpack:"from"`
 }
 
 // Pong answers a [Ping].
@@ -21,6 +23,8 @@ type Pong struct {
 	ClusterID   string `msgpack:"cluster"`
 	Node        NodeID `msgpack:"node"`
 	Incarnation UUID   `msgpack:"incarnation"`
+	// Level is the highest feature level that the broker supports.
+	Level FeatureLevel `msgpack:"level,omitempty"`
 	// Position is that of the broker's stored copy, and zero if it has none.
 	Position Position `msgpack:"position"`
 	// Failing means that the broker cannot store metadata, and so cannot act on it.
@@ -41,6 +45,10 @@ type Application struct {
 	Rack        string     `msgpack:"rack"`
 	Endpoints   []Endpoint `msgpack:"endpoints"`
 	PeerAddress string     `msgpack:"peer"`
+	// Level is as in the [Pong].
+	Level FeatureLevel `msgpack:"level,omitempty"`
+	// Runs has the last incarnations that ran on the data folder before this one.
+	Runs []UUID `msgpack:"runs,omitempty"`
 	// CleanEpoch is the broker epoch under which the data folder was last closed
 	// cleanly, or -1 if it may have lost data since.
 	CleanEpoch int64 `msgpack:"clean"`
@@ -56,6 +64,8 @@ type Application struct {
 // [Pushed] once the broker has stored it and acts on it.
 type Push struct {
 	ClusterID string `msgpack:"cluster"`
+	// From is as in a [Ping].
+	From UUID `msgpack:"from"`
 	// Snapshot is an encoded image. If it is empty, Deltas holds encoded deltas in
 	// order, of which the broker skips those that it has.
 	Snapshot []byte   `msgpack:"snapshot,omitempty"`
@@ -78,6 +88,8 @@ type Copy struct {
 	// Snapshot is an encoded image, and empty if the broker has none.
 	Snapshot []byte `msgpack:"snapshot"`
 	Secret   []byte `msgpack:"secret"`
+	// Serving says that the broker has been ready since it started.
+	Serving bool `msgpack:"serving,omitempty"`
 }
 
 // AskLogEnds asks a broker how far its replicas reach, to choose a leader for

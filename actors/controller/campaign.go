@@ -186,9 +186,11 @@ func (a *actor) startOver(delay time.Duration) {
 }
 
 // stepAside ends the term and leaves the lock to others for a while.
-func (a *actor) stepAside() {
+func (a *actor) stepAside() { a.stepAsideFor(standAside) }
+
+func (a *actor) stepAsideFor(least time.Duration) {
 	a.endTerm()
-	wait := standAside + time.Duration(a.ctx.Runtime().Uint64()%uint64(standAside))
+	wait := least + time.Duration(a.ctx.Runtime().Uint64()%uint64(standAside))
 	a.asideUntil = a.ctx.Now().Add(wait)
 	a.ctx.After(wait, func() {}) // Idle follows, and campaigns.
 }

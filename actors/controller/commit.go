@@ -2,7 +2,6 @@ package controller
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -104,7 +103,8 @@ func (t *term) decide() {
 	}
 	rebalance := !now.Before(c.rebalanceAt)
 	balance := t.balance(now)
-	if len(verdicts)+len(c.queued) == 0 && !c.takeOver && !c.recover && !rebalance && balance == nil {
+	_, raise := t.higherLevel(t.image.Brokers)
+	if len(verdicts)+len(c.queued) == 0 && !raise && !c.takeOver && !c.recover && !rebalance && balance == nil {
 		return
 	}
 
@@ -114,6 +114,9 @@ func (t *term) decide() {
 	}
 	for _, verdict := range verdicts {
 		verdict(draft)
+	}
+	if level, higher := t.higherLevel(draft.Brokers()); higher {
+		draft.RaiseLevel(level)
 	}
 	c.drafted, c.queued = c.queued, nil
 	for _, r := range c.drafted {
@@ -178,10 +181,7 @@ func (t *term) commit(draft *policy.Draft) {
 		t.settle(draft)
 		return
 	}
-	next, err := t.image.Apply(delta)
-	if err != nil {
-		panic(fmt.Errorf("the policy made a delta that does not apply: %w", err))
-	}
+	next := apply(t.image, delta)
 	commit := messages.Commit{After: t.image.Position, Head: t.nextHead(next), Data: delta.Encode()}
 	if t.history.snapshotDue() {
 		commit.Data, commit.Snapshot = next.Encode(), true

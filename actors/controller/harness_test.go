@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -60,6 +61,7 @@ type broker struct {
 	diskID     messages.UUID
 	clusterID  string
 	cleanEpoch int64
+	runs       []messages.UUID
 	logEnd     int64
 	// room is nil for a disk that nobody watches.
 	room *disk.Room
@@ -166,6 +168,7 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 		Registry: registry{p.client, c, p}, Network: network{c, id},
 		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch, Room: b.room,
 		Stamp: func(id string) error { b.clusterID = id; return nil },
+		Runs:  b.runs, RecordRun: func(run messages.UUID) error { b.runs = append(slices.Clone(b.runs), run); return nil },
 		Inspect: func(id messages.PartitionID, reply func(messages.ReplicaState)) {
 			state := messages.ReplicaState{LogEndOffset: b.logEnd}
 			if partition := p.View().Partition(id); partition != nil {

@@ -32,6 +32,7 @@ type peer struct {
 
 	// These come from the latest pong. incarnation is zero before the first.
 	incarnation messages.UUID
+	level       messages.FeatureLevel
 	failing     bool
 	disk        messages.DiskState
 	cramped     bool
@@ -188,7 +189,7 @@ func (t *term) pingAll() {
 func (t *term) sendPing(node messages.NodeID, address string, f func(number uint64, pong *messages.Pong, err error)) {
 	t.liveness.pings++
 	number := t.liveness.pings
-	ping := &messages.Ping{ClusterID: t.image.ClusterID, Controller: t.Node, Address: t.self.PeerAddress}
+	ping := &messages.Ping{ClusterID: t.image.ClusterID, Controller: t.Node, Address: t.self.PeerAddress, From: t.self.Incarnation}
 	call(t, node, address, ping, t.Settings.BrokerSessionTimeout, func(pong *messages.Pong, err error) {
 		if err == nil && (pong.Node != node || pong.ClusterID != "" && pong.ClusterID != t.image.ClusterID) {
 			err = fmt.Errorf("%w: another broker has its address", messages.ErrPeerRefused)
@@ -243,6 +244,7 @@ func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
 		p.evictedAt = 0
 	}
 	p.failing, p.disk, p.cramped, p.application = pong.Failing, pong.DiskState, pong.Cramped, pong.Application
+	p.level = pong.Level
 	t.notePosition(p, pong.Position)
 }
 
@@ -277,7 +279,8 @@ func (t *term) suspect() {
 		case p.node != t.Node && !t.confirmed(p, b) && p.evictedAt != 0 && t.membersAreFresh(p) && p.silence >= t.Settings.BrokerSessionTimeout+isolationGrace:
 			t.Logger.Warn("this broker gives up the controller lock: it reaches no other broker, though the registry shows one healthy",
 				"broker", p.node, "address", p.address)
-			t.stepAside()
+			// The broker that this one evicted may be standing aside too, and must return first.
+			t.stepAsideFor(2 * standAside)
 			return
 		}
 	}
@@ -347,7 +350,8 @@ func (t *term) register(d *policy.Draft, p *peer) {
 		d.Fence(p.node)
 	}
 	if code := d.Register(p.node, p.incarnation, application); code != 0 {
-		t.Logger.Warn("refused to register a broker", "broker", p.node, "reason", messages.CodeName(code))
+		t.Logger.Warn("refused to register a broker", "broker", p.node, "reason", messages.CodeName(code),
+			"supports_feature_level", application.Level.OrFirst(), "feature_level", t.image.Level.OrFirst())
 		return
 	}
 	d.SetDiskState(p.node, p.disk)

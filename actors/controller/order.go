@@ -5,18 +5,25 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // Restore orders the brokers to refill the registry from the newest of their
 // copies, waits until one has done so, and gives a line for the operator. Unless
-// force is set, it fails if any broker does not answer. If ctx ends first, the
+// the order has Force, it fails if any broker does not answer. If ctx ends first, the
 // order is taken back.
 //
 // It is the operator's side of a restore: it blocks, and is for no actor to call.
-func Restore(ctx context.Context, registry messages.Registry, force bool) (outcome string, err error) {
-	order := messages.RestoreOrder{ID: messages.NewUUID(stage.System{}.Uint64), Force: force}
+func Restore(ctx context.Context, registry messages.Registry, order messages.RestoreOrder) (outcome string, err error) {
+	if order.AsNew {
+		if err := checkAsNew(registry); err != nil {
+			return "", err
+		}
+	}
+	order.ID = messages.NewUUID(stage.System{}.Uint64)
 	set := func(order messages.RestoreOrder) error {
 		result := make(chan error, 1)
 		registry.SetRestore(order, func(err error) { result <- err })
@@ -48,4 +55,29 @@ func Restore(ctx context.Context, registry messages.Registry, force bool) (outco
 		}
 		return "", errors.New(unheard)
 	}
+}
+
+// checkAsNew refuses brokers of a release that would take the order for an ordinary restore.
+func checkAsNew(registry messages.Registry) error {
+	result := make(chan error, 1)
+	registry.Members(func(members []messages.Member, err error) {
+		for _, m := range members {
+			if m.Level < messages.LossLevel {
+				err = fmt.Errorf("broker %d runs a release that lacks --as-new: start the copies with this one", m.Node)
+			}
+		}
+		result <- err
+	})
+	return <-result
+}
+
+// RestoreAsNew gives the metadata and the peer secret of a new cluster that has one broker,
+// on a copy of a data folder whose metadata is old. It also gives a line for the operator.
+func RestoreAsNew(old *messages.Image, broker messages.Member) (image *messages.Image, secret []byte, outcome string) {
+	copies := []messages.Member{broker}
+	draft := policy.New(settings.Default(), stage.System{}.Uint64).Draft(old)
+	missing := draft.RestoreAsNew(copies)
+	draft.TakeOver(broker.Node)
+	image = apply(old, draft.Delta())
+	return image, newSecret(), newClusterOutcome(old, image, copies, missing)
 }

@@ -297,6 +297,9 @@ func TestABrokerCutOffFromTheRegistryFindsTheControllerByItsPings(t *testing.T) 
 	explore(t, func(t *testing.T, c *cluster) {
 		controller, _ := c.three()
 		controller.deaf = true
+		for _, notify := range controller.watchers {
+			notify(messages.RegistryState{Err: errTimeout})
+		}
 		controller.client.Expire()
 		began := c.Now()
 		if c.create(controller, "more", 1, 3); c.Now().Sub(began) > time.Second {

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,17 +12,21 @@ import (
 
 const copyTimeout = 5 * time.Second
 
-// restoration collects the brokers' copies of the metadata.
+// restoration collects the brokers' copies of the metadata. It asks only the registry's own
+// members. Any other address in a copy may be a broker of the cluster that the copy was taken from.
 type restoration struct {
-	order messages.RestoreOrder
-	// Every broker in asked has answered, is in silent, or is counted in pending.
-	asked, silent []messages.NodeID
-	pending       int
+	order   messages.RestoreOrder
+	members []messages.Member
+	// Each member with data is in heard or in silent, or is counted in pending.
+	heard   []messages.Member
+	silent  []messages.NodeID
+	pending int
+	// serving is those of the heard that have been ready since they started.
+	serving []messages.NodeID
 
 	// newest came from source, which is NoNode for the registry's own log.
 	newest *messages.Image
 	source messages.NodeID
-	secret []byte
 }
 
 // selfHealing reports whether there is no operator's command to wait for.
@@ -36,6 +41,9 @@ func (t *term) considerRestore() {
 	case ordered && order.ID != t.orderAtStart:
 		// The order deserves a fresh look at the registry and the brokers.
 		t.startOver(0)
+	case ordered && t.phase == active && order.AsNew:
+		t.finishOrder(order, "", errors.New("this registry holds a running cluster, so nothing was changed: --as-new is for copies of data folders, "+
+			"started with a Consul or a --cluster name of their own"))
 	case ordered && t.phase == active:
 		t.finishOrder(order, "No broker that answers has newer metadata than the registry, so there is nothing to restore.", nil)
 	case ordered:
@@ -60,33 +68,29 @@ func (t *term) restore(order messages.RestoreOrder) {
 			t.startOver(retryDelay)
 			return
 		}
-		r := &restoration{order: order, newest: t.image, source: messages.NoNode}
-		if t.head != nil {
-			r.secret = t.head.Secret
-		}
+		r := &restoration{order: order, members: members, newest: t.image, source: messages.NoNode}
 		for _, m := range members {
-			if m.ClusterID == "" {
-				// A broker with an empty folder has nothing to tell, and no secret to tell it with.
-				r.asked = append(r.asked, m.Node)
-			} else {
-				t.askCopy(r, m.Node, m.PeerAddress)
+			// A broker with an empty folder has nothing to tell, and no secret to tell it with.
+			if m.ClusterID != "" {
+				t.askCopy(r, m)
 			}
 		}
 		t.collect(r)
 	}))
 }
 
-func (t *term) askCopy(r *restoration, node messages.NodeID, address string) {
-	r.asked = append(r.asked, node)
+func (t *term) askCopy(r *restoration, m messages.Member) {
 	r.pending++
-	call(t, node, address, &messages.AskCopy{}, copyTimeout, func(answer *messages.Copy, err error) {
+	call(t, m.Node, m.PeerAddress, &messages.AskCopy{}, copyTimeout, func(answer *messages.Copy, err error) {
 		r.pending--
 		if err == nil {
-			err = r.take(node, answer, t.state.Self.ClusterID)
+			err = r.take(m.Node, answer, t.state.Self.ClusterID)
 		}
 		if err != nil {
-			t.Logger.Debug("got no copy of the metadata", "broker", node, "error", err)
-			r.silent = append(r.silent, node)
+			t.Logger.Debug("got no copy of the metadata", "broker", m.Node, "error", err)
+			r.silent = append(r.silent, m.Node)
+		} else {
+			r.heard = append(r.heard, m)
 		}
 		t.collect(r)
 	})
@@ -95,6 +99,9 @@ func (t *term) askCopy(r *restoration, node messages.NodeID, address string) {
 func (r *restoration) take(node messages.NodeID, answer *messages.Copy, clusterID string) error {
 	if answer.Node != node {
 		return errors.New("another broker has its address")
+	}
+	if answer.Serving {
+		r.serving = append(r.serving, node)
 	}
 	if len(answer.Snapshot) == 0 {
 		return nil
@@ -108,39 +115,47 @@ func (r *restoration) take(node messages.NodeID, answer *messages.Copy, clusterI
 	case r.newest == nil || !image.Position.Before(r.newest.Position):
 		r.newest, r.source = image, node
 	}
-	if r.secret == nil {
-		r.secret = answer.Secret
-	}
 	return nil
 }
 
-// collect asks the brokers that the newest copy so far knows of, and refills the
-// registry when there is nobody left to ask.
+// collect refills the registry once every member has answered or failed to.
 func (t *term) collect(r *restoration) {
-	if r.newest != nil {
-		for _, b := range r.newest.Brokers {
-			if !slices.Contains(r.asked, b.ID) {
-				t.askCopy(r, b.ID, b.PeerAddress)
-			}
-		}
-	}
 	if r.pending > 0 {
 		return
 	}
+	if r.newest != nil && !r.order.AsNew {
+		r.silent = append(r.silent, absent(r.newest, r.members)...)
+	}
 	slices.Sort(r.silent)
+	slices.Sort(r.serving)
+	slices.SortFunc(r.heard, func(a, b messages.Member) int { return cmp.Compare(a.Node, b.Node) })
 	switch {
 	case slices.Contains(r.silent, t.Node):
 		t.startOver(retryDelay)
+	case r.order.AsNew && len(r.serving) > 0:
+		t.giveUp(r, fmt.Errorf("brokers %v serve clients, so they are no copies and nothing was changed: run the command without --as-new", r.serving))
 	case len(r.silent) > 0 && t.Network == nil:
-		t.giveUp(r, fmt.Errorf("this data folder belongs to a cluster that also has brokers %v: start the broker with --consul", r.silent))
+		t.giveUp(r, fmt.Errorf("this data folder belongs to a cluster that also has brokers %v: start the broker with --consul. "+
+			"To open a backup as a lone broker, first run 'troupe cluster restore --as-new --data-dir FOLDER'", r.silent))
 	case len(r.silent) > 0 && !r.order.Force:
-		t.giveUp(r, fmt.Errorf("brokers %v did not answer, and may have the newest metadata: start them, or go on without them with --force", r.silent))
+		t.giveUp(r, fmt.Errorf("brokers %v did not answer, and may have the newest metadata: start them, or go on without them with --force. "+
+			"If the running brokers are on backups of a cluster that still exists, use --as-new", r.silent))
 	case r.newest == nil:
 		t.giveUp(r, fmt.Errorf("neither the registry nor a running broker has the metadata of cluster %s: bring back a data folder from a backup",
 			t.state.Self.ClusterID))
 	default:
 		t.refill(r)
 	}
+}
+
+// absent gives the brokers of an image that are not among the members.
+func absent(image *messages.Image, members []messages.Member) (nodes []messages.NodeID) {
+	for _, b := range image.Brokers {
+		if !slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == b.ID }) {
+			nodes = append(nodes, b.ID)
+		}
+	}
+	return nodes
 }
 
 func (t *term) giveUp(r *restoration, err error) {
@@ -157,26 +172,59 @@ func (t *term) giveUp(r *restoration, err error) {
 	}
 }
 
+// refill writes the newest copy to the registry, with a new peer secret. A broker learns that
+// from its own registry only, so the restored cluster cannot connect to any other's brokers.
 func (t *term) refill(r *restoration) {
-	draft := t.policy.Draft(r.newest)
-	draft.Restore()
+	draft, head, missing := t.policy.Draft(r.newest), messages.Head{Secret: newSecret()}, 0
+	if r.order.AsNew {
+		missing = draft.RestoreAsNew(r.heard)
+		for _, m := range r.heard {
+			head.Copies = append(head.Copies, m.Incarnation)
+		}
+	} else {
+		draft.Restore(r.members)
+	}
 	draft.TakeOver(t.Node)
-	image, err := r.newest.Apply(draft.Delta())
+	image := apply(r.newest, draft.Delta())
+	head.ClusterID, head.Position = image.ClusterID, image.Position
+	t.write(messages.Commit{After: headPosition(t.head), Head: head, Data: image.Encode(), Snapshot: true}, func() {
+		draft.Log(t.Logger)
+		outcome := r.outcome(image)
+		if r.order.AsNew {
+			outcome = newClusterOutcome(r.newest, image, r.heard, missing)
+		}
+		t.finishOrder(r.order, outcome, nil)
+		t.startOver(0)
+	})
+}
+
+func apply(image *messages.Image, delta *messages.Delta) *messages.Image {
+	next, err := image.Apply(delta)
 	if err != nil {
 		panic(fmt.Errorf("the policy made a delta that does not apply: %w", err))
 	}
-	head := messages.Head{ClusterID: image.ClusterID, Secret: r.secret, Position: image.Position}
-	t.write(messages.Commit{After: headPosition(t.head), Head: head, Data: image.Encode(), Snapshot: true}, func() {
-		draft.Log(t.Logger)
-		source, without := "the registry's own log", ""
-		if r.source != messages.NoNode {
-			source = fmt.Sprintf("the copy of broker %d", r.source)
-		}
-		if len(r.silent) > 0 {
-			without = fmt.Sprintf(" Brokers %v were not heard.", r.silent)
-		}
-		t.finishOrder(r.order, fmt.Sprintf("Restored cluster %s from %s, as generation %d (brokers: %d, topics: %d).%s",
-			image.ClusterID, source, image.Position.Generation, len(image.Brokers), len(image.Topics), without), nil)
-		t.startOver(0)
-	})
+	return next
+}
+
+func (r *restoration) outcome(image *messages.Image) string {
+	source, without := "the registry's own log", ""
+	if r.source != messages.NoNode {
+		source = fmt.Sprintf("the copy of broker %d", r.source)
+	}
+	if len(r.silent) > 0 {
+		without = fmt.Sprintf(" Brokers %v were not heard.", r.silent)
+	}
+	return fmt.Sprintf("Restored cluster %s from %s, as generation %d (brokers: %d, topics: %d).%s",
+		image.ClusterID, source, image.Position.Generation, len(image.Brokers), len(image.Topics), without)
+}
+
+func newClusterOutcome(old, image *messages.Image, copies []messages.Member, missing int) string {
+	outcome := fmt.Sprintf("Made cluster %s from a copy of cluster %s (brokers: %d, topics: %d).", image.ClusterID, old.ClusterID, len(image.Brokers), len(image.Topics))
+	if left := absent(old, copies); len(left) > 0 {
+		outcome += fmt.Sprintf(" Brokers %v are no part of it.", left)
+	}
+	if missing > 0 {
+		outcome += fmt.Sprintf(" Partitions of which the copy has no replica: %d. They stay offline until 'troupe cluster elect --unclean --all' starts them empty.", missing)
+	}
+	return outcome
 }

@@ -52,8 +52,8 @@ func TestRestoreAfterAWipe(t *testing.T) {
 		c.restore(false, false, "as generation 1 (brokers: 3, topics: 1)")
 		c.agree(time.Second)
 		after := c.brokers[4].View()
-		if after.ClusterID != before.ClusterID || string(c.brokers[4].Secret()) != string(secret) || c.allocate(others[1]) <= producer {
-			t.Error("the cluster's identity changed, or producer IDs went back")
+		if after.ClusterID != before.ClusterID || string(c.brokers[4].Secret()) == string(secret) || c.allocate(others[1]) <= producer {
+			t.Error("the cluster's ID changed, its secret did not, or producer IDs went back")
 		}
 		for i, was := range before.Topic("orders").Partitions {
 			if is := after.Topic("orders").Partitions[i]; is.LeaderEpoch <= was.LeaderEpoch || was.Leader != others[1].id && is.Leader != was.Leader {
@@ -220,7 +220,7 @@ func TestOperatorGetsTheOutcome(t *testing.T) {
 				broker.SetRestore(order, func(error) {})
 			}
 		})
-		outcome, err := controller.Restore(t.Context(), store.Connect(), true)
+		outcome, err := controller.Restore(t.Context(), store.Connect(), messages.RestoreOrder{Force: true})
 		if failed && (err == nil || err.Error() != "the outcome") || !failed && (err != nil || outcome != "the outcome") {
 			t.Errorf("failed %v: got %q, %v", failed, outcome, err)
 		}
@@ -231,7 +231,7 @@ func TestOrderThatNobodyHearsIsTakenBack(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	operator := local.NewMemory().Connect()
-	if _, err := controller.Restore(ctx, operator, true); err == nil {
+	if _, err := controller.Restore(ctx, operator, messages.RestoreOrder{Force: true}); err == nil {
 		t.Error("no error")
 	}
 	operator.Watch(func(state messages.RegistryState) {

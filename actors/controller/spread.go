@@ -47,7 +47,7 @@ func (t *term) spread() {
 		if p.pushing {
 			continue
 		}
-		push := &messages.Push{ClusterID: t.image.ClusterID, Deltas: t.history.after(p.position)}
+		push := &messages.Push{ClusterID: t.image.ClusterID, From: t.self.Incarnation, Deltas: t.history.after(p.position)}
 		if push.Deltas == nil {
 			if snapshot == nil {
 				snapshot = t.image.Encode()

@@ -206,13 +206,15 @@ func (t *term) activate() {
 func (t *term) nextHead(image *messages.Image) messages.Head {
 	head := messages.Head{ClusterID: image.ClusterID, Position: image.Position}
 	if t.head != nil {
-		head.Secret = t.head.Secret
+		head.Secret, head.Copies = t.head.Secret, t.head.Copies
 	} else {
-		// A secret must not come from a seed, and no decision depends on it.
-		head.Secret = []byte(rand.Text() + rand.Text())
+		head.Secret = newSecret()
 	}
 	return head
 }
+
+// newSecret does not use the runtime: a secret must not come from a seed, and no decision depends on it.
+func newSecret() []byte { return []byte(rand.Text() + rand.Text()) }
 
 // halt stops all writing, because the registry seems to have lost history. A
 // successor's writes look the same to a controller that has not yet heard of its

@@ -3,6 +3,7 @@ package metadata
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
@@ -19,6 +20,8 @@ type memory struct {
 	image *messages.Image
 	// cleanIncarnation is the run that stopped cleanly before this one, if known.
 	cleanIncarnation messages.UUID
+	// mayClaim is true once this run may join the registry.
+	mayClaim bool
 }
 
 type actor struct {
@@ -30,6 +33,7 @@ type actor struct {
 	// early has the requests that came before the stored copy was read.
 	early []*peerRequest
 	membership
+	authority
 	store
 	pull
 	calls calls
@@ -110,6 +114,7 @@ func (a *actor) Receive(_ *stage.Context, message any) {
 // Idle implements [stage.Idler].
 func (a *actor) Idle(*stage.Context) {
 	if a.loaded {
+		a.serveConfirmed()
 		a.storeNext()
 		a.considerPull()
 		a.greet()
@@ -119,7 +124,7 @@ func (a *actor) Idle(*stage.Context) {
 
 // Stop implements [stage.Actor].
 func (a *actor) Stop(*stage.Context) {
-	for _, r := range append(a.early, a.pushes...) {
+	for _, r := range slices.Concat(a.early, a.unconfirmed, a.pushes) {
 		r.Abort()
 	}
 	for _, d := range a.drains {
@@ -140,6 +145,10 @@ func (a *actor) serve(r *peerRequest) {
 		a.early = append(a.early, r)
 		return
 	}
+	if !a.obeys(sender(r.message)) {
+		a.awaitConfirmation(r)
+		return
+	}
 	switch message := r.message.(type) {
 	case *messages.Ping:
 		r.reply.Send(a.pong(message))
@@ -150,7 +159,7 @@ func (a *actor) serve(r *peerRequest) {
 		}
 		a.pushes = append(a.pushes, r)
 	case *messages.AskCopy:
-		answer := &messages.Copy{Node: a.Node, Secret: a.handle.Secret()}
+		answer := &messages.Copy{Node: a.Node, Secret: a.handle.Secret(), Serving: a.handle.View() != nil}
 		if a.image.ClusterID != "" {
 			answer.Snapshot = a.image.Encode()
 		}

@@ -132,12 +132,12 @@ func TestPushesThatRepeatSkipOrFork(t *testing.T) {
 		"fork":         {base: one, err: errDiverged, push: messages.Push{Deltas: [][]byte{fork.Encode()}}},
 	} {
 		test.push.ClusterID = "cluster"
-		got, _, err := follow(test.base, &test.push, "cluster")
+		got, _, err := follow(test.base, &test.push, "cluster", 1)
 		if !errors.Is(err, test.err) || err == nil && got.Position != test.want.Position {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
-	if _, _, err := follow(one, &messages.Push{ClusterID: "other", Deltas: second}, "cluster"); err == nil {
+	if _, _, err := follow(one, &messages.Push{ClusterID: "other", Deltas: second}, "cluster", 1); err == nil {
 		t.Error("another cluster's push was taken")
 	}
 }

@@ -3,6 +3,7 @@ package metadata
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
@@ -35,8 +36,10 @@ type membership struct {
 	heard bool
 	// announced is what this life last gave to Join, or nil.
 	announced *messages.Member
-	// pinger is the image's controller, if it has pinged since the registry last spoke.
-	pinger target
+	// preparing is true during the steps before the first Join. waitingFor is the address
+	// of the silent holder of the node ID that holds them up, if any.
+	preparing  bool
+	waitingFor string
 
 	greeted    target
 	helloTimer stage.Timer
@@ -58,6 +61,15 @@ func (a *actor) observe(state messages.RegistryState) {
 		a.handle.fail(state.Err)
 		return
 	}
+	if a.foreign() && a.handle.View() == nil && slices.ContainsFunc(state.Head.Copies, a.ranHere) {
+		a.Logger.Info("this data folder now belongs to the cluster that was restored from it", "was", a.clusterID, "cluster", state.Head.ClusterID)
+		a.clusterID = state.Head.ClusterID
+	}
+	if state.Err == nil && state.Head == nil && a.clusterID == "" && a.HasLogs {
+		a.handle.fail(fmt.Errorf("the data folder %s has partitions, but has lost troupe.identity and %s, and the registry has no metadata either. "+
+			"Nothing was deleted. Put those files back from a backup, or read the records with 'troupe log dump' and start on an empty folder", a.Dir, copyName))
+		return
+	}
 	if a.foreign() && a.handle.View() == nil {
 		a.handle.fail(fmt.Errorf("the data folder %s belongs to cluster %s, but the registry holds cluster %s: check --data-dir, --consul and --cluster. "+
 			"Nothing was deleted. If an empty broker founded that cluster on a wiped registry, stop it, delete its keys, and run 'troupe cluster restore'",
@@ -65,7 +77,7 @@ func (a *actor) observe(state messages.RegistryState) {
 		return
 	}
 	if state.Err == nil && !a.foreign() {
-		a.pinger = target{}
+		a.noteAuthority(state)
 		if state.Head != nil {
 			a.clusterID = state.Head.ClusterID
 			a.handle.secret.Store(&state.Head.Secret)
@@ -88,13 +100,22 @@ func (a *actor) foreign() bool {
 	return a.state.Head != nil && a.clusterID != "" && a.state.Head.ClusterID != a.clusterID
 }
 
+// ranHere reports whether an incarnation is this one, or an earlier one on this folder.
+func (a *actor) ranHere(incarnation messages.UUID) bool {
+	return incarnation == a.handle.incarnation || slices.Contains(a.Runs, incarnation)
+}
+
 func (a *actor) announce() {
+	if !a.mayClaim {
+		a.prepareClaim()
+		return
+	}
 	if a.announced != nil && a.announced.ClusterID == a.clusterID {
 		return
 	}
 	a.announced = &messages.Member{
 		Node: a.Node, Incarnation: a.handle.incarnation, Disk: a.Disk, ClusterID: a.clusterID,
-		Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress,
+		Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, Level: messages.SupportedLevel,
 	}
 	a.Registry.Join(*a.announced)
 }
@@ -137,6 +158,8 @@ func (a *actor) holdUp() string {
 	switch s := a.state; {
 	case !a.heard:
 		return "the registry has not answered"
+	case a.waitingFor != "":
+		return fmt.Sprintf("the broker at %q holds its node ID, and does not answer", a.waitingFor)
 	case s.Self == nil:
 		return "it does not hold its node ID"
 	case s.Head == nil:
@@ -151,34 +174,19 @@ func (a *actor) holdUp() string {
 	}
 }
 
-// controllerAt trusts whichever spoke last, the registry or the controller. A broker
-// that is cut off from the registry may take seconds to notice.
-func (a *actor) controllerAt() target {
-	switch c := a.state.Controller; {
-	case a.pinger.known && (c == nil || c.Node != a.pinger.node):
-		return a.pinger
-	case c == nil || a.foreign():
-		return target{}
-	default:
-		return target{known: true, node: c.Node, address: c.PeerAddress, incarnation: c.Incarnation}
-	}
-}
-
 func (a *actor) applying() bool { return a.state.Self != nil && !a.foreign() && !a.registered() }
 
 func (a *actor) pong(ping *messages.Ping) *messages.Pong {
-	if ping.ClusterID == a.clusterID && ping.Controller == a.image.Controller {
-		a.pinger = target{known: true, node: ping.Controller, address: ping.Address}
-	}
+	a.notePinger(ping)
 	pong := &messages.Pong{
 		ClusterID: a.clusterID, Node: a.Node, Incarnation: a.handle.incarnation,
 		Position: a.image.Position, Failing: a.failures >= maxFailures, DiskState: a.Room.State(), Cramped: a.Room.Cramped(),
-		NoRegistry: a.state.Err != nil,
+		NoRegistry: a.state.Err != nil, Level: messages.SupportedLevel,
 	}
 	if a.applying() {
 		pong.Application = &messages.Application{
 			Disk: a.Disk, Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, CleanEpoch: messages.NoBrokerEpoch,
-			Bootstrap: a.handle.bootstrap,
+			Bootstrap: a.handle.bootstrap, Level: messages.SupportedLevel, Runs: a.Runs,
 		}
 		// Once this run has touched the logs, the last one's clean stop says nothing of them.
 		if a.handle.View() == nil {

@@ -48,6 +48,11 @@ type Config struct {
 	ClusterID string
 	// Stamp stamps the folder. It runs in the background, before anything is stored.
 	Stamp func(clusterID string) error
+	// HasLogs says that the folder has partitions though it is not stamped.
+	HasLogs bool
+	// Runs has the last incarnations that ran on the folder. RecordRun adds one, in the background.
+	Runs      []messages.UUID
+	RecordRun func(incarnation messages.UUID) error
 	// CleanEpoch is the broker epoch in the folder's clean-stop marker, or -1.
 	CleanEpoch int64
 

@@ -32,12 +32,13 @@ func (a *actor) storeNext() {
 		push, _        = a.pushes[0].message.(*messages.Push)
 		base, next     = a.image, a.image
 		clusterID      = a.clusterID
-		stamp          = a.ClusterID == "" && !a.stamped
+		generation     = max(a.generation, a.image.Position.Generation)
+		stamp          = a.ClusterID != clusterID && !a.stamped
 		refusal, fault error
 	)
 	a.ctx.Go(func() {
 		var deltas [][]byte
-		if next, deltas, refusal = follow(base, push, clusterID); refusal != nil || next == base {
+		if next, deltas, refusal = follow(base, push, clusterID, generation); refusal != nil || next == base {
 			return
 		}
 		if stamp {
@@ -68,8 +69,9 @@ func (a *actor) storeNext() {
 }
 
 // follow gives the image that a push leads to, which is base if it brings nothing
-// new, and the deltas between the two, which are nil after a snapshot.
-func follow(base *messages.Image, push *messages.Push, clusterID string) (*messages.Image, [][]byte, error) {
+// new, and the deltas between the two, which are nil after a snapshot. It refuses a
+// generation after the one given, which is the last that this broker's registry has shown.
+func follow(base *messages.Image, push *messages.Push, clusterID string, generation int64) (*messages.Image, [][]byte, error) {
 	if push.ClusterID != clusterID {
 		return nil, nil, fmt.Errorf("it is of cluster %s, and this broker of %s", push.ClusterID, clusterID)
 	}
@@ -78,6 +80,8 @@ func follow(base *messages.Image, push *messages.Push, clusterID string) (*messa
 		switch {
 		case err != nil:
 			return nil, nil, err
+		case image.Position.Generation > generation:
+			return nil, nil, fmt.Errorf("it is of generation %d, which this broker's registry does not show", image.Position.Generation)
 		case !base.Position.Before(image.Position):
 			return base, nil, nil
 		case image.Position.Generation == base.Position.Generation && regresses(base, image):

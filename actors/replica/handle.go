@@ -7,10 +7,13 @@
 package replica
 
 import (
+	"sync/atomic"
+
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/datadir"
 )
 
 // Host is what a replica needs from its broker.
@@ -58,14 +61,20 @@ type memory struct {
 	doubt bool
 	// withdrawn is true while the replica has claimed nothing since then.
 	withdrawn bool
+	// recorded is what the log should hold. It is nil from when the log is known to hold
+	// that, or the controller knows that it does not, until the log is closed.
+	recorded atomic.Pointer[datadir.Extent]
+	// lost is true while the log falls short of recorded. It implies doubt.
+	lost bool
 	// closed is true once the log is whole on the disk.
 	closed bool
 	meter  meter
 }
 
-// Spawn starts the actor for a partition.
-func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID) *Handle {
+// Spawn starts the actor for a partition, whose log should hold at least recorded.
+func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID, recorded datadir.Extent) *Handle {
 	h := &Handle{memory: memory{ledEpoch: -1, admissions: map[int64]admission{}}}
+	h.memory.recorded.Store(&recorded)
 	name := messages.PartitionName(topic, id.Index)
 	h.Ref = st.Spawn("replica "+name, func() stage.Actor {
 		return &replica{host: host, room: host.Room(), topic: topic, id: id, name: name, memory: &h.memory}

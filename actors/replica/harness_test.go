@@ -15,6 +15,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
@@ -72,7 +73,7 @@ func start(t *testing.T, leader messages.NodeID, isr nodes, minISR int32) *broke
 	}
 	b.partition = messages.Partition{Replicas: nodes{1, 2, 3}, ISR: isr, Leader: leader, MinISR: minISR}
 	b.publish()
-	b.replica = replica.Spawn(stage.New(b.Runtime(), b.Logger()), b, "orders", partitionID)
+	b.replica = replica.Spawn(stage.New(b.Runtime(), b.Logger()), b, "orders", partitionID, datadir.Extent{})
 	b.Settle()
 	return b
 }

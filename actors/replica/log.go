@@ -50,6 +50,7 @@ func (r *replica) opened(log *storage.Log) {
 	r.refresh()
 	r.log, r.unopenable = log, false
 	log.Configure(r.logConfig())
+	r.checkExtent()
 	if log.EndOffset() < r.memory.logEnd {
 		r.ctx.Logger().Error("a log reopened shorter than it was", "partition", r.name, "end", log.EndOffset(), "was", r.memory.logEnd)
 		r.distrust()
@@ -174,5 +175,7 @@ func (r *replica) close(log *storage.Log) {
 	err := log.Close()
 	if r.memory.closed = err == nil; err != nil {
 		r.ctx.Logger().Error("cannot close a log cleanly", "partition", r.name, "error", err)
+		return
 	}
+	r.recordClosed(log)
 }

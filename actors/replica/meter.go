@@ -11,6 +11,8 @@ import (
 type meter struct {
 	role                                     atomic.Int64
 	start, stable, highWatermark, end, bytes atomic.Int64
+	// durable is the offset below which the log is committed and on the disk.
+	durable atomic.Int64
 
 	recordsIn, bytesIn, replicationIn atomic.Int64
 	// These two are raised by whoever sends a lease on, through [messages.Records.Sent].
@@ -33,6 +35,7 @@ func (r *replica) show() {
 		set(&m.highWatermark, r.log.HighWatermark())
 		set(&m.stable, r.log.LastStableOffset())
 		set(&m.start, r.log.StartOffset())
+		set(&m.durable, min(r.log.HighWatermark(), r.log.SyncedOffset()))
 		set(&m.bytes, r.log.Size())
 	}
 	set(&m.role, int64(role))

@@ -180,7 +180,8 @@ func (r *replica) abortHeld() {
 }
 
 func (r *replica) inspect(m *messages.Inspect) {
-	if r.partition == nil {
+	// No election may rest on a log whose loss the controller has yet to hear of.
+	if r.partition == nil || r.memory.lost {
 		m.Abort()
 		return
 	}

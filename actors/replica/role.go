@@ -89,8 +89,9 @@ func (r *replica) withdraw() {
 		r.refresh()
 		r.takeRole()
 	}
-	r.report(messages.ReplicaReport{Withdraw: true}, func(code messages.Code) {
-		if code != 0 {
+	withdrawal := r.withdrawal()
+	r.report(withdrawal, func(code messages.Code) {
+		if code != 0 || withdrawal.Lost != r.memory.lost {
 			r.ctx.After(withdrawalPause, again)
 			return
 		}
@@ -98,6 +99,9 @@ func (r *replica) withdraw() {
 		// The view from before the withdrawal may still name this replica as leader.
 		r.refresh()
 		r.memory.doubt, r.memory.withdrawn = false, true
+		if withdrawal.Lost {
+			r.acceptExtent()
+		}
 		again()
 	})
 }

@@ -55,7 +55,7 @@ func (n *Node) host(topic string, id messages.PartitionID) {
 			n.vacate(name)
 			return
 		}
-		n.routes.replicas.set(id, replica.Spawn(n.stage, replicaHost{n}, topic, id))
+		n.routes.replicas.set(id, replica.Spawn(n.stage, replicaHost{n}, topic, id, n.config.Dir.TakeExtent(id)))
 		if waited {
 			n.updateCoordinators(view, false)
 		}
@@ -72,6 +72,10 @@ func (n *Node) retire(topic string, id messages.PartitionID) {
 	vacate := func(whole bool) {
 		n.locked(func() {
 			n.tainted = n.tainted || !whole
+			if s := n.stopping; s != nil {
+				record, _ := logRecord(topic, id, h)
+				s.logs = append(s.logs, record)
+			}
 			n.vacate(messages.PartitionName(topic, id.Index))
 		})
 	}

@@ -50,12 +50,13 @@ type Config struct {
 
 // Node is one running broker.
 type Node struct {
-	config  Config
-	stage   *stage.Stage
-	store   *storage.Store
-	room    *disk.Room
-	gateway *gateway.Gateway
-	courier *txn.Courier
+	config   Config
+	stage    *stage.Stage
+	store    *storage.Store
+	room     *disk.Room
+	gateway  *gateway.Gateway
+	courier  *txn.Courier
+	recorder *stage.Ref
 	// metadata is set once the channel is closed, which Start does before it returns.
 	metadata *metadata.Handle
 	started  chan struct{}
@@ -83,8 +84,16 @@ type Node struct {
 
 // Start spawns a broker's actors. It waits for the disk, but for no other broker.
 func Start(config Config) (*Node, error) {
-	if err := config.Dir.Bind("", config.ID); err != nil {
+	if err := config.Dir.Bind(config.ID); err != nil {
 		return nil, err
+	}
+	identity := config.Dir.Identity()
+	var unstamped []datadir.Folder
+	if identity.ClusterID == "" {
+		var err error
+		if unstamped, err = config.Dir.Partitions(); err != nil {
+			return nil, err
+		}
 	}
 	config.Logger = limit.Quiet(config.Logger, config.Runtime.Now)
 	n := &Node{
@@ -104,12 +113,12 @@ func Start(config Config) (*Node, error) {
 	})
 	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
 	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
-	identity := config.Dir.Identity()
+	n.recorder = n.stage.Spawn("extents", func() stage.Actor { return &extentRecorder{node: n} })
 	n.metadata = metadata.Start(n.stage, metadata.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
 		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
 		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, Room: n.room, ClusterID: identity.ClusterID,
-		Stamp:      func(clusterID string) error { return config.Dir.Bind(clusterID, config.ID) },
+		Stamp: config.Dir.Stamp, Runs: identity.Runs, RecordRun: config.Dir.RecordRun, HasLogs: len(unstamped) > 0,
 		CleanEpoch: config.Dir.CleanBrokerEpoch(),
 		OnView:     n.takeView,
 		Inspect:    n.inspect,

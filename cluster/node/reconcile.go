@@ -45,6 +45,7 @@ func (n *Node) reconcile(before, view *messages.View) (running bool) {
 		n.fetchers.tellMoved(before, view)
 	}
 	n.updateCoordinators(view, reshaped)
+	n.recorder.Send(view)
 	n.shown.Store(view)
 	return true
 }

@@ -3,9 +3,11 @@ package node
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage/datadir"
 )
 
 // stopping is a stop that is under way. The replicas go first, while the metadata
@@ -14,6 +16,8 @@ type stopping struct {
 	abrupt bool
 	// emptied is true once no folder is in use.
 	emptied bool
+	// logs has the extents of the replicas that have stopped.
+	logs []datadir.LogRecord
 	// waiting is nil once the stop has ended, with err.
 	waiting []func(error)
 	err     error
@@ -62,7 +66,7 @@ func (n *Node) proceedWithStop() {
 	}
 	s.emptied = true
 	clean := !s.abrupt && !n.tainted
-	finish := func() { n.stopActors(func() { n.config.Runtime.Go(func() { n.finishStop(clean) }) }) }
+	finish := func() { n.stopActors(func() { n.config.Runtime.Go(func() { n.finishStop(s, clean) }) }) }
 	n.config.Runtime.Go(func() {
 		if s.abrupt {
 			finish()
@@ -87,13 +91,12 @@ func (n *Node) stopActors(done func()) {
 	one()
 }
 
-func (n *Node) finishStop(clean bool) {
+func (n *Node) finishStop(s *stopping, clean bool) {
 	err := n.store.Close()
-	if clean && err == nil {
-		err = n.markClean()
+	if !s.abrupt {
+		err = errors.Join(err, n.recordStop(s.logs, clean && err == nil))
 	}
 	n.mu.Lock()
-	s := n.stopping
 	if !s.abrupt && n.tainted {
 		err = errors.Join(err, errors.New("not every log closed cleanly, so the next start will check them all"))
 	}
@@ -105,17 +108,19 @@ func (n *Node) finishStop(clean bool) {
 	}
 }
 
-func (n *Node) markClean() error {
-	// A broker that never became ready has touched no log, and is as clean as it was.
-	epoch := n.config.Dir.CleanBrokerEpoch()
-	if view := n.acting.Load(); view != nil {
-		epoch = view.BrokerEpoch
+// recordStop leaves the next start what is known of the logs.
+func (n *Node) recordStop(logs []datadir.LogRecord, clean bool) (err error) {
+	switch dir, view := n.config.Dir, n.acting.Load(); {
+	case view == nil:
+		// A broker that never became ready has touched no log, and is as clean as it was.
+		err = dir.KeepClean()
+	case clean && view.Registered():
+		err = dir.MarkClean(view.BrokerEpoch, logs)
+	default:
+		err = dir.RecordLogs(slices.DeleteFunc(logs, func(r datadir.LogRecord) bool { return r.Extent == datadir.Extent{} }))
 	}
-	if epoch < 0 {
-		return nil
-	}
-	if err := n.config.Dir.MarkClean(epoch); err != nil {
-		return fmt.Errorf("mark the stop as clean: %w", err)
+	if err != nil {
+		return fmt.Errorf("record the stop: %w", err)
 	}
 	return nil
 }

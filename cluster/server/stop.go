@@ -92,9 +92,9 @@ func (s *Server) halt() error {
 		done := make(chan error, 1)
 		s.node.Stop(func(err error) { done <- err })
 		return <-done
-	case s.dir != nil && s.dir.WasClean():
+	case s.dir != nil:
 		// Opening the folder took its mark away, and no log has been touched since.
-		return s.dir.MarkClean(s.dir.CleanBrokerEpoch())
+		return s.dir.KeepClean()
 	}
 	return nil
 }

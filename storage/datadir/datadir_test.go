@@ -3,9 +3,12 @@ package datadir_test
 import (
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage/datadir"
@@ -50,9 +53,9 @@ func TestIdentityAndLock(t *testing.T) {
 	if _, err := datadir.Open(disk.Mount(), "/var/data", rand.Uint64); !errors.Is(err, vfs.ErrLocked) {
 		t.Fatalf("second open: %v", err)
 	}
-	want := datadir.Identity{ClusterID: "c", NodeID: 1, DiskID: d.Identity().DiskID}
-	must(t, errors.Join(d.Bind("", 1), d.Bind("c", 1), d.Bind("", 1)))
-	if d = boot(t, disk); d.Identity() != want || !errors.Is(d.Bind("c", 2), datadir.ErrForeign) || !errors.Is(d.Bind("x", 1), datadir.ErrForeign) {
+	want := datadir.Identity{ClusterID: "c", NodeID: 1, DiskID: d.Identity().DiskID, Runs: []messages.UUID{{7}, {8}}}
+	must(t, errors.Join(d.Bind(1), d.RecordRun(messages.UUID{7}), d.Stamp("c"), d.Bind(1), d.RecordRun(messages.UUID{8})))
+	if d = boot(t, disk); !reflect.DeepEqual(d.Identity(), want) || !errors.Is(d.Bind(2), datadir.ErrForeign) {
 		t.Fatalf("identity %+v", d.Identity())
 	}
 	if disk.Wipe(); boot(t, disk).Identity().DiskID == want.DiskID {
@@ -60,23 +63,66 @@ func TestIdentityAndLock(t *testing.T) {
 	}
 }
 
-func TestCleanStopCountsOnceAndOnlyWithItsPartitions(t *testing.T) {
+func TestOnlyTheLastRunsAreKept(t *testing.T) {
+	d := boot(t, simdisk.New(1))
+	for i := range 300 {
+		must(t, d.RecordRun(messages.UUID{byte(i >> 8), byte(i)}))
+	}
+	if runs := d.Identity().Runs; len(runs) != 256 || runs[0] != (messages.UUID{0, 44}) || runs[255] != (messages.UUID{1, 43}) {
+		t.Errorf("%d runs, from %v to %v", len(runs), runs[0], runs[len(runs)-1])
+	}
+}
+
+func record(id messages.PartitionID, extent datadir.Extent) []datadir.LogRecord {
+	return []datadir.LogRecord{{Folder: datadir.Folder{Topic: "a-b", ID: id}, Extent: extent}}
+}
+
+func TestCleanStopCountsOnceAndLeavesWhatWasCommitted(t *testing.T) {
+	exact := datadir.Extent{Committed: 8, Start: 2, End: messages.EpochEnd{Epoch: 1, EndOffset: 9}}
 	for seed := range uint64(20) {
 		disk := simdisk.New(seed)
 		d := boot(t, disk)
-		path := use(t, disk, d, first)
-		_, err := d.Partition("unused", second)
-		must(t, errors.Join(err, d.MarkClean(7)))
-		if d = boot(t, disk); !d.WasClean() || d.CleanBrokerEpoch() != 7 {
-			t.Fatal("a clean stop is not seen")
+		use(t, disk, d, first)
+		must(t, d.MarkClean(7, record(first, exact)))
+		must(t, boot(t, disk).KeepClean())
+		if d = boot(t, disk); d.CleanBrokerEpoch() != 7 || d.TakeExtent(first) != exact || d.TakeExtent(first) != (datadir.Extent{}) {
+			t.Fatal("a clean stop is not seen, or its extent is given twice")
 		}
-		if d = boot(t, disk); d.WasClean() || d.CleanBrokerEpoch() != -1 {
-			t.Fatal("a crash counts as clean")
+		if d = boot(t, disk); d.WasClean() || d.CleanBrokerEpoch() != -1 || d.TakeExtent(first) != (datadir.Extent{Committed: 8}) {
+			t.Fatal("a crash counts as clean, or forgets what was committed")
 		}
-		fs := disk.Mount()
-		must(t, errors.Join(d.MarkClean(8), fs.Remove(path+"/0.log"), fs.SyncDir(path)))
-		if boot(t, disk).WasClean() {
-			t.Fatal("clean although a partition was emptied")
+	}
+}
+
+func TestARemovedFolderIsMissingEvenOnceItIsMadeAgain(t *testing.T) {
+	for seed := range uint64(20) {
+		disk := simdisk.New(seed)
+		d := boot(t, disk)
+		path, err := d.Partition("a-b", first)
+		must(t, errors.Join(err, d.RecordLogs(record(first, datadir.Extent{}))))
+		if boot(t, disk).TakeExtent(first).Missing {
+			t.Fatal("a power cut took a folder that was listed")
+		}
+		must(t, errors.Join(disk.Mount().RemoveAll(path), disk.Mount().SyncDir(d.Path())))
+		use(t, disk, boot(t, disk), first)
+		if !boot(t, disk).TakeExtent(first).Missing {
+			t.Fatal("the loss was forgotten")
+		}
+	}
+}
+
+// The first release's mark names the folders that were in use, and no offsets.
+func TestAMarkWithoutOffsetsShowsAnEmptiedFolder(t *testing.T) {
+	for _, emptied := range []bool{false, true} {
+		disk := simdisk.New(1)
+		path, fs := use(t, disk, boot(t, disk), first), disk.Mount()
+		mark, err := msgpack.Marshal(map[string]any{"epoch": 7, "folders": []datadir.Folder{{Topic: "a-b", ID: first, Used: true}}})
+		must(t, errors.Join(err, vfs.Format{Magic: "TRCS", Version: 1}.Write(fs, "/var/data/troupe.clean", mark)))
+		if emptied {
+			must(t, errors.Join(fs.Remove(path+"/0.log"), fs.SyncDir(path)))
+		}
+		if d := boot(t, disk); d.CleanBrokerEpoch() != 7 || d.TakeExtent(first) != (datadir.Extent{Missing: emptied}) {
+			t.Errorf("emptied: %v", emptied)
 		}
 	}
 }

@@ -59,7 +59,7 @@ func (d *Dir) inspect(name string) (topic messages.UUID, others int, err error) 
 // Partition gives the path of a partition's folder, which it makes if need be.
 // That takes no fsync: the log syncs the folder along with its first data. A
 // folder of another topic with the same name is renamed aside, and one with no
-// stamp is refused with [ErrForeign].
+// stamp is refused with [ErrForeign], unless the list of logs names it.
 func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 	name, err := folderName(topic, id.Index)
 	if err != nil {
@@ -76,7 +76,7 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 			err = d.disk.Mkdir(path)
 		}
 	case err != nil:
-	case stamp.IsZero() && others > 0:
+	case stamp.IsZero() && others > 0 && !d.listed(id):
 		err = fmt.Errorf("%s: %w: troupe did not write it; move it away", path, ErrForeign)
 	case stamp.IsZero():
 	case stamp == id.Topic:
@@ -132,6 +132,9 @@ func (d *Dir) Remove(topic string, id messages.PartitionID) error {
 	if err != nil {
 		return err
 	}
+	d.mu.Lock()
+	delete(d.extents, id)
+	d.mu.Unlock()
 	// The rename comes first, so that a crash cannot leave half a log under its name.
 	d.names.Lock()
 	stamp, _, err := d.inspect(name)

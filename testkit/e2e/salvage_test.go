@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/troupe-mq/troupe/testkit"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -53,6 +55,14 @@ func TestSalvagingTheOnlyCopy(t *testing.T) {
 			}
 			b.Restart()
 
+			rig.Eventually(t, "the forced election", func() error {
+				request := kmsg.NewPtrElectLeadersRequest()
+				request.Version, request.ElectionType = 2, 1
+				if _, err := rig.Request(b.Addr(), request); err != nil || must(describe(b.Addr(), "t"))(t)[0].Leader == -1 {
+					return errors.Join(err, errors.New("it has none"))
+				}
+				return nil
+			})
 			first, end := span(t, connect(t, c), "t", 0)
 			equal(t, "the span", []int64{first, end}, []int64{next - int64(len(want)), next})
 			equal(t, "the next offset", []int64{must(produce(b.Addr(), "t", 0, batchOf("after")))(t)}, []int64{next})

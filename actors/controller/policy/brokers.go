@@ -12,15 +12,18 @@ import (
 
 // Register admits one incarnation of a broker, unfenced, in place of any earlier
 // one. Unless the earlier one stopped cleanly and left this very data folder, the
-// broker leaves every ISR and eligible set until it has caught up.
+// broker leaves every ISR and eligible set until it has caught up. If the folder is
+// not the one that the earlier incarnation used, its replicas have lost data.
 //
-// The folder's lock proves that an earlier process on the same disk has ended.
+// The broker has made sure that an earlier process on the same disk has ended.
 // One on another disk must be fenced first.
 func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app messages.Application) messages.Code {
 	earlier := d.Broker(node)
 	switch {
 	case node < 0:
 		return kerr.InvalidRegistration.Code
+	case app.Level.OrFirst() < d.level:
+		return kerr.UnsupportedVersion.Code
 	case earlier != nil && earlier.Incarnation == incarnation:
 		return 0
 	case earlier != nil && earlier.Disk != app.Disk && !earlier.Fenced:
@@ -33,9 +36,12 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app me
 		d.setBroker(earlier, func(b *messages.Broker) { b.Fenced = true })
 	}
 	switch {
-	case earlier == nil || earlier.Disk != app.Disk:
+	case earlier == nil:
 		lastStop = "none on this disk"
 		d.updateHosted(node, func(r *revision) { r.discount(node) })
+	case d.replacesFolder(earlier, app):
+		lastStop = "on another data folder"
+		d.replaceFolder(earlier, app)
 	case !stoppedCleanly(earlier, app):
 		lastStop = "unclean"
 		d.updateHosted(node, func(r *revision) { r.doubt(node) })
@@ -120,14 +126,18 @@ func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Res
 	case !b.Fenced:
 		response.ErrorCode, response.ErrorMessage = refuse(kerr.InvalidRequest, "Broker %d is running: stop it first.", node).fields()
 	default:
-		d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *messages.Broker) bool { return b.ID == node })
-		d.updateHosted(node, func(r *revision) { r.discount(node) })
-		d.forgetRemovals(node)
-		d.forgetDecommissioning(node)
-		d.configs[node] = nil
-		d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
+		d.unregister(node)
 	}
 	return response
+}
+
+func (d *Draft) unregister(node messages.NodeID) {
+	d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *messages.Broker) bool { return b.ID == node })
+	d.updateHosted(node, func(r *revision) { r.discount(node) })
+	d.forgetRemovals(node)
+	d.forgetDecommissioning(node)
+	d.configs[node] = nil
+	d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
 }
 
 func (d *Draft) setBroker(b *messages.Broker, change func(*messages.Broker)) {

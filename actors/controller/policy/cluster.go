@@ -8,13 +8,6 @@ import (
 
 const producerIDBlock = 1000
 
-// A forced restore goes on without some brokers, which may have seen changes that
-// the restored copy lacks. These gaps put the new numbers beyond all of theirs.
-const (
-	restoreEpochGap    = 10_000
-	restoreProducerGap = 1_000_000 * producerIDBlock
-)
-
 // TakeOver records a new controller, and founds the cluster if there is none. The
 // new controller's static settings apply from here on.
 func (d *Draft) TakeOver(self messages.NodeID) {
@@ -27,25 +20,15 @@ func (d *Draft) TakeOver(self messages.NodeID) {
 	}
 }
 
+// RaiseLevel raises the feature level to one that every registered broker supports.
+func (d *Draft) RaiseLevel(level messages.FeatureLevel) {
+	d.level = level
+	d.note(slog.LevelInfo, "raised the feature level; brokers of releases that lack it can no longer join", "feature_level", level)
+}
+
 // AllocateProducerIDs reserves the IDs from first to first+count-1.
 func (d *Draft) AllocateProducerIDs() (first int64, count int32) {
 	first = d.producerID
 	d.producerID += producerIDBlock
 	return first, producerIDBlock
-}
-
-// Restore begins a new generation of the metadata log. It must be a draft's first decision.
-func (d *Draft) Restore() {
-	d.generation++
-	d.producerID += restoreProducerGap
-	for _, b := range d.base.Brokers {
-		d.setBroker(b, func(b *messages.Broker) { b.Epoch = d.brokerEpoch(b.ID) })
-	}
-	for id := range d.allPartitions() {
-		d.update(id, func(r *revision) {
-			r.LeaderEpoch += restoreEpochGap
-			r.Epoch += restoreEpochGap
-		})
-	}
-	d.note(slog.LevelWarn, "restored the metadata", "generation", d.generation, "sequence", d.base.Position.Sequence)
 }

@@ -22,6 +22,7 @@ type Draft struct {
 	settings *settings.Broker
 
 	generation int64
+	level      messages.FeatureLevel
 	clusterID  string
 	controller *messages.NodeID
 	producerID int64
@@ -70,6 +71,7 @@ func (d *Draft) Delta() *messages.Delta {
 		Generation: d.generation,
 		Sequence:   d.sequence(),
 		Previous:   d.base.Position.Hash,
+		Level:      d.level,
 		ClusterID:  d.clusterID,
 		Controller: d.controller,
 	}
@@ -106,7 +108,7 @@ func (d *Draft) Delta() *messages.Delta {
 
 	changes := len(delta.Brokers) + len(delta.Unregistered) + len(delta.Topics) + len(delta.DeletedTopics) +
 		len(delta.Configs) + len(delta.EndedRemovals) + len(delta.Removals)
-	if changes == 0 && delta.Controller == nil && delta.NextProducerID == 0 && delta.Access == nil {
+	if changes == 0 && d.level == d.base.Level && delta.Controller == nil && delta.NextProducerID == 0 && delta.Access == nil {
 		return nil
 	}
 	return delta
@@ -135,6 +137,9 @@ func (d *Draft) Broker(node messages.NodeID) *messages.Broker {
 	}
 	return nil
 }
+
+// Brokers gives the registrations as the draft has them, in order of ID.
+func (d *Draft) Brokers() []*messages.Broker { return d.brokers }
 
 func (d *Draft) findBroker(node messages.NodeID) (int, bool) {
 	return slices.BinarySearchFunc(d.brokers, node, func(b *messages.Broker, id messages.NodeID) int { return cmp.Compare(b.ID, id) })

@@ -20,6 +20,8 @@ type standing struct {
 	complete nodes
 	// doubted replicas were complete until they may have lost data.
 	doubted nodes
+	// lost has at most one entry for a replica, which is neither complete nor doubted.
+	lost []messages.Loss
 }
 
 // revision is a partition while one decision changes it.
@@ -37,7 +39,7 @@ func (d *Draft) update(id messages.PartitionID, decide func(*revision)) {
 	before := d.partition(id)
 	known, seen := d.standings[id]
 	if !seen {
-		known = standing{complete: with(before.ISR, before.Eligible...), doubted: before.LastKnown}
+		known = standing{complete: with(before.ISR, before.Eligible...), doubted: before.LastKnown, lost: before.Lost}
 	}
 	r := revision{Partition: *before, standing: known, id: id}
 	if decide != nil {
@@ -73,7 +75,8 @@ func samePartition(a, b *messages.Partition) bool {
 	return a.Leader == b.Leader && a.LeaderEpoch == b.LeaderEpoch && a.Epoch == b.Epoch && a.MinISR == b.MinISR &&
 		a.Balancing == b.Balancing && a.Pinned == b.Pinned &&
 		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing) &&
-		slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) && slices.Equal(a.LastKnown, b.LastKnown)
+		slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) && slices.Equal(a.LastKnown, b.LastKnown) &&
+		slices.Equal(a.Lost, b.Lost)
 }
 
 // settle derives the rest of a partition from what a decision left.
@@ -87,13 +90,19 @@ func (d *Draft) settle(r *revision) {
 	}
 	d.endBalancing(r)
 	r.doubted = without(among(r.Replicas, r.doubted), r.complete...)
+	r.forgetLosses(func(l messages.Loss) bool {
+		return !slices.Contains(r.Replicas, l.Node) || slices.Contains(r.complete, l.Node)
+	})
 
 	// Replicas that are still being added do not count, or gaining one would stop writes.
 	r.MinISR = d.minISR(r.id.Topic, len(r.Replicas)-len(r.Adding))
-	r.Eligible, r.LastKnown = nil, nil
+	r.Eligible, r.LastKnown, r.Lost = nil, nil, nil
 	if len(r.ISR) < int(r.MinISR) {
 		// The high watermark stands still, so whoever is complete stays so.
 		r.Eligible, r.LastKnown = without(r.complete, r.ISR...), r.doubted
+		if d.level >= messages.LossLevel {
+			r.Lost = r.lost
+		}
 	}
 }
 
@@ -131,12 +140,6 @@ func (r *revision) doubt(node messages.NodeID) {
 		r.doubted = with(r.doubted, node)
 	}
 	r.ISR, r.complete = without(r.ISR, node), without(r.complete, node)
-}
-
-// discount is doubt for a replica whose data is known to be gone.
-func (r *revision) discount(node messages.NodeID) {
-	r.doubt(node)
-	r.doubted = without(r.doubted, node)
 }
 
 // Report judges a replica's report. The draft may have changed even if the code is not 0.
@@ -195,6 +198,9 @@ func (d *Draft) withdraw(report messages.ReplicaReport, p *messages.Partition) m
 		return kerr.ReplicaNotAvailable.Code
 	}
 	d.update(report.Partition, func(r *revision) {
+		if report.Lost {
+			r.lose(messages.Loss{Node: node, End: report.LostEnd})
+		}
 		r.doubt(node)
 		r.newLeaderEpoch = true
 	})

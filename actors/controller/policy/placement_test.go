@@ -30,7 +30,7 @@ func every(replicas []int32) []int32 { return replicas }
 func first(replicas []int32) []int32 { return replicas[:1] }
 
 func rackedCluster(brokers, racks int) *cluster {
-	c := newCluster(nil)
+	c := newCluster(nil, messages.SupportedLevel)
 	for node := range brokers {
 		c.run(fmt.Sprintf("start %d rack=r%d", node, node%racks))
 	}

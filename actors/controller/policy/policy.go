@@ -7,6 +7,7 @@
 //
 //   - A replica in the ISR or the eligible set holds every committed record.
 //   - Only such a replica is elected, unless the election is logged as possible data loss.
+//   - No replica that is known to have lost data is elected, unless an operator forces it.
 //   - No fenced broker is in an ISR, and an ISR that is not empty has a leader.
 //
 // This package is the broker's own and may change in any release.
@@ -43,6 +44,7 @@ func (p *Policy) Draft(base *messages.Image) *Draft {
 		base:       base,
 		settings:   p.static.WithDynamic(base.Configs[messages.NoNode], nil),
 		generation: base.Position.Generation,
+		level:      base.Level,
 		brokers:    base.Brokers,
 		access:     base.Access,
 		producerID: base.NextProducerID,

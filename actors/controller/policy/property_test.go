@@ -232,7 +232,7 @@ func (w *world) check(was, p *messages.Partition) {
 
 func TestCandidatesHoldEveryCommittedRecord(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{cluster: newCluster(nil), t: t, replicas: map[int32]*replica{}}
+		w := &world{cluster: newCluster(nil, messages.SupportedLevel), t: t, replicas: map[int32]*replica{}}
 		w.run("start 1,2,3,4")
 		w.run(fmt.Sprintf("create t on=%s min.insync.replicas=%d", w.assignment(), w.node()))
 		w.commit()

@@ -21,8 +21,8 @@ type outage struct {
 	since   time.Time
 	waiting bool
 	answers map[messages.NodeID]answer
-	// explained is set once the reason why only an operator can end the outage is in the log.
-	explained bool
+	// explained is the last reason that was logged why only an operator can end the outage.
+	explained string
 }
 
 type answer struct {
@@ -143,6 +143,9 @@ func (d *Draft) survey(id messages.PartitionID) survey {
 			return branchesOff(s.states[node], s.states[candidate])
 		})
 	}
+	// Of equal logs the first wins, so those that have lost data go last.
+	lost := filter(intact, p.HasLost)
+	intact = with(without(intact, lost...), lost...)
 	s.best, s.bestActive = s.newest(intact), s.newest(filter(intact, d.active))
 	if s.bestActive != messages.NoNode && !s.newer(s.best, s.bestActive) {
 		s.best = s.bestActive
@@ -202,28 +205,39 @@ func (d *Draft) Recover(now time.Time) {
 		s, waited := d.survey(o.id), now.Sub(o.since)
 		switch {
 		case s.bestActive == messages.NoNode:
-		case d.topicSettings(o.id.Topic).UncleanLeaderElection && len(p.Replicas) > 1:
+		case len(p.Eligible) == 0 && coversLoss(s.states[s.bestActive], p.Lost):
+			d.update(o.id, func(r *revision) { r.Leader, r.ISR = s.bestActive, nodes{s.bestActive} })
+			d.note(slog.LevelInfo, "elected a replica that has all the records which another has lost", "partition", d.partitionName(o.id), "leader", s.bestActive)
+		case d.topicSettings(o.id.Topic).UncleanLeaderElection && len(p.Replicas) > 1 && !p.HasLost(s.bestActive):
 			if !slices.ContainsFunc(s.silent, d.active) || waited >= d.settings.BrokerSessionTimeout {
 				d.electUnclean(o.id, s.bestActive, s, "unclean.leader.election.enable is set")
 			}
 		case len(p.Eligible) > 0 || s.best != s.bestActive:
+		case p.AwaitsOperator():
+			d.explain(o, LostMessage, "lost_on", lostNodes(p), "unheard", s.silent, "newest_log_end", s.states[s.best].LogEndOffset)
 		case s.states[s.best].LogEndOffset < s.committed:
-			if !o.explained {
-				o.explained = true
-				d.note(slog.LevelError, "only a damaged replica has all committed records: repair it, or force an unclean election",
-					"partition", d.partitionName(o.id), "committed", s.committed, "intact", s.states[s.best].LogEndOffset)
-			}
+			d.explain(o, "only a damaged replica has all committed records: repair it, or force an unclean election",
+				"committed", s.committed, "intact", s.states[s.best].LogEndOffset)
 		case len(p.Replicas) == 1:
 			sole++
 			d.update(o.id, func(r *revision) { r.startOver(s.best) })
 		case len(s.silent) == 0:
 			d.electNewest(o.id, s, "it has the newest log of all replicas")
+		case p.HasLost(s.best):
 		case o.waiting && waited >= d.settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.silent, p.LastKnown)) == 0:
 			d.electNewest(o.id, s, "unclean.recovery.wait.ms has passed")
 		}
 	}
 	if sole > 0 {
 		d.note(slog.LevelWarn, "sole replicas lead again after an unclean stop; records that had not reached the disk may be lost", "partitions", sole)
+	}
+}
+
+// explain logs, once, why an outage waits for an operator.
+func (d *Draft) explain(o *outage, message string, attrs ...any) {
+	if o.explained != message {
+		o.explained = message
+		d.note(slog.LevelError, message, append([]any{"partition", d.partitionName(o.id)}, attrs...)...)
 	}
 }
 

@@ -28,13 +28,18 @@ type cluster struct {
 	starts uint64
 	// held is the removals that a transcript has put aside to confirm later.
 	held []messages.Removal
+	// first has each broker's first incarnation, which is also the ID of its first disk.
+	first map[int32]messages.UUID
 }
 
-func newCluster(static map[string]string) *cluster {
-	c := &cluster{static: settings.Must(static), image: messages.EmptyImage()}
+func newCluster(static map[string]string, level messages.FeatureLevel) *cluster {
+	c := &cluster{static: settings.Must(static), image: messages.EmptyImage(), first: map[int32]messages.UUID{}}
 	c.policy = policy.New(c.static, rand.NewPCG(1, 2).Uint64)
 	c.draft = c.policy.Draft(c.image)
 	c.draft.TakeOver(1)
+	if level > messages.FirstLevel {
+		c.draft.RaiseLevel(level)
+	}
 	c.commit()
 	return c
 }
@@ -138,14 +143,22 @@ func (c *cluster) follower(word string) messages.Follower {
 	return f
 }
 
-// start registers a new process after a stop that was clean, unclean or wiped.
+// start registers a new process after a stop that was clean or unclean. Or its folder
+// is wiped, a backup from before its last run, or the first that it ever had. "release" is an
+// unclean start of a release that has no feature level.
 func (c *cluster) start(node int32, stop, rack string) messages.Code {
 	c.starts++
 	incarnation := messages.NewUUID(func() uint64 { return c.starts })
-	app := messages.Application{Disk: incarnation, Rack: rack, CleanEpoch: -1}
+	app := messages.Application{Disk: incarnation, Rack: rack, CleanEpoch: -1, Level: messages.SupportedLevel}
 	if b := c.draft.Broker(node); b != nil && stop != "wiped" {
-		app.Disk = b.Disk
+		app.Disk, app.Runs = b.Disk, []messages.UUID{b.Incarnation}
 		switch stop {
+		case "backup":
+			app.Runs = nil
+		case "first":
+			app.Disk, app.Runs = c.first[node], []messages.UUID{c.first[node]}
+		case "release":
+			app.Level, app.Runs = 0, nil
 		case "clean":
 			app.CleanEpoch = b.Epoch
 		case "clean-before-restore":
@@ -156,6 +169,7 @@ func (c *cluster) start(node int32, stop, rack string) messages.Code {
 			incarnation = b.Incarnation
 		}
 	}
+	c.first[node] = cmp.Or(c.first[node], incarnation)
 	return c.draft.Register(node, incarnation, app)
 }
 
@@ -190,6 +204,9 @@ func (c *cluster) run(text string) string {
 		code = d.Report(report)
 	case "withdraw":
 		code = d.Report(messages.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true})
+	case "lose":
+		end := messages.EpochEnd{Epoch: number(cmp.Or(cmd.option("epoch"), "0")), EndOffset: int64(number(cmp.Or(cmd.option("end"), "0")))}
+		code = d.Report(messages.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true, Lost: true, LostEnd: end})
 	case "questions":
 		var asked []int32
 		for _, q := range c.policy.Questions(c.image, c.now) {
@@ -217,7 +234,11 @@ func (c *cluster) run(text string) string {
 	case "balance":
 		return c.balance(must(time.ParseDuration(w[1])))
 	case "restore":
-		d.Restore()
+		d.Restore(c.members(cmd.option("without")))
+	case "restore-as-new":
+		return fmt.Sprint("missing ", d.RestoreAsNew(c.members(cmd.option("without"))), ", brokers ", len(d.Brokers()))
+	case "raise":
+		d.RaiseLevel(messages.SupportedLevel)
 	case "allocate":
 		return fmt.Sprintln(d.AllocateProducerIDs())
 	case "hold":
@@ -231,6 +252,16 @@ func (c *cluster) run(text string) string {
 		return messages.CodeName(code)
 	}
 	return ""
+}
+
+// members gives the registered brokers, less a list of them.
+func (c *cluster) members(without string) (members []messages.Member) {
+	for _, b := range c.image.Brokers {
+		if !slices.Contains(numbers(cmp.Or(without, "-")), b.ID) {
+			members = append(members, messages.Member{Node: b.ID, Incarnation: b.Incarnation, Disk: b.Disk})
+		}
+	}
+	return members
 }
 
 func (c *cluster) request(cmd command) kmsg.Request {

@@ -16,15 +16,16 @@ import (
 
 // In a transcript, a line at the margin is one draft, with its commands divided by
 // semicolons. The indented lines under it are the answers, the changes to the
-// metadata and the warnings logged. "new" begins a cluster, with static settings.
+// metadata and the warnings logged. "new" begins a cluster, with static settings,
+// and "old" one at the first feature level.
 func TestTranscripts(t *testing.T) { transcript.Check(t, newPlayer) }
 
 func newPlayer(*testing.T) transcript.Player {
 	var c *cluster
 	return func(line string) (lines []string) {
-		if strings.HasPrefix(line, "new") {
+		if level := map[string]messages.FeatureLevel{"new": messages.SupportedLevel, "old": messages.FirstLevel}[strings.Fields(line)[0]]; level != 0 {
 			_, _, static := transcript.Fields(line)
-			c = newCluster(static)
+			c = newCluster(static, level)
 			return nil
 		}
 		before, outcome := c.image, ""
@@ -117,6 +118,12 @@ func showPartition(p *messages.Partition) string {
 	for i, set := range [][]int32{p.Eligible, p.LastKnown, p.Adding, p.Removing} {
 		if len(set) > 0 {
 			shown += fmt.Sprintf(" %s=%v", []string{"eligible", "last", "adding", "removing"}[i], set)
+		}
+	}
+	for _, l := range p.Lost {
+		shown += fmt.Sprintf(" lost=%d", l.Node)
+		if l.End.EndOffset > 0 {
+			shown += fmt.Sprintf("@%d", l.End.EndOffset)
 		}
 	}
 	return shown + fmt.Sprintf(" min=%d epochs=%d/%d", p.MinISR, p.LeaderEpoch, p.Epoch)

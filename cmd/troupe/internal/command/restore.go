@@ -12,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/controller"
 	"github.com/troupe-mq/troupe/cluster/consul"
 	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // restoreTimeout leaves a broker time to take the controller lock and ask the others.
@@ -19,7 +20,8 @@ const restoreTimeout = 30 * time.Second
 
 func restoreCommand(p Process) *cobra.Command {
 	var config consul.Config
-	var force bool
+	var order messages.RestoreOrder
+	var dataDir string
 	cmd := &cobra.Command{
 		Use:   "restore",
 		Short: "Refill Consul from the brokers' copies of the metadata",
@@ -27,10 +29,20 @@ func restoreCommand(p Process) *cobra.Command {
 
 Run it after Consul was wiped or rolled back, or to make a lone broker the first
 node of a cluster. The brokers must be running with --consul. On a healthy
-cluster it changes nothing.`,
-		Example: "  troupe cluster restore --consul 127.0.0.1:8500",
-		Args:    cobra.NoArgs,
+cluster it changes nothing.
+
+With --as-new the brokers run on backups, with a Consul or a --cluster name of
+their own. They become a cluster with its own ID and secret, which knows no
+address of the old one. With --data-dir in place of --consul, one broker's backup
+becomes the folder of a lone broker. Both change the folders for good.`,
+		Example: `  troupe cluster restore --consul 127.0.0.1:8500
+  troupe cluster restore --as-new --consul 127.0.0.1:8500 --cluster drill
+  troupe cluster restore --as-new --data-dir ./backup-of-broker-2`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if dataDir != "" {
+				return restoreAsLone(cmd, dataDir, order)
+			}
 			if err := readVariables(p.Environ).fillFlags(cmd.Flags(), "consul", "cluster"); err != nil {
 				return err
 			}
@@ -45,7 +57,7 @@ cluster it changes nothing.`,
 			defer registry.Close()
 			ctx, cancel := context.WithTimeout(cmd.Context(), restoreTimeout)
 			defer cancel()
-			outcome, err := controller.Restore(ctx, registry, force)
+			outcome, err := controller.Restore(ctx, registry, order)
 			if err != nil {
 				return err
 			}
@@ -57,6 +69,22 @@ cluster it changes nothing.`,
 	f.SortFlags = false
 	f.StringVar(&config.Address, "consul", "", "the `HOST:PORT` of a Consul agent")
 	f.StringVar(&config.Cluster, "cluster", server.DefaultCluster, "the cluster's `NAME` in Consul")
-	f.BoolVar(&force, "force", false, "go on without brokers that do not answer, losing any change that only they know")
+	f.BoolVar(&order.Force, "force", false, "go on without brokers that do not answer, losing any change that only they know")
+	f.BoolVar(&order.AsNew, "as-new", false, "make a new cluster of brokers that run on backups")
+	f.StringVar(&dataDir, "data-dir", "", "with --as-new, the `FOLDER` of one broker's backup, to be a lone broker's")
+	cmd.MarkFlagsMutuallyExclusive("data-dir", "consul")
+	cmd.MarkFlagsMutuallyExclusive("data-dir", "cluster")
 	return cmd
+}
+
+func restoreAsLone(cmd *cobra.Command, dataDir string, order messages.RestoreOrder) error {
+	if !order.AsNew {
+		return errors.New("--data-dir takes the folder out of its cluster for good, so it needs --as-new")
+	}
+	node, outcome, err := server.RestoreAsLone(dataDir)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s\nStart it with this --data-dir, --node-id %d and no --consul.\n", outcome, node)
+	return nil
 }

@@ -28,21 +28,27 @@ func Elect(p cli.Process) *cobra.Command {
 		Use: "elect [TOPIC [PARTITION]]", Short: "Return leadership to the preferred replicas, or force an election", Args: cli.Args("[TOPIC]", "[PARTITION]"),
 		Long: `Return leadership to each partition's first replica.
 
-With --unclean, give a partition that has no leader to a replica that is out of
-sync. The records that this replica lacks are lost.`,
+With --unclean, give a partition that has no leader to the running replica with
+the newest log. The records that this replica lacks are lost. --all does so for
+every such partition, of one topic or of the cluster.`,
 		Example: `  troupe cluster elect
   troupe cluster elect orders
-  troupe cluster elect orders 0 --unclean`,
+  troupe cluster elect orders 0 --unclean
+  troupe cluster elect --unclean --all`,
 		ValidArgsFunction: p.Complete(cli.TopicNames),
 	}
 	unclean := cmd.Flags().Bool("unclean", false, "force an election, which can lose acknowledged records")
+	all := cmd.Flags().Bool("all", false, "with --unclean, force one in every partition that has no leader")
 	yes := cli.YesFlag(cmd)
 	index := int32(everyone)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
-		if len(args) == 2 {
+		switch {
+		case *all && (!*unclean || len(args) == 2):
+			err = errors.New("--all goes with --unclean, in place of a PARTITION")
+		case len(args) == 2:
 			index, err = parseNumber("PARTITION", args[1])
-		} else if *unclean {
-			err = errors.New("--unclean can lose records, so it needs a TOPIC and a PARTITION")
+		case *unclean && !*all:
+			err = errors.New("--unclean can lose records, so it needs a TOPIC and a PARTITION, or --all")
 		}
 		return err
 	}
@@ -61,10 +67,16 @@ sync. The records that this replica lacks are lost.`,
 
 		var refused error
 		if *unclean {
-			if err := s.Confirm(ctx, *yes, "Force an election in %v? It can lose acknowledged records.", due[0].name); err != nil {
+			where := fmt.Sprint(due[0].name)
+			if len(due) > 1 {
+				where += fmt.Sprintf(" and %d more", len(due)-1)
+			}
+			if err := s.Confirm(ctx, *yes, "Force an election in %s? It can lose acknowledged records.", where); err != nil {
 				return err
 			}
-			refused = s.Admin.ElectUncleanLeader(ctx, due[0].name)
+			for _, p := range due {
+				refused = errors.Join(refused, s.Admin.ElectUncleanLeader(ctx, p.name))
+			}
 		} else {
 			names := make([]client.TopicPartition, len(due))
 			for i, p := range due {

@@ -1,0 +1,81 @@
+package policy
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// LostMessage is logged, with the attribute "partition", when that partition waits for an operator.
+const LostMessage = "a partition stays offline, because every replica that had all its records has lost data: " +
+	"put the real folders back, or accept the loss with 'troupe cluster elect TOPIC PARTITION --unclean'"
+
+// replacesFolder reports whether an applicant's data folder is not as its last registered
+// run left it: it is new, or a copy from before that run.
+func (d *Draft) replacesFolder(earlier *messages.Broker, app messages.Application) bool {
+	// Below the level, the last run may have been of a release that does not list its runs.
+	// After a restore as a new cluster, there is no last run.
+	listed := d.level >= messages.LossLevel && !earlier.Incarnation.IsZero()
+	return earlier.Disk != app.Disk || listed && !slices.Contains(app.Runs, earlier.Incarnation)
+}
+
+// replaceFolder notes that a broker's replicas have lost their data, except where the new
+// folder is the very one whose absence was the loss.
+func (d *Draft) replaceFolder(earlier *messages.Broker, app messages.Application) {
+	node := earlier.ID
+	_, offline := d.updateHosted(node, func(r *revision) {
+		i := slices.IndexFunc(r.lost, func(l messages.Loss) bool { return l.Node == node && slices.Contains(app.Runs, l.Incarnation) })
+		if i < 0 {
+			r.lose(messages.Loss{Node: node, Incarnation: earlier.Incarnation})
+			return
+		}
+		if r.lost[i].Candidate {
+			r.doubted = with(r.doubted, node)
+		}
+		r.forgetLosses(func(l messages.Loss) bool { return l.Node == node })
+	})
+	folder := "an older copy"
+	if earlier.Disk != app.Disk {
+		folder = "another disk's"
+	}
+	d.note(slog.LevelWarn, "a broker has come back without the data folder that it last used", "broker", node, "folder", folder, "went_offline", offline)
+}
+
+// lose notes that a replica has lost data. An earlier loss stands, since it says more of
+// what was committed.
+func (r *revision) lose(loss messages.Loss) {
+	complete := slices.Contains(r.complete, loss.Node)
+	loss.Candidate = complete || slices.Contains(r.doubted, loss.Node)
+	if !complete {
+		loss.End = messages.EpochEnd{}
+	}
+	r.discount(loss.Node)
+	if !slices.ContainsFunc(r.lost, func(l messages.Loss) bool { return l.Node == loss.Node }) {
+		r.lost = append(slices.Clone(r.lost), loss)
+	}
+}
+
+// discount ends all of a replica's claims to lead.
+func (r *revision) discount(node messages.NodeID) {
+	r.doubt(node)
+	r.doubted = without(r.doubted, node)
+}
+
+func (r *revision) forgetLosses(ended func(messages.Loss) bool) {
+	if slices.ContainsFunc(r.lost, ended) {
+		r.lost = slices.DeleteFunc(slices.Clone(r.lost), ended)
+	}
+}
+
+// coversLoss reports whether a log reaches the end of one that held every committed
+// record until it was lost. Such a log holds them all too.
+func coversLoss(log messages.ReplicaState, losses []messages.Loss) bool {
+	return slices.ContainsFunc(losses, func(l messages.Loss) bool {
+		return l.End.EndOffset > 0 && slices.ContainsFunc(log.Tail, func(e messages.EpochEnd) bool {
+			return e.Epoch == l.End.Epoch && e.EndOffset >= l.End.EndOffset
+		})
+	})
+}
+
+func lostNodes(p *messages.Partition) nodes { return filter(p.Replicas, p.HasLost) }

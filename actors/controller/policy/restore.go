@@ -1,0 +1,70 @@
+package policy
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// A forced restore goes on without some brokers, which may have seen changes that
+// the restored copy lacks. These gaps put the new numbers beyond all of theirs.
+const (
+	restoreEpochGap    = 10_000
+	restoreProducerGap = 1_000_000 * producerIDBlock
+)
+
+// Restore begins a new generation of the metadata log. It must be a draft's first decision.
+//
+// members are the registry's. Any other registered process is fenced: it has ended, or it
+// serves the cluster of which this one is a copy, and no client may be sent there.
+func (d *Draft) Restore(members []messages.Member) {
+	d.generation++
+	d.producerID += restoreProducerGap
+	for _, b := range d.base.Brokers {
+		running := slices.ContainsFunc(members, func(m messages.Member) bool { return m.Incarnation == b.Incarnation })
+		d.setBroker(b, func(b *messages.Broker) { b.Epoch, b.Fenced = d.brokerEpoch(b.ID), b.Fenced || !running })
+	}
+	for id := range d.allPartitions() {
+		d.update(id, func(r *revision) {
+			r.LeaderEpoch += restoreEpochGap
+			r.Epoch += restoreEpochGap
+		})
+	}
+	d.note(slog.LevelWarn, "restored the metadata", "generation", d.generation, "sequence", d.base.Position.Sequence)
+}
+
+// RestoreAsNew is a [Draft.Restore] that makes a new cluster of copies of some brokers' data
+// folders, and keeps no address of the old one. Each partition goes on from the newest log
+// among the copies. It counts the partitions of which they have no replica: those wait
+// for an operator, who may start them empty.
+func (d *Draft) RestoreAsNew(copies []messages.Member) (missing int) {
+	d.Restore(nil)
+	d.clusterID = messages.NewUUID(d.policy.random).String()
+	d.level = messages.SupportedLevel
+	var present nodes
+	for _, m := range copies {
+		present = append(present, m.Node)
+		d.putBroker(messages.Broker{ID: m.Node, Epoch: d.brokerEpoch(m.Node), Disk: m.Disk, PeerAddress: m.PeerAddress, Fenced: true})
+	}
+	for _, b := range d.base.Brokers {
+		if !slices.Contains(present, b.ID) {
+			d.unregister(b.ID)
+		}
+	}
+	for id, p := range d.allPartitions() {
+		kept := among(p.Replicas, present)
+		whole := without(kept, p.Adding...)
+		if len(kept) == 0 {
+			kept = nodes{present[missing%len(present)]}
+		}
+		d.update(id, func(r *revision) {
+			r.Replicas, r.Adding, r.Removing, r.ISR, r.standing = kept, nil, nil, nil, standing{doubted: whole}
+			if len(whole) == 0 {
+				r.lose(messages.Loss{Node: kept[0]})
+				missing++
+			}
+		})
+	}
+	return missing
+}

@@ -1,0 +1,97 @@
+package metadata
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// confirmWait is how long a request waits for the registry to show that its sender is the controller.
+const confirmWait = time.Second
+
+// authority is whom this broker obeys. That follows from its own registry alone. Knowing the
+// peer secret is not enough, because every backup holds it.
+type authority struct {
+	// controller is the last holder of the lock that the registry showed.
+	controller target
+	// generation is that of the last head that it showed.
+	generation int64
+	// unconfirmed has the requests of senders that it has not shown.
+	unconfirmed []*peerRequest
+}
+
+// noteAuthority takes a state of this cluster's registry.
+func (a *actor) noteAuthority(state messages.RegistryState) {
+	if c := state.Controller; c != nil {
+		a.controller = target{known: true, node: c.Node, address: c.PeerAddress, incarnation: c.Incarnation}
+	}
+	if state.Head != nil {
+		a.generation = state.Head.Position.Generation
+	}
+}
+
+// obeys reports whether a request may be served. A request with no sender is no
+// controller's, or comes from a release that does not name it.
+//
+// While the registry cannot be reached, a process that the metadata shows as registered is
+// obeyed too. A controller that the registry showed has vouched for it, and otherwise every
+// change of controller would cut off the brokers whose Consul agent is down.
+func (a *actor) obeys(sender messages.UUID) bool {
+	registered := func(b *messages.Broker) bool { return b.Incarnation == sender }
+	return sender.IsZero() || sender == a.handle.incarnation || sender == a.controller.incarnation ||
+		a.state.Err != nil && slices.ContainsFunc(a.image.Brokers, registered)
+}
+
+func sender(message messages.PeerMessage) messages.UUID {
+	switch message := message.(type) {
+	case *messages.Ping:
+		return message.From
+	case *messages.Push:
+		return message.From
+	}
+	return messages.UUID{}
+}
+
+// awaitConfirmation holds a request, because a new controller's first ping may overtake the
+// registry's news of it.
+func (a *actor) awaitConfirmation(r *peerRequest) {
+	if len(a.unconfirmed) >= maxWaiting {
+		r.Abort()
+		return
+	}
+	a.unconfirmed = append(a.unconfirmed, r)
+	a.ctx.After(confirmWait, func() {
+		if i := slices.Index(a.unconfirmed, r); i >= 0 {
+			a.unconfirmed = slices.Delete(a.unconfirmed, i, i+1)
+			a.Logger.Warn("ignoring a controller that this broker's registry does not show")
+			r.Abort()
+		}
+	})
+}
+
+func (a *actor) serveConfirmed() {
+	a.unconfirmed = slices.DeleteFunc(a.unconfirmed, func(r *peerRequest) bool {
+		confirmed := a.obeys(sender(r.message))
+		if confirmed {
+			a.serve(r)
+		}
+		return confirmed
+	})
+}
+
+// notePinger follows a change of controller that the registry cannot tell this broker of.
+func (a *actor) notePinger(ping *messages.Ping) {
+	b := a.image.Broker(ping.Controller)
+	if a.state.Err != nil && b != nil && b.ID == a.image.Controller && b.PeerAddress == ping.Address {
+		a.controller = target{known: true, node: b.ID, address: b.PeerAddress, incarnation: b.Incarnation}
+	}
+}
+
+// controllerAt gives where to send requests for the controller.
+func (a *actor) controllerAt() target {
+	if a.state.Err == nil && (a.state.Controller == nil || a.foreign()) {
+		return target{}
+	}
+	return a.controller
+}

@@ -1,0 +1,27 @@
+package messages
+
+import "slices"
+
+// Loss says that a replica is known to have lost data.
+type Loss struct {
+	Node NodeID `msgpack:"n"`
+	// Candidate says that until the loss, the replica was in the ISR, eligible or last known.
+	Candidate bool `msgpack:"c,omitempty"`
+	// Incarnation, unless zero, is the broker's last run on the data folder that has been
+	// replaced. The loss ends if that folder comes back.
+	Incarnation UUID `msgpack:"i"`
+	// End, unless its offset is 0, is where the log ended while it held every committed record.
+	End EpochEnd `msgpack:"e"`
+}
+
+// HasLost reports whether the replica on a node is known to have lost data.
+func (p *Partition) HasLost(node NodeID) bool {
+	return slices.ContainsFunc(p.Lost, func(l Loss) bool { return l.Node == node })
+}
+
+// AwaitsOperator reports whether every replica that held all committed records has lost
+// data. Unless another log proves to be as long, or a data folder comes back, only an
+// operator's command gives the partition a leader.
+func (p *Partition) AwaitsOperator() bool {
+	return p.Leader == NoNode && len(p.Lost) > 0 && len(p.Eligible)+len(p.LastKnown) == 0
+}

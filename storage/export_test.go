@@ -1,9 +1,0 @@
-package storage
-
-// SyncedOffset is the offset below which a power loss must keep the log.
-func (l *Log) SyncedOffset() int64 { return l.synced }
-
-// Read serves what is in the files, unchecked, and may wait for the disk.
-func (l *Log) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Slice, error) {
-	return l.Serve(Query{Offset: offset, Limit: limit, MaxBytes: maxBytes, AtLeastOne: atLeastOne, Fresh: true})
-}
