@@ -136,8 +136,8 @@ func (l *life) fatal(err error) {
 	l.AfterFunc(0, func() {
 		l.exit(false)
 		if spoilt && !l.excused {
-			l.Count("operator", "a broker named a spoilt file, and got an empty folder")
-			l.disk.Delete(dataDir)
+			l.Count("operator", "a broker named a damaged file, which was then deleted")
+			l.disk.Delete(l.loss.spoilt)
 		}
 		l.process.AfterFunc(time.Second, l.start)
 	})

@@ -13,6 +13,9 @@ import (
 // injectedPanic is the reason of every panic that is a fault and not a bug.
 const injectedPanic = "injected by the simulator"
 
+// lossAlarm begins a warning that must not be logged while nothing committed can be lost.
+const lossAlarm = "the leader lacks committed records"
+
 // logHandler counts a broker's log messages, which is how rare paths are seen
 // without a switch in the broker, and puts them on the timeline.
 type logHandler struct {
@@ -31,6 +34,7 @@ func (h *logHandler) Handle(_ context.Context, record slog.Record) error {
 	l := h.life
 	l.Count("log messages", record.Message)
 	bug := record.Message == stage.PanicMessage
+	bug = bug || strings.HasPrefix(record.Message, lossAlarm) && !l.plan.Reckless
 	if l.Timeline == nil && !bug {
 		return nil
 	}

@@ -50,6 +50,13 @@ var faultKinds = []*faultKind{
 	{name: "decommissioning", rarity: 3, strike: (*fault).decommission},
 	{name: "broker stays dead", rarity: 6, strike: (*fault).stayDead},
 	{name: "reader meets a flipped bit", rarity: 10, strike: (*fault).meetDamage, rots: true},
+	{name: "start on empty folders", rarity: 10, strike: (*fault).startEmpty},
+	{name: "partition folder from a backup", rarity: 10, strike: (*fault).restorePartition},
+	{name: "data folder from a backup", rarity: 10, strike: (*fault).restoreDataFolder},
+	{name: "partition folder removed", rarity: 10, strike: (*fault).removePartition},
+	{name: "file deleted or damaged", rarity: 10, strike: (*fault).spoilFile},
+	{name: "old copy of a running broker", rarity: 16, strike: (*fault).startTwice},
+	{name: "restore drill", rarity: 16, strike: (*fault).drill},
 }
 
 // fault is one strike, from its start until it has healed.
