@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/node"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage/datadir"
+	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
@@ -39,8 +39,10 @@ type broker struct {
 	// sickDisk counts the faults that make the disk fail.
 	sickDisk int
 	loss     *loss
-	// restored says that a backup may have brought folders back that the broker no longer hosts.
-	restored bool
+	// tampered says that an operator has changed its files, so it may have folders that no order will remove.
+	tampered bool
+	// spoilt has the files that an operator deleted or damaged, and the folders whose stamp was among them.
+	spoilt []string
 	// inherited has, by folder, the batches that the broker may not destroy.
 	inherited map[string][]batchID
 }
@@ -124,20 +126,19 @@ func (b *broker) start() {
 func (l *life) fatal(err error) {
 	l.Note(l.name, "gives up: %v", err)
 	_, inUse := errors.AsType[*messages.NodeInUseError](err)
-	spoilt := l.loss != nil && l.loss.spoilt != "" && strings.Contains(err.Error(), l.loss.spoilt)
+	spoilt := l.spoiltFileIn(err)
 	switch {
 	case l.isCopy():
 		l.AfterFunc(0, func() { l.exit(false) })
 		return
-	case !l.excused && !l.Dead() && !spoilt && (!inUse || l.ready):
+	case !l.excused && !l.Dead() && spoilt == "" && (!inUse || l.ready):
 		l.Fail("%s gave up with a sound disk: %w", l.name, err)
 	}
 	l.Count("brokers", "a process gave up, and was started again")
 	l.AfterFunc(0, func() {
 		l.exit(false)
-		if spoilt && !l.excused {
-			l.Count("operator", "a broker named a damaged file, which was then deleted")
-			l.disk.Delete(l.loss.spoilt)
+		if spoilt != "" && errors.Is(err, vfs.ErrCorrupt) {
+			l.deleteAsTold(spoilt)
 		}
 		l.process.AfterFunc(time.Second, l.start)
 	})
@@ -183,7 +184,7 @@ func (l *life) stop() {
 
 // mayStopUncleanly reports whether a fault can have kept a log from closing.
 func (l *life) mayStopUncleanly() bool {
-	return l.excused || l.Loop.Elapsed() < l.downUntil || l.plan.Rot || l.Dead()
+	return l.excused || l.Loop.Elapsed() < l.downUntil || l.plan.Rot || l.Dead() || l.loss != nil && l.loss.hidden
 }
 
 func (l *life) checkLeaks() {

@@ -50,7 +50,7 @@ func (f *fault) withAll(b *broker) []*broker {
 func (f *fault) tamper(b *broker, noticed func() bool, change func()) {
 	revivals := f.shutDown(f.withAll(b)...)
 	if noticed() && b.loseSpare() || b.lose(history.DiskLoss) {
-		b.loss.hidden = true
+		b.loss.hidden, b.tampered = true, true
 		change()
 	}
 	for _, revive := range slices.Backward(revivals) {
@@ -108,7 +108,6 @@ func (f *fault) putBack(b *broker, folder string, backup *simdisk.Disk) {
 	if folder != "" {
 		f.report("%s of %s is put back", folder, b.name)
 		b.disk.Restore(folder, backup)
-		b.restored = true
 	}
 }
 
@@ -122,7 +121,7 @@ func (f *fault) removePartition() {
 	})
 }
 
-// spoilFile deletes one file, or empties it. The broker's own files are few, so they are favoured.
+// spoilFile deletes any one file, or damages one of the broker's own. Other faults damage the rest.
 func (f *fault) spoilFile() {
 	b, own := f.victim(), f.Loop.OneIn(3)
 	f.tamper(b, b.stoppedCleanly, func() {
@@ -133,7 +132,11 @@ func (f *fault) spoilFile() {
 			return
 		}
 		file := sched.Pick(f.Loop, files...)
-		if b.loss.spoilt = file.Path; own && file.Size > 0 && f.Loop.OneIn(2) {
+		b.spoilt = append(b.spoilt, file.Path)
+		if path.Ext(file.Path) == ".topic" {
+			b.spoilt = append(b.spoilt, path.Dir(file.Path))
+		}
+		if own && file.Size > 0 && f.Loop.OneIn(2) {
 			f.flipByte(b, file.Path, f.Loop.Rand.Int64N(file.Size))
 			return
 		}
@@ -155,7 +158,7 @@ func (f *fault) startEmpty() {
 	if f.lossless() {
 		for _, b := range brokers {
 			f.report("%s starts on an empty folder", b.name)
-			volumes[b] = b.disk.Backup()
+			volumes[b], b.tampered = b.disk.Backup(), true
 			b.disk.Delete(dataDir)
 			b.noteLoss(loss{counted: true, hidden: true, spare: true, unmounted: true})
 		}

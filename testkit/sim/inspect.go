@@ -94,7 +94,7 @@ func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.R
 	logs := map[messages.NodeID]map[string][]history.Entry{}
 	for _, b := range w.brokers {
 		b.checkInherited()
-		if b.restored {
+		if b.tampered {
 			b.deleteUnhosted(image)
 		}
 		var damaged string

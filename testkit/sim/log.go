@@ -2,12 +2,14 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/storage/datadir"
 )
 
 // injectedPanic is the reason of every panic that is a fault and not a bug.
@@ -33,6 +35,14 @@ func (h *logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
 func (h *logHandler) Handle(_ context.Context, record slog.Record) error {
 	l := h.life
 	l.Count("log messages", record.Message)
+	if len(l.spoilt) > 0 {
+		record.Attrs(func(a slog.Attr) bool {
+			if err, ok := a.Value.Any().(error); ok && errors.Is(err, datadir.ErrForeign) && l.spoiltFileIn(err) != "" {
+				l.deleteAsTold(l.spoiltFileIn(err))
+			}
+			return true
+		})
+	}
 	bug := record.Message == stage.PanicMessage
 	bug = bug || strings.HasPrefix(record.Message, lossAlarm) && !l.plan.Reckless
 	if l.Timeline == nil && !bug {

@@ -22,8 +22,6 @@ type loss struct {
 	spare bool
 	// unmounted says that the broker's real folder has yet to come back.
 	unmounted bool
-	// spoilt is a file that was deleted or damaged, over which the broker may refuse to start.
-	spoilt string
 	// seenWhole counts the checks in a row that found the broker whole.
 	seenWhole int
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -39,6 +40,24 @@ func (w *world) forceElections(r *sched.Routine) {
 			w.brokers[0].life.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
 		}
 	}
+}
+
+// spoiltFileIn gives the spoilt file or folder that an error names, or "".
+func (b *broker) spoiltFileIn(err error) string {
+	for _, name := range b.spoilt {
+		if strings.Contains(err.Error(), name+":") {
+			return name
+		}
+	}
+	return ""
+}
+
+// deleteAsTold is the operator who follows a broker's advice about a spoilt file or folder.
+func (b *broker) deleteAsTold(name string) {
+	b.Count("operator", "a broker named a spoilt file or folder, which was then deleted")
+	b.Note("operator", "deletes %s of %s", name, b.name)
+	b.disk.Delete(name)
+	clear(b.inherited)
 }
 
 // orderRestores does what the operator's guide says: it orders a restore until no more is needed.

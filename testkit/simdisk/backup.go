@@ -25,7 +25,7 @@ func (d *Disk) Restore(name string, backup *Disk) {
 	d.replace(name, n)
 }
 
-// Delete removes a file or a folder. No process may be running on the disk.
+// Delete removes a file or a folder, which no process may have open.
 func (d *Disk) Delete(name string) { d.replace(name, nil) }
 
 // Contents gives a copy of a file, or nil.

@@ -18,7 +18,9 @@ import (
 
 // mutant is one bug.
 type mutant struct {
-	name  string
+	name string
+	// fault, if not empty, is part of the name of the faults that every seed is given.
+	fault string
 	edits []edit
 }
 
@@ -70,7 +72,7 @@ func (m mutant) hunt(sound string, seeds int) error {
 	if err := m.build(binary); err != nil {
 		return err
 	}
-	output, err := exec.Command(binary, "-seeds", strconv.Itoa(seeds)).CombinedOutput()
+	output, err := exec.Command(binary, "-seeds", strconv.Itoa(seeds), "-fault", m.fault).CombinedOutput()
 	if err == nil {
 		return fmt.Errorf("it survived %d seeds", seeds)
 	}
@@ -78,7 +80,7 @@ func (m mutant) hunt(sound string, seeds int) error {
 	if found == nil {
 		return fmt.Errorf("the simulator broke: %w\n%s", err, output)
 	}
-	if exec.Command(sound, "-seed", found[1]).Run() != nil {
+	if exec.Command(sound, "-seed", found[1], "-fault", m.fault).Run() != nil {
 		return fmt.Errorf("seed %s fails without it too", found[1])
 	}
 	fmt.Printf("%-42s caught by seed %-4s %s\n", m.name, found[1], found[2])

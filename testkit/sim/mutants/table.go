@@ -2,7 +2,7 @@ package main
 
 // mutants lists the bugs that the simulator must find.
 var mutants = []mutant{
-	{"truncate to the high watermark", []edit{{
+	{"truncate to the high watermark", "", []edit{{
 		"actors/replica/follow.go",
 		"	r.follower = &follower{",
 		`	if r.log.EndOffset() > r.log.HighWatermark() {
@@ -11,47 +11,91 @@ var mutants = []mutant{
 	}
 	r.follower = &follower{`,
 	}}},
-	{"acknowledge before replication", []edit{{
+	{"acknowledge before replication", "", []edit{{
 		"actors/replica/append.go",
 		"if !a.WaitForCommit {",
 		"if true {",
 	}}},
-	{"ignore a pending ISR addition", []edit{{
+	{"ignore a pending ISR addition", "", []edit{{
 		"actors/replica/quorum.go",
 		" || q.pending.has(p.Node)",
 		"",
 	}}},
-	{"let an uncleanly restarted replica lead", []edit{{
+	{"let an uncleanly restarted replica lead", "", []edit{{
 		"actors/controller/policy/brokers.go",
 		"case !stoppedCleanly(earlier, app):",
 		"case false:",
 	}}},
-	{"skip controller fencing", []edit{
+	{"skip controller fencing", "", []edit{
 		{"cluster/local/client.go", "if s.locker != c {", "if false {"},
 		{"cluster/local/store.go", "if at != commit.After {", "if false && at != commit.After {"},
 	}},
-	{"forget producer state at failover", []edit{{
+	{"forget producer state at failover", "", []edit{{
 		"storage/epochs.go",
 		"	l.epochs.assign(epoch, end, end)",
 		"	l.epochs.assign(epoch, end, end)\n	if len(l.producers.open) == 0 {\n		clear(l.producers.byID)\n	}",
 	}}},
-	{"skip a marker", []edit{{
+	{"skip a marker", "", []edit{{
 		"actors/txn/markers.go",
 		"range t.state.partitions {",
 		"range t.state.partitions[min(len(t.state.partitions)/3, 1):] {",
 	}}},
-	{"compact away a live key", []edit{{
+	{"compact away a live key", "", []edit{{
 		"storage/cleaner.go",
 		"!t.keys.superseded(r.Key, r.Offset)",
 		"!t.keys.superseded(r.Key, r.Offset-1)",
 	}}},
-	{"expire what a replica lacks", []edit{{
+	{"expire what a replica lacks", "", []edit{{
 		"actors/replica/config.go",
 		" || len(p.ISR) < len(p.Replicas)",
 		"",
 	}, {
 		"actors/replica/read.go",
 		"m.Follower != nil && r.missedPurge(m, m.Offset)",
+		"false",
+	}}},
+	{"take an old data folder for the last", "data folder", []edit{{
+		"actors/controller/policy/loss.go",
+		"!slices.Contains(app.Runs, earlier.Incarnation)",
+		"false",
+	}}},
+	{"trust a log that is behind its record", "partition folder", []edit{{
+		"actors/replica/extent.go",
+		"case headLost || tailLost:",
+		"case false && (headLost || tailLost):",
+	}}},
+	{"let a copy displace a running broker", "old copy", []edit{{
+		"actors/metadata/claim.go",
+		"			a.refuseClaim(other)",
+		"			a.evict(other)",
+	}}},
+	{"elect a replica that has lost its data", "empty folders", []edit{{
+		"actors/controller/policy/recovery.go",
+		"case p.AwaitsOperator():",
+		"case false:",
+	}}},
+	{"destroy what a recovery cuts", "leader dies ahead", []edit{{
+		"storage/set_aside.go",
+		"	if len(pieces) == 0 {",
+		"	if true {",
+	}}},
+	{"obey a drill's controller", "drill", []edit{{
+		"actors/metadata/authority.go",
+		"return sender.IsZero() ||",
+		"return true ||",
+	}, {
+		"actors/metadata/store.go",
+		"case image.Position.Generation > generation:",
+		"case false:",
+	}}},
+	{"serve stored batches unchecked", "reader meets", []edit{{
+		"storage/read.go",
+		"(cold || !q.Fresh)",
+		"cold && false",
+	}}},
+	{"take a compacted gap for lost records", "", []edit{{
+		"actors/replica/read.go",
+		"m.Follower != nil && r.missedPurge(m, min(m.Offset, end.EndOffset))",
 		"false",
 	}}},
 }
