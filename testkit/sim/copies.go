@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage/setaside"
 )
@@ -60,6 +61,17 @@ func (b *broker) dispensable() bool {
 		}
 	}
 	return true
+}
+
+// aloneInSync reports whether the broker has records of a partition that no other running broker could lead.
+func (b *broker) aloneInSync() bool {
+	another := func(node messages.NodeID) bool { return node != b.id && b.broker(node).registered() }
+	for p := range partitionsOf(b.image) {
+		if _, written := b.batchesIn(folderOf(p)); written && slices.Contains(p.Replicas, b.id) && !slices.ContainsFunc(p.ISR, another) {
+			return true
+		}
+	}
+	return false
 }
 
 // noteInherited remembers the batches that a starting broker finds. It cannot tell

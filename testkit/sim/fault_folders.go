@@ -176,13 +176,13 @@ func (f *fault) startEmpty() {
 	}
 }
 
-// mount puts a broker's real folder back, unless the one in its place has the only copy of something.
+// mount puts a broker's real folder back, unless a partition depends on the one in its place.
 func (f *fault) mount(b *broker, volume *simdisk.Disk) bool {
-	if !b.dispensable() {
+	if !b.dispensable() || b.aloneInSync() {
 		return false
 	}
 	defer f.shutDown(b)[0]()
-	if !b.dispensable() {
+	if !b.dispensable() || b.aloneInSync() {
 		return false
 	}
 	f.putBack(b, dataDir, volume)

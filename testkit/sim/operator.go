@@ -18,15 +18,19 @@ const operatorDelay = 3 * time.Second
 // forceElections is the operator who, once every broker and folder is back, accepts
 // the loss in partitions that have no candidate left.
 func (w *world) forceElections(r *sched.Routine) {
-	for seen := w.image; ; seen = w.image {
+	allBack := func() bool {
+		return w.quiet(nil) && !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() })
+	}
+	for {
+		before, wereBack := w.image, allBack()
 		r.Sleep(operatorDelay)
-		if w.image != seen || !w.quiet(nil) || slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() }) {
+		if !wereBack || !allBack() {
 			continue
 		}
 		request := kmsg.NewPtrElectLeadersRequest()
 		request.Version, request.ElectionType = 2, 1
 		for p := range partitionsOf(w.image) {
-			if p.Leader != messages.NoNode || len(p.Eligible)+len(p.LastKnown) > 0 {
+			if !p.AwaitsOperator() || before.Partition(p.id) != p.Partition {
 				continue
 			}
 			if !w.beyondPromise {
