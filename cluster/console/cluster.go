@@ -39,15 +39,16 @@ func (h *partitionCounts) add(t *messages.Topic) {
 
 // clusterAnswer counts only the topics that the caller may describe.
 type clusterAnswer struct {
-	ID          string           `json:"id"`
-	AnsweredBy  messages.NodeID  `json:"answeredBy"`
-	Controller  *messages.NodeID `json:"controller"`
-	Topics      int              `json:"topics"`
-	Partitions  int              `json:"partitions"`
-	Health      partitionCounts  `json:"health"`
-	Check       checkAnswer      `json:"check"`
-	Brokers     []*brokerAnswer  `json:"brokers"`
-	Unreachable []absence        `json:"unreachable"`
+	ID           string                `json:"id"`
+	AnsweredBy   messages.NodeID       `json:"answeredBy"`
+	Controller   *messages.NodeID      `json:"controller"`
+	FeatureLevel messages.FeatureLevel `json:"featureLevel"`
+	Topics       int                   `json:"topics"`
+	Partitions   int                   `json:"partitions"`
+	Health       partitionCounts       `json:"health"`
+	Check        checkAnswer           `json:"check"`
+	Brokers      []*brokerAnswer       `json:"brokers"`
+	Unreachable  []absence             `json:"unreachable"`
 }
 
 // checkAnswer is the verdict on the whole cluster, whichever topics the caller may describe.
@@ -105,7 +106,7 @@ func brokerState(b *messages.Broker) string {
 func describeCluster(c *call) (any, error) {
 	checked := make(chan health.Report, 1)
 	c.node.Health(false, func(report health.Report) { checked <- report })
-	answer := clusterAnswer{ID: c.view.ClusterID, AnsweredBy: c.view.Self, Controller: nodeOrNull(c.view.Controller)}
+	answer := clusterAnswer{ID: c.view.ClusterID, AnsweredBy: c.view.Self, Controller: nodeOrNull(c.view.Controller), FeatureLevel: c.view.Level.OrFirst()}
 	byID := make(map[messages.NodeID]*brokerAnswer)
 	answer.Brokers = mapped(c.view.Brokers, func(b *messages.Broker) *brokerAnswer {
 		byID[b.ID] = &brokerAnswer{

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/health"
 )
 
 type topicAnswer struct {
@@ -84,6 +85,8 @@ type partitionAnswer struct {
 	LeaderEpoch int32             `json:"leaderEpoch"`
 	ISR         []messages.NodeID `json:"isr"`
 	Replicas    []replicaAnswer   `json:"replicas"`
+	// Wait is nil unless the partition is offline.
+	Wait *health.Wait `json:"wait"`
 	// The rest is the leader's word.
 	LogStartOffset   *wide  `json:"logStartOffset"`
 	LastStableOffset *wide  `json:"lastStableOffset"`
@@ -101,6 +104,9 @@ type replicaAnswer struct {
 func (c *call) describePartition(t *messages.Topic, index int32, s survey) partitionAnswer {
 	p := t.Partitions[index]
 	answer := partitionAnswer{Partition: index, Leader: nodeOrNull(p.Leader), LeaderEpoch: p.LeaderEpoch, ISR: sorted(p.ISR)}
+	if p.Leader == messages.NoNode {
+		answer.Wait = new(health.Explain(c.view.Image, t, index))
+	}
 	answer.Replicas = mapped(p.Replicas, func(broker messages.NodeID) replicaAnswer {
 		if r := s.replica(broker, t, index); r != nil && c.seesCluster() {
 			return replicaAnswer{broker, new(wide(r.LogEndOffset)), &r.SizeBytes}

@@ -25,11 +25,12 @@ func define(kind, name, help string, labels ...string) *family {
 }
 
 var (
-	info        = define(gauge, "broker_info", "Always 1. The labels say who the broker is.", "cluster_id", "node", "rack")
-	ready       = define(gauge, "ready", "1 while /readyz answers 200.")
-	connections = define(gauge, "connections", "Open connections of Kafka clients.")
-	controller  = define(gauge, "controller", "1 on the broker that last took the controller lock.")
-	brokers     = define(gauge, "brokers", "The cluster's registered brokers that are active, draining or fenced. Every broker reports it.", "state")
+	info         = define(gauge, "broker_info", "Always 1. The labels say who the broker is.", "cluster_id", "node", "rack")
+	ready        = define(gauge, "ready", "1 while /readyz answers 200.")
+	connections  = define(gauge, "connections", "Open connections of Kafka clients.")
+	controller   = define(gauge, "controller", "1 on the broker that last took the controller lock.")
+	featureLevel = define(gauge, "feature_level", "The cluster's feature level, as this broker knows it.")
+	brokers      = define(gauge, "brokers", "The cluster's registered brokers that are active, draining or fenced. Every broker reports it.", "state")
 
 	healthy  = define(gauge, "healthy", "1 if the cluster passes the check of `troupe cluster status --check`, as this broker sees it.")
 	failover = define(gauge, "failover_possible", "1 if the controller can write to the registry and another broker, unless there is only one, could take its place. Absent while older brokers keep that from being tested.")

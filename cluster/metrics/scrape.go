@@ -115,6 +115,7 @@ func (s *scrape) cluster() {
 	self := cmp.Or(view.Broker(view.Self), new(messages.Broker))
 	s.put(info, 1, view.ClusterID, strconv.Itoa(int(view.Self)), label(self.Rack))
 	s.put(controller, truth(view.Controller == view.Self))
+	s.put(featureLevel, int64(view.Level.OrFirst()))
 	var active, draining, fenced int64
 	for _, b := range view.Brokers {
 		switch {

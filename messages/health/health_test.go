@@ -103,6 +103,9 @@ var cases = []struct {
 		delete(c.Answers, 3)
 	}, health.Possible, "1 partition under-replicated, broker 3 down"},
 	{"no leader", func(c *cluster) { c.partition().Leader, c.partition().ISR = messages.NoNode, nil }, health.Possible, "1 partition offline"},
+	{"lost data", func(c *cluster) {
+		c.partition().Leader, c.partition().ISR, c.partition().Lost = messages.NoNode, nil, []messages.Loss{{Node: 1}}
+	}, health.Possible, "1 partition offline, 1 partition waiting for an operator"},
 
 	{"one old broker", func(c *cluster) { c.old(3) }, health.Possible, ""},
 	{"an old controller", func(c *cluster) { c.old(1) }, health.Untested, ""},
@@ -162,5 +165,31 @@ func TestMergeAddsOnlyWhatIsNew(t *testing.T) {
 	r.Merge(health.Judge(outside.Evidence))
 	if want := "1 partition under-replicated, broker 1 failing, broker 3 failing"; r.Summary() != want {
 		t.Errorf("got %q, want %q", r.Summary(), want)
+	}
+}
+
+func TestAnOfflinePartitionSaysWhatItWaitsFor(t *testing.T) {
+	lost := []messages.Loss{{Node: 2}, {Node: 1}}
+	for _, test := range []struct {
+		partition messages.Partition
+		down      messages.NodeID
+		want      string
+	}{
+		{messages.Partition{Eligible: []int32{3}, Lost: lost}, 3, "only on broker 3. Start broker 3."},
+		{messages.Partition{LastKnown: []int32{1}}, 2, "No running replica is known to have all its records. Start broker 2."},
+		{messages.Partition{Lost: lost}, 3, "has lost data, on brokers 1 and 2. Start broker 3. If a volume is missing"},
+		{messages.Partition{Lost: lost}, 0, "has lost data, on brokers 1 and 2. If a volume is missing"},
+		{messages.Partition{LastKnown: []int32{1}}, 0, "read the controller's log"},
+	} {
+		c := sound()
+		*c.partition() = test.partition
+		c.partition().Replicas, c.partition().Leader = []int32{1, 2, 3}, messages.NoNode
+		if b := c.Image.Broker(test.down); b != nil {
+			b.Fenced = true
+		}
+		w := health.Explain(c.Image, c.Image.Topics[0], 0)
+		if got := w.Why + " " + w.Next; !strings.Contains(got, test.want) || !strings.Contains(got, "troupe cluster elect orders 0 --unclean") {
+			t.Errorf("got %q, want %q and the command", got, test.want)
+		}
 	}
 }

@@ -31,9 +31,13 @@ type Answer struct {
 // because nothing else is repaired while they last.
 func Judge(e Evidence) Report {
 	r := Report{Broker: e.Broker, Problems: []Problem{}}
+	if e.Broker != messages.NoNode {
+		r.Level, r.SupportedLevel = e.Image.Level.OrFirst(), messages.SupportedLevel
+	}
 	c := controlPlane(e)
 	r.Problems = append(r.Problems, c.problems()...)
-	r.Problems = append(r.Problems, partitionProblems(e.Image)...)
+	r.Problems = append(r.Problems, offlineProblems(e.Image)...)
+	r.Problems = append(r.Problems, laggingProblems(e.Image)...)
 	hosts := replicaHosts(e.Image)
 	for _, b := range e.Image.Brokers {
 		r.Problems = append(r.Problems, brokerProblems(e, b, hosts[b.ID])...)

@@ -19,26 +19,18 @@ func Lagging(p *messages.Partition) bool {
 	})
 }
 
-func partitionProblems(image *messages.Image) (problems []Problem) {
-	var offline, lagging, refusing int
+func laggingProblems(image *messages.Image) (problems []Problem) {
+	var lagging, refusing int
 	for _, t := range image.Topics {
 		for _, p := range t.Partitions {
-			switch {
-			case p.Leader == messages.NoNode:
-				offline++
-			case Lagging(p):
-				lagging++
-				if len(p.ISR) < int(p.MinISR) {
-					refusing++
-				}
+			if !Lagging(p) {
+				continue
+			}
+			lagging++
+			if len(p.ISR) < int(p.MinISR) {
+				refusing++
 			}
 		}
-	}
-	if offline > 0 {
-		problems = append(problems, Problem{
-			Kind: PartitionsOffline, Urgent: true, Summary: partitions(offline) + " offline",
-			Detail: "A partition with no leader can be neither read nor written.", Next: "Start the brokers that hold their replicas.",
-		})
 	}
 	if lagging > 0 {
 		detail := "Reads and writes go on."

@@ -6,6 +6,7 @@
 package health
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -38,6 +39,7 @@ const (
 	NoSuccessor         Kind = "no_successor"
 	StaleView           Kind = "stale_view"
 	PartitionsOffline   Kind = "partitions_offline"
+	DataLost            Kind = "data_lost"
 	UnderReplicated     Kind = "under_replicated"
 	ReplicasUnusable    Kind = "replicas_unusable"
 	BrokerDown          Kind = "broker_down"
@@ -50,7 +52,7 @@ const (
 // Kinds lists those that a broker can find.
 func Kinds() []Kind {
 	return []Kind{
-		RegistryLost, RegistryUnusable, NoController, NoSuccessor, StaleView, PartitionsOffline,
+		RegistryLost, RegistryUnusable, NoController, NoSuccessor, StaleView, PartitionsOffline, DataLost,
 		UnderReplicated, ReplicasUnusable, BrokerDown, BrokerStopping, BrokerFailing, DiskFull,
 	}
 }
@@ -61,10 +63,12 @@ type Problem struct {
 	// Brokers is those that have the problem, if it is not the whole cluster's.
 	Brokers []messages.NodeID `json:"brokers,omitempty" msgpack:"brokers"`
 	// Summary is a few words that fit in a list. Detail, which may be empty, and Next,
-	// which says what to do, are sentences. Only they may name topics and addresses.
+	// which says what to do, are sentences. Only they and Waits may name topics and addresses.
 	Summary string `json:"summary" msgpack:"summary"`
 	Detail  string `json:"detail,omitempty" msgpack:"detail"`
 	Next    string `json:"next" msgpack:"next"`
+	// Waits explains the first few of the offline partitions that the problem is about.
+	Waits []Wait `json:"waits,omitempty" msgpack:"waits"`
 	// Urgent means that clients are refused, or would be after one more fault.
 	Urgent bool `json:"urgent" msgpack:"urgent"`
 }
@@ -77,6 +81,10 @@ type Report struct {
 	// Untested is the live brokers that are too old to test themselves.
 	Untested []messages.NodeID `msgpack:"untested"`
 	Problems []Problem         `msgpack:"problems"`
+	// Level is the cluster's feature level, and SupportedLevel the highest that Broker
+	// knows. Both are zero without a broker.
+	Level          messages.FeatureLevel `msgpack:"level"`
+	SupportedLevel messages.FeatureLevel `msgpack:"supported"`
 }
 
 // Healthy reports whether any one broker may be restarted now.
@@ -113,6 +121,14 @@ func (r Report) FailoverText() string {
 	return text
 }
 
+// LevelText puts the feature level into words.
+func (r Report) LevelText() string {
+	if r.Level < r.SupportedLevel {
+		return fmt.Sprintf("%d (it rises to %d once every registered broker is up and supports that)", r.Level, r.SupportedLevel)
+	}
+	return fmt.Sprint(r.Level)
+}
+
 // Merge adds another report's problems, except of a broker or a kind that r already names.
 func (r *Report) Merge(other Report) {
 	for _, p := range other.Problems {
@@ -131,10 +147,12 @@ func (r Report) Redacted() Report {
 	r.Problems = slices.Clone(r.Problems)
 	for i := range r.Problems {
 		p := &r.Problems[i]
-		p.Detail, p.Next = "", "A user who may Describe the cluster sees the cause and the next step."
+		p.Detail, p.Waits, p.Next = "", nil, "A user who may Describe the cluster sees the cause and the next step."
 		switch p.Kind {
 		case PartitionsOffline:
 			p.Summary = "partitions offline"
+		case DataLost:
+			p.Summary = "partitions waiting for an operator"
 		case UnderReplicated:
 			p.Summary = "partitions under-replicated"
 		default:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -286,6 +287,25 @@ func TestHealthWithAnInSyncReplicaThatIsDamaged(t *testing.T) {
 	s.awaitHealthy("Failover possible")
 }
 
+func TestHealthSaysThatAPartitionWaitsForAnOperator(t *testing.T) {
+	t.Parallel()
+	s := startHealthy(t, rig.NewTroupe(t, rig.TroupeConfig{Brokers: 2}))
+	s.CreateTopic("single", 1, 1)
+	host := s.leader("single", 0)
+	rig.Eventually(t, "a write", func() error { return write(host, "single", -1, "the only copy") })
+	rig.Check(t, host.Stop())
+	s.neverPasses(fmt.Sprintf("single-0: All its records are known to be only on broker %d. Start broker %[1]d.", host.ID))
+
+	host.Wipe()
+	host.Start()
+	const command = "troupe cluster elect single 0 --unclean"
+	s.neverPasses("1 partition waiting for an operator", fmt.Sprintf("single-0: Every replica that had all its records has lost data, on broker %d.", host.ID), command)
+	s.awaitShown(host, health.DataLost, health.Possible)
+	rig.Check(t, lacking(s.page(host, "/api/v1/topics/single/partitions"), command))
+	rig.Output(t, "", slices.Concat([]string{rig.TroupePath(t)}, strings.Fields(command)[1:], []string{"-b", host.Addr})...)
+	s.awaitHealthy()
+}
+
 func TestHealthOfALoneBroker(t *testing.T) {
 	t.Parallel()
 	s := startHealthy(t, rig.NewTroupe(t, rig.TroupeConfig{}))
@@ -313,6 +333,9 @@ func TestHealthDuringAnUpgrade(t *testing.T) {
 		rig.Check(t, b.Stop())
 		b.Command[0] = rig.TroupePath(t)
 		b.Start()
+		if b == s.Brokers[0] {
+			s.awaitHealthy("Feature level 1 (it rises to")
+		}
 	}
-	s.awaitHealthy("Failover possible")
+	s.awaitHealthy("Failover possible", fmt.Sprint("Feature level ", messages.SupportedLevel, " Topics"))
 }

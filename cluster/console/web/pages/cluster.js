@@ -17,7 +17,8 @@ function verdict({ check }) {
     check.failover === "impossible" && notice("bad", "No failover is possible.", " Do not stop or restart a broker."),
     check.problems.map((/** @type {any} */ p) => notice(p.urgent ? "bad" : "warn", `${p.summary[0].toUpperCase()}${p.summary.slice(1)}.`, [
       visible([" ", p.detail, p.next].filter(Boolean).join(" ")),
-      ["partitions_offline", "under_replicated"].includes(p.kind) && link(),
+      ["partitions_offline", "data_lost", "under_replicated"].includes(p.kind) && link(),
+      p.waits?.map((/** @type {any} */ w) => [h("br"), h("strong", null, `${w.topic}-${w.partition}: `), `${w.why} ${w.next}`]),
     ])));
 }
 
@@ -57,7 +58,7 @@ export function clusterPage(page) {
     const brokers = cluster.brokers;
     const up = brokers.filter((b) => b.state !== "fenced" && !cluster.unreachable.some((/** @type {any} */ u) => u.broker === b.id));
     sample(brokers);
-    patch(identity, `${cluster.id}, as broker ${cluster.answeredBy} sees it`);
+    patch(identity, `${cluster.id}, at feature level ${cluster.featureLevel}, as broker ${cluster.answeredBy} sees it`);
     return [
       verdict(cluster),
       gaps(cluster),

@@ -46,7 +46,7 @@ export function partitionsPage(page, topic) {
       ]),
       table("Partitions", [
         { name: "Partition", cell: (p) => h("a", { href: `${topicLink(topic)}/records?partition=${p.partition}` }, `Partition ${p.partition}`) },
-        { name: "Leader", cell: (p) => (p.leader === null ? badge("bad", "Offline") : brokers([p.leader], () => ["info", "leads"])) },
+        { name: "Leader", cell: (p) => (p.leader === null ? [badge("bad", "Offline"), h("div", { class: "note" }, `${p.wait.why} ${p.wait.next}`)] : brokers([p.leader], () => ["info", "leads"])) },
         { name: "ISR", hint: "In-sync replicas", cell: (p) => brokers(p.isr) },
         { name: "Out of sync", roomy: true, cell: behind },
         { name: "Start", numeric: true, hint: "Log start offset", cell: (p) => count(p.logStartOffset) },

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
 )
 
@@ -36,11 +37,12 @@ type report struct {
 	ID         string `json:"cluster_id"`
 	Controller *int32 `json:"controller"`
 	Healthy    bool   `json:"healthy"`
-	// Failover and Problems are those of verdict.
-	Failover   health.Failover  `json:"failover"`
-	Problems   []health.Problem `json:"problems"`
-	Topics     int              `json:"topics"`
-	Partitions int              `json:"partitions"`
+	// These three are from verdict. Level is nil if the broker that answered has none.
+	Level      *messages.FeatureLevel `json:"feature_level"`
+	Failover   health.Failover        `json:"failover"`
+	Problems   []health.Problem       `json:"problems"`
+	Topics     int                    `json:"topics"`
+	Partitions int                    `json:"partitions"`
 	cli.Health
 	Moving   *int      `json:"moving_partitions"`
 	Brokers  []*broker `json:"brokers"`
@@ -160,6 +162,9 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 		r.verdict.Merge(health.Judge(seen))
 	}
 	r.Healthy, r.Failover, r.Problems = r.verdict.Healthy(), r.verdict.Failover, append([]health.Problem{}, r.verdict.Problems...)
+	if r.verdict.Level != 0 {
+		r.Level = &r.verdict.Level
+	}
 	return r, nil
 }
 
@@ -225,6 +230,9 @@ func (r *report) draw(page *display.Page) {
 		page.Field("Failover", r.verdict.FailoverText())
 	}
 	page.Field("Controller", r.Controller)
+	if r.Level != nil {
+		page.Field("Feature level", r.verdict.LevelText())
+	}
 	page.Field("Topics", fmt.Sprintf("%v, with %s", display.Count(r.Topics), display.Plural(r.Partitions, "partition")))
 	if r.Moving != nil && *r.Moving > 0 {
 		page.Field("Moving", display.Plural(*r.Moving, "partition"))
@@ -248,6 +256,10 @@ func (r *report) draw(page *display.Page) {
 			page.Linef("  %s", p.Detail)
 		}
 		page.Linef("  Next: %s", p.Next)
+		for _, w := range p.Waits {
+			page.Linef("  %s-%d: %s", w.Topic, w.Partition, w.Why)
+			page.Linef("    %s", w.Next)
+		}
 	}
 	if len(r.Troubled) > 0 {
 		page.Gap()

@@ -1,6 +1,7 @@
 package status_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/troupe-mq/troupe/client"
@@ -8,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/clitest"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/status"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/topic"
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/testkit"
 )
 
@@ -18,11 +20,13 @@ func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
 	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "both", Assignment: [][]int32{{1, 2}}}))
 	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "one", Assignment: [][]int32{{2}}}))
 	sh.Shows("Health ok Failover possible", "status", "--check")
+	sh.Shows(fmt.Sprint("Feature level ", messages.SupportedLevel, " Topics"), "status")
 	sh.Shows("Topics 2, with 2 partitions", "status", "--check")
 
 	cluster.Broker(2).Stop()
 	sh.Shows("Health 1 partition offline, 1 partition under-replicated, broker 2 down, no other broker can take over Failover NOT POSSIBLE", "status")
 	sh.Shows(cluster.Broker(2).Addr()+" - down 0 2 - -", "status")
+	sh.Shows("one-0: All its records are known to be only on broker 2. Start broker 2.", "status")
 	sh.Fails(cli.ExitFailure, "not healthy", "status", "--check")
 	sh.Shows("both 1 2 0 0 B 1 under-replicated one 1 1 - - 1 offline", "topic", "list")
 	sh.Shows("0 none 2 - 2(down) ? - - -", "topic", "describe", "one")
