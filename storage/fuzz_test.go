@@ -32,7 +32,7 @@ func sampleFolder(f *testing.F) (files map[string][]byte, batches []batch.Batch)
 	r.fill(2)
 	d, err := datadir.Open(r.fs, "/data", func() uint64 { return 1 })
 	r.must(err)
-	r.must(d.MarkClean(3, []datadir.LogRecord{{Folder: datadir.Folder{Topic: "t"}, Extent: datadir.Extent{Committed: 9}}}))
+	r.must(d.MarkClean(3, messages.FirstLevel, []datadir.LogRecord{{Folder: datadir.Folder{Topic: "t"}, Extent: datadir.Extent{Committed: 9}}}))
 	files = map[string][]byte{}
 	for _, file := range r.disk.Files() {
 		files[file.Path], err = vfs.ReadFile(r.fs, file.Path)

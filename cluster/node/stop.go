@@ -115,7 +115,7 @@ func (n *Node) recordStop(logs []datadir.LogRecord, clean bool) (err error) {
 		// A broker that never became ready has touched no log, and is as clean as it was.
 		err = dir.KeepClean()
 	case clean && view.Registered():
-		err = dir.MarkClean(view.BrokerEpoch, logs)
+		err = dir.MarkClean(view.BrokerEpoch, view.Level, logs)
 	default:
 		err = dir.RecordLogs(slices.DeleteFunc(logs, func(r datadir.LogRecord) bool { return r.Extent == datadir.Extent{} }))
 	}

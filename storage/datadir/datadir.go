@@ -36,10 +36,7 @@ const (
 	kafkaName = "meta.properties"
 )
 
-var (
-	identityFormat = vfs.Format{Magic: "TRID", Version: 1}
-	recordsFormat  = vfs.Format{Magic: "TRCS", Version: 1}
-)
+var identityFormat = vfs.Format{Magic: "TRID", Version: 1}
 
 // ErrForeign means that a folder belongs to another program, cluster or node. It is left untouched.
 var ErrForeign = errors.New("not this broker's data")

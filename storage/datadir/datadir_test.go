@@ -83,7 +83,7 @@ func TestCleanStopCountsOnceAndLeavesWhatWasCommitted(t *testing.T) {
 		disk := simdisk.New(seed)
 		d := boot(t, disk)
 		use(t, disk, d, first)
-		must(t, d.MarkClean(7, record(first, exact)))
+		must(t, d.MarkClean(7, messages.SupportedLevel, record(first, exact)))
 		must(t, boot(t, disk).KeepClean())
 		if d = boot(t, disk); d.CleanBrokerEpoch() != 7 || d.TakeExtent(first) != exact || d.TakeExtent(first) != (datadir.Extent{}) {
 			t.Fatal("a clean stop is not seen, or its extent is given twice")
