@@ -33,6 +33,7 @@ type site struct {
 
 // item is one kind of stored thing, which the release has written.
 type item struct {
+	name string
 	// check runs after each restart. It is tried again until it passes, and may be nil.
 	check func() error
 	// resume runs once every broker is upgraded, and goes on from what was stored. It may be nil.
@@ -56,15 +57,29 @@ func startSite(t *testing.T, brokers int) *site {
 	s.Start()
 	s.admin = kadm.NewClient(s.client())
 	s.load = workload.Start(t, s.Cluster, workload.Config{Client: workload.Franz{}, Bootstrap: s.Addrs(), Seed: 1, Rate: 500})
-	s.items = []item{
-		s.storeTrimmedLog(), s.storeCompactedLog(), s.storeSequences(), s.storeTransactions(), s.storeGroups(),
-		s.storeTopics(), s.storeSettings(), s.storeAccess(), s.storeStreamState(), s.storeExports(),
-	}
+	s.store("a trimmed log", s.storeTrimmedLog)
+	s.store("a compacted log", s.storeCompactedLog)
+	s.store("a producer's sequences", s.storeSequences)
+	s.store("transactions", s.storeTransactions)
+	s.store("groups", s.storeGroups)
+	s.store("topics", s.storeTopics)
+	s.store("settings", s.storeSettings)
+	s.store("users, ACLs and quotas", s.storeAccess)
+	s.store("a stream application's state", s.storeStreamState)
+	s.store("export folders", s.storeExports)
 	if brokers > 1 {
-		s.items = append(s.items, s.storeMove())
+		s.store("a move", s.storeMove)
 	}
 	s.check()
 	return s
+}
+
+func (s *site) store(name string, write func() item) {
+	s.t.Helper()
+	s.logf("storing %s", name)
+	stored := write()
+	stored.name = name
+	s.items = append(s.items, stored)
 }
 
 // ending is a way to end a broker's process.
@@ -84,7 +99,12 @@ func (s *site) restart(b *rig.Broker, how ending, next version) {
 	if len(s.Brokers) > 1 {
 		s.load.AwaitProgress()
 	}
-	b.Command[0] = next.troupe
+	s.start(b, next)
+}
+
+func (s *site) start(b *rig.Broker, v version) {
+	s.t.Helper()
+	b.Command[0] = v.troupe
 	b.Start()
 	// The broker gets its partitions back, so that it serves the load and the checks.
 	s.awaitHealth()
@@ -125,9 +145,10 @@ func (s *site) check() {
 	s.t.Helper()
 	for _, item := range s.items {
 		if item.check != nil {
-			rig.Eventually(s.t, "what the release stored", item.check)
+			rig.Eventually(s.t, item.name+" to be whole", item.check)
 		}
 	}
+	s.checkLevel()
 }
 
 // finish goes on from all that the release stored, and has the load's history judged.
@@ -137,6 +158,7 @@ func (s *site) finish() {
 	s.awaitHealth()
 	for _, item := range s.items {
 		if item.resume != nil {
+			s.logf("going on from %s", item.name)
 			item.resume()
 		}
 	}

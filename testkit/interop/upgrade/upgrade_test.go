@@ -3,7 +3,10 @@
 package upgrade
 
 import (
+	"os"
 	"testing"
+
+	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
 func TestLoneBroker(t *testing.T) {
@@ -13,12 +16,14 @@ func TestLoneBroker(t *testing.T) {
 			t.Parallel()
 			s := startSite(t, 1)
 			s.restart(s.Brokers[0], how, s.today)
+			s.refuseRelease(s.Brokers[0], how)
 			s.finish()
 		})
 	}
 }
 
 // TestCluster takes a cluster most of the way, back to the release, and then all the way.
+// After that, there must be no way back.
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, 3)
@@ -30,7 +35,7 @@ func TestCluster(t *testing.T) {
 	s.requireController(s.release)
 	s.snapshotMetadata()
 
-	// An upgraded controller leads a broker of the release.
+	// An upgraded controller leads a broker of the release, which holds the feature level back even while it is down.
 	s.restart(first, killed, s.today)
 	s.restart(third, stopped, s.release)
 	s.requireController(s.today)
@@ -42,8 +47,14 @@ func TestCluster(t *testing.T) {
 	s.requireController(s.release)
 
 	s.restart(first, stopped, s.today)
-	s.restart(second, stopped, s.today)
-	s.restart(third, killed, s.today)
+	s.restart(second, killed, s.today)
+	s.end(third, stopped)
+	backup := t.TempDir()
+	rig.Check(t, os.CopyFS(backup, os.DirFS(third.Dir)))
+	s.start(third, s.today)
+
+	s.refuseRelease(second, killed)
+	s.refuseBackup(third, backup)
 	s.finish()
 }
 
