@@ -36,9 +36,17 @@ func TestFixedSeeds(t *testing.T) {
 	if t.Failed() || fixedSeeds < 100 {
 		return
 	}
+	// A rare kind may have missed these seeds, and is then given to each until it strikes.
 	for _, kind := range faultKinds {
-		if summary.Counts[Counter{Group: "faults", Name: kind.name}] == 0 {
-			t.Errorf("no seed had the fault %q", kind.name)
+		fault := Counter{Group: "faults", Name: kind.name}
+		for seed := uint64(1); summary.Counts[fault] == 0; seed++ {
+			if seed > fixedSeeds {
+				t.Fatalf("no seed had the fault %q", kind.name)
+			}
+			result := Run(seed, Options{Fault: kind.name})
+			if summary.Add(result); result.Err != nil {
+				t.Fatal(Explain(result, 80))
+			}
 		}
 	}
 }
