@@ -235,6 +235,10 @@ func (d *Draft) addPartitions(id messages.UUID, assignments []nodes, pinned bool
 		r := revision{id: messages.PartitionID{Topic: id}}
 		r.Partition = messages.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned}
 		d.favourSoundDisks(&r)
+		if len(r.ISR) < int(r.MinISR) {
+			// Nothing commits below the minimum, so the others hold every committed record too.
+			r.Eligible = without(replicas, r.ISR...)
+		}
 		t.Partitions = append(t.Partitions, new(r.Partition))
 	}
 }

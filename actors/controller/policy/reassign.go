@@ -96,8 +96,13 @@ func (d *Draft) cancelReassignment(id messages.PartitionID) *refusal {
 	}
 	original := without(p.Replicas, p.Adding...)
 	complete := with(p.ISR, p.Eligible...)
-	if len(among(original, complete)) == 0 && len(among(p.Adding, with(complete, p.LastKnown...))) > 0 {
+	switch kept := len(among(original, complete)); {
+	case len(among(p.Adding, with(complete, p.LastKnown...))) == 0:
+	case kept == 0:
 		return refuse(kerr.InvalidReplicaAssignment, "Cancelling could lose records: none of the original replicas %v is in sync.", original)
+	case kept < int(p.MinISR):
+		return refuse(kerr.InvalidReplicaAssignment, "Cancelling would leave committed records on fewer brokers than min.insync.replicas, which is %d. "+
+			"Wait until more of the original replicas %v are in sync, or move the partition elsewhere.", p.MinISR, original)
 	}
 	d.overrule(id, func(r *revision) {
 		// Without a pin, the balancer would begin its move again.
