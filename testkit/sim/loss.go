@@ -46,7 +46,8 @@ func (b *broker) lose(kind history.Loss) bool {
 	if b.forgetful || spared || !b.affordable(kind) && (!b.plan.Reckless || b.rotting()) {
 		return false
 	}
-	b.beyondPromise = b.beyondPromise || !b.affordable(kind)
+	// An unclean election forgets the other candidates.
+	b.beyondPromise = b.beyondPromise || !b.affordable(kind) || b.plan.Promise.UncleanElection
 	clear(b.inherited)
 	if b.loss == nil {
 		b.loss = &loss{}
@@ -70,7 +71,7 @@ func (b *broker) loseSpare() bool {
 
 // noteLoss notes a loss of which the history is not told.
 func (b *broker) noteLoss(l loss) {
-	b.beyondPromise = b.beyondPromise || !b.affordable(history.DiskLoss)
+	b.beyondPromise = b.beyondPromise || !b.affordable(history.DiskLoss) || b.plan.Promise.UncleanElection
 	b.loss = &l
 	clear(b.inherited)
 }
