@@ -3,15 +3,16 @@
 package upgrade
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"go/types"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"golang.org/x/exp/apidiff"
 	"golang.org/x/tools/go/packages"
@@ -32,7 +33,7 @@ func TestAPIIsCompatibleWithTheRelease(t *testing.T) {
 	t.Parallel()
 	changelog, err := os.ReadFile(filepath.Join(rig.Source(t), "CHANGELOG.md"))
 	rig.Check(t, err)
-	found := breaks(loadAPI(t, rig.ReleaseSource(t), nil), loadAPI(t, rig.Source(t), nil))
+	found := breaks(loadAPI(t, rig.ReleaseSource(t)), loadAPI(t, rig.Source(t)))
 	for _, b := range unannounced(found, string(changelog)) {
 		t.Errorf("%s: %s\nThis breaks programs that use the release. Undo it, or name `%s` under %q in CHANGELOG.md, with the step to take.",
 			b.Name, b.Change, b.Name, breaksHeading)
@@ -41,18 +42,11 @@ func TestAPIIsCompatibleWithTheRelease(t *testing.T) {
 
 func TestAPICheckFindsBreaksAndHeedsTheChangelog(t *testing.T) {
 	t.Parallel()
-	source := rig.ReleaseSource(t)
-	file := filepath.Join(source, "client/streams/disk/disk.go")
-	text, err := os.ReadFile(file)
-	rig.Check(t, err)
-	// A renamed field is a removal, and an addition that breaks nothing.
-	renamed := map[string][]byte{file: bytes.ReplaceAll(text, []byte("MemoryBytes"), []byte("RAMBytes"))}
-	changed := loadAPI(t, source, renamed)
-	delete(changed, "testkit/actortest")
-
-	found := breaks(loadAPI(t, source, nil), changed)
-	field, pkg := apiBreak{"client/streams/disk.Config.MemoryBytes", "removed"}, apiBreak{"testkit/actortest", "removed"}
-	const entry = "\n- `client/streams/disk.Config.MemoryBytes` is gone. Set RAMBytes.\n"
+	found := breaks(
+		tinyAPI(t, "type Config struct{ Brokers []string }", "client/discovery", "client/internal/fetch"),
+		tinyAPI(t, "type Config struct{ Seeds []string }"))
+	field, pkg := apiBreak{"client.Config.Brokers", "removed"}, apiBreak{"client/discovery", "removed"}
+	const entry = "\n- `client.Config.Brokers` is gone. Set Seeds.\n"
 	for changelog, want := range map[string][]apiBreak{
 		"\n## Unreleased\n" + breaksHeading + entry:                          {pkg},
 		"\n## Unreleased\n" + breaksHeading + "\nNone.\n\n### Added" + entry: {field, pkg},
@@ -62,12 +56,25 @@ func TestAPICheckFindsBreaksAndHeedsTheChangelog(t *testing.T) {
 	}
 }
 
+// tinyAPI loads a module whose packages are empty, but for that code in client.
+func tinyAPI(t *testing.T, code string, more ...string) api {
+	files := fstest.MapFS{
+		"go.mod":           {Data: []byte("module " + path.Clean(module))},
+		"client/client.go": {Data: []byte("package client\n" + code)},
+	}
+	for _, dir := range append(more, "cluster", "testkit", "testkit/actortest") {
+		files[dir+"/doc.go"] = &fstest.MapFile{Data: []byte("package " + path.Base(dir))}
+	}
+	source := t.TempDir()
+	rig.Check(t, os.CopyFS(source, files))
+	return loadAPI(t, source)
+}
+
 // api has the public packages by their paths in the module.
 type api map[string]*types.Package
 
-// loadAPI reads the module in source, with overlay in place of the files that it names.
-func loadAPI(t *testing.T, source string, overlay map[string][]byte) api {
-	loaded, err := packages.Load(&packages.Config{Dir: source, Mode: packages.NeedName | packages.NeedTypes, Overlay: overlay}, publicPackages...)
+func loadAPI(t *testing.T, source string) api {
+	loaded, err := packages.Load(&packages.Config{Dir: source, Mode: packages.NeedName | packages.NeedTypes}, publicPackages...)
 	rig.Check(t, err)
 	all := api{}
 	for _, p := range loaded {
@@ -86,15 +93,15 @@ func loadAPI(t *testing.T, source string, overlay map[string][]byte) api {
 type apiBreak struct{ Name, Change string }
 
 func breaks(before, after api) (found []apiBreak) {
-	for path, old := range before {
-		if after[path] == nil {
-			found = append(found, apiBreak{path, "removed"})
+	for pkg, old := range before {
+		if after[pkg] == nil {
+			found = append(found, apiBreak{pkg, "removed"})
 			continue
 		}
-		for _, change := range apidiff.Changes(old, after[path]).Changes {
+		for _, change := range apidiff.Changes(old, after[pkg]).Changes {
 			if !change.Compatible {
 				name, what, _ := strings.Cut(change.Message, ": ")
-				found = append(found, apiBreak{path + "." + name, what})
+				found = append(found, apiBreak{pkg + "." + name, what})
 			}
 		}
 	}

@@ -15,17 +15,12 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// logged reports whether any broker has logged the text so far.
-func (s *site) logged(text string) bool {
-	return slices.ContainsFunc(s.Brokers, func(b *rig.Broker) bool { return strings.Contains(b.Log(), text) })
-}
-
 // checkLevel requires the feature level to be the release's while a broker runs that, and then to rise.
 func (s *site) checkLevel() {
 	s.t.Helper()
 	const raised = "raised the feature level"
 	if slices.ContainsFunc(s.Brokers, func(b *rig.Broker) bool { return b.Command[0] == s.release.troupe }) {
-		if s.logged(raised) {
+		if s.logged(raised) > 0 {
 			s.t.Fatal("the feature level rose while a broker of the release was registered")
 		}
 		return
@@ -36,7 +31,7 @@ func (s *site) checkLevel() {
 func (s *site) awaitLog(text string) {
 	s.t.Helper()
 	rig.Eventually(s.t, text, func() error {
-		if !s.logged(text) {
+		if s.logged(text) == 0 {
 			return errors.New("no broker has logged it")
 		}
 		return nil

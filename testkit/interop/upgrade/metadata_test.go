@@ -33,7 +33,7 @@ func (s *site) storeTopics() item {
 				return metadataErr
 			}
 			if _, deletedErr := b.Topic("deleted"); !errors.Is(deletedErr, kerr.UnknownTopicOrPartition) {
-				return fmt.Errorf("broker %d says of the deleted topic: %v", b.ID, deletedErr) //nolint:errorlint // It may be nil.
+				return errors.Join(fmt.Errorf("broker %d does not call the deleted topic unknown", b.ID), deletedErr)
 			}
 			err = errors.Join(err, same("the cluster ID", before.ClusterID, now.ClusterID),
 				same("the topic ID", before.Topics[0].TopicID, now.Topics[0].TopicID), same("the partitions", 3, len(now.Topics[0].Partitions)))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ type site struct {
 	admin          *kadm.Client
 	load           *workload.Load
 	items          []item
+	cleanStops     int
 }
 
 // item is one kind of stored thing, which the release has written.
@@ -111,6 +113,9 @@ func (s *site) start(b *rig.Broker, v version) {
 	s.await(s.today, "cluster", "elect")
 	s.load.AwaitRecovery()
 	s.check()
+	if s.logged("possible data loss") > 0 {
+		s.t.Fatal("the restart of one broker was reported as possible data loss")
+	}
 }
 
 func (s *site) end(b *rig.Broker, how ending) {
@@ -120,6 +125,7 @@ func (s *site) end(b *rig.Broker, how ending) {
 		return
 	}
 	rig.Check(s.t, b.Stop())
+	s.cleanStops++
 }
 
 // awaitHealth asks with both commands, since an operator may have either.
@@ -156,6 +162,10 @@ func (s *site) check() {
 func (s *site) finish() {
 	s.t.Helper()
 	s.awaitHealth()
+	// Replication would hide a mark of a clean stop that the other version cannot read.
+	if known := s.logged("last_stop=clean"); known < s.cleanStops {
+		s.t.Errorf("of %d clean stops, only %d were known as such at the next start", s.cleanStops, known)
+	}
 	for _, item := range s.items {
 		if item.resume != nil {
 			s.logf("going on from %s", item.name)
@@ -202,6 +212,14 @@ func (s *site) controllerFirst() []*rig.Broker {
 func (s *site) run(stdin string, args ...string) {
 	s.t.Helper()
 	rig.Output(s.t, stdin, slices.Concat([]string{s.release.troupe}, args, []string{"-b", s.Bootstrap()})...)
+}
+
+// logged gives the number of times that the brokers have logged the text so far.
+func (s *site) logged(text string) (count int) {
+	for _, b := range s.Brokers {
+		count += strings.Count(b.Log(), text)
+	}
+	return count
 }
 
 // logf gives the time, by which to find the step in the brokers' logs.
