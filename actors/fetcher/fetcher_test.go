@@ -148,6 +148,17 @@ func TestAnAnswerToAnOldPositionIsDroppedAndAskedForAgain(t *testing.T) {
 	r.expect("9/0 0@0 1@3")
 }
 
+// A replica drops an answer that reaches it after a change of leader epoch.
+func TestAnAnswerThatAReplicaMayHaveDroppedIsAskedForAgain(t *testing.T) {
+	r := start(t)
+	r.followTwo()
+	r.answer(0, 1)
+	r.fetcher.Send(messages.Unfollow{Partition: messages.PartitionID{Topic: topic, Index: 1}, Replica: r.replicas})
+	r.follow(1, 0)
+	r.follow(0, 5)
+	r.expect("9/0 0@5 1@0")
+}
+
 func TestAFailedFetchBacksOffAndStartsANewSession(t *testing.T) {
 	r := start(t)
 	r.followTwo()

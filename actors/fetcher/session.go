@@ -18,6 +18,8 @@ type partition struct {
 	told *messages.Follow
 	// busy is true from a Fetched until the replica's next word.
 	busy bool
+	// unread says that this word was Unfollow, so the replica may have dropped the answer.
+	unread bool
 }
 
 // session is the follower's side of an incremental fetch session: it turns the
@@ -42,6 +44,11 @@ func (s *session) follow(f *messages.Follow) (expected bool) {
 		p = &partition{}
 		s.partitions[f.Partition] = p
 	}
+	if p.unread {
+		// The leader would not repeat the high watermark that it believes the replica has.
+		p.unread = false
+		s.restart()
+	}
 	expected = s.settle(p)
 	p.want = f
 	s.changed = append(s.changed, f.Partition)
@@ -53,8 +60,7 @@ func (s *session) unfollow(u messages.Unfollow) {
 	if p == nil || p.want == nil || p.want.Replica != u.Replica {
 		return
 	}
-	s.settle(p)
-	p.want = nil
+	p.unread, p.want = s.settle(p), nil
 	s.changed = append(s.changed, u.Partition)
 }
 
