@@ -45,6 +45,8 @@ type broker struct {
 	spoilt []string
 	// inherited has, by folder, the batches that the broker may not destroy.
 	inherited map[string][]batchID
+	// interrupted says that a fault may have stopped a cut half way, which a start then finishes.
+	interrupted bool
 }
 
 // life is one run of a broker's process.
@@ -156,6 +158,7 @@ func (b *broker) exit(powerLost bool) {
 	}
 	b.net.Exit(b.host, powerLost)
 	if powerLost {
+		b.interrupted = true
 		b.disk.PowerLoss()
 	} else {
 		b.disk.Kill()

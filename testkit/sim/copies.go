@@ -78,7 +78,7 @@ func (b *broker) aloneInSync() bool {
 // which of them are committed, so no recovery may destroy any. Only logs from which
 // nothing else removes batches can be held to that.
 func (b *broker) noteInherited() {
-	if t := b.plan.Topics[0]; t.Compacted || t.Retention || b.plan.Admin || b.plan.Rot || b.sickDisk > 0 {
+	if t := b.plan.Topics[0]; t.Compacted || t.Retention || b.plan.Admin || b.plan.Rot || b.interrupted {
 		return
 	}
 	for p := range partitionsOf(b.image) {

@@ -32,6 +32,7 @@ func (b *broker) sicken() (cure func()) {
 	b.sickDisk++
 	// A disk that is short of room gives up what was set aside.
 	clear(b.inherited)
+	b.interrupted = true
 	if b.life != nil {
 		b.life.excused = true
 	}

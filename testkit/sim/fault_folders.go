@@ -128,9 +128,11 @@ func (f *fault) spoilFile() {
 		files := slices.DeleteFunc(b.disk.Files(), func(file simdisk.FileInfo) bool {
 			return (path.Dir(file.Path) == dataDir) != own || strings.Contains(file.Path, setaside.Folder)
 		})
-		if len(files) == 0 {
+		// A log with a hole cannot lead, so another copy must be sure to last.
+		if len(files) == 0 || !own && !b.loss.spare && !b.mayRot() {
 			return
 		}
+		b.loss.rotten = b.loss.rotten || !own
 		file := sched.Pick(f.Loop, files...)
 		b.spoilt = append(b.spoilt, file.Path)
 		if path.Ext(file.Path) == ".topic" {

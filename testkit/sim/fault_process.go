@@ -92,6 +92,7 @@ func (f *fault) crashAtWrite() {
 	b.disk.SetFault(nil)
 	b.sickDisk--
 	if left == 0 && b.life == l {
+		b.interrupted = true
 		defer f.crash(b, f.Loop.OneIn(2))()
 		f.stayDown()
 	}

@@ -94,9 +94,6 @@ func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.R
 	logs := map[messages.NodeID]map[string][]history.Entry{}
 	for _, b := range w.brokers {
 		b.checkInherited()
-		if b.tampered {
-			b.deleteUnhosted(image)
-		}
 		var damaged string
 		if logs[b.id], damaged = b.readLogs(); damaged != "" {
 			w.Fail("%s has a damaged batch in %s", b.name, damaged)
@@ -127,23 +124,15 @@ func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.R
 	}
 }
 
-// deleteUnhosted deletes the folders that a broker must leave alone, since no order names them.
-func (b *broker) deleteUnhosted(image *messages.Image) {
+// segments lists the log files on the broker's disk, in order of folder and offset. It
+// leaves out the folders that an operator may have left, and that no order will remove.
+func (b *broker) segments() (names []string) {
 	hosted := map[string]bool{}
-	for p := range partitionsOf(image) {
+	for p := range partitionsOf(b.image) {
 		hosted[folderOf(p)] = slices.Contains(p.Replicas, b.id)
 	}
-	for _, name := range b.segments() {
-		if !hosted[path.Dir(name)] {
-			b.disk.Delete(path.Dir(name))
-		}
-	}
-}
-
-// segments lists the log files on the broker's disk, in order of folder and offset.
-func (b *broker) segments() (names []string) {
 	for _, file := range b.disk.Files() {
-		if strings.HasSuffix(file.Path, ".log") && file.Size > 0 && path.Dir(path.Dir(file.Path)) == dataDir {
+		if strings.HasSuffix(file.Path, ".log") && file.Size > 0 && path.Dir(path.Dir(file.Path)) == dataDir && (!b.tampered || hosted[path.Dir(file.Path)]) {
 			names = append(names, file.Path)
 		}
 	}
