@@ -33,7 +33,8 @@ type broker struct {
 	disk     *simdisk.Disk
 	skew     time.Duration
 	// life is the running process, or nil.
-	life *life
+	life   *life
+	starts int
 	// keptDown counts the faults that keep the process from starting.
 	keptDown int
 	// sickDisk counts the faults that make the disk fail.
@@ -87,6 +88,7 @@ func (b *broker) start() {
 		return
 	}
 	b.Note(b.name, "starts")
+	b.starts++
 	if !b.isCopy() {
 		b.noteInherited()
 	}

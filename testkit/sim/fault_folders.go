@@ -100,8 +100,11 @@ func (f *fault) restoreDataFolder() {
 		f.linger()
 	}
 	// A copy from the last run looks like a power cut.
-	older := b.life != backedUp && b.registered()
-	f.tamper(b, func() bool { return older }, func() { f.putBack(b, dataDir, backup) })
+	older, starts := b.life != backedUp && b.registered(), b.starts
+	f.tamper(b, func() bool { return older }, func() {
+		f.putBack(b, dataDir, backup)
+		b.loss.outdated = b.loss.spare && b.starts == starts
+	})
 }
 
 func (f *fault) putBack(b *broker, folder string, backup *simdisk.Disk) {

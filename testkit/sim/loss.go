@@ -22,6 +22,8 @@ type loss struct {
 	spare bool
 	// unmounted says that the broker's real folder has yet to come back.
 	unmounted bool
+	// outdated says that the broker has yet to register with a folder from before its last run.
+	outdated bool
 	// seenWhole counts the checks in a row that found the broker whole.
 	seenWhole int
 }
@@ -85,6 +87,19 @@ func (w *world) lossless() bool {
 // losing the other copies would leave the partition offline, as it should.
 func (w *world) rotting() bool {
 	return slices.ContainsFunc(w.brokers, func(b *broker) bool { return b.loss != nil && b.loss.rotten })
+}
+
+// checkRegistration holds that a folder from before the broker's last run has no claim to lead.
+func (b *broker) checkRegistration() {
+	if b.loss == nil || !b.loss.outdated {
+		return
+	}
+	b.loss.outdated = false
+	for p := range partitionsOf(b.image) {
+		if slices.Contains(p.LastKnown, b.id) {
+			b.Fail("%s came back with an old folder, and is still a candidate for %v", b.name, p)
+		}
+	}
 }
 
 // watchLosses tells the history when a broker has recovered.

@@ -65,6 +65,9 @@ func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
 		if old := before.Broker(b.ID); old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining || old.Dead != b.Dead {
 			w.Note("metadata", "broker %d: epoch %d, fenced %v, draining %v, dead %v", b.ID, b.Epoch, b.Fenced, b.Draining, b.Dead)
 		}
+		if old := before.Broker(b.ID); old != nil && old.Incarnation != b.Incarnation {
+			w.broker(b.ID).checkRegistration()
+		}
 		if old := before.Broker(b.ID); old != nil && old.DiskState != b.DiskState {
 			w.changed("a disk was found "+b.DiskState.String(), "broker %d: disk %v", b.ID, b.DiskState)
 		}

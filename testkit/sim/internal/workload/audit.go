@@ -40,11 +40,21 @@ func (c *client) readAll(p *partition) {
 	patience := c.Loop.Elapsed() + 5*transactionTimeout
 	k := &cursor{in: p, isolation: history.ReadCommitted, offset: -1}
 	var all []history.Record
+	var source messages.NodeID
 	for {
 		if k.offset < 0 {
 			all = nil
 		}
 		records, answer := c.poll(k, 0)
+		if answer != nil {
+			// Each replica compacts at its own pace, so parts of two do not make one log.
+			before := source
+			source = c.leaders[p.id()].node
+			if source != before && len(all) > 0 && p.topic.Compacted {
+				k.offset = -1
+				continue
+			}
+		}
 		all = append(all, records...)
 		if answer != nil && len(records) > 0 {
 			c.failures = 0
