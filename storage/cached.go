@@ -2,8 +2,8 @@ package storage
 
 import "github.com/troupe-mq/troupe/storage/vfs"
 
-// maxLoads bounds the threads that wait for the disk on behalf of readers, in all
-// logs. At the bound, a read waits for the disk itself.
+// maxLoads bounds the threads that wait for the disk to find a reader's batches, in all
+// logs. At the bound, a read waits for that itself.
 const maxLoads = 64
 
 // cachedFile reads only from the page cache, and remembers what it last asked for.

@@ -14,6 +14,10 @@ const (
 	// wholeCheckBytes is the largest segment with gaps that is checked whole when a
 	// reader enters it. A larger one would hold up the other partitions of the fetch.
 	wholeCheckBytes = 16 << 20
+	// wholeCheckMs is how long such a check holds good.
+	wholeCheckMs = minute
+	// maxChecks bounds the checks that run at once, in all logs.
+	maxChecks = 64
 )
 
 // Check is a read whose batches have yet to be checked. Call Run once, on any
@@ -33,12 +37,21 @@ type extent struct {
 	segment  *segment
 	offset   int64
 	from, to boundary
+	// whole says that all of the segment is checked with them.
+	whole bool
 }
 
-// checkedRange gives what must be checked before the extent is served. In a segment with
-// gaps, an offset can change and still be in order. Only the sum of all its headers shows that.
+// needsWholeCheck reports whether a reader enters a segment with gaps that was not checked lately. There
+// an offset can change and still be in order. Only the sum of all the headers shows that.
+func (e *extent) needsWholeCheck(now int64) bool {
+	s := e.segment
+	lately := now < s.checkedUntil && now >= s.checkedUntil-wholeCheckMs
+	return s.Gaps && e.from.position == 0 && s.Size <= wholeCheckBytes && !lately
+}
+
+// checkedRange gives what must be checked before the extent is served.
 func (e *extent) checkedRange(info *segmentInfo) (from, to boundary) {
-	if info.Gaps && e.from.position == 0 && info.Size <= wholeCheckBytes {
+	if e.whole {
 		return boundary{next: info.Base}, boundary{next: info.Next, position: info.Size}
 	}
 	return e.from, e.to
@@ -86,13 +99,13 @@ func (e *extent) verify(file io.ReaderAt, info *segmentInfo, known epochs, betwe
 
 // newCheck takes over the caller's use of the segment's file.
 func (l *Log) newCheck(e extent, file vfs.File) *Check {
-	e.segment.data.cache.loads.Add(1)
 	return &Check{extent: e, folder: l.folder, file: file, info: e.segment.segmentInfo, epochs: slices.Clone(l.epochs), err: errUnfinished}
 }
 
 // Run checks the batches, which also brings them into the page cache.
 func (c *Check) Run() {
-	defer c.segment.data.cache.loads.Add(-1)
+	c.folder.store.checks <- struct{}{}
+	defer func() { <-c.folder.store.checks }()
 	defer c.segment.data.release()
 	var courtesy vfs.Courtesy
 	batches := 0
@@ -126,19 +139,32 @@ func (l *Log) ServeChecked(c *Check, limit int64) (Slice, error) {
 type readFailures struct {
 	segment     *segment
 	first, last int64
+	// offset is where the last of them began. A read that gets past there ends the run.
+	offset int64
 }
 
-// readFailed stops the log if err is damage. So is a segment that readers have failed
-// to read for as long as the scrub would try.
+// served notes that the extent was read well.
+func (l *Log) served(e *extent) {
+	if e.whole {
+		e.segment.checkedUntil = l.now + wholeCheckMs
+	}
+	if run := &l.readFailures; run.segment == e.segment && e.offset <= run.offset && run.offset < e.to.next {
+		*run = readFailures{}
+	}
+}
+
+// readFailed stops the log if err is damage, or if the segment's file has given readers
+// errors for as long as the scrub would try.
 func (l *Log) readFailed(e *extent, err error) error {
-	if err == nil || asDamage(err) != nil {
+	if !isFaultOf(e.segment.data.path, err) {
 		return l.noticed(err)
 	}
 	run, s := &l.readFailures, e.segment
 	if run.segment != s || l.now-run.last > scrubRetryMs {
 		run.segment, run.first = s, l.now
 	}
-	if run.last = l.now; run.last-run.first < (scrubAttempts-1)*scrubRetryMs {
+	run.last, run.offset = l.now, e.offset
+	if run.last-run.first < (scrubAttempts-1)*scrubRetryMs {
 		return err
 	}
 	return l.noticed(&Damage{File: s.data.path, Position: e.from.position, Offset: max(e.from.next, s.Base), Reason: err.Error(), Unreadable: true, segment: s.Base})

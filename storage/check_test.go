@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/troupe-mq/troupe/messages/batch"
@@ -25,8 +26,8 @@ func (r *rig) flip(path string, position int64, mask byte) {
 
 // serve reads as a replica does, with the slow work in between.
 func (r *rig) serve(offset int64, maxBytes int) (storage.Slice, error) {
-	for {
-		slice, err := r.Serve(storage.Query{Offset: offset, Limit: noLimit, MaxBytes: maxBytes, AtLeastOne: true, NoWait: true})
+	for loads := 0; ; loads++ {
+		slice, err := r.Serve(storage.Query{Offset: offset, Limit: noLimit, MaxBytes: maxBytes, AtLeastOne: true, NoWait: true, NoLoad: loads >= 3})
 		switch {
 		case slice.Load != nil:
 			slice.Load()
@@ -103,8 +104,10 @@ func TestAFlippedBitInAnIndexMisleadsNoReader(t *testing.T) {
 			if served, err := r.consume(1); err != nil || !bytes.Equal(served, all) {
 				t.Fatalf("bit %d of %s: served %d bytes, and then %v", bit, suffix, len(served), err)
 			}
-			if _, err := r.FindTime(launch+1, noLimit); err == nil || !strings.Contains(err.Error(), suffix) {
-				t.Fatalf("bit %d of %s: a lookup by time gave %v", bit, suffix, err)
+			// An entry of the offset index counts only if its batch confirms it, so that needs no rebuild.
+			found, err := r.FindTime(launch+1, noLimit)
+			if suffix == ".index" && (err != nil || found.Offset != 1) || suffix == ".timeindex" && !strings.Contains(fmt.Sprint(err), suffix) {
+				t.Fatalf("bit %d of %s: a lookup by time gave %+v, %v", bit, suffix, found, err)
 			}
 			r.reopen()
 			if found, err := r.FindTime(launch+1, noLimit); err != nil || found.Offset != 1 {
@@ -154,5 +157,114 @@ func TestASegmentThatReadersKeepFailingOnIsDamaged(t *testing.T) {
 		if _, err := r.consume(anyBytes); err == nil || (r.Damage() != nil) != (second == 20) {
 			t.Fatalf("second %d: %v", second, err)
 		}
+	}
+}
+
+// fail makes the reads of files with a suffix give an error.
+func (r *rig) fail(suffix string, err error) {
+	r.disk.SetFault(func(op simdisk.Op, path string) error {
+		if op == simdisk.OpRead && strings.HasSuffix(path, suffix) {
+			return err
+		}
+		return nil
+	})
+}
+
+// countReads counts the reads of files with a suffix from now on.
+func (r *rig) countReads(suffix string) *int {
+	reads := new(int)
+	r.disk.SetFault(func(op simdisk.Op, path string) error {
+		if op == simdisk.OpRead && strings.HasSuffix(path, suffix) {
+			*reads++
+		}
+		return nil
+	})
+	return reads
+}
+
+func TestOnlyFaultsOfTheSegmentsFileCountAsDamage(t *testing.T) {
+	for _, c := range []struct {
+		suffix string
+		err    error
+		stops  bool
+	}{{".log", syscall.ENOMEM, false}, {".index", syscall.EMFILE, false}, {".log", syscall.ENFILE, false}, {".index", simdisk.ErrIO, true}} {
+		r, _ := copyOfFive(t, 0)
+		r.config.ScrubIntervalMs = 1000
+		r.Configure(r.config)
+		r.fail(c.suffix, c.err)
+		for range 60 {
+			_ = r.pass(1000)
+			if _, err := r.serve(3, anyBytes); err == nil || r.Damage() != nil {
+				t.Fatalf("%v on %s: the read gave %v, and the damage is %v", c.err, c.suffix, err, r.Damage())
+			}
+		}
+		r.disk.SetFault(nil)
+		if (r.Err() != nil) != c.stops {
+			t.Errorf("%v on %s: the log's error is %v", c.err, c.suffix, r.Err())
+		}
+	}
+}
+
+func TestAGoodReadEndsARunOfFailures(t *testing.T) {
+	r, _ := copyOfFive(t, 0)
+	for range 60 {
+		r.must(r.pass(1000))
+		for _, fault := range []error{simdisk.ErrIO, nil} {
+			r.fail(".log", fault)
+			if _, err := r.consume(anyBytes); !errors.Is(err, fault) || r.Damage() != nil {
+				t.Fatalf("got %v, want %v; the damage is %v", err, fault, r.Damage())
+			}
+		}
+	}
+}
+
+func TestALargeReadIsNeverCheckedByTheOwner(t *testing.T) {
+	r := newRig(t, 1, storage.DefaultConfig())
+	r.fill(1000)
+	r.restart()
+	r.disk.Evict()
+	for range 100 {
+		slice, err := r.Serve(storage.Query{Offset: 1, Limit: noLimit, MaxBytes: anyBytes, NoWait: true})
+		if r.must(err); slice.Lease != nil {
+			t.Fatal("the owner checked the batches")
+		}
+	}
+	if slice, err := r.Serve(storage.Query{Limit: noLimit, MaxBytes: anyBytes, NoWait: true, NoLoad: true}); slice.Check == nil {
+		t.Fatalf("got %+v, %v", slice, err)
+	}
+}
+
+func TestALookupByTimeChecksOnlyTheEntriesThatItUses(t *testing.T) {
+	config := smallConfig()
+	config.SegmentBytes, config.IndexIntervalBytes = 1<<30, 1
+	r := newRig(t, 1, config)
+	for range 20_000 {
+		r.fill(1)
+		r.now++
+	}
+	_, err := r.FindTime(launch, noLimit)
+	r.must(err)
+	reads := r.countReads(".timeindex")
+	for offset := int64(0); offset < 20_000; offset += 17 {
+		*reads = 0
+		if found, err := r.FindTime(launch+offset, noLimit); err != nil || found.Offset != offset || *reads > 20 {
+			t.Fatalf("offset %d: found %+v, %v, in %d reads", offset, found, err, *reads)
+		}
+	}
+	r.flip(segmentPath(0, ".timeindex"), 12*5000+10, 0x40)
+	if found, err := r.FindTime(launch+5001, noLimit); err == nil || r.Err() == nil {
+		t.Fatalf("after a flip, found %+v", found)
+	}
+}
+
+func TestTheCheckOfAWholeSegmentHoldsForAMinute(t *testing.T) {
+	r, _ := copyOfFive(t, 8)
+	_, err := r.serve(0, 1)
+	r.must(err)
+	r.flip(segmentPath(0, ".log"), 207, 1)
+	_, err = r.serve(0, 1)
+	r.must(errors.Join(err, r.pass(61_000), r.work()))
+	if _, err := r.serve(0, 1); r.Damage() == nil {
+		t.Fatalf("a minute later, the read gave %v", err)
 	}
 }

@@ -13,7 +13,7 @@ import "path/filepath"
 func (l *Log) Truncate(offset, now int64) *Job {
 	switch {
 	case l.cutting != nil && l.cutting.reset:
-		return l.Reset(min(offset, l.cutting.recovery.limit), now)
+		return l.beginCut(min(offset, l.cutting.recovery.limit), true, now)
 	case l.cutting != nil:
 		offset = min(offset, l.cutting.recovery.limit)
 	case l.damage != nil:
@@ -21,29 +21,33 @@ func (l *Log) Truncate(offset, now int64) *Job {
 	case offset >= l.end():
 		return nil
 	}
-	if offset < l.start || offset == l.start && l.damage != nil {
-		return l.Reset(offset, now)
-	}
-	return l.beginCut(offset, false, now)
+	return l.beginCut(offset, offset < l.start || offset == l.start && l.damage != nil, now)
 }
 
 // Reset empties the log, and makes it start at an offset. The records below that
 // offset count as deleted, so none is set aside for their sake.
-func (l *Log) Reset(start, now int64) *Job { return l.beginCut(max(start, 0), true, now) }
+// The others are to be copied again, so their set is redundant.
+func (l *Log) Reset(start, now int64) *Job {
+	job := l.beginCut(start, true, now)
+	l.cutting.recovery.redundant = true
+	return job
+}
 
 // CutDamage removes the damage and all after it. It gives nil if there is none.
 func (l *Log) CutDamage(now int64) *Job {
 	if l.damage == nil {
 		return nil
 	}
-	return l.Truncate(never, now)
+	job := l.Truncate(never, now)
+	l.cutting.recovery.redundant = true
+	return job
 }
 
 func (l *Log) beginCut(offset int64, reset bool, now int64) *Job {
 	l.fence()
 	l.retire()
 	l.cutting = &cutTask{reset: reset, heal: l.damage != nil, recovery: recovery{
-		folder: l.folder, config: l.config, now: now, limit: offset, verify: l.damage != nil,
+		folder: l.folder, config: l.config, now: now, limit: max(offset, 0), verify: l.damage != nil,
 		start: l.start, highWatermark: l.highWatermark, keepBelow: l.mayBeCommitted(),
 	}}
 	j := l.newJob(l.cutting)

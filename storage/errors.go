@@ -3,6 +3,8 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"syscall"
 )
 
 var (
@@ -37,6 +39,13 @@ func (d *Damage) Error() string {
 func asDamage(err error) *Damage {
 	damage, _ := errors.AsType[*Damage](err)
 	return damage
+}
+
+// isFaultOf reports whether err is the disk's error for that file. A lack of descriptors
+// or of memory says nothing of the file.
+func isFaultOf(path string, err error) bool {
+	failure, ok := errors.AsType[*fs.PathError](err)
+	return ok && failure.Path == path && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) && !errors.Is(err, syscall.ENOMEM)
 }
 
 // unlessDamage gives err, or nil if it is damage.

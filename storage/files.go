@@ -13,7 +13,7 @@ import (
 type fileCache struct {
 	disk   vfs.FS
 	logger *slog.Logger
-	// loads counts the calls of [Slice.Load] and [Check.Run] that are owed or running.
+	// loads counts the calls of [Slice.Load] that are owed or running.
 	loads atomic.Int32
 
 	mu sync.Mutex

@@ -26,15 +26,12 @@ func (l *Log) FindTime(timestamp, limit int64) (Found, error) {
 		if s.Size == 0 || s.MaxTimestamp < timestamp || s.Base >= limit {
 			continue
 		}
-		if err := l.checkIndexes(s); err != nil {
-			return notFound, err
-		}
-		from, err := s.timeBound(timestamp)
+		from, err := l.timeBound(s, timestamp)
 		if err != nil {
 			return notFound, err
 		}
 		found := notFound
-		err = l.records(s, max(from, l.start), limit, &timestamp, func(f Found) bool {
+		err = l.records(s, from, limit, &timestamp, func(f Found) bool {
 			found = f
 			return false
 		})
@@ -91,21 +88,11 @@ func (l *Log) FindMaxTime(limit int64) (Found, error) {
 // knownMaxTime gives an offset, and the greatest timestamp from the log's start
 // to there, as far as the time index tells.
 func (l *Log) knownMaxTime(s *segment, limit int64) (offset, timestamp int64, err error) {
-	if err := l.checkIndexes(s); err != nil {
-		return 0, 0, err
+	last, _, err := l.searchTimes(s, func(e timeEntry) bool { return e.offset < limit })
+	if s.Base < l.start {
+		return l.start, batch.NoTimestamp, err
 	}
-	entries := s.times()
-	defer entries.close()
-	at := func(entry []byte) int64 { return s.Base + int64(be.Uint32(entry[8:])) }
-	n, err := entries.search(func(entry []byte) bool { return at(entry) < limit })
-	if err != nil || n == 0 || s.Base < l.start {
-		return l.start, batch.NoTimestamp, tolerateLostIndex(err)
-	}
-	entry, err := entries.entry(n - 1)
-	if err != nil {
-		return 0, 0, err
-	}
-	return at(entry), int64(be.Uint64(entry)), nil
+	return last.offset, last.timestamp, err
 }
 
 // SkipGap gives the offset at which the next batch starts, if compaction has removed
@@ -134,49 +121,13 @@ func (l *Log) SkipGap(offset int64) (int64, error) {
 	return max(offset, h.BaseOffset()), nil
 }
 
-// checkIndexes stops the log, to have its indexes rebuilt, if a segment's are damaged. A lookup
-// by time has no other way to tell that an entry has made it pass over records.
-func (l *Log) checkIndexes(s *segment) (err error) {
-	for i := 0; i < abortIndex && err == nil; i++ {
-		err = l.folder.checkIndex(&s.segmentInfo, i, s.indexes[i].pending)
-	}
-	if errors.Is(err, errIndex) {
-		l.suspect(s.Base)
-		l.fail(err)
-	}
-	return err
-}
-
-func (s *segment) times() indexReader {
-	return indexReader{index: &s.indexes[timeIndex], width: timeEntrySize, space: make([]byte, timeEntrySize)}
-}
-
 // timeBound gives an offset in the index interval in which a timestamp is first reached.
-func (s *segment) timeBound(timestamp int64) (int64, error) {
-	entries := s.times()
-	defer entries.close()
-	n, err := entries.search(func(entry []byte) bool { return int64(be.Uint64(entry)) < timestamp })
-	if err != nil || timestamp < 0 {
-		return s.Base, tolerateLostIndex(err)
+func (l *Log) timeBound(s *segment, timestamp int64) (int64, error) {
+	if timestamp < 0 {
+		return s.Base, nil
 	}
-	reached := s.MaxTimestampAt
-	if n < entries.count() {
-		entry, err := entries.entry(n)
-		if err != nil {
-			return 0, err
-		}
-		reached = s.Base + int64(be.Uint32(entry[8:]))
-	}
-	offsets := indexReader{index: &s.indexes[offsetIndex], width: offsetEntrySize, space: entries.space}
-	defer offsets.close()
-	if n, err = offsets.search(func(entry []byte) bool { return s.Base+int64(be.Uint32(entry)) < reached }); err != nil || n == 0 {
-		return s.Base, tolerateLostIndex(err)
-	}
-	entry, err := offsets.entry(n - 1)
-	if err != nil {
-		return 0, err
-	}
-	return s.Base + int64(be.Uint32(entry)) + 1, nil
+	_, reached, err := l.searchTimes(s, func(e timeEntry) bool { return e.timestamp < timestamp })
+	return reached.offset, err
 }
 
 // tolerateLostIndex drops the error of an index that was removed or cut short, which only costs time.
@@ -187,8 +138,8 @@ func tolerateLostIndex(err error) error {
 	return err
 }
 
-// records visits a segment's records between two offsets whose timestamp is at
-// least floor, which visit may raise. It decodes only the batches that have one.
+// records visits a segment's records, from the index interval that holds an offset up to limit, whose
+// timestamp is at least floor, which visit may raise. It decodes only the batches that have one.
 func (l *Log) records(s *segment, from, limit int64, floor *int64, visit func(Found) bool) error {
 	file, err := s.data.acquire(vfs.ReadWrite)
 	if err != nil {
@@ -197,15 +148,15 @@ func (l *Log) records(s *segment, from, limit int64, floor *int64, visit func(Fo
 	defer s.data.release()
 	scan := newScanner(file, s.data.path, &s.segmentInfo, shortRead)
 	defer scan.close()
-	if err := s.jump(&scan, from, never); err != nil {
+	if err := s.jump(&scan, max(from, l.start), never); err != nil {
 		return err
 	}
 	for more := true; more && scan.more() && scan.next < limit; {
 		// A batch that is passed over is checked too, since its timestamp may be what is damaged.
 		b, err := scan.take()
-		if err == nil && b.LastOffset() >= from && b.MaxTimestamp() >= *floor {
+		if err == nil && b.LastOffset() >= l.start && b.MaxTimestamp() >= *floor {
 			err = b.Each(func(r *batch.Record) bool {
-				if r.Offset >= from && r.Offset < limit && r.Timestamp >= *floor {
+				if r.Offset >= l.start && r.Offset < limit && r.Timestamp >= *floor {
 					more = visit(Found{Offset: r.Offset, Timestamp: r.Timestamp, LeaderEpoch: b.LeaderEpoch()})
 				}
 				return more

@@ -86,28 +86,30 @@ func (x *index) markSynced(size int64) {
 type indexReader struct {
 	*index
 	width int64
-	// space holds the entry last read from the file.
+	// space holds what was last read from the file.
 	space []byte
 	open  vfs.File
 }
 
 func (r *indexReader) count() int64 { return r.size() / r.width }
 
-func (r *indexReader) entry(i int64) (entry []byte, err error) {
-	at := i * r.width
+func (r *indexReader) entry(i int64) ([]byte, error) { return r.bytes(i*r.width, r.width) }
+
+// bytes gives a part of the index that fits in space. It is valid until the next read.
+func (r *indexReader) bytes(at, size int64) (data []byte, err error) {
 	if at >= r.written {
-		return r.pending[at-r.written:][:r.width], nil
+		return r.pending[at-r.written:][:size], nil
 	}
 	if r.open == nil {
 		if r.open, err = r.file.acquire(vfs.ReadWrite); err != nil {
 			return nil, err
 		}
 	}
-	entry = r.space[:r.width]
-	if n, err := r.open.ReadAt(entry, at); n < len(entry) {
+	data = r.space[:min(size, r.written-at)]
+	if n, err := r.open.ReadAt(data, at); n < len(data) {
 		return nil, err
 	}
-	return entry, nil
+	return append(data, r.pending[:size-int64(len(data))]...), nil
 }
 
 // search counts the leading entries for which before holds.

@@ -36,8 +36,10 @@ type Query struct {
 	AtLeastOne bool
 	// Fresh says that they were appended a moment ago, and need no check.
 	Fresh bool
-	// NoWait leaves slow work to [Slice.Load] or [Slice.Check], if it can.
+	// NoWait leaves slow work to [Slice.Load] or [Slice.Check].
 	NoWait bool
+	// NoLoad waits for the few reads that find the batches, in spite of NoWait.
+	NoLoad bool
 }
 
 // Serve gives the batches that are asked for, checked unless they are fresh.
@@ -58,8 +60,7 @@ func (l *Log) Serve(q Query) (Slice, error) {
 		return Slice{}, l.noticed(l.explainOpen(s, err))
 	}
 	var source io.ReaderAt = file
-	cached := q.NoWait && s.data.cache.loads.Load() < maxLoads
-	if cached {
+	if q.NoWait && !q.NoLoad && s.data.cache.loads.Load() < maxLoads {
 		l.cachedFile.File, source = file, &l.cachedFile
 	}
 	e := extent{segment: s, offset: offset}
@@ -70,7 +71,8 @@ func (l *Log) Serve(q Query) (Slice, error) {
 	}
 	found, cold := e.to.position > e.from.position, l.cursors.isCold(s, offset)
 	if err == nil && found && (cold || !q.Fresh) {
-		if cached && (cold || e.checkedBytes() > inlineCheckBytes) {
+		e.whole = e.needsWholeCheck(l.now)
+		if q.NoWait && (cold || e.checkedBytes() > inlineCheckBytes) {
 			return Slice{Check: l.newCheck(e, file)}, nil
 		}
 		if err = e.verify(source, &s.segmentInfo, l.epochs, func() {}); errors.Is(err, vfs.ErrNotCached) {
@@ -87,6 +89,7 @@ func (l *Log) Serve(q Query) (Slice, error) {
 
 // lease takes over the caller's use of the segment's file.
 func (l *Log) lease(e *extent, file vfs.File, limit int64) (Slice, error) {
+	l.served(e)
 	l.cursors.remember(e.segment, e.offset, e.to, l.isRecent(e.segment, e.to))
 	lease, err := newLease(&e.segment.data, file, e.from.position, int(e.to.position-e.from.position))
 	return Slice{Lease: lease, NextOffset: e.to.next, More: e.to.next < limit}, err

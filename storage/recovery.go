@@ -26,6 +26,8 @@ type recovery struct {
 	start, highWatermark int64
 	// keepBelow is [Log.mayBeCommitted], for a cut. It is never if the log is damaged.
 	keepBelow int64
+	// redundant says that the leader has what the cut takes.
+	redundant bool
 
 	entries []vfs.Entry
 	sizes   map[string]int64

@@ -135,13 +135,18 @@ func (s *scanner) land(position, lastOffset int64) (bool, error) {
 // skipToIntact moves on, byte by byte, to a batch that matches its CRC and has offsets from
 // the segment's base to below limit. It reports false if there is none.
 func (s *scanner) skipToIntact(limit int64) (bool, error) {
-	for ; s.position+batch.HeaderSize <= s.end; s.position++ {
+	for first := s.position; s.position+batch.HeaderSize <= s.end; s.position++ {
 		data, err := s.read(batch.HeaderSize)
 		if err != nil {
 			return false, unlessDamage(err)
 		}
 		h, err := batch.Peek(data)
 		if err != nil || int64(h.Size()) > s.end-s.position || h.LastOffset() < s.base || h.LastOffset() >= limit || h.BaseOffset() < 0 {
+			continue
+		}
+		// Noise must not pass for a header, since each costs a CRC of up to all that is left.
+		// A batch is due at the first position, so that one is tried whatever its offset.
+		if h.Count() < 0 || int64(h.Count()) > h.NextOffset()-h.BaseOffset() || s.position > first && h.LastOffset()-s.base > math.MaxUint32 {
 			continue
 		}
 		if b, err := s.whole(h); err == nil {

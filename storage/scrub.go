@@ -140,10 +140,11 @@ func (t *scrubTask) finish(l *Log, err error) {
 		l.fail(err)
 	case err != nil:
 		l.folder.warn("the scrub cannot read a segment", err)
-		p.point, l.schedule.scrubAt = t.point, l.now+scrubRetryMs
-		if p.failures++; p.failures == scrubAttempts {
-			l.fail(l.noticed(&Damage{File: p.segment.data.path, Position: p.point.position, Offset: p.point.next, Reason: err.Error(), Unreadable: true, segment: t.info.Base}))
+		if t.point.position > p.point.position {
+			p.failures = 0
 		}
+		p.point, l.schedule.scrubAt = t.point, l.now+scrubRetryMs
+		l.scrubFailed(err)
 	case t.point.position < t.info.Size:
 		p.point, p.failures = t.point, 0
 	case p.segment == l.active():
@@ -152,6 +153,24 @@ func (t *scrubTask) finish(l *Log, err error) {
 		p.point, p.failures = t.point, 0
 	default:
 		*p = scrubProgress{offset: t.info.Next}
+	}
+}
+
+// scrubFailed gives up on a file that keeps failing. A segment's is damage, and an index is rebuilt.
+func (l *Log) scrubFailed(err error) {
+	p, s := &l.scrub, l.scrub.segment
+	inData := isFaultOf(s.data.path, err)
+	if !inData && !isFaultOf(s.indexes[offsetIndex].file.path, err) && !isFaultOf(s.indexes[timeIndex].file.path, err) {
+		return
+	}
+	p.failures++
+	switch {
+	case p.failures < scrubAttempts:
+	case inData:
+		l.fail(l.noticed(&Damage{File: s.data.path, Position: p.point.position, Offset: p.point.next, Reason: err.Error(), Unreadable: true, segment: s.Base}))
+	default:
+		l.suspect(s.Base)
+		l.fail(err)
 	}
 }
 

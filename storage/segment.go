@@ -70,6 +70,10 @@ type segment struct {
 	segmentInfo
 	data    handle
 	indexes [indexCount]index
+	// checkedUntil is when the last check of the whole segment by a reader lapses.
+	checkedUntil int64
+	// timeSums holds the time index's CRC up to the end of each block that a lookup has found sound.
+	timeSums []uint32
 }
 
 // newSegment takes the indexes that info describes to be on the disk.

@@ -2,10 +2,12 @@ package storage
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/troupe-mq/troupe/storage/setaside"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -85,38 +87,69 @@ func (r *recovery) setAsideRest(c *contents) error {
 	return nil
 }
 
-// setAside makes the pieces durable outside the partition's folder. A full disk does not stop the cut.
+// setAside makes the pieces durable outside the partition's folder. A full disk does not
+// stop the cut, and costs only the pieces that do not fit.
 func (r *recovery) setAside(pieces []piece) error {
 	if len(pieces) == 0 {
 		return nil
 	}
-	f := r.folder
-	set, err := setaside.Add(f.disk, f.dir, r.now, func(dir string) error {
-		for _, p := range pieces {
-			if err := r.keep(p, filepath.Join(dir, fileName(p.offset, logSuffix))); err != nil {
-				return err
-			}
+	f, logger := r.folder, r.folder.store.options.Logger
+	var lost []string
+	set, err := setaside.Add(f.disk, f.dir, r.now, r.redundant, func(dir string) (err error) {
+		if lost, err = r.keep(pieces, dir); len(lost) == len(pieces) {
+			return vfs.ErrNoSpace
 		}
-		return nil
+		return err
 	})
-	switch logger := f.store.options.Logger; {
+	switch {
 	case errors.Is(err, vfs.ErrNoSpace):
 		logger.Error("the disk is too full to set aside the records that are cut from a log", "folder", f.dir, "from", pieces[0].offset)
+		return nil
 	case err != nil:
 		return err
-	default:
-		logger.Warn("set aside the records that are cut from a log, as they may have been committed; delete the set once it is not needed",
-			"folder", f.dir, "from", pieces[0].offset, "set", set, "read_with", "troupe log dump "+set)
+	case len(lost) > 0:
+		logger.Error("the disk is too full to set aside all the records that are cut from a log", "folder", f.dir, "offsets_not_kept", strings.Join(lost, ", "))
 	}
+	logger.Warn("set aside the records that are cut from a log, as they may have been committed; delete the set once it is not needed",
+		"folder", f.dir, "from", pieces[0].offset, "set", set, "read_with", "troupe log dump "+set)
 	return nil
 }
 
-// keep links a whole segment, which takes no time and no room, and copies part of one.
-func (r *recovery) keep(p piece, path string) error {
+// keep first links the whole segments, which takes no time and no room, and then copies
+// the other pieces. It gives the offsets of each piece that did not fit.
+func (r *recovery) keep(pieces []piece, dir string) (lost []string, err error) {
 	f := r.folder
-	if p.position == 0 && vfs.Link(f.disk, f.path(p.name), path) == nil {
-		return f.syncData(p.name)
+	path := func(p piece) string { return filepath.Join(dir, fileName(p.offset, logSuffix)) }
+	var linked []string
+	for _, p := range pieces {
+		if p.position == 0 && vfs.Link(f.disk, f.path(p.name), path(p)) == nil {
+			linked = append(linked, p.name)
+		}
 	}
+	if err := f.syncData(linked...); err != nil {
+		return nil, err
+	}
+	for i, p := range pieces {
+		if slices.Contains(linked, p.name) {
+			continue
+		}
+		err := r.copyTo(path(p), p)
+		if errors.Is(err, vfs.ErrNoSpace) {
+			offsets := fmt.Sprintf("%d to the end", p.offset)
+			if i+1 < len(pieces) {
+				offsets = fmt.Sprintf("%d to %d", p.offset, pieces[i+1].offset-1)
+			}
+			lost, err = append(lost, offsets), f.disk.RemoveAll(path(p))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return lost, nil
+}
+
+func (r *recovery) copyTo(path string, p piece) error {
+	f := r.folder
 	to, err := f.disk.Open(path, vfs.Overwrite)
 	if err != nil {
 		return err

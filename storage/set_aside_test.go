@@ -2,11 +2,15 @@ package storage_test
 
 import (
 	"bytes"
+	"log/slog"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/setaside"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -19,13 +23,11 @@ func (r *rig) setAside(disk vfs.FS, data string) (offsets []int64) {
 	sets, err := setaside.List(disk, data)
 	r.must(err)
 	for _, set := range sets {
-		if filepath.Ext(set) != vfs.TempSuffix {
-			_, err := storage.Salvage(disk, set, 0, func(b storage.StoredBatch) error {
-				offsets = append(offsets, b.BaseOffset())
-				return nil
-			})
-			r.must(err)
-		}
+		_, err := storage.Salvage(disk, set, 0, func(b storage.StoredBatch) error {
+			offsets = append(offsets, b.BaseOffset())
+			return nil
+		})
+		r.must(err)
 	}
 	slices.Sort(offsets)
 	return slices.Compact(offsets)
@@ -172,5 +174,63 @@ func TestWholeSegmentsAreSetAsideWithoutACopy(t *testing.T) {
 	held, err := os.ReadFile(path)
 	if r.must(err); !os.SameFile(was, is) || !bytes.Equal(held, kept) || !slices.Equal(r.setAside(vfs.OS, data), span(13, 25)) {
 		t.Fatalf("the segment was copied or has changed; the set has %v", r.setAside(vfs.OS, data))
+	}
+}
+
+func TestACopyThatDoesNotFitCostsNoWholeSegment(t *testing.T) {
+	data := t.TempDir()
+	var logged strings.Builder
+	options := storage.StoreOptions{Spend: func(int64) bool { return false }, Logger: slog.New(slog.NewTextHandler(&logged, nil))}
+	r := &rig{t: t, now: launch, store: storage.NewStore(vfs.OS, options)}
+	defer func() { r.must(r.store.Close()) }()
+	r.must(vfs.MkdirAll(vfs.OS, filepath.Join(data, "t-0")))
+	var err error
+	r.Log, err = r.store.Open(filepath.Join(data, "t-0"), smallConfig(), r.now)
+	r.must(err)
+	r.fill(30)
+	r.must(r.run(r.Truncate(5, r.now)))
+	if got := r.setAside(vfs.OS, data); !slices.Equal(got, span(10, 30)) || !strings.Contains(logged.String(), `offsets_not_kept="5 to 9"`) {
+		t.Fatalf("set aside %v, and logged %s", got, &logged)
+	}
+}
+
+func TestRedundantSetsAreListedFirstAndUnfinishedOnesNever(t *testing.T) {
+	r := newRig(t, 1, smallConfig())
+	r.fill(25)
+	r.must(r.run(r.Truncate(20, r.now)))
+	r.flip(segmentPath(10, ".log"), 409, 0x40)
+	_, _ = r.consume(anyBytes)
+	r.must(r.run(r.CutDamage(r.now + 1)))
+	r.must(r.run(r.Reset(0, r.now+2)))
+	const set = "/data/set-aside/t-0/2023-11-14T22-13-20."
+	_, err := setaside.Add(r.fs, dir, r.now+3, false, func(string) error {
+		sets, err := setaside.List(r.fs, "/data")
+		if !slices.Equal(sets, []string{set + "001Z.redundant", set + "002Z.redundant", set + "000Z"}) {
+			t.Errorf("the sets are %v", sets)
+		}
+		return err
+	})
+	r.must(err)
+}
+
+func TestNoiseInADamagedTailIsReadOnlyAFewTimes(t *testing.T) {
+	r := newRig(t, 1, storage.DefaultConfig())
+	noise := make([]byte, 1<<20-100)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	// Each of these has a header's magic and a length that fits.
+	for at := 0; at < len(noise)-20; at += 1000 {
+		copy(noise[at+8:], []byte{0, 0x80, 0, 0, 0, 0, 0, 0, 2})
+	}
+	for range 10 {
+		var b batch.Builder
+		b.Add(r.now, nil, noise)
+		r.append(b.Build())
+	}
+	r.flip(segmentPath(0, ".log"), 30, 1)
+	reads := r.countReads(".log")
+	r.reopen()
+	// The scan and the copy read 64 KiB at a time.
+	if *reads > 200 || len(r.setAside(r.fs, "/data")) != 9 {
+		t.Fatalf("%d reads set aside %v", *reads, r.setAside(r.fs, "/data"))
 	}
 }

@@ -32,9 +32,9 @@ type Store struct {
 	disk    vfs.FS
 	options StoreOptions
 	files   fileCache
-	// workers and cleaner are semaphores. One compaction runs at a time, so that
+	// workers, checks and cleaner are semaphores. One compaction runs at a time, so that
 	// CleanerBytes bounds the broker and not each log.
-	workers, cleaner chan struct{}
+	workers, checks, cleaner chan struct{}
 
 	mu      sync.Mutex
 	folders map[string]*folder
@@ -50,7 +50,7 @@ func NewStore(disk vfs.FS, options StoreOptions) *Store {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	s := &Store{
 		disk: disk, options: options, folders: map[string]*folder{},
-		workers: make(chan struct{}, diskWorkers), cleaner: make(chan struct{}, 1),
+		workers: make(chan struct{}, diskWorkers), checks: make(chan struct{}, maxChecks), cleaner: make(chan struct{}, 1),
 	}
 	s.files.init(disk, options)
 	return s

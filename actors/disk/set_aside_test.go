@@ -15,7 +15,7 @@ func TestRecordsSetAsideGoOldestFirstBeforeWritesAreRefused(t *testing.T) {
 	fs := s.disk.Mount()
 	var sets []string
 	for i, partition := range []string{"/data/b-0", "/data/c-0", "/data/a-0"} {
-		set, err := setaside.Add(fs, partition, int64(i), func(dir string) error { return vfs.WriteFile(fs, dir+"/records", make([]byte, 2000)) })
+		set, err := setaside.Add(fs, partition, int64(i), false, func(dir string) error { return vfs.WriteFile(fs, dir+"/records", make([]byte, 2000)) })
 		s.must(err)
 		sets = append(sets, set)
 	}

@@ -75,7 +75,7 @@ func (v *volume) look(reserve int64, test bool) sight {
 	return s
 }
 
-// removeSetAside deletes sets of cut records, the oldest first, until the volume has as
+// removeSetAside deletes sets of cut records, the least needed first, until the volume has as
 // much free as a full one needs to take records again.
 func (v *volume) removeSetAside(s *sight) {
 	short := func() bool {

@@ -12,8 +12,8 @@ import (
 
 var errOutOfRange = errors.New("offset out of range")
 
-// maxLoads is how often a read may go to the background for the disk, before it waits
-// in the actor. It looks at the file where it starts and where it ends, and then checks all between.
+// maxLoads is how often a read may go to the background for the disk, before the actor
+// waits to find its batches. It looks at the file where it starts and where it ends, and then checks all between.
 const maxLoads = 3
 
 // read serves a request that has been to the background that many times. checked is
@@ -43,7 +43,7 @@ func (r *replica) read(m *messages.Read, loads int, checked *storage.Check) {
 		if m.Follower != nil && loads == 0 {
 			r.takePosition(m)
 		}
-		slice, err := r.slice(m, loads < maxLoads, checked)
+		slice, err := r.slice(m, loads >= maxLoads, checked)
 		if err != nil {
 			m.Fail(r.readFailed(err))
 			return
@@ -158,22 +158,22 @@ func (r *replica) readAfter(slice storage.Slice, m *messages.Read, loads int) {
 	})
 }
 
-func (r *replica) slice(m *messages.Read, noWait bool, checked *storage.Check) (storage.Slice, error) {
+func (r *replica) slice(m *messages.Read, noLoad bool, checked *storage.Check) (storage.Slice, error) {
 	switch limit := r.visibleEnd(m.Isolation); {
 	case m.Offset >= limit:
 		return storage.Slice{}, nil
 	case checked != nil && r.log.Holds(checked):
 		return r.log.ServeChecked(checked, limit)
 	default:
-		return r.log.Serve(storage.Query{Offset: m.Offset, Limit: limit, MaxBytes: int(m.MaxBytes), AtLeastOne: m.AtLeastOne, Fresh: r.isFresh(m), NoWait: noWait})
+		return r.log.Serve(storage.Query{Offset: m.Offset, Limit: limit, MaxBytes: int(m.MaxBytes), AtLeastOne: m.AtLeastOne, Fresh: r.isFresh(m), NoWait: true, NoLoad: noLoad})
 	}
 }
 
 // isFresh reports whether a read needs no check. A coordinator that loads, and a reader
 // that has yet to catch up, are checked however new the batches are.
 func (r *replica) isFresh(m *messages.Read) bool {
-	loads := m.Isolation == messages.ReadToLogEnd && m.Follower == nil
-	return !loads && (m.Watch == nil || m.Watch.CaughtUp.Load()) && r.leader.fresh.covers(m.Offset, r.ctx.Now())
+	coordinator := m.Isolation == messages.ReadToLogEnd && m.Follower == nil
+	return !coordinator && (m.Watch == nil || m.Watch.CaughtUp.Load()) && r.leader.fresh.covers(m.Offset, r.ctx.Now())
 }
 
 // visibleEnd gives the first offset that a reader may not see.

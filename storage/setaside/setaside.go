@@ -1,8 +1,9 @@
 // Package setaside owns the folder in which a broker keeps the records that a
 // recovery has cut from its logs. Every call may block on the disk.
 //
-//	set-aside/<topic>-<index>/<time in UTC>/       the segments of one cut
-//	set-aside/<topic>-<index>/<time in UTC>.tmp/   a set that is not finished
+//	set-aside/<topic>-<index>/<time in UTC>/             the segments of one cut
+//	set-aside/<topic>-<index>/<time in UTC>.redundant/   the same, if the leader had the records too
+//	set-aside/<topic>-<index>/<time in UTC>.tmp/         a set that is not finished
 //
 // This package is the broker's own and may change in any release.
 package setaside
@@ -24,6 +25,8 @@ const Folder = "set-aside"
 // timeLayout sorts by time, and has no character that a file system refuses.
 const timeLayout = "2006-01-02T15-04-05.000Z"
 
+const redundantSuffix = ".redundant"
+
 // of gives the folder that holds the sets of a partition's folder.
 func of(partition string) string {
 	return filepath.Join(filepath.Dir(partition), Folder, filepath.Base(partition))
@@ -38,7 +41,7 @@ func PartitionName(set string) (string, bool) {
 
 // Add makes a set for a partition's folder, and gives its path. fill puts synced files
 // into the folder that it is given. After a crash, the set is either whole or marked as unfinished.
-func Add(disk vfs.FS, partition string, unixMilli int64, fill func(dir string) error) (string, error) {
+func Add(disk vfs.FS, partition string, unixMilli int64, redundant bool, fill func(dir string) error) (string, error) {
 	parent := of(partition)
 	if err := vfs.MkdirAll(disk, parent); err != nil {
 		return "", err
@@ -53,11 +56,14 @@ func Add(disk vfs.FS, partition string, unixMilli int64, fill func(dir string) e
 		return "", err
 	}
 	name := func() string { return time.UnixMilli(unixMilli).UTC().Format(timeLayout) }
-	for slices.ContainsFunc(earlier, func(e vfs.Entry) bool { return e.Name == name() }) {
+	for slices.ContainsFunc(earlier, func(e vfs.Entry) bool { return strings.TrimSuffix(e.Name, redundantSuffix) == name() }) {
 		unixMilli++
 	}
 	set := filepath.Join(parent, name())
 	unfinished := set + vfs.TempSuffix
+	if redundant {
+		set += redundantSuffix
+	}
 	if err = disk.Mkdir(unfinished); err == nil {
 		err = fill(unfinished)
 	}
@@ -86,7 +92,8 @@ func Remove(disk vfs.FS, partition string) error {
 	return nil
 }
 
-// List gives the paths of the sets in a data folder, the oldest first.
+// List gives the paths of the finished sets in a data folder, in the order in which to give
+// them up: the redundant ones before the others, and of each kind the oldest first.
 func List(disk vfs.FS, data string) (sets []string, err error) {
 	partitions, err := subfolders(disk, filepath.Join(data, Folder))
 	for _, partition := range partitions {
@@ -94,7 +101,17 @@ func List(disk vfs.FS, data string) (sets []string, err error) {
 		sets, err = append(sets, found...), errors.Join(err, listErr)
 	}
 	slices.SortStableFunc(sets, func(a, b string) int { return strings.Compare(filepath.Base(a), filepath.Base(b)) })
-	return sets, err
+	var redundant, others []string
+	for _, set := range sets {
+		switch filepath.Ext(set) {
+		case vfs.TempSuffix:
+		case redundantSuffix:
+			redundant = append(redundant, set)
+		default:
+			others = append(others, set)
+		}
+	}
+	return append(redundant, others...), err
 }
 
 func subfolders(disk vfs.FS, dir string) (paths []string, err error) {
