@@ -39,13 +39,15 @@ type extent struct {
 	from, to boundary
 	// whole says that all of the segment is checked with them.
 	whole bool
+	// at is the time of the read.
+	at int64
 }
 
 // needsWholeCheck reports whether a reader enters a segment with gaps that was not checked lately. There
 // an offset can change and still be in order. Only the sum of all the headers shows that.
-func (e *extent) needsWholeCheck(now int64) bool {
+func (e *extent) needsWholeCheck() bool {
 	s := e.segment
-	lately := now < s.checkedUntil && now >= s.checkedUntil-wholeCheckMs
+	lately := e.at < s.checkedUntil && e.at >= s.checkedUntil-wholeCheckMs
 	return s.Gaps && e.from.position == 0 && s.Size <= wholeCheckBytes && !lately
 }
 
@@ -146,7 +148,7 @@ type readFailures struct {
 // served notes that the extent was read well.
 func (l *Log) served(e *extent) {
 	if e.whole {
-		e.segment.checkedUntil = l.now + wholeCheckMs
+		e.segment.checkedUntil = e.at + wholeCheckMs
 	}
 	if run := &l.readFailures; run.segment == e.segment && e.offset <= run.offset && run.offset < e.to.next {
 		*run = readFailures{}

@@ -27,7 +27,7 @@ func (r *rig) flip(path string, position int64, mask byte) {
 // serve reads as a replica does, with the slow work in between.
 func (r *rig) serve(offset int64, maxBytes int) (storage.Slice, error) {
 	for loads := 0; ; loads++ {
-		slice, err := r.Serve(storage.Query{Offset: offset, Limit: noLimit, MaxBytes: maxBytes, AtLeastOne: true, NoWait: true, NoLoad: loads >= 3})
+		slice, err := r.Serve(storage.Query{Offset: offset, Limit: noLimit, MaxBytes: maxBytes, AtLeastOne: true, NoWait: true, NoLoad: loads >= 3, Now: r.now})
 		switch {
 		case slice.Load != nil:
 			slice.Load()
@@ -263,7 +263,8 @@ func TestTheCheckOfAWholeSegmentHoldsForAMinute(t *testing.T) {
 	r.must(err)
 	r.flip(segmentPath(0, ".log"), 207, 1)
 	_, err = r.serve(0, 1)
-	r.must(errors.Join(err, r.pass(61_000), r.work()))
+	r.must(err)
+	r.now += 60_000
 	if _, err := r.serve(0, 1); r.Damage() == nil {
 		t.Fatalf("a minute later, the read gave %v", err)
 	}

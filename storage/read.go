@@ -40,6 +40,8 @@ type Query struct {
 	NoWait bool
 	// NoLoad waits for the few reads that find the batches, in spite of NoWait.
 	NoLoad bool
+	// Now tells whether the last check of a whole segment still holds.
+	Now int64
 }
 
 // Serve gives the batches that are asked for, checked unless they are fresh.
@@ -63,7 +65,7 @@ func (l *Log) Serve(q Query) (Slice, error) {
 	if q.NoWait && !q.NoLoad && s.data.cache.loads.Load() < maxLoads {
 		l.cachedFile.File, source = file, &l.cachedFile
 	}
-	e := extent{segment: s, offset: offset}
+	e := extent{segment: s, offset: offset, at: q.Now}
 	e.from, e.to, err = l.span(s, source, offset, limit, int64(min(max(q.MaxBytes, 0), math.MaxInt32)), q.AtLeastOne)
 	if f := &l.cachedFile; errors.Is(err, vfs.ErrNotCached) {
 		l.cursors.missed.segment, l.cursors.missed.offset = s, offset
@@ -71,7 +73,7 @@ func (l *Log) Serve(q Query) (Slice, error) {
 	}
 	found, cold := e.to.position > e.from.position, l.cursors.isCold(s, offset)
 	if err == nil && found && (cold || !q.Fresh) {
-		e.whole = e.needsWholeCheck(l.now)
+		e.whole = e.needsWholeCheck()
 		if q.NoWait && (cold || e.checkedBytes() > inlineCheckBytes) {
 			return Slice{Check: l.newCheck(e, file)}, nil
 		}

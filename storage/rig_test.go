@@ -146,7 +146,7 @@ func (r *rig) fill(batches int) {
 }
 
 func (r *rig) read(offset, limit int64, maxBytes int, atLeastOne bool) ([]byte, storage.Slice, error) {
-	slice, err := r.Serve(storage.Query{Offset: offset, Limit: limit, MaxBytes: maxBytes, AtLeastOne: atLeastOne})
+	slice, err := r.Serve(storage.Query{Offset: offset, Limit: limit, MaxBytes: maxBytes, AtLeastOne: atLeastOne, Now: r.now})
 	if slice.Lease == nil {
 		return nil, slice, err
 	}

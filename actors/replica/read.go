@@ -165,7 +165,10 @@ func (r *replica) slice(m *messages.Read, noLoad bool, checked *storage.Check) (
 	case checked != nil && r.log.Holds(checked):
 		return r.log.ServeChecked(checked, limit)
 	default:
-		return r.log.Serve(storage.Query{Offset: m.Offset, Limit: limit, MaxBytes: int(m.MaxBytes), AtLeastOne: m.AtLeastOne, Fresh: r.isFresh(m), NoWait: true, NoLoad: noLoad})
+		return r.log.Serve(storage.Query{
+			Offset: m.Offset, Limit: limit, MaxBytes: int(m.MaxBytes), AtLeastOne: m.AtLeastOne,
+			Fresh: r.isFresh(m), NoWait: true, NoLoad: noLoad, Now: r.ctx.UnixMilli(),
+		})
 	}
 }
 
