@@ -28,12 +28,53 @@ type proofs struct {
 	lastUntil, logUntil time.Time
 	// waiting is not empty while a shared test runs.
 	waiting []func(*messages.Proof)
+	fresh   freshTests
+}
+
+// freshTests runs one test at a time. Those who ask meanwhile share the next, which
+// begins after they asked.
+type freshTests struct {
+	mu      sync.Mutex
+	running bool
+	queued  []func(*messages.Proof)
+}
+
+func (f *freshTests) ask(test func(done func(*messages.Proof)), reply func(*messages.Proof)) {
+	f.mu.Lock()
+	f.queued = append(f.queued, reply)
+	running := f.running
+	f.running = true
+	f.mu.Unlock()
+	if !running {
+		f.runQueued(test)
+	}
+}
+
+func (f *freshTests) runQueued(test func(done func(*messages.Proof))) {
+	f.mu.Lock()
+	replies := f.queued
+	f.queued, f.running = nil, len(replies) > 0
+	f.mu.Unlock()
+	if len(replies) == 0 {
+		return
+	}
+	test(func(proof *messages.Proof) {
+		for _, reply := range replies {
+			reply(proof)
+		}
+		f.runQueued(test)
+	})
+}
+
+func overdueProof() *messages.Proof {
+	return &messages.Proof{Error: fmt.Sprintf("the registry did not complete a test write and read within %v, and may have lost its quorum", proofTimeout)}
 }
 
 // prove finds out whether this broker could act as the controller.
 func (n *Node) prove(fresh bool, reply func(*messages.Proof)) {
 	if fresh {
-		n.testRegistry(true, reply)
+		// The time in the queue counts, or the asker would give up and blame this broker.
+		n.proofs.fresh.ask(func(done func(*messages.Proof)) { n.testRegistry(true, done) }, within(n, proofTimeout, overdueProof(), reply))
 		return
 	}
 	p, now := &n.proofs, n.config.Runtime.Now()
@@ -62,8 +103,7 @@ func (n *Node) prove(fresh bool, reply func(*messages.Proof)) {
 
 func (n *Node) testRegistry(readLog bool, reply func(*messages.Proof)) {
 	runtime, registry := n.config.Runtime, n.config.Registry
-	overdue := &messages.Proof{Error: fmt.Sprintf("the registry did not complete a test write and read within %v, and may have lost its quorum", proofTimeout)}
-	finish := within(n, proofTimeout, overdue, func(proof *messages.Proof) {
+	finish := within(n, proofTimeout, overdueProof(), func(proof *messages.Proof) {
 		p, now := &n.proofs, runtime.Now()
 		p.mu.Lock()
 		p.last, p.lastUntil = proof, now.Add(proofAge)

@@ -1,0 +1,30 @@
+package node
+
+import (
+	"testing"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
+	var f freshTests
+	var begun []func(*messages.Proof)
+	heard := map[string]int{}
+	ask := func() {
+		f.ask(func(done func(*messages.Proof)) { begun = append(begun, done) }, func(p *messages.Proof) { heard[p.ClusterID]++ })
+	}
+	for range 100 {
+		ask()
+	}
+	if len(begun) != 1 {
+		t.Fatalf("%d tests run at once", len(begun))
+	}
+	begun[0](&messages.Proof{ClusterID: "first"})
+	begun[1](&messages.Proof{ClusterID: "second"})
+	if len(begun) != 2 || heard["first"] != 1 || heard["second"] != 99 {
+		t.Fatalf("%d tests gave %v", len(begun), heard)
+	}
+	if ask(); len(begun) != 3 {
+		t.Fatal("a later caller got no test")
+	}
+}
