@@ -193,3 +193,18 @@ func TestAnOfflinePartitionSaysWhatItWaitsFor(t *testing.T) {
 		}
 	}
 }
+
+func TestPartitionsWithNoSpareReplicaAreCountedAndHealthy(t *testing.T) {
+	for _, c := range []struct {
+		replicas []int32
+		minISR   int32
+		want     int
+	}{{[]int32{1}, 1, 1}, {[]int32{1}, 0, 1}, {[]int32{1, 2}, 2, 1}, {[]int32{1, 2}, 1, 0}, {[]int32{1, 2, 3}, 2, 0}} {
+		cluster := sound()
+		p := cluster.partition()
+		p.Replicas, p.ISR, p.MinISR = c.replicas, c.replicas, c.minISR
+		if r := health.Judge(cluster.Evidence); r.NoSpare != c.want || !r.Healthy() || r.Redacted().NoSpare != 0 {
+			t.Errorf("%+v: got %+v", c, r)
+		}
+	}
+}

@@ -30,7 +30,7 @@ type Answer struct {
 // Judge gives the report. Problems of the registry and the controller come first,
 // because nothing else is repaired while they last.
 func Judge(e Evidence) Report {
-	r := Report{Broker: e.Broker, Problems: []Problem{}}
+	r := Report{Broker: e.Broker, Problems: []Problem{}, NoSpare: withoutSpare(e.Image)}
 	if e.Broker != messages.NoNode {
 		r.Level, r.SupportedLevel = e.Image.Level.OrFirst(), messages.SupportedLevel
 	}

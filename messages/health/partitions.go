@@ -19,6 +19,17 @@ func Lagging(p *messages.Partition) bool {
 	})
 }
 
+func withoutSpare(image *messages.Image) (n int) {
+	for _, t := range image.Topics {
+		for _, p := range t.Partitions {
+			if len(p.Replicas)-len(p.Adding) <= max(int(p.MinISR), 1) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
 func laggingProblems(image *messages.Image) (problems []Problem) {
 	var lagging, refusing int
 	for _, t := range image.Topics {

@@ -85,9 +85,13 @@ type Report struct {
 	// knows. Both are zero without a broker.
 	Level          messages.FeatureLevel `msgpack:"level"`
 	SupportedLevel messages.FeatureLevel `msgpack:"supported"`
+	// NoSpare counts the partitions that go offline, or refuse writes with acks=all, while
+	// one replica is down. That is by their topics' settings, so it is no problem.
+	NoSpare int `msgpack:"no_spare"`
 }
 
-// Healthy reports whether any one broker may be restarted now.
+// Healthy reports whether any one broker may be restarted now, at the cost only of the
+// partitions that [Report.NoSpare] counts.
 func (r Report) Healthy() bool { return len(r.Problems) == 0 }
 
 // Summary lists the problems in one line.
@@ -144,7 +148,7 @@ func (r *Report) Merge(other Report) {
 // Redacted gives the report for a user who may not describe the cluster: the same
 // verdict, without the names of topics, their numbers, or addresses.
 func (r Report) Redacted() Report {
-	r.Problems = slices.Clone(r.Problems)
+	r.Problems, r.NoSpare = slices.Clone(r.Problems), 0
 	for i := range r.Problems {
 		p := &r.Problems[i]
 		p.Detail, p.Waits, p.Next = "", nil, "A user who may Describe the cluster sees the cause and the next step."

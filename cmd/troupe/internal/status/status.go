@@ -229,6 +229,9 @@ func (r *report) draw(page *display.Page) {
 	} else {
 		page.Field("Failover", r.verdict.FailoverText())
 	}
+	if n := r.verdict.NoSpare; n > 0 && r.Failover != health.SingleBroker {
+		page.Field("No spare replica", display.Plural(n, "partition")+" would go offline or refuse acks=all while a broker restarts")
+	}
 	page.Field("Controller", r.Controller)
 	if r.Level != nil {
 		page.Field("Feature level", r.verdict.LevelText())

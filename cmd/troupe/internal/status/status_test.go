@@ -22,6 +22,7 @@ func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
 	sh.Shows("Health ok Failover possible", "status", "--check")
 	sh.Shows(fmt.Sprint("Feature level ", messages.SupportedLevel, " Topics"), "status")
 	sh.Shows("Topics 2, with 2 partitions", "status", "--check")
+	sh.Shows("would go offline or refuse acks=all while a broker restarts", "status", "--check")
 
 	cluster.Broker(2).Stop()
 	sh.Shows("Health 1 partition offline, 1 partition under-replicated, broker 2 down, no other broker can take over Failover NOT POSSIBLE", "status")
