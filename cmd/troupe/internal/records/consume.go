@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -98,6 +97,11 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 			return err
 		}
 	}
+	for _, tp := range partitions {
+		if o.atOffset && o.offset >= 0 && o.offset < extents[tp].Start {
+			t.noteDeleted(tp, o.offset)
+		}
+	}
 	if o.untilEnd {
 		t.ends = map[client.TopicPartition]int64{}
 		for _, tp := range partitions {
@@ -107,6 +111,9 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 		}
 	}
 	if o.group != "" {
+		if err := t.addEmptied(ctx, o.group, extents); err != nil {
+			return err
+		}
 		return t.asMember(ctx, client.ConsumerConfig[[]byte, []byte]{Group: o.group, Topics: []string{name}, Reset: client.ResetNever, Fetch: o.fetch})
 	}
 	reader, err := client.NewReader(s.Client, client.ReaderConfig[[]byte, []byte]{Reset: client.ResetNever, Fetch: o.fetch})
@@ -169,9 +176,6 @@ func (o *consumeOptions) measure(ctx context.Context, s *cli.Session, partitions
 	}
 	if o.offset > last {
 		return nil, fmt.Errorf("there is no offset %d yet: the topic ends at %d", o.offset, last)
-	}
-	if o.atOffset && o.offset >= 0 && slices.ContainsFunc(partitions, func(tp client.TopicPartition) bool { return extents[tp].Start > o.offset }) {
-		s.Notef("Offset %d has been deleted, so reading starts at the first record that is kept.", o.offset)
 	}
 	return extents, nil
 }

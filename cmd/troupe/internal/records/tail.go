@@ -70,6 +70,8 @@ type tail struct {
 	// The rest is for a member of a group.
 	consumer *client.Consumer[[]byte, []byte]
 	group    string
+	// emptied has the partitions that hold nothing, and in which the group has missed records.
+	emptied []client.TopicPartition
 	// printed has the offsets that may be committed and have not been. committed has the last
 	// that were, or -1, for each partition from which anything has been printed.
 	printed, committed map[client.TopicPartition]client.Offset
@@ -86,7 +88,7 @@ func (t *tail) follow(ctx context.Context, from source) error {
 		idle := err != nil && errors.Is(err, polling.Err())
 		cancel()
 		if err != nil && !idle {
-			if err := t.reposition(from, err); err != nil {
+			if err := t.reposition(ctx, from, err); err != nil {
 				return err
 			}
 		}
@@ -118,21 +120,16 @@ func (t *tail) follow(ctx context.Context, from source) error {
 
 // reposition goes on after a poll has found no valid position, and notes any records that
 // were missed. It gives any other error back.
-func (t *tail) reposition(from source, err error) error {
+func (t *tail) reposition(ctx context.Context, from source, err error) error {
 	if cut, ok := errors.AsType[*client.TruncationError](err); ok {
 		t.session.Notef("troupe: warning: %v", cut)
-		end, open := t.ends[cut.Partition]
-		if open && cut.End < end {
-			t.ends[cut.Partition] = cut.End
-			t.missed = fmt.Errorf("%s lost its records from offset %d on before they were all printed", cut.Partition, cut.End)
-		}
+		t.noteEnd(cut.Partition, cut.End)
 		return nil
 	}
 	gone, ok := errors.AsType[*client.PartitionError](err)
 	switch {
 	case ok && errors.Is(err, kerr.OffsetOutOfRange):
-		t.session.Notef("troupe: warning: %s no longer has offset %d, so reading goes on at the first record that is kept", gone.Partition, gone.Offset)
-		t.missed = fmt.Errorf("records of %s, from offset %d on, were deleted before they were printed", gone.Partition, gone.Offset)
+		t.noteOutOfRange(ctx, gone.Partition, gone.Offset)
 	case ok && errors.Is(err, client.ErrNoOffset): // A new group has missed nothing.
 	default:
 		return err
@@ -244,7 +241,8 @@ func (t *tail) noteOthers(ctx context.Context) error {
 	}
 	offsets, err := t.session.Admin.GroupOffsets(ctx, t.group)
 	for _, tp := range others {
-		if offsets[tp].Next >= t.ends[tp] {
+		// Another member need never commit in a partition that has no records.
+		if offsets[tp].Next >= t.ends[tp] || len(mine) > 0 && slices.Contains(t.emptied, tp) {
 			delete(t.ends, tp)
 		}
 	}
