@@ -27,6 +27,10 @@ type cleaner struct {
 	// pinned holds the last offsets of the batches that say what a live producer
 	// has sent. They stay, if only as headers, for a new replica to learn from.
 	pinned map[int64]bool
+	// pinnedFrom has the producers none of whose remembered batches is committed. A cut
+	// may take those, and then an earlier batch must tell the sequence. So their batches stay
+	// from this offset on: that of the last in the dirty part, or 0 if there is none.
+	pinnedFrom map[int64]int64
 
 	keys *keyTable
 	// abortedBy holds each producer's aborted transactions, in order.
@@ -94,6 +98,9 @@ func (t *cleaner) learnKeys() error {
 			continue
 		}
 		err := t.each(&t.sources[i], func(b batch.Batch) (bool, error) {
+			if _, found := t.pinnedFrom[b.ProducerID()]; found && !b.IsControl() {
+				t.pinnedFrom[b.ProducerID()] = b.BaseOffset()
+			}
 			if b.IsControl() || b.NextOffset() <= t.from || t.isAborted(b) {
 				return true, nil
 			}
@@ -208,7 +215,8 @@ func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 	if b.BaseOffset() >= t.result.cleaned {
 		return b, nil
 	}
-	needed := last || t.pinned[b.LastOffset()]
+	from, found := t.pinnedFrom[b.ProducerID()]
+	needed := last || t.pinned[b.LastOffset()] || found && b.BaseOffset() >= from
 	horizon, stamped := b.DeleteHorizon()
 	expired := stamped && t.passed(horizon)
 	newHorizon := min(after(t.now, max(t.config.DeleteRetentionMs, 1)), never-1)

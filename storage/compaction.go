@@ -86,7 +86,7 @@ func (l *Log) planCompaction() *Job {
 	}
 	t := &cleaner{
 		folder: l.folder, generation: l.generation, config: *c, now: l.now, from: l.cleaned,
-		aborted: slices.Clone(l.aborted), pinned: map[int64]bool{},
+		aborted: slices.Clone(l.aborted), pinned: map[int64]bool{}, pinnedFrom: map[int64]int64{},
 	}
 	for _, s := range l.segments[:count] {
 		t.sources = append(t.sources, s.segmentInfo)
@@ -95,6 +95,9 @@ func (l *Log) planCompaction() *Job {
 		t.pinned[p.LastOffset] = true
 		for _, sent := range p.Sent[:p.SentCount] {
 			t.pinned[sent.LastOffset] = true
+		}
+		if p.SentCount > 0 && p.Sent[p.SentCount-1].LastOffset >= l.highWatermark {
+			t.pinnedFrom[p.ID] = 0
 		}
 	}
 	j := l.newJob(t)

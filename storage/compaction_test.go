@@ -157,6 +157,25 @@ func TestCompactionOfTransactions(t *testing.T) {
 	r.wantAfter(20_000, "0-0[a=1] 3-3[commit] 6-6[b=2] 7-7[c=1] 8-8[a=open] 9-9[b=3]")
 }
 
+func TestCompactionKeepsTheSequenceThatACutGoesBackTo(t *testing.T) {
+	r := newRig(t, 1, compactConfig())
+	numbered := func(sequence int32) batch.Batch {
+		return keyed(r.now, &batch.Producer{ID: 1, Sequence: sequence}, "a", "1")
+	}
+	r.commit(numbered(0), numbered(1), keyed(r.now, nil, "a", "2"))
+	// In the next segment, five batches that never commit take the place of those in the producer's state.
+	r.append(keyed(r.now, nil, "b", strings.Repeat("x", int(r.config.SegmentBytes)-100)))
+	for sequence := range int32(5) {
+		r.append(numbered(2 + sequence))
+	}
+	r.must(r.pass(2000))
+	r.must(r.run(r.Truncate(3, r.now)))
+	r.wantAfter(0, "1-1[] 2-2[a=2]")
+	if p, known := r.Producer(1); !known || p.LastSequence != 1 {
+		t.Fatalf("after the cut the producer is %+v", p)
+	}
+}
+
 func TestCompactionWaitsForTheDirtyRatioAndTheMinimumLag(t *testing.T) {
 	config := compactConfig()
 	config.MaxCompactionLagMs, config.MinCompactionLagMs, config.SegmentBytes = noLimit, 5000, 80
