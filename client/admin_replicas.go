@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // Reassignment is a move of a partition that is under way.
@@ -78,6 +79,13 @@ func (a *Admin) ElectPreferredLeaders(ctx context.Context, partitions ...TopicPa
 // sync. The records that this replica lacks are lost. A partition with a leader keeps it.
 func (a *Admin) ElectUncleanLeader(ctx context.Context, partition TopicPartition) error {
 	return a.elect(ctx, 1, []TopicPartition{partition})
+}
+
+// AcceptLoss is [Admin.ElectUncleanLeader] for partitions in which every replica that had all
+// records has lost data. One that only waits for a broker keeps waiting, and gives
+// kerr.EligibleLeadersNotAvailable. Kafka has no such request.
+func (a *Admin) AcceptLoss(ctx context.Context, partitions ...TopicPartition) error {
+	return a.elect(ctx, messages.AcceptLossElection, partitions)
 }
 
 func (a *Admin) elect(ctx context.Context, kind int8, partitions []TopicPartition) error {

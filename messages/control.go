@@ -19,10 +19,9 @@ type Registry interface {
 	Watch(notify func(RegistryState)) (cancel func())
 
 	// Join claims the member's node ID and announces the member, from now until
-	// Leave; the registry renews a claim that lapses. The first claim ends that of
-	// another incarnation on the same disk, and a renewal never does. The outcome
-	// shows in the state. A later Join replaces the announcement and must name the
-	// same incarnation.
+	// Leave; the registry renews a claim that lapses. It never ends another
+	// incarnation's claim. The outcome shows in the state. A later Join replaces the
+	// announcement and must name the same incarnation.
 	Join(member Member)
 	// Leave gives up the claim, and with it the lock, for good.
 	Leave(done func())
@@ -109,6 +108,9 @@ type Head struct {
 	// Copies is set in a cluster that was restored as a new one. It has the incarnations
 	// whose data folders, though stamped as the old cluster's, are this one's.
 	Copies []UUID `msgpack:"copies,omitempty"`
+	// Restored is set in the head that a restore writes. It is the order with its outcome, for
+	// whichever broker is the next to hold the lock.
+	Restored *RestoreOrder `msgpack:"restored,omitempty"`
 }
 
 // Commit is one write to the metadata log.

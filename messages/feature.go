@@ -12,7 +12,7 @@ type FeatureLevel uint8
 const (
 	// FirstLevel is that of metadata, and of brokers, that state no level.
 	FirstLevel FeatureLevel = 1
-	// LossLevel adds [Partition.Lost].
+	// LossLevel adds [Partition.Lost] and [Broker.Stored].
 	LossLevel FeatureLevel = 2
 
 	// SupportedLevel is the highest level that this release reads and writes.

@@ -27,7 +27,7 @@ var storedFields = map[messages.FeatureLevel]string{
 		Delta.topics TopicChange.id TopicChange.header TopicChange.partitions PartitionChange.i PartitionChange.p Delta.ended Delta.removals
 		Delta.configs ConfigChange.n ConfigChange.v Delta.producer Delta.access AccessChange.users AccessChange.deleted AccessChange.acls
 		AccessChange.quotas AccessChange.bootstrapped AccessChange.decoy`,
-	messages.LossLevel:  `Image.level Delta.level Partition.lost Loss.n Loss.c Loss.i Loss.e EpochEnd.e EpochEnd.o`,
+	messages.LossLevel: `Image.level Delta.level Broker.stored Partition.lost Loss.n Loss.c Loss.i Loss.s Loss.e EpochEnd.e EpochEnd.o`,
 }
 
 func collectFields(t reflect.Type, fields *[]string) {

@@ -75,6 +75,9 @@ type Broker struct {
 	Cramped bool `msgpack:"cramped,omitempty"`
 	// Dead brokers have been fenced for so long that their replicas are rebuilt elsewhere.
 	Dead bool `msgpack:"dead,omitempty"`
+	// Stored, unless nil, is a position that the broker's own copy of the metadata has reached.
+	// A data folder that is behind it is a snapshot from earlier in the run. It needs [LossLevel].
+	Stored *Position `msgpack:"stored,omitempty"`
 }
 
 // Active reports whether the broker may lead partitions and join ISRs.

@@ -2,14 +2,19 @@ package messages
 
 import "slices"
 
+// AcceptLossElection is Troupe's own election type of ElectLeaders. It is an unclean election
+// that passes over the partitions which have a candidate left.
+const AcceptLossElection = 100
+
 // Loss says that a replica is known to have lost data.
 type Loss struct {
 	Node NodeID `msgpack:"n"`
 	// Candidate says that until the loss, the replica was in the ISR, eligible or last known.
 	Candidate bool `msgpack:"c,omitempty"`
 	// Incarnation, unless zero, is the broker's last run on the data folder that has been
-	// replaced. The loss ends if that folder comes back.
-	Incarnation UUID `msgpack:"i"`
+	// replaced, and Stored how far that had stored the metadata. The loss ends if the folder comes back.
+	Incarnation UUID     `msgpack:"i"`
+	Stored      Position `msgpack:"s"`
 	// End, unless its offset is 0, is where the log ended while it held every committed record.
 	End EpochEnd `msgpack:"e"`
 }
@@ -20,8 +25,8 @@ func (p *Partition) HasLost(node NodeID) bool {
 }
 
 // AwaitsOperator reports whether every replica that held all committed records has lost
-// data. Unless another log proves to be as long, or a data folder comes back, only an
+// data or was unregistered. Unless another log proves to be as long, or a data folder comes back, only an
 // operator's command gives the partition a leader.
 func (p *Partition) AwaitsOperator() bool {
-	return p.Leader == NoNode && len(p.Lost) > 0 && len(p.Eligible)+len(p.LastKnown) == 0
+	return p.Leader == NoNode && len(p.Eligible)+len(p.LastKnown) == 0
 }

@@ -11,6 +11,9 @@ import (
 // that the broker's process has gone. Any other failure proves nothing.
 var ErrPeerRefused = errors.New("the peer's port refused the connection")
 
+// ErrPeerSecret means that a peer runs, but with another peer secret.
+var ErrPeerSecret = errors.New("the other end has another peer secret, so it belongs to another cluster or has missed a restore")
+
 // Network is a broker's way to other brokers. No method blocks, and each reply
 // function is called exactly once, on any goroutine.
 type Network interface {

@@ -49,6 +49,8 @@ type Application struct {
 	Level FeatureLevel `msgpack:"level,omitempty"`
 	// Runs has the last incarnations that ran on the data folder before this one.
 	Runs []UUID `msgpack:"runs,omitempty"`
+	// Stored is where the folder's copy of the metadata stood at the start, or nil if it was not intact.
+	Stored *Position `msgpack:"stored,omitempty"`
 	// CleanEpoch is the broker epoch under which the data folder was last closed
 	// cleanly, or -1 if it may have lost data since.
 	CleanEpoch int64 `msgpack:"clean"`

@@ -1,10 +1,14 @@
 package controller_test
 
 import (
+	"errors"
+	"strconv"
 	"testing"
 	"time"
 
+	"github.com/troupe-mq/troupe/cluster/local"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
 // send gives a broker a peer message as if from someone who knows the secret, and waits for the answer.
@@ -36,11 +40,63 @@ func TestABrokerObeysOnlyWhatItsOwnRegistryShows(t *testing.T) {
 				t.Error("a stranger's ping was answered")
 			}
 			c.send(b, &messages.Push{ClusterID: view.ClusterID, From: stranger, Deltas: [][]byte{deletion.Encode()}})
-			// The first release's controllers do not name themselves.
-			c.send(b, &messages.Push{ClusterID: view.ClusterID, Snapshot: restored.Encode()})
+			c.send(b, &messages.Push{ClusterID: view.ClusterID, Deltas: [][]byte{deletion.Encode()}})
+			c.send(b, &messages.Push{ClusterID: view.ClusterID, From: view.Broker(view.Controller).Incarnation, Snapshot: restored.Encode()})
 			if b.View().Topic("orders") == nil {
 				t.Fatalf("the topic was deleted; registry: %v", outage)
 			}
+		}
+	})
+}
+
+func TestABrokerOnACopyOfTheRegistryIsNotRegistered(t *testing.T) {
+	explore(t, func(t *testing.T, c *cluster) {
+		controller, _ := c.three()
+		// The copy shows the live controller as the holder of its lock.
+		live := c.store
+		c.store = local.NewMemory()
+		c.store.Replace(live.Backup())
+		holder := c.store.Connect()
+		holder.Join(messages.Member{Node: controller.id, Incarnation: controller.View().Incarnation, PeerAddress: strconv.Itoa(int(controller.id))})
+		holder.Lock(func(error) {})
+		drill := c.launch(4)
+		c.store = live
+		if c.Advance(5 * time.Second); drill.View() != nil || controller.View().Broker(4) != nil {
+			t.Error("the drill's broker has joined")
+		}
+	})
+}
+
+func TestASnapshotFromEarlierInTheLastRunHasLostData(t *testing.T) {
+	explore(t, func(t *testing.T, c *cluster) {
+		c.three()
+		last, path := c.brokers[3], "/data/cluster.metadata"
+		snapshot, err := vfs.ReadFile(last.disk.Mount(), path)
+		for id := range messages.NodeID(3) {
+			c.stop(c.brokers[id+1])
+			c.Advance(time.Second)
+		}
+		whole, readErr := vfs.ReadFile(last.disk.Mount(), path)
+		if err := errors.Join(err, readErr, vfs.ReplaceFile(last.disk.Mount(), path, snapshot)); err != nil {
+			t.Fatal(err)
+		}
+		for range 2 {
+			last.cleanEpoch = -1
+			c.start(3)
+			if p := last.View().Topic("orders").Partitions[0]; !p.AwaitsOperator() || !p.HasLost(3) {
+				t.Fatalf("the snapshot may lead: %+v", p)
+			}
+			c.kill(last)
+			if err := vfs.ReplaceFile(last.disk.Mount(), path, snapshot); err != nil {
+				t.Fatal(err)
+			}
+			last.runs = last.runs[:1]
+		}
+		if err := vfs.ReplaceFile(last.disk.Mount(), path, whole); err != nil {
+			t.Fatal(err)
+		}
+		if c.start(3); last.View().Topic("orders").Partitions[0].HasLost(3) {
+			t.Error("the real folder did not end the loss")
 		}
 	})
 }

@@ -124,6 +124,7 @@ func (t *term) decide() {
 		r.decision = decision(draft, r.message)
 	}
 	c.deciding = nil
+	t.noteStored(draft)
 	if c.recover {
 		draft.Recover(now)
 	}

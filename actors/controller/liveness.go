@@ -37,6 +37,8 @@ type peer struct {
 	disk        messages.DiskState
 	cramped     bool
 	application *messages.Application
+	// soughtAt is the number of the last pong for whose application the members were read.
+	soughtAt uint64
 	// position is where the broker's stored copy stands.
 	position messages.Position
 
@@ -323,7 +325,7 @@ func (t *term) confirmed(p *peer, b *messages.Broker) bool {
 func (t *term) verdict(p *peer) func(*policy.Draft) {
 	b := t.image.Broker(p.node)
 	switch {
-	case p.application != nil && !t.unreachable(p) && (b == nil || b.Incarnation != p.incarnation):
+	case p.application != nil && !t.unreachable(p) && (b == nil || b.Incarnation != p.incarnation) && t.admits(p):
 		return func(d *policy.Draft) { t.register(d, p) }
 	case b == nil:
 	case !b.Fenced && t.confirmed(p, b):

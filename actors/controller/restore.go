@@ -23,6 +23,8 @@ type restoration struct {
 	pending int
 	// serving is those of the heard that have been ready since they started.
 	serving []messages.NodeID
+	// strangers is those of the silent that run with another peer secret.
+	strangers []messages.NodeID
 
 	// newest came from source, which is NoNode for the registry's own log.
 	newest *messages.Image
@@ -86,8 +88,11 @@ func (t *term) askCopy(r *restoration, m messages.Member) {
 		if err == nil {
 			err = r.take(m.Node, answer, t.state.Self.ClusterID)
 		}
+		if errors.Is(err, messages.ErrPeerSecret) {
+			r.strangers = append(r.strangers, m.Node)
+		}
 		if err != nil {
-			t.Logger.Debug("got no copy of the metadata", "broker", m.Node, "error", err)
+			t.Logger.Warn("got no copy of the metadata", "broker", m.Node, "error", err)
 			r.silent = append(r.silent, m.Node)
 		} else {
 			r.heard = append(r.heard, m)
@@ -128,10 +133,14 @@ func (t *term) collect(r *restoration) {
 	}
 	slices.Sort(r.silent)
 	slices.Sort(r.serving)
+	slices.Sort(r.strangers)
 	slices.SortFunc(r.heard, func(a, b messages.Member) int { return cmp.Compare(a.Node, b.Node) })
 	switch {
 	case slices.Contains(r.silent, t.Node):
 		t.startOver(retryDelay)
+	case len(r.strangers) > 0:
+		t.giveUp(r, fmt.Errorf("brokers %v have another peer secret than broker %d, so one side is of another cluster or from before an earlier restore: "+
+			"stop the brokers with the wrong or older folders, and restore with --force", r.strangers, t.Node))
 	case r.order.AsNew && len(r.serving) > 0:
 		t.giveUp(r, fmt.Errorf("brokers %v serve clients, so they are no copies and nothing was changed: run the command without --as-new", r.serving))
 	case len(r.silent) > 0 && t.Network == nil:
@@ -187,13 +196,15 @@ func (t *term) refill(r *restoration) {
 	draft.TakeOver(t.Node)
 	image := apply(r.newest, draft.Delta())
 	head.ClusterID, head.Position = image.ClusterID, image.Position
+	done := r.order
+	done.Done, done.Outcome = true, r.outcome(image)
+	if r.order.AsNew {
+		done.Outcome = newClusterOutcome(r.newest, image, r.heard, missing)
+	}
+	head.Restored = &done
 	t.write(messages.Commit{After: headPosition(t.head), Head: head, Data: image.Encode(), Snapshot: true}, func() {
 		draft.Log(t.Logger)
-		outcome := r.outcome(image)
-		if r.order.AsNew {
-			outcome = newClusterOutcome(r.newest, image, r.heard, missing)
-		}
-		t.finishOrder(r.order, outcome, nil)
+		t.outcome = done
 		t.startOver(0)
 	})
 }

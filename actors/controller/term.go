@@ -130,6 +130,9 @@ func (t *term) load() {
 
 func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
 	t.self, t.head = *t.state.Self, log.Head
+	if log.Head != nil && log.Head.Restored != nil && log.Head.Restored.ID == t.orderAtStart {
+		t.outcome = *log.Head.Restored
+	}
 	var err error
 	switch {
 	case log.Head == nil && t.self.ClusterID != "":

@@ -20,6 +20,8 @@ type memory struct {
 	image *messages.Image
 	// cleanIncarnation is the run that stopped cleanly before this one, if known.
 	cleanIncarnation messages.UUID
+	// storedAtStart is where the stored copy stood, if it was intact.
+	storedAtStart *messages.Position
 	// mayClaim is true once this run may join the registry.
 	mayClaim bool
 }
@@ -81,6 +83,9 @@ func (a *actor) adopt(stored storedCopy) {
 	default:
 		a.image, a.clusterID = stored.image, stored.image.ClusterID
 		a.handle.secret.Store(&stored.secret)
+		if stored.damage == nil {
+			a.storedAtStart = new(stored.image.Position)
+		}
 		if b := a.image.Broker(a.Node); b != nil && b.Epoch == a.CleanEpoch {
 			a.cleanIncarnation = b.Incarnation
 		}
@@ -145,7 +150,7 @@ func (a *actor) serve(r *peerRequest) {
 		a.early = append(a.early, r)
 		return
 	}
-	if !a.obeys(sender(r.message)) {
+	if !a.obeys(r.message) {
 		a.awaitConfirmation(r)
 		return
 	}

@@ -31,26 +31,28 @@ func (a *actor) noteAuthority(state messages.RegistryState) {
 	}
 }
 
-// obeys reports whether a request may be served. A request with no sender is no
-// controller's, or comes from a release that does not name it.
-//
-// While the registry cannot be reached, a process that the metadata shows as registered is
-// obeyed too. A controller that the registry showed has vouched for it, and otherwise every
-// change of controller would cut off the brokers whose Consul agent is down.
-func (a *actor) obeys(sender messages.UUID) bool {
-	registered := func(b *messages.Broker) bool { return b.Incarnation == sender }
-	return sender.IsZero() || sender == a.handle.incarnation || sender == a.controller.incarnation ||
-		a.state.Err != nil && slices.ContainsFunc(a.image.Brokers, registered)
-}
-
-func sender(message messages.PeerMessage) messages.UUID {
+// obeys reports whether a request may be served.
+func (a *actor) obeys(message messages.PeerMessage) bool {
 	switch message := message.(type) {
 	case *messages.Ping:
-		return message.From
+		// Other brokers ping too, and give no orders.
+		return message.From.IsZero() || a.trusts(message.From)
 	case *messages.Push:
-		return message.From
+		// A release below the level does not name the sender.
+		return message.From.IsZero() && a.image.Level < messages.LossLevel || !message.From.IsZero() && a.trusts(message.From)
 	}
-	return messages.UUID{}
+	return true
+}
+
+// trusts reports whether an incarnation may act as this broker's controller.
+//
+// While the registry cannot be reached, any that the metadata shows as registered may. A
+// controller that the registry showed has vouched for it, and otherwise every change of
+// controller would cut off the brokers whose Consul agent is down.
+func (a *actor) trusts(sender messages.UUID) bool {
+	registered := func(b *messages.Broker) bool { return b.Incarnation == sender }
+	return sender == a.handle.incarnation || sender == a.controller.incarnation ||
+		a.state.Err != nil && slices.ContainsFunc(a.image.Brokers, registered)
 }
 
 // awaitConfirmation holds a request, because a new controller's first ping may overtake the
@@ -72,7 +74,7 @@ func (a *actor) awaitConfirmation(r *peerRequest) {
 
 func (a *actor) serveConfirmed() {
 	a.unconfirmed = slices.DeleteFunc(a.unconfirmed, func(r *peerRequest) bool {
-		confirmed := a.obeys(sender(r.message))
+		confirmed := a.obeys(r.message)
 		if confirmed {
 			a.serve(r)
 		}

@@ -23,10 +23,6 @@ func (a *actor) prepareClaim() {
 		return
 	}
 	a.preparing = true
-	if a.Network == nil {
-		a.recordRun()
-		return
-	}
 	ctx := a.ctx
 	a.Registry.Members(func(members []messages.Member, err error) {
 		ctx.Post(func() {
@@ -35,9 +31,12 @@ func (a *actor) prepareClaim() {
 			switch {
 			case err != nil:
 				a.retryClaim()
+			case i >= 0 && a.Network == nil:
+				// A lone broker's registry is in its folder, whose lock shows that the holder has ended.
+				a.evict(members[i])
 			case i >= 0:
 				a.probe(members[i], true)
-			case a.state.Head != nil && last != nil && last.PeerAddress != "" && last.PeerAddress != a.PeerAddress:
+			case a.Network != nil && a.state.Head != nil && last != nil && last.PeerAddress != "" && last.PeerAddress != a.PeerAddress:
 				// A running broker is out of the registry for a moment when its session ends.
 				a.probe(messages.Member{Node: a.Node, Disk: last.Disk, PeerAddress: last.PeerAddress}, false)
 			default:

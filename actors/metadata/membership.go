@@ -191,6 +191,7 @@ func (a *actor) pong(ping *messages.Ping) *messages.Pong {
 		// Once this run has touched the logs, the last one's clean stop says nothing of them.
 		if a.handle.View() == nil {
 			pong.Application.CleanEpoch, pong.Application.CleanIncarnation = a.CleanEpoch, a.cleanIncarnation
+			pong.Application.Stored = a.storedAtStart
 		}
 	}
 	return pong

@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"slices"
+
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
@@ -24,6 +26,10 @@ func (r *replica) checkExtent() {
 	if was == nil {
 		was = &datadir.Extent{Committed: m.highWatermark}
 	}
+	if !m.lost && r.arriving() {
+		// The list of logs may still name a folder that was removed when the partition last moved away.
+		was = &datadir.Extent{}
+	}
 	exact := was.End.EndOffset > 0
 	headLost := exact && log.StartOffset() > was.Start
 	tailLost := was.Missing || log.EndOffset() < max(was.Committed, was.End.EndOffset) ||
@@ -34,7 +40,7 @@ func (r *replica) checkExtent() {
 		r.ctx.Logger().Error("a log has lost records: its folder was removed, changed or put back from a backup", "partition", r.name,
 			"start", log.StartOffset(), "end", log.EndOffset(), "had_reached", max(was.Committed, was.End.EndOffset))
 		if headLost {
-			// Its own end would prove it whole.
+			// Only the head is missing, so reporting the end would make the controller take this log for whole.
 			was = &datadir.Extent{Missing: true}
 		}
 		m.recorded.Store(was)
@@ -47,6 +53,12 @@ func (r *replica) checkExtent() {
 		}
 		r.acceptExtent()
 	}
+}
+
+// arriving reports whether a move is adding this replica, and nothing depends on it yet.
+func (r *replica) arriving() bool {
+	p, self := r.partition, r.view.Self
+	return p != nil && slices.Contains(p.Adding, self) && !slices.Contains(slices.Concat(p.ISR, p.Eligible, p.LastKnown), self)
 }
 
 // acceptExtent lets the log as it is now stand for what it should hold.

@@ -40,7 +40,6 @@ type membership struct {
 	doubted bool
 
 	// These belong to keepClaim.
-	claimed    bool
 	rival      messages.UUID
 	rivalSince time.Time
 }
@@ -169,7 +168,7 @@ func (m *membership) claim(ctx context.Context) error {
 			return err
 		}
 		if acquired {
-			m.claimed, m.rival = true, messages.UUID{}
+			m.rival = messages.UUID{}
 			return nil
 		}
 		seen, err := r.readMembers(ctx)
@@ -182,7 +181,8 @@ func (m *membership) claim(ctx context.Context) error {
 			if !pause(ctx, 2*time.Millisecond, nil) {
 				return ctx.Err()
 			}
-		case m.supersedes(member, *holder.member):
+		case holder.member.Incarnation == member.Incarnation:
+			// The claim is of an earlier session of this process.
 			if _, err := r.client.Session().Destroy(holder.session, writing(ctx)); err != nil {
 				return err
 			}
@@ -190,12 +190,6 @@ func (m *membership) claim(ctx context.Context) error {
 			return m.contest(*holder.member)
 		}
 	}
-}
-
-// supersedes reports whether a claim is known to be left over from the past. At the
-// start, the data folder's lock shows that an earlier run on this disk has ended.
-func (m *membership) supersedes(member, holder messages.Member) bool {
-	return holder.Incarnation == member.Incarnation || !m.claimed && holder.Disk == member.Disk
 }
 
 func (m *membership) contest(holder messages.Member) error {

@@ -58,13 +58,13 @@ func (c *Client) Expire() {
 func (c *Client) Renew() {
 	c.store.do(func() {
 		c.expired = false
-		c.claim(false)
+		c.claim()
 	})
 }
 
-func (c *Client) claim(starting bool) {
+func (c *Client) claim() {
 	if c.member != nil && !c.expired && !c.left && c.err == nil {
-		c.store.claim(c, starting)
+		c.store.claim(c)
 		c.store.changed()
 	}
 }
@@ -108,9 +108,8 @@ func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
 // Join implements [messages.Registry].
 func (c *Client) Join(member messages.Member) {
 	c.store.do(func() {
-		starting := c.member == nil
 		c.member = &member
-		c.claim(starting)
+		c.claim()
 	})
 }
 
@@ -145,7 +144,7 @@ func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
 		if i := slices.IndexFunc(s.members, func(m *Client) bool { return m.member.Incarnation == incarnation }); i >= 0 {
 			holder := s.members[i]
 			s.release(holder)
-			s.do(func() { holder.claim(false) })
+			s.do(func() { holder.claim() })
 		}
 		return nil
 	})

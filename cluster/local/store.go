@@ -150,23 +150,16 @@ func (s *Store) append(commit messages.Commit) error {
 	return nil
 }
 
-// claim gives c its node ID, unless another client has it. Only a starting broker
-// takes over from one on the same disk, so two of them cannot take turns.
-func (s *Store) claim(c *Client, starting bool) {
+// claim gives c its node ID, unless another client has it.
+func (s *Store) claim(c *Client) {
 	for _, holder := range s.members {
 		if holder == c {
 			return
 		}
-		if holder.member.Node != c.member.Node {
-			continue
-		}
-		if !starting || holder.member.Disk != c.member.Disk {
+		if holder.member.Node == c.member.Node {
 			c.err = &messages.NodeInUseError{Holder: *holder.member}
 			return
 		}
-		s.release(holder)
-		holder.err = &messages.NodeInUseError{Holder: *c.member}
-		break
 	}
 	s.members = append(s.members, c)
 	slices.SortFunc(s.members, func(a, b *Client) int { return cmp.Compare(a.member.Node, b.member.Node) })

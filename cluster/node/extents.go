@@ -15,6 +15,8 @@ const (
 	// logs is written soon after one. Otherwise only checkpoints move what it says.
 	recordSoon     = time.Second
 	recordInterval = time.Minute
+	// The whole list is written each time, so a long one waits longer.
+	recordPerLog = 100 * time.Microsecond
 )
 
 // extentRecorder is the actor that keeps the data folder's list of logs, so that a start
@@ -26,6 +28,8 @@ type extentRecorder struct {
 	alarm   *stage.Alarm
 	written []datadir.LogRecord
 	writing bool
+	// retry is the wait before the next look at logs that are not open yet.
+	retry time.Duration
 }
 
 // Start implements [stage.Actor].
@@ -35,7 +39,10 @@ func (e *extentRecorder) Start(ctx *stage.Context) {
 }
 
 // Receive implements [stage.Actor].
-func (e *extentRecorder) Receive(*stage.Context, any) { e.recordIn(recordSoon) }
+func (e *extentRecorder) Receive(*stage.Context, any) {
+	e.retry = 0
+	e.recordIn(recordSoon + time.Duration(len(e.written))*recordPerLog)
+}
 
 // Stop implements [stage.Actor].
 func (e *extentRecorder) Stop(*stage.Context) {}
@@ -46,7 +53,8 @@ func (e *extentRecorder) record() {
 	logs, allOpen, running := e.node.logRecords()
 	e.recordIn(recordInterval)
 	if !allOpen || e.writing {
-		e.recordIn(recordSoon)
+		e.retry = min(max(2*e.retry, recordSoon), recordInterval)
+		e.recordIn(e.retry)
 	}
 	if !running || e.writing || slices.Equal(logs, e.written) {
 		return

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // The handshake is four messages of fixed size, so a stranger cannot make a
@@ -63,7 +65,6 @@ var (
 	errNotPeer  = errors.New("the other end is not a Troupe peer; check that the peer address is not a Kafka or HTTP port")
 	errPurpose  = errors.New("the peer's release does not offer this kind of connection")
 	errStarting = errors.New("the cluster's secret is not known yet")
-	errSecret   = errors.New("the other end does not know this cluster's secret, so it belongs to another cluster")
 	errVersion  = errors.New("the releases are too far apart")
 )
 
@@ -118,7 +119,7 @@ func (v verdict) err(ours, theirs versions) error {
 	case refusedStarting:
 		return errStarting
 	case refusedSecret:
-		return errSecret
+		return messages.ErrPeerSecret
 	case refusedPlaintext:
 		return errors.New("the other broker requires TLS, and peer.tls is off here")
 	}
@@ -152,7 +153,7 @@ func greet(conn io.ReadWriter, ours versions, secret []byte, p purpose) error {
 		return err
 	}
 	if !hmac.Equal(welcome[1:], mac(secret, "listener", hello, challenge)) {
-		return errSecret
+		return messages.ErrPeerSecret
 	}
 	return nil
 }

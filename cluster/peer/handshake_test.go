@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"testing"
+
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // tap records what passes through a connection.
@@ -48,7 +50,7 @@ func TestHandshake(t *testing.T) {
 		"newer dialer":    {versions{1, 2}, versions{1, 1}, testSecret, forCalls, nil},
 		"newer listener":  {versions{1, 2}, versions{2, 3}, testSecret, forCalls, nil},
 		"too far apart":   {versions{1, 1}, versions{2, 3}, testSecret, forCalls, errVersion},
-		"another cluster": {spoken, spoken, "another secret", forCalls, errSecret},
+		"another cluster": {spoken, spoken, "another secret", forCalls, messages.ErrPeerSecret},
 		"no secret yet":   {spoken, spoken, "", forCalls, errStarting},
 		"a novel purpose": {spoken, spoken, testSecret, 9, errPurpose},
 	} {
@@ -76,13 +78,13 @@ func TestRecordedHandshakeIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	var shown bytes.Buffer
-	if _, err := admit(recording{&seen.sent, &shown}, spoken, []byte(testSecret)); !errors.Is(err, errSecret) {
+	if _, err := admit(recording{&seen.sent, &shown}, spoken, []byte(testSecret)); !errors.Is(err, messages.ErrPeerSecret) {
 		t.Errorf("a recorded dialer: %v", err)
 	}
 	if !bytes.HasSuffix(shown.Bytes(), make([]byte, sha256.Size)) {
 		t.Error("a stranger was shown a mac")
 	}
-	if err := greet(recording{&seen.received, io.Discard}, spoken, []byte(testSecret), forCalls); !errors.Is(err, errSecret) {
+	if err := greet(recording{&seen.received, io.Discard}, spoken, []byte(testSecret), forCalls); !errors.Is(err, messages.ErrPeerSecret) {
 		t.Errorf("a recorded listener: %v", err)
 	}
 }

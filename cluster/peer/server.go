@@ -89,7 +89,7 @@ func (s *Server) handshake(socket net.Conn) (net.Conn, purpose, error) {
 // report logs a refusal that an operator can act on. A connection that merely
 // closes or stalls, as Consul's health check does every second, is not one.
 func (s *Server) report(conn net.Conn, err error) {
-	if !slices.ContainsFunc([]error{errNotPeer, errSecret, errVersion, errTLS, errNoTLS, errTLSIsOff}, func(known error) bool { return errors.Is(err, known) }) {
+	if !slices.ContainsFunc([]error{errNotPeer, messages.ErrPeerSecret, errVersion, errTLS, errNoTLS, errTLSIsOff}, func(known error) bool { return errors.Is(err, known) }) {
 		return
 	}
 	s.mu.Lock()

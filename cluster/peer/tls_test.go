@@ -14,6 +14,8 @@ import (
 	"github.com/troupe-mq/troupe/cluster/secure"
 	"github.com/troupe-mq/troupe/cluster/secure/securetest"
 	"github.com/troupe-mq/troupe/messages/settings"
+
+	"github.com/troupe-mq/troupe/messages"
 )
 
 func peerTLS(t *testing.T, ca *securetest.Authority, mode string) *TLS {
@@ -100,7 +102,7 @@ func TestTrustedCertificateCannotRelayTheProof(t *testing.T) {
 		go func() { _, _ = io.Copy(far, near) }()
 		_, _ = io.Copy(near, far)
 	})
-	if _, err := follow(peerTLS(t, ca, "required"), relay); !errors.Is(err, errSecret) {
+	if _, err := follow(peerTLS(t, ca, "required"), relay); !errors.Is(err, messages.ErrPeerSecret) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -102,7 +102,9 @@ var cases = []struct {
 		c.Image.Broker(3).Fenced, c.partition().ISR = true, []int32{1, 2}
 		delete(c.Answers, 3)
 	}, health.Possible, "1 partition under-replicated, broker 3 down"},
-	{"no leader", func(c *cluster) { c.partition().Leader, c.partition().ISR = messages.NoNode, nil }, health.Possible, "1 partition offline"},
+	{"no leader", func(c *cluster) {
+		c.partition().Leader, c.partition().ISR, c.partition().LastKnown = messages.NoNode, nil, []int32{1}
+	}, health.Possible, "1 partition offline"},
 	{"lost data", func(c *cluster) {
 		c.partition().Leader, c.partition().ISR, c.partition().Lost = messages.NoNode, nil, []messages.Loss{{Node: 1}}
 	}, health.Possible, "1 partition offline, 1 partition waiting for an operator"},

@@ -26,11 +26,14 @@ func Explain(image *messages.Image, t *messages.Topic, index int32) Wait {
 	switch {
 	case p.AwaitsOperator():
 		lost := slices.DeleteFunc(slices.Clone(p.Replicas), func(id messages.NodeID) bool { return !p.HasLost(id) })
-		w.Why = "Every replica that had all its records has lost data, on " + brokers(lost) + "."
+		w.Why = "Every replica that had all its records has lost data."
+		if len(lost) > 0 {
+			w.Why = "Every replica that had all its records has lost data, on " + brokers(lost) + "."
+		}
 		if len(down) > 0 {
 			w.Next = "Start " + brokers(down) + ". "
 		}
-		w.Next += "If a volume is missing or a folder was replaced, stop that broker, put the real one back and start it. To accept the loss instead, run " + elect + "."
+		w.Next += "If a volume is missing or a folder was replaced, stop that broker, put the real one back and start it. If it still waits, or to accept the loss, run " + elect + "."
 	case len(p.Eligible) > 0:
 		w.Why = "All its records are known to be only on " + brokers(p.Eligible) + "."
 		w.Next = "Start " + brokers(p.Eligible) + ". If that data is gone for good, " + elect + " goes on with what the other replicas have."
@@ -80,7 +83,7 @@ func offlineProblems(image *messages.Image) (problems []Problem) {
 		problems = append(problems, Problem{
 			Kind: DataLost, Urgent: true, Summary: partitions(lost) + " waiting for an operator", Waits: losses,
 			Detail: "Replicas have lost data, and an election now could make that loss final.",
-			Next:   "Put the missing data back, or accept the loss: for one partition as shown, or for all that are offline with 'troupe cluster elect --unclean --all'.",
+			Next:   "Put the missing data back, or accept the loss: for one partition as shown, or for all of them with 'troupe cluster elect --unclean --all'.",
 		})
 	}
 	return problems

@@ -53,19 +53,28 @@ func (d *Draft) electPreferred(id messages.PartitionID) *refusal {
 	return nil
 }
 
-// force elects the running replica with the newest log. If none has answered yet,
-// it takes the first that is not known to be damaged.
+// force elects the running replica with the newest log.
 func (d *Draft) force(id messages.PartitionID) *refusal {
 	if d.partition(id).Leader != messages.NoNode {
 		return refuse(kerr.ElectionNotNeeded, "The partition has a leader.")
 	}
 	s := d.survey(id)
-	candidates := filter(with(nodes{s.bestActive}, s.silent...), d.active)
-	if len(candidates) == 0 {
+	if opening := filter(s.silent, d.active); len(opening) > 0 {
+		return refuse(kerr.ReplicaNotAvailable, "Broker %d runs, and has yet to say how far its log reaches. Try again, or stop it to go on without it.", opening[0])
+	}
+	if s.bestActive == messages.NoNode {
 		return refuse(kerr.EligibleLeadersNotAvailable, "No running broker has an intact replica. Start one, or salvage a damaged log as docs/operations.md describes.")
 	}
-	d.electUnclean(id, candidates[0], s, "an operator forced the election")
+	d.electUnclean(id, s.bestActive, s, "an operator forced the election")
 	return nil
+}
+
+// acceptLoss is force for a partition that has no candidate left.
+func (d *Draft) acceptLoss(id messages.PartitionID) *refusal {
+	if p := d.partition(id); p.Leader == messages.NoNode && !p.AwaitsOperator() {
+		return refuse(kerr.EligibleLeadersNotAvailable, "Brokers %v may have all its records. Start them, or force the election of this partition by name.", with(p.Eligible, p.LastKnown...))
+	}
+	return d.force(id)
 }
 
 func (d *Draft) electLeaders(request *kmsg.ElectLeadersRequest) kmsg.Response {
@@ -75,6 +84,8 @@ func (d *Draft) electLeaders(request *kmsg.ElectLeadersRequest) kmsg.Response {
 	case preferredElection:
 	case uncleanElection:
 		elect = d.force
+	case messages.AcceptLossElection:
+		elect = d.acceptLoss
 	default:
 		response.ErrorCode = kerr.InvalidRequest.Code
 		return response

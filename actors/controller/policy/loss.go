@@ -9,25 +9,37 @@ import (
 
 // LostMessage is logged, with the attribute "partition", when that partition waits for an operator.
 const LostMessage = "a partition stays offline, because every replica that had all its records has lost data: " +
-	"put the real folders back, or accept the loss with 'troupe cluster elect TOPIC PARTITION --unclean'"
+	"put the real folders back; if it still waits, 'troupe cluster elect --unclean --all' goes on from the newest log"
 
 // replacesFolder reports whether an applicant's data folder is not as its last registered
-// run left it: it is new, or a copy from before that run.
+// run left it: it is new, or an older copy.
 func (d *Draft) replacesFolder(earlier *messages.Broker, app messages.Application) bool {
 	// Below the level, the last run may have been of a release that does not list its runs.
 	// After a restore as a new cluster, there is no last run.
 	listed := d.level >= messages.LossLevel && !earlier.Incarnation.IsZero()
-	return earlier.Disk != app.Disk || listed && !slices.Contains(app.Runs, earlier.Incarnation)
+	return earlier.Disk != app.Disk || listed && !slices.Contains(app.Runs, earlier.Incarnation) ||
+		app.Stored != nil && earlier.Stored != nil && app.Stored.Before(*earlier.Stored)
+}
+
+// NoteStored records how far a broker has stored the metadata.
+func (d *Draft) NoteStored(node messages.NodeID, at messages.Position) {
+	if b := d.Broker(node); d.level >= messages.LossLevel && (b.Stored == nil || b.Stored.Before(at)) {
+		d.setBroker(b, func(b *messages.Broker) { b.Stored = &at })
+	}
 }
 
 // replaceFolder notes that a broker's replicas have lost their data, except where the new
 // folder is the very one whose absence was the loss.
 func (d *Draft) replaceFolder(earlier *messages.Broker, app messages.Application) {
 	node := earlier.ID
+	loss := messages.Loss{Node: node, Incarnation: earlier.Incarnation}
+	if earlier.Stored != nil {
+		loss.Stored = *earlier.Stored
+	}
 	_, offline := d.updateHosted(node, func(r *revision) {
-		i := slices.IndexFunc(r.lost, func(l messages.Loss) bool { return l.Node == node && slices.Contains(app.Runs, l.Incarnation) })
+		i := slices.IndexFunc(r.lost, func(l messages.Loss) bool { return l.Node == node && isFolderOf(l, app) })
 		if i < 0 {
-			r.lose(messages.Loss{Node: node, Incarnation: earlier.Incarnation})
+			r.lose(loss)
 			return
 		}
 		if r.lost[i].Candidate {
@@ -40,6 +52,11 @@ func (d *Draft) replaceFolder(earlier *messages.Broker, app messages.Application
 		folder = "another disk's"
 	}
 	d.note(slog.LevelWarn, "a broker has come back without the data folder that it last used", "broker", node, "folder", folder, "went_offline", offline)
+}
+
+// isFolderOf reports whether an applicant has the folder whose absence is a loss.
+func isFolderOf(l messages.Loss, app messages.Application) bool {
+	return slices.Contains(app.Runs, l.Incarnation) && (app.Stored == nil || !app.Stored.Before(l.Stored))
 }
 
 // lose notes that a replica has lost data. An earlier loss stands, since it says more of
@@ -72,9 +89,9 @@ func (r *revision) forgetLosses(ended func(messages.Loss) bool) {
 // record until it was lost. Such a log holds them all too.
 func coversLoss(log messages.ReplicaState, losses []messages.Loss) bool {
 	return slices.ContainsFunc(losses, func(l messages.Loss) bool {
-		return l.End.EndOffset > 0 && slices.ContainsFunc(log.Tail, func(e messages.EpochEnd) bool {
-			return e.Epoch == l.End.Epoch && e.EndOffset >= l.End.EndOffset
-		})
+		reaches := func(e messages.EpochEnd) bool { return e.Epoch == l.End.Epoch && e.EndOffset >= l.End.EndOffset }
+		// A log that retention has emptied has no epochs.
+		return l.End.EndOffset > 0 && (slices.ContainsFunc(log.Tail, reaches) || log.LogStartOffset == l.End.EndOffset)
 	})
 }
 

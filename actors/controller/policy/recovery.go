@@ -224,6 +224,7 @@ func (d *Draft) Recover(now time.Time) {
 		case len(s.silent) == 0:
 			d.electNewest(o.id, s, "it has the newest log of all replicas")
 		case p.HasLost(s.best):
+			d.explain(o, "the newest log so far has lost data: start the other replicas' brokers, or force an unclean election", "unheard", s.silent)
 		case o.waiting && waited >= d.settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.silent, p.LastKnown)) == 0:
 			d.electNewest(o.id, s, "unclean.recovery.wait.ms has passed")
 		}

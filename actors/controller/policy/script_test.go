@@ -307,7 +307,7 @@ func (c *cluster) request(cmd command) kmsg.Request {
 	case "set", "unset", "append", "subtract", "replace":
 		return configRequest(cmd, validate)
 	case "elect":
-		r := &kmsg.ElectLeadersRequest{ElectionType: map[string]int8{"preferred": 0, "unclean": 1, "odd": 2}[w[1]]}
+		r := &kmsg.ElectLeadersRequest{ElectionType: map[string]int8{"preferred": 0, "unclean": 1, "odd": 2, "lost": messages.AcceptLossElection}[w[1]]}
 		if w[2] != "" {
 			topic, index := splitPartition(w[2])
 			r.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{index}}}

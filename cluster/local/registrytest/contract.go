@@ -21,14 +21,12 @@ func Run(t *testing.T, open func(t *testing.T) Subject) {
 		run  func(*testing.T, Subject)
 	}{
 		{"members come and go", members},
-		{"a node ID has one holder", nodeInUse},
-		{"a restart on the same disk takes over", restart},
+		{"a node ID has one holder, even among copies of one disk", nodeInUse},
 		{"the lock has one holder", lock},
 		{"a write needs the lock and the head", fencing},
 		{"a lapsed claim loses the lock and is renewed", lapse},
 		{"an evicted process loses the lock and claims again", eviction},
 		{"evicting a dead process frees its node ID", evictionOfTheDead},
-		{"a renewal displaces nobody", renewal},
 		{"death frees the lock and the node ID", death},
 		{"a snapshot replaces the log", snapshots},
 		{"a restore order needs no claim", restoreOrder},
@@ -81,21 +79,11 @@ func members(t *testing.T, s Subject) {
 
 func nodeInUse(t *testing.T, s Subject) {
 	a, b := s.Drive(t).Join(1, 1, 1).Lead(), s.Drive(t)
-	b.Registry.Join(b.Member(1, 2, 2))
+	b.Registry.Join(b.Member(1, 1, 2))
 	var inUse *messages.NodeInUseError
 	b.Until("the refusal", func(s messages.RegistryState) bool { return errors.As(s.Err, &inUse) })
 	equal(t, "the holder", inUse.Holder, a.Member(1, 1, 1))
 	written(t, a, Commit(1, []byte("image"), true))
-}
-
-func restart(t *testing.T, s Subject) {
-	old := s.Drive(t).Join(1, 1, 1).Lead()
-	next := s.Drive(t).Join(1, 1, 2).Lead()
-	if old.Append(Commit(1, []byte("old"), true)) == nil {
-		t.Fatal("the older incarnation could write")
-	}
-	equal(t, "members", next.Members(), []messages.Member{next.Member(1, 1, 2)})
-	equal(t, "the log", next.Read(), messages.MetadataLog{})
 }
 
 func lock(t *testing.T, s Subject) {

@@ -32,10 +32,3 @@ func evictionOfTheDead(t *testing.T, s Subject) {
 	equal(t, "members", b.Members(), []messages.Member{b.Member(2, 2, 2)})
 	s.Drive(t).Join(1, 3, 3).Lead()
 }
-
-func renewal(t *testing.T, s Subject) {
-	old := s.Drive(t).Join(1, 1, 1)
-	next := s.Drive(t).Join(1, 1, 2).Lead()
-	old.Until("the refusal", func(s messages.RegistryState) bool { return s.Err != nil })
-	written(t, next, Commit(1, []byte("image"), true))
-}

@@ -97,7 +97,7 @@ func TestADrillWithAPlainRestoreIsHarmless(t *testing.T) {
 		copies[0].AwaitReady()
 		drill := &site{t, &rig.Cluster{Brokers: copies}}
 		rig.Output(t, "", rig.TroupePath(t), "topic", "alter", topic, "--set", "min.insync.replicas=1", "-b", copies[0].Addr)
-		drill.troupe("elect", "--unclean", "--all", "--yes")
+		drill.troupe("elect", topic, "0", "--unclean", "--yes")
 		p.drill(copies...)
 	}
 }

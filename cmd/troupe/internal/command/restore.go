@@ -12,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/controller"
 	"github.com/troupe-mq/troupe/cluster/consul"
 	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -22,6 +23,7 @@ func restoreCommand(p Process) *cobra.Command {
 	var config consul.Config
 	var order messages.RestoreOrder
 	var dataDir string
+	var yes *bool
 	cmd := &cobra.Command{
 		Use:   "restore",
 		Short: "Refill Consul from the brokers' copies of the metadata",
@@ -41,7 +43,7 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if dataDir != "" {
-				return restoreAsLone(cmd, dataDir, order)
+				return restoreAsLone(cmd, p, dataDir, order, *yes)
 			}
 			if err := readVariables(p.Environ).fillFlags(cmd.Flags(), "consul", "cluster"); err != nil {
 				return err
@@ -72,14 +74,19 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 	f.BoolVar(&order.Force, "force", false, "go on without brokers that do not answer, losing any change that only they know")
 	f.BoolVar(&order.AsNew, "as-new", false, "make a new cluster of brokers that run on backups")
 	f.StringVar(&dataDir, "data-dir", "", "with --as-new, the `FOLDER` of one broker's backup, to be a lone broker's")
+	yes = cli.YesFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("data-dir", "consul")
 	cmd.MarkFlagsMutuallyExclusive("data-dir", "cluster")
 	return cmd
 }
 
-func restoreAsLone(cmd *cobra.Command, dataDir string, order messages.RestoreOrder) error {
+func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order messages.RestoreOrder, yes bool) error {
 	if !order.AsNew {
 		return errors.New("--data-dir takes the folder out of its cluster for good, so it needs --as-new")
+	}
+	session := cli.Session{Process: p}
+	if err := session.Confirm(cmd.Context(), yes, "%s can never rejoin its cluster. Is it a copy?", dataDir); err != nil {
+		return err
 	}
 	node, outcome, err := server.RestoreAsLone(dataDir)
 	if err != nil {

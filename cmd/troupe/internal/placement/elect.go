@@ -30,7 +30,8 @@ func Elect(p cli.Process) *cobra.Command {
 
 With --unclean, give a partition that has no leader to the running replica with
 the newest log. The records that this replica lacks are lost. --all does so for
-every such partition, of one topic or of the cluster.`,
+every partition, of one topic or of the cluster, whose good replicas have all lost
+data. It leaves those that only wait for a broker.`,
 		Example: `  troupe cluster elect
   troupe cluster elect orders
   troupe cluster elect orders 0 --unclean
@@ -38,7 +39,7 @@ every such partition, of one topic or of the cluster.`,
 		ValidArgsFunction: p.Complete(cli.TopicNames),
 	}
 	unclean := cmd.Flags().Bool("unclean", false, "force an election, which can lose acknowledged records")
-	all := cmd.Flags().Bool("all", false, "with --unclean, force one in every partition that has no leader")
+	all := cmd.Flags().Bool("all", false, "with --unclean, force one in every partition that has lost data")
 	yes := cli.YesFlag(cmd)
 	index := int32(everyone)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
@@ -65,26 +66,25 @@ every such partition, of one topic or of the cluster.`,
 			return s.Print([]election{}, func(page *display.Page) { page.Linef("No election is needed.") })
 		}
 
+		names := make([]client.TopicPartition, len(due))
+		for i, p := range due {
+			names[i] = p.name
+		}
 		var refused error
-		if *unclean {
-			where := fmt.Sprint(due[0].name)
-			if len(due) > 1 {
-				where += fmt.Sprintf(" and %d more", len(due)-1)
+		switch {
+		case *all:
+			if refused = s.Confirm(ctx, *yes, "Accept the loss of records in up to %d offline partitions, such as %v?", len(due), names[0]); refused == nil {
+				refused = s.Admin.AcceptLoss(ctx, names...)
 			}
-			if err := s.Confirm(ctx, *yes, "Force an election in %s? It can lose acknowledged records.", where); err != nil {
-				return err
+		case *unclean:
+			if refused = s.Confirm(ctx, *yes, "Force an election in %v? It can lose acknowledged records.", names[0]); refused == nil {
+				refused = s.Admin.ElectUncleanLeader(ctx, names[0])
 			}
-			for _, p := range due {
-				refused = errors.Join(refused, s.Admin.ElectUncleanLeader(ctx, p.name))
-			}
-		} else {
-			names := make([]client.TopicPartition, len(due))
-			for i, p := range due {
-				names[i] = p.name
-			}
+		default:
 			refused = s.Admin.ElectPreferredLeaders(ctx, names...)
 		}
-		if refused != nil && !errors.Is(refused, kerr.PreferredLeaderNotAvailable) {
+		partly := errors.Is(refused, kerr.PreferredLeaderNotAvailable) || *all && errors.Is(refused, kerr.EligibleLeadersNotAvailable)
+		if refused != nil && !partly {
 			return refused
 		}
 
