@@ -86,7 +86,8 @@ func TestOnlyLastingFailuresAreAnOutage(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			_, f := watchFake(t)
-			_, during, _ := f.answer(status, 1500*time.Millisecond)
+			// The spell must not end at the very instant at which a query times out and the next is sent.
+			_, during, _ := f.answer(status, 1400*time.Millisecond)
 			if _, after, _ := f.answer(http.StatusNotFound, 5*time.Second); during != nil || after != nil {
 				t.Errorf("a short spell of status %d counted as an outage: %v, %v", status, during, after)
 			}
