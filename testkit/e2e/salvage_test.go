@@ -13,7 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// This follows "Salvaging a damaged log" in docs/operations.md.
+// This follows "Salvaging a damaged log" in docs/recovery.md.
 func TestSalvagingTheOnlyCopy(t *testing.T) {
 	for _, keep := range []string{"older", "newer"} {
 		t.Run(keep, func(t *testing.T) {

@@ -63,7 +63,7 @@ func (d *Draft) force(id messages.PartitionID) *refusal {
 		return refuse(kerr.ReplicaNotAvailable, "Broker %d runs, and has yet to say how far its log reaches. Try again, or stop it to go on without it.", opening[0])
 	}
 	if s.bestActive == messages.NoNode {
-		return refuse(kerr.EligibleLeadersNotAvailable, "No running broker has an intact replica. Start one, or salvage a damaged log as docs/operations.md describes.")
+		return refuse(kerr.EligibleLeadersNotAvailable, "No running broker has an intact replica. Start one, or salvage a damaged log as docs/recovery.md describes.")
 	}
 	d.electUnclean(id, s.bestActive, s, "an operator forced the election")
 	return nil

@@ -128,7 +128,7 @@ func TestAMembersBackupOpensAsALoneBroker(t *testing.T) {
 	p.wantOwnID(p.drill(lone))
 }
 
-// This follows "The whole cluster from a backup" in docs/operations.md.
+// This follows "The whole cluster from a backup" in docs/recovery.md.
 func TestTheWholeClusterFromBackups(t *testing.T) {
 	p := startProduction(t)
 	p.stopInTurn()
