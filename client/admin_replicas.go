@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
 // Reassignment is a move of a partition that is under way.
@@ -85,7 +85,7 @@ func (a *Admin) ElectUncleanLeader(ctx context.Context, partition TopicPartition
 // records has lost data. One that only waits for a broker keeps waiting, and gives
 // kerr.EligibleLeadersNotAvailable. Kafka has no such request.
 func (a *Admin) AcceptLoss(ctx context.Context, partitions ...TopicPartition) error {
-	return a.elect(ctx, messages.AcceptLossElection, partitions)
+	return a.elect(ctx, diagnostics.AcceptLossElection, partitions)
 }
 
 func (a *Admin) elect(ctx context.Context, kind int8, partitions []TopicPartition) error {

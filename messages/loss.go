@@ -2,10 +2,6 @@ package messages
 
 import "slices"
 
-// AcceptLossElection is Troupe's own election type of ElectLeaders. It is an unclean election
-// that passes over the partitions which have a candidate left.
-const AcceptLossElection = 100
-
 // Loss says that a replica is known to have lost data.
 type Loss struct {
 	Node NodeID `msgpack:"n"`

@@ -101,6 +101,27 @@ func TestASnapshotFromEarlierInTheLastRunHasLostData(t *testing.T) {
 	})
 }
 
+func TestAPushThatTheNextRunAnswersDoesNotMakeItsFolderOld(t *testing.T) {
+	explore(t, func(t *testing.T, c *cluster) {
+		controller, others := c.three()
+		b := others[0]
+		// The controller hears nothing of the restart but the answers to its pushes.
+		c.cut = func(from, _ messages.NodeID, message messages.PeerMessage) bool {
+			_, pushed := message.(*messages.Pushed)
+			return from == b.id && !pushed
+		}
+		c.kill(b)
+		c.launch(b.id)
+		c.allocate(controller)
+		c.Advance(100 * time.Millisecond)
+		c.stop(others[1])
+		c.cut = nil
+		if c.agree(5 * time.Second); c.logged("without the data folder") > 0 {
+			t.Error("a crash was taken for an old folder")
+		}
+	})
+}
+
 func TestTheFeatureLevelRisesOnceEveryBrokerSupportsIt(t *testing.T) {
 	explore(t, func(t *testing.T, c *cluster) {
 		// Broker 2 speaks as the first release does.

@@ -41,6 +41,8 @@ type peer struct {
 	soughtAt uint64
 	// position is where the broker's stored copy stands.
 	position messages.Position
+	// stored is the same by its pongs alone. The answer to a push does not say which incarnation gave it.
+	stored messages.Position
 
 	// settled is the number of the ping whose outcome was last taken. Outcomes of
 	// older ones are ignored.
@@ -246,7 +248,7 @@ func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
 		p.evictedAt = 0
 	}
 	p.failing, p.disk, p.cramped, p.application = pong.Failing, pong.DiskState, pong.Cramped, pong.Application
-	p.level = pong.Level
+	p.level, p.stored = pong.Level, pong.Position
 	t.notePosition(p, pong.Position)
 }
 

@@ -29,7 +29,7 @@ func (t *term) noteStored(draft *policy.Draft) {
 	}
 	for _, p := range t.peers {
 		if b := draft.Broker(p.node); b != nil && b.Incarnation == p.incarnation {
-			draft.NoteStored(p.node, p.position)
+			draft.NoteStored(p.node, p.stored)
 		}
 	}
 }

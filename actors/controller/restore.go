@@ -47,7 +47,7 @@ func (t *term) considerRestore() {
 		t.finishOrder(order, "", errors.New("this registry holds a running cluster, so nothing was changed: --as-new is for copies of data folders, "+
 			"started with a Consul or a --cluster name of their own"))
 	case ordered && t.phase == active:
-		t.finishOrder(order, "No broker that answers has newer metadata than the registry, so there is nothing to restore.", nil)
+		t.finishOrder(order, "No broker that answers has newer metadata than the registry, so there is nothing to restore. To go back to backups, first delete the newer keys, as docs/recovery.md describes.", nil)
 	case ordered:
 		t.restore(order)
 	case t.phase == halted && t.selfHealing():

@@ -70,7 +70,7 @@ func (a *actor) probe(other messages.Member, holds bool) {
 func (a *actor) refuseClaim(other messages.Member) {
 	var err error = &messages.NodeInUseError{Holder: other}
 	if other.Disk == a.Disk {
-		err = fmt.Errorf("the data folder %s is a copy of a running broker's, and 'troupe cluster restore --as-new --data-dir %[1]s' makes it a lone broker's: %w", a.Dir, err)
+		err = fmt.Errorf("a broker runs on a copy of the data folder %s, or on its original; keep both folders, since the running one may have newer records: %w", a.Dir, err)
 	}
 	a.handle.fail(err)
 }

@@ -72,7 +72,7 @@ func (a *actor) observe(state messages.RegistryState) {
 	}
 	if a.foreign() && a.handle.View() == nil {
 		a.handle.fail(fmt.Errorf("the data folder %s belongs to cluster %s, but the registry holds cluster %s: check --data-dir, --consul and --cluster. "+
-			"Nothing was deleted. If an empty broker founded that cluster on a wiped registry, stop it, delete its keys, and run 'troupe cluster restore'",
+			"Nothing was deleted. If Consul was wiped and a broker with an empty folder has founded a new cluster there, see docs/recovery.md",
 			a.Dir, a.clusterID, state.Head.ClusterID))
 		return
 	}
@@ -130,7 +130,7 @@ func (a *actor) registryTrouble() (kind, cause string) {
 			fmt.Sprintf("this broker is of cluster %s, the registry of %s", a.clusterID, s.Head.ClusterID)
 	case a.heard && s.Head == nil && a.clusterID != "" && a.Network != nil && !s.Embedded:
 		return "the registry lacks this cluster's metadata; run 'troupe cluster restore'",
-			fmt.Sprintf("the data folder is of cluster %s, and the registry is new or was wiped", a.clusterID)
+			fmt.Sprintf("the data folder is of cluster %s, and the registry is new or was wiped; for a drill on backups, add --as-new", a.clusterID)
 	}
 	return "", ""
 }

@@ -6,7 +6,7 @@
 //	DescribeGroups v5+          the tags of each group               [Group]
 //	ConsumerGroupDescribe       the tags of each group               [Group]
 //	OffsetFetch v6+             the tags of each committed partition [Commit]
-//	DescribeCluster             the response's own tags              [health.Report]
+//	DescribeCluster             the response's own tags              health.Report
 //
 // A broker sends the field only to a client that asks. Kafka ignores the question.
 //
@@ -17,12 +17,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 // tag is far above any that Kafka will give out.
 const tag = 10000
+
+// AcceptLossElection is Troupe's own election type of ElectLeaders. It is an unclean election
+// that passes over the partitions which have a candidate left.
+const AcceptLossElection = 100
 
 // Group is what lies behind a group's state. Times are Unix milliseconds on the coordinator's clock.
 type Group struct {
@@ -68,7 +71,7 @@ func Asked(request *kmsg.Tags) bool {
 }
 
 // Put adds diagnostics to the UnknownTags of a part of a response.
-func Put[T Group | Commit | health.Report](tags *kmsg.Tags, value T) {
+func Put[T any](tags *kmsg.Tags, value T) {
 	encoded, err := msgpack.Marshal(value)
 	if err != nil {
 		panic(err) // These types are plain data.
@@ -77,7 +80,7 @@ func Put[T Group | Commit | health.Report](tags *kmsg.Tags, value T) {
 }
 
 // Get reverses [Put]. It reports false if the broker sent nothing that it can read.
-func Get[T Group | Commit | health.Report](tags *kmsg.Tags) (T, bool) {
+func Get[T any](tags *kmsg.Tags) (T, bool) {
 	var value, none T
 	if encoded, found := field(tags); !found || unpack.Own(encoded, &value) != nil {
 		return none, false

@@ -41,8 +41,11 @@ func Explain(image *messages.Image, t *messages.Topic, index int32) Wait {
 		w.Why = "No running replica is known to have all its records."
 		w.Next = "Start " + brokers(down) + ". If that data is gone for good, " + elect + " goes on with what the other replicas have."
 	default:
-		w.Why = "The controller has not found an intact replica with all its records."
-		w.Next = "Wait a few seconds, then read the controller's log. To accept a loss, run " + elect + "."
+		w.Why = "Its logs are still opening, or those that have all its records are damaged."
+		w.Next = "If this lasts, look for 'a log is damaged' in the output of " + brokers(p.LastKnown) + ", and see 'Salvaging a damaged log' in docs/recovery.md."
+		if len(p.Replicas) > len(p.LastKnown) {
+			w.Next += " To go on with what the other replicas have, run " + elect + "."
+		}
 	}
 	return w
 }
@@ -70,9 +73,9 @@ func offlineProblems(image *messages.Image) (problems []Problem) {
 		}
 	}
 	if all > 0 {
-		next := "Start the brokers that hold their replicas."
+		next := "Take the step that is shown for each."
 		if lost == all {
-			next = "Deal with the loss of data."
+			next = "See the next problem."
 		}
 		problems = append(problems, Problem{
 			Kind: PartitionsOffline, Urgent: true, Summary: partitions(all) + " offline", Waits: waits,

@@ -18,6 +18,9 @@ const injectedPanic = "injected by the simulator"
 // lossAlarm begins a warning that must not be logged while nothing committed can be lost.
 const lossAlarm = "the leader lacks committed records"
 
+// shorterLog is logged when a replica finds that its log has lost its tail.
+const shorterLog = "a log reopened shorter than it was"
+
 // logHandler counts a broker's log messages, which is how rare paths are seen
 // without a switch in the broker, and puts them on the timeline.
 type logHandler struct {
@@ -42,6 +45,10 @@ func (h *logHandler) Handle(_ context.Context, record slog.Record) error {
 			}
 			return true
 		})
+	}
+	if l.loss != nil && record.Message == shorterLog {
+		// The broker counts as in sync until the controller hears of it.
+		l.loss.hidden = true
 	}
 	bug := record.Message == stage.PanicMessage
 	bug = bug || strings.HasPrefix(record.Message, lossAlarm) && !l.plan.Reckless

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
 // The election types of ElectLeaders.
@@ -84,7 +85,7 @@ func (d *Draft) electLeaders(request *kmsg.ElectLeadersRequest) kmsg.Response {
 	case preferredElection:
 	case uncleanElection:
 		elect = d.force
-	case messages.AcceptLossElection:
+	case diagnostics.AcceptLossElection:
 		elect = d.acceptLoss
 	default:
 		response.ErrorCode = kerr.InvalidRequest.Code

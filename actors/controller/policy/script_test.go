@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -307,7 +308,7 @@ func (c *cluster) request(cmd command) kmsg.Request {
 	case "set", "unset", "append", "subtract", "replace":
 		return configRequest(cmd, validate)
 	case "elect":
-		r := &kmsg.ElectLeadersRequest{ElectionType: map[string]int8{"preferred": 0, "unclean": 1, "odd": 2, "lost": messages.AcceptLossElection}[w[1]]}
+		r := &kmsg.ElectLeadersRequest{ElectionType: map[string]int8{"preferred": 0, "unclean": 1, "odd": 2, "lost": diagnostics.AcceptLossElection}[w[1]]}
 		if w[2] != "" {
 			topic, index := splitPartition(w[2])
 			r.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{index}}}

@@ -186,7 +186,7 @@ func TestAnOldCopyOfAFolderDisplacesNobodyAndReusesNoOffset(t *testing.T) {
 
 	// A service manager would try again and again.
 	for range 3 {
-		wantLastLine(t, twin.Command, "is a copy of a running broker's", "is in use by the broker at")
+		wantLastLine(t, twin.Command, "runs on a copy of the data folder", "is in use by the broker at")
 	}
 	s.writeNumbered(topic, 200, 300)
 

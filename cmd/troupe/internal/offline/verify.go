@@ -56,7 +56,7 @@ that a crash cut short is reported too, but is no damage, and the next start rem
 			return err
 		}
 		if n := countDamaged(verdicts); n > 0 {
-			return fmt.Errorf("found damage in %d of %s; a broker that starts on it copies the records back if another replica has them", n, display.Plural(len(verdicts), "partition"))
+			return fmt.Errorf("found damage in %d of %s; a broker that starts on it copies the records back if another replica has them; for the only copy, see docs/recovery.md", n, display.Plural(len(verdicts), "partition"))
 		}
 		return nil
 	})

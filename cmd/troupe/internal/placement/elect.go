@@ -73,7 +73,7 @@ data. It leaves those that only wait for a broker.`,
 		var refused error
 		switch {
 		case *all:
-			if refused = s.Confirm(ctx, *yes, "Accept the loss of records in up to %d offline partitions, such as %v?", len(due), names[0]); refused == nil {
+			if refused = s.Confirm(ctx, *yes, "Accept the loss of records in up to %s, such as %v?", display.Plural(len(due), "offline partition"), names[0]); refused == nil {
 				refused = s.Admin.AcceptLoss(ctx, names...)
 			}
 		case *unclean:
@@ -86,6 +86,10 @@ data. It leaves those that only wait for a broker.`,
 		partly := errors.Is(refused, kerr.PreferredLeaderNotAvailable) || *all && errors.Is(refused, kerr.EligibleLeadersNotAvailable)
 		if refused != nil && !partly {
 			return refused
+		}
+		if partly && *all {
+			// The reason is the same for each, and an internal topic has dozens.
+			refused = errors.New("the partitions that still have no leader wait for a broker or have a damaged log: 'troupe cluster status' says which")
 		}
 
 		// The broker that answers may be a moment behind the controller.
