@@ -16,6 +16,8 @@ const (
 	maxQueued = 4096
 	// maxRemembered is how many admin requests are known by their IDs.
 	maxRemembered = 256
+	// electionHold is how long an election request waits to hear how far the running replicas reach.
+	electionHold = time.Second
 )
 
 // commits is the work on its way into the log. A request goes from queued to
@@ -86,7 +88,22 @@ func (t *term) receive(r *request) {
 			return
 		}
 	}
+	r.arrived = t.ctx.Now()
 	c.queued = append(c.queued, r)
+}
+
+// due divides the queue into the requests to decide now and those that wait. A forced election is
+// refused while a running replica has yet to answer, and mostly that takes only a moment.
+func (t *term) due(now time.Time) (due, held []*request) {
+	for _, r := range t.commits.queued {
+		admin, ok := r.message.(*messages.AdminRequest)
+		if ok && admin.Key == kmsg.ElectLeaders.Int16() && now.Sub(r.arrived) < electionHold && len(t.policy.Questions(t.image, now)) > 0 {
+			held = append(held, r)
+		} else {
+			due = append(due, r)
+		}
+	}
+	return due, held
 }
 
 // decide puts all that is due into one draft, and commits it.
@@ -104,7 +121,8 @@ func (t *term) decide() {
 	rebalance := !now.Before(c.rebalanceAt)
 	balance := t.balance(now)
 	_, raise := t.higherLevel(t.image.Brokers)
-	if len(verdicts)+len(c.queued) == 0 && !raise && !c.takeOver && !c.recover && !rebalance && balance == nil {
+	due, held := t.due(now)
+	if len(verdicts)+len(due) == 0 && !raise && !c.takeOver && !c.recover && !rebalance && balance == nil {
 		return
 	}
 
@@ -118,7 +136,7 @@ func (t *term) decide() {
 	if level, higher := t.higherLevel(draft.Brokers()); higher {
 		draft.RaiseLevel(level)
 	}
-	c.drafted, c.queued = c.queued, nil
+	c.drafted, c.queued = due, held
 	for _, r := range c.drafted {
 		c.deciding = r
 		r.decision = decision(draft, r.message)

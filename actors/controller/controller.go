@@ -20,6 +20,7 @@ package controller
 import (
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -79,6 +80,7 @@ type request struct {
 	// decision is set when a draft takes the request, and may be sent once it commits.
 	decision *messages.Decision
 	answered bool
+	arrived  time.Time
 }
 
 func (r *request) fail(code messages.Code) { r.reply.Send(&messages.Decision{Code: code}) }

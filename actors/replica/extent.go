@@ -27,7 +27,7 @@ func (r *replica) checkExtent() {
 		was = &datadir.Extent{Committed: m.highWatermark}
 	}
 	if !m.lost && r.arriving() {
-		// The list of logs may still name a folder that was removed when the partition last moved away.
+		// If the list of logs could not be written, it still names the folder that went when the partition last moved away.
 		was = &datadir.Extent{}
 	}
 	exact := was.End.EndOffset > 0

@@ -21,15 +21,32 @@ const (
 
 // extentRecorder is the actor that keeps the data folder's list of logs, so that a start
 // after a crash can tell a removed or replaced partition folder from a torn tail. It takes
-// each *[messages.View].
+// each *[messages.View], and *recordNow.
 type extentRecorder struct {
-	node    *Node
-	ctx     *stage.Context
-	alarm   *stage.Alarm
-	written []datadir.LogRecord
-	writing bool
+	node  *Node
+	ctx   *stage.Context
+	alarm *stage.Alarm
+	// written is what the list holds, once current is true.
+	written          []datadir.LogRecord
+	current, writing bool
+	// waiting is answered after the next write that begins.
+	waiting []*recordNow
 	// retry is the wait before the next look at logs that are not open yet.
 	retry time.Duration
+}
+
+// recordNow asks for the list to be brought up to date. It is answered even if that fails.
+type recordNow struct {
+	done messages.Reply[struct{}]
+}
+
+// Abort implements [messages.Aborter].
+func (r *recordNow) Abort() { r.done.Send(struct{}{}) }
+
+func answer(requests []*recordNow) {
+	for _, r := range requests {
+		r.Abort()
+	}
 }
 
 // Start implements [stage.Actor].
@@ -39,13 +56,24 @@ func (e *extentRecorder) Start(ctx *stage.Context) {
 }
 
 // Receive implements [stage.Actor].
-func (e *extentRecorder) Receive(*stage.Context, any) {
+func (e *extentRecorder) Receive(_ *stage.Context, message any) {
+	if r, ok := message.(*recordNow); ok {
+		e.waiting = append(e.waiting, r)
+		return
+	}
 	e.retry = 0
 	e.recordIn(recordSoon + time.Duration(len(e.written))*recordPerLog)
 }
 
 // Stop implements [stage.Actor].
-func (e *extentRecorder) Stop(*stage.Context) {}
+func (e *extentRecorder) Stop(*stage.Context) { answer(e.waiting) }
+
+// Idle implements [stage.Idler].
+func (e *extentRecorder) Idle(*stage.Context) {
+	if len(e.waiting) > 0 && !e.writing {
+		e.record()
+	}
+}
 
 func (e *extentRecorder) recordIn(d time.Duration) { e.alarm.By(e.ctx.Now().Add(d)) }
 
@@ -56,19 +84,27 @@ func (e *extentRecorder) record() {
 		e.retry = min(max(2*e.retry, recordSoon), recordInterval)
 		e.recordIn(e.retry)
 	}
-	if !running || e.writing || slices.Equal(logs, e.written) {
+	if e.writing {
+		return
+	}
+	served := len(e.waiting)
+	finish := func() {
+		answer(e.waiting[:served])
+		e.waiting, e.writing = e.waiting[served:], false
+	}
+	if !running || e.current && slices.Equal(logs, e.written) {
+		finish()
 		return
 	}
 	e.writing = true
 	var err error
 	e.ctx.Go(func() { err = e.node.config.Dir.RecordLogs(logs) }, func() {
-		e.writing = false
+		e.written, e.current = logs, err == nil
 		if err != nil {
 			e.ctx.Logger().Warn("cannot write the list of logs, and will try again", "error", err)
 			e.recordIn(10 * recordSoon)
-			return
 		}
-		e.written = logs
+		finish()
 	})
 }
 

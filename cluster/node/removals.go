@@ -66,24 +66,29 @@ func (n *Node) remove(name string, order messages.Removal) {
 	}
 	// A replica that has only moved away may have set aside the last copy of some records.
 	topicDeleted := n.removals.view.TopicByID(order.Partition.Topic) == nil
-	n.config.Runtime.Go(func() {
-		path := filepath.Join(n.config.Dir.Path(), name)
-		n.store.Release(path)
-		err := n.config.Dir.Remove(order.TopicName, order.Partition)
-		if err == nil && topicDeleted {
-			err = setaside.Remove(n.config.FS, path)
-		}
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if err != nil {
-			n.config.Logger.Error("cannot delete a partition's folder, and will try again", "partition", name, "error", err)
-			n.retryRemoval(func() { n.remove(name, order) })
-			return
-		}
-		n.removals.done = append(n.removals.done, order)
-		n.confirmRemovals()
-		n.vacate(name)
-	})
+	// A crash must not leave the folder in the list of logs, or its absence would count as a loss.
+	n.recorder.Send(&recordNow{done: func(struct{}) {
+		n.config.Runtime.Go(func() { n.deleteFolder(name, order, topicDeleted) })
+	}})
+}
+
+func (n *Node) deleteFolder(name string, order messages.Removal, topicDeleted bool) {
+	path := filepath.Join(n.config.Dir.Path(), name)
+	n.store.Release(path)
+	err := n.config.Dir.Remove(order.TopicName, order.Partition)
+	if err == nil && topicDeleted {
+		err = setaside.Remove(n.config.FS, path)
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err != nil {
+		n.config.Logger.Error("cannot delete a partition's folder, and will try again", "partition", name, "error", err)
+		n.retryRemoval(func() { n.remove(name, order) })
+		return
+	}
+	n.removals.done = append(n.removals.done, order)
+	n.confirmRemovals()
+	n.vacate(name)
 }
 
 func (n *Node) confirmRemovals() {

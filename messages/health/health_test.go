@@ -181,7 +181,7 @@ func TestAnOfflinePartitionSaysWhatItWaitsFor(t *testing.T) {
 		{messages.Partition{LastKnown: []int32{1}}, 2, "No running replica is known to have all its records. Start broker 2."},
 		{messages.Partition{Lost: lost}, 3, "has lost data, on brokers 1 and 2. Start broker 3. If a volume is missing"},
 		{messages.Partition{Lost: lost}, 0, "has lost data, on brokers 1 and 2. If a volume is missing"},
-		{messages.Partition{LastKnown: []int32{1}}, 0, "read the controller's log"},
+		{messages.Partition{LastKnown: []int32{1}}, 0, "'a log is damaged' in the output of broker 1"},
 	} {
 		c := sound()
 		*c.partition() = test.partition

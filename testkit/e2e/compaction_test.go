@@ -80,6 +80,9 @@ func TestInternalTopicsStaySmallAndLoadAfterCompaction(t *testing.T) {
 	})
 	c.Broker(1).Kill()
 	c.Broker(1).Restart()
+	// franz-go does not repeat a coordinator lookup that meets a connection to the dead process.
+	client = connect(t, c, upTo(kmsg.TxnOffsetCommit, 5))
+	adm = kadm.NewClient(client)
 
 	committed := func(group string) int64 {
 		if found, ok := must(adm.FetchOffsets(bounded(t), group))(t).Lookup("orders", 0); ok {

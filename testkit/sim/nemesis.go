@@ -115,6 +115,7 @@ func (w *world) torment(r *sched.Routine) {
 func (w *world) heal(r *sched.Routine) {
 	w.Note("faults", "heal")
 	w.healing = true
+	w.workload.EndMoves()
 	for _, f := range w.faults {
 		f.Wake()
 	}

@@ -81,7 +81,7 @@ var mutants = []mutant{
 	}}},
 	{"obey a drill's controller", "drill", []edit{{
 		"actors/metadata/authority.go",
-		"return sender.IsZero() ||",
+		"return sender == a.handle.incarnation ||",
 		"return true ||",
 	}, {
 		"actors/metadata/store.go",

@@ -53,8 +53,8 @@ func (r *report) evidence(topics []client.Topic, moves map[client.TopicPartition
 		topic := &messages.Topic{Name: t.Name}
 		for _, p := range t.Partitions {
 			// Kafka's Metadata does not say which replicas may lead, so none is taken to have lost data.
-			topic.Partitions = append(topic.Partitions, &messages.Partition{LastKnown: p.Replicas,
-				Replicas: p.Replicas, ISR: p.ISR, Leader: max(p.Leader, messages.NoNode),
+			topic.Partitions = append(topic.Partitions, &messages.Partition{
+				Replicas: p.Replicas, LastKnown: p.Replicas, ISR: p.ISR, Leader: max(p.Leader, messages.NoNode),
 				Adding: moves[client.TopicPartition{Topic: t.Name, Partition: p.Partition}].Adding,
 			})
 		}

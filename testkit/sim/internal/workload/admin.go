@@ -23,7 +23,9 @@ func (c *client) administer() {
 	case 0:
 		c.growTopic(p.topic)
 	case 1, 2:
-		c.reassign(p)
+		if !c.movesEnded {
+			c.reassign(p)
+		}
 	case 3:
 		c.elect()
 	case 4:
@@ -35,6 +37,10 @@ func (c *client) administer() {
 		}
 	}
 }
+
+// EndMoves keeps the admin from starting or cancelling moves. Each cancellation restarts a
+// throttled copy, so no time could be set within which a dead broker must be rebuilt.
+func (w *Workload) EndMoves() { w.movesEnded = true }
 
 // done counts an admin request that succeeded.
 func (c *client) done(api kmsg.Key, subject string, code messages.Code, allowed ...*kerr.Error) bool {
