@@ -80,7 +80,9 @@ func TestInternalTopicsStaySmallAndLoadAfterCompaction(t *testing.T) {
 	})
 	c.Broker(1).Kill()
 	c.Broker(1).Restart()
-	// franz-go does not repeat a coordinator lookup that meets a connection to the dead process.
+	// franz-go does not repeat a coordinator lookup that finds no leader, or a connection to the dead process.
+	awaitLeading(t, c.Broker(1), messages.OffsetsTopic, 0)
+	awaitLeading(t, c.Broker(1), messages.TransactionsTopic, 0)
 	client = connect(t, c, upTo(kmsg.TxnOffsetCommit, 5))
 	adm = kadm.NewClient(client)
 
