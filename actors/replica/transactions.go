@@ -68,7 +68,10 @@ type firstSequence struct {
 func (r *replica) queue(a *messages.Append) {
 	b := batch.Batch(a.Batch)
 	switch {
-	case r.leader == nil || len(b) < batch.HeaderSize || len(r.leader.gates) == 0 && !b.IsTransactional():
+	case r.leader == nil:
+		// Left in the queue, it would skip the checks below if this replica were elected before the write.
+		a.Fail(r.refusal(a.LeaderEpoch), "")
+	case len(b) < batch.HeaderSize || len(r.leader.gates) == 0 && !b.IsTransactional():
 		r.queued = append(r.queued, a)
 	case b.IsControl():
 		r.mark(a)

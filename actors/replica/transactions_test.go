@@ -207,3 +207,22 @@ func TestOperatorsAbortDoesNotFenceTheCoordinator(t *testing.T) {
 	b.expectStable(2)
 	b.expectAt(b.append(marker(0, 11)), 2)
 }
+
+func TestABatchThatReachesAFollowerIsNotWrittenOnceItLeads(t *testing.T) {
+	b := start(t, 2, nodes{self, 2}, 1)
+	follows := b.view
+	b.partition.Leader, b.partition.LeaderEpoch = self, 1
+	running := b.replica
+	b.replica = nil
+	b.publish()
+	leads := b.view
+	b.view, b.replica = follows, running
+
+	// The election falls between two messages of one wake.
+	o := b.post(within(implicit, 0, 0))
+	b.replica.Do(func() { b.view = leads })
+	b.send(leads)
+	if end := b.replica.Status().LogEndOffset; o.Code == 0 || end != 0 {
+		t.Errorf("the coordinator never heard of the batch, which got code %d; the log ends at %d", o.Code, end)
+	}
+}

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// These tests follow docs/operations.md step by step, with the tools that it names.
+// These tests follow docs/operations.md and docs/recovery.md step by step, with the tools that it names.
 
 func startWithRecords(t *testing.T, want []string) *rig.Cluster {
 	t.Parallel()
@@ -63,6 +63,7 @@ func TestWholeClusterFromOneBrokersBackup(t *testing.T) {
 	}
 	rig.Output(t, "", append(restore, "--force")...)
 	c.Start()
+	rig.Output(t, "", rig.TroupePath(t), "cluster", "elect", "--unclean", "--all", "-b", saved.Addr)
 
 	awaitDescribed(t, saved, "three copies", func(_, isr int, _ int32) bool { return isr == 3 })
 	write(t, connect(t, c), "t", 0, "after the restore")

@@ -101,7 +101,7 @@ func (s *site) wantHealedOrRefused(recordsGone bool) {
 	rig.Eventually(s.t, "everything to be there, or a refusal", func() error {
 		waits := s.logged("has lost data: put the real folders back") > 0
 		if recordsGone && (waits || s.logged("a log is damaged") > 0) {
-			s.neverPasses("troupe ")
+			s.neverPasses(map[bool]string{true: "--unclean", false: "Salvaging a damaged log"}[waits])
 			return nil
 		}
 		if waits {
