@@ -29,8 +29,8 @@ type monitor struct {
 	// silence is the time without an answer, and unable the time without an answer
 	// that says that the holder can use the registry.
 	silence, unable time.Duration
-	// answered is true if the holder has answered, and has not been seen to write
-	// long after its last answer.
+	// answered is true once the holder has answered. It turns false if the holder goes on
+	// writing after it has fallen silent, since then only this broker's link to it is broken.
 	answered bool
 	// poll is nil while the holder seems well.
 	poll *poll
