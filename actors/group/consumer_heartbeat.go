@@ -241,7 +241,10 @@ func (b beat) update(m *record.Member) {
 	}
 }
 
-func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+// distinct keeps no spare capacity, which the group's size would not count.
+func distinct(names []string) []string {
+	return slices.Clone(slices.Compact(slices.Sorted(slices.Values(names))))
+}
 
 func (b beat) response(m *consumer, withAssignment bool, interval time.Duration) kmsg.Response {
 	response := respond[*kmsg.ConsumerGroupHeartbeatResponse](b.call.Request)

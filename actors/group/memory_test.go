@@ -89,7 +89,7 @@ type flood struct {
 func floods() map[string]flood {
 	blob, long, note := make([]byte, 100_000), strings.Repeat("x", 30_000), strings.Repeat("x", 4000)
 	var names []string
-	for i := range 5000 {
+	for i := range 3500 {
 		names = append(names, fmt.Sprint(i))
 	}
 	subscription := (&kmsg.ConsumerMemberMetadata{Topics: []string{"orders"}, UserData: blob}).AppendTo(nil)

@@ -13,7 +13,8 @@ const (
 	memberBytes = 1024
 	// entryBytes is for a protocol, an invitation, an offset or a stored member.
 	entryBytes = 160
-	nameBytes  = 32
+	// nameBytes is for a subscribed topic. Even a name of one byte can take a block of 16.
+	nameBytes = 48
 	// partitionBytes is for a partition in a target, in an assignment and among the holders.
 	partitionBytes = 192
 	// usualMetadata is counted for every offset, so that a commit whose short metadata
