@@ -101,14 +101,21 @@ func (s *site) leader(topic string, partition int) (leader *rig.Broker) {
 	return leader
 }
 
-// awaitISR waits until the ISR of each partition is exactly those brokers.
+// awaitISR waits until the ISR of each partition is exactly those brokers, as each of them
+// sees it. One broker's view is not enough: after a pause it still shows the ISR from before.
 func (s *site) awaitISR(members ...*rig.Broker) {
 	s.t.Helper()
 	want := slices.Sorted(slices.Values(ids(members)))
 	rig.Eventually(s.t, fmt.Sprint("an ISR of ", want), func() error {
-		for _, p := range s.state() {
-			if !slices.Equal(slices.Sorted(slices.Values(p.ISR)), want) {
-				return fmt.Errorf("partition %d has %v", p.Partition, p.ISR)
+		for _, b := range members {
+			state, err := b.Topic(topic)
+			if err != nil {
+				return err
+			}
+			for _, p := range state.Partitions {
+				if !slices.Equal(slices.Sorted(slices.Values(p.ISR)), want) {
+					return fmt.Errorf("broker %d sees %v in partition %d", b.ID, p.ISR, p.Partition)
+				}
 			}
 		}
 		return nil
