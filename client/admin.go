@@ -51,7 +51,8 @@ func (a *Admin) retry(ctx context.Context, what string, try func(context.Context
 		err := try(ctx)
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			// A topic that has just been made takes a moment to be known everywhere.
-			if unknownSince = cmp.Or(unknownSince, time.Now()); time.Since(unknownSince) > time.Second {
+			unknownSince = cmp.Or(unknownSince, time.Now())
+			if time.Since(unknownSince) > time.Second {
 				return cluster.Final(err)
 			}
 		}

@@ -59,7 +59,8 @@ func TestAccessOutlivesARestartAndShowsNoSecret(t *testing.T) {
 
 	log.Lock()
 	defer log.Unlock()
-	if shown += log.text.String(); strings.Contains(shown, "-secret") || !strings.Contains(shown, `msg="denied an operation"`) {
+	shown += log.text.String()
+	if strings.Contains(shown, "-secret") || !strings.Contains(shown, `msg="denied an operation"`) {
 		t.Errorf("the settings and the log should show a denial and no password:\n%s", shown)
 	}
 }

@@ -73,7 +73,8 @@ func encodeACLs(acls []ACL) (encoded []rights.ACL, err error) {
 			Host: cmp.Or(acl.Host, rights.Wildcard), Permission: kmsg.ACLPermissionTypeAllow,
 		}
 		// In a deletion, ANY would match far more than the one ACL.
-		if e.Resource, err = kmsg.ParseACLResourceType(string(acl.Resource)); err != nil || e.Resource == kmsg.ACLResourceTypeAny {
+		e.Resource, err = kmsg.ParseACLResourceType(string(acl.Resource))
+		if err != nil || e.Resource == kmsg.ACLResourceTypeAny {
 			return nil, fmt.Errorf("%q is not a type of resource", acl.Resource)
 		}
 		if acl.Operation == twoPhaseCommitByName {

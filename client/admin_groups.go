@@ -114,7 +114,8 @@ func askGroup[R kmsg.Response](ctx context.Context, a *Admin, group string, requ
 	if err != nil {
 		return err
 	}
-	if err = judge(answer.(R)); errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorNotAvailable) {
+	err = judge(answer.(R))
+	if errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorNotAvailable) {
 		a.cluster.ForgetCoordinator(cluster.Group, group)
 	}
 	return err

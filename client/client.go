@@ -86,7 +86,8 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Discovery != nil && len(c.Brokers) > 0 {
 		return c, errors.New("set Brokers or Discovery, not both")
 	}
-	if c.Brokers = slices.Clone(c.Brokers); len(c.Brokers) == 0 {
+	c.Brokers = slices.Clone(c.Brokers)
+	if len(c.Brokers) == 0 {
 		c.Brokers = []string{"localhost:9092"}
 	}
 	for _, addr := range c.Brokers {

@@ -110,7 +110,8 @@ func (c *Consumer[K, V]) noteCommits(offsets map[TopicPartition]Offset, stored b
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for p, offset := range offsets {
-		if c.committed[p] = offset.Next; !stored {
+		c.committed[p] = offset.Next
+		if !stored {
 			delete(c.committed, p)
 		}
 	}

@@ -168,11 +168,13 @@ func (s *scene) reader(topic string) *client.Reader[client.None, string] {
 // consumer gives a member of group g, by default on topic "in".
 func (s *scene) consumer(c *client.Client, config textConfig) *textConsumer {
 	s.t.Helper()
-	if config.Group, config.Fetch.MaxWait = "g", quickFetch.MaxWait; config.Topics == nil && config.Pattern == nil {
+	config.Group, config.Fetch.MaxWait = "g", quickFetch.MaxWait
+	if config.Topics == nil && config.Pattern == nil {
 		config.Topics = []string{"in"}
 	}
 	if config.Balancer != client.BalanceOnBroker {
-		if config.HeartbeatInterval = 20 * time.Millisecond; config.SessionTimeout == 0 {
+		config.HeartbeatInterval = 20 * time.Millisecond
+		if config.SessionTimeout == 0 {
 			config.SessionTimeout = time.Minute
 		}
 	}
@@ -257,7 +259,8 @@ func (l *tappedLine) dial(ctx context.Context, network, address string) (net.Con
 	if err != nil {
 		return nil, err
 	}
-	if l.conns = append(l.conns, conn); l.onFetch == nil {
+	l.conns = append(l.conns, conn)
+	if l.onFetch == nil {
 		return conn, nil
 	}
 	return &tappedConn{Conn: conn, line: l, requests: make(chan []byte, 100)}, nil

@@ -29,7 +29,8 @@ func printTopic(c *client.Client, topic string, n int) {
 	for m, err := range reader.Messages(ctx) {
 		check(err)
 		fmt.Printf("%s: %s\n", topic, m.Value)
-		if n--; n == 0 {
+		n--
+		if n == 0 {
 			break
 		}
 	}

@@ -206,7 +206,8 @@ func (c *tamperedConn) Read(p []byte) (int, error) {
 		}
 		asked, _ := c.asked.LoadAndDelete(string(frame[4:8]))
 		head := asked.([4]byte)
-		if frame = c.rewrite(kmsg.Key(binary.BigEndian.Uint16(head[:])), int16(binary.BigEndian.Uint16(head[2:])), frame); frame == nil {
+		frame = c.rewrite(kmsg.Key(binary.BigEndian.Uint16(head[:])), int16(binary.BigEndian.Uint16(head[2:])), frame)
+		if frame == nil {
 			return 0, io.ErrUnexpectedEOF
 		}
 		c.ready.Write(frame)

@@ -112,7 +112,8 @@ func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, config LoopConfig, han
 			return err
 		})
 		if err == nil {
-			if err = c.Commit(ctx); err == nil || errors.Is(err, ErrEvicted) {
+			err = c.Commit(ctx)
+			if err == nil || errors.Is(err, ErrEvicted) {
 				return nil
 			}
 			// A commit that was only cut short is made again below.
@@ -132,7 +133,8 @@ func (c *Consumer[K, V]) AtMostOnce(ctx context.Context, config LoopConfig, hand
 		if err != nil {
 			return err
 		}
-		if err = c.Commit(ctx); errors.Is(err, ErrEvicted) {
+		err = c.Commit(ctx)
+		if errors.Is(err, ErrEvicted) {
 			return nil
 		}
 		for err == nil && len(messages) > 0 {

@@ -75,7 +75,8 @@ func (l *looper) copyAll(config client.LoopConfig, check textHandler) (values []
 		cancel()
 	}()
 	for m, err := range l.reader("out").Messages(ctx) {
-		if values = append(values, m.Value); err != nil || m.Value == "z" {
+		values = append(values, m.Value)
+		if err != nil || m.Value == "z" {
 			break
 		}
 	}
@@ -156,7 +157,8 @@ func TestLoopsRetryAndThenWriteDeadLetters(t *testing.T) {
 		})})
 		attempts := map[string]int{}
 		s.same(l.copyAll(client.LoopConfig{Retries: 1, RetryBackoff: time.Millisecond, DeadLetterTopic: "dead"}, func(_ context.Context, m textMessage) error {
-			if attempts[m.Value]++; m.Value == "c" || m.Value == "b" && attempts["b"] == 1 {
+			attempts[m.Value]++
+			if m.Value == "c" || m.Value == "b" && attempts["b"] == 1 {
 				return errors.New("no good")
 			}
 			return nil
@@ -170,7 +172,8 @@ func TestLoopsRetryAndThenWriteDeadLetters(t *testing.T) {
 					letter += fmt.Sprintf(" %s=%s", name, h.Value)
 				}
 			}
-			if letters = append(letters, letter); m.Value == "d" {
+			letters = append(letters, letter)
+			if m.Value == "d" {
 				break
 			}
 		}

@@ -97,7 +97,8 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 	returned = true
 	offsets := l.changed(l.Positions())
 	// A closed consumer has no positions, and the output must not be committed without them.
-	if err = errors.Join(err, l.open()); err == nil && len(offsets) > 0 {
+	err = errors.Join(err, l.open())
+	if err == nil && len(offsets) > 0 {
 		err = to.SendOffsets(ctx, l.Membership(), offsets)
 	}
 	committing := err == nil

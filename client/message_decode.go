@@ -36,7 +36,8 @@ func newDecoder[K, V any](key Deserializer[K], value Deserializer[V]) *decoder[K
 // that have arrived. It gives either messages or an error, and reports whether there
 // is any news, which may be just that a position has moved.
 func (d *decoder[K, V]) take(from *fetch.Fetcher, buffer []Message[K, V], limit int) (messages []Message[K, V], news bool, err error) {
-	if d.out, d.failure = buffer[:0], nil; buffer == nil {
+	d.out, d.failure = buffer[:0], nil
+	if buffer == nil {
 		d.out = make([]Message[K, V], 0, from.Ready(limit))
 	}
 	moved, failure := from.Take(limit, d.visit)
@@ -55,7 +56,8 @@ func (d *decoder[K, V]) add(from fetch.Partition, epoch int32, record *batch.Rea
 	d.out = slices.Grow(d.out, 1)[:n+1]
 	m := &d.out[n]
 	m.Topic, m.Partition, m.epoch, m.Offset = from.Topic, from.Partition, epoch, record.Offset
-	if m.Timestamp, m.Headers = (time.Time{}), nil; record.Timestamp != batch.NoTimestamp {
+	m.Timestamp, m.Headers = (time.Time{}), nil
+	if record.Timestamp != batch.NoTimestamp {
 		m.Timestamp = time.UnixMilli(record.Timestamp)
 	}
 	if record.HeaderCount > 0 {
@@ -66,7 +68,8 @@ func (d *decoder[K, V]) add(from fetch.Partition, epoch int32, record *batch.Rea
 		return fetch.Taken
 	}
 	// The messages before it are handed out first.
-	if d.out = d.out[:n]; n > 0 {
+	d.out = d.out[:n]
+	if n > 0 {
 		return fetch.Kept
 	}
 	d.failure = &DeserializeError{Message: retyped(*m, record.Key, record.Value), Err: err}

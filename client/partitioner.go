@@ -95,7 +95,8 @@ func (d *dealer) Partition(topic string, _, _ []byte, layout Layout) (int32, err
 
 func (p *Producer[K, V]) place(ctx context.Context, record *Record[[]byte, []byte]) (partition int32, err error) {
 	layout := Layout{metadata: p.client.cluster.Metadata()}
-	if layout.topic = layout.metadata.Topics[record.Topic]; layout.topic == nil || layout.topic.Err != nil {
+	layout.topic = layout.metadata.Topics[record.Topic]
+	if layout.topic == nil || layout.topic.Err != nil {
 		if layout.topic, err = p.engine.Topic(ctx, record.Topic); err != nil {
 			return 0, err
 		}

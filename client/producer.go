@@ -217,7 +217,8 @@ func (p *Producer[K, V]) enqueue(ctx context.Context, record *Record[[]byte, []b
 		return err
 	}
 	r := produce.Record{Topic: record.Topic, Key: record.Key, Value: record.Value, Urgent: urgent}
-	if r.Tag = tag; record.Timestamp.IsZero() {
+	r.Tag = tag
+	if record.Timestamp.IsZero() {
 		r.Timestamp = time.Now().UnixMilli()
 	} else if r.Timestamp = record.Timestamp.UnixMilli(); r.Timestamp < 0 {
 		return fmt.Errorf("the timestamp %v is before 1970", record.Timestamp)

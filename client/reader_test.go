@@ -38,7 +38,8 @@ func TestReaderGivesWhatWasWrittenInEveryCodec(t *testing.T) {
 	var all []client.Message[[]byte, []byte]
 	for m, err := range r.Messages(s.ctx) {
 		s.ok(err)
-		if all = append(all, m); len(all) == 2*len(codecs) {
+		all = append(all, m)
+		if len(all) == 2*len(codecs) {
 			break
 		}
 	}
@@ -256,7 +257,8 @@ func TestReaderReturnsToTheLeaderFromAReplicaThatFails(t *testing.T) {
 		}
 		fresh.add("session")
 		answer := &response.Topics[0].Partitions[0]
-		if answer.RecordBatches = nil; len(fresh.list()) == 1 {
+		answer.RecordBatches = nil
+		if len(fresh.list()) == 1 {
 			answer.PreferredReadReplica = follower
 		} else {
 			answer.ErrorCode = kerr.OffsetOutOfRange.Code

@@ -144,7 +144,8 @@ func TestFollowerMayStartInsideABatchAndSkipBillions(t *testing.T) {
 	r.must(r.AppendReplicated(data, 2, noLimit, r.now))
 	for _, again := range []func(){r.reopen, r.restart} {
 		again()
-		if r.wantRange(11, 1<<33+4); !bytes.Equal(join(r.batches()), data) {
+		r.wantRange(11, 1<<33+4)
+		if !bytes.Equal(join(r.batches()), data) {
 			t.Fatal("the batches differ")
 		}
 	}
@@ -193,7 +194,8 @@ func TestAppendAndTailReadCosts(t *testing.T) {
 	appendAll(r.Log)
 	slice, err := r.Read(42, 70, 500, true)
 	r.must(err)
-	if slice.Lease.Release(); !slices.Equal(ops, []simdisk.Op{simdisk.OpWrite}) {
+	slice.Lease.Release()
+	if !slices.Equal(ops, []simdisk.Op{simdisk.OpWrite}) {
 		t.Errorf("an append and a read at the tail took %v", ops)
 	}
 }
@@ -234,7 +236,8 @@ func TestRetentionFreesAFullDiskAndSurvivesACrashAtEveryStep(t *testing.T) {
 			r.disk.CrashAfter(step)
 			_ = r.pass(5000) // Most steps fail when the process dies, and the rest are checked below.
 			_, err := r.fs.List("/")
-			if finished = err == nil; finished && (r.DurableStartOffset() != start || len(r.files(".start")) > 0) {
+			finished = err == nil
+			if finished && (r.DurableStartOffset() != start || len(r.files(".start")) > 0) {
 				t.Fatalf("the disk stays full, with %d segments and the marks %v", len(r.files(".log")), r.files(".start"))
 			}
 			if step%2 == 0 {

@@ -112,7 +112,8 @@ func (c *Check) Run() {
 	var courtesy vfs.Courtesy
 	batches := 0
 	c.err = c.verify(c.file, &c.info, c.epochs, func() {
-		if batches++; batches%32 == 0 {
+		batches++
+		if batches%32 == 0 {
 			courtesy.Offer(c.folder.disk)
 		}
 	})

@@ -130,7 +130,8 @@ func TestALargeReadIsCheckedInTheBackground(t *testing.T) {
 	r.fill(1000)
 	r.disk.SetFault(func(op simdisk.Op, _ string) error { return simdisk.ErrIO })
 	slice, err := r.Serve(storage.Query{Limit: noLimit, MaxBytes: anyBytes, NoWait: true})
-	if r.must(err); slice.Check == nil {
+	r.must(err)
+	if slice.Check == nil {
 		t.Fatalf("got %+v", slice)
 	}
 	r.disk.SetFault(nil)
@@ -225,7 +226,8 @@ func TestALargeReadIsNeverCheckedByTheOwner(t *testing.T) {
 	r.disk.Evict()
 	for range 100 {
 		slice, err := r.Serve(storage.Query{Offset: 1, Limit: noLimit, MaxBytes: anyBytes, NoWait: true})
-		if r.must(err); slice.Lease != nil {
+		r.must(err)
+		if slice.Lease != nil {
 			t.Fatal("the owner checked the batches")
 		}
 	}

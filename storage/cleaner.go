@@ -45,7 +45,8 @@ type cleaner struct {
 
 // step counts a small piece of work, such as a record, and now and then gives way to requests.
 func (t *cleaner) step() {
-	if t.steps++; t.steps%32 == 0 {
+	t.steps++
+	if t.steps%32 == 0 {
 		t.courtesy.Offer(t.folder.disk)
 	}
 }
@@ -132,7 +133,8 @@ func (t *cleaner) groupSize(sources []segmentInfo) int {
 	size := sources[0].Size
 	for n := 1; n < len(sources); n++ {
 		s := &sources[n]
-		if size += s.Size; size > t.config.SegmentBytes || s.Next-1-sources[0].Base > math.MaxInt32 || s.Base >= t.result.cleaned {
+		size += s.Size
+		if size > t.config.SegmentBytes || s.Next-1-sources[0].Base > math.MaxInt32 || s.Base >= t.result.cleaned {
 			return n
 		}
 	}

@@ -29,7 +29,8 @@ func (r *rig) commit(batches ...batch.Batch) {
 		if b.IsControl() {
 			entries[0].Origin = messages.FromCoordinator
 		}
-		if r.must(r.Append(entries, 0, r.now)); entries[0].Code != 0 {
+		r.must(r.Append(entries, 0, r.now))
+		if entries[0].Code != 0 {
 			r.t.Fatalf("%s", entries[0].Message)
 		}
 	}
@@ -142,14 +143,16 @@ func TestCompactionOfTransactions(t *testing.T) {
 	r.commit(in(1, "a", "1"), in(2, "a", "no"), in(3, "b", "1"), end(1, true), end(2, false), end(3, true), keyed(r.now, nil, "b", "2"))
 	// Live producers keep their headers, and so their markers.
 	r.wantAfter(2000, "0-0[a=1] 1-1[] 2-2[] 3-3[commit] 4-4[abort] 5-5[commit] 6-6[b=2]")
-	if r.restart(); len(r.Aborted(0, 7)) != 1 {
+	r.restart()
+	if len(r.Aborted(0, 7)) != 1 {
 		t.Fatal("the aborted transaction is forgotten")
 	}
 	r.must(r.pass(r.config.ProducerExpiryMs))
 	r.commit(keyed(r.now, nil, "c", "1"))
 	r.wantAfter(2000, "0-0[a=1] 3-3[commit] 4-4[abort] 5-5[commit] 6-6[b=2] 7-7[c=1]")
 	r.wantAfter(10_000, "0-0[a=1] 3-3[commit] 6-6[b=2] 7-7[c=1]")
-	if r.restart(); len(r.Aborted(0, 8))+len(r.files(".txnindex")) != 0 {
+	r.restart()
+	if len(r.Aborted(0, 8))+len(r.files(".txnindex")) != 0 {
 		t.Fatal("the aborted transaction outlives its marker")
 	}
 	// Nothing from an open transaction on is compacted.
@@ -244,7 +247,8 @@ func TestCompactionSurvivesACrashAtEveryStep(t *testing.T) {
 			r.disk.CrashAfter(step)
 			_ = r.pass(2000) // Most steps fail when the process dies, and the rest are checked below.
 			_, err := r.fs.List("/")
-			if finished = err == nil; seed == 0 {
+			finished = err == nil
+			if seed == 0 {
 				r.disk.Kill()
 			} else {
 				r.disk.PowerLoss()
@@ -252,7 +256,8 @@ func TestCompactionSurvivesACrashAtEveryStep(t *testing.T) {
 			agrees := r.inspect()
 			r.boot()
 			agrees()
-			if r.wantRange(0, end); !maps.Equal(r.readCommitted(), want) {
+			r.wantRange(0, end)
+			if !maps.Equal(r.readCommitted(), want) {
 				t.Fatalf("a crash at step %d changed the values", step)
 			}
 			r.must(r.pass(2000))

@@ -72,10 +72,12 @@ func (t *cutTask) run() (err error) {
 	}
 	for {
 		attempt := r
-		if t.result, err = attempt.run(); err != nil || t.result.damage == nil || !t.heal {
+		t.result, err = attempt.run()
+		if err != nil || t.result.damage == nil || !t.heal {
 			return err
 		}
-		if r.limit = min(t.result.damage.Offset, r.limit-1); r.limit <= r.start {
+		r.limit = min(t.result.damage.Offset, r.limit-1)
+		if r.limit <= r.start {
 			t.result, err = r.reset(r.start)
 			return err
 		}

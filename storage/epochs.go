@@ -21,7 +21,8 @@ func (e *epochs) assign(epoch int32, offset, end int64) {
 	if n := len(*e); n > 0 && (*e)[n-1].Epoch == epoch {
 		return
 	}
-	if *e = e.before(end); epoch > e.at(end) {
+	*e = e.before(end)
+	if epoch > e.at(end) {
 		*e = append(*e, epochStart{Epoch: epoch, Offset: offset})
 	}
 }
@@ -33,7 +34,8 @@ func (e epochs) before(offset int64) epochs {
 
 // at gives the epoch of an offset, or -1.
 func (e epochs) at(offset int64) int32 {
-	if e = e.before(offset + 1); len(e) == 0 {
+	e = e.before(offset + 1)
+	if len(e) == 0 {
 		return -1
 	}
 	return e[len(e)-1].Epoch

@@ -46,7 +46,8 @@ func (h *handle) acquire(mode vfs.Mode) (vfs.File, error) {
 	c := h.cache
 	c.mu.Lock()
 	if file := h.file; file != nil {
-		if h.users++; h.users == 1 {
+		h.users++
+		if h.users == 1 {
 			h.leaveRing()
 		}
 		c.mu.Unlock()
@@ -72,7 +73,8 @@ func (h *handle) release() {
 	c := h.cache
 	var done vfs.File
 	c.mu.Lock()
-	if h.users--; h.users == 0 && h.retired {
+	h.users--
+	if h.users == 0 && h.retired {
 		done = h.take()
 	} else if h.users == 0 {
 		h.prev, h.next = c.idle.prev, &c.idle
@@ -87,7 +89,8 @@ func (h *handle) release() {
 func (h *handle) retire() {
 	var done vfs.File
 	h.cache.mu.Lock()
-	if h.retired = true; h.file != nil && h.users == 0 {
+	h.retired = true
+	if h.file != nil && h.users == 0 {
 		h.leaveRing()
 		done = h.take()
 	}

@@ -74,7 +74,8 @@ func (x *index) spill() error {
 
 // markSynced records that a job has written and synced the first size bytes.
 func (x *index) markSynced(size int64) {
-	if x.synced = size; size > x.written {
+	x.synced = size
+	if size > x.written {
 		x.written, x.pending = size, slices.Clone(x.pending[size-x.written:])
 	}
 	if len(x.pending) == 0 {

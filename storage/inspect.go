@@ -66,7 +66,8 @@ func (in *inspector) inspect(disk vfs.FS, dir string) (*Inspection, error) {
 		if i+1 < len(infos) {
 			nextBase = infos[i+1].Base
 		}
-		if in.result.Segments++; nextBase <= in.from {
+		in.result.Segments++
+		if nextBase <= in.from {
 			in.result.End = nextBase
 			continue
 		}
@@ -100,7 +101,8 @@ func (in *inspector) survey() error {
 	}
 	in.saved = new(checkpoint)
 	err := in.folder.decode(checkpointFormat, checkpointName, in.saved)
-	if in.found = err == nil && len(in.saved.Segments) > 0; in.found {
+	in.found = err == nil && len(in.saved.Segments) > 0
+	if in.found {
 		in.dropExpired()
 		return nil
 	}
@@ -138,7 +140,8 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 		}
 	}
 	name, extent := in.current(info, logSuffix), *info
-	if in.result.End, in.astray = info.Next, false; open {
+	in.result.End, in.astray = info.Next, false
+	if open {
 		extent.Size = max(in.sizes[name], info.Size)
 	}
 	if extent.Size == 0 {
@@ -165,7 +168,8 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 			if err != nil {
 				return in.fault(err, info.Base, checkpointed)
 			}
-			if in.result.End = max(in.result.End, scan.next); b.LastOffset() >= in.from {
+			in.result.End = max(in.result.End, scan.next)
+			if b.LastOffset() >= in.from {
 				if err := in.visit(StoredBatch{b, scan.path, at}); err != nil {
 					return err
 				}

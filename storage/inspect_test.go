@@ -18,7 +18,8 @@ func (r *rig) inspect() (agrees func()) {
 	strict := !r.config.Compact && len(r.files(".checkpoint"))+len(r.files(".gaps")) == 0
 	end, gap := int64(0), false
 	found, err := storage.Inspect(r.disk.Mount(), dir, 0, func(b storage.StoredBatch) error {
-		if gap = gap || strict && b.BaseOffset() > end; !gap {
+		gap = gap || strict && b.BaseOffset() > end
+		if !gap {
 			seen, end = append(seen, b.Batch...), b.NextOffset()
 		}
 		return nil
@@ -29,7 +30,8 @@ func (r *rig) inspect() (agrees func()) {
 	if errors.Is(err, fs.ErrNotExist) && len(r.files("")) == 0 {
 		found, err = new(storage.Inspection), nil // The folder's name had not reached the disk.
 	}
-	if r.must(err); len(found.Damage) > 0 {
+	r.must(err)
+	if len(found.Damage) > 0 {
 		r.t.Fatalf("the inspection takes a crash for damage: %v", found.Damage)
 	}
 	return func() {

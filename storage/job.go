@@ -101,7 +101,8 @@ func (l *Log) NextJob(now int64) *Job {
 		l.owed.changed = true
 	}
 	if l.compactionDue() <= now {
-		if l.tending = l.planCompaction(); l.tending != nil {
+		l.tending = l.planCompaction()
+		if l.tending != nil {
 			return l.tending
 		}
 	}

@@ -40,11 +40,13 @@ func TestCompactionWaitsForRoomAndLeavesNothingBehind(t *testing.T) {
 	}
 	r.SetHighWatermark(r.EndOffset())
 	size := r.Size()
-	if r.must(r.pass(60_000)); r.Size() != size || len(r.files(".swap")) > 0 {
+	r.must(r.pass(60_000))
+	if r.Size() != size || len(r.files(".swap")) > 0 {
 		t.Fatalf("%d bytes of %d are left, and %v", r.Size(), size, r.files(".swap"))
 	}
 	room = true
-	if r.must(r.pass(60_000)); r.Size() > size/2 {
+	r.must(r.pass(60_000))
+	if r.Size() > size/2 {
 		t.Fatalf("%d bytes of %d are left", r.Size(), size)
 	}
 }

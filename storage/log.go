@@ -77,7 +77,8 @@ func (l *Log) HighWatermark() int64 { return l.highWatermark }
 
 // SetHighWatermark raises the high watermark, at most to the end of the log.
 func (l *Log) SetHighWatermark(offset int64) {
-	if offset = min(offset, l.end()); offset > l.highWatermark {
+	offset = min(offset, l.end())
+	if offset > l.highWatermark {
 		l.highWatermark = offset
 		l.producers.settle(offset)
 		l.owed.changed, l.schedule.reconsider = true, true

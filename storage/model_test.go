@@ -120,7 +120,8 @@ func (r *rig) readCommitted() map[string]string {
 
 func (r *rig) applyTo(values map[string]string, b batch.Batch) {
 	for _, record := range r.records(b) {
-		if values[string(record.Key)] = string(record.Value); record.Value == nil {
+		values[string(record.Key)] = string(record.Value)
+		if record.Value == nil {
 			delete(values, string(record.Key))
 		}
 	}
@@ -219,7 +220,8 @@ func (r *rig) wantTimes(timestamp, limit int64) {
 	}
 	gotFirst, firstErr := r.FindTime(timestamp, limit)
 	gotGreatest, greatestErr := r.FindMaxTime(limit)
-	if r.must(cmp.Or(firstErr, greatestErr)); gotFirst != first || gotGreatest != greatest {
+	r.must(cmp.Or(firstErr, greatestErr))
+	if gotFirst != first || gotGreatest != greatest {
 		r.t.Fatalf("below %d: at time %d found %v, want %v; greatest %v, want %v", limit, timestamp, gotFirst, first, gotGreatest, greatest)
 	}
 }

@@ -40,7 +40,8 @@ func TestLogMatchesItsModel(t *testing.T) {
 			config.SegmentBytes = rapid.SampledFrom([]int64{300, 900, 5000}).Draw(t, "segment bytes")
 			config.FlushMessages = rapid.SampledFrom([]int64{1, 5, noLimit}).Draw(t, "flush messages")
 			config.CheckpointMs, config.ScrubIntervalMs = 200, 500
-			if config.Compact = compact; compact {
+			config.Compact = compact
+			if compact {
 				config.CleanerBackoffMs, config.DeleteRetentionMs, config.MinCleanableRatio = 10, 100, 0.1
 			} else {
 				config.RetentionBytes = rapid.SampledFrom([]int64{-1, 1500}).Draw(t, "retention bytes")
@@ -112,7 +113,8 @@ func (m *machine) failAfter(n, count int, fault error) {
 		if op < simdisk.OpCreate || errors.Is(fault, vfs.ErrNoSpace) && strings.HasSuffix(path, "troupe.unsynced") {
 			return nil
 		}
-		if n--; n <= 0 && n > -count {
+		n--
+		if n <= 0 && n > -count {
 			return fault
 		}
 		return nil
@@ -127,7 +129,8 @@ func (m *machine) crash() {
 		if !errors.Is(err, simdisk.ErrDead) {
 			m.t.Fatalf("recovery: %v", err)
 		}
-		if m.disk.Kill(); m.draw(0, 2) > 0 {
+		m.disk.Kill()
+		if m.draw(0, 2) > 0 {
 			m.disk.PowerLoss()
 			lostPower = true
 		}
@@ -154,7 +157,8 @@ func (m *machine) identify(lostPower bool) {
 	if !lostPower && len(m.others) == 0 && m.EndOffset() != m.model.end() {
 		m.t.Fatalf("the death of the process cut the log from %d to %d", m.model.end(), m.EndOffset())
 	}
-	if m.model = candidates[i].below(m.EndOffset()); lostPower {
+	m.model = candidates[i].below(m.EndOffset())
+	if lostPower {
 		m.others = nil
 	} else {
 		m.others = candidates
@@ -196,7 +200,8 @@ func (m *machine) extend(gaps bool) (longer model, entries []storage.Entry) {
 	for range m.draw(1, 5) {
 		b, origin := m.next(longer)
 		entries = append(entries, storage.Entry{Batch: bytes.Clone(b), Origin: origin})
-		if b.SetBaseOffset(longer.end()); gaps {
+		b.SetBaseOffset(longer.end())
+		if gaps {
 			b.SetBaseOffset(longer.end() + int64(m.draw(0, 3)))
 		}
 		b.SetLeaderEpoch(m.epoch)
@@ -273,7 +278,8 @@ func (m *machine) doWork() (err error) {
 	for _, job := range append(m.ran, m.planned...) {
 		err = errors.Join(err, m.Finish(job, m.now))
 	}
-	if m.planned, m.ran = nil, nil; err != nil {
+	m.planned, m.ran = nil, nil
+	if err != nil {
 		return err
 	}
 	return m.pass(int64(m.draw(0, 250)))
@@ -325,7 +331,8 @@ func (m *machine) stop() (err error) {
 		}
 	}
 	m.boot()
-	if m.planned, m.ran, m.others = nil, nil, nil; m.HighWatermark() != hw || m.StartOffset() != start {
+	m.planned, m.ran, m.others = nil, nil, nil
+	if m.HighWatermark() != hw || m.StartOffset() != start {
 		m.t.Fatalf("a clean restart moved the start from %d to %d and the high watermark from %d to %d",
 			start, m.StartOffset(), hw, m.HighWatermark())
 	}

@@ -77,7 +77,8 @@ func (l *Log) Serve(q Query) (Slice, error) {
 		if q.NoWait && (cold || e.checkedBytes() > inlineCheckBytes) {
 			return Slice{Check: l.newCheck(e, file)}, nil
 		}
-		if err = e.verify(source, &s.segmentInfo, l.epochs, func() {}); errors.Is(err, vfs.ErrNotCached) {
+		err = e.verify(source, &s.segmentInfo, l.epochs, func() {})
+		if errors.Is(err, vfs.ErrNotCached) {
 			l.cursors.missed.segment, l.cursors.missed.offset = s, offset
 			return Slice{Check: l.newCheck(e, file)}, nil
 		}
@@ -110,7 +111,8 @@ func (l *Log) span(s *segment, file io.ReaderAt, offset, limit, maxBytes int64, 
 	} else if from, err = l.seek(s, file, offset, never); err != nil {
 		return from, to, err
 	}
-	if to, err = l.seek(s, file, limit, from.position+maxBytes); err != nil || to.position > from.position || !atLeastOne {
+	to, err = l.seek(s, file, limit, from.position+maxBytes)
+	if err != nil || to.position > from.position || !atLeastOne {
 		return from, to, err
 	}
 	scan := newScanner(file, s.data.path, &s.segmentInfo, 0)

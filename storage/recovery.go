@@ -146,7 +146,8 @@ func (r *recovery) dropExpired() {
 		if i < 0 {
 			continue
 		}
-		if cp.Segments = cp.Segments[i+1:]; len(cp.Segments) == 0 {
+		cp.Segments = cp.Segments[i+1:]
+		if len(cp.Segments) == 0 {
 			cp.Segments = []segmentInfo{emptySegment(start)}
 		}
 		cp.Start, cp.HighWatermark = max(cp.Start, start), max(cp.HighWatermark, start)
@@ -157,12 +158,14 @@ func (r *recovery) dropExpired() {
 func (r *recovery) readCheckpoint() error {
 	f := r.folder
 	err := fs.ErrNotExist
-	if r.saved = new(checkpoint); r.has(checkpointName) {
+	r.saved = new(checkpoint)
+	if r.has(checkpointName) {
 		err = f.decode(checkpointFormat, checkpointName, r.saved)
 	}
 	switch {
 	case errors.Is(err, vfs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist):
-		if r.lost = r.has(checkpointName); r.lost {
+		r.lost = r.has(checkpointName)
+		if r.lost {
 			f.warn("the checkpoint is damaged; rebuilding it from the segments, which may bring back records that DeleteRecords hid", err)
 		}
 		return nil
@@ -229,7 +232,8 @@ func (r *recovery) trusted() (*contents, error) {
 		}
 	}
 	snapshot := &cp.Producers
-	if r.rewound = keep < len(cp.Segments) || !r.found && (cp.Start > 0 || r.wholeBelow > 0); r.rewound {
+	r.rewound = keep < len(cp.Segments) || !r.found && (cp.Start > 0 || r.wholeBelow > 0)
+	if r.rewound {
 		keep, snapshot = r.snapshotAtOrBefore(min(keep, len(cp.Segments)-1))
 		r.rewoundTo = keep
 	}

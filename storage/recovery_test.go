@@ -29,7 +29,8 @@ func TestTornTailIsCut(t *testing.T) {
 	r.disk.Kill()
 	r.shorten(segmentPath(10, ".log"), 570)
 	r.boot()
-	if r.wantRange(0, 15); r.CutAtOpen() != 70 || r.Err() != nil || r.HighWatermark() != 13 {
+	r.wantRange(0, 15)
+	if r.CutAtOpen() != 70 || r.Err() != nil || r.HighWatermark() != 13 {
 		t.Fatalf("cut %d bytes, high watermark %d, error %v", r.CutAtOpen(), r.HighWatermark(), r.Err())
 	}
 }
@@ -72,7 +73,8 @@ func TestDamageIsReportedAndNeverCutUnasked(t *testing.T) {
 			r.wantRange(0, c.offset)
 			r.must(r.AppendReplicated(join(all[c.offset:]), 0, 25, r.now))
 			r.restart()
-			if r.must(r.pass(2000)); !bytes.Equal(join(r.batches()), join(all)) {
+			r.must(r.pass(2000))
+			if !bytes.Equal(join(r.batches()), join(all)) {
 				t.Fatal("the healed log differs")
 			}
 		})
@@ -152,7 +154,8 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		r.fill(3)
 		broken := false
 		r.disk.SetFault(func(op simdisk.Op, _ string) error {
-			if broken = broken || op == simdisk.OpSync; broken {
+			broken = broken || op == simdisk.OpSync
+			if broken {
 				return simdisk.ErrIO
 			}
 			return nil
@@ -168,7 +171,8 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		} else {
 			r.reopen()
 		}
-		if r.must(r.work()); r.SettledOffset() != 3 {
+		r.must(r.work())
+		if r.SettledOffset() != 3 {
 			t.Fatalf("settled offset %d", r.SettledOffset())
 		}
 		r.disk.PowerLoss()
@@ -206,7 +210,8 @@ func TestACutMakesItsOwnRoomOnAFullDisk(t *testing.T) {
 	r.reopen()
 	full := true
 	r.disk.SetFault(func(op simdisk.Op, path string) error {
-		if full = full && op != simdisk.OpTruncate; full && op == simdisk.OpCreate && path == segmentPath(2, ".log") {
+		full = full && op != simdisk.OpTruncate
+		if full && op == simdisk.OpCreate && path == segmentPath(2, ".log") {
 			return vfs.ErrNoSpace
 		}
 		return nil
@@ -227,7 +232,8 @@ func TestAnInterruptedCutLeavesNoGapUnmarked(t *testing.T) {
 		r.disk.Kill()
 		found, err := storage.Inspect(r.disk.Mount(), dir, 0, func(storage.StoredBatch) error { return nil })
 		r.must(err)
-		if r.boot(); found.End != r.EndOffset() {
+		r.boot()
+		if found.End != r.EndOffset() {
 			t.Fatalf("step %d: the inspection ends at %d, and recovery at %d", step, found.End, r.EndOffset())
 		}
 	}
@@ -268,7 +274,8 @@ func TestSegmentsAloneMakeALog(t *testing.T) {
 		}
 	}
 	r.boot()
-	if r.wantRange(10, 35); r.LastEpoch() != 4 || len(r.files(".index")) != 3 {
+	r.wantRange(10, 35)
+	if r.LastEpoch() != 4 || len(r.files(".index")) != 3 {
 		t.Fatalf("last epoch %d, indexes %v", r.LastEpoch(), r.files(".index"))
 	}
 }

@@ -45,7 +45,8 @@ func (r *recovery) repair(c *contents) error {
 		return err
 	}
 	// The mark goes after the gaps that it vouches for.
-	if c.gapsMarked = r.has(gapsMark) && r.tailGaps; r.has(gapsMark) && !r.tailGaps {
+	c.gapsMarked = r.has(gapsMark) && r.tailGaps
+	if r.has(gapsMark) && !r.tailGaps {
 		if err := errors.Join(f.remove(gapsMark), f.disk.SyncDir(f.dir)); err != nil {
 			return err
 		}
@@ -138,7 +139,8 @@ func (r *recovery) removeStrays(c *contents) error {
 		case entry.Name == epochMark, entry.Name == r.startMark:
 			c.owed.trash = append(c.owed.trash, entry.Name)
 		case suffix == logSuffix && (s.Base != number || s.Size == 0 && entry.Size > 0):
-			if strays = append(strays, entry.Name); number >= c.active().Base {
+			strays = append(strays, entry.Name)
+			if number >= c.active().Base {
 				c.cutBytes += entry.Size
 			}
 		case suffix == producersSuffix || slices.Contains(indexSuffixes[:], suffix):
@@ -195,7 +197,8 @@ func (r *recovery) trimFiles(c *contents) error {
 			}
 			// A failover should not wait for a sync of much new data. If such a cut is
 			// lost, the base of the next segment repeats it, or the log is as before.
-			if c.cutBytes += extra; r.limit == never || s.Next <= c.recoveryPoint {
+			c.cutBytes += extra
+			if r.limit == never || s.Next <= c.recoveryPoint {
 				if err := r.folder.syncData(name); err != nil {
 					return err
 				}

@@ -55,7 +55,8 @@ func (r *recovery) roll(c *contents, checkpointed bool) {
 	if checkpointed {
 		saved = r.snapshotAt(c.end())
 	}
-	if c.roll(r.folder); saved != nil {
+	c.roll(r.folder)
+	if saved != nil {
 		c.producers = saved.restore()
 		c.owed.snapshots = slices.DeleteFunc(c.owed.snapshots, func(s producerSnapshot) bool { return s.Offset == saved.Offset })
 	}
@@ -76,7 +77,8 @@ func (r *recovery) judge(err error, base int64, checkpointed bool) error {
 func (r *recovery) replaySegment(c *contents, info *segmentInfo, nextBase int64) error {
 	s := c.active()
 	extent := s.segmentInfo
-	if extent.Size = max(r.sizes[s.name(logSuffix)], info.Size); extent.Size == s.Size {
+	extent.Size = max(r.sizes[s.name(logSuffix)], info.Size)
+	if extent.Size == s.Size {
 		return nil
 	}
 	return r.folder.scan(&extent, func(scan *scanner) error {
@@ -94,7 +96,8 @@ func (r *recovery) replaySegment(c *contents, info *segmentInfo, nextBase int64)
 				return errEnd
 			}
 			r.applyBatch(c, b, info, checkpointed)
-			if scan.pass(b); checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
+			scan.pass(b)
+			if checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
 				if err := r.reachedCheckpoint(c, scan, info); err != nil {
 					return err
 				}
@@ -116,7 +119,8 @@ func (r *recovery) nextBatch(c *contents, scan *scanner, info *segmentInfo, chec
 	least, most := c.lastEpoch(), r.maxEpoch
 	if checkpointed {
 		// The epochs of what lies before the log's start may be forgotten.
-		if least = c.epochs.at(b.LastOffset()); least >= 0 {
+		least = c.epochs.at(b.LastOffset())
+		if least >= 0 {
 			most = least
 		}
 	}

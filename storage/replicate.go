@@ -35,7 +35,8 @@ func (l *Log) AppendReplicated(data []byte, fetchEpoch int32, leaderHighWatermar
 			data = data[len(b):]
 		}
 		err := l.write(l.staging.batches, now)
-		if l.staging.reset(); err != nil {
+		l.staging.reset()
+		if err != nil {
 			return err
 		}
 	}
@@ -49,7 +50,8 @@ func (l *Log) checkReplicated(data []byte, fetchEpoch int32, leaderHighWatermark
 		// A log that was reset to the leader's start may begin inside a batch.
 		first := l.size == 0 && len(rest) == len(data)
 		var b batch.Batch
-		if b, rest, err = batch.Split(rest); errors.Is(err, batch.ErrTruncated) {
+		b, rest, err = batch.Split(rest)
+		if errors.Is(err, batch.ErrTruncated) {
 			return data[:len(data)-len(rest)], gaps, nil
 		}
 		if err == nil {

@@ -5,7 +5,8 @@ import "slices"
 // AdvanceStart makes the records below an offset unreadable, at most up to the
 // high watermark. [Log.DurableStartOffset] follows after the next checkpoint.
 func (l *Log) AdvanceStart(offset int64) {
-	if offset = min(offset, l.highWatermark); offset > l.start && l.cutting == nil {
+	offset = min(offset, l.highWatermark)
+	if offset > l.start && l.cutting == nil {
 		l.start = offset
 		l.epochs.trim(offset)
 		l.owed.checkpointNow()

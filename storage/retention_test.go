@@ -33,11 +33,13 @@ func TestRetentionByTimeUnderASlowReader(t *testing.T) {
 	if _, err := slice.Lease.ReadAt(got, 0); err != nil || !bytes.Equal(got, want) {
 		t.Fatalf("the lease lost its bytes: %v", err)
 	}
-	if slice.Lease.Release(); r.disk.OpenFiles() != 0 {
+	slice.Lease.Release()
+	if r.disk.OpenFiles() != 0 {
 		t.Fatalf("%d files are open", r.disk.OpenFiles())
 	}
 	r.restart()
-	if r.wantRange(15, 15); r.LastEpoch() != 0 {
+	r.wantRange(15, 15)
+	if r.LastEpoch() != 0 {
 		t.Fatal("an emptied log forgot its last epoch")
 	}
 }
@@ -53,11 +55,13 @@ func TestASegmentThatCannotBeRemovedIsTriedAgain(t *testing.T) {
 		}
 		return nil
 	})
-	if r.must(r.pass(20_000)); len(r.files(".log")) != 1 {
+	r.must(r.pass(20_000))
+	if len(r.files(".log")) != 1 {
 		t.Fatalf("one file that fails leaves %v", r.files(".log"))
 	}
 	r.disk.SetFault(nil)
-	if r.must(r.pass(r.config.CheckpointMs)); len(r.files(".log")) != 0 {
+	r.must(r.pass(r.config.CheckpointMs))
+	if len(r.files(".log")) != 0 {
 		t.Fatalf("a disk that works again keeps %v", r.files(".log"))
 	}
 }
@@ -107,10 +111,12 @@ func TestRetentionBySizeStopsAtTheHighWatermark(t *testing.T) {
 func TestAdvanceStartBecomesDurable(t *testing.T) {
 	r := newRig(t, 1, smallConfig())
 	r.fill(25)
-	if r.AdvanceStart(13); r.DurableStartOffset() != 0 {
+	r.AdvanceStart(13)
+	if r.DurableStartOffset() != 0 {
 		t.Fatal("durable before any job")
 	}
-	if r.must(r.work()); r.DurableStartOffset() != 13 || len(r.files(".log")) != 2 {
+	r.must(r.work())
+	if r.DurableStartOffset() != 13 || len(r.files(".log")) != 2 {
 		t.Fatalf("durable start %d, files %v", r.DurableStartOffset(), r.files(".log"))
 	}
 	r.disk.PowerLoss()
@@ -125,15 +131,18 @@ func TestRollByAgeAndFlushByTime(t *testing.T) {
 	r.fill(1)
 	r.must(r.work())
 	r.now -= 3_600_000 // Setting the clock back must not put the flush off.
-	if r.must(r.pass(299)); r.SyncedOffset() != 0 {
+	r.must(r.pass(299))
+	if r.SyncedOffset() != 0 {
 		t.Fatal("synced early")
 	}
-	if r.must(r.pass(1)); r.SyncedOffset() != 1 {
+	r.must(r.pass(1))
+	if r.SyncedOffset() != 1 {
 		t.Fatal("not synced")
 	}
 	for i, now := range []int64{launch + 1000, launch + 1001} {
 		r.now = now
-		if r.fill(1); len(r.files(".log")) != i+1 {
+		r.fill(1)
+		if len(r.files(".log")) != i+1 {
 			t.Fatalf("segments %v", r.files(".log"))
 		}
 	}
@@ -181,7 +190,8 @@ func TestManyPartitionsAreCheap(t *testing.T) {
 			t.Fatal("an idle log wants a timer")
 		}
 	}
-	if r.must(r.store.Close()); r.disk.OpenFiles() != 0 {
+	r.must(r.store.Close())
+	if r.disk.OpenFiles() != 0 {
 		t.Fatalf("%d files stay open", r.disk.OpenFiles())
 	}
 }

@@ -162,7 +162,8 @@ func (r *rig) batches() (all []batch.Batch) {
 	for offset := r.StartOffset(); offset < r.EndOffset(); {
 		data, slice, err := r.read(offset, noLimit, anyBytes, true)
 		r.must(err)
-		if offset = slice.NextOffset; len(data) == 0 {
+		offset = slice.NextOffset
+		if len(data) == 0 {
 			r.t.Fatalf("nothing to read at %d, before the end at %d", offset, r.EndOffset())
 		}
 		for len(data) > 0 {

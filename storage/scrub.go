@@ -61,7 +61,8 @@ func (l *Log) planScrub() *Job {
 	}
 	if !p.paced {
 		p.paced = true
-		if l.schedule.scrubAt = l.folder.store.reserveScrub(min(s.Size-p.point.position, scrubStepBytes), l.now); l.schedule.scrubAt > l.now {
+		l.schedule.scrubAt = l.folder.store.reserveScrub(min(s.Size-p.point.position, scrubStepBytes), l.now)
+		if l.schedule.scrubAt > l.now {
 			return nil
 		}
 	}

@@ -96,7 +96,8 @@ func (r *recovery) setAside(pieces []piece) error {
 	f, logger := r.folder, r.folder.store.options.Logger
 	var lost []string
 	set, err := setaside.Add(f.disk, f.dir, r.now, r.redundant, func(dir string) (err error) {
-		if lost, err = r.keep(pieces, dir); len(lost) == len(pieces) {
+		lost, err = r.keep(pieces, dir)
+		if len(lost) == len(pieces) {
 			return vfs.ErrNoSpace
 		}
 		return err

@@ -127,7 +127,8 @@ func TestRetentionDeletionAndCompactionSetNothingAside(t *testing.T) {
 	r.SetHighWatermark(100)
 	r.AdvanceStart(70)
 	r.must(r.pass(1000))
-	if r.restart(); len(r.batches()) >= 30 || len(r.setAside(r.fs, "/data")) > 0 {
+	r.restart()
+	if len(r.batches()) >= 30 || len(r.setAside(r.fs, "/data")) > 0 {
 		t.Fatalf("%d batches are left, and the files are %v", len(r.batches()), r.disk.Files())
 	}
 }
@@ -172,7 +173,8 @@ func TestWholeSegmentsAreSetAsideWithoutACopy(t *testing.T) {
 	is, err := os.Stat(path)
 	r.must(err)
 	held, err := os.ReadFile(path)
-	if r.must(err); !os.SameFile(was, is) || !bytes.Equal(held, kept) || !slices.Equal(r.setAside(vfs.OS, data), span(13, 25)) {
+	r.must(err)
+	if !os.SameFile(was, is) || !bytes.Equal(held, kept) || !slices.Equal(r.setAside(vfs.OS, data), span(13, 25)) {
 		t.Fatalf("the segment was copied or has changed; the set has %v", r.setAside(vfs.OS, data))
 	}
 }

@@ -121,7 +121,8 @@ func (t *syncTask) takeOutTrash() {
 	var failure error
 	for _, name := range slices.Concat(t.debts.litter, t.debts.trash, t.marks) {
 		if err := t.folder.remove(name); err != nil {
-			if failure = err; strings.HasSuffix(strings.TrimSuffix(name, deletedSuffix), logSuffix) {
+			failure = err
+			if strings.HasSuffix(strings.TrimSuffix(name, deletedSuffix), logSuffix) {
 				t.litter = append(t.litter, name)
 			}
 		}
@@ -189,7 +190,8 @@ func (t *syncTask) makeRoom() error {
 		return err
 	}
 	bases = slices.DeleteFunc(bases, func(base int64) bool { return base > t.expiredBelow })
-	if slices.Sort(bases); len(bases) < 2 {
+	slices.Sort(bases)
+	if len(bases) < 2 {
 		return nil
 	}
 	mark := fileName(bases[len(bases)-1], startSuffix)

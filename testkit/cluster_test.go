@@ -135,7 +135,8 @@ func TestMistakesFailTheTestClearly(t *testing.T) {
 			defer close(done)
 			mistake(d)
 		}()
-		if <-done; !strings.Contains(d.reason, want) {
+		<-done
+		if !strings.Contains(d.reason, want) {
 			t.Errorf("got %q, want %q", d.reason, want)
 		}
 	}

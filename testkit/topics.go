@@ -103,7 +103,8 @@ func (c *Cluster) led(topic string, partition int32) *messages.Partition {
 	c.t.Helper()
 	var p *messages.Partition
 	c.await("find the leader of "+messages.PartitionName(topic, partition), func() (err error) {
-		if p, err = c.agreed(topic, partition); err == nil && (p.Leader == messages.NoNode || !c.Broker(p.Leader).connected()) {
+		p, err = c.agreed(topic, partition)
+		if err == nil && (p.Leader == messages.NoNode || !c.Broker(p.Leader).connected()) {
 			err = errors.New("no connected broker leads it")
 		}
 		return err

@@ -61,7 +61,8 @@ func TestABrokerOnACopyOfTheRegistryIsNotRegistered(t *testing.T) {
 		holder.Lock(func(error) {})
 		drill := c.launch(4)
 		c.store = live
-		if c.Advance(5 * time.Second); drill.View() != nil || controller.View().Broker(4) != nil {
+		c.Advance(5 * time.Second)
+		if drill.View() != nil || controller.View().Broker(4) != nil {
 			t.Error("the drill's broker has joined")
 		}
 	})
@@ -95,7 +96,8 @@ func TestASnapshotFromEarlierInTheLastRunHasLostData(t *testing.T) {
 		if err := vfs.ReplaceFile(last.disk.Mount(), path, whole); err != nil {
 			t.Fatal(err)
 		}
-		if c.start(3); last.View().Topic("orders").Partitions[0].HasLost(3) {
+		c.start(3)
+		if last.View().Topic("orders").Partitions[0].HasLost(3) {
 			t.Error("the real folder did not end the loss")
 		}
 	})
@@ -116,7 +118,8 @@ func TestAPushThatTheNextRunAnswersDoesNotMakeItsFolderOld(t *testing.T) {
 		c.Advance(100 * time.Millisecond)
 		c.stop(others[1])
 		c.cut = nil
-		if c.agree(5 * time.Second); c.logged("without the data folder") > 0 {
+		c.agree(5 * time.Second)
+		if c.logged("without the data folder") > 0 {
 			t.Error("a crash was taken for an old folder")
 		}
 	})
@@ -161,7 +164,8 @@ func TestTheFeatureLevelRisesOnceEveryBrokerSupportsIt(t *testing.T) {
 		c.kill(c.brokers[2])
 		old = true
 		b := c.launch(2)
-		if c.Advance(5 * time.Second); b.View() != nil || c.logged("supports_feature_level=1") == 0 {
+		c.Advance(5 * time.Second)
+		if b.View() != nil || c.logged("supports_feature_level=1") == 0 {
 			t.Error("a broker below the level was registered, or nobody said why not")
 		}
 	})

@@ -65,7 +65,8 @@ func TestQuickRestartIsUnclean(t *testing.T) {
 		for _, b := range []*broker{others[0], controller} {
 			c.kill(b)
 			c.launch(b.id)
-			if c.agree(100 * time.Millisecond); !replaced(b, b)() {
+			c.agree(100 * time.Millisecond)
+			if !replaced(b, b)() {
 				t.Errorf("broker %d kept its place in the ISR", b.id)
 			}
 		}
@@ -80,7 +81,8 @@ func TestPausedBrokerIsFencedAndComesBack(t *testing.T) {
 		c.expectFenced(0)
 		c.Until(600*time.Millisecond, replaced(others[1], others[0]))
 		resume()
-		if c.agree(time.Second); others[0].View().BrokerEpoch != epoch {
+		c.agree(time.Second)
+		if others[0].View().BrokerEpoch != epoch {
 			t.Error("the broker was registered again")
 		}
 		c.expectFenced(1)
@@ -96,7 +98,8 @@ func TestPausedControllerWakesToNoPower(t *testing.T) {
 		c.Advance(3 * time.Second)
 		resume()
 		c.expect(wait(), 0)
-		if c.agree(time.Second); controller.View().Controller == controller.id {
+		c.agree(time.Second)
+		if controller.View().Controller == controller.id {
 			t.Error("the woken controller took over again")
 		}
 		c.expectFenced(1)
@@ -241,7 +244,8 @@ func TestLeadershipReturnsToThePreferredReplica(t *testing.T) {
 		id, p := messages.PartitionID{Topic: topic.ID, Index: int32(i)}, topic.Partitions[i]
 		report := messages.ReplicaReport{Partition: id, PartitionEpoch: p.Epoch}
 		for _, m := range b.View().Brokers {
-			if report.ISR = append(report.ISR, messages.Follower{Node: m.ID, BrokerEpoch: m.Epoch}); m.ID == p.Leader {
+			report.ISR = append(report.ISR, messages.Follower{Node: m.ID, BrokerEpoch: m.Epoch})
+			if m.ID == p.Leader {
 				report.From = report.ISR[len(report.ISR)-1]
 			}
 		}
@@ -261,7 +265,8 @@ func TestBrokerThatCannotStoreDoesNotActAndIsFenced(t *testing.T) {
 			return nil
 		})
 		c.create(controller, "more", 1, 3)
-		if c.Until(time.Second, replaced(controller, b)); b.View().Topic("more") != nil {
+		c.Until(time.Second, replaced(controller, b))
+		if b.View().Topic("more") != nil {
 			t.Error("the broker acted on what it had not stored")
 		}
 		c.Advance(5 * time.Second)
@@ -298,7 +303,8 @@ func TestFolderOfAnotherCluster(t *testing.T) {
 		controller, _ := c.three()
 		c.newFolder(4).clusterID = "other"
 		c.expectFatal(c.launch(4), "belongs to cluster other")
-		if c.Advance(time.Second); controller.View().Broker(4) != nil {
+		c.Advance(time.Second)
+		if controller.View().Broker(4) != nil {
 			t.Error("it was registered")
 		}
 	})

@@ -98,7 +98,8 @@ func (h *history) after(at messages.Position) [][]byte {
 	var deltas [][]byte
 	size := 0
 	for _, data := range h.deltas[first:] {
-		if size += len(data); size > pushBytes && len(deltas) > 0 {
+		size += len(data)
+		if size > pushBytes && len(deltas) > 0 {
 			break
 		}
 		deltas = append(deltas, data)

@@ -26,7 +26,8 @@ func (c *cluster) beginCreate(via *broker, name string, partitions int32, replic
 		if code == 0 && via.View().Topic(name) == nil {
 			c.t.Errorf("topic %s was reported made before the view showed it", name)
 		}
-		if codes = append(codes, code); len(codes) > 1 {
+		codes = append(codes, code)
+		if len(codes) > 1 {
 			c.t.Error("a request was answered twice")
 		}
 	})
@@ -71,7 +72,8 @@ func TestLoneBrokerStartsWithOneCommitAndThenSleeps(t *testing.T) {
 		c.create(b, "orders", 2, 1)
 		c.Advance(2 * time.Second)
 		timers := b.timers
-		if c.Advance(time.Hour); b.timers != timers {
+		c.Advance(time.Hour)
+		if b.timers != timers {
 			t.Errorf("an idle broker set %d timers", b.timers-timers)
 		}
 	})
@@ -107,7 +109,8 @@ func TestBrokersFormAClusterWithoutWaitingForATick(t *testing.T) {
 			}
 		}
 		appends := c.appends
-		if c.Advance(10 * time.Second); c.appends != appends || c.logged("level=WARN")+c.logged("level=ERROR") > 0 {
+		c.Advance(10 * time.Second)
+		if c.appends != appends || c.logged("level=WARN")+c.logged("level=ERROR") > 0 {
 			t.Errorf("a quiet cluster made %d commits, or complained", c.appends-appends)
 		}
 	})
@@ -119,7 +122,8 @@ func TestAStalledBrokerDelaysAnAdminAnswerOnlyBriefly(t *testing.T) {
 		controller, others := c.roles()
 		c.pause(others[0])
 		began := c.Now()
-		if c.create(controller, "orders", 1, 3); c.Now().Sub(began) > 1100*time.Millisecond {
+		c.create(controller, "orders", 1, 3)
+		if c.Now().Sub(began) > 1100*time.Millisecond {
 			t.Errorf("it took %v", c.Now().Sub(began))
 		}
 	})
@@ -140,7 +144,8 @@ func TestManyReportsTakeFewCommits(t *testing.T) {
 			open++
 			id := messages.PartitionID{Topic: topic.ID, Index: int32(i)}
 			b.Report(messages.ReplicaReport{Partition: id, From: self, ISR: []messages.Follower{self}, PartitionEpoch: p.Epoch}, func(code messages.Code) {
-				if open--; code != 0 || len(b.View().Partition(id).ISR) != 1 {
+				open--
+				if code != 0 || len(b.View().Partition(id).ISR) != 1 {
 					t.Errorf("%s, with the partition at %+v", messages.CodeName(code), b.View().Partition(id))
 				}
 			})
@@ -148,7 +153,8 @@ func TestManyReportsTakeFewCommits(t *testing.T) {
 		if open != 200 {
 			t.Fatalf("the broker leads %d partitions", open)
 		}
-		if c.Until(time.Second, func() bool { return open == 0 }); c.appends-appends > 2 {
+		c.Until(time.Second, func() bool { return open == 0 })
+		if c.appends-appends > 2 {
 			t.Errorf("%d commits", c.appends-appends)
 		}
 	})
@@ -287,7 +293,8 @@ func TestPanicsLoseNoRequestAndMoveNoLeader(t *testing.T) {
 			c.Advance(time.Second)
 		}
 		c.create(c.brokers[1], "last", 1, 3)
-		if c.agree(time.Second); c.logged("fenced a broker") > 0 {
+		c.agree(time.Second)
+		if c.logged("fenced a broker") > 0 {
 			t.Error("a broker was fenced")
 		}
 	})
@@ -302,7 +309,8 @@ func TestABrokerCutOffFromTheRegistryFindsTheControllerByItsPings(t *testing.T) 
 		}
 		controller.client.Expire()
 		began := c.Now()
-		if c.create(controller, "more", 1, 3); c.Now().Sub(began) > time.Second {
+		c.create(controller, "more", 1, 3)
+		if c.Now().Sub(began) > time.Second {
 			t.Errorf("it took %v", c.Now().Sub(began))
 		}
 		c.expectFenced(0)

@@ -99,7 +99,8 @@ func TestRestoreAfterARollbackTakesTheNewestCopy(t *testing.T) {
 		others[1].client.Renew()
 		c.expectFrozen(controller)
 		c.restore(false, false, "topics: 2")
-		if c.agree(time.Second); laggard.View().Topic("newer") == nil {
+		c.agree(time.Second)
+		if laggard.View().Topic("newer") == nil {
 			t.Error("the newer topic was lost")
 		}
 	})
@@ -158,7 +159,8 @@ func TestBrokerReturningFromALostHistoryFreezesTheMetadata(t *testing.T) {
 				c.start(survivor.id)
 				c.launch(witness.id)
 				c.Advance(time.Second)
-				if c.expectFrozen(survivor); witness.View() != nil {
+				c.expectFrozen(survivor)
+				if witness.View() != nil {
 					t.Error("the broker took the other history")
 				}
 			})
@@ -199,7 +201,8 @@ func TestLoneBrokerRebuildsItsRegistryUnasked(t *testing.T) {
 		c.create(b, "orders", 1, 1)
 		c.stop(b)
 		c.store = local.NewMemory()
-		if c.start(1); b.View().Topic("orders") == nil {
+		c.start(1)
+		if b.View().Topic("orders") == nil {
 			t.Error("the topic was lost")
 		}
 

@@ -147,7 +147,8 @@ func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
 	case t.self.ClusterID != "" && t.self.ClusterID != log.Head.ClusterID:
 		t.stepAside()
 	default:
-		switch t.image, err = t.history.replay(log); {
+		t.image, err = t.history.replay(log)
+		switch {
 		case errors.Is(err, messages.ErrNewerFormat):
 			t.Logger.Warn("this broker cannot be the controller until it is upgraded", "error", err)
 			t.stepAside()

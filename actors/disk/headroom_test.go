@@ -21,7 +21,8 @@ func TestMovesStopWellBeforeTheDiskIsFull(t *testing.T) {
 			t.Fatalf("with %d bytes free, cramped is %t", step.free, s.room.Cramped())
 		}
 	}
-	if s.room.Wrote(3000, nil); s.room.Takes(disk.Moves) {
+	s.room.Wrote(3000, nil)
+	if s.room.Takes(disk.Moves) {
 		t.Fatal("moves go on into the headroom between two looks")
 	}
 }

@@ -66,7 +66,8 @@ func (v *volume) look(reserve int64, test bool) sight {
 	}
 	v.removeSetAside(&s)
 	if s.measured && s.free < s.ballast || errors.Is(s.err, vfs.ErrNoSpace) {
-		if v.ballasted = false; v.remove(ballastName) == nil {
+		v.ballasted = false
+		if v.remove(ballastName) == nil {
 			if space, err := v.fs.Space(v.dir); err == nil {
 				s.free = space.Usable
 			}
@@ -113,7 +114,8 @@ func (v *volume) layBallast(s *sight) {
 	if v.ballasted || !s.measured || s.ballast == 0 || s.free-s.ballast <= s.reserve {
 		return
 	}
-	if v.ballasted = v.size(ballastName) == s.ballast; !v.ballasted {
+	v.ballasted = v.size(ballastName) == s.ballast
+	if !v.ballasted {
 		// The next look tries again, and a write to a log will show a fault of the disk.
 		v.ballasted = v.fill(ballastName, s.ballast, false) == nil
 		s.free -= s.ballast

@@ -91,7 +91,8 @@ func (w *watcher) plan() {
 }
 
 func (w *watcher) look() {
-	if w.again = w.looking; w.looking {
+	w.again = w.looking
+	if w.looking {
 		return
 	}
 	w.looking = true
@@ -103,13 +104,15 @@ func (w *watcher) look() {
 		ballast = !test && w.ctx.Now().Sub(w.born) >= ballastDelay
 	)
 	w.ctx.Go(func() {
-		if seen = w.volume.look(reserve, test); ballast {
+		seen = w.volume.look(reserve, test)
+		if ballast {
 			w.volume.layBallast(&seen)
 		}
 	}, func() {
 		w.looking = false
 		w.judge(seen, failed)
-		if w.plan(); w.again && w.strikes == 0 {
+		w.plan()
+		if w.again && w.strikes == 0 {
 			w.look()
 		}
 	})

@@ -157,7 +157,8 @@ func (f *fetcher) fetch() {
 	request.Version = wire.FollowerFetchVersion
 	request.ReplicaState.ID, request.ReplicaState.Epoch = view.Self, view.BrokerEpoch
 	request.MinBytes, request.MaxBytes = config.ReplicaFetchMinBytes, config.ReplicaFetchResponseMaxBytes
-	if f.brief, f.joined = f.joined, false; !f.brief {
+	f.brief, f.joined = f.joined, false
+	if !f.brief {
 		request.MaxWaitMillis = int32(config.ReplicaFetchWaitMax.Milliseconds())
 	}
 	if f.pacer != nil {

@@ -188,13 +188,15 @@ func TestAStreamOfNewPartitionsLetsFetchesFinish(t *testing.T) {
 	for next, want := range []string{"0/0 0@0 1@0 2@0", "9/1 3@0", "9/2 4@0"} {
 		r.follow(int32(3+next), 0)
 		r.Advance(100 * time.Millisecond)
-		if r.expect(want); r.request.MaxWaitMillis != 0 {
+		r.expect(want)
+		if r.request.MaxWaitMillis != 0 {
 			t.Fatalf("%s may park, while a new partition waits for it", want)
 		}
 		r.answer()
 	}
 	r.answer()
-	if r.expect("9/4"); r.request.MaxWaitMillis == 0 {
+	r.expect("9/4")
+	if r.request.MaxWaitMillis == 0 {
 		t.Fatal("fetches do not park again")
 	}
 }

@@ -46,7 +46,8 @@ func (t *Throttle) take(bytes, rate int64, now time.Time) (ticket float64) {
 func (t *Throttle) wait(ticket float64, rate int64, now time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.accrue(rate, now); ticket <= t.allowed {
+	t.accrue(rate, now)
+	if ticket <= t.allowed {
 		return 0
 	}
 	return time.Duration(min((ticket-t.allowed)/float64(rate), recheckAfter.Seconds())*float64(time.Second)) + time.Microsecond

@@ -45,7 +45,8 @@ func TestChurn(t *testing.T) {
 			t.Fatalf("live:   %+v\nloaded: %+v", before, after)
 		}
 		for range 50 {
-			if w.round(); !maps.Equal(reading, w.readers()) {
+			w.round()
+			if !maps.Equal(reading, w.readers()) {
 				t.Fatalf("a failover moved partitions: %v became %v", reading, w.readers())
 			}
 		}
@@ -109,7 +110,8 @@ func (w *world) disturb() {
 		i := w.random.IntN(len(w.consumers))
 		r := w.consumers[i]
 		w.consumers = slices.Delete(w.consumers, i, i+1)
-		if r.stopped = true; w.chance(0.8) {
+		r.stopped = true
+		if w.chance(0.8) {
 			r.leave()
 		}
 		if r.instance != nil && w.chance(0.7) {
@@ -197,7 +199,8 @@ func send[R kmsg.Response](r *reader, request kmsg.Request, then func(R)) {
 		if response != nil && (!r.lossy || r.chance(0.95)) {
 			received = response.(R)
 		}
-		if r.busy = false; !r.stopped {
+		r.busy = false
+		if !r.stopped {
 			then(received)
 		}
 	})

@@ -143,7 +143,8 @@ func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
 		cg.support[p.Name]++
 	}
 	for _, p := range m.protocols {
-		if cg.support[p.Name]--; cg.support[p.Name] == 0 {
+		cg.support[p.Name]--
+		if cg.support[p.Name] == 0 {
 			delete(cg.support, p.Name)
 		}
 	}
@@ -154,7 +155,8 @@ func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
 // takeJoin unparks a member's JoinGroup, if it has one.
 func (cg *classicGroup) takeJoin(m *classicMember) *messages.Call {
 	call := m.join
-	if m.join = nil; call != nil {
+	m.join = nil
+	if call != nil {
 		cg.joined--
 	}
 	return call
@@ -179,7 +181,8 @@ func (cg *classicGroup) ordered() []*classicMember {
 func (cg *classicGroup) member(id string, instanceID *string) (*classicMember, messages.Code) {
 	m := cg.members[id]
 	if instanceID != nil {
-		if m = cg.byInstance[*instanceID]; m != nil && m.id != id {
+		m = cg.byInstance[*instanceID]
+		if m != nil && m.id != id {
 			return nil, kerr.FencedInstanceID.Code
 		}
 	}

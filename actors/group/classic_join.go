@@ -56,7 +56,8 @@ func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequ
 	fits := storable(request.ProtocolType, request.MemberID, text(request.InstanceID), call.Client.ID)
 	seen := map[string]bool{}
 	for _, p := range request.Protocols {
-		if fits = fits && storable(p.Name); !seen[p.Name] {
+		fits = fits && storable(p.Name)
+		if !seen[p.Name] {
 			seen[p.Name] = true
 			j.protocols = append(j.protocols, protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 		}

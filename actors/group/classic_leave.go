@@ -44,7 +44,8 @@ func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMe
 			id = cg.byInstance[*leaver.InstanceID].id
 		}
 		var m *classicMember
-		if m, leaver.ErrorCode = cg.member(id, leaver.InstanceID); m != nil {
+		m, leaver.ErrorCode = cg.member(id, leaver.InstanceID)
+		if m != nil {
 			cg.remove(m, kerr.UnknownMemberID.Code)
 			reason = withClientReason("member "+m.id+" left", asked[i].Reason)
 		}

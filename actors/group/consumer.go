@@ -113,7 +113,8 @@ func (cg *consumerGroup) setMember(m *consumer, v record.Member) {
 	if m.InstanceID != nil && cg.byInstance[*m.InstanceID] == m {
 		delete(cg.byInstance, *m.InstanceID)
 	}
-	if m.Member = v; m.InstanceID != nil {
+	m.Member = v
+	if m.InstanceID != nil {
 		cg.byInstance[*m.InstanceID] = m
 	}
 	size := memberSize(m.id, &v)
@@ -126,7 +127,8 @@ func (cg *consumerGroup) setCurrent(m *consumer, v record.Current) {
 		cg.holders[p]++
 	}
 	for _, p := range slices.Concat(m.Assigned, m.Revoking) {
-		if cg.holders[p]--; cg.holders[p] == 0 {
+		cg.holders[p]--
+		if cg.holders[p] == 0 {
 			delete(cg.holders, p)
 		}
 	}

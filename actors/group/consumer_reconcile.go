@@ -144,7 +144,8 @@ func (cg *consumerGroup) reconcile(now record.Current, targetEpoch int32, target
 	}
 	next := record.Current{Epoch: now.Epoch, PreviousEpoch: now.PreviousEpoch, Since: map[messages.PartitionID]int32{}}
 	for _, p := range now.Assigned {
-		if next.Since[p] = now.Since[p]; has(target, p) {
+		next.Since[p] = now.Since[p]
+		if has(target, p) {
 			next.Assigned = append(next.Assigned, p)
 		} else {
 			next.Revoking = append(next.Revoking, p)

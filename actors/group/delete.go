@@ -93,7 +93,8 @@ func (c *coordinator) deleteGroups(call *messages.Call, request *kmsg.DeleteGrou
 	for i, id := range ids {
 		var settle messages.Reply[messages.Code] = func(code messages.Code) {
 			response.Groups[i].Group, response.Groups[i].ErrorCode = id, code
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				call.Reply.Send(response)
 			}
 		}

@@ -134,7 +134,8 @@ func ask[R kmsg.Response](f *fixture, request kmsg.Request) R {
 	f.t.Helper()
 	var response kmsg.Response
 	f.call("tool", request, func(r kmsg.Response) { response = r })
-	if f.kit.Settle(); response == nil {
+	f.kit.Settle()
+	if response == nil {
 		f.t.Fatalf("no response to %+v", request)
 	}
 	return response.(R)

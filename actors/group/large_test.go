@@ -59,7 +59,8 @@ func (g *largeGroup) syncAll() {
 			}
 		})
 	}
-	if g.kit.Settle(); synced != len(g.joined) {
+	g.kit.Settle()
+	if synced != len(g.joined) {
 		g.t.Fatalf("%d of %d members got their assignments", synced, len(g.joined))
 	}
 }

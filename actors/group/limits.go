@@ -94,10 +94,12 @@ func (c *coordinator) checkJoin(g *group, j *joiner, grown int) (bytes int, p *p
 		after.id, before = m.id, m.bytes+names
 	}
 	more := memberGrowth(before, after.size()+names-before)
-	if bytes = more.bytes; bytes <= 0 {
+	bytes = more.bytes
+	if bytes <= 0 {
 		return 0, nil
 	}
-	if p = c.checkGroupBytes(g, g.classicSize(), g.classicSize()+grown+bytes); p != nil {
+	p = c.checkGroupBytes(g, g.classicSize(), g.classicSize()+grown+bytes)
+	if p != nil {
 		return 0, p
 	}
 	// The log has only the chosen protocol. A member that offers its others again must
@@ -132,7 +134,8 @@ func (c *coordinator) checkStep(s *step) (reserved usage, p *problem) {
 		before = s.before.bytes + keys
 	}
 	more := memberGrowth(before, memberSize(s.after.id, &s.after.Member)+keys-before)
-	if p = c.checkGroupBytes(g, g.consumerSize(), g.consumerSize()+more.bytes); p != nil {
+	p = c.checkGroupBytes(g, g.consumerSize(), g.consumerSize()+more.bytes)
+	if p != nil {
 		return usage{}, p
 	}
 	more.bytes += s.newlyDealt * partitionBytes
@@ -146,7 +149,8 @@ func (c *coordinator) checkUpgrade(g *group, members []*consumer) (reserved usag
 		size += memberSize(m.id, &m.Member) + memberKeys*len(g.id)
 		partitions += len(m.Assigned) + len(m.Revoking)
 	}
-	if p = c.checkGroupBytes(g, 0, size); p != nil {
+	p = c.checkGroupBytes(g, 0, size)
+	if p != nil {
 		return usage{}, p
 	}
 	more := growth{bytes: size + partitions*partitionBytes - g.size().members, newcomer: true, large: size > len(members)*largeBytes}

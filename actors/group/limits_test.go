@@ -143,14 +143,16 @@ func TestCoordinatorWithNoGroupsSetsNoTimer(t *testing.T) {
 	ask[kmsg.Response](f, &kmsg.ListGroupsRequest{})
 	ask[kmsg.Response](f, &kmsg.HeartbeatRequest{Group: "g"})
 	f.setTopic("other", 1)
-	if kit.Advance(time.Hour); timers != 0 {
+	kit.Advance(time.Hour)
+	if timers != 0 {
 		t.Fatalf("a new coordinator set %d timers", timers)
 	}
 
 	wantCode(t, "commit", commit(f, "g", 0, 1), nil)
 	kit.Advance(8 * 24 * time.Hour)
 	timers = 0
-	if kit.Advance(24 * time.Hour); timers != 0 {
+	kit.Advance(24 * time.Hour)
+	if timers != 0 {
 		t.Fatalf("after its last group expired, the coordinator set %d timers", timers)
 	}
 }

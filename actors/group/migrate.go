@@ -106,7 +106,8 @@ func (c *coordinator) asConsumers(cg *classicGroup) (members []*consumer, reason
 	}
 	// A cooperative member may not yet have let go of what the last rebalance took away.
 	for _, m := range members {
-		if m.Revoking = take(m, claims[m]); len(m.Revoking) > 0 {
+		m.Revoking = take(m, claims[m])
+		if len(m.Revoking) > 0 {
 			m.Progress = record.Revoking
 		}
 	}

@@ -40,7 +40,8 @@ type commitItem struct {
 
 // add appends an item for a partition of a topic that was named, or else given by ID.
 func (cm *commit) add(view *messages.View, byID bool, name string, id messages.UUID, item commitItem) {
-	if item.topic = view.Topic(name); byID {
+	item.topic = view.Topic(name)
+	if byID {
 		item.topic = view.TopicByID(id)
 	}
 	if byID && item.topic == nil {
@@ -120,7 +121,8 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 	room, reserved, short := maxMessageBytes(c.view), 0, false
 	c.account(g)
 	for i, item := range cm.items {
-		if codes[i] = c.checkItem(item); codes[i] != 0 {
+		codes[i] = c.checkItem(item)
+		if codes[i] != 0 {
 			continue
 		}
 		p := topicPartition{item.topic.Name, item.index}

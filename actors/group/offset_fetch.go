@@ -16,7 +16,8 @@ func (c *coordinator) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Respons
 		if g == nil {
 			g = new(group)
 		}
-		if answer.ErrorCode = g.mayFetch(asked); answer.ErrorCode != 0 {
+		answer.ErrorCode = g.mayFetch(asked)
+		if answer.ErrorCode != 0 {
 			return answer
 		}
 		if asked.Topics == nil {

@@ -76,7 +76,8 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 	expect("at first", "payer", "payroll", 4)
 	epoch := beats["clerk"].MemberEpoch
 	f.failover()
-	if expect("under a new coordinator", "clerk", "payroll", 0); beats["clerk"].MemberEpoch != epoch {
+	expect("under a new coordinator", "clerk", "payroll", 0)
+	if beats["clerk"].MemberEpoch != epoch {
 		t.Error("a new coordinator dealt the partitions again")
 	}
 	grant("payer orders", "payer payroll")

@@ -54,7 +54,8 @@ func txnCommitResponse(request *kmsg.TxnOffsetCommitRequest, code func(item int)
 func (c *coordinator) writeMarkers(call *messages.Call, request *kmsg.WriteTxnMarkersRequest) {
 	codes, left := make([]messages.Code, len(request.Markers)), len(request.Markers)+1
 	settle := func() {
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			call.Reply.Send(markersResponse(request, func(i int) messages.Code { return codes[i] }))
 		}
 	}

@@ -43,7 +43,8 @@ func (s *scene) request(c command) {
 }
 
 func (s *scene) learn(cl *client, id string) {
-	if cl.id = id; s.aliases[id] == "" {
+	cl.id = id
+	if s.aliases[id] == "" {
 		s.aliases[id] = cl.name
 	}
 }
@@ -77,7 +78,8 @@ func (s *scene) build(c command, cl *client) kmsg.Request {
 		return r
 	case "sync": // A leader adds CLIENT=PARTITIONS for each member.
 		r := &kmsg.SyncGroupRequest{Group: groupID, MemberID: id, InstanceID: cl.instance, Generation: epoch}
-		if r.Protocol = new(c.text("protocol", cl.protocol)); !slices.Contains(c.words, "untyped") {
+		r.Protocol = new(c.text("protocol", cl.protocol))
+		if !slices.Contains(c.words, "untyped") {
 			r.ProtocolType = new("consumer")
 		}
 		for name, other := range s.clients {
@@ -252,7 +254,8 @@ func (s *scene) show(cl *client, response kmsg.Response) string {
 		if r.ErrorCode != 0 {
 			return outcome(r.ErrorCode)
 		}
-		if cl.epoch = r.MemberEpoch; r.Assignment == nil {
+		cl.epoch = r.MemberEpoch
+		if r.Assignment == nil {
 			return fmt.Sprint("epoch ", r.MemberEpoch)
 		}
 		var p partitions

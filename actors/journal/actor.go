@@ -138,7 +138,8 @@ func (a *actor) handle(message any) {
 	for _, w := range effects.Writes {
 		a.write(now, w)
 	}
-	if a.deadline = effects.Deadline; !a.deadline.IsZero() {
+	a.deadline = effects.Deadline
+	if !a.deadline.IsZero() {
 		a.alarm.By(a.deadline)
 	}
 }

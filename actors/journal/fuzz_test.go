@@ -34,7 +34,8 @@ func FuzzJournal(f *testing.F) {
 		}
 		for _, e := range entries {
 			again, _, err := decode(encode(&Write{Producer: e.Producer, Marker: e.Marker, Records: []Record{e.Record}}, 5), 0)
-			if e.Offset = 0; err != nil || !reflect.DeepEqual(again, []Entry{e}) {
+			e.Offset = 0
+			if err != nil || !reflect.DeepEqual(again, []Entry{e}) {
 				t.Fatalf("%+v came back as %+v, %v", e, again, err)
 			}
 		}

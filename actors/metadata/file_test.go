@@ -48,7 +48,8 @@ func TestWhatWasSavedSurvivesPowerLoss(t *testing.T) {
 			next, deltas := step(t, saved)
 			for f.save(next, deltas, testSecret) == nil {
 				saved = next
-				if next, deltas = step(t, saved); rapid.IntRange(0, 3).Draw(t, "snapshot") == 0 {
+				next, deltas = step(t, saved)
+				if rapid.IntRange(0, 3).Draw(t, "snapshot") == 0 {
 					deltas = nil
 				}
 			}

@@ -38,7 +38,8 @@ func (a *actor) storeNext() {
 	)
 	a.ctx.Go(func() {
 		var deltas [][]byte
-		if next, deltas, refusal = follow(base, push, clusterID, generation); refusal != nil || next == base {
+		next, deltas, refusal = follow(base, push, clusterID, generation)
+		if refusal != nil || next == base {
 			return
 		}
 		if stamp {
@@ -53,7 +54,8 @@ func (a *actor) storeNext() {
 			a.Logger.Warn("refused the controller's metadata", "error", refusal)
 		case fault != nil:
 			a.Room.Suspect()
-			if a.failures++; a.failures == 1 || a.failures == maxFailures {
+			a.failures++
+			if a.failures == 1 || a.failures == maxFailures {
 				a.Logger.Error("cannot store the metadata, and so cannot act on it", "error", fault)
 			}
 		case next != base:

@@ -60,7 +60,8 @@ func (r *replica) confirm(l *leader) {
 	})
 	r.report(report, func(code messages.Code) {
 		overdue.Stop()
-		if r.refresh(); r.leader != l {
+		r.refresh()
+		if r.leader != l {
 			return
 		}
 		c.given, c.failing = code == 0, c.failing && code != 0
@@ -75,7 +76,8 @@ func (r *replica) confirm(l *leader) {
 		// Each question costs a write to the registry.
 		r.ctx.After(proposalPause, func() {
 			r.refresh()
-			if c.busy = false; r.leader == l && len(c.waiting) > 0 {
+			c.busy = false
+			if r.leader == l && len(c.waiting) > 0 {
 				r.confirm(l)
 			}
 		})

@@ -135,7 +135,8 @@ func TestAReadThatNeedsTheDiskLetsLaterRequestsPass(t *testing.T) {
 			b.panicAndRestart()
 			want[1] = messages.CodeName(kerr.NotLeaderForPartition.Code)
 		}
-		if b.Settle(); !slices.Equal(order, want) {
+		b.Settle()
+		if !slices.Equal(order, want) {
 			t.Errorf("got %v, want %v", order, want)
 		}
 	}

@@ -40,7 +40,8 @@ func TestALogBehindItsRecordSaysNothingUntilItsLossIsReported(t *testing.T) {
 func TestAReplicaThatAMoveBringsBackHasLostNothing(t *testing.T) {
 	b := start(t, 2, nodes{2, 3}, 1)
 	b.commit(func(p *messages.Partition) { p.Adding = nodes{self} })
-	if b.respawn(datadir.Extent{Committed: 8}); len(b.reports) > 0 || b.position == nil {
+	b.respawn(datadir.Extent{Committed: 8})
+	if len(b.reports) > 0 || b.position == nil {
 		t.Errorf("it reported %+v, or does not follow", b.reports)
 	}
 }

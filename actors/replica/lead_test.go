@@ -227,7 +227,8 @@ func TestALateFetchMakesTheFollowerStateItsPositionAgain(t *testing.T) {
 	live := b.followerRead(2, 5)
 	live.Watch = &messages.Watch{Wake: func() { woken = true }}
 	b.read(live)
-	if b.fetch(2, 3); !woken {
+	b.fetch(2, 3)
+	if !woken {
 		t.Fatal("the follower counts as behind until the next append")
 	}
 }

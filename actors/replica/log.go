@@ -173,7 +173,8 @@ func (r *replica) closeUnclaimed() {
 
 func (r *replica) close(log *storage.Log) {
 	err := log.Close()
-	if r.memory.closed = err == nil; err != nil {
+	r.memory.closed = err == nil
+	if err != nil {
 		r.ctx.Logger().Error("cannot close a log cleanly", "partition", r.name, "error", err)
 		return
 	}

@@ -148,7 +148,8 @@ func (r *replica) readAfter(slice storage.Slice, m *messages.Read, loads int) {
 	}
 	r.loading = append(r.loading, m)
 	r.ctx.Go(work, func() {
-		if r.refresh(); r.logReady() {
+		r.refresh()
+		if r.logReady() {
 			r.read(m, loads, check)
 		} else {
 			m.Abort()

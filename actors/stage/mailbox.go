@@ -155,7 +155,8 @@ func (q *queue) pop() any {
 	message := q.ring[q.head]
 	q.ring[q.head] = nil
 	q.head = (q.head + 1) & (len(q.ring) - 1)
-	if q.size--; q.size == 0 && len(q.ring) > largestKept {
+	q.size--
+	if q.size == 0 && len(q.ring) > largestKept {
 		*q = queue{}
 	}
 	return message

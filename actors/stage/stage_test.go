@@ -78,7 +78,8 @@ func TestBackoffDoublesToACapAndNeverGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var starts []time.Time
 		ref := spawn(script{start: func(ctx *stage.Context) {
-			if starts = append(starts, ctx.Now()); len(starts) < 13 {
+			starts = append(starts, ctx.Now())
+			if len(starts) < 13 {
 				ctx.Fail(errors.New("not yet"))
 			}
 		}})
@@ -265,7 +266,8 @@ func TestACarriedCallbackRunsAChainOfActorsBeforeItReturns(t *testing.T) {
 		defer stop(first)
 		defer stop(second)
 		synctest.Wait()
-		if reply("first"); trail != "first, second, first again" {
+		reply("first")
+		if trail != "first, second, first again" {
 			t.Fatalf("got %q", trail)
 		}
 	})

@@ -45,7 +45,8 @@ func (c *coordinator) sweep() {
 		if t.busy || t.state == nil || t.state.ongoing() || t.state.prepared() || t.state.updated > cutoff {
 			continue
 		}
-		if expired++; expired > maxExpiries {
+		expired++
+		if expired > maxExpiries {
 			c.nextSweep = c.now.Clock.Add(retryWait)
 			return
 		}

@@ -60,11 +60,13 @@ type decision struct {
 // drawn first. Either leaves t busy.
 func (c *coordinator) decide(t *transaction, d decision) {
 	next := *t.state
-	if next.status = kmsg.TransactionStatePrepareAbort; d.commit {
+	next.status = kmsg.TransactionStatePrepareAbort
+	if d.commit {
 		next.status = kmsg.TransactionStatePrepareCommit
 	}
 	if d.raise {
-		if next.previous = next.holder; d.fence {
+		next.previous = next.holder
+		if d.fence {
 			next.previous = nobody
 		}
 		if next.holder.epoch >= lastEpoch {

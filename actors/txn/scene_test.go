@@ -59,7 +59,8 @@ func newScene(t *testing.T) *scene {
 	s.spawn()
 	t.Cleanup(func() {
 		s.ref.Stop(nil)
-		if s.kit.Settle(); s.unanswered != 0 {
+		s.kit.Settle()
+		if s.unanswered != 0 {
 			t.Errorf("%d requests were never answered", s.unanswered)
 		}
 		if logs := s.logs.String(); strings.Contains(logs, stage.PanicMessage) || strings.Contains(logs, stage.FailureMessage) {
@@ -112,7 +113,8 @@ func (s *scene) setTopic(name string, partitions int) {
 	for i := range partitions {
 		topic.Partitions = append(topic.Partitions, &messages.Partition{Leader: messages.NodeID(1 + i%2)})
 	}
-	if s.topics[name] = topic; partitions == 0 {
+	s.topics[name] = topic
+	if partitions == 0 {
 		delete(s.topics, name)
 	}
 	s.publish()
@@ -160,7 +162,8 @@ func call[R kmsg.Response](s *scene, name string, request kmsg.Request, show fun
 	}
 	s.unanswered++
 	s.ref.Send(&messages.Call{Request: decoded, Reply: func(response kmsg.Response) {
-		if s.unanswered--; response == nil {
+		s.unanswered--
+		if response == nil {
 			s.say("%s: %s", name, kerr.NotCoordinator.Message)
 			return
 		}

@@ -126,7 +126,8 @@ func (c *coordinator) write(t *transaction, next *state) {
 
 // resume carries on after what kept an ID busy.
 func (c *coordinator) resume(t *transaction, succeeded bool) {
-	if t.busy = false; !succeeded {
+	t.busy = false
+	if !succeeded {
 		t.retryAt = c.now.Clock.Add(retryWait)
 		for _, k := range t.queue {
 			refuse(k.call, kerr.CoordinatorNotAvailable.Code)
@@ -158,7 +159,8 @@ type drawnID struct {
 // takeProducerID gives an unused producer ID. If there is none at hand, it asks for
 // one and leaves t busy.
 func (c *coordinator) takeProducerID(t *transaction) (id int64, ok bool) {
-	if id, t.spareID = t.spareID, noProducerID; id != noProducerID {
+	id, t.spareID = t.spareID, noProducerID
+	if id != noProducerID {
 		return id, true
 	}
 	t.busy = true

@@ -206,7 +206,8 @@ func (s *scene) request(c command) {
 func (s *scene) enlist(name string, request *messages.Enlist) {
 	s.unanswered++
 	(&txn.Courier{Broker: s, View: s.currentView}).Enlist(request, func(word messages.Enlisted) {
-		if s.unanswered--; word.Code != 0 {
+		s.unanswered--
+		if word.Code != 0 {
 			s.say("%s: %s", name, result(word.Code))
 		} else {
 			s.say("%s: stamped %v", name, word.Stamp)

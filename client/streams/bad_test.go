@@ -15,7 +15,8 @@ import (
 func fussy() *streams.Topology {
 	t := new(streams.Topology)
 	passed := streams.FlatMapValues(texts(t, "in"), func(_, v string, emit func(string)) error {
-		if emit(v); v == "refused" {
+		emit(v)
+		if v == "refused" {
 			return errBad
 		}
 		return nil
@@ -23,7 +24,8 @@ func fussy() *streams.Topology {
 	emitted, states := streams.Process(passed, "p", nil, alarm{})
 	emitted.To("out")
 	show(streams.FlatMapValues(states.Stream(), func(_ string, n int64, emit func(*int64)) error {
-		if emit(&n); n == 3 {
+		emit(&n)
+		if n == 3 {
 			return errBad
 		}
 		return nil

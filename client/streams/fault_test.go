@@ -71,7 +71,8 @@ func (l *ledger) reach(allBut int) {
 	l.t.Helper()
 	l.until(func(m client.Message[string, int64]) {
 		l.counted++
-		if l.got[m.Key]++; m.Value != l.got[m.Key] {
+		l.got[m.Key]++
+		if m.Value != l.got[m.Key] {
 			l.t.Fatalf("change %d of %s says %d", l.got[m.Key], m.Key, m.Value)
 		}
 	}, func() bool { return l.counted >= l.fed-allBut })

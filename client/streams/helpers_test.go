@@ -82,7 +82,8 @@ func play(t *testing.T, topology *streams.Topology, config streams.Config, trans
 			for _, r := range streamstest.NewTopic[*string, *string](d, "out", nil, nil).Read() {
 				got = append(got, fmt.Sprintf("%s=%s@%d", orNull(r.Key), orNull(r.Value), r.Time.UnixMilli()))
 			}
-			if equal(t, fmt.Sprintf("%s (restarts: %v)", strings.TrimSpace(line), restarts), got, strings.Fields(want)); restarts {
+			equal(t, fmt.Sprintf("%s (restarts: %v)", strings.TrimSpace(line), restarts), got, strings.Fields(want))
+			if restarts {
 				d.Restart()
 			}
 		}

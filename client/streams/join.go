@@ -113,7 +113,8 @@ func (s *joinSide[K, V]) keep(t *engine.Task, key K, value V, timestamp int64) (
 	}
 	cell = s.rows.cell(timestamp, data)
 	s.store.Marks[s.mark] = max(s.store.Marks[s.mark], timestamp)
-	if s.store.Marks[serialMark]++; timestamp <= s.expired() {
+	s.store.Marks[serialMark]++
+	if timestamp <= s.expired() {
 		t.Counts.Late++
 	} else {
 		s.store.Set(s.store.Entry(s.rows.timed(s.kind, k, timestamp, s.store.Marks[serialMark])), cell)

@@ -133,7 +133,8 @@ func Process[K, V, S, W any](s Stream[K, V], name string, serde client.Serde[S],
 func (c *Context[K, S, W]) call(k []byte, key K, timestamp int64, method func() error) error {
 	e := c.store.Entry(c.rows.plain(k))
 	c.key, c.timestamp, c.changed, c.timers, c.emitted = key, timestamp, false, c.timers[:0], c.emitted[:0]
-	if c.state, _, c.has = c.rows.valueOf(e.Value()); !c.has && e.Value() != nil {
+	c.state, _, c.has = c.rows.valueOf(e.Value())
+	if !c.has && e.Value() != nil {
 		return nil // The task has failed.
 	}
 	if err := method(); err != nil {

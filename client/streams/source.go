@@ -75,7 +75,8 @@ func read[K, V any](g *engine.Graph, topic engine.Topic, table bool, keys client
 				if value, err = values.Deserialize(r.Value, in); err != nil {
 					return 0, fmt.Errorf("the value: %w", err)
 				}
-				if timestamp = r.Timestamp; clock != nil {
+				timestamp = r.Timestamp
+				if clock != nil {
 					timestamp = clock(key, value, timestamp)
 				}
 				if timestamp < 0 || timestamp > maxTimestamp {

@@ -41,7 +41,8 @@ func scan(acls []rights.ACL, ifNone bool, op kmsg.ACLOperation, name string) boo
 		if acl.Resource != topic || !acl.Covers(name) {
 			continue
 		}
-		if covered = true; acl.Principal == "User:b" || acl.Host == "10.0.0.2" {
+		covered = true
+		if acl.Principal == "User:b" || acl.Host == "10.0.0.2" {
 			continue
 		}
 		named := acl.Operation == op || acl.Operation == kmsg.ACLOperationAll
@@ -198,7 +199,8 @@ func TestLedgerAllowsKafkasBurstAndNoMore(t *testing.T) {
 		bytes int
 		want  time.Duration
 	}{{0, 10_000, 0}, {0, 2500, 2500 * time.Millisecond}, {time.Second, 0, 1500 * time.Millisecond}, {time.Hour, 11_000, time.Second}} {
-		if now = now.Add(step.after); ledger.Charge(allowance, step.bytes, now) != step.want {
+		now = now.Add(step.after)
+		if ledger.Charge(allowance, step.bytes, now) != step.want {
 			t.Errorf("at %+v the wait is %v", step, ledger.Charge(allowance, 0, now))
 		}
 	}

@@ -130,7 +130,8 @@ func describeCluster(c *call) (any, error) {
 		for _, p := range t.Partitions {
 			for _, id := range p.Replicas {
 				if b := byID[id]; b != nil {
-					if b.Replicas++; id == p.Leader {
+					b.Replicas++
+					if id == p.Leader {
 						b.Leaders++
 					}
 				}

@@ -220,7 +220,8 @@ func (c *call) group() (*group, error) {
 		return nil, forbidden("%s needs an ACL that allows DESCRIBE on the group %.250q.", c.principal, name)
 	}
 	g := c.newGroup(name)
-	if c.learn([]*group{g}); hasStatus(g.err, http.StatusNotFound) {
+	c.learn([]*group{g})
+	if hasStatus(g.err, http.StatusNotFound) {
 		return nil, notFound("There is no group %.250q.", name)
 	}
 	return g, g.err

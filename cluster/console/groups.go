@@ -216,7 +216,8 @@ func listProgress(c *call) (any, error) {
 			answer.CommittedAt = &committed.at
 		}
 		if leader := s.leader(p.topic, p.index); leader != nil {
-			if answer.HighWatermark = new(wide(leader.HighWatermark)); has {
+			answer.HighWatermark = new(wide(leader.HighWatermark))
+			if has {
 				answer.Lag = new(wide(lagOf(committed, leader)))
 			}
 		}

@@ -89,7 +89,8 @@ func (c caller) do(method, path, body string) answer {
 	check(c.t, err)
 	r.Header.Set("Content-Type", "application/json")
 	for i := 0; i < len(c.headers); i += 2 {
-		if r.Header.Set(c.headers[i], c.headers[i+1]); c.headers[i] == "Host" {
+		r.Header.Set(c.headers[i], c.headers[i+1])
+		if c.headers[i] == "Host" {
 			r.Host = c.headers[i+1]
 		}
 	}
@@ -170,7 +171,8 @@ func (a answer) want(status int, fields ...string) answer {
 
 func (a answer) refused(status int, code, words string) {
 	a.t.Helper()
-	if a.want(status, "error.code", strconv.Quote(code)); !strings.Contains(a.at("error.message"), words) {
+	a.want(status, "error.code", strconv.Quote(code))
+	if !strings.Contains(a.at("error.message"), words) {
 		a.t.Fatalf("%s: %s does not say %q", a.request, a.at("error.message"), words)
 	}
 }

@@ -87,7 +87,8 @@ func newRecord(partition int32, b batch.Batch, r *batch.Record, most int) *recor
 	}
 	room := most
 	for _, h := range r.Headers {
-		if room -= headerCost + len(h.Key); room <= 0 {
+		room -= headerCost + len(h.Key)
+		if room <= 0 {
 			answer.Truncated = true
 			break
 		}

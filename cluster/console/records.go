@@ -56,7 +56,8 @@ func (c *call) parseSeek() (s seek, err error) {
 		return s, invalid("Give only one of offset, time, after and before.")
 	}
 	name, text := given[0], c.query.Get(given[0])
-	switch s.backward = name == "before"; name {
+	s.backward = name == "before"
+	switch name {
 	case "offset":
 		s.offset, err = parseNumber(name, text, 0, math.MaxInt64)
 	case "time":
@@ -107,7 +108,8 @@ func (s *scan) run(where seek) (err error) {
 			at = s.end
 		}
 	}
-	if at = min(max(at, s.start), s.end); where.backward {
+	at = min(max(at, s.start), s.end)
+	if where.backward {
 		s.stretch, err = s.backward(s.start, at)
 	} else {
 		s.stretch, err = s.forward(at, s.end)
@@ -161,7 +163,8 @@ func listRecords(c *call) (any, error) {
 	scans := mapped(partitions, func(index int32) *scan {
 		s := &scan{scanner: scanner{c, t, index, c.flag("committed"), limit, pageBudget / len(partitions), listedBytes}}
 		running.Go(func() error {
-			if s.err = s.run(where); s.err != nil && (len(partitions) == 1 || hasStatus(s.err, http.StatusForbidden)) {
+			s.err = s.run(where)
+			if s.err != nil && (len(partitions) == 1 || hasStatus(s.err, http.StatusForbidden)) {
 				return s.err
 			}
 			return nil

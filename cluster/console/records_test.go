@@ -52,7 +52,8 @@ func TestPagingShowsEachRecordOnceInOrderOfTime(t *testing.T) {
 		if r.Partition == 0 {
 			r.Value = make([]byte, 100<<10)
 		}
-		if records, keys = append(records, r), append(keys, string(r.Key)); i%4 == 1 {
+		records, keys = append(records, r), append(keys, string(r.Key))
+		if i%4 == 1 {
 			check(t, client.ProduceSync(t.Context(), records...).FirstErr())
 			records = nil
 		}
@@ -88,7 +89,8 @@ func TestBytesComeBackExactly(t *testing.T) {
 	for _, p := range []string{"null", `{"size":0,"text":""}`, `{"base64":"/wA=","size":2}`, `{"size":11,"text":"<script>\u0000é"}`} {
 		sent := c.post("topics/t/records", fmt.Sprintf(`{"key": %s, "value": %[1]s, "headers": [{"name": "h", "value": %[1]s}]}`, p)).want(http.StatusCreated)
 		read := c.get(fmt.Sprintf("topics/t/partitions/%s/records/%s", sent.text("partition"), sent.text("offset")))
-		if read.want(http.StatusOK, "key", p, "value", p, "headers.0.value", p, "truncated", "false"); strings.Contains(read.body, "<") {
+		read.want(http.StatusOK, "key", p, "value", p, "headers.0.value", p, "truncated", "false")
+		if strings.Contains(read.body, "<") {
 			t.Errorf("the JSON has markup that is not escaped: %s", read.body)
 		}
 	}

@@ -127,7 +127,8 @@ func (s *scanner) forward(from, until int64) (stretch, error) {
 			b := batch.Batch(rest[:batch.Batch(rest).Size()])
 			rest = rest[len(b):]
 			next := b.NextOffset()
-			if aborted = passOver(b, aborted); !b.IsControl() && !inAborted(b, aborted) {
+			aborted = passOver(b, aborted)
+			if !b.IsControl() && !inAborted(b, aborted) {
 				err = b.Each(func(r *batch.Record) bool {
 					if r.Offset >= until || len(out.records) >= s.limit || kept >= s.budget {
 						next = r.Offset

@@ -59,7 +59,8 @@ func (c *Console) checkPassword(call *call, user, password string) error {
 		}
 		// Guesses that were sent together have all come this far. Those past the
 		// allowance must not learn their result.
-		if wait = c.guesses.settle(call.address, user, wrong, time.Now()); wait == 0 && wrong {
+		wait = c.guesses.settle(call.address, user, wrong, time.Now())
+		if wait == 0 && wrong {
 			// The name is left out, as it is sometimes a password in the wrong field.
 			c.config.Logger.Warn("an HTTP sign-in failed", "from", call.address.String(), limit.Key, "HTTP sign-ins")
 			return unauthenticated("The name or the password is wrong.")

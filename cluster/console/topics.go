@@ -43,7 +43,8 @@ func (c *call) summarize(t *messages.Topic, s survey) topicAnswer {
 		}
 		records, size = records+leader.HighWatermark-leader.LogStartOffset, size+leader.SizeBytes
 	}
-	if answer.Records = new(wide(records)); c.seesCluster() {
+	answer.Records = new(wide(records))
+	if c.seesCluster() {
 		answer.SizeBytes = &size
 	}
 	return answer

@@ -65,7 +65,8 @@ func (x *exchange) createTopics(names []string, then func(refused map[string]mes
 			attempt, creator.creating[name] = fresh, fresh
 			request.Topics = append(request.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
 		}
-		if attempts[i] = attempt; attempt != nil && !attempt.settled {
+		attempts[i] = attempt
+		if attempt != nil && !attempt.settled {
 			all.add()
 			attempt.waiters = append(attempt.waiters, all.done)
 		}

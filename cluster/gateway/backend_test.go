@@ -176,7 +176,8 @@ func (r *fakeReplica) read(m *messages.Read) messages.Records {
 	}
 	var data []byte
 	for _, b := range r.batches[min(m.Offset, end):end] {
-		if records.More = len(data)+len(b) > int(m.MaxBytes) && (data != nil || !m.AtLeastOne); records.More {
+		records.More = len(data)+len(b) > int(m.MaxBytes) && (data != nil || !m.AtLeastOne)
+		if records.More {
 			break
 		}
 		data = append(data, b...)
@@ -243,7 +244,8 @@ func (r *fakeReplica) lease(data []byte) messages.Lease {
 	if r.short {
 		data = data[:len(data)/2]
 	}
-	if lease.ReaderAt = bytes.NewReader(data); r.inFiles {
+	lease.ReaderAt = bytes.NewReader(data)
+	if r.inFiles {
 		t := r.backend.t
 		path := filepath.Join(t.TempDir(), "segment")
 		err := os.WriteFile(path, append([]byte("skip"), data...), 0o600)

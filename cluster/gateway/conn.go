@@ -60,7 +60,8 @@ func (c *Conn) markClosed() (first bool) {
 func (c *Conn) pump() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.again = true; c.offering {
+	c.again = true
+	if c.offering {
 		return
 	}
 	c.offering = true

@@ -73,7 +73,8 @@ func (c *client) expectNothing() {
 func next[R kmsg.Response](c *client) R {
 	t := c.bench.t
 	t.Helper()
-	if c.bench.kit.Settle(); len(c.frames) == 0 {
+	c.bench.kit.Settle()
+	if len(c.frames) == 0 {
 		t.Fatalf("no response; closed: %v", c.closed)
 	}
 	response := c.sent[c.received].ResponseKind()

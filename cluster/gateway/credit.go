@@ -56,7 +56,8 @@ type holder struct {
 func (c *credit) join(h *holder, s *socket) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if h.socket = s; c.holders == nil {
+	h.socket = s
+	if c.holders == nil {
 		c.holders = make(map[*holder]struct{})
 	}
 	c.holders[h] = struct{}{}
@@ -106,7 +107,8 @@ func (c *credit) take(h *holder, bytes int, limit int64) (granted, overdrawn boo
 func (c *credit) force(h *holder, bytes int, limit int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.used, c.ceiling = c.used+int64(bytes), limit; c.used > limit {
+	c.used, c.ceiling = c.used+int64(bytes), limit
+	if c.used > limit {
 		c.press(h.socket.core.gateway)
 	}
 }
@@ -137,11 +139,13 @@ func (c *credit) lend(asking *holder) {
 	if c.debtor != nil || c.overdrawn > 0 || len(c.waiters) == 0 {
 		return
 	}
-	if c.debtor = c.waiters[0]; c.newestsTurn {
+	c.debtor = c.waiters[0]
+	if c.newestsTurn {
 		c.debtor = c.waiters[len(c.waiters)-1]
 	}
 	c.newestsTurn = !c.newestsTurn
-	if c.dequeue(c.debtor); c.debtor != asking {
+	c.dequeue(c.debtor)
+	if c.debtor != asking {
 		c.debtor.socket.retry()
 	}
 }
@@ -151,7 +155,8 @@ func (c *credit) leave(h *holder) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dequeue(h)
-	if h.ticket = 0; c.debtor == h {
+	h.ticket = 0
+	if c.debtor == h {
 		c.debtor = nil
 		c.lend(nil)
 	}

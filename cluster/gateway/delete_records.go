@@ -20,7 +20,8 @@ func (x *exchange) deleteRecords(request *kmsg.DeleteRecordsRequest, carrier *st
 			if code == 0 && messages.IsInternalTopic(topic.Name) {
 				code = kerr.InvalidTopicException.Code
 			}
-			if out.ErrorCode = code; code != 0 {
+			out.ErrorCode = code
+			if code != 0 {
 				continue
 			}
 			carrier.Send(mailbox, &messages.DeleteRecords{

@@ -47,7 +47,8 @@ func (x *exchange) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsReque
 	var names []string
 	asked := make(map[string]int)
 	for _, user := range request.Users {
-		if asked[user.Name]++; asked[user.Name] == 1 {
+		asked[user.Name]++
+		if asked[user.Name] == 1 {
 			names = append(names, user.Name)
 		}
 	}
@@ -82,7 +83,8 @@ const addressQuotas = "ip"
 func (x *exchange) describeQuotas(request *kmsg.DescribeClientQuotasRequest) {
 	response := request.ResponseKind().(*kmsg.DescribeClientQuotasResponse)
 	filter, code, problem := quotaFilter(request.Components)
-	if response.ErrorCode, response.ErrorMessage = code, nullable(problem); code != 0 {
+	response.ErrorCode, response.ErrorMessage = code, nullable(problem)
+	if code != 0 {
 		x.respond(response)
 		return
 	}

@@ -59,7 +59,8 @@ func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier
 		if x.backend().DiskState() != messages.DiskSound {
 			usable = 0 // What is left is the broker's reserve, or cannot be written.
 		}
-		if dir.Dir = path; err != nil {
+		dir.Dir = path
+		if err != nil {
 			x.conn.gateway.log.Warn("cannot measure the data folder's disk", "error", err)
 			dir.ErrorCode = kerr.KafkaStorageError.Code
 		} else {

@@ -25,7 +25,8 @@ func (x *exchange) describeProducers(request *kmsg.DescribeProducersRequest, car
 			} else if code == 0 && asked[messages.PartitionID{Topic: topic.ID, Index: index}] {
 				code = kerr.InvalidRequest.Code
 			}
-			if out.ErrorCode = code; code != 0 {
+			out.ErrorCode = code
+			if code != 0 {
 				continue
 			}
 			asked[messages.PartitionID{Topic: topic.ID, Index: index}] = true

@@ -20,7 +20,8 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	var cursor kmsg.DescribeTopicPartitionsRequestCursor
 	if request.Cursor != nil {
-		if cursor = *request.Cursor; cursor.Partition < 0 || len(names) > 0 && !slices.Contains(names, cursor.Topic) {
+		cursor = *request.Cursor
+		if cursor.Partition < 0 || len(names) > 0 && !slices.Contains(names, cursor.Topic) {
 			x.refuse(request, kerr.InvalidRequest.Code)
 			return
 		}
@@ -42,7 +43,8 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 			break
 		}
 		out := kmsg.NewDescribeTopicPartitionsResponseTopic()
-		if out.Topic, out.ErrorCode = &name, caller.needTopic(opDescribe, name); out.ErrorCode != 0 {
+		out.Topic, out.ErrorCode = &name, caller.needTopic(opDescribe, name)
+		if out.ErrorCode != 0 {
 			response.Topics = append(response.Topics, out)
 			continue
 		}

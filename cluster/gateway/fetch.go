@@ -188,7 +188,8 @@ func (s *fetchSession) unlockAndWake() {
 
 func (s *fetchSession) resumeParked(carrier *stage.Carrier) {
 	s.mu.Lock()
-	if s.scheduled = false; s.state != fetchParked {
+	s.scheduled = false
+	if s.state != fetchParked {
 		s.mu.Unlock()
 		return
 	}
@@ -224,7 +225,8 @@ func (s *fetchSession) sendWave(carrier *stage.Carrier) bool {
 			LeaderEpoch: p.leaderEpoch, LastFetchedEpoch: p.lastEpoch, Follower: s.follower, FollowerLogStart: p.logStart, Reply: p.reply,
 		}
 		mailbox, code := s.locate(view, p)
-		if f.pending.Add(1); code != 0 {
+		f.pending.Add(1)
+		if code != 0 {
 			reads[i].Fail(code)
 			continue
 		}
@@ -285,7 +287,8 @@ func (s *fetchSession) settleWave() {
 		if records.Lease != nil {
 			size := records.Lease.Len()
 			tooLarge := f.bytes > 0 && size > min(int(p.limit), f.maxBytes-f.bytes)
-			if f.bytes += size; tooLarge {
+			f.bytes += size
+			if tooLarge {
 				f.dropLease(p)
 				records.More = true
 			}
@@ -381,7 +384,8 @@ func (s *fetchSession) explain(p *fetchPartition, nodes *[]wire.Node) {
 func (s *fetchSession) complete(response *Response, keep bool) {
 	x := s.fetch.x
 	s.mu.Lock()
-	if s.state = fetchIdle; s.closed || !keep {
+	s.state = fetchIdle
+	if s.closed || !keep {
 		s.reset()
 	}
 	s.mu.Unlock()

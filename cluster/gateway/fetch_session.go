@@ -120,7 +120,8 @@ func (s *fetchSession) update(request *kmsg.FetchRequest, follower *messages.Fol
 	switch {
 	case full:
 		s.end()
-		if s.byID = byID; request.SessionEpoch == newSession {
+		s.byID = byID
+		if request.SessionEpoch == newSession {
 			s.begin()
 		}
 	case s.id == 0 || request.SessionID != s.id:
@@ -267,7 +268,8 @@ func (s *fetchSession) reset() {
 func (s *fetchSession) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed = true; s.state != fetchRunning {
+	s.closed = true
+	if s.state != fetchRunning {
 		s.state = fetchIdle
 		s.reset()
 	}

@@ -109,7 +109,8 @@ func (c *connection) logDenial(op kmsg.ACLOperation, resource kmsg.ACLResourceTy
 	d, now := &c.gateway.denials, c.gateway.runtime.Now()
 	d.mu.Lock()
 	skipped, due := d.skipped, !now.Before(d.next)
-	if d.skipped++; due {
+	d.skipped++
+	if due {
 		d.skipped, d.next = 0, now.Add(denialInterval)
 	}
 	d.mu.Unlock()
@@ -193,7 +194,8 @@ func sift[In, Out any, R kmsg.Response](g *guard, items *[]In, results func(R) *
 		*items = asked[i : i+1]
 		refusals = append(refusals, *results(wire.ErrorResponse(g.request, code).(R))...)
 	}
-	if *items = asked; len(kept) < len(asked) {
+	*items = asked
+	if len(kept) < len(asked) {
 		*items, g.emptied = kept, len(kept) == 0
 		amend(g, func(response R) { *results(response) = append(*results(response), refusals...) })
 	}

@@ -63,7 +63,8 @@ func (p *producerIDs) take(controller messages.Controller, reply func(id int64, 
 	controller.AllocateProducerIDs(func(first int64, count int32, code messages.Code) {
 		p.mu.Lock()
 		waiters := p.waiters
-		if p.waiters = nil; code == 0 {
+		p.waiters = nil
+		if code == 0 {
 			p.next, p.end = first, first+int64(count)
 		}
 		p.mu.Unlock()

@@ -95,10 +95,12 @@ func (in *intake) makeRoom() bool {
 			limit /= 2
 		}
 		granted, overdrawn := in.credit.take(&in.holder, needed, limit)
-		if in.asked = in.asked || overdrawn || !granted; !granted {
+		in.asked = in.asked || overdrawn || !granted
+		if !granted {
 			return false
 		}
-		if size, account, in.overdrawn = needed, in.credit, overdrawn; overdrawn {
+		size, account, in.overdrawn = needed, in.credit, overdrawn
+		if overdrawn {
 			account = (*overdraft)(in.credit)
 			if in.need > hugeFrame {
 				size = in.need // Growing in steps would hold two copies at the last.
@@ -126,7 +128,8 @@ func (in *intake) moveTo(size int, account wire.Account) {
 // filled records a read of n bytes into a space of that many.
 func (in *intake) filled(n, space int) {
 	in.received += int64(n)
-	if in.end += n; n == space {
+	in.end += n
+	if n == space {
 		in.habit = max(in.habit, min(4*len(in.chunk.B), readAhead))
 	}
 }
@@ -141,7 +144,8 @@ func (in *intake) peek() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if in.need = wire.SizeLength + size; len(bytes) < in.need {
+	in.need = wire.SizeLength + size
+	if len(bytes) < in.need {
 		return nil, nil
 	}
 	return bytes[wire.SizeLength:in.need:in.need], nil
@@ -169,7 +173,8 @@ func (in *intake) trim() {
 // rest forgets the habits of a connection that has gone quiet.
 func (in *intake) rest() {
 	in.habit = 0
-	if in.trim(); in.charged() && !in.overdrawn && in.held() < smallChunk {
+	in.trim()
+	if in.charged() && !in.overdrawn && in.held() < smallChunk {
 		in.moveTo(smallChunk, nil)
 	}
 }

@@ -30,7 +30,8 @@ func (l portableLink) receive() error {
 			return errWait
 		}
 		n, err := s.conn.Read(space)
-		if s.in.filled(n, len(space)); n > 0 {
+		s.in.filled(n, len(space))
+		if n > 0 {
 			if err := s.received(); err != nil {
 				return err
 			}

@@ -145,7 +145,8 @@ func (l *tcpLink) writeSome(fd uintptr) bool {
 			return true
 		}
 		w.waited = true
-		if w.err = l.socket.conn.SetWriteDeadline(l.socket.writeDeadline()); w.err == nil {
+		w.err = l.socket.conn.SetWriteDeadline(l.socket.writeDeadline())
+		if w.err == nil {
 			return false
 		}
 	}
@@ -156,7 +157,8 @@ func (l *tcpLink) writeSome(fd uintptr) bool {
 func (w *sending) step(fd uintptr) (blocked bool) {
 	if w.size == 0 {
 		n, errno := transfer(unix.SYS_SENDTO, fd, w.bytes, w.flags|unix.MSG_NOSIGNAL)
-		if w.bytes = w.bytes[n:]; errno != 0 && errno != unix.EAGAIN {
+		w.bytes = w.bytes[n:]
+		if errno != 0 && errno != unix.EAGAIN {
 			w.err = os.NewSyscallError("send", errno)
 		}
 		return errno == unix.EAGAIN

@@ -58,12 +58,14 @@ func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.
 			} else if asked.Timestamp < 0 && (!known || request.Version < since) {
 				code = kerr.UnsupportedVersion.Code
 			}
-			if out.ErrorCode = code; code != 0 {
+			out.ErrorCode = code
+			if code != 0 {
 				continue
 			}
 			if request.ReplicaID == debuggingReplica && asked.Timestamp == messages.LatestOffset {
 				carrier.Send(mailbox, &messages.Inspect{Reply: part(all, func(state messages.ReplicaState) {
-					if out.ErrorCode = state.Code; state.Code == 0 {
+					out.ErrorCode = state.Code
+					if state.Code == 0 {
 						out.Offset = state.LogEndOffset
 					}
 				})})

@@ -72,7 +72,8 @@ func (x *exchange) measure(api *wire.API) {
 	}
 	x.meter = all[key].Load()
 	if api.Key == kmsg.Produce {
-		if c.produces++; c.produces%timeProduceEvery != 1 {
+		c.produces++
+		if c.produces%timeProduceEvery != 1 {
 			return
 		}
 	}

@@ -15,7 +15,8 @@ func (x *exchange) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochReques
 		for j, asked := range topic.Partitions {
 			out := &response.Topics[i].Partitions[j]
 			mailbox, code := x.conn.gateway.replica(view.Topic(topic.Topic), asked.Partition)
-			if out.ErrorCode = code; code != 0 {
+			out.ErrorCode = code
+			if code != 0 {
 				continue
 			}
 			carrier.Send(mailbox, &messages.FindEpochEnd{

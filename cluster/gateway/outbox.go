@@ -64,7 +64,8 @@ func (o *outbox) send(response *Response, more bool) {
 	o.backlog.Add(weight(response))
 	busy := o.corks > 0 || o.writing
 	if busy || more || len(o.queue) > 0 || len(response.regions) > 0 {
-		if o.queue = append(o.queue, response); !busy {
+		o.queue = append(o.queue, response)
+		if !busy {
 			o.wakeWriter()
 		}
 		o.mu.Unlock()
@@ -76,7 +77,8 @@ func (o *outbox) send(response *Response, more bool) {
 	response.sent = o.socket.link.tryWrite(response.frame)
 
 	o.mu.Lock()
-	if o.writing = false; response.sent < len(response.frame) && !o.closed {
+	o.writing = false
+	if response.sent < len(response.frame) && !o.closed {
 		o.queue = slices.Insert(o.queue, 0, response)
 	} else {
 		o.backlog.Add(-weight(response))
@@ -136,7 +138,8 @@ func (o *outbox) cork() {
 func (o *outbox) uncork() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.corks--; o.writing {
+	o.corks--
+	if o.writing {
 		return
 	}
 	o.writing = true
@@ -247,7 +250,8 @@ func (o *outbox) space(n int) ([]byte, error) {
 
 func (o *outbox) flush(more bool) error {
 	bytes := o.gathered
-	if o.gathered = bytes[:0]; len(bytes) == 0 {
+	o.gathered = bytes[:0]
+	if len(bytes) == 0 {
 		return nil
 	}
 	o.socket.work.moved.Add(int64(len(bytes)))
@@ -266,7 +270,8 @@ func (o *outbox) discard() {
 // close waits for the writer. The socket must be closed already.
 func (o *outbox) close() {
 	o.mu.Lock()
-	if o.discard(); o.kick != nil {
+	o.discard()
+	if o.kick != nil {
 		close(o.kick)
 	}
 	o.mu.Unlock()

@@ -105,7 +105,8 @@ func (q *passwordQueue) pop() *passwordCheck {
 	own := q.byHost[host]
 	check := own[0]
 	own[0], q.turns = nil, q.turns[1:]
-	if q.waiting--; len(own) == 1 {
+	q.waiting--
+	if len(own) == 1 {
 		delete(q.byHost, host)
 	} else {
 		q.byHost[host], q.turns = own[1:], append(q.turns, host)

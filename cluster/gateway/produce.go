@@ -83,7 +83,8 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 			rules.Pending = carrier // Its replicas serve nobody until it has run.
 		}
 		for j := named.First; j < named.End; j++ {
-			if request.Partitions[j].Code = code; code == 0 {
+			request.Partitions[j].Code = code
+			if code == 0 {
 				p.send(j, topic, &rules, buffer, carrier)
 			}
 			request.Partitions[j].Records = nil
@@ -127,7 +128,8 @@ func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer 
 	case messages.IsInternalTopic(topic.Name):
 		code, partition.Message = kerr.InvalidTopicException.Code, "Only the broker writes to "+topic.Name+"."
 	}
-	if partition.Code = code; code != 0 {
+	partition.Code = code
+	if code != 0 {
 		return
 	}
 	valid, refusal := batch.Validate(partition.Records, *rules)
@@ -143,7 +145,8 @@ func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer 
 	}
 	var transaction *messages.Transaction
 	if valid.IsTransactional() {
-		if transaction = c.transactionOf(request.Version); transaction == nil {
+		transaction = c.transactionOf(request.Version)
+		if transaction == nil {
 			partition.Code, partition.Message = kerr.TransactionalIDAuthorizationFailed.Code, "A transactional batch needs a transactional ID."
 			return
 		}

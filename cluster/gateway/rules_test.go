@@ -179,7 +179,8 @@ func (w *watched) try(origin Origin, request kmsg.Request) (response kmsg.Respon
 		w.asked = append(w.asked, "the controller")
 		reply(0, 1, 0)
 	}
-	if w.kit.Settle(); len(c.frames) == 0 {
+	w.kit.Settle()
+	if len(c.frames) == 0 {
 		same(w.t, "a connection without an answer is closed", c.closed != nil, true)
 		return nil, nil, w.asked
 	}

@@ -79,7 +79,8 @@ func (e *scramExchange) first(token string) verdictOnToken {
 	}
 	conversation := server.NewConversation()
 	reply, err := conversation.Step(token)
-	if e.user = conversation.Username(); err != nil || e.user == "" {
+	e.user = conversation.Username()
+	if err != nil || e.user == "" {
 		return verdictOnToken{err: errors.New("the first SCRAM message is malformed, or asks for channel binding")}
 	}
 	if actAs := conversation.AuthzID(); actAs != "" && actAs != e.user {

@@ -224,7 +224,8 @@ func (s *signIn) step(x *exchange, token []byte, response *kmsg.SASLAuthenticate
 			bare.frame = wire.AppendToken(bare.frame, v.reply)
 			s.conn.finish(x, bare, nil)
 		default:
-			if response.SASLAuthBytes = []byte(v.reply); v.user != "" {
+			response.SASLAuthBytes = []byte(v.reply)
+			if v.user != "" {
 				response.SessionLifetimeMillis = s.settings.Lifetime.Milliseconds()
 			}
 			x.respond(response)
@@ -240,7 +241,8 @@ func (s *signIn) admit(user string) error {
 	} else if principal != c.origin.Principal {
 		return fmt.Errorf("a connection of %s cannot become one of %s", c.origin.Principal, principal)
 	}
-	if s.mechanism = nil; s.settings.Lifetime > 0 {
+	s.mechanism = nil
+	if s.settings.Lifetime > 0 {
 		s.expires = c.gateway.runtime.Now().Add(s.settings.Lifetime)
 	}
 	s.setDeadline(false)

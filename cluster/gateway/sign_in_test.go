@@ -121,7 +121,8 @@ func (c *client) signIn(version int16, mechanism, user, password string) error {
 
 func (c *client) expectClosed(why string) {
 	c.bench.t.Helper()
-	if c.expectNothing(); c.closed == nil || !strings.Contains(c.closed.Error(), why) {
+	c.expectNothing()
+	if c.closed == nil || !strings.Contains(c.closed.Error(), why) {
 		c.bench.t.Fatalf("closed with %v, want %q", c.closed, why)
 	}
 }

@@ -127,7 +127,8 @@ func (s *socket) wait() {
 
 // received is called by the link after each read that brought bytes.
 func (s *socket) received() error {
-	if s.active = true; s.quiet {
+	s.active = true
+	if s.quiet {
 		s.quiet = false
 		if err := s.conn.SetReadDeadline(time.Now().Add(tick)); err != nil {
 			return err
@@ -183,7 +184,8 @@ func (s *socket) offerFrames() error {
 // tick looks after a connection whose read deadline has passed, and sets the next.
 func (s *socket) tick() error {
 	now, waited := time.Now(), s.waiting
-	if s.waiting = !s.settled(); s.active || s.waiting || waited {
+	s.waiting = !s.settled()
+	if s.active || s.waiting || waited {
 		s.lastUse = now
 	}
 	if s.active {
@@ -193,7 +195,8 @@ func (s *socket) tick() error {
 	}
 	var next time.Time
 	if limit := s.idleLimit(); limit > 0 {
-		if next = s.lastUse.Add(limit); !now.Before(next) {
+		next = s.lastUse.Add(limit)
+		if !now.Before(next) {
 			return errIdle
 		}
 		if s.waiting { // to learn roughly when the idleness starts
@@ -209,7 +212,8 @@ func (s *socket) tick() error {
 			next = giveUp
 		}
 	}
-	if s.quiet = !s.active && !s.in.charged(); !s.quiet {
+	s.quiet = !s.active && !s.in.charged()
+	if !s.quiet {
 		next = now.Add(tick)
 	}
 	s.active = false

@@ -268,7 +268,8 @@ func TestMemoryFollowsTheBytesReceived(t *testing.T) {
 		synctest.Wait()
 		same(t, "credit for 100 bytes of a claimed 100 MiB", s.creditInUse(), 0)
 		c.write(make([]byte, 1<<20))
-		if synctest.Wait(); s.creditInUse() > 4<<20 {
+		synctest.Wait()
+		if s.creditInUse() > 4<<20 {
 			t.Fatalf("1 MiB takes %d bytes", s.creditInUse())
 		}
 

@@ -59,7 +59,8 @@ func (c *connection) throttled(request *wire.Request) bool {
 		t.clientID = string(request.ClientID)
 	}
 	before := p.allowance
-	if p.allowance = auth.AllowanceOf(view, flow, c.origin.Principal, t.clientID); p.allowance.Rate == 0 {
+	p.allowance = auth.AllowanceOf(view, flow, c.origin.Principal, t.clientID)
+	if p.allowance.Rate == 0 {
 		return false
 	}
 	now := g.runtime.Now()
@@ -69,7 +70,8 @@ func (c *connection) throttled(request *wire.Request) bool {
 		// No answer has told it so, and a request served after its client gave up adds to
 		// the debt that the next try waits for. So a consumer is told at once. A producer
 		// could be told only by a refusal, which its later batches would overtake.
-		switch p.until, p.untold = now.Add(debt), false; {
+		p.until, p.untold = now.Add(debt), false
+		switch {
 		case flow == auth.Fetched:
 			p.until, p.untold = now, true
 		case debt > clientPatience && wire.ProduceAcks(request.Version, request.Body) != 0:

@@ -95,7 +95,8 @@ func (s *socket) weigh(frame []byte) (brief bool, err error) {
 		return false, errWait // for the answer to the request before
 	}
 	granted, overdrawn := g.workCredit.take(&s.work.holder, bytes, g.clientCreditLimit()/2)
-	if s.work.asked = !granted; !granted {
+	s.work.asked = !granted
+	if !granted {
 		return false, errWait
 	}
 	g.workCredit.leave(&s.work.holder)

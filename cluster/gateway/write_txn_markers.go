@@ -38,7 +38,8 @@ func (x *exchange) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest) {
 		}
 		courier.WriteMarkers(view.Self, abort, part(all, func(written []messages.Code) {
 			for n, code := range written {
-				if *codes[n] = code; code == kerr.FencedLeaderEpoch.Code {
+				*codes[n] = code
+				if code == kerr.FencedLeaderEpoch.Code {
 					*codes[n] = kerr.NotLeaderForPartition.Code
 				}
 			}

@@ -53,7 +53,8 @@ func TestPageListsEveryMetric(t *testing.T) {
 func TestDocsNameOnlyWhatExists(t *testing.T) {
 	labels := map[string][]string{}
 	for _, f := range families {
-		if labels[f.name] = f.labels; f.kind == histogram {
+		labels[f.name] = f.labels
+		if f.kind == histogram {
 			labels[f.name+"_bucket"] = f.labels
 		}
 	}

@@ -253,7 +253,8 @@ func TestLargeScrapeIsBoundedAndCompressed(t *testing.T) {
 	}
 	response, err := http.Get("http://" + s.brokers[0].Info().HTTP + "/metrics")
 	s.check(err)
-	if s.check(response.Body.Close()); !response.Uncompressed {
+	s.check(response.Body.Close())
+	if !response.Uncompressed {
 		t.Error("a large scrape came uncompressed")
 	}
 }

@@ -42,7 +42,8 @@ func (s *scrape) requests() {
 		var timed uint64
 		buckets := make(map[float64]uint64, len(gateway.LatencyBounds))
 		for i, count := range api.Latency {
-			if timed += uint64(count); i < len(gateway.LatencyBounds) {
+			timed += uint64(count)
+			if i < len(gateway.LatencyBounds) {
 				buckets[gateway.LatencyBounds[i].Seconds()] = timed
 			}
 		}

@@ -70,7 +70,8 @@ func (n *Node) readLedger(ask *messages.AskStatus, s *messages.Status) {
 			status := r.Status()
 			sum.Traffic.Add(r.Traffic())
 			sum.SizeBytes += status.SizeBytes
-			if status.Partition = r.id; ask.Replicas {
+			status.Partition = r.id
+			if ask.Replicas {
 				s.Replicas = append(s.Replicas, status)
 			}
 		}

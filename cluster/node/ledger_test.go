@@ -24,7 +24,8 @@ func TestAMoveIsNoChangeOfTheISR(t *testing.T) {
 		step.Leader = 1
 		topic := &messages.Topic{Partitions: []*messages.Partition{&step.Partition}}
 		l.countChanges(old, topic, 1)
-		if old = topic; l.changes.ISRShrinks != step.shrinks || l.changes.ISRExpands != step.expands {
+		old = topic
+		if l.changes.ISRShrinks != step.shrinks || l.changes.ISRExpands != step.expands {
 			t.Fatalf("after step %d the counts are %+v", i, l.changes)
 		}
 	}

@@ -24,7 +24,8 @@ func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
 	if len(begun) != 2 || heard["first"] != 1 || heard["second"] != 99 {
 		t.Fatalf("%d tests gave %v", len(begun), heard)
 	}
-	if ask(); len(begun) != 3 {
+	ask()
+	if len(begun) != 3 {
 		t.Fatal("a later caller got no test")
 	}
 }

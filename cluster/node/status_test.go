@@ -23,7 +23,8 @@ func TestDiskThatHangsIsGivenUpOnUntilItAnswers(t *testing.T) {
 	// A timer that could not be stopped must not end the next measurement.
 	p.running, p.waiting = true, []func(messages.Disk){hear}
 	p.settle(0, silent, false)
-	if p.settle(1, sound, true); len(heard) != 3 || heard[2] != sound {
+	p.settle(1, sound, true)
+	if len(heard) != 3 || heard[2] != sound {
 		t.Fatalf("the next measurement gave %v", heard[2:])
 	}
 }

@@ -104,7 +104,8 @@ func echo(request messages.PeerMessage, reply func(messages.PeerMessage)) {
 func TestCallsShareAConnectionAndAreAnsweredInAnyOrder(t *testing.T) {
 	var held []func()
 	l := newLink(t, func(request messages.PeerMessage, reply func(messages.PeerMessage)) {
-		if held = append(held, func() { echo(request, reply) }); len(held) == 100 {
+		held = append(held, func() { echo(request, reply) })
+		if len(held) == 100 {
 			for i := range held {
 				held[99-i]()
 			}

@@ -49,7 +49,8 @@ func (t *TLS) Dialer(dial DialFunc) DialFunc {
 		hangUp(socket)
 		// Any other failure stays one, so that it shows before TLS is required.
 		if header, ok := errors.AsType[tls.RecordHeaderError](err); ok && bytes.HasPrefix(header.RecordHeader[:], []byte(magic)) {
-			if err = errNoTLS; t.Optional {
+			err = errNoTLS
+			if t.Optional {
 				return dial(ctx, address)
 			}
 		}

@@ -147,13 +147,15 @@ func (w *ciphertext) Read(p []byte) (int, error) {
 		}
 		w.ahead = wire.NewBuffer(readAhead)
 		n, err := w.Conn.Read(w.ahead.B)
-		if w.unread, w.busy = w.ahead.B[:n], n == readAhead; n == 0 {
+		w.unread, w.busy = w.ahead.B[:n], n == readAhead
+		if n == 0 {
 			w.release()
 			return 0, err
 		}
 	}
 	n := copy(p, w.unread)
-	if w.unread = w.unread[n:]; len(w.unread) == 0 {
+	w.unread = w.unread[n:]
+	if len(w.unread) == 0 {
 		w.release()
 	}
 	return n, nil

@@ -112,7 +112,8 @@ func (id *Identity) read() (config *tls.Config, digest [sha256.Size]byte, err er
 	if err := errors.Join(chainErr, keyErr, trustedErr); err != nil {
 		return nil, digest, err
 	}
-	if digest = sha256.Sum256(fmt.Appendf(nil, "%q%q%q", chain.text, key.text, trusted.text)); digest == id.digest {
+	digest = sha256.Sum256(fmt.Appendf(nil, "%q%q%q", chain.text, key.text, trusted.text))
+	if digest == id.digest {
 		return nil, digest, nil
 	}
 	if s.KeyFile == "" && len(key.text) == 0 {
@@ -152,7 +153,8 @@ func (id *Identity) Server() *tls.Config {
 // Client gives a config for one connection to host.
 func (id *Identity) Client(host string) *tls.Config {
 	config := id.current.Load().Clone()
-	if config.ServerName = host; !id.settings.CheckHost {
+	config.ServerName = host
+	if !id.settings.CheckHost {
 		// crypto/tls checks the chain and the name together or not at all.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = func(state tls.ConnectionState) error {

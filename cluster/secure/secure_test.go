@@ -98,7 +98,8 @@ func TestBulkDataTakesFewSystemCallsAndSurvivesTimeouts(t *testing.T) {
 	calls := 0
 	for n := 0; n < len(got); calls++ {
 		more, err := server.Read(got[n:])
-		if n += more; n < len(got) {
+		n += more
+		if n < len(got) {
 			check(t, err)
 		}
 	}
@@ -121,7 +122,8 @@ func TestCloseEndsAWriteThatNobodyReads(t *testing.T) {
 		_, err := server.Write(make([]byte, 1<<20))
 		written <- err
 	}()
-	if _ = server.Close(); <-written == nil {
+	_ = server.Close()
+	if <-written == nil {
 		t.Error("the write succeeded")
 	}
 }

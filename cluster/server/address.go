@@ -39,7 +39,8 @@ func advertise(wanted, bound address, ownHost func() string) (a address, guessed
 	if wanted.wildcard() {
 		wanted.host = bound.host
 	}
-	if guessed = wanted.wildcard(); guessed {
+	guessed = wanted.wildcard()
+	if guessed {
 		wanted.host = ownHost()
 	}
 	return wanted, guessed

@@ -68,7 +68,8 @@ func (a *admission) leave(host netip.Addr) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.open--
-	if a.byHost[host]--; a.byHost[host] == 0 {
+	a.byHost[host]--
+	if a.byHost[host] == 0 {
 		delete(a.byHost, host)
 	}
 }

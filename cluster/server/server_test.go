@@ -68,7 +68,8 @@ func TestConnectionLimits(t *testing.T) {
 	one, two := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.0.2")
 	got := []bool{a.enter(one), a.enter(one), a.enter(one), a.enter(two), a.enter(two)}
 	a.leave(one)
-	if got = append(got, a.enter(two)); !slices.Equal(got, []bool{true, true, false, true, false, true}) {
+	got = append(got, a.enter(two))
+	if !slices.Equal(got, []bool{true, true, false, true, false, true}) {
 		t.Errorf("admitted %v", got)
 	}
 	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "max.connections.per.ip") {

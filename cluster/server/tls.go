@@ -132,7 +132,8 @@ func (s *Server) serveClient(ctx context.Context, conn net.Conn, listener string
 			s.refuseTLS(ctx, conn, listener, err)
 			return
 		}
-		if conn = secured; user != "" {
+		conn = secured
+		if user != "" {
 			origin.Principal = auth.Principal(user)
 		}
 	}

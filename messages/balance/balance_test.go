@@ -208,7 +208,8 @@ func TestNoPlacementBeatsThePlan(t *testing.T) {
 						replicas = append(replicas, b.ID)
 					}
 				}
-				if trial.Partitions[place].Replicas = replicas; len(replicas) == len(c.Partitions[place].Replicas) {
+				trial.Partitions[place].Replicas = replicas
+				if len(replicas) == len(c.Partitions[place].Replicas) {
 					try(place + 1)
 				}
 			}
@@ -236,7 +237,8 @@ func TestStepsAreFewSafeAndReachTheEnd(t *testing.T) {
 				if len(p.ISR) == 0 || len(without(m.To, m.From)) != len(without(m.From, m.To)) {
 					t.Fatalf("%+v begins in %+v", m, *p)
 				}
-				if p.Replicas, p.Adding, p.Removing = m.To, without(m.To, m.From), without(m.From, m.To); p.Moving() {
+				p.Replicas, p.Adding, p.Removing = m.To, without(m.To, m.From), without(m.From, m.To)
+				if p.Moving() {
 					running = append(running, m)
 				}
 			}
@@ -280,7 +282,8 @@ func TestTopicsTakeTurns(t *testing.T) {
 	if want := map[string]int{"t0": 2, "t1": 2, "t2": 2}; copies(plan.Moves) != 27 || !maps.Equal(begun, want) {
 		t.Fatalf("%d copies are planned, and %v begin", copies(plan.Moves), begun)
 	}
-	if c = joined(3, 1, 12); copies(NewPlan(c, Even).Next(c)) != 3 {
+	c = joined(3, 1, 12)
+	if copies(NewPlan(c, Even).Next(c)) != 3 {
 		t.Fatal("a lone topic does not take half of the moves")
 	}
 }

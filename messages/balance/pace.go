@@ -57,7 +57,8 @@ func (p *Plan) Next(c Cluster) []Move {
 			if !wanted(m) {
 				return false
 			}
-			if next = append(next, m); m.Reason != Lead {
+			next = append(next, m)
+			if m.Reason != Lead {
 				room--
 				copying[m.Topic]++
 			}

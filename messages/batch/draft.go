@@ -108,7 +108,8 @@ func (d *Draft) Close(codec Codec) error {
 // Stamp names the producer and gives the finished batch, which is the draft's own memory.
 func (d *Draft) Stamp(producer Producer) Batch {
 	b := Batch(d.data)
-	if b[attributesAt+1] &= codecBits; producer.Transactional {
+	b[attributesAt+1] &= codecBits
+	if producer.Transactional {
 		b[attributesAt+1] |= transactionalBit
 	}
 	be.PutUint64(b[producerIDAt:], uint64(producer.ID))

@@ -55,7 +55,8 @@ func FuzzSound(f *testing.F) {
 		}
 		for len(rest) > 0 {
 			var b batch.Batch
-			if b, rest, err = batch.Split(rest); err != nil || b.Verify() != nil || b.NextOffset() <= offset {
+			b, rest, err = batch.Split(rest)
+			if err != nil || b.Verify() != nil || b.NextOffset() <= offset {
 				t.Fatalf("a batch is not whole, or does not lead on from offset %d: %v", offset, err)
 			}
 			offset = b.NextOffset()

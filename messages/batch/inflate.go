@@ -145,7 +145,8 @@ func narrowed(data []byte) io.Reader {
 
 // count accounts for n more bytes of output.
 func (f *inflater) count(n int) error {
-	switch f.produced += n; {
+	f.produced += n
+	switch {
 	case f.maxOutput > 0 && f.produced > f.maxOutput:
 		return errBatchSize
 	case f.produced > f.lane.maxOutput:
@@ -204,7 +205,8 @@ type snappyReader struct {
 
 func (r *snappyReader) reset(data []byte) {
 	r.input, r.unread = data, nil
-	if r.framed = len(data) >= len(xerialHeader) && bytes.HasPrefix(data, xerialHeader[:xerialMagicSize]); r.framed {
+	r.framed = len(data) >= len(xerialHeader) && bytes.HasPrefix(data, xerialHeader[:xerialMagicSize])
+	if r.framed {
 		r.input = data[len(xerialHeader):]
 	}
 }
@@ -241,7 +243,8 @@ func (r *snappyReader) nextBlock() (block []byte, size int, err error) {
 		end := 4 + int(be.Uint32(block))
 		block, r.input = block[4:end], block[end:]
 	}
-	switch size, err = snappy.DecodedLen(block); {
+	size, err = snappy.DecodedLen(block)
+	switch {
 	case err != nil:
 		return nil, 0, err
 	case size/snappyRatio > len(block):

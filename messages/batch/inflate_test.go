@@ -27,7 +27,8 @@ func TestLargeDecompressionsWaitAndHoldUpNoSmallOne(t *testing.T) {
 				_, refusal := Validate(large, Rules{})
 				result <- refusal
 			}()
-			if synctest.Wait(); len(result) > 0 {
+			synctest.Wait()
+			if len(result) > 0 {
 				t.Fatalf("%v: a large batch did not wait for its turn", codec)
 			}
 			if _, refusal := Validate(small, Rules{}); refusal != nil {

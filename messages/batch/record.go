@@ -101,7 +101,8 @@ func (r *rawRecord) parse(data []byte) error {
 	headers := at
 	for ; count > 0 && at != bad; count-- {
 		var key []byte
-		if key, at = field(data, at); key == nil {
+		key, at = field(data, at)
+		if key == nil {
 			return errRecord
 		}
 		_, at = field(data, at)
@@ -153,7 +154,8 @@ func short(data []byte, at int) (value, next int) {
 	u := int(data[at])
 	if u >= 0x80 {
 		at++
-		if u += int(data[at])<<7 - 0x80; u >= 1<<14 {
+		u += int(data[at])<<7 - 0x80
+		if u >= 1<<14 {
 			return 0, bad
 		}
 	}
@@ -176,7 +178,8 @@ func varint(data []byte, at int) (value int64, next int) {
 		u, next = u&0x7f|uint64(data[at+1])<<7, at+2
 	default:
 		var n int
-		if u, n = binary.Uvarint(data[at:]); n <= 0 {
+		u, n = binary.Uvarint(data[at:])
+		if n <= 0 {
 			return 0, bad
 		}
 		next = at + n

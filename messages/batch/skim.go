@@ -19,7 +19,8 @@ func (c *cursor) skim(r *rawRecord, length int64) error {
 		}
 		s.field()
 	}
-	if c.window = s.window; s.err == nil && (headers < 0 || s.left > 0) {
+	c.window = s.window
+	if s.err == nil && (headers < 0 || s.left > 0) {
 		return errRecord
 	}
 	return s.err
@@ -39,9 +40,11 @@ func (s *skimmer) skip(n int64) {
 	}
 	for n > 0 && s.err == nil {
 		step := min(n, int64(len(s.window)))
-		if s.window, s.left, n = s.window[step:], s.left-step, n-step; n > 0 {
+		s.window, s.left, n = s.window[step:], s.left-step, n-step
+		if n > 0 {
 			var more bool
-			if more, s.err = s.fill(); !more && s.err == nil {
+			more, s.err = s.fill()
+			if !more && s.err == nil {
 				s.err = errCount
 			}
 		}

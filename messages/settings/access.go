@@ -73,7 +73,8 @@ func principals(field *[]string) form {
 	f.valid, f.set = says("a list of TYPE:NAME, with semicolons between"), func(value string) bool {
 		var parsed []string
 		for item := range strings.SplitSeq(value, ";") {
-			if item = strings.TrimSpace(item); strings.Contains(item, ":") {
+			item = strings.TrimSpace(item)
+			if strings.Contains(item, ":") {
 				parsed = append(parsed, item)
 			} else if item != "" {
 				return false

@@ -136,7 +136,8 @@ func setValue(e *Entry, value string, source kmsg.ConfigSource) {
 
 // shown spells a value as Kafka shows it, which for a secret is null.
 func shown(kind kmsg.ConfigType, value string) *string {
-	switch value = strings.TrimSpace(value); kind {
+	value = strings.TrimSpace(value)
+	switch kind {
 	case kmsg.ConfigTypePassword:
 		return nil
 	case kmsg.ConfigTypeList:

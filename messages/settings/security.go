@@ -141,7 +141,8 @@ func transportKeys(t *Transport) []key {
 // secret is the form of a key whose value is shown nowhere.
 func secret(field *Secret) form {
 	return form{kmsg.ConfigTypePassword, says("any text, which is never shown"), func(value string) bool {
-		if *field = (Secret{}); value != "" {
+		*field = (Secret{})
+		if value != "" {
 			field.text = &value
 		}
 		return true

@@ -53,7 +53,8 @@ func OverrideOf(variable string) (name string, ok bool) {
 	variable = strings.ToLower(variable)
 	for _, k := range portKeys(new(TLS), new(SASL)) {
 		if port, found := strings.CutSuffix(variable, "_"+strings.ReplaceAll(k.name, ".", "_")); found {
-			if name = strings.Replace(port, "listener_name_", listenerPrefix, 1) + "." + k.name; overrideKey(name) != nil {
+			name = strings.Replace(port, "listener_name_", listenerPrefix, 1) + "." + k.name
+			if overrideKey(name) != nil {
 				return name, true
 			}
 		}
@@ -131,7 +132,8 @@ func (b *Broker) settleTransport() error {
 
 	inter := strings.ToUpper(cmp.Or(transport.interListener, transport.interProtocol))
 	if transport.PeerMode == "" {
-		if transport.PeerMode = PeerTLSOff; strings.HasSuffix(b.protocolOf(inter), "SSL") {
+		transport.PeerMode = PeerTLSOff
+		if strings.HasSuffix(b.protocolOf(inter), "SSL") {
 			transport.PeerMode = PeerTLSRequired
 		}
 	}

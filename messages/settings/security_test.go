@@ -78,7 +78,8 @@ func TestSecurityThatCannotBeHonouredIsRefused(t *testing.T) {
 		ssl + "ssl.cipher.suites=TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 ssl.enabled.protocols=TLSv1.3": "no suite for the versions",
 	} {
 		_, warnings, err := Parse(values(static))
-		if wantError(t, static, err, want); strings.Contains(fmt.Sprint(warnings, err), "hunter2") {
+		wantError(t, static, err, want)
+		if strings.Contains(fmt.Sprint(warnings, err), "hunter2") {
 			t.Errorf("%s: a secret shows in %v, %v", static, warnings, err)
 		}
 	}

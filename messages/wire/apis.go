@@ -109,7 +109,8 @@ func indexAPIs() []*API {
 		api := &apis[i]
 		request := api.Key.Request()
 		for api.firstFlexible = 0; api.firstFlexible <= api.Max; api.firstFlexible++ {
-			if request.SetVersion(api.firstFlexible); request.IsFlexible() {
+			request.SetVersion(api.firstFlexible)
+			if request.IsFlexible() {
 				break
 			}
 		}

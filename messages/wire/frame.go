@@ -144,7 +144,8 @@ func ReadFrame(r io.Reader, limit int) (*Buffer, error) {
 			}
 			return nil, err
 		}
-		if filled = len(buffer.B); filled == size {
+		filled = len(buffer.B)
+		if filled == size {
 			return buffer, nil
 		}
 		larger := NewBuffer(int(min(int64(size), 8*int64(filled))))

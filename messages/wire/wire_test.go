@@ -94,10 +94,12 @@ func TestBufferIsRefundedAtTheLastRelease(t *testing.T) {
 	b := NewBuffer(5000)
 	b.Charge(&account)
 	b.Retain()
-	if b.Release(); len(account) != 0 || b.Shared() {
+	b.Release()
+	if len(account) != 0 || b.Shared() {
 		t.Fatalf("refunds %v, shared %v with one reference left", account, b.Shared())
 	}
-	if b.Release(); !slices.Equal(account, refunds{8192}) {
+	b.Release()
+	if !slices.Equal(account, refunds{8192}) {
 		t.Fatalf("refunds %v", account)
 	}
 }

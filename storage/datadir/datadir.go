@@ -79,7 +79,8 @@ func (d *Dir) open(random func() uint64) error {
 	if slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == kafkaName }) {
 		return fmt.Errorf("%w: Apache Kafka wrote it; choose another folder", ErrForeign)
 	}
-	if d.lock, err = d.disk.Lock(d.join(lockName)); errors.Is(err, vfs.ErrLocked) {
+	d.lock, err = d.disk.Lock(d.join(lockName))
+	if errors.Is(err, vfs.ErrLocked) {
 		return fmt.Errorf("%w; stop that broker or choose another folder", vfs.ErrLocked)
 	} else if err != nil {
 		return err

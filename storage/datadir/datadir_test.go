@@ -55,10 +55,12 @@ func TestIdentityAndLock(t *testing.T) {
 	}
 	want := datadir.Identity{ClusterID: "c", NodeID: 1, DiskID: d.Identity().DiskID, Runs: []messages.UUID{{7}, {8}}}
 	must(t, errors.Join(d.Bind(1), d.RecordRun(messages.UUID{7}), d.Stamp("c"), d.Bind(1), d.RecordRun(messages.UUID{8})))
-	if d = boot(t, disk); !reflect.DeepEqual(d.Identity(), want) || !errors.Is(d.Bind(2), datadir.ErrForeign) {
+	d = boot(t, disk)
+	if !reflect.DeepEqual(d.Identity(), want) || !errors.Is(d.Bind(2), datadir.ErrForeign) {
 		t.Fatalf("identity %+v", d.Identity())
 	}
-	if disk.Wipe(); boot(t, disk).Identity().DiskID == want.DiskID {
+	disk.Wipe()
+	if boot(t, disk).Identity().DiskID == want.DiskID {
 		t.Fatal("an empty disk kept its ID")
 	}
 }
@@ -85,10 +87,12 @@ func TestCleanStopCountsOnceAndLeavesWhatWasCommitted(t *testing.T) {
 		use(t, disk, d, first)
 		must(t, d.MarkClean(7, messages.SupportedLevel, record(first, exact)))
 		must(t, boot(t, disk).KeepClean())
-		if d = boot(t, disk); d.CleanBrokerEpoch() != 7 || d.TakeExtent(first) != exact || d.TakeExtent(first) != (datadir.Extent{}) {
+		d = boot(t, disk)
+		if d.CleanBrokerEpoch() != 7 || d.TakeExtent(first) != exact || d.TakeExtent(first) != (datadir.Extent{}) {
 			t.Fatal("a clean stop is not seen, or its extent is given twice")
 		}
-		if d = boot(t, disk); d.WasClean() || d.CleanBrokerEpoch() != -1 || d.TakeExtent(first) != (datadir.Extent{Committed: 8}) {
+		d = boot(t, disk)
+		if d.WasClean() || d.CleanBrokerEpoch() != -1 || d.TakeExtent(first) != (datadir.Extent{Committed: 8}) {
 			t.Fatal("a crash counts as clean, or forgets what was committed")
 		}
 	}
@@ -138,7 +142,8 @@ func TestAnotherTopicsFolderIsKeptAsideUntilItIsRemoved(t *testing.T) {
 	}
 	for i, id := range []messages.PartitionID{first, second, second} {
 		must(t, d.Remove("a-b", id))
-		if d = boot(t, disk); logs(disk) != max(1-i, 0) {
+		d = boot(t, disk)
+		if logs(disk) != max(1-i, 0) {
 			t.Fatalf("after removal %d: %v", i, disk.Files())
 		}
 	}
@@ -197,7 +202,8 @@ func TestAPartitionThatComesBackFinishesItsFailedRemoval(t *testing.T) {
 		t.Fatal("the removal did not fail")
 	}
 	disk.SetFault(nil)
-	if use(t, disk, d, first); logs(disk) != 1 {
+	use(t, disk, d, first)
+	if logs(disk) != 1 {
 		t.Fatalf("the disk holds %v", disk.Files())
 	}
 }

@@ -44,7 +44,8 @@ func (osFS) List(dir string) ([]Entry, error) {
 			if err != nil {
 				return nil, err
 			}
-			if entry.IsDir = info.IsDir(); !entry.IsDir {
+			entry.IsDir = info.IsDir()
+			if !entry.IsDir {
 				entry.Size = info.Size()
 			}
 		}

@@ -44,7 +44,8 @@ func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
 		for _, b := range c.read {
 			ok = ok && read.enter(0, b) == nil
 		}
-		if ok = ok && read.check(ledger{{0, 7}: 3 * int64(template.Count())}) == nil; ok != c.ok {
+		ok = ok && read.check(ledger{{0, 7}: 3 * int64(template.Count())}) == nil
+		if ok != c.ok {
 			t.Errorf("%s: accepted is %v", name, ok)
 		}
 	}

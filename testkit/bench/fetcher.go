@@ -105,7 +105,8 @@ func visitBatches(p *kmsg.FetchResponseTopicPartition, offset int64, visit func(
 	next = offset
 	for rest := p.RecordBatches; len(rest) > 0; {
 		var b batch.Batch
-		if b, rest, err = batch.Split(rest); errors.Is(err, batch.ErrTruncated) {
+		b, rest, err = batch.Split(rest)
+		if errors.Is(err, batch.ErrTruncated) {
 			break // the size limit may cut the last batch
 		} else if err != nil {
 			return 0, err

@@ -140,10 +140,12 @@ func readIfAsked() {
 	}
 	start := time.Now()
 	err := readToEnd(addr, topic, []int32{0}, func(_ int32, got batch.Batch) error {
-		if read.bytes += int64(len(got)); pace > 0 {
+		read.bytes += int64(len(got))
+		if pace > 0 {
 			time.Sleep(time.Duration(read.bytes/pace)*time.Microsecond - time.Since(start))
 		}
-		if read.elapsed = time.Since(start); read.elapsed >= length {
+		read.elapsed = time.Since(start)
+		if read.elapsed >= length {
 			return errEnough
 		}
 		return got.Verify()

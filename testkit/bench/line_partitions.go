@@ -108,7 +108,8 @@ func writeToEach(addr, topic string, partitions []int32, written []bool) error {
 	}
 	for _, t := range response.(*kmsg.ProduceResponse).Topics {
 		for _, p := range t.Partitions {
-			if written[p.Partition] = p.ErrorCode == 0; p.ErrorCode != 0 {
+			written[p.Partition] = p.ErrorCode == 0
+			if p.ErrorCode != 0 {
 				err = kerr.ErrorForCode(p.ErrorCode)
 			}
 		}

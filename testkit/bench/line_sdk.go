@@ -46,7 +46,8 @@ func measureSDK(b *bench) {
 				elapsed, name := time.Since(start), verb+" 100 B records, "+c.name
 				// The clock of CPU time ticks every 10 ms, which a tiny run may not reach.
 				cpu = max(ownCPU(b.t)-cpu, time.Millisecond)
-				if rig.Check(b.t, err); got != want {
+				rig.Check(b.t, err)
+				if got != want {
 					b.t.Fatalf("%s: counted %d, want %d", name, got, want)
 				}
 				rates[verb+c.name], costs[verb+c.name] = float64(records)/elapsed.Seconds(), float64(cpu)/float64(records)
@@ -137,7 +138,8 @@ func franzProduce(ctx context.Context, addrs []string, topic string, records int
 	// Records are reused, so that it is not charged for allocating them.
 	spare := sync.Pool{New: func() any { return new(kgo.Record) }}
 	count := func(r *kgo.Record, err error) {
-		if spare.Put(r); err == nil {
+		spare.Put(r)
+		if err == nil {
 			acknowledged++
 		}
 	}

@@ -147,7 +147,8 @@ func (b *bench) startWarm(brokers int) (targets []*target) {
 // warm runs a load once, and on a system that compiles itself for that long.
 func (b *bench) warm(g *target, length time.Duration, load func()) {
 	for start := time.Now(); length > 0; {
-		if load(); !g.jit || time.Since(start) >= length {
+		load()
+		if !g.jit || time.Since(start) >= length {
 			return
 		}
 	}

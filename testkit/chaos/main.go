@@ -74,7 +74,8 @@ func parse(args []string) (o options, err error) {
 	if flags.NArg() > 0 || o.duration <= 0 {
 		return o, errors.New("it takes flags only, and -time must be positive")
 	}
-	if o.load.Client = libraries[*library]; o.load.Client == nil {
+	o.load.Client = libraries[*library]
+	if o.load.Client == nil {
 		return o, fmt.Errorf("there is no client %q", *library)
 	}
 	for name := range strings.SplitSeq(*only, ",") {

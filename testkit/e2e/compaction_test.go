@@ -70,7 +70,8 @@ func TestInternalTopicsStaySmallAndLoadAfterCompaction(t *testing.T) {
 		seen := 0
 		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) {
 			if messages.IsInternalTopic(p.Topic) {
-				if seen++; p.Size > 3*segment {
+				seen++
+				if p.Size > 3*segment {
 					err = fmt.Errorf("%s has %d bytes", p.Topic, p.Size)
 				}
 			}

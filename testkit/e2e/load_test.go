@@ -105,7 +105,8 @@ func (l *load) verify() {
 			if err != nil {
 				return err
 			}
-			if end.Replicas, end.InSync = len(described[i].Replicas), len(described[i].ISR); end.InSync < end.Replicas {
+			end.Replicas, end.InSync = len(described[i].Replicas), len(described[i].ISR)
+			if end.InSync < end.Replicas {
 				return fmt.Errorf("partition %d has %v of %v", i, described[i].ISR, described[i].Replicas)
 			}
 			return nil

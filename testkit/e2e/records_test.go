@@ -96,7 +96,8 @@ func saramaGroupRead(t *testing.T, c *testkit.Cluster, group, topic string, n in
 	defer cancel()
 	rig.Check(t, member.Consume(ctx, []string{topic}, claimHandler(func(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) {
 		var last *sarama.ConsumerMessage
-		if values, last = take(t, claim.Messages(), n); last != nil {
+		values, last = take(t, claim.Messages(), n)
+		if last != nil {
 			session.MarkMessage(last, "")
 			session.Commit()
 		}

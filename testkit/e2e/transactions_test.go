@@ -62,7 +62,8 @@ func TestReadCommittedSeesCommittedTransactionsOnly(t *testing.T) {
 		client := connect(t, c, protocol, kgo.TransactionalID("teller"))
 		var want []string
 		for i, value := range numbered("entry", 20) {
-			if transact(t, client, value, i%3 != 0); i%3 != 0 {
+			transact(t, client, value, i%3 != 0)
+			if i%3 != 0 {
 				want = append(want, value)
 			}
 		}

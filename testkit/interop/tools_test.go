@@ -96,7 +96,8 @@ func TestDumpLogSegments(t *testing.T) {
 	}
 	dump := func(files []string, flags ...string) string {
 		stdout, stderr, err := rig.Exec("", rig.Tool(t, "DumpLogSegments", append(flags, "--files", strings.Join(files, ","))...)...)
-		if stderr = falseAlarm.ReplaceAllString(stderr, ""); err != nil || stderr != "" {
+		stderr = falseAlarm.ReplaceAllString(stderr, "")
+		if err != nil || stderr != "" {
 			t.Fatalf("DumpLogSegments %v complained: %v\n%.2000s", flags, err, stderr)
 		}
 		return stdout

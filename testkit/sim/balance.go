@@ -41,7 +41,8 @@ func (f *fault) decommission() {
 	}
 	f.report("%s is to be emptied", f.retiring.name)
 	f.workload.Decommission(f.retiring.id, false)
-	if f.linger(); f.Loop.OneIn(2) && !f.healing {
+	f.linger()
+	if f.Loop.OneIn(2) && !f.healing {
 		f.report("%s is to stay", f.retiring.name)
 		f.workload.Decommission(f.retiring.id, true)
 	}

@@ -175,7 +175,8 @@ func (l *life) stop() {
 	}
 	l.net.Exit(l.id, false)
 	l.node.Stop(func(err error) {
-		if err = errors.Join(err, l.dir.Close()); err != nil && !l.mayStopUncleanly() {
+		err = errors.Join(err, l.dir.Close())
+		if err != nil && !l.mayStopUncleanly() {
 			l.Fail("%s could not stop cleanly: %w", l.name, err)
 		}
 		// What the actors aborted as they stopped may take a step to arrive.

@@ -26,7 +26,8 @@ func (f *fault) shutDown(brokers ...*broker) (revivals []func()) {
 			continue
 		}
 		revivals = append(revivals, b.keepDown())
-		if f.beginStop(b); !together {
+		f.beginStop(b)
+		if !together {
 			f.awaitExit(b)
 		}
 	}

@@ -12,7 +12,8 @@ import (
 // crash ends a broker's process, and gives the function that lets it start again.
 // A power loss that the settings do not survive becomes a kill.
 func (f *fault) crash(b *broker, powerLost bool) (revive func()) {
-	if powerLost = powerLost && b.lose(history.PowerLoss); powerLost {
+	powerLost = powerLost && b.lose(history.PowerLoss)
+	if powerLost {
 		f.report("%s loses power", b.name)
 	} else {
 		f.report("%s is killed", b.name)
@@ -75,7 +76,8 @@ func (f *fault) crashAtWrite() {
 	b.sickDisk++
 	b.disk.SetFault(func(op simdisk.Op, _ string) error {
 		if op >= simdisk.OpCreate && b.life == l && left > 0 {
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				// Nothing that the process does from here on may show.
 				l.Kill()
 				b.net.Exit(b.id, false)

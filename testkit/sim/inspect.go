@@ -95,7 +95,8 @@ func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.R
 	for _, b := range w.brokers {
 		b.checkInherited()
 		var damaged string
-		if logs[b.id], damaged = b.readLogs(); damaged != "" {
+		logs[b.id], damaged = b.readLogs()
+		if damaged != "" {
 			w.Fail("%s has a damaged batch in %s", b.name, damaged)
 		}
 	}

@@ -239,7 +239,8 @@ func (f *fault) until(limit time.Duration, met func() bool) bool {
 // waylay waits for a write to the registry that takes accepts.
 func (f *fault) waylay(limit time.Duration, takes func(*simregistry.Client, messages.Commit) (simregistry.Fate, bool)) (taken bool) {
 	f.ambushes = append(f.ambushes, ambush{f, func(from *simregistry.Client, commit messages.Commit) (fate simregistry.Fate, _ bool) {
-		if fate, taken = takes(from, commit); taken {
+		fate, taken = takes(from, commit)
+		if taken {
 			f.Wake()
 		}
 		return fate, taken

@@ -44,7 +44,8 @@ func TestFixedSeeds(t *testing.T) {
 				t.Fatalf("no seed had the fault %q", kind.name)
 			}
 			result := Run(seed, Options{Fault: kind.name})
-			if summary.Add(result); result.Err != nil {
+			summary.Add(result)
+			if result.Err != nil {
 				t.Fatal(Explain(result, 80))
 			}
 		}

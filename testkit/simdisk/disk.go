@@ -199,7 +199,8 @@ func (d *Disk) find(name string) *node {
 	n := d.root
 	for part := range strings.SplitSeq(path.Clean(filepath.ToSlash(name)), "/") {
 		if part != "" && part != "." {
-			if n = n.names[part]; n == nil {
+			n = n.names[part]
+			if n == nil {
 				return nil
 			}
 		}

@@ -84,7 +84,8 @@ func (f *file) write(buffers [][]byte, position int64) (written int, err error) 
 		allowed, err = max(room, 0), vfs.ErrNoSpace
 	}
 	for _, b := range buffers {
-		if b = b[:min(len(b), int(allowed)-written)]; len(b) > 0 {
+		b = b[:min(len(b), int(allowed)-written)]
+		if len(b) > 0 {
 			f.node.write(b, int(position)+written)
 			written += len(b)
 		}
@@ -140,7 +141,8 @@ func (f *file) Close() error {
 	if f.closed {
 		return &fs.PathError{Op: "close", Path: f.name, Err: fs.ErrClosed}
 	}
-	if f.closed = true; f.mount.born == f.mount.life {
+	f.closed = true
+	if f.mount.born == f.mount.life {
 		f.mount.openFiles--
 	}
 	return nil

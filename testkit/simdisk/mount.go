@@ -29,7 +29,8 @@ func (m *mount) do(op Op, name string, run func() error) error {
 
 func (m *mount) admit(op Op, name string) error {
 	if m.born == m.life && op >= OpCreate && m.crashIn > 0 {
-		if m.crashIn--; m.crashIn == 0 {
+		m.crashIn--
+		if m.crashIn == 0 {
 			m.kill()
 		}
 	}
@@ -226,7 +227,8 @@ const unbounded = 1 << 40
 
 func (m *mount) Space(dir string) (space vfs.Space, err error) {
 	err = m.do(OpList, dir, func() error {
-		if space.Total = m.capacity; space.Total == 0 {
+		space.Total = m.capacity
+		if space.Total == 0 {
 			space.Total = unbounded
 		}
 		space.Usable = max(space.Total-m.used, 0)

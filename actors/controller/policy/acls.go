@@ -27,7 +27,8 @@ func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 		}
 		r := checkACL(acl)
 		if r == nil && !d.access.HasACL(acl) {
-			if r = roomFor("ACLs", len(d.access.ACLs), len(change.ACLs)); r == nil {
+			r = roomFor("ACLs", len(d.access.ACLs), len(change.ACLs))
+			if r == nil {
 				change.ACLs = append(change.ACLs, acl)
 				d.noteACL("created an ACL", acl)
 			}

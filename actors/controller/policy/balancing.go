@@ -203,7 +203,8 @@ func (d *Draft) forgetDecommissioning(node messages.NodeID) {
 		return
 	}
 	list = slices.DeleteFunc(list, func(item string) bool { return item == strconv.Itoa(int(node)) })
-	if config[settings.DecommissionedKey] = strings.Join(list, ","); len(list) == 0 {
+	config[settings.DecommissionedKey] = strings.Join(list, ",")
+	if len(list) == 0 {
 		delete(config, settings.DecommissionedKey)
 	}
 	d.configs[messages.NoNode], d.settings = config, d.settings.WithDynamic(config, nil)

@@ -179,7 +179,8 @@ func (d *Draft) alterBroker(a alteration) *refusal {
 	node := messages.NoNode
 	if a.name != "" {
 		id, err := strconv.ParseInt(a.name, 10, 32)
-		if node = int32(id); err != nil || d.Broker(node) == nil {
+		node = int32(id)
+		if err != nil || d.Broker(node) == nil {
 			return refuse(kerr.InvalidRequest, "No broker is registered as %q.", a.name)
 		}
 	}

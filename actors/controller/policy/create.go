@@ -84,7 +84,8 @@ func (d *Draft) partitionCount(asked kmsg.CreateTopicsRequestTopic) int {
 }
 
 func (d *Draft) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan blueprint, refused *refusal) {
-	if refused = d.checkName(asked.Topic); refused != nil {
+	refused = d.checkName(asked.Topic)
+	if refused != nil {
 		return plan, refused
 	}
 	defaults := d.defaultsFor(asked.Topic)
@@ -95,11 +96,13 @@ func (d *Draft) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan blueprint, 
 		}
 		plan.config[c.Name] = *c.Value
 	}
-	if plan.warnings, refused = d.checkTopicConfig(asked.Topic, plan.config); refused != nil {
+	plan.warnings, refused = d.checkTopicConfig(asked.Topic, plan.config)
+	if refused != nil {
 		return plan, refused
 	}
 	count := d.partitionCount(asked)
-	if refused = d.checkRoom(count); refused != nil && !messages.IsInternalTopic(asked.Topic) {
+	refused = d.checkRoom(count)
+	if refused != nil && !messages.IsInternalTopic(asked.Topic) {
 		return plan, refused
 	}
 

@@ -186,7 +186,8 @@ func (d *Draft) partitionName(id messages.PartitionID) string {
 func (d *Draft) topics() iter.Seq[*messages.Topic] {
 	return func(yield func(*messages.Topic) bool) {
 		for _, t := range d.base.Topics {
-			if t = d.topic(t.ID); t != nil && !yield(t) {
+			t = d.topic(t.ID)
+			if t != nil && !yield(t) {
 				return
 			}
 		}

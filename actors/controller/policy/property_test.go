@@ -65,7 +65,8 @@ func (w *world) hear(node int32) {
 	if r.sees == nil || r.sees.Epoch != p.Epoch {
 		r.proposal = nil
 	}
-	if r.sees = p; !slices.Contains(p.Replicas, node) {
+	r.sees = p
+	if !slices.Contains(p.Replicas, node) {
 		r.log = nil
 	}
 }
@@ -89,7 +90,8 @@ func (w *world) lead() {
 				proposal.ISR = append(proposal.ISR, r.reached[other].follower)
 			}
 		}
-		if proposal.From = r.reached[node].follower; r.proposal == nil {
+		proposal.From = r.reached[node].follower
+		if r.proposal == nil {
 			r.proposal = &proposal
 		}
 		watermark := len(r.log)

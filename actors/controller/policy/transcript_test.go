@@ -34,7 +34,8 @@ func newPlayer(*testing.T) transcript.Player {
 		}
 		log := c.commit()
 		for said := range strings.Lines(outcome + difference(before, c.image) + log) {
-			if said = strings.TrimSpace(said); said != "" {
+			said = strings.TrimSpace(said)
+			if said != "" {
 				lines = append(lines, "    "+said)
 			}
 		}

@@ -93,7 +93,8 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 		if d.access.User(e.user.Name) != nil {
 			held = 0
 		}
-		if e.refusal = cmp.Or(e.refusal, roomFor("users", held, len(change.Users))); e.refusal == nil {
+		e.refusal = cmp.Or(e.refusal, roomFor("users", held, len(change.Users)))
+		if e.refusal == nil {
 			change.Users = append(change.Users, e.user)
 			d.note(slog.LevelInfo, "changed a user's credentials", "user", e.user.Name, "deleted", e.deletes, "left", len(e.user.Credentials))
 		}

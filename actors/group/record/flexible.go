@@ -33,7 +33,8 @@ func readTag(r *kbin.Reader, read func(*kbin.Reader)) {
 		if tag != 0 || read == nil {
 			continue
 		}
-		if read(&field); !field.Ok() {
+		read(&field)
+		if !field.Ok() {
 			*r = field
 		}
 	}

@@ -52,7 +52,8 @@ func play(lines []string, player Player) (played []string) {
 		if strings.HasPrefix(line, " ") {
 			continue
 		}
-		if played = append(played, line); line != "" && line[0] != '#' {
+		played = append(played, line)
+		if line != "" && line[0] != '#' {
 			played = append(played, player(line)...)
 		}
 	}

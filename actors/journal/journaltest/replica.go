@@ -115,7 +115,8 @@ func (r *Replica) read(m *messages.Read) {
 		if b.NextOffset() <= m.Offset {
 			continue
 		}
-		if answer.More = len(data) > 0 && len(data)+len(b) > int(m.MaxBytes); answer.More {
+		answer.More = len(data) > 0 && len(data)+len(b) > int(m.MaxBytes)
+		if answer.More {
 			break
 		}
 		data = append(data, b...)

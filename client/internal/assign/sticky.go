@@ -46,7 +46,8 @@ func CooperativeSticky(members []Member, partitions map[string]int32) []Share {
 		for topic, dealt := range share {
 			dealt = slices.DeleteFunc(dealt, func(p int32) bool { return owners[topic][p] != m && owners[topic][p] != unowned })
 			slices.Sort(dealt)
-			if share[topic] = dealt; len(dealt) == 0 {
+			share[topic] = dealt
+			if len(dealt) == 0 {
 				delete(share, topic)
 			}
 		}

@@ -111,7 +111,8 @@ func (c *Cluster) keepFresh(pool *Pool) {
 			failures = 0
 			keepNewer(next, old)
 		} else {
-			if failures++; failures == 1 {
+			failures++
+			if failures == 1 {
 				c.config.Logger.Warn("could not refresh the metadata", "error", err)
 			}
 			next = new(*old)

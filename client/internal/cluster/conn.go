@@ -147,7 +147,8 @@ func (c *Conn) expect(next call) error {
 	if c.err != nil {
 		return c.err
 	}
-	if c.waiting = append(c.waiting, next); len(c.waiting) == 1 {
+	c.waiting = append(c.waiting, next)
+	if len(c.waiting) == 1 {
 		c.startClock()
 	}
 	return nil
@@ -157,7 +158,8 @@ func (c *Conn) expect(next call) error {
 func (c *Conn) startClock() {
 	var deadline time.Time
 	if len(c.waiting) > 0 {
-		if deadline = time.Now(); deadline.Before(c.quietUntil) {
+		deadline = time.Now()
+		if deadline.Before(c.quietUntil) {
 			deadline = c.quietUntil
 		}
 		deadline = deadline.Add(c.waiting[0].timeout)
@@ -283,7 +285,8 @@ func skipTags(b []byte) ([]byte, error) {
 		return nil, errHeader
 	}
 	for b = b[n:]; count > 0; count-- {
-		if _, n = binary.Uvarint(b); n <= 0 {
+		_, n = binary.Uvarint(b)
+		if n <= 0 {
 			return nil, errHeader
 		}
 		size, m := binary.Uvarint(b[n:])

@@ -143,7 +143,8 @@ func (p *Pool) AnyConn(ctx context.Context) (*Conn, error) {
 			all = append(all, b.Addr)
 		}
 	}
-	if conn, err = p.first(ctx, all); conn == nil && seedErr != nil {
+	conn, err = p.first(ctx, all)
+	if conn == nil && seedErr != nil {
 		if p.ctx.Err() != nil {
 			return nil, ErrClosed
 		}
@@ -169,7 +170,8 @@ func (p *Pool) first(ctx context.Context, addrs []string) (conn *Conn, err error
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Or(a.failed.Compare(b.failed), a.cost-b.cost) })
 	for _, c := range candidates {
-		if conn, err = p.connect(ctx, c.addr); err == nil || ctx.Err() != nil || errors.Is(err, ErrClosed) {
+		conn, err = p.connect(ctx, c.addr)
+		if err == nil || ctx.Err() != nil || errors.Is(err, ErrClosed) {
 			break
 		}
 	}

@@ -59,7 +59,8 @@ func newChunk(data []byte, offset, highWatermark int64) (*chunk, error) {
 // release accounts for a chunk that leaves the queue.
 func (c *chunk) release() {
 	c.partition.chunks--
-	if c.from.chunks--; c.from.chunks == 0 {
+	c.from.chunks--
+	if c.from.chunks == 0 {
 		c.from.source.responses--
 		c.from.source.wake.raise()
 	}

@@ -53,7 +53,8 @@ func (f *Fetcher) Hold(name Partition, held bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if p := f.partitions[name]; p != nil && p.held != held {
-		if p.held = held; !held {
+		p.held = held
+		if !held {
 			f.dispatch(p)
 		}
 	}

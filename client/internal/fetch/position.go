@@ -102,7 +102,8 @@ func (f *Fetcher) Position(ctx context.Context, name Partition) (position Positi
 	for {
 		var wait chan struct{}
 		missing := f.each([]Partition{name}, func(p *partition) {
-			if position = p.position; p.placed() {
+			position = p.position
+			if p.placed() {
 				return
 			}
 			if i := f.failureOf(p); i >= 0 && f.failures[i].Err != nil {
@@ -229,7 +230,8 @@ func (f *Fetcher) lookUpCommits() {
 			if p.start.Kind != AtCommit {
 				continue
 			}
-			if pause = retryPause; !time.Now().Before(p.notBefore) {
+			pause = retryPause
+			if !time.Now().Before(p.notBefore) {
 				names, tickets = append(names, name), append(tickets, p.ticket())
 			}
 		}

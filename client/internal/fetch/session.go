@@ -35,7 +35,8 @@ type wish struct {
 func (s *session) restart() { s.epoch, s.known = 0, nil }
 
 func (s *session) advance(id int32, wishes map[slot]wish) {
-	if s.id = id; id == 0 { // The broker has no room for a session.
+	s.id = id
+	if id == 0 { // The broker has no room for a session.
 		s.restart()
 		return
 	}
@@ -137,7 +138,8 @@ func unpack(response *kmsg.FetchResponse, wishes map[slot]wish) (deliveries []de
 			answer := &topic.Partitions[i]
 			key := label{topic.Topic, topic.TopicID, answer.Partition}
 			w, wanted := asked[key]
-			if delete(asked, key); !wanted {
+			delete(asked, key)
+			if !wanted {
 				continue
 			}
 			d := delivery{wish: w, code: answer.ErrorCode, replica: answer.PreferredReadReplica, high: answer.HighWatermark, stable: answer.LastStableOffset}
@@ -164,7 +166,8 @@ func (s *source) deliver(deliveries []delivery) {
 		}
 		p := d.ticket.partition
 		if d.code == 0 {
-			if p.proven, p.end = true, d.high; s.config.ReadCommitted {
+			p.proven, p.end = true, d.high
+			if s.config.ReadCommitted {
 				p.end = d.stable
 			}
 		}

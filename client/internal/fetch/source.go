@@ -131,7 +131,8 @@ func (s *source) lookUp(request kmsg.Request, tickets []ticket, read func(kmsg.R
 		} else {
 			read(response, func(name Partition, code int16) *partition {
 				t := open[name]
-				if delete(open, name); !t.valid() {
+				delete(open, name)
+				if !t.valid() {
 					return nil
 				}
 				if code != 0 {

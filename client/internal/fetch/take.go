@@ -27,7 +27,8 @@ func (f *Fetcher) Ready(limit int) (n int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, c := range f.queue {
-		if n += max(c.records, 0); n >= limit {
+		n += max(c.records, 0)
+		if n >= limit {
 			return limit
 		}
 	}
@@ -67,7 +68,8 @@ func (f *Fetcher) Take(limit int, visit Visitor) (moved bool, failure *Failure) 
 		}
 		// Should visit panic, the record is not lost.
 		c.last = Kept
-		if c.last = visit(p.name, c.current.LeaderEpoch(), &c.reader); c.last != Taken {
+		c.last = visit(p.name, c.current.LeaderEpoch(), &c.reader)
+		if c.last != Taken {
 			break
 		}
 		c.pass()

@@ -46,7 +46,8 @@ func (c *classic) serve(ctx context.Context) error {
 		if err := c.revoke(ctx, revoked); err != nil {
 			return err
 		}
-		if c.owned = share; len(gained) > 0 {
+		c.owned = share
+		if len(gained) > 0 {
 			if err := c.hand(ctx, Change{Assign: gained}, c.config.HeartbeatInterval, c.beat); err != nil {
 				return err
 			}

@@ -53,7 +53,8 @@ func (c *classic) lead(ctx context.Context, joined *kmsg.JoinGroupResponse) ([]k
 		return nil, err
 	}
 	// A static leader that has come back only resumes its watch on the topics.
-	if c.dealtFrom = sizes; joined.SkipAssignment {
+	c.dealtFrom = sizes
+	if joined.SkipAssignment {
 		return nil, nil
 	}
 	dealt := make([]kmsg.SyncGroupRequestGroupAssignment, len(members))

@@ -210,7 +210,8 @@ func (m *Member) leave(ctx context.Context) {
 		return
 	}
 	request, code := m.protocol.farewell()
-	if m.protocol = nil; request == nil {
+	m.protocol = nil
+	if request == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(m.config.SessionTimeout, 5*time.Second))

@@ -61,7 +61,8 @@ func (m *Member) tryCommit(ctx context.Context, request *kmsg.OffsetCommitReques
 	_, err := m.config.Cluster.Shared().Coordinator(ctx, cluster.Group, m.config.Group, request, func(r kmsg.Response) (code int16) {
 		for _, topic := range r.(*kmsg.OffsetCommitResponse).Topics {
 			for _, p := range topic.Partitions {
-				if asked--; code == 0 || code == kerr.UnknownTopicOrPartition.Code && p.ErrorCode != 0 {
+				asked--
+				if code == 0 || code == kerr.UnknownTopicOrPartition.Code && p.ErrorCode != 0 {
 					code = p.ErrorCode
 				}
 			}

@@ -71,7 +71,8 @@ func (e *Engine) Append(ctx context.Context, r *Record) error {
 		if count := t.count; r.Placed && (r.Partition < 0 || r.Partition >= count) {
 			e.mu.Unlock()
 			// The partition may be new. The second refresh is sure to have begun after this call.
-			if refreshes++; refreshes > 2 || r.Partition < 0 {
+			refreshes++
+			if refreshes > 2 || r.Partition < 0 {
 				return fmt.Errorf("%w: %d, where topic %q has 0 to %d", ErrPartition, r.Partition, r.Topic, count-1)
 			}
 			if err := e.awaitRefresh(ctx, r.Topic); err != nil {
@@ -238,7 +239,8 @@ func (e *Engine) begin(p *partition) *pending {
 		b.due = now.Add(e.config.Linger)
 	}
 	p.queue = append(p.queue, b)
-	if e.live++; e.live == 1 {
+	e.live++
+	if e.live == 1 {
 		e.wakeWatcher.raise()
 	}
 	if !e.enrolled(p) {

@@ -56,7 +56,8 @@ func (e *Engine) enrol() {
 		}
 		e.mu.Lock()
 		for _, p := range waiting {
-			if p.trouble = err; err != nil && !cluster.Retriable(err) && number == e.txn.number && e.ctx.Err() == nil {
+			p.trouble = err
+			if err != nil && !cluster.Retriable(err) && number == e.txn.number && e.ctx.Err() == nil {
 				e.failIdle(p, err)
 			}
 		}

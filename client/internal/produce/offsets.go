@@ -52,7 +52,8 @@ func (e *Engine) sendOffsets(ctx context.Context, t transaction, request *kmsg.T
 		_, err := e.control.Coordinator(ctx, cluster.Group, request.Group, tuned, func(r kmsg.Response) int16 {
 			for _, topic := range r.(*kmsg.TxnOffsetCommitResponse).Topics {
 				for _, p := range topic.Partitions {
-					if answered++; p.ErrorCode != 0 {
+					answered++
+					if p.ErrorCode != 0 {
 						return p.ErrorCode
 					}
 				}

@@ -145,7 +145,8 @@ func (e *Engine) settle(p *partition, now time.Time) {
 			e.finish(p, nil)
 			continue
 		}
-		if p.proven = false; p.inFlight > 0 {
+		p.proven = false
+		if p.inFlight > 0 {
 			return
 		}
 		outOfOrder := errors.Is(err, kerr.OutOfOrderSequenceNumber) || errors.Is(err, kerr.UnknownProducerID)
@@ -185,7 +186,8 @@ func (e *Engine) retry(p *partition, err error, now time.Time) {
 func (p *partition) rewind() {
 	for i, b := range p.queue {
 		if b.answered && b.outcome.Err != nil {
-			if b.answered = false; i > 0 {
+			b.answered = false
+			if i > 0 {
 				b.attempts--
 			}
 		}

@@ -208,7 +208,8 @@ func (e *Engine) Commit(ctx context.Context) error {
 				if err != nil {
 					_ = e.doom(err) // the first failure is the one to report
 				}
-				if t.phase = committing; t.failure != nil {
+				t.phase = committing
+				if t.failure != nil {
 					t.phase = open
 				}
 			})
@@ -272,7 +273,8 @@ func (e *Engine) abort(ctx context.Context) error {
 		}
 	}
 	t = e.update(func(t *transaction) {
-		if t.phase, t.gap = idle, false; !errors.Is(t.failure, ErrFenced) {
+		t.phase, t.gap = idle, false
+		if !errors.Is(t.failure, ErrFenced) {
 			t.failure = nil
 		}
 	})

@@ -41,7 +41,8 @@ func (e *Engine) watch() {
 			e.follow()
 		case now := <-ticked:
 			busy, stuck := e.inspect(now)
-			if ticked = nil; busy {
+			ticked = nil
+			if busy {
 				ticked = time.After(tick)
 			}
 			if stuck && now.Sub(lastAsked) > suspicion/4 {

@@ -173,7 +173,8 @@ func (s shelf) Apply(changes []state.Change) (err error) {
 	defer func() { err = errors.Join(err, batch.Close()) }()
 	var key []byte
 	for _, c := range changes {
-		if key = s.key(key[:0], c.Key); c.Value == nil {
+		key = s.key(key[:0], c.Key)
+		if c.Value == nil {
 			err = batch.Delete(key, nil)
 		} else {
 			err = batch.Set(key, c.Value, nil)

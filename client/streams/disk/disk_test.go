@@ -48,7 +48,8 @@ func TestShelvesAreApartAndLast(t *testing.T) {
 			return value != nil
 		}))
 		empty, err := b.Shelf(name).Get("a")
-		if check(t, err); !slices.Equal(got, want) || (empty == nil) != (want == nil) {
+		check(t, err)
+		if !slices.Equal(got, want) || (empty == nil) != (want == nil) {
 			t.Errorf("%s has %q, and a is %#v", name, got, empty)
 		}
 	}
@@ -87,7 +88,8 @@ func TestARestartRestoresOnlyWhatTheDiskLacks(t *testing.T) {
 		}
 		count, _, err := counts.Get(app.State(), "k")
 		stop()
-		if check(t, errors.Join(<-done, err)); count != wantCount || app.Stats().Restored != wantRestored {
+		check(t, errors.Join(<-done, err))
+		if count != wantCount || app.Stats().Restored != wantRestored {
 			t.Fatalf("the count is %d after restoring %d records, want %d and %d", count, app.Stats().Restored, wantCount, wantRestored)
 		}
 	}

@@ -77,7 +77,8 @@ func (d *Driver) Err() error {
 
 func (d *Driver) settle() {
 	d.t.Helper()
-	if d.requireHeard(); d.stopped != nil {
+	d.requireHeard()
+	if d.stopped != nil {
 		return
 	}
 	d.stopped = d.offline.Settle()
@@ -99,7 +100,8 @@ func (d *Driver) Advance(by time.Duration) {
 // Restart drops all that the application holds but its committed state, as a crash or a rebalance would.
 func (d *Driver) Restart() {
 	d.t.Helper()
-	if d.requireHeard(); d.stopped == nil {
+	d.requireHeard()
+	if d.stopped == nil {
 		d.offline.Restart()
 	}
 }
@@ -169,7 +171,8 @@ func (t *Topic[K, V]) SendRecords(records ...Record[K, V]) {
 		in := client.Envelope{Topic: t.name, Headers: r.Headers}
 		key, keyErr := t.key.Serialize([]byte{}, r.Key, in)
 		value, valueErr := t.value.Serialize([]byte{}, r.Value, in)
-		if d.check(errors.Join(keyErr, valueErr)); r.Time.IsZero() {
+		d.check(errors.Join(keyErr, valueErr))
+		if r.Time.IsZero() {
 			r.Time = d.now
 		}
 		d.check(d.offline.Add(engine.Record{Topic: t.name, Timestamp: r.Time.UnixMilli(), Key: key, Value: value, Headers: r.Headers}))
@@ -181,7 +184,8 @@ func (t *Topic[K, V]) SendRecords(records ...Record[K, V]) {
 func (t *Topic[K, V]) Read() (records []Record[K, V]) {
 	d := t.driver
 	d.t.Helper()
-	if d.requireHeard(); !d.offline.Writes(t.name) {
+	d.requireHeard()
+	if !d.offline.Writes(t.name) {
 		d.t.Fatalf("streamstest: the topology does not write topic %q", t.name)
 	}
 	for _, r := range d.offline.Written[t.name] {

@@ -96,7 +96,8 @@ func (d *Driver) call(operation func(reply func(error))) (err error) {
 	replies := 0
 	operation(func(result error) {
 		d.update(func() {
-			if replies++; replies > 1 {
+			replies++
+			if replies > 1 {
 				d.t.Error("an operation was answered twice")
 			}
 			err = result

@@ -204,7 +204,8 @@ func (r *sdkRelay) End(ctx context.Context, commit bool) (committed bool, err er
 	if commit && len(offsets) > 0 {
 		commit = r.producer.SendOffsets(ctx, consumer.Membership(), offsets) == nil
 	}
-	if committed, err = r.sdkProducer.End(ctx, commit); !committed {
+	committed, err = r.sdkProducer.End(ctx, commit)
+	if !committed {
 		for p, first := range firsts {
 			err = errors.Join(err, consumer.Seek(client.AtOffset(first), p))
 		}

@@ -123,7 +123,8 @@ func (s *site) awaitMoves(what string, try func() error) {
 	for last := try(); last != nil; {
 		rig.Eventually(s.t, what, func() error {
 			before := last
-			if last = try(); last != nil && last.Error() == before.Error() {
+			last = try()
+			if last != nil && last.Error() == before.Error() {
 				return last
 			}
 			return nil

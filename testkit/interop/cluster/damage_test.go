@@ -200,7 +200,8 @@ func TestCoordinatorsGetPastAFlippedBit(t *testing.T) {
 		}
 	}
 	committed, err := admin.FetchOffsets(s.context(), "readers")
-	if rig.Check(t, err); committed[topic][0].At != 1 {
+	rig.Check(t, err)
+	if committed[topic][0].At != 1 {
 		t.Fatalf("the group has %+v", committed)
 	}
 	transact(1)

@@ -219,7 +219,8 @@ func TestHighWatermarkWaitsForAStalledFollower(t *testing.T) {
 		if !slices.Contains(state.Partitions[0].ISR, stalled.ID) {
 			return nil
 		}
-		if looks++; !slices.Equal(got, values[:4]) {
+		looks++
+		if !slices.Equal(got, values[:4]) {
 			t.Fatalf("with log ends of 5, 5 and 4 in the ISR, a consumer sees %q", got)
 		}
 		return errors.New("it is still there")

@@ -117,7 +117,8 @@ func (s *site) wantHealedOrRefused(recordsGone bool) {
 
 func (s *site) awaitReadyOrExit(b *rig.Broker) (exited bool) {
 	rig.Eventually(s.t, "the broker to serve or to exit", func() error {
-		if exited = !b.Running(); exited {
+		exited = !b.Running()
+		if exited {
 			return nil
 		}
 		_, err := b.Metadata()

@@ -91,7 +91,8 @@ func TestStartingOnUnmountedVolumesErasesNothing(t *testing.T) {
 				rig.Check(t, b.Stop())
 				b.Wipe()
 				rig.Check(t, os.Rename(b.Dir+".real", b.Dir))
-				if b.Start(); b == s.Brokers[0] {
+				b.Start()
+				if b == s.Brokers[0] {
 					s.neverPasses("lost data") // This folder lacks the last hundred.
 					s.wantNoLeader()
 				}
@@ -145,7 +146,8 @@ func TestARemovedPartitionFolderIsNotElectedHoweverLongTheOthersTake(t *testing.
 			rig.Check(t, os.RemoveAll(filepath.Join(last.Dir, partitionFolder)))
 			last.Start()
 			s.awaitRefusal()
-			if s.Start(); stop == "killed" {
+			s.Start()
+			if stop == "killed" {
 				// Nothing tells where the log ended, so nothing proves that another is as long.
 				s.neverPasses("lost data", "--unclean")
 				s.troupe("elect", topic, "0", "--unclean", "--yes")

@@ -26,7 +26,8 @@ func (s *site) setAside(b *rig.Broker) (set, values string) {
 	set, _, _ = strings.Cut(set, `"`)
 	for line := range strings.Lines(rig.Output(s.t, "", rig.TroupePath(s.t), "log", "dump", set, "--json")) {
 		var record struct{ Topic, Value string }
-		if rig.Check(s.t, json.Unmarshal([]byte(line), &record)); record.Topic != topic {
+		rig.Check(s.t, json.Unmarshal([]byte(line), &record))
+		if record.Topic != topic {
 			s.t.Fatalf("the dump has %s", line)
 		}
 		values += record.Value + "\n"
@@ -59,7 +60,8 @@ func TestWhatAnUncleanElectionCutsIsSetAside(t *testing.T) {
 	var sets [2]string
 	for i, b := range []*rig.Broker{killed, stopped} {
 		var values string
-		if sets[i], values = s.setAside(b); values != numbered(50, 150) {
+		sets[i], values = s.setAside(b)
+		if values != numbered(50, 150) {
 			t.Fatalf("broker %d set aside %q", b.ID, values)
 		}
 	}

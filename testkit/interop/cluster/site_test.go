@@ -210,7 +210,8 @@ func (s *site) stored(b *rig.Broker, topic string, partition int) (log storedLog
 		rig.Check(s.t, err)
 		for len(rest) > 0 {
 			var next batch.Batch
-			if next, rest, err = batch.Split(rest); err != nil || next.Verify() != nil || next.BaseOffset() != log.end {
+			next, rest, err = batch.Split(rest)
+			if err != nil || next.Verify() != nil || next.BaseOffset() != log.end {
 				return log
 			}
 			log.entries = append(log.entries, history.Entry{Offset: log.end, Sum: uint64(crc32.ChecksumIEEE(next))})

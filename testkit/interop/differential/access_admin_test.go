@@ -127,7 +127,8 @@ func quotaEntry(entity, key string, value float64) kmsg.AlterClientQuotasRequest
 	entry := kmsg.AlterClientQuotasRequestEntry{Ops: []kmsg.AlterClientQuotasRequestEntryOp{{Key: key, Value: value}}}
 	for _, part := range config.SplitList(entity) {
 		kind, name, named := strings.Cut(part, "=")
-		if entry.Entity = append(entry.Entity, kmsg.AlterClientQuotasRequestEntryEntity{Type: kind}); named {
+		entry.Entity = append(entry.Entity, kmsg.AlterClientQuotasRequestEntryEntity{Type: kind})
+		if named {
 			entry.Entity[len(entry.Entity)-1].Name = &name
 		}
 	}

@@ -131,7 +131,8 @@ func (c *coverage) compare(t *testing.T, got, want []step) {
 	for i, g := range got {
 		c.versions[g.apiVersion] = true
 		fields := maps.Clone(g.fields)
-		if maps.Copy(fields, want[i].fields); g.fields["connection"] != want[i].fields["connection"] {
+		maps.Copy(fields, want[i].fields)
+		if g.fields["connection"] != want[i].fields["connection"] {
 			fields = map[string]string{"connection": ""}
 		}
 		for _, path := range slices.Sorted(maps.Keys(fields)) {

@@ -76,7 +76,8 @@ func (n *normalizer) walk(path, field string, v reflect.Value) {
 	switch {
 	case field == "Version", field == "UnknownTags":
 	case v.Kind() == reflect.Pointer && v.Type().Elem().Kind() == reflect.Struct:
-		if n.fields[path] = strconv.FormatBool(!v.IsNil()); !v.IsNil() {
+		n.fields[path] = strconv.FormatBool(!v.IsNil())
+		if !v.IsNil() {
 			n.walk(path, field, v.Elem())
 		}
 	case v.Kind() == reflect.Struct:
@@ -105,7 +106,8 @@ func (n *normalizer) identify(element reflect.Value, position int) string {
 	identity := strconv.Itoa(position)
 	for _, name := range identities {
 		if f := element.FieldByName(name); f.IsValid() {
-			if identity = "unnamed"; f.CanInt() || !f.IsZero() {
+			identity = "unnamed"
+			if f.CanInt() || !f.IsZero() {
 				return n.show(name, f)
 			}
 		}
@@ -161,7 +163,8 @@ func (n *normalizer) showBatches(data []byte) string {
 	var shown strings.Builder
 	for {
 		b, rest, err := batch.Split(data)
-		if data = rest; err != nil {
+		data = rest
+		if err != nil {
 			return shown.String()
 		}
 		producer := strconv.FormatInt(b.ProducerID(), 10)

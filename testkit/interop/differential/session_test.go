@@ -153,7 +153,8 @@ func until[R kmsg.Response](c *connection, request kmsg.Request, ready func(R) b
 	s.t.Helper()
 	rig.Eventually(s.t, fmt.Sprintf("%s's answer to %s", s.product, kmsg.NameForKey(request.Key())), func() error {
 		var answered bool
-		if response, answered = c.post(request)().(R); !answered || !ready(response) {
+		response, answered = c.post(request)().(R)
+		if !answered || !ready(response) {
 			return fmt.Errorf("it is %+v", response)
 		}
 		return nil

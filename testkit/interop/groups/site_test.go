@@ -88,7 +88,8 @@ func (s *site) awaitRead() {
 		}
 		return nil
 	})
-	if slices.Sort(read); !slices.Equal(read, slices.Sorted(slices.Values(s.sent))) {
+	slices.Sort(read)
+	if !slices.Equal(read, slices.Sorted(slices.Values(s.sent))) {
 		s.t.Fatalf("%d records were sent and %d were read", len(s.sent), len(read))
 	}
 }
@@ -107,7 +108,8 @@ func (s *site) awaitStable(want string) (group kmsg.ConsumerGroupDescribeRespons
 		for _, m := range group.Members {
 			shares = append(shares, fmt.Sprintf("%s=%d", m.ClientID, len(partitionsOf(m))))
 		}
-		if slices.Sort(shares); group.State != "Stable" || strings.Join(shares, " ") != want {
+		slices.Sort(shares)
+		if group.State != "Stable" || strings.Join(shares, " ") != want {
 			return fmt.Errorf("it is %q with %v (%w)", group.State, shares, kerr.ErrorForCode(group.ErrorCode))
 		}
 		return nil

@@ -42,7 +42,8 @@ func fill(t *testing.T, b *rig.Broker) (free func()) {
 	file, err := os.CreateTemp(filepath.Dir(b.Dir), "filler")
 	rig.Check(t, err)
 	// One write, so that it does not go on to take the ballast's room too.
-	if _, err = file.Write(make([]byte, 64<<20)); !errors.Is(err, syscall.ENOSPC) {
+	_, err = file.Write(make([]byte, 64<<20))
+	if !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("filling the volume: %v", err)
 	}
 	rig.Check(t, file.Close())

@@ -78,7 +78,8 @@ func produce(addr, topic string, records []byte) error {
 		return err
 	}
 	answer := response.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
-	if err = kerr.ErrorForCode(answer.ErrorCode); answer.ErrorMessage != nil {
+	err = kerr.ErrorForCode(answer.ErrorCode)
+	if answer.ErrorMessage != nil {
 		err = errors.Join(err, errors.New(*answer.ErrorMessage))
 	}
 	return err

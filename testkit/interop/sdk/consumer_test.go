@@ -89,7 +89,8 @@ func (s *consumerSite) relayExactlyOnce() {
 			return err
 		}
 		err = client.ExactlyOnce(ctx, consumer, producer, client.LoopConfig{}, func(ctx context.Context, m client.Message[client.None, string]) ([]record, error) {
-			if seen++; seen == 11 {
+			seen++
+			if seen == 11 {
 				return nil, errors.Join(errHalfway, producer.Flush(ctx))
 			}
 			return []record{{Topic: "relayed", Value: m.Value}}, nil
@@ -111,7 +112,8 @@ func (s *consumerSite) relayExactlyOnce() {
 	rig.Check(s.t, reader.AssignTopic(ctx, client.AtTime(time.Unix(0, 0)), "relayed"))
 	var read []string
 	for m, err := range reader.Messages(ctx) {
-		if read = append(read, m.Value); err != nil || len(read) == len(s.sent) {
+		read = append(read, m.Value)
+		if err != nil || len(read) == len(s.sent) {
 			break
 		}
 	}

@@ -141,7 +141,8 @@ func java(t *testing.T, ways []way) {
 		want += w.String() + map[bool]string{false: " ok\n", true: " refused\n"}[w.refused()]
 	}
 	got := rig.Output(t, "", rig.Java(rig.CompileJava(t, "testdata/Ways.java"), "Ways", files...)...)
-	if t.Log(got); got != want {
+	t.Log(got)
+	if got != want {
 		t.Errorf("want:\n%s", want)
 	}
 }

@@ -120,11 +120,13 @@ func (l *ledger) reach(goal int, meanwhile func()) {
 			rig.Check(l.t, err)
 			progress = time.Now()
 			l.counted++
-			if l.got[m.Key]++; m.Value != l.got[m.Key] || m.Value > l.want[m.Key] {
+			l.got[m.Key]++
+			if m.Value != l.got[m.Key] || m.Value > l.want[m.Key] {
 				l.t.Fatalf("change %d of %s says %d, of %d fed", l.got[m.Key], m.Key, m.Value, l.want[m.Key])
 			}
 		}
-		if cancel(); time.Since(progress) > rig.Patience {
+		cancel()
+		if time.Since(progress) > rig.Patience {
 			l.t.Fatalf("stuck at %d of %d", l.counted, goal)
 		}
 	}

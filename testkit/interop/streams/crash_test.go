@@ -27,7 +27,8 @@ func TestCountsAreExactWhileProcessesAreKilled(t *testing.T) {
 		// Every task must have got that far, and not just those that the fault spared.
 		for word, fed := range maps.Clone(l.want) {
 			for l.got[word] < fed {
-				if l.reach(l.counted+1, trickle); time.Since(began) > rig.Patience {
+				l.reach(l.counted+1, trickle)
+				if time.Since(began) > rig.Patience {
 					t.Fatalf("after %s, %s is stuck at %d of %d", after, word, l.got[word], fed)
 				}
 			}
@@ -58,7 +59,8 @@ func TestCountsAreExactWhileProcessesAreKilled(t *testing.T) {
 		}
 	}
 	rig.Check(t, l.in.Flush(t.Context()))
-	if l.reach(l.fed, func() {}); !maps.Equal(l.got, l.want) {
+	l.reach(l.fed, func() {})
+	if !maps.Equal(l.got, l.want) {
 		t.Fatalf("the counts differ: %v, want %v", l.got, l.want)
 	}
 }

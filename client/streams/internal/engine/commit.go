@@ -37,7 +37,8 @@ func (r *runner) commit() error {
 	// copy that has lost the task, and what makes its next owner wait for the outcome.
 	offsets, needed := map[fetch.Partition]int64{}, refresh
 	for _, j := range running {
-		if j.task.announce(); j.task.failure != nil {
+		j.task.announce()
+		if j.task.failure != nil {
 			return j.task.failure
 		}
 		for _, p := range j.pipes {
@@ -227,7 +228,8 @@ func (r *runner) purge() {
 	for partition, offset := range commits {
 		ctx, cancel := context.WithTimeout(r.ctx, abortPatience)
 		err := r.admin.DeleteRecords(ctx, partition, offset)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			r.Logger.Warn("a repartition topic keeps records that have been processed", "error", err)
 			return
 		}

@@ -104,11 +104,13 @@ func (d *Directory) Find(n *Node, encode func(Reader) []byte, read func(*View) b
 		return ErrNotHere
 	}
 	home := client.PartitionForKey(key, d.sizes[view.stage])
-	if view.shelves = listed[home]; view.shelves != nil && (read(view) || view.err != nil) {
+	view.shelves = listed[home]
+	if view.shelves != nil && (read(view) || view.err != nil) {
 		return view.err
 	}
 	for _, partition := range slices.Sorted(maps.Keys(listed)) {
-		if view.shelves = listed[partition]; partition != home && (read(view) || view.err != nil) {
+		view.shelves = listed[partition]
+		if partition != home && (read(view) || view.err != nil) {
 			return view.err
 		}
 	}

@@ -90,7 +90,8 @@ func (n *Node) Then(build func(*Task), others ...*Node) *Node {
 
 // Writes says that n sends to a topic.
 func (n *Node) Writes(topic Topic) {
-	if n.writes = topic; !topic.Internal {
+	n.writes = topic
+	if !topic.Internal {
 		n.graph.checkName("topic", topic.Name)
 	}
 }
@@ -165,7 +166,8 @@ func Compile(g *Graph, application string) (*Plan, error) {
 			s = new(Stage)
 			stages[label[n.id]], p.Stages = s, append(p.Stages, s)
 		}
-		if s.nodes = append(s.nodes, n); n.open != nil {
+		s.nodes = append(s.nodes, n)
+		if n.open != nil {
 			s.sources = append(s.sources, n)
 			problems = append(problems, nameProblem("topic", n.reads.In(application)))
 		}

@@ -55,7 +55,8 @@ type pipe struct {
 func (p *pipe) next(r *Record) (bool, error) {
 	for len(p.cursors) > 0 {
 		record, err := p.cursors[0].Next()
-		if p.read = p.cursors[0].Position(); err != nil {
+		p.read = p.cursors[0].Position()
+		if err != nil {
 			return false, err
 		}
 		if record == nil {
@@ -151,7 +152,8 @@ func (r *runner) addJobs(former []*job) error {
 		}
 		for _, topic := range r.Plan.topics(stage) {
 			var p *pipe
-			if name.Topic = topic; r.owned[name] {
+			name.Topic = topic
+			if r.owned[name] {
 				p = &pipe{name: name}
 			}
 			j.pipes = append(j.pipes, p)

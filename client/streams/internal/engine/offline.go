@@ -117,12 +117,14 @@ func (o *Offline) Settle() error {
 		busy = false
 		for _, t := range o.tasks {
 			for t.step() {
-				if busy = true; t.Cache.Full() {
+				busy = true
+				if t.Cache.Full() {
 					break
 				}
 				t.Cache.Trim()
 			}
-			if t.announce(); t.failure != nil {
+			t.announce()
+			if t.failure != nil {
 				return t.failure
 			}
 			if err := cmp.Or(o.shelve(t), t.halt); err != nil {

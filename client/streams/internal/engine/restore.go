@@ -37,7 +37,8 @@ type survey struct {
 }
 
 func (s *survey) leave() {
-	if s.users--; s.users == 0 {
+	s.users--
+	if s.users == 0 {
 		s.cancel()
 	}
 }
@@ -98,7 +99,8 @@ func (r *runner) conduct(ctx context.Context, s *survey) (err error) {
 	if s.starts, err = r.admin.StartOffsets(ctx, slices.Concat(inputs, s.changelogs)...); err != nil {
 		return err
 	}
-	if s.stable, err = r.admin.StableOffsets(ctx, inputs...); err != nil || len(s.changelogs) == 0 {
+	s.stable, err = r.admin.StableOffsets(ctx, inputs...)
+	if err != nil || len(s.changelogs) == 0 {
 		return err
 	}
 	// The high watermark, since committed records may follow a transaction that is still
@@ -156,7 +158,8 @@ func (r *runner) restore() error {
 func (r *runner) place(j *job) (err error) {
 	s := j.survey
 	j.survey = nil
-	if s.leave(); s.err != nil {
+	s.leave()
+	if s.err != nil {
 		return s.err
 	}
 	for _, p := range j.pipes {
@@ -164,7 +167,8 @@ func (r *runner) place(j *job) (err error) {
 			continue
 		}
 		p.committed, p.end = s.commits[p.name].Offset, s.stable[client.TopicPartition(p.name)]
-		if p.read = p.committed; p.committed < 0 {
+		p.read = p.committed
+		if p.committed < 0 {
 			p.read = s.starts[client.TopicPartition(p.name)]
 		}
 	}
@@ -174,7 +178,8 @@ func (r *runner) place(j *job) (err error) {
 		if l.checkpoint, err = state.Resume(l.shelf, log, time.Now()); err != nil {
 			return fmt.Errorf("opening the store of %v: %w", client.TopicPartition(l.name), err)
 		}
-		if l.end = log.End; l.checkpoint.Offset < l.end {
+		l.end = log.End
+		if l.checkpoint.Offset < l.end {
 			r.restores[l.name] = l
 			r.changelogs.Assign(startAt(l.checkpoint.Offset), l.name)
 		}

@@ -248,7 +248,8 @@ func (r *runner) round(ctx context.Context) (busy bool, err error) {
 			continue
 		}
 		for steps := 0; steps < turnSteps && t.step(); steps++ {
-			if busy = true; pressed() {
+			busy = true
+			if pressed() {
 				break
 			}
 			r.Cache.Trim()

@@ -122,7 +122,8 @@ func (r *runner) ensure(ctx context.Context, name string, partitions int32, sett
 	// One quick look, where the admin would wait for a missing topic to appear.
 	if m, err := r.cluster.Describe(ctx, []string{name}); err != nil || m.Topics[name].Err != nil {
 		err := r.admin.CreateTopic(ctx, client.TopicSpec{Name: name, Partitions: partitions, Replicas: r.Replicas, Configs: settings})
-		if sizes[name] = partitions; !errors.Is(err, kerr.TopicAlreadyExists) {
+		sizes[name] = partitions
+		if !errors.Is(err, kerr.TopicAlreadyExists) {
 			return err
 		}
 	}

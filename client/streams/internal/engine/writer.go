@@ -62,7 +62,8 @@ func (w *writer) open() (err error) {
 	if w.producer, err = client.NewProducer(w.client, w.config); err != nil {
 		return err
 	}
-	if w.failed = new(atomic.Pointer[error]); w.transactional() {
+	w.failed = new(atomic.Pointer[error])
+	if w.transactional() {
 		return writing(w.producer.Transact(w.ctx, func(context.Context) error { return nil }))
 	}
 	return nil
@@ -83,7 +84,8 @@ func (w *writer) begin() error {
 	if w.used {
 		return nil
 	}
-	if w.used = true; w.transactional() {
+	w.used = true
+	if w.transactional() {
 		return writing(w.producer.Begin(w.ctx))
 	}
 	return nil

@@ -71,7 +71,8 @@ func (r *Replay) Add(key, value []byte) error {
 	if !wellFormed(entry, value) {
 		return errNotChangelog
 	}
-	if r.changes = append(r.changes, Change{entry, value}); timed(entry) {
+	r.changes = append(r.changes, Change{entry, value})
+	if timed(entry) {
 		r.changes = append(r.changes, Change{indexOf(entry), value[:0]})
 	}
 	return nil
@@ -97,7 +98,8 @@ func (s *Store) Changed() bool { return len(s.dirty) > 0 || s.Marks != s.shelved
 func (s *Store) Log(write func(key, value []byte) error) (err error) {
 	var key, value []byte
 	log := func(c Change) {
-		switch key = append(key[:0], c.Key...); {
+		key = append(key[:0], c.Key...)
+		switch {
 		case err != nil || c.Key[0] == indexPrefix[0]:
 		case c.Value == nil:
 			err = write(key, nil)
@@ -144,7 +146,8 @@ func (s *Store) Shelve(checkpoint Checkpoint) error {
 	for _, e := range s.dirty {
 		e.dirty, e.shelved = false, e.value != nil
 		// Neither a deleted entry nor the index is likely to be asked for by key.
-		if s.cache.dirty -= e.size(); e.value == nil || e.key[0] == indexPrefix[0] {
+		s.cache.dirty -= e.size()
+		if e.value == nil || e.key[0] == indexPrefix[0] {
 			delete(s.entries, e.key)
 			s.cache.total -= e.size()
 		}

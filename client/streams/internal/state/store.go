@@ -75,7 +75,8 @@ func Open(name string, shelf Shelf, cache *Cache, fail func(error)) *Store {
 // Close drops the changes that have not committed, and gives their memory back to the cache.
 func (s *Store) Close() {
 	for _, e := range s.entries {
-		if s.cache.total -= e.size(); e.dirty {
+		s.cache.total -= e.size()
+		if e.dirty {
 			s.cache.dirty -= e.size()
 		}
 	}
@@ -160,7 +161,8 @@ func (s *Store) Update(e *Entry, cell []byte, timestamp int64) {
 		return
 	}
 	s.Set(e, cell)
-	switch e.timestamp = timestamp; {
+	e.timestamp = timestamp
+	switch {
 	case s.OnChange == nil:
 	case s.Eager:
 		s.OnChange(e.key, e.value, timestamp)

@@ -49,7 +49,8 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 			if string(e.Value()) != seen[p] {
 				t.Fatalf("%v is %q, want %q", p, e.Value(), seen[p])
 			}
-			if s.Set(e, value); value == nil {
+			s.Set(e, value)
+			if value == nil {
 				delete(seen, p)
 			} else {
 				seen[p] = string(value)
@@ -97,12 +98,14 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 				must(replay.Apply(replica, Checkpoint{}))
 				must(s.Shelve(Checkpoint{}))
 				committed = maps.Clone(seen)
-				if cache.Trim(); cache.dirty != 0 || cache.total > cache.limit {
+				cache.Trim()
+				if cache.dirty != 0 || cache.total > cache.limit {
 					t.Fatalf("the cache is %+v", cache)
 				}
 			},
 			"abort": func(t *rapid.T) {
-				if s.Close(); cache.total != 0 || cache.dirty != 0 {
+				s.Close()
+				if cache.total != 0 || cache.dirty != 0 {
 					t.Fatalf("the cache is %+v", cache)
 				}
 				s, seen = Open("s", shelf, cache, must), maps.Clone(committed)

@@ -46,14 +46,16 @@ func (s *Store) Sweep(kind Kind, horizon int64, limit int, swept func(key string
 	s.earliest[kind-firstTimed] = nowhere
 	s.Scan(from, prefix+"\xff", func(index string, _ []byte) bool {
 		// What swept has added earlier than this comes first, in the next call.
-		if limit--; limit < 0 || number(index[2:]) > horizon || s.earliest[kind-firstTimed].index < index {
+		limit--
+		if limit < 0 || number(index[2:]) > horizon || s.earliest[kind-firstTimed].index < index {
 			s.lower(kind, index)
 			return false
 		}
 		e := s.entry(indexed(index))
 		if cell := e.value; cell != nil {
 			s.announce(e)
-			if s.Set(e, nil); swept != nil {
+			s.Set(e, nil)
+			if swept != nil {
 				swept(e.key, cell)
 			}
 		}

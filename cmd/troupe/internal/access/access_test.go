@@ -101,7 +101,8 @@ func TestACLs(t *testing.T) {
 	sh.OK("acl", "remove", "billing", "--producer", "--topic", "invoices", "--transactional-id", "billing-*")
 	expectRows(t, sh.OK("acl", "list", "--allow"), orders, grouped, ops)
 	var removed []map[string]any
-	if sh.JSON(&removed, "acl", "remove", "billing"); len(removed) != 3 || removed[0]["prefixed"] != true || removed[0]["name"] != "orders." {
+	sh.JSON(&removed, "acl", "remove", "billing")
+	if len(removed) != 3 || removed[0]["prefixed"] != true || removed[0]["name"] != "orders." {
 		t.Errorf("removed %v", removed)
 	}
 	sh.Fails(cli.ExitFailure, "--deny", "acl", "remove", "*")
@@ -130,7 +131,8 @@ func TestQuotasNeedNoSignInAndACLsDo(t *testing.T) {
 	sh.OK("quota", "set", "--user", "billing", "--fetch", "20MiB")
 	sh.OK("quota", "set", "--default-user", "--client-id", "loader", "--produce", "512")
 	var listed []struct{ Rates map[string]float64 }
-	if sh.JSON(&listed, "quota", "list"); len(listed) != 2 || listed[1].Rates[client.ProduceRate] != 10<<20 || listed[1].Rates[client.FetchRate] != 20<<20 {
+	sh.JSON(&listed, "quota", "list")
+	if len(listed) != 2 || listed[1].Rates[client.ProduceRate] != 10<<20 || listed[1].Rates[client.FetchRate] != 20<<20 {
 		t.Errorf("listed %v", listed)
 	}
 	sh.OK("quota", "remove", "--user", "billing", "--produce")

@@ -119,7 +119,8 @@ func printACLs(s *cli.Session, heading string, acls []client.ACL) error {
 	for _, acl := range acls {
 		listed = append(listed, aclJSON(acl))
 		operation := word(acl.Operation)
-		if acl.Operation = ""; operations[acl] == nil {
+		acl.Operation = ""
+		if operations[acl] == nil {
 			rows = append(rows, acl)
 		}
 		operations[acl] = append(operations[acl], operation)

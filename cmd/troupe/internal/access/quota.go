@@ -79,7 +79,8 @@ func entityFlags(cmd *cobra.Command, e *client.QuotaEntity) (check func() error)
 	cmd.MarkFlagsMutuallyExclusive("user", "default-user")
 	cmd.MarkFlagsMutuallyExclusive("client-id", "default-client-id")
 	return func() error {
-		switch e.User = strings.TrimPrefix(e.User, userType); {
+		e.User = strings.TrimPrefix(e.User, userType)
+		switch {
 		case *e == client.QuotaEntity{}:
 			return errors.New("say whose quota it is with --user, --default-user, --client-id or --default-client-id")
 		case flags.Changed("user") && e.User == "", flags.Changed("client-id") && e.ClientID == "":

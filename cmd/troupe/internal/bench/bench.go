@@ -61,7 +61,8 @@ random letters and digits. This is real load: other clients will feel it.`,
 		Example: "  troupe bench\n  troupe bench --records 5000000 --size 100 --partitions 12 --replicas 3",
 		Args:    cli.Args(),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.size, err = cli.ParseBytes(o.sizeText); err == nil && (o.size < 1 || o.size > maxRecordBytes) {
+			o.size, err = cli.ParseBytes(o.sizeText)
+			if err == nil && (o.size < 1 || o.size > maxRecordBytes) {
 				err = errors.New("--size must be from 1 byte to 1MB")
 			}
 			if o.roundTrips > maxRoundTrips {

@@ -49,7 +49,8 @@ func newValues(size int) *values {
 }
 
 func (v *values) next() []byte {
-	if v.at += v.size; v.at > len(v.pool) {
+	v.at += v.size
+	if v.at > len(v.pool) {
 		v.at = v.size
 	}
 	return v.pool[v.at-v.size : v.at]

@@ -56,7 +56,8 @@ func Assignments(pairs []string) (map[string]string, error) {
 	values := make(map[string]string, len(pairs))
 	for _, pair := range pairs {
 		key, value, found := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !found || key == "" {
+		key = strings.TrimSpace(key)
+		if !found || key == "" {
 			return nil, Usagef("%q is not of the form KEY=VALUE", pair)
 		}
 		values[key] = value

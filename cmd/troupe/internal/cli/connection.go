@@ -50,7 +50,8 @@ func (c *connection) config(p Process) (client.Config, error) {
 		if _, rest, named := strings.Cut(address, "://"); named {
 			address = rest
 		}
-		if address = strings.TrimSpace(address); address == "" {
+		address = strings.TrimSpace(address)
+		if address == "" {
 			continue
 		}
 		if !strings.Contains(address, ":") && strings.Trim(address, "0123456789") != "" {

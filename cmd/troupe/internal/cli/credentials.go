@@ -68,7 +68,8 @@ func (c *credentials) tls(p Process) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", authorities)
 		}
 	}
@@ -99,7 +100,8 @@ func (c *credentials) sasl(p Process) (client.SASL, error) {
 	if err != nil {
 		return sasl, fmt.Errorf("--sasl-password-file: %w", err)
 	}
-	if sasl.Password = strings.TrimRight(string(text), "\r\n"); sasl.Password == "" {
+	sasl.Password = strings.TrimRight(string(text), "\r\n")
+	if sasl.Password == "" {
 		return sasl, fmt.Errorf("--sasl-password-file: %s is empty", file)
 	}
 	return sasl, nil

@@ -24,7 +24,8 @@ func Named(flag string, cmd *cobra.Command) *cobra.Command {
 	}
 	check, run := cmd.Args, cmd.RunE
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if args = all(args); len(args) > 0 && args[0] == "" {
+		args = all(args)
+		if len(args) > 0 && args[0] == "" {
 			return fmt.Errorf("the %s's name is empty", flag)
 		}
 		return check(cmd, args)
@@ -66,7 +67,8 @@ func (s *Session) Topic(ctx context.Context, name string) (client.Topic, error) 
 func Partitions(topic client.Topic, chosen []int32) ([]client.TopicPartition, error) {
 	wanted := map[int32]bool{}
 	for _, n := range chosen {
-		if wanted[n] = true; n < 0 || int(n) >= len(topic.Partitions) {
+		wanted[n] = true
+		if n < 0 || int(n) >= len(topic.Partitions) {
 			return nil, fmt.Errorf("topic %s has no partition %d; its last is %d", topic.Name, n, len(topic.Partitions)-1)
 		}
 	}

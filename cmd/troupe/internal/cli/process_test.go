@@ -15,7 +15,8 @@ func TestASignalThatComesTwiceCountsOnce(t *testing.T) {
 		for want := 1; want <= 2; want++ {
 			signals <- os.Interrupt
 			signals <- os.Interrupt
-			if time.Sleep(echoTime); len(distinct) != want {
+			time.Sleep(echoTime)
+			if len(distinct) != want {
 				t.Fatalf("%d bursts gave %d signals", want, len(distinct))
 			}
 		}

@@ -101,7 +101,8 @@ func (w *dialWatch) note(address string, err error) {
 	if tried && before == nil {
 		return
 	}
-	if w.outcomes[address] = err; err == nil {
+	w.outcomes[address] = err
+	if err == nil {
 		return
 	}
 	mayWork := func(address string) bool { return w.outcomes[address] == nil }

@@ -122,7 +122,8 @@ func parseTime(flag, text string) (time.Time, error) {
 	if millis, bad := strconv.ParseInt(text, 10, 64); bad == nil && (millis == 0 || len(text) >= 12) {
 		t, err = time.UnixMilli(millis), nil
 	}
-	if t = t.UTC(); err != nil || t.Year() < 1970 || t.Year() > 9999 {
+	t = t.UTC()
+	if err != nil || t.Year() < 1970 || t.Year() > 9999 {
 		return t, fmt.Errorf("%s takes a fixed time from 1970 on, such as 2026-03-01, 2026-03-01T09:30:00Z or 1772357400000, not %q", flag, text)
 	}
 	return t, nil

@@ -111,7 +111,8 @@ func (c *copier) readAWhile(ctx context.Context) error {
 
 // advance notes that all below an offset has been read.
 func (c *copier) advance(to int64) {
-	if to = min(to, c.end); to > c.next {
+	to = min(to, c.end)
+	if to > c.next {
 		c.passed.Add(to - c.next)
 		c.next = to
 	}
@@ -170,7 +171,8 @@ func (c *copier) endFile(ctx context.Context) error {
 	if err := c.checkTopic(ctx); err != nil {
 		return err
 	}
-	if c.first = c.next; c.draft == nil {
+	c.first = c.next
+	if c.draft == nil {
 		c.note(func() { c.manifest.Empty[index] = append(c.manifest.Empty[index], covered) })
 		return nil
 	}

@@ -91,7 +91,8 @@ func TestKilledRunsLeaveNoGapOrOverlap(t *testing.T) {
 		count := func() (n int) {
 			for p, want := range f.want {
 				_, got := f.files(p)
-				if n += len(got); len(got) > len(want) || len(got) > 0 && got[len(got)-1].Offset != int64(len(got)-1) {
+				n += len(got)
+				if len(got) > len(want) || len(got) > 0 && got[len(got)-1].Offset != int64(len(got)-1) {
 					f.Fatalf("partition %d has %d records, up to offset %d", p, len(got), got[len(got)-1].Offset)
 				}
 			}

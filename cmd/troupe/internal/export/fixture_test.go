@@ -160,7 +160,8 @@ func (f *fixture) files(partition int32) (layout string, records []record) {
 		must(fmt.Sscanf(entry.Name(), "%d-%d."+f.format, &first, &last))
 		spans = append(spans, fmt.Sprintf("%d-%d", first, last))
 		for _, r := range f.read(filepath.Join(dir, entry.Name())) {
-			if records = append(records, r); r.Offset < first || r.Offset > last {
+			records = append(records, r)
+			if r.Offset < first || r.Offset > last {
 				f.Errorf("%s holds offset %d", entry.Name(), r.Offset)
 			}
 		}

@@ -59,7 +59,8 @@ func loadManifest(dir string) (*manifest, error) {
 func (m *manifest) save(dir string) (err error) {
 	for _, byPartition := range []map[int32][]span{m.Empty, m.Lost} {
 		for partition, spans := range byPartition {
-			if byPartition[partition] = merged(spans); byPartition[partition] == nil {
+			byPartition[partition] = merged(spans)
+			if byPartition[partition] == nil {
 				delete(byPartition, partition)
 			}
 		}

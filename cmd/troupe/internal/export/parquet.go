@@ -72,7 +72,8 @@ func (f *parquetFile) add(m *message) error {
 	f.row[0] = row
 	_, err := f.writer.WriteRows(f.row[:])
 	clear(row)
-	if f.buffered += weight(m); err == nil && f.buffered >= rowGroupBytes {
+	f.buffered += weight(m)
+	if err == nil && f.buffered >= rowGroupBytes {
 		f.buffered, err = 0, f.writer.Flush()
 	}
 	return err

@@ -86,7 +86,8 @@ Kafka does not tell the time of a commit or the reason for a rebalance.`,
 		}
 		var open []client.Transaction
 		if len(group.Pending) > 0 || slices.ContainsFunc(backlog, func(b client.Backlog) bool { return b.Stable < b.End }) {
-			if open, err = s.Admin.Transactions(ctx); ctx.Err() != nil {
+			open, err = s.Admin.Transactions(ctx)
+			if ctx.Err() != nil {
 				return ctx.Err()
 			} else if err != nil {
 				s.Notef("troupe: warning: %v", err)
@@ -151,7 +152,8 @@ func holdingUp(group client.Group, backlog []client.Backlog, open []client.Trans
 				}
 			}
 		}
-		if slices.Sort(t.Offsets); len(t.Records)+len(t.Offsets) > 0 {
+		slices.Sort(t.Offsets)
+		if len(t.Records)+len(t.Offsets) > 0 {
 			holding = append(holding, t)
 		}
 	}

@@ -55,7 +55,8 @@ The output shows the old offsets, in case they are wanted back.`,
   troupe group reset billing --topic orders --partition 3 --shift-by 1`,
 		Args: cli.Args("NAME"), ValidArgsFunction: p.Complete(cli.GroupNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			switch o.relative = cmd.Flags().Changed("shift-by"); {
+			o.relative = cmd.Flags().Changed("shift-by")
+			switch {
 			case !o.earliest && !o.latest && !slices.ContainsFunc(targetFlags[2:], cmd.Flags().Changed):
 				return errors.New("say where to, with --to-earliest, --to-latest, --to-offset, --to-time or --shift-by")
 			case o.offset < 0:
@@ -125,7 +126,8 @@ func (o *resetOptions) plan(ctx context.Context, s *cli.Session, committed map[c
 			topics = append(topics, tp.Topic)
 		}
 	}
-	if slices.Sort(topics); len(topics) == 0 {
+	slices.Sort(topics)
+	if len(topics) == 0 {
 		return nil, errors.New("the group has committed nothing, so name a topic with --topic")
 	}
 	var moves []move
@@ -190,7 +192,8 @@ func (r resetResult) draw(page *display.Page) {
 	for _, m := range r.Partitions {
 		table.Row(m.Topic, m.Partition, m.From, m.To, display.Count(m.Change))
 	}
-	if page.Gap(); r.Applied {
+	page.Gap()
+	if r.Applied {
 		page.Linef("Reset group %s. It %s.", r.Group, r.effect("will"))
 	} else {
 		page.Linef("Nothing was changed. Group %s %s.", r.Group, r.effect("would"))

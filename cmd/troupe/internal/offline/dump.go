@@ -165,7 +165,8 @@ func describeBatch(b storage.StoredBatch) string {
 
 func (d *dump) line(r *batch.Record) []byte {
 	m := d.place
-	if m.Offset, m.Key, m.Value = r.Offset, r.Key, r.Value; r.Timestamp != batch.NoTimestamp {
+	m.Offset, m.Key, m.Value = r.Offset, r.Key, r.Value
+	if r.Timestamp != batch.NoTimestamp {
 		m.Timestamp = time.UnixMilli(r.Timestamp)
 	}
 	for _, h := range r.Headers {

@@ -74,7 +74,8 @@ func verify(ctx context.Context, s *cli.Session, partitions []partition) ([]verd
 		v := verdict{Folder: p.path, Damage: []string{}, Repairs: []string{}}
 		v.Topic, v.Partition = p.identity()
 		found, err := storage.Inspect(vfs.OS, p.path, math.MinInt64, func(b storage.StoredBatch) error {
-			if v.Bytes += display.Bytes(b.Size()); !b.IsControl() {
+			v.Bytes += display.Bytes(b.Size())
+			if !b.IsControl() {
 				v.Records += display.Count(b.Count())
 			}
 			bar.Set(done+int64(v.Bytes), total)

@@ -101,7 +101,8 @@ func (c *campaign) outstanding() (count int, blocked error) {
 		default:
 			continue
 		}
-		if count, free = count+1, free || obstacle == ""; blocked == nil {
+		count, free = count+1, free || obstacle == ""
+		if blocked == nil {
 			blocked = fmt.Errorf("%s cannot move: %s", name(p), obstacle)
 		}
 	}
@@ -126,7 +127,8 @@ func (c *campaign) finish(ctx context.Context) error {
 			return false, err
 		}
 		left, blocked := c.outstanding()
-		if total = max(total, left); left == 0 {
+		total = max(total, left)
+		if left == 0 {
 			return true, nil
 		}
 		bar.Set(int64(total-left), int64(total))

@@ -73,11 +73,13 @@ data. It leaves those that only wait for a broker.`,
 		var refused error
 		switch {
 		case *all:
-			if refused = s.Confirm(ctx, *yes, "Accept the loss of records in up to %s, such as %v?", display.Plural(len(due), "offline partition"), names[0]); refused == nil {
+			refused = s.Confirm(ctx, *yes, "Accept the loss of records in up to %s, such as %v?", display.Plural(len(due), "offline partition"), names[0])
+			if refused == nil {
 				refused = s.Admin.AcceptLoss(ctx, names...)
 			}
 		case *unclean:
-			if refused = s.Confirm(ctx, *yes, "Force an election in %v? It can lose acknowledged records.", names[0]); refused == nil {
+			refused = s.Confirm(ctx, *yes, "Force an election in %v? It can lose acknowledged records.", names[0])
+			if refused == nil {
 				refused = s.Admin.ElectUncleanLeader(ctx, names[0])
 			}
 		default:

@@ -130,7 +130,8 @@ func copied(ctx context.Context, s *cli.Session, tp client.TopicPartition, addin
 	dirs, _ := s.Admin.LogDirs(ctx, tp.Topic) // A bar without figures is no reason to stop waiting.
 	for _, dir := range dirs {
 		size := dir.Replicas[tp].Bytes
-		if total = max(total, size); slices.Contains(adding, dir.Broker) {
+		total = max(total, size)
+		if slices.Contains(adding, dir.Broker) {
 			done += size
 		}
 	}

@@ -76,7 +76,8 @@ func TestBalanceMakesTheMovesWhenTheBalancerIsOff(t *testing.T) {
 	f.says("Nothing needs to move.", "balance")
 	f.expect(map[int32]int{1: 2, 2: 2, 3: 2})
 	leaders := []int32{f.Leader("orders", 0).ID(), f.Leader("orders", 1).ID(), f.Leader("orders", 2).ID()}
-	if slices.Sort(leaders); !slices.Equal(leaders, []int32{1, 2, 3}) {
+	slices.Sort(leaders)
+	if !slices.Equal(leaders, []int32{1, 2, 3}) {
 		t.Fatalf("the leaders are %v", leaders)
 	}
 }
@@ -134,7 +135,8 @@ func TestElect(t *testing.T) {
 	}
 	f.Leader("orders", 1)
 	var elections []election
-	if f.JSON(&elections, "elect", "orders"); !slices.Equal(elections, []election{{"orders", 1, 1, 2}}) {
+	f.JSON(&elections, "elect", "orders")
+	if !slices.Equal(elections, []election{{"orders", 1, 1, 2}}) {
 		t.Fatalf("the elections are %+v", elections)
 	}
 

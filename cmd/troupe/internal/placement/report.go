@@ -66,7 +66,8 @@ func (c *campaign) report() report {
 	count := func(replicas []int32, now, planned int) {
 		for i, id := range replicas {
 			b := share(id)
-			if b.Replicas, b.PlannedReplicas = b.Replicas+now, b.PlannedReplicas+planned; i == 0 {
+			b.Replicas, b.PlannedReplicas = b.Replicas+now, b.PlannedReplicas+planned
+			if i == 0 {
 				b.Leaders, b.PlannedLeaders = b.Leaders+now, b.PlannedLeaders+planned
 			}
 		}

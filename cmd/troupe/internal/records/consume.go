@@ -168,7 +168,8 @@ func (o *consumeOptions) measure(ctx context.Context, s *cli.Session, partitions
 		if !known {
 			return nil, fmt.Errorf("partition %v has no leader that answers; --partition can leave it out", tp)
 		}
-		if last = max(last, extent.End); !o.fetch.ReadUncommitted && extent.Stable < extent.End {
+		last = max(last, extent.End)
+		if !o.fetch.ReadUncommitted && extent.Stable < extent.End {
 			s.Notef("An open transaction hides the last %d offsets of %v; --uncommitted shows them.", extent.End-extent.Stable, tp)
 			extent.End = extent.Stable
 		}

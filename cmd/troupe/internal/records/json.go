@@ -208,7 +208,8 @@ func parseJSON(line []byte, r *record) error {
 		return errors.New(`it has no "value"; to delete a key, write "value":null`)
 	}
 	key, value, err := p.decode()
-	if r.Value = value; p.key.raw != nil {
+	r.Value = value
+	if p.key.raw != nil {
 		r.Key = key
 	}
 	return err

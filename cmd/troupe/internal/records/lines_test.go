@@ -56,7 +56,8 @@ func TestLines(t *testing.T) {
 		for _, input := range inputs {
 			var got []string
 			err := eachLine(input, c.how, func(number int, line []byte) error {
-				if got = append(got, string(line)); number != len(got) || line == nil {
+				got = append(got, string(line))
+				if number != len(got) || line == nil {
 					t.Errorf("%s: line %d came as number %d, nil: %v", c.name, len(got), number, line == nil)
 				}
 				return nil

@@ -125,9 +125,11 @@ func (o *produceOptions) parse(line []byte) (r record, ok bool, err error) {
 	if structured && o.framing() == asText && len(bytes.TrimSpace(line)) == 0 {
 		return r, false, nil
 	}
-	switch r.Value = line; {
+	r.Value = line
+	switch {
 	case o.asJSON:
-		if err = parseJSON(line, &r); o.repartition {
+		err = parseJSON(line, &r)
+		if o.repartition {
 			r.Partition = nil
 		}
 	case o.keyField != "":

@@ -121,7 +121,8 @@ func TestUntilEndCommitsAnEndThatHadNothingToPrint(t *testing.T) {
 	}
 	sh.Prints("", "consume", "t", "-g", "g", "-e")
 	offsets, err := c.Admin().GroupOffsets(t.Context(), "g")
-	if sh.Check(err); offsets[client.TopicPartition{Topic: "t"}].Next < 2 {
+	sh.Check(err)
+	if offsets[client.TopicPartition{Topic: "t"}].Next < 2 {
 		t.Errorf("the group is at %v", offsets)
 	}
 }

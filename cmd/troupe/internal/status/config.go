@@ -44,7 +44,8 @@ for the cluster, which overrides what the broker was started with.`,
 			if i := slices.IndexFunc(args, func(word string) bool { return strings.Contains(word, "=") }); i >= 0 {
 				return fmt.Errorf("to change a setting, write --set %s", args[i])
 			}
-			if o.one = cmd.Flags().Changed("broker"); len(args) > 0 && !o.change.Empty() {
+			o.one = cmd.Flags().Changed("broker")
+			if len(args) > 0 && !o.change.Empty() {
 				return fmt.Errorf("unexpected argument %q", args[0])
 			}
 			return nil

@@ -175,7 +175,8 @@ func (r *report) count(topic client.Topic, brokers map[int32]*broker, moves map[
 			if brokers[id] == nil {
 				brokers[id] = &broker{ID: id, State: down}
 			}
-			if brokers[id].Replicas++; id == p.Leader {
+			brokers[id].Replicas++
+			if id == p.Leader {
 				brokers[id].Leaders++
 			}
 		}

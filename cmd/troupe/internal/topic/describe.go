@@ -85,7 +85,8 @@ func describe(ctx context.Context, s *cli.Session, name string) (*description, e
 	}
 	sizes := sizesOf(dirs)
 	d := &description{summary: summarize(topic, extents, sizes), ID: base64.RawURLEncoding.EncodeToString(topic.ID[:])}
-	if d.Settings, err = s.Settings(ctx, client.TopicResource(name)); errors.Is(err, kerr.TopicAuthorizationFailed) {
+	d.Settings, err = s.Settings(ctx, client.TopicResource(name))
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		s.Notef("troupe: warning: %v", err)
 	} else if err != nil {
 		return nil, err

@@ -106,7 +106,8 @@ func alterCommand(p cli.Process) *cobra.Command {
   troupe topic alter orders --partitions 12`,
 		Args: cli.Args("NAME"), ValidArgsFunction: p.Complete(cli.TopicNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if a.Set, err = cli.Assignments(assignments); err == nil && a.Empty() && !cmd.Flags().Changed("partitions") {
+			a.Set, err = cli.Assignments(assignments)
+			if err == nil && a.Empty() && !cmd.Flags().Changed("partitions") {
 				return errors.New("say what to change, with --set, --reset or --partitions")
 			}
 			return errors.Join(err, cli.Positive(cmd, "partitions"))
@@ -133,7 +134,8 @@ func (a *altered) run(ctx context.Context, s *cli.Session, yes bool) error {
 	if asked && a.Partitions < had {
 		return fmt.Errorf("topic %s has %d partitions, and partitions cannot be removed", a.Topic, had)
 	}
-	if a.Partitions = max(a.Partitions, had); a.Partitions > had {
+	a.Partitions = max(a.Partitions, had)
+	if a.Partitions > had {
 		err := s.Confirm(ctx, yes, "Grow %s from %d to %d partitions? Most keys will map to another partition, and it cannot be undone.", a.Topic, had, a.Partitions)
 		if err != nil {
 			return err
@@ -156,7 +158,8 @@ func (a *altered) run(ctx context.Context, s *cli.Session, yes bool) error {
 		}
 	}
 	return s.Print(a, func(page *display.Page) {
-		if a.Draw(page, "topic "+a.Topic); asked {
+		a.Draw(page, "topic "+a.Topic)
+		if asked {
 			page.Linef("Topic %s has %s.", a.Topic, display.Plural(a.Partitions, "partition"))
 		}
 	})

@@ -38,7 +38,8 @@ func (n *Network) Cut(ways ...Way) (mend func()) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		for _, way := range ways {
-			if n.cuts[way] += delta; n.cuts[way] == 0 {
+			n.cuts[way] += delta
+			if n.cuts[way] == 0 {
 				delete(n.cuts, way)
 			}
 		}

@@ -146,7 +146,8 @@ func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
 	stop := c.store.Watch(func(state messages.RegistryState) {
 		state.Embedded = false
 		first := w.latest == nil
-		if w.latest = &state; first || c.reachable() {
+		w.latest = &state
+		if first || c.reachable() {
 			c.show(w)
 		}
 	})

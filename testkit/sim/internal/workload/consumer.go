@@ -81,7 +81,8 @@ func (c *client) checkLatest(p *partition) {
 func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.FetchResponseTopicPartition) {
 	p := k.in
 	if k.offset < 0 {
-		if k.offset, k.reader = c.listOffset(p, messages.EarliestOffset), nil; k.offset < 0 {
+		k.offset, k.reader = c.listOffset(p, messages.EarliestOffset), nil
+		if k.offset < 0 {
 			return nil, nil
 		}
 	}
@@ -116,7 +117,8 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 	k.reader.Poll(records...)
 	if !intact {
 		c.Count("answers", "Fetch: a damaged batch")
-		if c.forgetLeader(p); asked >= c.uncheckedUntil && !c.plan.Reckless {
+		c.forgetLeader(p)
+		if asked >= c.uncheckedUntil && !c.plan.Reckless {
 			c.Fail("%s got a damaged batch at offset %d of %s from broker %d", c.name, k.offset, p.name, l.node)
 		}
 	}

@@ -92,7 +92,8 @@ func (t *transactor) transact() {
 		}
 		t.enqueue(p)
 	}
-	if t.drain(); !t.spoilt && t.Loop.OneIn(3) {
+	t.drain()
+	if !t.spoilt && t.Loop.OneIn(3) {
 		t.commitOffset(txn)
 	}
 	if t.Loop.OneIn(4) {
@@ -142,7 +143,8 @@ func (t *transactor) commitOffset(txn *history.Transaction) {
 
 func (t *transactor) end(txn *history.Transaction, commit bool) {
 	request := kmsg.NewPtrEndTxnRequest()
-	if request.Version = 5; !t.implicit {
+	request.Version = 5
+	if !t.implicit {
 		request.Version = t.versionIn(0, 4)
 	}
 	request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Commit = *t.transactionalID, t.id, t.epoch, commit
