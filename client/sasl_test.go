@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client"
-	"github.com/troupe-mq/troupe/cluster/secure/securetest"
+	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
 	"github.com/troupe-mq/troupe/testkit"
 )
 

@@ -11,7 +11,7 @@ import (
 	"maps"
 	"strconv"
 
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/process"
 )
 
 // Config describes a broker. Its zero value is a lone broker on 127.0.0.1:9092
@@ -72,7 +72,7 @@ type Listener struct {
 
 // Broker is a running broker. Its methods may be called from any goroutine.
 type Broker struct {
-	server *server.Server
+	server *process.Server
 }
 
 // Start starts a broker and returns once it serves Kafka requests. ctx bounds only
@@ -91,7 +91,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 	if config.NodeID != 0 {
 		settings["node.id"] = strconv.Itoa(int(config.NodeID))
 	}
-	s, err := server.Start(ctx, server.Config{
+	s, err := process.Start(ctx, process.Config{
 		Settings: settings, HTTP: config.HTTP, Logger: config.Logger,
 		Consul: config.Consul, Cluster: config.Cluster, PeerListen: config.PeerListen, PeerAdvertise: config.PeerAdvertise,
 	})
@@ -133,7 +133,7 @@ func (b *Broker) DataDir() string { return b.server.Info().DataDir }
 // Close stops the broker and gives the result of [Broker.Wait]. It first hands
 // leadership to other brokers and gives clients a moment to move, then answers the
 // requests under way and syncs every log. It may be called more than once.
-func (b *Broker) Close() error { return b.server.Stop(server.HandOver) }
+func (b *Broker) Close() error { return b.server.Stop(process.HandOver) }
 
 // Wait returns once the broker has stopped and freed its ports and its data
 // folder. The error is nil after a clean Close. Otherwise it says why the broker

@@ -1,6 +1,5 @@
-// Package messages holds the plain data that the broker's parts exchange: actor
-// messages, the metadata image with its deltas, and their msgpack forms. It does
-// no I/O.
+// Package messages holds the identifiers that all of the broker uses, the way in which actors
+// reply, and the messages that a replica takes. Other messages are in the packages below it.
 //
 // This package is the broker's own and may change in any release.
 package messages

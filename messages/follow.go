@@ -51,3 +51,9 @@ func (f *Fetched) Release() {
 
 // Abort implements [Aborter]. The replica sent its Unfollow when it went down.
 func (f *Fetched) Abort() { f.Release() }
+
+// Copied tells a copier, the fetcher for replicas that moves are adding, to count
+// bytes against the throttle before it fetches again.
+type Copied struct {
+	Bytes int64
+}

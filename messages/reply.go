@@ -1,7 +1,5 @@
 package messages
 
-import "github.com/twmb/franz-go/pkg/kmsg"
-
 // Reply is the way back to whoever made a request. The function runs on the
 // answering actor's goroutine, so it must not block.
 //
@@ -30,31 +28,3 @@ type Aborter interface {
 type Mailbox interface {
 	Send(message any)
 }
-
-// Client describes the sender of a Kafka request.
-type Client struct {
-	// ID is the client.id of the request's header.
-	ID string `msgpack:"id"`
-	// Host is the client's address as Kafka shows it, such as "/127.0.0.1".
-	Host string `msgpack:"host"`
-}
-
-// Call hands a decoded Kafka request to a coordinator. The request shares no
-// memory with a pooled buffer, and names only groups or transactions that hash
-// to that coordinator.
-type Call struct {
-	Request kmsg.Request
-	Client  Client
-	// Bytes is the size in which the request arrived.
-	Bytes int
-	// Sight goes with a ConsumerGroupHeartbeat.
-	Sight Sight
-	// DecidedAt goes with a WriteTxnMarkers, for [Append.DecidedAt].
-	DecidedAt int64
-	// Reply gets the response, or nil when the coordinator is not there to give
-	// one, which the gateway reports as NOT_COORDINATOR.
-	Reply Reply[kmsg.Response]
-}
-
-// Abort implements [Aborter].
-func (c *Call) Abort() { c.Reply.Send(nil) }

@@ -44,46 +44,6 @@ type Admit struct {
 // Abort implements [Aborter].
 func (a *Admit) Abort() { a.Reply.Send(kerr.NotLeaderForPartition.Code) }
 
-// Enlist asks a coordinator whether a partition is in a producer's open
-// transaction, and to add it first if the transaction is implicit.
-type Enlist struct {
-	Transaction   Transaction `msgpack:"txn"`
-	ProducerID    int64       `msgpack:"producer"`
-	ProducerEpoch int16       `msgpack:"epoch"`
-	Partition     PartitionID `msgpack:"partition"`
-}
-
-// Enlisted answers [Enlist]. Without an error, the partition will get a marker
-// whose stamp is after this one.
-type Enlisted struct {
-	Code  Code  `msgpack:"code"`
-	Stamp Stamp `msgpack:"stamp"`
-}
-
-// WriteMarkers asks a broker to end a transaction in partitions that it leads.
-type WriteMarkers struct {
-	ProducerID    int64 `msgpack:"producer"`
-	ProducerEpoch int16 `msgpack:"epoch"`
-	Commit        bool  `msgpack:"commit"`
-	// Stamp is that of the decision. Its offset is 0 in an operator's abort.
-	Stamp   Stamp          `msgpack:"stamp"`
-	Targets []MarkerTarget `msgpack:"targets"`
-}
-
-// MarkerTarget is a partition, and the only leader epoch in which it may take the
-// marker. A leader knows the stamps of the transactions that it has admitted in its
-// epoch, so it recognises a late copy of a marker. Its successor could not.
-type MarkerTarget struct {
-	Partition   PartitionID `msgpack:"p"`
-	LeaderEpoch int32       `msgpack:"le"`
-}
-
-// MarkersWritten answers [WriteMarkers] with a code for each target, in order.
-// 0 means that the marker has committed.
-type MarkersWritten struct {
-	Codes []Code `msgpack:"codes"`
-}
-
 // DescribeProducers asks a leader what it knows of the producers that have written to it.
 type DescribeProducers struct {
 	Reply Reply[Producers]
@@ -107,15 +67,3 @@ type ProducerState struct {
 	// TransactionStart is the first offset of the open transaction.
 	TransactionStart int64
 }
-
-// PeerKind implements [PeerMessage].
-func (*Enlist) PeerKind() uint16 { return 64 }
-
-// PeerKind implements [PeerMessage].
-func (*Enlisted) PeerKind() uint16 { return 65 }
-
-// PeerKind implements [PeerMessage].
-func (*WriteMarkers) PeerKind() uint16 { return 66 }
-
-// PeerKind implements [PeerMessage].
-func (*MarkersWritten) PeerKind() uint16 { return 67 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -32,7 +33,7 @@ func sampleFolder(f *testing.F) (files map[string][]byte, batches []batch.Batch)
 	r.fill(2)
 	d, err := datadir.Open(r.fs, "/data", func() uint64 { return 1 })
 	r.must(err)
-	r.must(d.MarkClean(3, messages.FirstLevel, []datadir.LogRecord{{Folder: datadir.Folder{Topic: "t"}, Extent: datadir.Extent{Committed: 9}}}))
+	r.must(d.MarkClean(3, metadata.FirstLevel, []datadir.LogRecord{{Folder: datadir.Folder{Topic: "t"}, Extent: datadir.Extent{Committed: 9}}}))
 	files = map[string][]byte{}
 	for _, file := range r.disk.Files() {
 		files[file.Path], err = vfs.ReadFile(r.fs, file.Path)

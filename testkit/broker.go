@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/process"
 	"github.com/troupe-mq/troupe/messages"
 )
 
@@ -14,7 +14,7 @@ type Broker struct {
 	cluster   *Cluster
 	id        int32
 	addr, dir string
-	server    *server.Server // nil while the broker is down.
+	server    *process.Server // nil while the broker is down.
 	isolated  bool
 }
 
@@ -31,7 +31,7 @@ func (b *Broker) DataDir() string { return b.dir }
 // first, and closes its logs cleanly. It does nothing to a broker that is down.
 func (b *Broker) Stop() {
 	b.cluster.t.Helper()
-	b.stop(server.HandOver)
+	b.stop(process.HandOver)
 }
 
 // Kill stops the broker as kill -9 would: connections break, requests go unanswered,
@@ -39,10 +39,10 @@ func (b *Broker) Stop() {
 // brokers to notice.
 func (b *Broker) Kill() {
 	b.cluster.t.Helper()
-	b.stop(server.Kill)
+	b.stop(process.Kill)
 }
 
-func (b *Broker) stop(manner server.Manner) {
+func (b *Broker) stop(manner process.Manner) {
 	b.cluster.t.Helper()
 	if s := b.server; s != nil {
 		b.server = nil
@@ -61,7 +61,7 @@ func (b *Broker) Restart() {
 	b.rejoin()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	s, err := server.Start(ctx, b.config())
+	s, err := process.Start(ctx, b.config())
 	if err != nil {
 		b.cluster.t.Fatalf("testkit: restart broker %d: %v", b.id, err)
 	}
@@ -104,7 +104,7 @@ func (b *Broker) PanicReplica(topic string, partition int32) {
 	b.cluster.t.Fatalf("testkit: broker %d has no replica of %s", b.id, messages.PartitionName(topic, partition))
 }
 
-func (b *Broker) running() *server.Server {
+func (b *Broker) running() *process.Server {
 	b.cluster.t.Helper()
 	if b.server == nil {
 		b.cluster.t.Fatalf("testkit: broker %d is down", b.id)
@@ -118,7 +118,7 @@ func (b *Broker) connected() bool { return b.server != nil && !b.isolated }
 func (c *Cluster) awaitAcquainted() {
 	c.t.Helper()
 	c.await("wait for the brokers to meet", func() error {
-		if !server.Acquainted(c.servers((*Broker).connected)) {
+		if !process.Acquainted(c.servers((*Broker).connected)) {
 			return errors.New("one of them does not see another as active")
 		}
 		return nil

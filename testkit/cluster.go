@@ -26,9 +26,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/local"
-	"github.com/troupe-mq/troupe/cluster/secure/securetest"
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
+	"github.com/troupe-mq/troupe/cluster/process"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
 )
 
 const (
@@ -97,7 +97,7 @@ func NewCluster(t TB, opts ...Option) *Cluster {
 	}
 	c.issueCertificate()
 	dir := t.TempDir()
-	var configs []server.Config
+	var configs []process.Config
 	for i := range c.options.brokers {
 		addr, release, err := reservePort()
 		if err != nil {
@@ -110,7 +110,7 @@ func NewCluster(t TB, opts ...Option) *Cluster {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	servers, err := server.StartGroup(ctx, configs)
+	servers, err := process.StartGroup(ctx, configs)
 	if err != nil {
 		t.Fatalf("testkit: start the cluster: %v", err)
 	}
@@ -123,10 +123,10 @@ func NewCluster(t TB, opts ...Option) *Cluster {
 
 const anyPort = "127.0.0.1:0"
 
-func (b *Broker) config() server.Config {
+func (b *Broker) config() process.Config {
 	settings := maps.Clone(b.cluster.options.settings)
 	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.cluster.options.protocol() + "://" + b.addr})
-	return server.Config{
+	return process.Config{
 		Settings: settings, PeerListen: anyPort, HTTP: b.cluster.options.http, Logger: b.cluster.options.logger.With("node", b.id),
 		Shared: b.cluster.registry, FS: unsyncedDisk(), Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,
 	}
@@ -134,7 +134,7 @@ func (b *Broker) config() server.Config {
 
 // close kills the brokers, since nobody will read what a clean stop would write.
 func (c *Cluster) close() {
-	err := server.StopGroup(c.servers(func(*Broker) bool { return true }), server.Kill)
+	err := process.StopGroup(c.servers(func(*Broker) bool { return true }), process.Kill)
 	c.traps.releaseAll()
 	if err = errors.Join(err, c.registry.Close()); err != nil {
 		c.t.Fatalf("testkit: a broker failed: %v", err)
@@ -164,8 +164,8 @@ func (c *Cluster) Broker(id int32) *Broker {
 }
 
 // servers gives the running brokers that match.
-func (c *Cluster) servers(match func(*Broker) bool) []*server.Server {
-	var servers []*server.Server
+func (c *Cluster) servers(match func(*Broker) bool) []*process.Server {
+	var servers []*process.Server
 	for _, b := range c.brokers {
 		if b.server != nil && match(b) {
 			servers = append(servers, b.server)

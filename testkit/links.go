@@ -6,7 +6,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/troupe-mq/troupe/cluster/peer"
+	"github.com/troupe-mq/troupe/cluster/peerlink"
 )
 
 var errIsolated = errors.New("testkit: the link is cut")
@@ -34,9 +34,9 @@ func (l *link) Close() error {
 	return l.Conn.Close()
 }
 
-func (ls *links) dialer(from int32) peer.DialFunc {
+func (ls *links) dialer(from int32) peerlink.DialFunc {
 	return func(ctx context.Context, to string) (net.Conn, error) {
-		conn, err := peer.DialTCP(ctx, to)
+		conn, err := peerlink.DialTCP(ctx, to)
 		ls.mu.Lock()
 		defer ls.mu.Unlock()
 		l := &link{conn, ls, from, to}

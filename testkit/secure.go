@@ -3,7 +3,7 @@ package testkit
 import (
 	"crypto/tls"
 
-	"github.com/troupe-mq/troupe/cluster/secure/securetest"
+	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
 )
 
 // TLS makes the brokers speak only TLS, to clients and to each other, with a

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // CreateTopic makes a topic with the default replication factor, which is the number
@@ -55,7 +56,7 @@ func (c *Cluster) Controller() *Broker {
 			return err
 		}
 		id = views[0].Controller
-		if id == messages.NoNode || !c.Broker(id).connected() || slices.ContainsFunc(views, func(v *messages.View) bool { return v.Controller != id }) {
+		if id == messages.NoNode || !c.Broker(id).connected() || slices.ContainsFunc(views, func(v *metadata.View) bool { return v.Controller != id }) {
 			return errors.New("there is none that is connected and that all brokers know")
 		}
 		return nil
@@ -99,9 +100,9 @@ func (c *Cluster) MoveLeader(topic string, partition int32, to *Broker) {
 }
 
 // led waits until a connected broker leads the partition.
-func (c *Cluster) led(topic string, partition int32) *messages.Partition {
+func (c *Cluster) led(topic string, partition int32) *metadata.Partition {
 	c.t.Helper()
-	var p *messages.Partition
+	var p *metadata.Partition
 	c.await("find the leader of "+messages.PartitionName(topic, partition), func() (err error) {
 		p, err = c.agreed(topic, partition)
 		if err == nil && (p.Leader == messages.NoNode || !c.Broker(p.Leader).connected()) {
@@ -113,7 +114,7 @@ func (c *Cluster) led(topic string, partition int32) *messages.Partition {
 }
 
 // agreed gives a partition's state if the connected brokers all have the same.
-func (c *Cluster) agreed(topic string, partition int32) (*messages.Partition, error) {
+func (c *Cluster) agreed(topic string, partition int32) (*metadata.Partition, error) {
 	views, err := c.views()
 	if err != nil {
 		return nil, err
@@ -133,8 +134,8 @@ func (c *Cluster) agreed(topic string, partition int32) (*messages.Partition, er
 var errNoBroker = errors.New("every broker is down or isolated")
 
 // views gives the metadata of each connected broker, of which there is at least one.
-func (c *Cluster) views() ([]*messages.View, error) {
-	var views []*messages.View
+func (c *Cluster) views() ([]*metadata.View, error) {
+	var views []*metadata.View
 	for _, s := range c.servers((*Broker).connected) {
 		views = append(views, s.Node().View())
 	}

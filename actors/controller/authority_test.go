@@ -6,15 +6,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
 // send gives a broker a peer message as if from someone who knows the secret, and waits for the answer.
-func (c *cluster) send(b *broker, message messages.PeerMessage) (answer messages.PeerMessage) {
+func (c *cluster) send(b *broker, message peer.Message) (answer peer.Message) {
 	answered := false
-	b.ServePeer(message, func(m messages.PeerMessage) { answer, answered = m, true })
+	b.ServePeer(message, func(m peer.Message) { answer, answered = m, true })
 	c.Until(5*time.Second, func() bool { return answered })
 	return answer
 }
@@ -24,8 +27,8 @@ func TestABrokerObeysOnlyWhatItsOwnRegistryShows(t *testing.T) {
 		_, others := c.three()
 		b, stranger := others[0], messages.UUID{9}
 		view := b.View()
-		deletion := &messages.Delta{Sequence: view.Position.Sequence + 1, Previous: view.Position.Hash, DeletedTopics: []messages.UUID{view.Topic("orders").ID}}
-		restore := &messages.Delta{Generation: 1, Sequence: deletion.Sequence, Previous: deletion.Previous, DeletedTopics: deletion.DeletedTopics}
+		deletion := &metadata.Delta{Sequence: view.Position.Sequence + 1, Previous: view.Position.Hash, DeletedTopics: []messages.UUID{view.Topic("orders").ID}}
+		restore := &metadata.Delta{Generation: 1, Sequence: deletion.Sequence, Previous: deletion.Previous, DeletedTopics: deletion.DeletedTopics}
 		restored, err := view.Apply(restore)
 		if err != nil {
 			t.Fatal(err)
@@ -33,15 +36,15 @@ func TestABrokerObeysOnlyWhatItsOwnRegistryShows(t *testing.T) {
 		for _, outage := range []error{nil, errTimeout} {
 			for _, notify := range b.watchers {
 				if outage != nil {
-					notify(messages.RegistryState{Err: outage})
+					notify(registry.State{Err: outage})
 				}
 			}
-			if c.send(b, &messages.Ping{ClusterID: view.ClusterID, Controller: view.Controller, From: stranger}) != nil {
+			if c.send(b, &peer.Ping{ClusterID: view.ClusterID, Controller: view.Controller, From: stranger}) != nil {
 				t.Error("a stranger's ping was answered")
 			}
-			c.send(b, &messages.Push{ClusterID: view.ClusterID, From: stranger, Deltas: [][]byte{deletion.Encode()}})
-			c.send(b, &messages.Push{ClusterID: view.ClusterID, Deltas: [][]byte{deletion.Encode()}})
-			c.send(b, &messages.Push{ClusterID: view.ClusterID, From: view.Broker(view.Controller).Incarnation, Snapshot: restored.Encode()})
+			c.send(b, &peer.Push{ClusterID: view.ClusterID, From: stranger, Deltas: [][]byte{deletion.Encode()}})
+			c.send(b, &peer.Push{ClusterID: view.ClusterID, Deltas: [][]byte{deletion.Encode()}})
+			c.send(b, &peer.Push{ClusterID: view.ClusterID, From: view.Broker(view.Controller).Incarnation, Snapshot: restored.Encode()})
 			if b.View().Topic("orders") == nil {
 				t.Fatalf("the topic was deleted; registry: %v", outage)
 			}
@@ -57,7 +60,7 @@ func TestABrokerOnACopyOfTheRegistryIsNotRegistered(t *testing.T) {
 		c.store = local.NewMemory()
 		c.store.Replace(live.Backup())
 		holder := c.store.Connect()
-		holder.Join(messages.Member{Node: controller.id, Incarnation: controller.View().Incarnation, PeerAddress: strconv.Itoa(int(controller.id))})
+		holder.Join(registry.Member{Node: controller.id, Incarnation: controller.View().Incarnation, PeerAddress: strconv.Itoa(int(controller.id))})
 		holder.Lock(func(error) {})
 		drill := c.launch(4)
 		c.store = live
@@ -108,8 +111,8 @@ func TestAPushThatTheNextRunAnswersDoesNotMakeItsFolderOld(t *testing.T) {
 		controller, others := c.three()
 		b := others[0]
 		// The controller hears nothing of the restart but the answers to its pushes.
-		c.cut = func(from, _ messages.NodeID, message messages.PeerMessage) bool {
-			_, pushed := message.(*messages.Pushed)
+		c.cut = func(from, _ messages.NodeID, message peer.Message) bool {
+			_, pushed := message.(*peer.Pushed)
 			return from == b.id && !pushed
 		}
 		c.kill(b)
@@ -129,8 +132,8 @@ func TestTheFeatureLevelRisesOnceEveryBrokerSupportsIt(t *testing.T) {
 	explore(t, func(t *testing.T, c *cluster) {
 		// Broker 2 speaks as the first release does.
 		old := true
-		c.cut = func(from, _ messages.NodeID, message messages.PeerMessage) bool {
-			if pong, ok := message.(*messages.Pong); ok && from == 2 && old {
+		c.cut = func(from, _ messages.NodeID, message peer.Message) bool {
+			if pong, ok := message.(*peer.Pong); ok && from == 2 && old {
 				pong.Level = 0
 				if pong.Application != nil {
 					pong.Application.Level = 0
@@ -138,13 +141,13 @@ func TestTheFeatureLevelRisesOnceEveryBrokerSupportsIt(t *testing.T) {
 			}
 			return false
 		}
-		first := &messages.Delta{Sequence: 1, ClusterID: "c", Brokers: []*messages.Broker{{ID: 2, Fenced: true}}}
-		image, err := messages.EmptyImage().Apply(first)
+		first := &metadata.Delta{Sequence: 1, ClusterID: "c", Brokers: []*metadata.Broker{{ID: 2, Fenced: true}}}
+		image, err := metadata.EmptyImage().Apply(first)
 		if err != nil {
 			t.Fatal(err)
 		}
-		c.store.Replace(messages.MetadataLog{Head: &messages.Head{ClusterID: "c", Secret: []byte("s"), Position: image.Position}, Snapshot: image.Encode()})
-		expectLevel := func(want messages.FeatureLevel) {
+		c.store.Replace(registry.MetadataLog{Head: &registry.Head{ClusterID: "c", Secret: []byte("s"), Position: image.Position}, Snapshot: image.Encode()})
+		expectLevel := func(want metadata.FeatureLevel) {
 			t.Helper()
 			c.Advance(time.Second)
 			if got := c.brokers[1].View().Level.OrFirst(); got != want {
@@ -152,14 +155,14 @@ func TestTheFeatureLevelRisesOnceEveryBrokerSupportsIt(t *testing.T) {
 			}
 		}
 		c.start(1)
-		expectLevel(messages.FirstLevel)
+		expectLevel(metadata.FirstLevel)
 		c.start(2)
-		expectLevel(messages.FirstLevel)
+		expectLevel(metadata.FirstLevel)
 
 		c.kill(c.brokers[2])
 		old = false
 		c.start(2)
-		expectLevel(messages.SupportedLevel)
+		expectLevel(metadata.SupportedLevel)
 
 		c.kill(c.brokers[2])
 		old = true

@@ -7,6 +7,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // stepPause spaces the looks for moves to begin, each of which reads every partition.
@@ -22,7 +23,7 @@ type balancer struct {
 	// roundAt is when to check the balance next. In between, an unfinished plan takes
 	// a step when the metadata has changed since seen, but not before stepAt.
 	roundAt, stepAt time.Time
-	seen            *messages.Image
+	seen            *metadata.Image
 	// config is the cluster's dynamic settings as the balancer last read them.
 	config map[string]string
 }

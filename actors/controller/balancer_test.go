@@ -7,7 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -22,10 +22,10 @@ func TestNoMoveBeginsToABrokerThatIsShortOfSpace(t *testing.T) {
 		c.newFolder(3).room = disk.Watch(watcher, disk.Config{FS: volume.Mount(), Dir: "/", Reserve: func() int64 { return reserve }})
 		c.start(3)
 		moving := func() bool {
-			return slices.ContainsFunc(c.brokers[1].View().Topic("orders").Partitions, func(p *messages.Partition) bool { return slices.Contains(p.Adding, 3) })
+			return slices.ContainsFunc(c.brokers[1].View().Topic("orders").Partitions, func(p *metadata.Partition) bool { return slices.Contains(p.Adding, 3) })
 		}
 		c.Advance(12 * time.Second)
-		if b := c.brokers[1].View().Broker(3); moving() || b.DiskState != messages.DiskSound {
+		if b := c.brokers[1].View().Broker(3); moving() || b.DiskState != metadata.DiskSound {
 			t.Fatalf("the broker is %+v, and that a move to it has begun is %t", b, moving())
 		}
 		reserve = 1000

@@ -6,6 +6,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 const (
@@ -24,7 +26,7 @@ type actor struct {
 	ctx      *stage.Context
 	unwatch  func()
 
-	state messages.RegistryState
+	state registry.State
 	// term is nil unless state shows that this broker holds the lock.
 	term *term
 	// busy is true while a call on the lock, or the pause after one, lasts.
@@ -41,7 +43,7 @@ type actor struct {
 	evicted map[messages.NodeID]messages.UUID
 
 	// outcome is the last restore order that this actor has dealt with.
-	outcome   messages.RestoreOrder
+	outcome   registry.RestoreOrder
 	reporting bool
 }
 
@@ -55,9 +57,9 @@ func (a *actor) Start(ctx *stage.Context) {
 func (a *actor) Receive(_ *stage.Context, message any) {
 	switch message := message.(type) {
 	case *request:
-		switch ask, isVote := message.message.(*messages.AskVote); {
+		switch ask, isVote := message.message.(*peer.AskVote); {
 		case isVote && a.monitor != nil && a.monitor.holder.Incarnation == ask.Holder:
-			message.reply.Send(&messages.Vote{Down: a.monitor.down()})
+			message.reply.Send(&peer.Vote{Down: a.monitor.down()})
 		case isVote || a.term == nil:
 			message.Abort()
 		default:
@@ -88,7 +90,7 @@ func (a *actor) Stop(*stage.Context) {
 	}
 }
 
-func (a *actor) observe(state messages.RegistryState) {
+func (a *actor) observe(state registry.State) {
 	before := a.state
 	a.state = state
 	a.updateMonitor(before)
@@ -196,7 +198,7 @@ func (a *actor) stepAsideFor(least time.Duration) {
 }
 
 // order gives the restore order that waits for this actor, if there is one.
-func (a *actor) order() (messages.RestoreOrder, bool) {
+func (a *actor) order() (registry.RestoreOrder, bool) {
 	order := a.state.Restore
 	return order, order.Pending() && order.ID != a.outcome.ID
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 const (
@@ -77,13 +79,13 @@ func (t *term) receive(r *request) {
 		return
 	}
 	switch message := r.message.(type) {
-	case *messages.Hello:
+	case *peer.Hello:
 		if t.phase != loading {
 			t.probe(message)
 		}
-		r.reply.Send(&messages.Decision{})
+		r.reply.Send(&peer.Decision{})
 		return
-	case *messages.AdminRequest:
+	case *peer.AdminRequest:
 		if c.repeats(r, message.ID) {
 			return
 		}
@@ -96,7 +98,7 @@ func (t *term) receive(r *request) {
 // refused while a running replica has yet to answer, and mostly that takes only a moment.
 func (t *term) due(now time.Time) (due, held []*request) {
 	for _, r := range t.commits.queued {
-		admin, ok := r.message.(*messages.AdminRequest)
+		admin, ok := r.message.(*peer.AdminRequest)
 		if ok && admin.Key == kmsg.ElectLeaders.Int16() && now.Sub(r.arrived) < electionHold && len(t.policy.Questions(t.image, now)) > 0 {
 			held = append(held, r)
 		} else {
@@ -157,20 +159,20 @@ func (t *term) decide() {
 	t.commit(draft)
 }
 
-func decision(draft *policy.Draft, message messages.PeerMessage) *messages.Decision {
-	var d messages.Decision
+func decision(draft *policy.Draft, message peer.Message) *peer.Decision {
+	var d peer.Decision
 	switch message := message.(type) {
-	case *messages.AdminRequest:
+	case *peer.AdminRequest:
 		d.Body, d.Code = admin(draft, message)
-	case *messages.Reports:
+	case *peer.Reports:
 		for _, report := range message.Reports {
 			d.Codes = append(d.Codes, draft.Report(report))
 		}
-	case *messages.AskProducerIDs:
+	case *peer.AskProducerIDs:
 		d.FirstID, d.Count = draft.AllocateProducerIDs()
-	case *messages.RemovalsDone:
+	case *peer.RemovalsDone:
 		draft.ConfirmRemovals(message.Removals)
-	case *messages.Drain:
+	case *peer.Drain:
 		d.Code = draft.Drain(message.From)
 	default:
 		d.Code = kerr.InvalidRequest.Code
@@ -178,7 +180,7 @@ func decision(draft *policy.Draft, message messages.PeerMessage) *messages.Decis
 	return &d
 }
 
-func admin(draft *policy.Draft, message *messages.AdminRequest) ([]byte, messages.Code) {
+func admin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Code) {
 	request := kmsg.RequestForKey(message.Key)
 	if request == nil || message.Version < 0 || message.Version > request.MaxVersion() {
 		return nil, kerr.UnsupportedVersion.Code
@@ -201,7 +203,7 @@ func (t *term) commit(draft *policy.Draft) {
 		return
 	}
 	next := apply(t.image, delta)
-	commit := messages.Commit{After: t.image.Position, Head: t.nextHead(next), Data: delta.Encode()}
+	commit := registry.Commit{After: t.image.Position, Head: t.nextHead(next), Data: delta.Encode()}
 	if t.history.snapshotDue() {
 		commit.Data, commit.Snapshot = next.Encode(), true
 	}
@@ -227,7 +229,7 @@ func (t *term) settle(draft *policy.Draft) {
 	for _, r := range t.commits.drafted {
 		r.decision.Position = t.image.Position
 		switch r.message.(type) {
-		case *messages.AdminRequest, *messages.Drain:
+		case *peer.AdminRequest, *peer.Drain:
 			t.answerOnceSpread(r)
 		default:
 			r.answer()
@@ -239,7 +241,7 @@ func (t *term) settle(draft *policy.Draft) {
 // write calls done when the commit is known to be in the log, and ends the term
 // if it is known not to be. In between it repeats the commit, which is harmless:
 // of several copies, at most one can find the head where it expects.
-func (t *term) write(commit messages.Commit, done func()) {
+func (t *term) write(commit registry.Commit, done func()) {
 	t.commits.writing = true
 	written := func() {
 		t.commits.writing, t.head = false, &commit.Head
@@ -250,11 +252,11 @@ func (t *term) write(commit messages.Commit, done func()) {
 			written()
 			return
 		}
-		t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
+		t.Registry.Read(then(t, func(log registry.MetadataLog, err error) {
 			switch at := headPosition(log.Head); {
 			case err == nil && at == commit.Head.Position:
 				written()
-			case err == nil && (at != commit.After || errors.Is(failure, messages.ErrNotWritten)):
+			case err == nil && (at != commit.After || errors.Is(failure, registry.ErrNotWritten)):
 				t.Logger.Warn("the registry refused a write; the controller starts over", "error", failure)
 				t.startOver(retryDelay)
 			default:

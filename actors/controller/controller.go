@@ -26,6 +26,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -33,11 +35,11 @@ import (
 type Config struct {
 	Node messages.NodeID
 	// Registry is joined by the broker, not by the controller.
-	Registry messages.Registry
+	Registry registry.Registry
 	// Network is nil for a lone broker.
-	Network messages.Network
+	Network peer.Network
 	// Local is the controller's own broker.
-	Local    messages.PeerHandler
+	Local    peer.Handler
 	Settings *settings.Broker
 	Logger   *slog.Logger
 	// OnFatal reports that a lone broker's metadata is beyond repair.
@@ -58,8 +60,8 @@ func Start(st *stage.Stage, config Config) *Handle {
 	return h
 }
 
-// Serve takes a request for the controller, and answers with a [messages.Decision].
-func (h *Handle) Serve(message messages.PeerMessage, reply func(messages.PeerMessage)) {
+// Serve takes a request for the controller, and answers with a [peer.Decision].
+func (h *Handle) Serve(message peer.Message, reply func(peer.Message)) {
 	h.ref.Send(&request{message: message, reply: reply})
 }
 
@@ -75,15 +77,15 @@ func (h *Handle) Stop(done func()) { h.ref.Stop(done) }
 
 // request is a broker's request on its way to a decision.
 type request struct {
-	message messages.PeerMessage
-	reply   messages.Reply[messages.PeerMessage]
+	message peer.Message
+	reply   messages.Reply[peer.Message]
 	// decision is set when a draft takes the request, and may be sent once it commits.
-	decision *messages.Decision
+	decision *peer.Decision
 	answered bool
 	arrived  time.Time
 }
 
-func (r *request) fail(code messages.Code) { r.reply.Send(&messages.Decision{Code: code}) }
+func (r *request) fail(code messages.Code) { r.reply.Send(&peer.Decision{Code: code}) }
 
 // Abort implements [messages.Aborter].
 func (r *request) Abort() { r.fail(kerr.NotController.Code) }

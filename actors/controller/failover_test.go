@@ -8,6 +8,9 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -23,7 +26,7 @@ func (c *cluster) three() (controller *broker, others []*broker) {
 // replaced reports whether, in the witness's view, others lead all that b led.
 func replaced(witness, b *broker) func() bool {
 	return func() bool {
-		return !slices.ContainsFunc(witness.View().Topic("orders").Partitions, func(p *messages.Partition) bool {
+		return !slices.ContainsFunc(witness.View().Topic("orders").Partitions, func(p *metadata.Partition) bool {
 			return p.Leader == b.id || p.Leader == messages.NoNode || slices.Contains(p.ISR, b.id)
 		})
 	}
@@ -127,7 +130,7 @@ func TestBrokerCutOffFromItsPeersLearnsThatItIsFenced(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		controller, others := c.three()
 		victim := others[0]
-		c.cut = func(from, to messages.NodeID, _ messages.PeerMessage) bool {
+		c.cut = func(from, to messages.NodeID, _ peer.Message) bool {
 			return from == victim.id || to == victim.id
 		}
 		c.Until(3*time.Second, replaced(controller, victim))
@@ -178,7 +181,7 @@ func TestFormerControllerGetsItsFullTimeoutAfterAnOutage(t *testing.T) {
 		c.Advance(30 * time.Second)
 		resume := c.pause(controller)
 		for _, notify := range others[0].watchers {
-			notify(messages.RegistryState{Err: errTimeout})
+			notify(registry.State{Err: errTimeout})
 		}
 		others[0].client.Renew()
 		c.Advance(1500 * time.Millisecond)
@@ -227,7 +230,7 @@ func TestLongestLogLeadsAfterAllCrash(t *testing.T) {
 		}
 		c.start(1, 2, 3)
 		c.Until(time.Second, func() bool {
-			return !slices.ContainsFunc(c.brokers[1].View().Topic("orders").Partitions, func(p *messages.Partition) bool { return p.Leader != 2 })
+			return !slices.ContainsFunc(c.brokers[1].View().Topic("orders").Partitions, func(p *metadata.Partition) bool { return p.Leader != 2 })
 		})
 	})
 }
@@ -240,9 +243,9 @@ func TestLeadershipReturnsToThePreferredReplica(t *testing.T) {
 		c.stop(b)
 		c.start(b.id)
 		topic := b.View().Topic("orders")
-		i := slices.IndexFunc(topic.Partitions, func(p *messages.Partition) bool { return p.Replicas[0] == b.id })
+		i := slices.IndexFunc(topic.Partitions, func(p *metadata.Partition) bool { return p.Replicas[0] == b.id })
 		id, p := messages.PartitionID{Topic: topic.ID, Index: int32(i)}, topic.Partitions[i]
-		report := messages.ReplicaReport{Partition: id, PartitionEpoch: p.Epoch}
+		report := peer.ReplicaReport{Partition: id, PartitionEpoch: p.Epoch}
 		for _, m := range b.View().Brokers {
 			report.ISR = append(report.ISR, messages.Follower{Node: m.ID, BrokerEpoch: m.Epoch})
 			if m.ID == p.Leader {

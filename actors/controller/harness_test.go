@@ -13,10 +13,13 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/disk"
-	"github.com/troupe-mq/troupe/actors/metadata"
+	"github.com/troupe-mq/troupe/actors/metasync"
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/actortest"
@@ -44,11 +47,11 @@ type cluster struct {
 	// lone brokers have no network.
 	lone bool
 	// cut says whether a message between two brokers is lost.
-	cut func(from, to messages.NodeID, message messages.PeerMessage) bool
+	cut func(from, to messages.NodeID, message peer.Message) bool
 	// dial, if set, says how a call from one broker to another fails, or gives nil.
 	dial func(from, to messages.NodeID) error
 	// onAppend, if set, stands between the brokers and the registry's Append.
-	onAppend func(commit messages.Commit, write func(reply func(error)), reply func(error))
+	onAppend func(commit registry.Commit, write func(reply func(error)), reply func(error))
 	appends  int
 	// readDelay is how long the answer to a Read of the registry takes.
 	readDelay time.Duration
@@ -71,7 +74,7 @@ type broker struct {
 // process is a runtime that can be paused or killed.
 type process struct {
 	stage.Runtime
-	*metadata.Handle
+	*metasync.Handle
 	stage        *stage.Stage
 	client       *local.Client
 	incarnation  messages.UUID
@@ -81,7 +84,7 @@ type process struct {
 	fatal        error
 	// deaf processes get no news from the registry. watchers can give them some.
 	deaf     bool
-	watchers []func(messages.RegistryState)
+	watchers []func(registry.State)
 }
 
 func (p *process) gate(f func()) {
@@ -163,9 +166,9 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 	c.processes = append(c.processes, p)
 	log := c.logger(&c.log).With("node", id)
 	b.process, p.stage = p, stage.New(p, log)
-	config := metadata.Config{
+	config := metasync.Config{
 		Node: id, PeerAddress: strconv.Itoa(int(id)), Settings: c.settings, Logger: log,
-		Registry: registry{p.client, c, p}, Network: network{c, id},
+		Registry: faultyRegistry{p.client, c, p}, Network: network{c, id},
 		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch, Room: b.room,
 		Stamp: func(id string) error { b.clusterID = id; return nil },
 		Runs:  b.runs, RecordRun: func(run messages.UUID) error { b.runs = append(slices.Clone(b.runs), run); return nil },
@@ -178,8 +181,8 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 		},
 		OnFatal: func(err error) { p.fatal = err },
 	}
-	var last *messages.View
-	config.OnView = func(v *messages.View) {
+	var last *metadata.View
+	config.OnView = func(v *metadata.View) {
 		if last == nil && !v.Registered() || last != nil && v.Position.Before(last.Position) {
 			c.t.Errorf("broker %d published a stale view", id)
 		}
@@ -191,7 +194,7 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 	if err := vfs.MkdirAll(config.FS, config.Dir); err != nil {
 		c.t.Fatal(err)
 	}
-	b.cleanEpoch, p.Handle = -1, metadata.Start(p.stage, config)
+	b.cleanEpoch, p.Handle = -1, metasync.Start(p.stage, config)
 	return b
 }
 
@@ -268,31 +271,31 @@ func (c *cluster) roles() (controller *broker, others []*broker) {
 	return controller, others
 }
 
-type registry struct {
+type faultyRegistry struct {
 	*local.Client
 	c *cluster
 	p *process
 }
 
-func (r registry) Watch(notify func(messages.RegistryState)) (cancel func()) {
+func (r faultyRegistry) Watch(notify func(registry.State)) (cancel func()) {
 	r.p.watchers = append(r.p.watchers, notify)
-	return r.Client.Watch(func(state messages.RegistryState) {
+	return r.Client.Watch(func(state registry.State) {
 		if !r.p.deaf {
 			notify(state)
 		}
 	})
 }
 
-func (r registry) Read(reply func(messages.MetadataLog, error)) {
+func (r faultyRegistry) Read(reply func(registry.MetadataLog, error)) {
 	if r.c.readDelay == 0 {
 		r.Client.Read(reply)
 		return
 	}
-	r.Client.Read(func(log messages.MetadataLog, err error) { r.c.AfterFunc(r.c.readDelay, func() { reply(log, err) }) })
+	r.Client.Read(func(log registry.MetadataLog, err error) { r.c.AfterFunc(r.c.readDelay, func() { reply(log, err) }) })
 }
 
 // Evict is for good if the process cannot claim its node ID again.
-func (r registry) Evict(incarnation messages.UUID, reply func(error)) {
+func (r faultyRegistry) Evict(incarnation messages.UUID, reply func(error)) {
 	r.c.AfterFunc(latency, func() {
 		for _, p := range r.c.processes {
 			if p.incarnation == incarnation && (p.dead || p.paused || p.deaf) {
@@ -303,12 +306,12 @@ func (r registry) Evict(incarnation messages.UUID, reply func(error)) {
 	})
 }
 
-func (r registry) Join(member messages.Member) {
+func (r faultyRegistry) Join(member registry.Member) {
 	r.p.incarnation = member.Incarnation
 	r.Client.Join(member)
 }
 
-func (r registry) Append(commit messages.Commit, reply func(error)) {
+func (r faultyRegistry) Append(commit registry.Commit, reply func(error)) {
 	r.c.appends++
 	write := func(reply func(error)) { r.c.AfterFunc(latency, func() { r.Client.Append(commit, reply) }) }
 	if r.c.onAppend != nil {
@@ -323,11 +326,11 @@ type network struct {
 	from messages.NodeID
 }
 
-func (network) Follow(string) messages.FetchLink { return nil }
+func (network) Follow(string) peer.FetchLink { return nil }
 
-func (n network) Call(address string, request messages.PeerMessage, timeout time.Duration, reply func(messages.PeerMessage, error)) {
+func (n network) Call(address string, request peer.Message, timeout time.Duration, reply func(peer.Message, error)) {
 	c, answered := n.c, false
-	answer := func(message messages.PeerMessage, err error) {
+	answer := func(message peer.Message, err error) {
 		if !answered {
 			answered = true
 			reply(message, err)
@@ -344,34 +347,34 @@ func (n network) Call(address string, request messages.PeerMessage, timeout time
 			return
 		}
 	}
-	carry := func(from, to messages.NodeID, message messages.PeerMessage, arrive func(messages.PeerMessage)) {
+	carry := func(from, to messages.NodeID, message peer.Message, arrive func(peer.Message)) {
 		if c.cut == nil || !c.cut(from, to, message) {
 			c.AfterFunc(latency, func() { arrive(c.recode(message)) })
 		}
 	}
-	carry(n.from, to, request, func(request messages.PeerMessage) {
+	carry(n.from, to, request, func(request peer.Message) {
 		b := c.brokers[to]
 		switch {
 		case b == nil || b.dead:
-			answer(nil, fmt.Errorf("dial: %w", messages.ErrPeerRefused))
+			answer(nil, fmt.Errorf("dial: %w", peer.ErrRefused))
 		case b.Secret() == nil || !bytes.Equal(b.Secret(), c.brokers[n.from].Secret()):
 			answer(nil, errors.New("the handshake failed"))
 		default:
-			b.ServePeer(request, func(message messages.PeerMessage) {
+			b.ServePeer(request, func(message peer.Message) {
 				if message == nil {
 					answer(nil, errors.New("no answer"))
 					return
 				}
-				carry(to, n.from, message, func(message messages.PeerMessage) { answer(message, nil) })
+				carry(to, n.from, message, func(message peer.Message) { answer(message, nil) })
 			})
 		}
 	})
 }
 
-func (c *cluster) recode(message messages.PeerMessage) messages.PeerMessage {
-	body, err := messages.EncodePeer(message)
+func (c *cluster) recode(message peer.Message) peer.Message {
+	body, err := peer.Encode(message)
 	if err == nil {
-		message, err = messages.DecodePeer(message.PeerKind(), body)
+		message, err = peer.Decode(message.PeerKind(), body)
 	}
 	if err != nil {
 		c.t.Fatal(err)

@@ -3,7 +3,8 @@ package controller
 import (
 	"fmt"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // history is the latest stretch of the metadata log, all of one generation.
 type history struct {
 	// deltas[i] leads from positions[i] to positions[i+1].
-	positions []messages.Position
+	positions []metadata.Position
 	deltas    [][]byte
 	bytes     int
 
@@ -30,19 +31,19 @@ type history struct {
 	snapshotSize, loggedDeltas, loggedBytes int
 }
 
-func (h *history) begin(at messages.Position, snapshotSize int) {
-	*h = history{positions: []messages.Position{at}, snapshotSize: snapshotSize}
+func (h *history) begin(at metadata.Position, snapshotSize int) {
+	*h = history{positions: []metadata.Position{at}, snapshotSize: snapshotSize}
 }
 
 // replay starts the history from the registry's log, and gives the image at its head.
-func (h *history) replay(log messages.MetadataLog) (*messages.Image, error) {
-	image, err := messages.DecodeImage(log.Snapshot)
+func (h *history) replay(log registry.MetadataLog) (*metadata.Image, error) {
+	image, err := metadata.DecodeImage(log.Snapshot)
 	if err != nil {
 		return nil, err
 	}
 	h.begin(image.Position, len(log.Snapshot))
 	for _, data := range log.Deltas {
-		delta, err := messages.DecodeDelta(data)
+		delta, err := metadata.DecodeDelta(data)
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +58,7 @@ func (h *history) replay(log messages.MetadataLog) (*messages.Image, error) {
 	return image, nil
 }
 
-func (h *history) add(delta *messages.Delta) {
+func (h *history) add(delta *metadata.Delta) {
 	data := delta.Encode()
 	h.positions, h.deltas = append(h.positions, delta.Position()), append(h.deltas, data)
 	h.bytes += len(data)
@@ -76,13 +77,13 @@ func (h *history) snapshotDue() bool {
 func (h *history) tookSnapshot(size int) { h.snapshotSize, h.loggedDeltas, h.loggedBytes = size, 0, 0 }
 
 // index finds the position with the same place in the log as at.
-func (h *history) index(at messages.Position) (int, bool) {
+func (h *history) index(at metadata.Position) (int, bool) {
 	i := at.Sequence - h.positions[0].Sequence
 	return int(i), at.Generation == h.positions[0].Generation && i >= 0 && i < int64(len(h.positions))
 }
 
 // excludes reports whether a position is known not to lie on the way to the head.
-func (h *history) excludes(at messages.Position) bool {
+func (h *history) excludes(at metadata.Position) bool {
 	if i, found := h.index(at); found {
 		return h.positions[i] != at
 	}
@@ -90,7 +91,7 @@ func (h *history) excludes(at messages.Position) bool {
 }
 
 // after gives the next deltas for a broker at a position, or nil if it needs a snapshot.
-func (h *history) after(at messages.Position) [][]byte {
+func (h *history) after(at metadata.Position) [][]byte {
 	first, found := h.index(at)
 	if !found || at.Sequence == 0 {
 		return nil
@@ -107,6 +108,6 @@ func (h *history) after(at messages.Position) [][]byte {
 	return deltas
 }
 
-func describe(at messages.Position) string {
+func describe(at metadata.Position) string {
 	return fmt.Sprintf("%d.%d (%x)", at.Generation, at.Sequence, at.Hash[:4])
 }

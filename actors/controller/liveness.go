@@ -10,6 +10,9 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 const (
@@ -23,8 +26,8 @@ const (
 	evicting = math.MaxUint64
 )
 
-// peer is what the controller knows of one broker.
-type peer struct {
+// brokerSession is what the controller knows of one broker.
+type brokerSession struct {
 	node    messages.NodeID
 	address string
 	// awaited means that the survey waits for this broker.
@@ -32,17 +35,17 @@ type peer struct {
 
 	// These come from the latest pong. incarnation is zero before the first.
 	incarnation messages.UUID
-	level       messages.FeatureLevel
+	level       metadata.FeatureLevel
 	failing     bool
-	disk        messages.DiskState
+	disk        metadata.DiskState
 	cramped     bool
-	application *messages.Application
+	application *peer.Application
 	// soughtAt is the number of the last pong for whose application the members were read.
 	soughtAt uint64
 	// position is where the broker's stored copy stands.
-	position messages.Position
+	position metadata.Position
 	// stored is the same by its pongs alone. The answer to a push does not say which incarnation gave it.
-	stored messages.Position
+	stored metadata.Position
 
 	// settled is the number of the ping whose outcome was last taken. Outcomes of
 	// older ones are ignored.
@@ -59,7 +62,7 @@ type peer struct {
 	// return from an eviction. It is evicting until then, and 0 while the broker answers.
 	evictedAt uint64
 	// fencedAt is what a fenced broker must have stored before it is unfenced.
-	fencedAt messages.Position
+	fencedAt metadata.Position
 
 	pushing, asking bool
 	askDelay        time.Duration
@@ -72,26 +75,26 @@ type liveness struct {
 	// witness is the newest ping that another broker has answered.
 	witness uint64
 	// members was asked of the registry after ping number membersAt.
-	members       []messages.Member
+	members       []registry.Member
 	membersAt     uint64
 	askingMembers bool
 }
 
 func (t *term) findPeer(node messages.NodeID) (int, bool) {
-	return slices.BinarySearchFunc(t.peers, node, func(p *peer, node messages.NodeID) int { return cmp.Compare(p.node, node) })
+	return slices.BinarySearchFunc(t.peers, node, func(p *brokerSession, node messages.NodeID) int { return cmp.Compare(p.node, node) })
 }
 
-func (t *term) peer(node messages.NodeID) *peer {
+func (t *term) peer(node messages.NodeID) *brokerSession {
 	if i, found := t.findPeer(node); found {
 		return t.peers[i]
 	}
 	return nil
 }
 
-func (t *term) peerFor(node messages.NodeID) *peer {
+func (t *term) peerFor(node messages.NodeID) *brokerSession {
 	i, found := t.findPeer(node)
 	if !found {
-		t.peers = slices.Insert(t.peers, i, &peer{node: node, fencedAt: t.image.Position})
+		t.peers = slices.Insert(t.peers, i, &brokerSession{node: node, fencedAt: t.image.Position})
 	}
 	return t.peers[i]
 }
@@ -122,7 +125,7 @@ func (t *term) keepTicking() {
 	if t.ticker != nil || t.phase != surveying && t.phase != active {
 		return
 	}
-	if t.phase == active && len(t.peers) == 1 && t.policy.Offline() == 0 && t.peers[0].position == t.image.Position && t.peers[0].disk == messages.DiskSound {
+	if t.phase == active && len(t.peers) == 1 && t.policy.Offline() == 0 && t.peers[0].position == t.image.Position && t.peers[0].disk == metadata.DiskSound {
 		return
 	}
 	t.lastTick = t.ctx.Now()
@@ -140,11 +143,11 @@ func (t *term) tick() {
 		t.evictIfDown(p)
 		p.silence += elapsed
 	}
-	t.peers = slices.DeleteFunc(t.peers, func(p *peer) bool {
+	t.peers = slices.DeleteFunc(t.peers, func(p *brokerSession) bool {
 		return t.phase == active && !t.commits.writing && p.node != t.Node && t.image.Broker(p.node) == nil && t.unreachable(p)
 	})
 	t.pingAll()
-	if slices.ContainsFunc(t.peers, func(p *peer) bool { return p.suspectedAt != 0 }) {
+	if slices.ContainsFunc(t.peers, func(p *brokerSession) bool { return p.suspectedAt != 0 }) {
 		t.askMembers()
 	}
 	t.commits.recover = t.policy.Offline() > 0
@@ -152,7 +155,7 @@ func (t *term) tick() {
 
 // evictIfDown frees the node ID of a broker that seems to have died. Whether the broker
 // then claims it again tells a controller that reaches nobody whose fault that is.
-func (t *term) evictIfDown(p *peer) {
+func (t *term) evictIfDown(p *brokerSession) {
 	b := t.image.Broker(p.node)
 	if b == nil || p.node == t.Node || p.evictedAt != 0 || !t.unreachable(p) && !p.replaces(b) {
 		return
@@ -180,7 +183,7 @@ func (t *term) evictIfDown(p *peer) {
 }
 
 // replaces reports whether another process than the registered one has answered.
-func (p *peer) replaces(b *messages.Broker) bool {
+func (p *brokerSession) replaces(b *metadata.Broker) bool {
 	return !p.incarnation.IsZero() && p.incarnation != b.Incarnation
 }
 
@@ -190,13 +193,13 @@ func (t *term) pingAll() {
 	}
 }
 
-func (t *term) sendPing(node messages.NodeID, address string, f func(number uint64, pong *messages.Pong, err error)) {
+func (t *term) sendPing(node messages.NodeID, address string, f func(number uint64, pong *peer.Pong, err error)) {
 	t.liveness.pings++
 	number := t.liveness.pings
-	ping := &messages.Ping{ClusterID: t.image.ClusterID, Controller: t.Node, Address: t.self.PeerAddress, From: t.self.Incarnation}
-	call(t, node, address, ping, t.Settings.BrokerSessionTimeout, func(pong *messages.Pong, err error) {
+	ping := &peer.Ping{ClusterID: t.image.ClusterID, Controller: t.Node, Address: t.self.PeerAddress, From: t.self.Incarnation}
+	call(t, node, address, ping, t.Settings.BrokerSessionTimeout, func(pong *peer.Pong, err error) {
 		if err == nil && (pong.Node != node || pong.ClusterID != "" && pong.ClusterID != t.image.ClusterID) {
-			err = fmt.Errorf("%w: another broker has its address", messages.ErrPeerRefused)
+			err = fmt.Errorf("%w: another broker has its address", peer.ErrRefused)
 		}
 		if t.phase != halted {
 			f(number, pong, err)
@@ -204,13 +207,13 @@ func (t *term) sendPing(node messages.NodeID, address string, f func(number uint
 	})
 }
 
-func (t *term) ping(p *peer) {
-	t.sendPing(p.node, p.address, func(number uint64, pong *messages.Pong, err error) {
+func (t *term) ping(p *brokerSession) {
+	t.sendPing(p.node, p.address, func(number uint64, pong *peer.Pong, err error) {
 		switch {
 		case number <= p.settled:
 		case err == nil:
 			t.heard(p, number, pong)
-		case errors.Is(err, messages.ErrPeerRefused):
+		case errors.Is(err, peer.ErrRefused):
 			p.settled, p.gone, p.application = number, true, nil
 		case !p.hurried:
 			// A broken connection proves nothing, but the next attempt may.
@@ -222,8 +225,8 @@ func (t *term) ping(p *peer) {
 
 // probe answers a Hello. That may be old, so nothing changes unless the address
 // answers and asks to be registered.
-func (t *term) probe(hello *messages.Hello) {
-	t.sendPing(hello.Node, hello.Address, func(number uint64, pong *messages.Pong, err error) {
+func (t *term) probe(hello *peer.Hello) {
+	t.sendPing(hello.Node, hello.Address, func(number uint64, pong *peer.Pong, err error) {
 		if err != nil || pong.Application == nil {
 			return
 		}
@@ -235,7 +238,7 @@ func (t *term) probe(hello *messages.Hello) {
 	})
 }
 
-func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
+func (t *term) heard(p *brokerSession, number uint64, pong *peer.Pong) {
 	if p.node != t.Node {
 		t.liveness.witness = max(t.liveness.witness, number)
 	}
@@ -252,7 +255,7 @@ func (t *term) heard(p *peer, number uint64, pong *messages.Pong) {
 	t.notePosition(p, pong.Position)
 }
 
-func (t *term) notePosition(p *peer, at messages.Position) {
+func (t *term) notePosition(p *brokerSession, at metadata.Position) {
 	if t.history.excludes(at) {
 		t.halt(fmt.Errorf("broker %d has metadata at %s, which the registry's log, at %s, lacks", p.node, describe(at), describe(t.image.Position)))
 	} else if p.position.Before(at) {
@@ -260,12 +263,12 @@ func (t *term) notePosition(p *peer, at messages.Position) {
 	}
 }
 
-func (t *term) unreachable(p *peer) bool {
+func (t *term) unreachable(p *brokerSession) bool {
 	return p.gone || p.silence >= t.Settings.BrokerSessionTimeout
 }
 
 // down reports whether the registered incarnation cannot do a broker's work.
-func (t *term) down(p *peer, b *messages.Broker) bool {
+func (t *term) down(p *brokerSession, b *metadata.Broker) bool {
 	return t.unreachable(p) || p.failing || p.replaces(b)
 }
 
@@ -301,7 +304,7 @@ func (t *term) askMembers() {
 	}
 	l.askingMembers = true
 	at := l.pings
-	t.Registry.Members(then(t, func(members []messages.Member, err error) {
+	t.Registry.Members(then(t, func(members []registry.Member, err error) {
 		l.askingMembers = false
 		if err == nil {
 			l.members, l.membersAt = members, at
@@ -311,20 +314,20 @@ func (t *term) askMembers() {
 
 // membersAreFresh reports whether the members were read after the suspicion arose,
 // and after an evicted broker has had its time to return.
-func (t *term) membersAreFresh(p *peer) bool {
+func (t *term) membersAreFresh(p *brokerSession) bool {
 	return t.liveness.membersAt > max(p.suspectedAt, p.evictedAt)
 }
 
 // confirmed reports whether, since the suspicion arose, the controller has reached
 // some broker, or the registry too has been seen to lack this one.
-func (t *term) confirmed(p *peer, b *messages.Broker) bool {
+func (t *term) confirmed(p *brokerSession, b *metadata.Broker) bool {
 	l := &t.liveness
 	return p.suspectedAt != 0 && (l.witness > p.suspectedAt || t.membersAreFresh(p) &&
-		!slices.ContainsFunc(l.members, func(m messages.Member) bool { return m.Incarnation == b.Incarnation }))
+		!slices.ContainsFunc(l.members, func(m registry.Member) bool { return m.Incarnation == b.Incarnation }))
 }
 
 // verdict gives the change that a broker's registration needs, or nil.
-func (t *term) verdict(p *peer) func(*policy.Draft) {
+func (t *term) verdict(p *brokerSession) func(*policy.Draft) {
 	b := t.image.Broker(p.node)
 	switch {
 	case p.application != nil && !t.unreachable(p) && (b == nil || b.Incarnation != p.incarnation) && t.admits(p):
@@ -346,7 +349,7 @@ func (t *term) verdict(p *peer) func(*policy.Draft) {
 	return nil
 }
 
-func (t *term) register(d *policy.Draft, p *peer) {
+func (t *term) register(d *policy.Draft, p *brokerSession) {
 	application := *p.application
 	p.application, p.suspectedAt = nil, 0
 	// The applicant holds the node ID, so a broker on another disk has lost it.

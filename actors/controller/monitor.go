@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // monitor pings the holder of the controller lock, and evicts it when it is down. The
@@ -21,7 +23,7 @@ import (
 // answered it. So two brokers that cannot reach each other do not take turns.
 type monitor struct {
 	*actor
-	holder   messages.Member
+	holder   registry.Member
 	lastTick time.Time
 
 	// gone means that the holder has proved not to be at its address.
@@ -40,7 +42,7 @@ type monitor struct {
 type poll struct {
 	began time.Time
 	// voters is the members but for this broker, and nil until the registry has listed them.
-	voters []messages.Member
+	voters []registry.Member
 	// down has each voter's latest answer.
 	down map[messages.NodeID]bool
 	// busy is true while a call on the registry is under way.
@@ -49,7 +51,7 @@ type poll struct {
 
 // updateMonitor follows the lock. The monitor outlasts a holder's eviction, because the
 // next term needs to know for how long that broker has been silent.
-func (a *actor) updateMonitor(before messages.RegistryState) {
+func (a *actor) updateMonitor(before registry.State) {
 	m, holder := a.monitor, a.state.Controller
 	switch {
 	case a.state.Err != nil || a.Network == nil:
@@ -79,22 +81,22 @@ func (m *monitor) tick() {
 	elapsed := m.listenedSince(m.lastTick)
 	m.silence, m.unable, m.lastTick = m.silence+elapsed, m.unable+elapsed, m.ctx.Now()
 	m.ctx.After(m.tickInterval(), m.tick)
-	ping := &messages.Ping{Controller: messages.NoNode}
-	m.Network.Call(m.holder.PeerAddress, ping, m.Settings.BrokerSessionTimeout, func(answer messages.PeerMessage, err error) {
+	ping := &peer.Ping{Controller: messages.NoNode}
+	m.Network.Call(m.holder.PeerAddress, ping, m.Settings.BrokerSessionTimeout, func(answer peer.Message, err error) {
 		m.post(func() { m.pinged(answer, err) })
 	})
 	m.askVoters()
 }
 
-func (m *monitor) pinged(answer messages.PeerMessage, err error) {
-	switch pong, ok := answer.(*messages.Pong); {
+func (m *monitor) pinged(answer peer.Message, err error) {
+	switch pong, ok := answer.(*peer.Pong); {
 	case ok && pong.Incarnation == m.holder.Incarnation:
 		m.gone, m.silence, m.answered = false, 0, true
 		delete(m.evicted, m.holder.Node)
 		if !pong.NoRegistry {
 			m.unable, m.poll = 0, nil
 		}
-	case !m.gone && (ok || errors.Is(err, messages.ErrPeerRefused)):
+	case !m.gone && (ok || errors.Is(err, peer.ErrRefused)):
 		m.gone = true
 		m.askVoters()
 	}
@@ -134,11 +136,11 @@ func (m *monitor) askVoters() {
 		if voter.Node == m.holder.Node {
 			continue
 		}
-		ask := &messages.AskVote{Holder: m.holder.Incarnation}
-		m.Network.Call(voter.PeerAddress, ask, m.Settings.BrokerSessionTimeout, func(answer messages.PeerMessage, _ error) {
+		ask := &peer.AskVote{Holder: m.holder.Incarnation}
+		m.Network.Call(voter.PeerAddress, ask, m.Settings.BrokerSessionTimeout, func(answer peer.Message, _ error) {
 			m.post(func() {
 				delete(p.down, voter.Node)
-				if vote, ok := answer.(*messages.Vote); ok {
+				if vote, ok := answer.(*peer.Vote); ok {
 					p.down[voter.Node] = vote.Down
 				}
 				m.considerEviction()
@@ -149,14 +151,14 @@ func (m *monitor) askVoters() {
 
 func (m *monitor) listVoters(p *poll) {
 	p.busy = true
-	m.Registry.Members(func(members []messages.Member, err error) {
+	m.Registry.Members(func(members []registry.Member, err error) {
 		m.post(func() {
 			p.busy = false
 			if err != nil {
 				return
 			}
 			// The holder always counts, so that no broker is a majority by itself.
-			others := slices.DeleteFunc(slices.Clone(members), func(o messages.Member) bool { return o.Node == m.Node || o.Node == m.holder.Node })
+			others := slices.DeleteFunc(slices.Clone(members), func(o registry.Member) bool { return o.Node == m.Node || o.Node == m.holder.Node })
 			p.voters = append(others, m.holder)
 			m.askVoters()
 		})

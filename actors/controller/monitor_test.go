@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // takeovers counts the terms that began after the cluster's first.
@@ -32,14 +34,14 @@ func (c *cluster) expectCalm() {
 func (b *broker) loseRegistry() {
 	b.deaf = true
 	for _, notify := range b.watchers {
-		notify(messages.RegistryState{Err: errTimeout})
+		notify(registry.State{Err: errTimeout})
 	}
 }
 
 func TestIsolatedControllerIsEvicted(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		controller, others := c.three()
-		c.cut = func(from, to messages.NodeID, _ messages.PeerMessage) bool {
+		c.cut = func(from, to messages.NodeID, _ peer.Message) bool {
 			return from == controller.id || to == controller.id
 		}
 		c.Until(2100*time.Millisecond, replaced(others[0], controller))
@@ -53,8 +55,8 @@ func TestIsolatedControllerIsEvicted(t *testing.T) {
 func TestIsolatedControllerGivesWayIfNobodyEvictsIt(t *testing.T) {
 	explore(t, func(t *testing.T, c *cluster) {
 		controller, others := c.three()
-		c.cut = func(from, _ messages.NodeID, message messages.PeerMessage) bool {
-			_, ping := message.(*messages.Ping)
+		c.cut = func(from, _ messages.NodeID, message peer.Message) bool {
+			_, ping := message.(*peer.Ping)
 			return ping && from == controller.id
 		}
 		c.Until(3500*time.Millisecond, func() bool { return others[0].View().Controller != controller.id })
@@ -138,7 +140,7 @@ func TestOneWayCutStartsNoDuel(t *testing.T) {
 					case !lost(from, to):
 						return nil
 					case test.refused:
-						return messages.ErrPeerRefused
+						return peer.ErrRefused
 					}
 					return errTimeout
 				}

@@ -8,6 +8,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -17,23 +19,23 @@ import (
 // order is taken back.
 //
 // It is the operator's side of a restore: it blocks, and is for no actor to call.
-func Restore(ctx context.Context, registry messages.Registry, order messages.RestoreOrder) (outcome string, err error) {
+func Restore(ctx context.Context, store registry.Registry, order registry.RestoreOrder) (outcome string, err error) {
 	if order.AsNew {
-		if err := checkAsNew(registry); err != nil {
+		if err := checkAsNew(store); err != nil {
 			return "", err
 		}
 	}
 	order.ID = messages.NewUUID(stage.System{}.Uint64)
-	set := func(order messages.RestoreOrder) error {
+	set := func(order registry.RestoreOrder) error {
 		result := make(chan error, 1)
-		registry.SetRestore(order, func(err error) { result <- err })
+		store.SetRestore(order, func(err error) { result <- err })
 		return <-result
 	}
 	if err := set(order); err != nil {
 		return "", err
 	}
-	done := make(chan messages.RestoreOrder, 1)
-	cancel := registry.Watch(func(state messages.RegistryState) {
+	done := make(chan registry.RestoreOrder, 1)
+	cancel := store.Watch(func(state registry.State) {
 		if state.Restore.ID == order.ID && state.Restore.Done {
 			select {
 			case done <- state.Restore:
@@ -50,7 +52,7 @@ func Restore(ctx context.Context, registry messages.Registry, order messages.Res
 		return order.Outcome, nil
 	case <-ctx.Done():
 		const unheard = "no broker has carried out the restore: are the brokers running, with the same --consul and --cluster?"
-		if err := set(messages.RestoreOrder{}); err != nil {
+		if err := set(registry.RestoreOrder{}); err != nil {
 			return "", fmt.Errorf("%s The order could not be taken back: %w", unheard, err)
 		}
 		return "", errors.New(unheard)
@@ -58,11 +60,11 @@ func Restore(ctx context.Context, registry messages.Registry, order messages.Res
 }
 
 // checkAsNew refuses brokers of a release that would take the order for an ordinary restore.
-func checkAsNew(registry messages.Registry) error {
+func checkAsNew(store registry.Registry) error {
 	result := make(chan error, 1)
-	registry.Members(func(members []messages.Member, err error) {
+	store.Members(func(members []registry.Member, err error) {
 		for _, m := range members {
-			if m.Level < messages.LossLevel {
+			if m.Level < metadata.LossLevel {
 				err = fmt.Errorf("broker %d runs a release that lacks --as-new: start the copies with this one", m.Node)
 			}
 		}
@@ -73,8 +75,8 @@ func checkAsNew(registry messages.Registry) error {
 
 // RestoreAsNew gives the metadata and the peer secret of a new cluster that has one broker,
 // on a copy of a data folder whose metadata is old. It also gives a line for the operator.
-func RestoreAsNew(old *messages.Image, broker messages.Member) (image *messages.Image, secret []byte, outcome string) {
-	copies := []messages.Member{broker}
+func RestoreAsNew(old *metadata.Image, broker registry.Member) (image *metadata.Image, secret []byte, outcome string) {
+	copies := []registry.Member{broker}
 	draft := policy.New(settings.Default(), stage.System{}.Uint64).Draft(old)
 	missing := draft.RestoreAsNew(copies)
 	draft.TakeOver(broker.Node)

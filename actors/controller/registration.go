@@ -4,14 +4,14 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // admits reports whether an applicant is known to be a member of this controller's registry.
 // If not, it has the members read again. A broker on a copy of the registry knows the secret
 // and the controller's address, and must not be registered.
-func (t *term) admits(p *peer) bool {
-	if p.node == t.Node || slices.ContainsFunc(t.liveness.members, func(m messages.Member) bool { return m.Incarnation == p.incarnation }) {
+func (t *term) admits(p *brokerSession) bool {
+	if p.node == t.Node || slices.ContainsFunc(t.liveness.members, func(m registry.Member) bool { return m.Incarnation == p.incarnation }) {
 		return true
 	}
 	if p.soughtAt < p.settled && !t.liveness.askingMembers {

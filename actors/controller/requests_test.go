@@ -11,6 +11,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // beginCreate asks for a topic, and gives a function that waits for the code.
@@ -143,7 +145,7 @@ func TestManyReportsTakeFewCommits(t *testing.T) {
 			}
 			open++
 			id := messages.PartitionID{Topic: topic.ID, Index: int32(i)}
-			b.Report(messages.ReplicaReport{Partition: id, From: self, ISR: []messages.Follower{self}, PartitionEpoch: p.Epoch}, func(code messages.Code) {
+			b.Report(peer.ReplicaReport{Partition: id, From: self, ISR: []messages.Follower{self}, PartitionEpoch: p.Epoch}, func(code messages.Code) {
 				open--
 				if code != 0 || len(b.View().Partition(id).ISR) != 1 {
 					t.Errorf("%s, with the partition at %+v", messages.CodeName(code), b.View().Partition(id))
@@ -174,7 +176,7 @@ func TestAWriteWithAnUnknownOutcomeTakesEffectOnce(t *testing.T) {
 			explore(t, func(t *testing.T, c *cluster) {
 				c.start(1, 2)
 				before := c.store.Backup().Head.Position
-				c.onAppend = func(_ messages.Commit, write func(func(error)), reply func(error)) {
+				c.onAppend = func(_ registry.Commit, write func(func(error)), reply func(error)) {
 					c.onAppend = nil
 					fault(c, write, reply)
 				}
@@ -195,7 +197,7 @@ func TestAWriteWhoseAnswerIsLateDoesNotFreezeTheMetadata(t *testing.T) {
 		c.start(1, 2)
 		var answer func()
 		c.readDelay = 300 * time.Millisecond
-		c.onAppend = func(_ messages.Commit, write func(func(error)), reply func(error)) {
+		c.onAppend = func(_ registry.Commit, write func(func(error)), reply func(error)) {
 			c.onAppend = nil
 			write(func(err error) { answer = func() { reply(err) } })
 		}
@@ -216,8 +218,8 @@ func TestARepeatedAdminRequestGetsTheFirstAnswer(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		c.start(1, 2)
 		_, others := c.roles()
-		c.cut = func(_, _ messages.NodeID, message messages.PeerMessage) bool {
-			if d, ok := message.(*messages.Decision); ok && d.Body != nil {
+		c.cut = func(_, _ messages.NodeID, message peer.Message) bool {
+			if d, ok := message.(*peer.Decision); ok && d.Body != nil {
 				c.cut = nil
 				return true
 			}
@@ -244,15 +246,15 @@ func TestARequestFollowsTheController(t *testing.T) {
 func TestRequestsThatAreNotTheControllers(t *testing.T) {
 	explore(t, func(_ *testing.T, c *cluster) {
 		c.start(1)
-		for message, want := range map[messages.PeerMessage]*kerr.Error{
-			&messages.AdminRequest{ID: messages.UUID{1}, Key: 999}:                   kerr.UnsupportedVersion,
-			&messages.AdminRequest{ID: messages.UUID{2}, Key: 19, Version: 99}:       kerr.UnsupportedVersion,
-			&messages.AdminRequest{ID: messages.UUID{3}, Key: 19, Body: []byte{0x7}}: kerr.InvalidRequest,
-			&messages.AdminRequest{ID: messages.UUID{4}, Key: 18}:                    kerr.UnsupportedVersion,
-			&messages.Pong{}: kerr.InvalidRequest,
+		for message, want := range map[peer.Message]*kerr.Error{
+			&peer.AdminRequest{ID: messages.UUID{1}, Key: 999}:                   kerr.UnsupportedVersion,
+			&peer.AdminRequest{ID: messages.UUID{2}, Key: 19, Version: 99}:       kerr.UnsupportedVersion,
+			&peer.AdminRequest{ID: messages.UUID{3}, Key: 19, Body: []byte{0x7}}: kerr.InvalidRequest,
+			&peer.AdminRequest{ID: messages.UUID{4}, Key: 18}:                    kerr.UnsupportedVersion,
+			&peer.Pong{}: kerr.InvalidRequest,
 		} {
-			var decision *messages.Decision
-			c.brokers[1].ServePeer(message, func(m messages.PeerMessage) { decision, _ = m.(*messages.Decision) })
+			var decision *peer.Decision
+			c.brokers[1].ServePeer(message, func(m peer.Message) { decision, _ = m.(*peer.Decision) })
 			c.Until(0, func() bool { return decision != nil })
 			c.expect(decision.Code, want.Code)
 		}
@@ -305,7 +307,7 @@ func TestABrokerCutOffFromTheRegistryFindsTheControllerByItsPings(t *testing.T) 
 		controller, _ := c.three()
 		controller.deaf = true
 		for _, notify := range controller.watchers {
-			notify(messages.RegistryState{Err: errTimeout})
+			notify(registry.State{Err: errTimeout})
 		}
 		controller.client.Expire()
 		began := c.Now()

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 const copyTimeout = 5 * time.Second
@@ -15,10 +18,10 @@ const copyTimeout = 5 * time.Second
 // restoration collects the brokers' copies of the metadata. It asks only the registry's own
 // members. Any other address in a copy may be a broker of the cluster that the copy was taken from.
 type restoration struct {
-	order   messages.RestoreOrder
-	members []messages.Member
+	order   registry.RestoreOrder
+	members []registry.Member
 	// Each member with data is in heard or in silent, or is counted in pending.
-	heard   []messages.Member
+	heard   []registry.Member
 	silent  []messages.NodeID
 	pending int
 	// serving is those of the heard that have been ready since they started.
@@ -27,7 +30,7 @@ type restoration struct {
 	strangers []messages.NodeID
 
 	// newest came from source, which is NoNode for the registry's own log.
-	newest *messages.Image
+	newest *metadata.Image
 	source messages.NodeID
 }
 
@@ -51,11 +54,11 @@ func (t *term) considerRestore() {
 	case ordered:
 		t.restore(order)
 	case t.phase == halted && t.selfHealing():
-		t.restore(messages.RestoreOrder{})
+		t.restore(registry.RestoreOrder{})
 	}
 }
 
-func (t *term) finishOrder(order messages.RestoreOrder, outcome string, err error) {
+func (t *term) finishOrder(order registry.RestoreOrder, outcome string, err error) {
 	order.Done, order.Outcome = true, outcome
 	if err != nil {
 		order.Failed, order.Outcome = true, err.Error()
@@ -63,9 +66,9 @@ func (t *term) finishOrder(order messages.RestoreOrder, outcome string, err erro
 	t.outcome = order
 }
 
-func (t *term) restore(order messages.RestoreOrder) {
+func (t *term) restore(order registry.RestoreOrder) {
 	t.restoring = true
-	t.Registry.Members(then(t, func(members []messages.Member, err error) {
+	t.Registry.Members(then(t, func(members []registry.Member, err error) {
 		if err != nil {
 			t.startOver(retryDelay)
 			return
@@ -81,14 +84,14 @@ func (t *term) restore(order messages.RestoreOrder) {
 	}))
 }
 
-func (t *term) askCopy(r *restoration, m messages.Member) {
+func (t *term) askCopy(r *restoration, m registry.Member) {
 	r.pending++
-	call(t, m.Node, m.PeerAddress, &messages.AskCopy{}, copyTimeout, func(answer *messages.Copy, err error) {
+	call(t, m.Node, m.PeerAddress, &peer.AskCopy{}, copyTimeout, func(answer *peer.Copy, err error) {
 		r.pending--
 		if err == nil {
 			err = r.take(m.Node, answer, t.state.Self.ClusterID)
 		}
-		if errors.Is(err, messages.ErrPeerSecret) {
+		if errors.Is(err, peer.ErrSecret) {
 			r.strangers = append(r.strangers, m.Node)
 		}
 		if err != nil {
@@ -101,7 +104,7 @@ func (t *term) askCopy(r *restoration, m messages.Member) {
 	})
 }
 
-func (r *restoration) take(node messages.NodeID, answer *messages.Copy, clusterID string) error {
+func (r *restoration) take(node messages.NodeID, answer *peer.Copy, clusterID string) error {
 	if answer.Node != node {
 		return errors.New("another broker has its address")
 	}
@@ -111,7 +114,7 @@ func (r *restoration) take(node messages.NodeID, answer *messages.Copy, clusterI
 	if len(answer.Snapshot) == 0 {
 		return nil
 	}
-	image, err := messages.DecodeImage(answer.Snapshot)
+	image, err := metadata.DecodeImage(answer.Snapshot)
 	switch {
 	case err != nil:
 		return err
@@ -134,7 +137,7 @@ func (t *term) collect(r *restoration) {
 	slices.Sort(r.silent)
 	slices.Sort(r.serving)
 	slices.Sort(r.strangers)
-	slices.SortFunc(r.heard, func(a, b messages.Member) int { return cmp.Compare(a.Node, b.Node) })
+	slices.SortFunc(r.heard, func(a, b registry.Member) int { return cmp.Compare(a.Node, b.Node) })
 	switch {
 	case slices.Contains(r.silent, t.Node):
 		t.startOver(retryDelay)
@@ -158,9 +161,9 @@ func (t *term) collect(r *restoration) {
 }
 
 // absent gives the brokers of an image that are not among the members.
-func absent(image *messages.Image, members []messages.Member) (nodes []messages.NodeID) {
+func absent(image *metadata.Image, members []registry.Member) (nodes []messages.NodeID) {
 	for _, b := range image.Brokers {
-		if !slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == b.ID }) {
+		if !slices.ContainsFunc(members, func(m registry.Member) bool { return m.Node == b.ID }) {
 			nodes = append(nodes, b.ID)
 		}
 	}
@@ -184,7 +187,7 @@ func (t *term) giveUp(r *restoration, err error) {
 // refill writes the newest copy to the registry, with a new peer secret. A broker learns that
 // from its own registry only, so the restored cluster cannot connect to any other's brokers.
 func (t *term) refill(r *restoration) {
-	draft, head, missing := t.policy.Draft(r.newest), messages.Head{Secret: newSecret()}, 0
+	draft, head, missing := t.policy.Draft(r.newest), registry.Head{Secret: newSecret()}, 0
 	if r.order.AsNew {
 		missing = draft.RestoreAsNew(r.heard)
 		for _, m := range r.heard {
@@ -202,14 +205,14 @@ func (t *term) refill(r *restoration) {
 		done.Outcome = newClusterOutcome(r.newest, image, r.heard, missing)
 	}
 	head.Restored = &done
-	t.write(messages.Commit{After: headPosition(t.head), Head: head, Data: image.Encode(), Snapshot: true}, func() {
+	t.write(registry.Commit{After: headPosition(t.head), Head: head, Data: image.Encode(), Snapshot: true}, func() {
 		draft.Log(t.Logger)
 		t.outcome = done
 		t.startOver(0)
 	})
 }
 
-func apply(image *messages.Image, delta *messages.Delta) *messages.Image {
+func apply(image *metadata.Image, delta *metadata.Delta) *metadata.Image {
 	next, err := image.Apply(delta)
 	if err != nil {
 		panic(fmt.Errorf("the policy made a delta that does not apply: %w", err))
@@ -217,7 +220,7 @@ func apply(image *messages.Image, delta *messages.Delta) *messages.Image {
 	return next
 }
 
-func (r *restoration) outcome(image *messages.Image) string {
+func (r *restoration) outcome(image *metadata.Image) string {
 	source, without := "the registry's own log", ""
 	if r.source != messages.NoNode {
 		source = fmt.Sprintf("the copy of broker %d", r.source)
@@ -229,7 +232,7 @@ func (r *restoration) outcome(image *messages.Image) string {
 		image.ClusterID, source, image.Position.Generation, len(image.Brokers), len(image.Topics), without)
 }
 
-func newClusterOutcome(old, image *messages.Image, copies []messages.Member, missing int) string {
+func newClusterOutcome(old, image *metadata.Image, copies []registry.Member, missing int) string {
 	outcome := fmt.Sprintf("Made cluster %s from a copy of cluster %s (brokers: %d, topics: %d).", image.ClusterID, old.ClusterID, len(image.Brokers), len(image.Topics))
 	if left := absent(old, copies); len(left) > 0 {
 		outcome += fmt.Sprintf(" Brokers %v are no part of it.", left)

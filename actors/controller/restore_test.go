@@ -9,16 +9,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/actors/controller"
-	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 func (c *cluster) restore(force, fails bool, outcome string) {
 	c.t.Helper()
-	operator, order := c.store.Connect(), messages.RestoreOrder{ID: messages.NewUUID(c.Runtime().Uint64), Force: force}
+	operator, order := c.store.Connect(), registry.RestoreOrder{ID: messages.NewUUID(c.Runtime().Uint64), Force: force}
 	defer operator.Close()
 	operator.SetRestore(order, func(error) {})
-	operator.Watch(func(state messages.RegistryState) { order = state.Restore })
+	operator.Watch(func(state registry.State) { order = state.Restore })
 	c.Until(20*time.Second, func() bool { return order.Done })
 	if order.Failed != fails || !strings.Contains(order.Outcome, outcome) {
 		c.t.Fatalf("got %+v, want %q", order, outcome)
@@ -39,7 +40,7 @@ func TestRestoreAfterAWipe(t *testing.T) {
 	explore(t, func(t *testing.T, c *cluster) {
 		_, others := c.three()
 		producer, before, secret := c.allocate(others[0]), others[0].View(), others[0].Secret()
-		c.store.Replace(messages.MetadataLog{})
+		c.store.Replace(registry.MetadataLog{})
 		// Neither a new broker nor a restarted one may found a cluster.
 		c.launch(4)
 		c.kill(others[1])
@@ -70,11 +71,11 @@ func TestNewBrokerThatWaitedForTheRegistryLetsOthersReturnFirst(t *testing.T) {
 		fresh.deaf = true
 		c.Settle()
 		for _, notify := range fresh.watchers {
-			notify(messages.RegistryState{Err: errTimeout})
+			notify(registry.State{Err: errTimeout})
 		}
 		old.client.Expire()
 		fresh.deaf = false
-		c.store.Replace(messages.MetadataLog{})
+		c.store.Replace(registry.MetadataLog{})
 		c.Advance(500 * time.Millisecond)
 		old.client.Renew()
 		c.expectFrozen(old)
@@ -112,7 +113,7 @@ func TestRestoreNeedsEveryBrokerOrForce(t *testing.T) {
 		c.restore(false, false, "nothing to restore")
 		c.kill(others[0])
 		c.Advance(time.Second)
-		c.store.Replace(messages.MetadataLog{})
+		c.store.Replace(registry.MetadataLog{})
 		c.restore(false, true, "did not answer")
 		if c.store.Backup().Head != nil {
 			t.Fatal("a refused restore wrote")
@@ -217,13 +218,13 @@ func TestOperatorGetsTheOutcome(t *testing.T) {
 	for _, failed := range []bool{false, true} {
 		store := local.NewMemory()
 		broker := store.Connect()
-		broker.Watch(func(state messages.RegistryState) {
+		broker.Watch(func(state registry.State) {
 			if order := state.Restore; order.Pending() && order.Force {
 				order.Done, order.Failed, order.Outcome = true, failed, "the outcome"
 				broker.SetRestore(order, func(error) {})
 			}
 		})
-		outcome, err := controller.Restore(t.Context(), store.Connect(), messages.RestoreOrder{Force: true})
+		outcome, err := controller.Restore(t.Context(), store.Connect(), registry.RestoreOrder{Force: true})
 		if failed && (err == nil || err.Error() != "the outcome") || !failed && (err != nil || outcome != "the outcome") {
 			t.Errorf("failed %v: got %q, %v", failed, outcome, err)
 		}
@@ -234,10 +235,10 @@ func TestOrderThatNobodyHearsIsTakenBack(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	operator := local.NewMemory().Connect()
-	if _, err := controller.Restore(ctx, operator, messages.RestoreOrder{Force: true}); err == nil {
+	if _, err := controller.Restore(ctx, operator, registry.RestoreOrder{Force: true}); err == nil {
 		t.Error("no error")
 	}
-	operator.Watch(func(state messages.RegistryState) {
+	operator.Watch(func(state registry.State) {
 		if state.Restore.Pending() {
 			t.Error("the order stands")
 		}
@@ -253,7 +254,7 @@ func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
 		controller.client.Expire()
 		others[1].client.Expire()
 		c.Advance(sessionLife)
-		c.store.Replace(messages.MetadataLog{})
+		c.store.Replace(registry.MetadataLog{})
 		founder := c.launch(4)
 		c.Until(5*time.Second, func() bool { return founder.View() != nil })
 		c.create(founder, "orders", 1, 1)
@@ -269,7 +270,7 @@ func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
 
 		c.kill(founder)
 		c.Advance(sessionLife)
-		c.store.Replace(messages.MetadataLog{})
+		c.store.Replace(registry.MetadataLog{})
 		c.launch(others[0].id)
 		c.Advance(time.Second)
 		c.restore(false, false, "(brokers: 3, topics: 1)")

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 const (
@@ -47,7 +47,7 @@ func (t *term) spread() {
 		if p.pushing {
 			continue
 		}
-		push := &messages.Push{ClusterID: t.image.ClusterID, From: t.self.Incarnation, Deltas: t.history.after(p.position)}
+		push := &peer.Push{ClusterID: t.image.ClusterID, From: t.self.Incarnation, Deltas: t.history.after(p.position)}
 		if push.Deltas == nil {
 			if snapshot == nil {
 				snapshot = t.image.Encode()
@@ -66,11 +66,11 @@ func (t *term) spread() {
 	})
 }
 
-func (t *term) push(p *peer, push *messages.Push) {
+func (t *term) push(p *brokerSession, push *peer.Push) {
 	p.pushing = true
 	incarnation, from := p.incarnation, p.position
 	timeout := callTimeout + time.Duration(len(push.Snapshot)>>20)*time.Second
-	call(t, p.node, p.address, push, timeout, func(pushed *messages.Pushed, err error) {
+	call(t, p.node, p.address, push, timeout, func(pushed *peer.Pushed, err error) {
 		switch {
 		case t.phase != active:
 		case p.incarnation != incarnation:
@@ -101,7 +101,7 @@ func (t *term) ask() {
 			continue
 		}
 		p.asking = true
-		call(t, p.node, p.address, &messages.AskLogEnds{Partitions: q.Partitions}, 2*callTimeout, func(ends *messages.LogEnds, err error) {
+		call(t, p.node, p.address, &peer.AskLogEnds{Partitions: q.Partitions}, 2*callTimeout, func(ends *peer.LogEnds, err error) {
 			if err == nil && ends.From.Node == p.node {
 				t.policy.Learn(q.Partitions, ends)
 				t.commits.recover = true

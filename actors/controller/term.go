@@ -12,6 +12,9 @@ import (
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // FrozenMessage is logged when the registry has lost metadata that brokers have.
@@ -32,16 +35,16 @@ type term struct {
 	*actor
 	phase  phase
 	policy *policy.Policy
-	self   messages.Member
+	self   registry.Member
 
 	// head is the registry's, and nil if it has none. image is what has committed,
 	// and nil if the log is missing or broken.
-	head    *messages.Head
-	image   *messages.Image
+	head    *registry.Head
+	image   *metadata.Image
 	history history
 
 	// peers is in order of node, and includes this broker.
-	peers    []*peer
+	peers    []*brokerSession
 	liveness liveness
 	ticker   stage.Timer
 	lastTick time.Time
@@ -89,9 +92,9 @@ func (t *term) after(d time.Duration, f func()) stage.Timer {
 var errNoAnswer = errors.New("the broker gave no answer, or one of the wrong kind")
 
 // call sends a message to a broker, which may be this one.
-func call[T messages.PeerMessage](t *term, node messages.NodeID, address string, message messages.PeerMessage, timeout time.Duration, f func(T, error)) {
+func call[T peer.Message](t *term, node messages.NodeID, address string, message peer.Message, timeout time.Duration, f func(T, error)) {
 	typed := then(t, f)
-	reply := func(message messages.PeerMessage, err error) {
+	reply := func(message peer.Message, err error) {
 		answer, ok := message.(T)
 		if err == nil && !ok {
 			err = errNoAnswer
@@ -100,9 +103,9 @@ func call[T messages.PeerMessage](t *term, node messages.NodeID, address string,
 	}
 	switch {
 	case node == t.Node:
-		t.Local(message, func(answer messages.PeerMessage) { reply(answer, nil) })
+		t.Local(message, func(answer peer.Message) { reply(answer, nil) })
 	case t.Network == nil || address == "":
-		reply(nil, messages.ErrPeerRefused)
+		reply(nil, peer.ErrRefused)
 	default:
 		t.Network.Call(address, message, timeout, reply)
 	}
@@ -113,12 +116,12 @@ func (t *term) load() {
 		t.Logger.Warn("could not read the metadata log", "error", err)
 		t.startOver(5 * retryDelay)
 	}
-	t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
+	t.Registry.Read(then(t, func(log registry.MetadataLog, err error) {
 		if err != nil {
 			failed(err)
 			return
 		}
-		t.Registry.Members(then(t, func(members []messages.Member, err error) {
+		t.Registry.Members(then(t, func(members []registry.Member, err error) {
 			if err != nil {
 				failed(err)
 				return
@@ -128,7 +131,7 @@ func (t *term) load() {
 	}))
 }
 
-func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
+func (t *term) loaded(log registry.MetadataLog, members []registry.Member) {
 	t.self, t.head = *t.state.Self, log.Head
 	if log.Head != nil && log.Head.Restored != nil && log.Head.Restored.ID == t.orderAtStart {
 		t.outcome = *log.Head.Restored
@@ -137,11 +140,11 @@ func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
 	switch {
 	case log.Head == nil && t.self.ClusterID != "":
 		t.halt(fmt.Errorf("the registry has no metadata for cluster %s", t.self.ClusterID))
-	case log.Head == nil && slices.ContainsFunc(members, func(m messages.Member) bool { return m.ClusterID != "" }):
+	case log.Head == nil && slices.ContainsFunc(members, func(m registry.Member) bool { return m.ClusterID != "" }):
 		t.Logger.Debug("left the empty registry to the brokers that have data")
 		t.stepAside()
 	case log.Head == nil:
-		t.image = messages.EmptyImage()
+		t.image = metadata.EmptyImage()
 		t.history.begin(t.image.Position, 0)
 		t.survey(nil)
 	case t.self.ClusterID != "" && t.self.ClusterID != log.Head.ClusterID:
@@ -149,7 +152,7 @@ func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
 	default:
 		t.image, err = t.history.replay(log)
 		switch {
-		case errors.Is(err, messages.ErrNewerFormat):
+		case errors.Is(err, metadata.ErrNewerFormat):
 			t.Logger.Warn("this broker cannot be the controller until it is upgraded", "error", err)
 			t.stepAside()
 		case err != nil:
@@ -162,7 +165,7 @@ func (t *term) loaded(log messages.MetadataLog, members []messages.Member) {
 
 // survey starts the pings. The term becomes active when every broker that may be
 // running has answered or been given up on.
-func (t *term) survey(members []messages.Member) {
+func (t *term) survey(members []registry.Member) {
 	t.phase = surveying
 	t.peerFor(t.Node).awaited = true
 	for _, b := range t.image.Brokers {
@@ -196,7 +199,7 @@ func (t *term) advance() {
 	t.keepTicking()
 }
 
-func (t *term) awaits(p *peer) bool {
+func (t *term) awaits(p *brokerSession) bool {
 	return p.awaited && p.incarnation.IsZero() && (p.node == t.Node || !t.unreachable(p))
 }
 
@@ -207,8 +210,8 @@ func (t *term) activate() {
 }
 
 // nextHead gives the head that goes with an image.
-func (t *term) nextHead(image *messages.Image) messages.Head {
-	head := messages.Head{ClusterID: image.ClusterID, Position: image.Position}
+func (t *term) nextHead(image *metadata.Image) registry.Head {
+	head := registry.Head{ClusterID: image.ClusterID, Position: image.Position}
 	if t.head != nil {
 		head.Secret, head.Copies = t.head.Secret, t.head.Copies
 	} else {
@@ -231,7 +234,7 @@ func (t *term) halt(cause error) {
 	t.phase = halted
 	t.commits.abort()
 	judgedBy := headPosition(t.head)
-	t.Registry.Read(then(t, func(log messages.MetadataLog, err error) {
+	t.Registry.Read(then(t, func(log registry.MetadataLog, err error) {
 		if err != nil || headPosition(log.Head) != judgedBy {
 			t.startOver(retryDelay)
 			return
@@ -244,7 +247,7 @@ func (t *term) halt(cause error) {
 }
 
 // outdatedBy reports whether a change of the registry calls for a new reading.
-func (t *term) outdatedBy(before, after messages.RegistryState) bool {
+func (t *term) outdatedBy(before, after registry.State) bool {
 	if t.phase == loading || t.commits.writing {
 		return false
 	}
@@ -255,9 +258,9 @@ func (t *term) outdatedBy(before, after messages.RegistryState) bool {
 	return is != was && !was.Before(is)
 }
 
-func headPosition(head *messages.Head) messages.Position {
+func headPosition(head *registry.Head) metadata.Position {
 	if head == nil {
-		return messages.Position{}
+		return metadata.Position{}
 	}
 	return head.Position
 }

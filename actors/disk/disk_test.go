@@ -8,7 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
@@ -52,7 +52,7 @@ func (s *scene) leave(bytes int64) {
 	s.must(vfs.WriteFile(s.disk.Mount(), "/filler", make([]byte, capacity-s.disk.Used()-bytes)))
 }
 
-func (s *scene) expect(state messages.DiskState, ballast bool, taken ...disk.Use) {
+func (s *scene) expect(state metadata.DiskState, ballast bool, taken ...disk.Use) {
 	s.t.Helper()
 	got := slices.DeleteFunc([]disk.Use{disk.Records, disk.Upkeep, disk.Bookkeeping}, func(u disk.Use) bool { return !s.room.Takes(u) })
 	laid := slices.Contains(s.disk.Files(), simdisk.FileInfo{Path: "/data/troupe.ballast", Size: 1000})
@@ -67,17 +67,17 @@ func TestTheReserveIsGivenOutInSteps(t *testing.T) {
 	s := start(t)
 	for _, step := range []struct {
 		free    int64
-		state   messages.DiskState
+		state   metadata.DiskState
 		ballast bool
 		taken   []disk.Use
 	}{
-		{8000, messages.DiskSound, true, all},
-		{7999, messages.DiskFull, true, all[1:]},
-		{3999, messages.DiskFull, true, all[2:]},
-		{0, messages.DiskFull, false, all[2:]},
-		{499, messages.DiskFull, false, nil},
-		{9999, messages.DiskFull, false, all[1:]},
-		{10_000, messages.DiskSound, true, all},
+		{8000, metadata.DiskSound, true, all},
+		{7999, metadata.DiskFull, true, all[1:]},
+		{3999, metadata.DiskFull, true, all[2:]},
+		{0, metadata.DiskFull, false, all[2:]},
+		{499, metadata.DiskFull, false, nil},
+		{9999, metadata.DiskFull, false, all[1:]},
+		{10_000, metadata.DiskSound, true, all},
 	} {
 		s.leave(step.free)
 		s.Advance(3 * time.Second)
@@ -88,12 +88,12 @@ func TestTheReserveIsGivenOutInSteps(t *testing.T) {
 func TestWritesStopAtTheReserveBetweenTwoLooks(t *testing.T) {
 	s := start(t)
 	s.room.Wrote(capacity-s.disk.Used()-8000, nil)
-	s.expect(messages.DiskSound, true, all...)
+	s.expect(metadata.DiskSound, true, all...)
 	s.room.Wrote(1, nil)
-	s.expect(messages.DiskSound, true, all[1:]...)
+	s.expect(metadata.DiskSound, true, all[1:]...)
 	// Retention has freed as much meanwhile, which is seen without waiting for the clock.
 	s.Settle()
-	s.expect(messages.DiskSound, true, all...)
+	s.expect(metadata.DiskSound, true, all...)
 }
 
 func TestAStartOnAFullDiskFreesTheBallastAtOnce(t *testing.T) {
@@ -101,7 +101,7 @@ func TestAStartOnAFullDiskFreesTheBallastAtOnce(t *testing.T) {
 	s.leave(0)
 	s.disk.Kill()
 	s.boot()
-	s.expect(messages.DiskFull, false, disk.Bookkeeping)
+	s.expect(metadata.DiskFull, false, disk.Bookkeeping)
 }
 
 func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
@@ -114,10 +114,10 @@ func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
 	})
 	s.room.Wrote(0, vfs.ErrNoSpace)
 	s.Advance(time.Minute)
-	s.expect(messages.DiskFull, false, all[1:]...)
+	s.expect(metadata.DiskFull, false, all[1:]...)
 	s.disk.SetFault(nil)
 	s.Advance(3 * time.Second)
-	s.expect(messages.DiskSound, true, all...)
+	s.expect(metadata.DiskSound, true, all...)
 }
 
 func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
@@ -125,7 +125,7 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 	s.room.Wrote(0, simdisk.ErrIO)
 	for range 20 {
 		s.Advance(250 * time.Millisecond)
-		s.expect(messages.DiskSound, true, all...)
+		s.expect(metadata.DiskSound, true, all...)
 	}
 
 	s.disk.SetFault(func(op simdisk.Op, _ string) error {
@@ -136,19 +136,19 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 	})
 	s.room.Suspect()
 	s.Advance(time.Second)
-	s.expect(messages.DiskFailing, true, all...)
+	s.expect(metadata.DiskFailing, true, all...)
 	s.Advance(time.Minute)
-	s.expect(messages.DiskFailing, true, all...)
+	s.expect(metadata.DiskFailing, true, all...)
 	s.disk.SetFault(nil)
 	s.Advance(3 * time.Second)
-	s.expect(messages.DiskSound, true, all...)
+	s.expect(metadata.DiskSound, true, all...)
 
 	// A fault that only one log meets.
 	for range 4 {
 		s.room.Wrote(0, errors.New("a bad sector"))
 		s.Advance(250 * time.Millisecond)
 	}
-	s.expect(messages.DiskFailing, true, all...)
+	s.expect(metadata.DiskFailing, true, all...)
 }
 
 func TestCompactionFillsNoDiskButMayRelieveAFullOne(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/disk"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 func TestMovesStopWellBeforeTheDiskIsFull(t *testing.T) {
@@ -16,7 +16,7 @@ func TestMovesStopWellBeforeTheDiskIsFull(t *testing.T) {
 	}{{16_000, false}, {15_900, true}, {17_900, true}, {18_000, false}} {
 		s.leave(step.free)
 		s.Advance(3 * time.Second)
-		s.expect(messages.DiskSound, true, all...)
+		s.expect(metadata.DiskSound, true, all...)
 		if s.room.Cramped() != step.cramped || s.room.Takes(disk.Moves) == step.cramped {
 			t.Fatalf("with %d bytes free, cramped is %t", step.free, s.room.Cramped())
 		}

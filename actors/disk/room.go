@@ -22,7 +22,7 @@ import (
 	"math"
 	"sync/atomic"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -62,7 +62,7 @@ func NewRoom() *Room {
 }
 
 // State says how the disk was at the last look.
-func (r *Room) State() messages.DiskState { return messages.DiskState(r.state.Load()) }
+func (r *Room) State() metadata.DiskState { return metadata.DiskState(r.state.Load()) }
 
 // Cramped reports whether the disk had no room for [Moves] at the last look.
 func (r *Room) Cramped() bool { return r.floors[Moves].Load() == math.MaxInt64 }

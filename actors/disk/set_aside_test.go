@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/setaside"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
@@ -26,7 +26,7 @@ func TestRecordsSetAsideGoOldestFirstBeforeWritesAreRefused(t *testing.T) {
 		s.leave(step.free)
 		for range 12 {
 			s.Advance(250 * time.Millisecond)
-			s.expect(messages.DiskSound, true, all...)
+			s.expect(metadata.DiskSound, true, all...)
 		}
 		if left, err := setaside.List(fs, "/data"); err != nil || !slices.Equal(left, sets[step.gone:]) {
 			t.Fatalf("with %d bytes free: %v are left, %v", step.free, left, err)

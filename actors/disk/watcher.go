@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -150,22 +150,22 @@ func (w *watcher) judge(s sight, failed bool) {
 }
 
 func (w *watcher) announce(s sight) {
-	state := messages.DiskSound
+	state := metadata.DiskSound
 	if w.strikes == strikesToFail {
-		state = messages.DiskFailing
+		state = metadata.DiskFailing
 	} else if w.full {
-		state = messages.DiskFull
+		state = metadata.DiskFull
 	}
 	if w.room.state.Swap(int32(state)) == int32(state) {
 		return
 	}
 	switch log := w.stage.Logger().With("folder", w.volume.dir); state {
-	case messages.DiskSound:
+	case metadata.DiskSound:
 		log.Info("the disk takes writes again")
-	case messages.DiskFull:
+	case metadata.DiskFull:
 		log.Error("the disk is full: producers are refused until there is room. Delete topics or records, shorten retention, or enlarge the volume",
 			"free_bytes", s.free, "setting", "disk.reserve.bytes", "reserve_bytes", s.reserve, "error", s.err)
-	case messages.DiskFailing:
+	case metadata.DiskFailing:
 		log.Error("the disk fails writes: this broker hands its partitions to others where it can", "error", s.err)
 	}
 }

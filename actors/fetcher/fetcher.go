@@ -17,6 +17,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -33,8 +35,8 @@ const (
 // Config is what a fetcher needs from its broker.
 type Config struct {
 	Leader  messages.NodeID
-	Network messages.Network
-	View    func() *messages.View
+	Network peer.Network
+	View    func() *metadata.View
 	// Started is called at the start of each life. The fetcher knows no partitions
 	// then, so the leader's followers must state their positions again.
 	Started func()
@@ -49,7 +51,7 @@ type fetcher struct {
 	// pacer is nil but in a copier.
 	pacer *pacer
 
-	link    messages.FetchLink
+	link    peer.FetchLink
 	address string
 	// flight numbers the fetch under way, and is 0 when there is none.
 	flight, flights uint64
@@ -67,7 +69,7 @@ type fetcher struct {
 }
 
 // New makes one life of a fetcher. Besides Follow and Unfollow it takes a
-// *[messages.View] whenever the leader's registration has changed.
+// *[metadata.View] whenever the leader's registration has changed.
 func New(config Config) stage.Actor { return &fetcher{Config: config, session: newSession()} }
 
 func (f *fetcher) Start(ctx *stage.Context) {
@@ -100,7 +102,7 @@ func (f *fetcher) Receive(ctx *stage.Context, message any) {
 		f.pacer.charge(m.Bytes, f.View(), ctx.Now())
 	case messages.Unfollow:
 		f.session.unfollow(m)
-	case *messages.View:
+	case *metadata.View:
 		f.hangUp()
 		f.retryAt = time.Time{}
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/fetcher"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -21,7 +23,7 @@ var topic = messages.UUID{7}
 // rig runs a fetcher, and plays its leader and its replicas.
 type rig struct {
 	*actortest.Kit
-	messages.Network
+	peer.Network
 	t        *testing.T
 	fetcher  *stage.Ref
 	replicas *actortest.Probe
@@ -34,17 +36,17 @@ func start(t *testing.T) *rig {
 	t.Helper()
 	r := &rig{Kit: actortest.New(t), t: t}
 	r.replicas = r.Probe()
-	image := messages.NewImage(messages.Image{Brokers: []*messages.Broker{{ID: 1, Epoch: 4}, {ID: 2, PeerAddress: "leader"}}})
-	view := messages.NewView(image, 1, messages.UUID{}, settings.Default())
+	image := metadata.NewImage(metadata.Image{Brokers: []*metadata.Broker{{ID: 1, Epoch: 4}, {ID: 2, PeerAddress: "leader"}}})
+	view := metadata.NewView(image, 1, messages.UUID{}, settings.Default())
 	r.fetcher = stage.New(r.Runtime(), r.Logger()).Spawn("fetcher", func() stage.Actor {
-		return fetcher.New(fetcher.Config{Leader: 2, Network: r, View: func() *messages.View { return view }, Started: func() {}})
+		return fetcher.New(fetcher.Config{Leader: 2, Network: r, View: func() *metadata.View { return view }, Started: func() {}})
 	})
 	return r
 }
 
-func (r *rig) Follow(string) messages.FetchLink { return r }
-func (r *rig) Release()                         { r.held-- }
-func (r *rig) Close()                           { r.fail() }
+func (r *rig) Follow(string) peer.FetchLink { return r }
+func (r *rig) Release()                     { r.held-- }
+func (r *rig) Close()                       { r.fail() }
 
 func (r *rig) Fetch(request *kmsg.FetchRequest, _ time.Duration, reply func(*kmsg.FetchResponse, messages.Releaser, error)) {
 	r.request, r.reply = request, reply

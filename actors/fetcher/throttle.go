@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -62,11 +63,11 @@ type pacer struct {
 	receiveTicket, sendTicket float64
 
 	// The rates are as of view.
-	view                  *messages.View
+	view                  *metadata.View
 	receiveRate, sendRate int64
 }
 
-func (p *pacer) refresh(view *messages.View) {
+func (p *pacer) refresh(view *metadata.View) {
 	if view == p.view {
 		return
 	}
@@ -89,13 +90,13 @@ func (p *pacer) refresh(view *messages.View) {
 }
 
 // charge counts bytes. With none, it only takes a place in the queue.
-func (p *pacer) charge(bytes int64, view *messages.View, now time.Time) {
+func (p *pacer) charge(bytes int64, view *metadata.View, now time.Time) {
 	p.refresh(view)
 	p.receiveTicket, p.sendTicket = p.receiving.take(bytes, p.receiveRate, now), p.sending.take(bytes, p.sendRate, now)
 }
 
 // readyAt gives a time before which no fetch may begin.
-func (p *pacer) readyAt(view *messages.View, now time.Time) time.Time {
+func (p *pacer) readyAt(view *metadata.View, now time.Time) time.Time {
 	p.refresh(view)
 	return now.Add(max(p.receiving.wait(p.receiveTicket, p.receiveRate, now), p.sending.wait(p.sendTicket, p.sendRate, now)))
 }

@@ -9,20 +9,22 @@ import (
 	"github.com/troupe-mq/troupe/actors/fetcher"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 
 // source is a leader with no end of data, and the replica that pays for all of it.
 type source struct {
-	messages.Network
+	peer.Network
 	kit    *actortest.Kit
 	copier *stage.Ref
 	bytes  int64
 }
 
-func (s *source) Follow(string) messages.FetchLink { return s }
-func (s *source) Close()                           {}
+func (s *source) Follow(string) peer.FetchLink { return s }
+func (s *source) Close()                       {}
 
 func (s *source) Fetch(request *kmsg.FetchRequest, _ time.Duration, reply func(*kmsg.FetchResponse, messages.Releaser, error)) {
 	p := kmsg.NewFetchResponseTopicPartition()
@@ -43,13 +45,13 @@ func (s *source) Send(message any) {
 func TestCopiersShareTheRatesInForce(t *testing.T) {
 	kit := actortest.New(t)
 	st := stage.New(kit.Runtime(), kit.Logger())
-	var view *messages.View
+	var view *metadata.View
 	configure := func(configs map[messages.NodeID]map[string]string) {
 		// Broker 4 copies from broker 2 as well.
-		moving := &messages.Partition{Leader: 2, Replicas: []int32{2, 4}, ISR: []int32{2}, Adding: []int32{4}}
-		view = messages.NewView(messages.NewImage(messages.Image{
-			Brokers: []*messages.Broker{{ID: 1}, {ID: 2, PeerAddress: "two"}, {ID: 3, PeerAddress: "three"}},
-			Topics:  []*messages.Topic{{ID: topic, Name: "t", Partitions: []*messages.Partition{moving}}}, Configs: configs,
+		moving := &metadata.Partition{Leader: 2, Replicas: []int32{2, 4}, ISR: []int32{2}, Adding: []int32{4}}
+		view = metadata.NewView(metadata.NewImage(metadata.Image{
+			Brokers: []*metadata.Broker{{ID: 1}, {ID: 2, PeerAddress: "two"}, {ID: 3, PeerAddress: "three"}},
+			Topics:  []*metadata.Topic{{ID: topic, Name: "t", Partitions: []*metadata.Partition{moving}}}, Configs: configs,
 		}), 1, messages.UUID{}, settings.Must(map[string]string{"balancer.throttle.bytes.per.second": "20000"}))
 	}
 	configure(nil)
@@ -57,7 +59,7 @@ func TestCopiersShareTheRatesInForce(t *testing.T) {
 	sources := []*source{{kit: kit}, {kit: kit}}
 	for i, s := range sources {
 		s.copier = st.Spawn("copier", func() stage.Actor {
-			return fetcher.New(fetcher.Config{Leader: int32(i + 2), Network: s, View: func() *messages.View { return view }, Started: func() {}, Throttle: &throttle})
+			return fetcher.New(fetcher.Config{Leader: int32(i + 2), Network: s, View: func() *metadata.View { return view }, Started: func() {}, Throttle: &throttle})
 		})
 		s.Send(nil)
 	}

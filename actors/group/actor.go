@@ -22,6 +22,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -31,12 +32,12 @@ type Config struct {
 	LeaderEpoch int32
 	Replica     messages.Mailbox
 	// View gives the broker's current metadata.
-	View func() *messages.View
+	View func() *metadata.View
 	// Memory is shared by the broker's coordinators.
 	Memory *Memory
 }
 
-// New makes a coordinator. It takes [*messages.Call], and a [*messages.View] when
+// New makes a coordinator. It takes [*coordination.Call], and a [*metadata.View] when
 // topics have changed. While it has no group it holds no timer.
 func New(config Config) stage.Actor {
 	a := new(actor)
@@ -70,12 +71,12 @@ func (a *actor) Stop(ctx *stage.Context) {
 // group.max.bytes with the largest SyncGroup, and fits a frame of the peer link.
 const maxMembershipBatch = 100 << 20
 
-func limits(view *messages.View) journal.Limits {
+func limits(view *metadata.View) journal.Limits {
 	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(maxMessageBytes(view), maxMembershipBatch)}
 }
 
 // maxMessageBytes bounds a batch of offsets.
-func maxMessageBytes(view *messages.View) int {
+func maxMessageBytes(view *metadata.View) int {
 	if offsets := view.Topic(messages.OffsetsTopic); offsets != nil {
 		return int(view.TopicSettings(offsets.ID).MaxMessageBytes)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // consumerProtocolType marks a classic group whose members are consumers.
@@ -69,13 +70,13 @@ type classicGroup struct {
 type classicMember struct {
 	id               string
 	instanceID       *string
-	client           messages.Client
+	client           coordination.Client
 	sessionMillis    int32
 	rebalanceMillis  int32
 	protocols        []protocol
 	assignment       []byte
 	expires          time.Time
-	join, sync       *messages.Call
+	join, sync       *coordination.Call
 	isNew, needsSync bool
 	// bytes is the size at which the group counts the member, and loadedBytes the one
 	// that it had in the log, if it came from there.
@@ -153,7 +154,7 @@ func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
 }
 
 // takeJoin unparks a member's JoinGroup, if it has one.
-func (cg *classicGroup) takeJoin(m *classicMember) *messages.Call {
+func (cg *classicGroup) takeJoin(m *classicMember) *coordination.Call {
 	call := m.join
 	m.join = nil
 	if call != nil {
@@ -162,7 +163,7 @@ func (cg *classicGroup) takeJoin(m *classicMember) *messages.Call {
 	return call
 }
 
-func (m *classicMember) takeSync() *messages.Call {
+func (m *classicMember) takeSync() *coordination.Call {
 	call := m.sync
 	m.sync = nil
 	return call
@@ -280,7 +281,7 @@ func (c *coordinator) restoreClassic(g *group) {
 	cg.protocolType, cg.protocol, cg.leader = v.ProtocolType, text(v.Protocol), text(v.Leader)
 	for _, s := range v.Members {
 		m := &classicMember{
-			id: s.MemberID, instanceID: s.InstanceID, client: messages.Client{ID: s.ClientID, Host: s.ClientHost},
+			id: s.MemberID, instanceID: s.InstanceID, client: coordination.Client{ID: s.ClientID, Host: s.ClientHost},
 			sessionMillis: s.SessionTimeoutMillis, rebalanceMillis: s.RebalanceTimeoutMillis,
 			// Without copies, one member would keep the whole record after it is replaced.
 			protocols: []protocol{{Name: cg.protocol, Metadata: bytes.Clone(s.Subscription)}}, assignment: bytes.Clone(s.Assignment),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -27,7 +28,7 @@ const (
 // joiner is a JoinGroup request on its way through the coordinator.
 type joiner struct {
 	*kmsg.JoinGroupRequest
-	call *messages.Call
+	call *coordination.Call
 	// protocols is the request's, each name once.
 	protocols       []protocol
 	rebalanceMillis int32
@@ -48,7 +49,7 @@ func (j *joiner) needsInvitation() bool {
 	return j.Version >= 4 && j.MemberID == "" && j.InstanceID == nil
 }
 
-func (c *coordinator) joinGroup(call *messages.Call, request *kmsg.JoinGroupRequest) {
+func (c *coordinator) joinGroup(call *coordination.Call, request *kmsg.JoinGroupRequest) {
 	j := &joiner{JoinGroupRequest: request, call: call, rebalanceMillis: request.RebalanceTimeoutMillis}
 	if request.Version == 0 {
 		j.rebalanceMillis = request.SessionTimeoutMillis
@@ -217,7 +218,7 @@ func (c *coordinator) rejoin(g *group, j *joiner) {
 	c.rebalance(g, withClientReason(reason, j.Reason))
 }
 
-func (cg *classicGroup) joinResponse(call *messages.Call, m *classicMember) *kmsg.JoinGroupResponse {
+func (cg *classicGroup) joinResponse(call *coordination.Call, m *classicMember) *kmsg.JoinGroupResponse {
 	response := respond[*kmsg.JoinGroupResponse](call.Request)
 	response.Generation, response.LeaderID, response.MemberID = cg.generation, cg.leader, m.id
 	response.ProtocolType, response.Protocol = new(cg.protocolType), new(cg.protocol)

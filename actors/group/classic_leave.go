@@ -4,10 +4,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
-func (c *coordinator) leaveGroup(call *messages.Call, request *kmsg.LeaveGroupRequest) {
+func (c *coordinator) leaveGroup(call *coordination.Call, request *kmsg.LeaveGroupRequest) {
 	leavers := request.Members
 	if request.Version < 3 {
 		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}

@@ -9,9 +9,10 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
-func (c *coordinator) syncGroup(call *messages.Call, request *kmsg.SyncGroupRequest) {
+func (c *coordinator) syncGroup(call *coordination.Call, request *kmsg.SyncGroupRequest) {
 	if request.Version >= 5 && (request.ProtocolType == nil || request.Protocol == nil) {
 		refuse(call, kerr.InconsistentGroupProtocol.Code)
 		return
@@ -95,13 +96,13 @@ func (c *coordinator) handOut(g *group, m *classicMember) {
 	}
 }
 
-func syncResponse(call *messages.Call, protocolType, name string, assignment []byte) *kmsg.SyncGroupResponse {
+func syncResponse(call *coordination.Call, protocolType, name string, assignment []byte) *kmsg.SyncGroupResponse {
 	response := respond[*kmsg.SyncGroupResponse](call.Request)
 	response.ProtocolType, response.Protocol, response.MemberAssignment = &protocolType, &name, assignment
 	return response
 }
 
-func (c *coordinator) heartbeat(call *messages.Call, request *kmsg.HeartbeatRequest) {
+func (c *coordinator) heartbeat(call *coordination.Call, request *kmsg.HeartbeatRequest) {
 	c.serveInTurn(request.Group, call, func(g *group) {
 		if g.consumer != nil {
 			c.heartbeatConsumerGroup(g, call, request)

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Member epochs with a meaning of their own.
@@ -52,7 +53,7 @@ type consumer struct {
 	bytes int
 
 	// sight is from the latest heartbeat, and nil before the first that this coordinator hears.
-	sight   messages.Sight
+	sight   metadata.TopicAuthorizer
 	expires time.Time
 	// actBy, unless zero, is when the member must have taken the next step of a
 	// rebalance: revoked partitions or, on the classic protocol, joined or synced.

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // problem is an error code with its explanation.
@@ -28,7 +29,7 @@ func problemf(err *kerr.Error, format string, args ...any) *problem {
 // beat is a ConsumerGroupHeartbeat on its way through the coordinator.
 type beat struct {
 	*kmsg.ConsumerGroupHeartbeatRequest
-	call *messages.Call
+	call *coordination.Call
 }
 
 func (b beat) refuse(p *problem) {
@@ -50,7 +51,7 @@ func (b beat) owned() ownership {
 	return owned
 }
 
-func (c *coordinator) consumerHeartbeat(call *messages.Call, request *kmsg.ConsumerGroupHeartbeatRequest) {
+func (c *coordinator) consumerHeartbeat(call *coordination.Call, request *kmsg.ConsumerGroupHeartbeatRequest) {
 	b := beat{request, call}
 	if p := b.check(c.view.Settings.ConsumerAssignors); p != nil {
 		b.refuse(p)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // coordinator implements [journal.Machine].
@@ -30,7 +32,7 @@ type coordinator struct {
 
 	// These describe the message in hand.
 	now    journal.Now
-	view   *messages.View
+	view   *metadata.View
 	writes []*journal.Write
 	// callBytes is the size of the request, until a task has taken it over.
 	callBytes int
@@ -52,11 +54,11 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 		c.overdue(m.Write.Purpose.(*write))
 	case journal.Finished:
 		c.finished(m.Write.Purpose.(*write), m.Code)
-	case *messages.Call:
+	case *coordination.Call:
 		c.serve(m)
-	case *messages.View:
+	case *metadata.View:
 		c.noticeTopics()
-	case *messages.Survey:
+	case *coordination.ListCommittedOffsets:
 		m.Reply.Send(c.survey())
 	case messages.Aborter:
 		m.Abort()
@@ -64,7 +66,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	return journal.Effects{Writes: c.writes, Deadline: c.deadline()}
 }
 
-func (c *coordinator) serve(call *messages.Call) {
+func (c *coordinator) serve(call *coordination.Call) {
 	if c.deposed() {
 		call.Abort()
 		return
@@ -127,7 +129,7 @@ func (c *coordinator) takeOver() {
 }
 
 // serveInTurn runs a call when its group is ready for it.
-func (c *coordinator) serveInTurn(groupID string, call *messages.Call, run func(*group)) {
+func (c *coordinator) serveInTurn(groupID string, call *coordination.Call, run func(*group)) {
 	if !validID(groupID) {
 		refuse(call, kerr.InvalidGroupID.Code)
 		return

@@ -7,6 +7,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // subscriptions gives the topics that a group's members consume, if that can be told.
@@ -50,7 +51,7 @@ func (c *coordinator) dropGroup(g *group, then func(), refuse func(messages.Code
 	}})
 }
 
-func (c *coordinator) offsetDelete(call *messages.Call, request *kmsg.OffsetDeleteRequest) {
+func (c *coordinator) offsetDelete(call *coordination.Call, request *kmsg.OffsetDeleteRequest) {
 	c.serveInTurn(request.Group, call, func(g *group) {
 		if !g.exists {
 			refuse(call, kerr.GroupIDNotFound.Code)
@@ -83,7 +84,7 @@ func (c *coordinator) offsetDelete(call *messages.Call, request *kmsg.OffsetDele
 	})
 }
 
-func (c *coordinator) deleteGroups(call *messages.Call, request *kmsg.DeleteGroupsRequest) {
+func (c *coordinator) deleteGroups(call *coordination.Call, request *kmsg.DeleteGroupsRequest) {
 	ids := distinct(request.Groups)
 	response, left := respond[*kmsg.DeleteGroupsResponse](request), len(ids)
 	response.Groups = make([]kmsg.DeleteGroupsResponseGroup, left)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
@@ -71,17 +72,17 @@ func (c *coordinator) diagnose(g *group, request, entry *kmsg.Tags) {
 }
 
 // survey gives every group's committed offsets, for the lag metrics.
-func (c *coordinator) survey() []messages.GroupOffsets {
+func (c *coordinator) survey() []coordination.GroupOffsets {
 	if c.deposed() {
 		return nil
 	}
-	var all []messages.GroupOffsets
+	var all []coordination.GroupOffsets
 	for _, id := range sortedKeys(c.groups) {
 		g := c.groups[id]
 		if !g.exists {
 			continue
 		}
-		entry := messages.GroupOffsets{Group: id, Members: len(g.classic.members), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
+		entry := coordination.GroupOffsets{Group: id, Members: len(g.classic.members), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
 		if g.consumer != nil {
 			entry.Members = len(g.consumer.members)
 		}

@@ -13,6 +13,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal/journaltest"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -24,12 +26,12 @@ type fixture struct {
 	stage   *stage.Stage
 	replica *journaltest.Replica
 	ref     *stage.Ref
-	view    *messages.View
+	view    *metadata.View
 	memory  *group.Memory
 	logs    bytes.Buffer
 
 	static map[string]string
-	topics map[string]*messages.Topic
+	topics map[string]*metadata.Topic
 	// names has every topic that there ever was.
 	names map[messages.UUID]string
 	// unanswered counts calls.
@@ -41,7 +43,7 @@ type fixture struct {
 func newFixture(t testing.TB, kit *actortest.Kit) *fixture {
 	f := &fixture{
 		t: t, kit: kit, replica: new(journaltest.Replica), memory: new(group.Memory),
-		static: map[string]string{}, topics: map[string]*messages.Topic{}, names: map[messages.UUID]string{},
+		static: map[string]string{}, topics: map[string]*metadata.Topic{}, names: map[messages.UUID]string{},
 	}
 	f.stage = stage.New(kit.Runtime(), slog.New(slog.NewTextHandler(&f.logs, nil)))
 	f.setTopic("orders", 4)
@@ -69,19 +71,19 @@ func (f *fixture) failover() {
 		f.kit.Settle()
 	}
 	f.ref = f.stage.Spawn("group 0", func() stage.Actor {
-		return group.New(group.Config{Replica: f.replica, Memory: f.memory, View: func() *messages.View { return f.view }})
+		return group.New(group.Config{Replica: f.replica, Memory: f.memory, View: func() *metadata.View { return f.view }})
 	})
 	f.kit.Settle()
 }
 
 // setTopic makes or grows a topic, or with no partitions deletes it.
 func (f *fixture) setTopic(name string, partitions int) {
-	topic := &messages.Topic{ID: messages.UUID{byte(len(f.names) + 1)}, Name: name}
+	topic := &metadata.Topic{ID: messages.UUID{byte(len(f.names) + 1)}, Name: name}
 	if old := f.topics[name]; old != nil {
 		topic.ID = old.ID
 	}
 	for range partitions {
-		topic.Partitions = append(topic.Partitions, new(messages.Partition))
+		topic.Partitions = append(topic.Partitions, new(metadata.Partition))
 	}
 	f.topics[name], f.names[topic.ID] = topic, name
 	if partitions == 0 {
@@ -91,11 +93,11 @@ func (f *fixture) setTopic(name string, partitions int) {
 }
 
 func (f *fixture) publish() {
-	var image messages.Image
+	var image metadata.Image
 	for _, topic := range f.topics {
 		image.Topics = append(image.Topics, topic)
 	}
-	f.view = messages.NewView(messages.NewImage(image), 1, messages.UUID{1}, settings.Must(maps.Clone(f.static)))
+	f.view = metadata.NewView(metadata.NewImage(image), 1, messages.UUID{1}, settings.Must(maps.Clone(f.static)))
 	if f.ref != nil {
 		f.ref.Send(f.view)
 	}
@@ -115,7 +117,7 @@ func (f *fixture) call(client string, request kmsg.Request, reply func(kmsg.Resp
 		}
 	}
 	f.unanswered++
-	f.ref.Send(&messages.Call{Request: decoded, Bytes: size, Client: messages.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
+	f.ref.Send(&coordination.Call{Request: decoded, Bytes: size, Client: coordination.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
 		f.unanswered--
 		if response == nil {
 			reply(nil)

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal/journaltest"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 
@@ -137,7 +138,7 @@ func TestCoordinatorWithNoGroupsSetsNoTimer(t *testing.T) {
 	f := newFixture(t, kit)
 	f.ref.Stop(nil)
 	f.ref = stage.New(timerCounter{kit.Runtime(), &timers}, kit.Logger()).Spawn("group 0", func() stage.Actor {
-		return group.New(group.Config{Replica: new(journaltest.Replica), Memory: f.memory, View: func() *messages.View { return f.view }})
+		return group.New(group.Config{Replica: new(journaltest.Replica), Memory: f.memory, View: func() *metadata.View { return f.view }})
 	})
 	kit.Settle()
 	ask[kmsg.Response](f, &kmsg.ListGroupsRequest{})

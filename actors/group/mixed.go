@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // This file serves the classic protocol to the members of a consumer group that
@@ -78,7 +79,7 @@ func subscriptionOf(protocols []protocol) (subscription kmsg.ConsumerMemberMetad
 	return subscription, ok
 }
 
-func classicAsMember(instanceID *string, client messages.Client, sessionMillis, rebalanceMillis int32, protocols []protocol, subscription kmsg.ConsumerMemberMetadata) record.Member {
+func classicAsMember(instanceID *string, client coordination.Client, sessionMillis, rebalanceMillis int32, protocols []protocol, subscription kmsg.ConsumerMemberMetadata) record.Member {
 	return record.Member{
 		InstanceID: instanceID, Rack: nullable(text(subscription.Rack)), ClientID: client.ID, ClientHost: client.Host,
 		Topics: distinct(subscription.Topics), RebalanceTimeoutMillis: rebalanceMillis,
@@ -128,7 +129,7 @@ func (cg *consumerGroup) classicMember(generation int32, id string, instanceID *
 	}
 }
 
-func (c *coordinator) syncConsumerGroup(g *group, call *messages.Call, request *kmsg.SyncGroupRequest) {
+func (c *coordinator) syncConsumerGroup(g *group, call *coordination.Call, request *kmsg.SyncGroupRequest) {
 	m, code := g.consumer.classicMember(request.Generation, request.MemberID, request.InstanceID)
 	switch {
 	case code != 0:
@@ -145,7 +146,7 @@ func (c *coordinator) syncConsumerGroup(g *group, call *messages.Call, request *
 	}
 }
 
-func (c *coordinator) heartbeatConsumerGroup(g *group, call *messages.Call, request *kmsg.HeartbeatRequest) {
+func (c *coordinator) heartbeatConsumerGroup(g *group, call *coordination.Call, request *kmsg.HeartbeatRequest) {
 	cg := g.consumer
 	m, code := cg.classicMember(request.Generation, request.MemberID, request.InstanceID)
 	if code != 0 {

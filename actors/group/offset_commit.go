@@ -7,6 +7,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // commit is an OffsetCommit or a TxnOffsetCommit.
@@ -29,7 +31,7 @@ type commit struct {
 }
 
 type commitItem struct {
-	topic       *messages.Topic
+	topic       *metadata.Topic
 	index       int32
 	offset      int64
 	leaderEpoch int32
@@ -39,7 +41,7 @@ type commitItem struct {
 }
 
 // add appends an item for a partition of a topic that was named, or else given by ID.
-func (cm *commit) add(view *messages.View, byID bool, name string, id messages.UUID, item commitItem) {
+func (cm *commit) add(view *metadata.View, byID bool, name string, id messages.UUID, item commitItem) {
 	item.topic = view.Topic(name)
 	if byID {
 		item.topic = view.TopicByID(id)
@@ -62,7 +64,7 @@ func (cm *commit) refuse(code messages.Code) {
 	})
 }
 
-func (c *coordinator) offsetCommit(call *messages.Call, request *kmsg.OffsetCommitRequest) {
+func (c *coordinator) offsetCommit(call *coordination.Call, request *kmsg.OffsetCommitRequest) {
 	cm := &commit{
 		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
 		modern: request.Version >= 9, expiresAt: -1,

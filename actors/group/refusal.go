@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -11,12 +12,12 @@ import (
 func respond[R kmsg.Response](request kmsg.Request) R { return request.ResponseKind().(R) }
 
 // refuse answers all of a call with a code, unless the call is nil or has been answered.
-func refuse(call *messages.Call, code messages.Code) {
+func refuse(call *coordination.Call, code messages.Code) {
 	if call != nil && call.Reply != nil {
 		call.Reply.Send(wire.ErrorResponse(call.Request, code))
 	}
 }
 
-func refuser(call *messages.Call) func(messages.Code) {
+func refuser(call *coordination.Call) func(messages.Code) {
 	return func(code messages.Code) { refuse(call, code) }
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group/assign"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // This file keeps a pattern from matching the topics that its member may not describe.
@@ -16,7 +17,7 @@ func (c *coordinator) screened(m *consumer) bool {
 
 // visible narrows the topics that a member's pattern matches, in place. Who a member
 // is, is not stored: until a new coordinator hears from it, it keeps the topics that it has.
-func (c *coordinator) visible(m *consumer, matches []*messages.Topic) []*messages.Topic {
+func (c *coordinator) visible(m *consumer, matches []*metadata.Topic) []*metadata.Topic {
 	switch {
 	case !c.screened(m):
 		return matches
@@ -27,7 +28,7 @@ func (c *coordinator) visible(m *consumer, matches []*messages.Topic) []*message
 	for _, p := range m.Assigned {
 		held[p.Topic] = true
 	}
-	return slices.DeleteFunc(matches, func(t *messages.Topic) bool { return !held[t.ID] })
+	return slices.DeleteFunc(matches, func(t *metadata.Topic) bool { return !held[t.ID] })
 }
 
 // lostSight reports whether a member has been dealt a topic that it no longer sees.

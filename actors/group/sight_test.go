@@ -7,7 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/actortest"
@@ -16,8 +17,8 @@ import (
 // principal sees the topics that some ACL gives it.
 type principal string
 
-func (p principal) Visible(view *messages.View, topics []*messages.Topic) []*messages.Topic {
-	return slices.DeleteFunc(topics, func(t *messages.Topic) bool {
+func (p principal) Visible(view *metadata.View, topics []*metadata.Topic) []*metadata.Topic {
+	return slices.DeleteFunc(topics, func(t *metadata.Topic) bool {
 		return !view.Access.HasACL(rights.ACL{Principal: string(p), Name: t.Name})
 	})
 }
@@ -28,12 +29,12 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 	f.setTopic("payroll", 4)
 	grant := func(granted ...string) {
 		image := *f.view.Image
-		image.Access = messages.Access{}
+		image.Access = metadata.Access{}
 		for _, right := range granted {
 			who, topic, _ := strings.Cut(right, " ")
 			image.Access.ACLs = append(image.Access.ACLs, rights.ACL{Principal: who, Name: topic})
 		}
-		f.view = f.view.Next(messages.NewImage(image))
+		f.view = f.view.Next(metadata.NewImage(image))
 	}
 	beats := map[string]*kmsg.ConsumerGroupHeartbeatRequest{}
 	// beat sends a heartbeat, and takes the assignment that comes back.
@@ -45,7 +46,7 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 			}
 		}
 		request := beats[who]
-		f.ref.Send(&messages.Call{Request: new(*request), Sight: principal(who), Reply: func(answer kmsg.Response) {
+		f.ref.Send(&coordination.Call{Request: new(*request), Sight: principal(who), Reply: func(answer kmsg.Response) {
 			response := answer.(*kmsg.ConsumerGroupHeartbeatResponse)
 			request.MemberEpoch, request.Topics = response.MemberEpoch, []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 			for _, topic := range response.Assignment.Topics {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group/assign"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // maxMatchBytes bounds the cache of pattern matches, which is emptied once it is past that.
@@ -16,10 +17,10 @@ const maxMatchBytes = 1 << 20
 
 // topics is what the coordinator has worked out about the cluster's topics.
 type topics struct {
-	image *messages.Image
+	image *metadata.Image
 	// version is not 0, and changes when a topic is made, grown or deleted, or rights change.
 	version    uint64
-	matches    map[string][]*messages.Topic
+	matches    map[string][]*metadata.Topic
 	matchBytes int
 }
 
@@ -48,7 +49,7 @@ func (c *coordinator) noticeTopics() {
 }
 
 // subscribed gives the existing topics that a member names or matches, in order of name.
-func (c *coordinator) subscribed(m *consumer) []*messages.Topic {
+func (c *coordinator) subscribed(m *consumer) []*metadata.Topic {
 	all := c.visible(m, slices.Clone(c.matching(m.Pattern)))
 	for _, name := range m.Topics {
 		if topic := c.topics.image.Topic(name); topic != nil {
@@ -56,13 +57,13 @@ func (c *coordinator) subscribed(m *consumer) []*messages.Topic {
 		}
 	}
 	slices.SortFunc(all, byName)
-	return slices.CompactFunc(all, func(a, b *messages.Topic) bool { return a.Name == b.Name })
+	return slices.CompactFunc(all, func(a, b *metadata.Topic) bool { return a.Name == b.Name })
 }
 
-func byName(a, b *messages.Topic) int { return cmp.Compare(a.Name, b.Name) }
+func byName(a, b *metadata.Topic) int { return cmp.Compare(a.Name, b.Name) }
 
 // matching gives the topics whose whole name matches an RE2 pattern, in order of name.
-func (c *coordinator) matching(pattern string) []*messages.Topic {
+func (c *coordinator) matching(pattern string) []*metadata.Topic {
 	found, known := c.topics.matches[pattern]
 	if known || pattern == "" {
 		return found
@@ -77,7 +78,7 @@ func (c *coordinator) matching(pattern string) []*messages.Topic {
 		}
 	}
 	if c.topics.matches == nil || c.topics.matchBytes > maxMatchBytes {
-		c.topics.matches, c.topics.matchBytes = map[string][]*messages.Topic{}, 0
+		c.topics.matches, c.topics.matchBytes = map[string][]*metadata.Topic{}, 0
 	}
 	c.topics.matchBytes += entryBytes + len(pattern) + 8*cap(found)
 	c.topics.matches[pattern] = found

@@ -6,12 +6,13 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // txnOffsetCommit stores offsets that count once the producer's transaction
 // commits. The sender has had the transaction admitted to this partition, and the
 // replica checks that this still stands.
-func (c *coordinator) txnOffsetCommit(call *messages.Call, request *kmsg.TxnOffsetCommitRequest) {
+func (c *coordinator) txnOffsetCommit(call *coordination.Call, request *kmsg.TxnOffsetCommitRequest) {
 	cm := &commit{
 		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
 		producer: &journal.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch},
@@ -51,7 +52,7 @@ func txnCommitResponse(request *kmsg.TxnOffsetCommitRequest, code func(item int)
 
 // writeMarkers writes each marker of the request to this coordinator's partition,
 // and answers when all have committed or failed.
-func (c *coordinator) writeMarkers(call *messages.Call, request *kmsg.WriteTxnMarkersRequest) {
+func (c *coordinator) writeMarkers(call *coordination.Call, request *kmsg.WriteTxnMarkersRequest) {
 	codes, left := make([]messages.Code, len(request.Markers)), len(request.Markers)+1
 	settle := func() {
 		left--

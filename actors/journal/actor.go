@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // Config ties a machine to one leader epoch of one partition.
@@ -72,12 +73,12 @@ type actor struct {
 	// waiting calls came during the load, oldest first.
 	waiting []waitingCall
 	// held includes every call that the machine has yet to answer.
-	held    []*messages.Call
+	held    []*coordination.Call
 	pruneAt int
 }
 
 type waitingCall struct {
-	call  *messages.Call
+	call  *coordination.Call
 	until time.Time
 }
 
@@ -87,7 +88,7 @@ func (a *actor) Start(ctx *stage.Context) {
 }
 
 func (a *actor) Receive(_ *stage.Context, message any) {
-	if call, ok := message.(*messages.Call); ok {
+	if call, ok := message.(*coordination.Call); ok {
 		a.call(call)
 	} else if a.serving {
 		a.handle(message)
@@ -103,7 +104,7 @@ func (a *actor) Stop(*stage.Context) {
 	}
 }
 
-func (a *actor) call(call *messages.Call) {
+func (a *actor) call(call *coordination.Call) {
 	switch {
 	case a.serving:
 		// The sender may reuse an answered call, so the one that is kept is a copy.
@@ -128,7 +129,7 @@ func (a *actor) call(call *messages.Call) {
 
 // prune forgets answered calls, at a constant cost for each.
 func (a *actor) prune() {
-	a.held = slices.DeleteFunc(a.held, func(c *messages.Call) bool { return c.Reply == nil })
+	a.held = slices.DeleteFunc(a.held, func(c *coordination.Call) bool { return c.Reply == nil })
 	a.pruneAt = 2*len(a.held) + 16
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -58,7 +59,7 @@ func (m *machine) Apply(e journal.Entry) error {
 func (m *machine) Handle(now journal.Now, message any) journal.Effects {
 	var writes []*journal.Write
 	answer := func(w *journal.Write, code messages.Code) {
-		if call, ok := w.Purpose.(*messages.Call); ok {
+		if call, ok := w.Purpose.(*coordination.Call); ok {
 			call.Reply.Send(wire.ErrorResponse(call.Request, code))
 		}
 	}
@@ -72,7 +73,7 @@ func (m *machine) Handle(now journal.Now, message any) journal.Effects {
 		answer(v.Write, kerr.RequestTimedOut.Code)
 	case journal.Finished:
 		answer(v.Write, v.Code)
-	case *messages.Call:
+	case *coordination.Call:
 		key := v.Request.(*kmsg.HeartbeatRequest).Group
 		writes = append(writes, &journal.Write{Records: []journal.Record{{Key: []byte(key), Value: []byte{}}}, Purpose: v})
 	case *journal.Write:
@@ -122,7 +123,7 @@ func (f *fixture) note(format string, args ...any) {
 }
 
 func (f *fixture) write(key string) {
-	f.ref.Send(&messages.Call{Request: &kmsg.HeartbeatRequest{Group: key}, Reply: func(r kmsg.Response) {
+	f.ref.Send(&coordination.Call{Request: &kmsg.HeartbeatRequest{Group: key}, Reply: func(r kmsg.Response) {
 		if r == nil {
 			f.note("%.5s: aborted", key)
 		} else {

@@ -26,7 +26,7 @@ type Machine interface {
 	// only during the call.
 	Apply(entry Entry) error
 	// Handle takes [Loaded] first, then [Tick], [Overdue], [Finished] and whatever
-	// is sent to the actor. It must see to it that each [messages.Call] is answered.
+	// is sent to the actor. It must see to it that each [coordination.Call] is answered.
 	Handle(now Now, message any) Effects
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // A client that asks about an offset or an epoch beyond the log is either mistaken, or
@@ -50,9 +52,9 @@ func (r *replica) awaitsConfirmation(request messages.Aborter) bool {
 func (r *replica) confirm(l *leader) {
 	c := &l.confirmation
 	c.busy, c.covered, c.waiting = true, c.waiting, nil
-	report := messages.ReplicaReport{PartitionEpoch: r.partition.Epoch}
+	report := peer.ReplicaReport{PartitionEpoch: r.partition.Epoch}
 	for _, node := range r.partition.ISR {
-		report.ISR = append(report.ISR, messages.Follower{Node: node, BrokerEpoch: messages.NoBrokerEpoch})
+		report.ISR = append(report.ISR, messages.Follower{Node: node, BrokerEpoch: metadata.NoBrokerEpoch})
 	}
 	overdue := r.ctx.After(holdLimit, func() {
 		c.failing = true

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
@@ -77,7 +78,7 @@ func TestAReaderThatKeepsUpIsServedUncheckedForAMoment(t *testing.T) {
 // The leader has copied a compacted log, in which epoch 0 ended somewhere between offsets 2 and 8.
 func TestAReaderThatEndsWhereTheLeaderHasAGapIsNotToldThatItDiverges(t *testing.T) {
 	b := start(t, 2, nodes{2}, 1)
-	b.commit(func(p *messages.Partition) { p.LeaderEpoch = 2 })
+	b.commit(func(p *metadata.Partition) { p.LeaderEpoch = 2 })
 	b.replicate(2, 0, 0)
 	afterGap := record(nil)
 	afterGap.SetBaseOffset(8)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 )
@@ -69,8 +70,8 @@ func (r *replica) acceptExtent() {
 }
 
 // withdrawal tells the controller what is known of the records that the replica may lack.
-func (r *replica) withdrawal() messages.ReplicaReport {
-	report := messages.ReplicaReport{Withdraw: true, Lost: r.memory.lost}
+func (r *replica) withdrawal() peer.ReplicaReport {
+	report := peer.ReplicaReport{Withdraw: true, Lost: r.memory.lost}
 	if report.Lost {
 		report.LostEnd = r.memory.recorded.Load().End
 	}

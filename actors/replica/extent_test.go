@@ -6,6 +6,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/datadir"
 )
 
@@ -39,7 +40,7 @@ func TestALogBehindItsRecordSaysNothingUntilItsLossIsReported(t *testing.T) {
 
 func TestAReplicaThatAMoveBringsBackHasLostNothing(t *testing.T) {
 	b := start(t, 2, nodes{2, 3}, 1)
-	b.commit(func(p *messages.Partition) { p.Adding = nodes{self} })
+	b.commit(func(p *metadata.Partition) { p.Adding = nodes{self} })
 	b.respawn(datadir.Extent{Committed: 8})
 	if len(b.reports) > 0 || b.position == nil {
 		t.Errorf("it reported %+v, or does not follow", b.reports)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 func TestAFollowerKeepsItsLogAtAnElection(t *testing.T) {
@@ -21,7 +22,7 @@ func TestAFollowerKeepsItsLogAtAnElection(t *testing.T) {
 
 func TestAFollowerTruncatesUntilTheEpochsAgree(t *testing.T) {
 	b := start(t, 2, nodes{1, 2, 3}, 1)
-	b.commit(func(p *messages.Partition) { p.LeaderEpoch = 5 })
+	b.commit(func(p *metadata.Partition) { p.LeaderEpoch = 5 })
 	b.replicate(0, 0, 0, 0, 2, 2, 4)
 	b.answer(messages.Fetched{Diverging: &messages.EpochEnd{Epoch: 3, EndOffset: 9}})
 	b.expectPosition(5, 2)
@@ -90,7 +91,7 @@ func TestAFollowerTakesTheHighWatermarkOnceItHasFlushed(t *testing.T) {
 
 func TestInspectGivesTheEpochsFromTheLastCommittedRecordOn(t *testing.T) {
 	b := start(t, 2, nodes{1, 2}, 1)
-	b.commit(func(p *messages.Partition) { p.LeaderEpoch = 9 })
+	b.commit(func(p *metadata.Partition) { p.LeaderEpoch = 9 })
 	b.replicate(2, 0, 3, 3, 5)
 	want := []messages.EpochEnd{{Epoch: 3, EndOffset: 3}, {Epoch: 5, EndOffset: 4}}
 	if got := b.state().Tail; !slices.Equal(got, want) {

@@ -12,6 +12,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 )
@@ -19,7 +21,7 @@ import (
 // Host is what a replica needs from its broker.
 type Host interface {
 	// View gives the latest metadata. It never goes back.
-	View() *messages.View
+	View() *metadata.View
 	// OpenLog opens or makes a partition's log. It waits for the disk.
 	OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error)
 	// Room says what the disk takes.
@@ -28,10 +30,10 @@ type Host interface {
 	Fetcher(leader messages.NodeID) messages.Mailbox
 	// Copier gives the one that does so at the throttle's rate.
 	Copier(leader messages.NodeID) messages.Mailbox
-	// Report is [messages.Controller.Report].
-	Report(report messages.ReplicaReport, reply func(code messages.Code))
+	// Report is [peer.Controller.Report].
+	Report(report peer.ReplicaReport, reply func(code messages.Code))
 	// Enlist asks a transaction's coordinator, and replies once, within a bounded time.
-	Enlist(request *messages.Enlist, reply func(messages.Enlisted))
+	Enlist(request *peer.Enlist, reply func(peer.Enlisted))
 }
 
 // Refollow tells a replica that the fetcher for Leader has forgotten its position.
@@ -40,7 +42,7 @@ type Refollow struct {
 }
 
 // Handle is a replica actor, across its restarts. Besides requests it takes a
-// *[messages.View] when its partition, its topic's settings or a broker has changed.
+// *[metadata.View] when its partition, its topic's settings or a broker has changed.
 type Handle struct {
 	*stage.Ref
 	memory memory

@@ -13,6 +13,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
@@ -45,20 +47,20 @@ type broker struct {
 	store   *storage.Store
 	replica *replica.Handle
 
-	brokers   []*messages.Broker
-	partition messages.Partition
+	brokers   []*metadata.Broker
+	partition metadata.Partition
 	config    map[string]string
-	view      *messages.View
+	view      *metadata.View
 
 	reports []report
 	// questions are those that the transaction coordinator has yet to answer.
-	questions []func(messages.Enlisted)
+	questions []func(peer.Enlisted)
 	// position is the replica's standing word to the fetcher.
 	position *messages.Follow
 }
 
 type report struct {
-	messages.ReplicaReport
+	peer.ReplicaReport
 	reply func(messages.Code)
 }
 
@@ -69,16 +71,16 @@ func start(t *testing.T, leader messages.NodeID, isr nodes, minISR int32) *broke
 	b.fs = b.disk.Mount()
 	b.store = storage.NewStore(b.fs, storage.StoreOptions{})
 	for id := range messages.NodeID(3) {
-		b.brokers = append(b.brokers, &messages.Broker{ID: id + 1, Epoch: 10})
+		b.brokers = append(b.brokers, &metadata.Broker{ID: id + 1, Epoch: 10})
 	}
-	b.partition = messages.Partition{Replicas: nodes{1, 2, 3}, ISR: isr, Leader: leader, MinISR: minISR}
+	b.partition = metadata.Partition{Replicas: nodes{1, 2, 3}, ISR: isr, Leader: leader, MinISR: minISR}
 	b.publish()
 	b.replica = replica.Spawn(stage.New(b.Runtime(), b.Logger()), b, "orders", partitionID, datadir.Extent{})
 	b.Settle()
 	return b
 }
 
-func (b *broker) View() *messages.View { return b.view }
+func (b *broker) View() *metadata.View { return b.view }
 
 func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config) (*storage.Log, error) {
 	if err := vfs.MkdirAll(b.fs, logDir); err != nil {
@@ -95,7 +97,7 @@ func (b *broker) Room() *disk.Room {
 	return b.room
 }
 
-func (b *broker) Report(r messages.ReplicaReport, reply func(messages.Code)) {
+func (b *broker) Report(r peer.ReplicaReport, reply func(messages.Code)) {
 	b.reports = append(b.reports, report{r, reply})
 }
 
@@ -105,27 +107,27 @@ func (f fetcher) Send(message any) { f.position, _ = message.(*messages.Follow) 
 
 func (b *broker) publish() {
 	partition := b.partition
-	topic := &messages.Topic{ID: partitionID.Topic, Name: "orders", Config: b.config, Partitions: []*messages.Partition{&partition}}
-	image := messages.NewImage(messages.Image{Brokers: slices.Clone(b.brokers), Topics: []*messages.Topic{topic}})
-	b.view = messages.NewView(image, self, messages.UUID{}, settings.Default())
+	topic := &metadata.Topic{ID: partitionID.Topic, Name: "orders", Config: b.config, Partitions: []*metadata.Partition{&partition}}
+	image := metadata.NewImage(metadata.Image{Brokers: slices.Clone(b.brokers), Topics: []*metadata.Topic{topic}})
+	b.view = metadata.NewView(image, self, messages.UUID{}, settings.Default())
 	if b.replica != nil {
 		b.send(b.view)
 	}
 }
 
 // commit is a decision of the controller.
-func (b *broker) commit(change func(*messages.Partition)) {
+func (b *broker) commit(change func(*metadata.Partition)) {
 	change(&b.partition)
 	b.partition.Epoch++
 	b.publish()
 }
 
 func (b *broker) setISR(isr ...messages.NodeID) {
-	b.commit(func(p *messages.Partition) { p.ISR = isr })
+	b.commit(func(p *metadata.Partition) { p.ISR = isr })
 }
 
 func (b *broker) elect(leader messages.NodeID, isr ...messages.NodeID) {
-	b.commit(func(p *messages.Partition) { p.Leader, p.ISR, p.LeaderEpoch = leader, isr, p.LeaderEpoch+1 })
+	b.commit(func(p *metadata.Partition) { p.Leader, p.ISR, p.LeaderEpoch = leader, isr, p.LeaderEpoch+1 })
 }
 
 func (b *broker) send(message any) {

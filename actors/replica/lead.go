@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // leader is the state of a replica that leads. Between messages,
@@ -159,7 +160,7 @@ func (r *replica) propose(p *proposal) {
 		return r.leader != nil && r.leader.quorum.pending == p
 	}
 	r.ctx.Logger().Debug("proposing an ISR", "partition", r.name, "isr", p.isr, "was", q.partition.ISR, "blind", p.blind)
-	r.report(messages.ReplicaReport{ISR: p.isr, PartitionEpoch: q.partition.Epoch}, func(messages.Code) {
+	r.report(peer.ReplicaReport{ISR: p.isr, PartitionEpoch: q.partition.Epoch}, func(messages.Code) {
 		if !pending() {
 			return
 		}

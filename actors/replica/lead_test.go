@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 
@@ -118,7 +119,7 @@ func TestAProposedMemberHoldsTheHighWatermarkUntilTheEpochRises(t *testing.T) {
 }
 
 func TestWhoMayNotJoin(t *testing.T) {
-	for name, change := range map[string]messages.Broker{
+	for name, change := range map[string]metadata.Broker{
 		"fenced":           {ID: 2, Epoch: 10, Fenced: true},
 		"draining":         {ID: 2, Epoch: 10, Draining: true},
 		"registered again": {ID: 2, Epoch: 11},
@@ -266,7 +267,7 @@ func TestAFollowerThatMissedAPurgeMustCopyTheLogAgain(t *testing.T) {
 	expect(b.followerRead(3, 2), true)
 
 	expect(b.followerRead(3, 0), false)
-	b.commit(func(p *messages.Partition) { p.LeaderEpoch += 2 }) // Another broker may have led in between.
+	b.commit(func(p *metadata.Partition) { p.LeaderEpoch += 2 }) // Another broker may have led in between.
 	expect(b.followerRead(3, 1), true)
 }
 

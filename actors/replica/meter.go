@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // meter is what a replica shows of itself without being asked. The actor writes it
@@ -21,14 +22,14 @@ type meter struct {
 
 // show brings the meter up to date, at the end of each wake.
 func (r *replica) show() {
-	m, role := &r.memory.meter, messages.RoleOffline
+	m, role := &r.memory.meter, stats.RoleOffline
 	switch {
 	case r.leader != nil:
-		role = messages.RoleLeader
+		role = stats.RoleLeader
 	case r.follower != nil:
-		role = messages.RoleFollower
+		role = stats.RoleFollower
 	case r.logReady() && r.log.Err() == nil && !r.memory.doubt:
-		role = messages.RoleWaiting
+		role = stats.RoleWaiting
 	}
 	if r.logReady() {
 		set(&m.end, r.log.EndOffset())
@@ -62,23 +63,23 @@ func (m *meter) sent(read *messages.Read) *atomic.Int64 {
 }
 
 // Status describes the replica, but for its ID, without waiting for its actor.
-func (h *Handle) Status() messages.ReplicaStatus {
+func (h *Handle) Status() stats.Replica {
 	// Reading in the reverse order of the writes keeps rising offsets in order. Only
 	// a cut lowers them, for which there are the bounds.
 	m := &h.memory.meter
-	role := messages.Role(m.role.Load())
+	role := stats.Role(m.role.Load())
 	start, stable, highWatermark, end := m.start.Load(), m.stable.Load(), m.highWatermark.Load(), m.end.Load()
 	highWatermark = min(highWatermark, end)
 	stable = min(stable, highWatermark)
-	return messages.ReplicaStatus{
+	return stats.Replica{
 		Role: role, LogStartOffset: min(start, stable), LastStableOffset: stable, HighWatermark: highWatermark, LogEndOffset: end, SizeBytes: m.bytes.Load(),
 	}
 }
 
 // Traffic gives what has passed through the replica since it was spawned.
-func (h *Handle) Traffic() messages.Traffic {
+func (h *Handle) Traffic() stats.Traffic {
 	m := &h.memory.meter
-	return messages.Traffic{
+	return stats.Traffic{
 		RecordsIn: m.recordsIn.Load(), BytesIn: m.bytesIn.Load(), BytesOut: m.bytesOut.Load(),
 		ReplicationIn: m.replicationIn.Load(), ReplicationOut: m.replicationOut.Load(),
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -58,8 +59,8 @@ type quorum struct {
 	epochStart int64
 	logEnd     int64
 	maxLag     time.Duration
-	image      *messages.Image
-	partition  *messages.Partition
+	image      *metadata.Image
+	partition  *metadata.Partition
 	followers  []*progress
 	pending    *proposal
 	quietUntil time.Time
@@ -70,7 +71,7 @@ func newQuorum(self messages.NodeID, topic string, logEnd int64) *quorum {
 }
 
 // update takes the controller's latest word.
-func (q *quorum) update(image *messages.Image, partition *messages.Partition, maxLag time.Duration, now time.Time) {
+func (q *quorum) update(image *metadata.Image, partition *metadata.Partition, maxLag time.Duration, now time.Time) {
 	if q.pending != nil && partition.Epoch != q.partition.Epoch {
 		if slices.Equal(partition.ISR, q.partition.ISR) {
 			q.quietUntil = now.Add(proposalPause)

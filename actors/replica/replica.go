@@ -6,7 +6,9 @@ import (
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/stats"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -29,8 +31,8 @@ type replica struct {
 
 	// view is the metadata last acted on. partition is nil if it does not assign
 	// the partition to this broker.
-	view      *messages.View
-	partition *messages.Partition
+	view      *metadata.View
+	partition *metadata.Partition
 	settings  *settings.Topic
 
 	// log is nil until it is open.
@@ -131,7 +133,7 @@ func (r *replica) Idle(*stage.Context) {
 }
 
 func (r *replica) Stop(ctx *stage.Context) {
-	set(&r.memory.meter.role, int64(messages.RoleOffline))
+	set(&r.memory.meter.role, int64(stats.RoleOffline))
 	// Each step is deferred, so that a panic in one does not skip the others.
 	defer r.closeLog(ctx)
 	defer r.abortHeld()

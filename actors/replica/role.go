@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // withdrawalPause spaces withdrawals that the controller has not confirmed.
@@ -107,7 +108,7 @@ func (r *replica) withdraw() {
 }
 
 // report sends a report about this replica to the controller.
-func (r *replica) report(report messages.ReplicaReport, then func(messages.Code)) {
+func (r *replica) report(report peer.ReplicaReport, then func(messages.Code)) {
 	report.Partition = r.id
 	report.From = messages.Follower{Node: r.view.Self, BrokerEpoch: r.view.BrokerEpoch}
 	r.host.Report(report, stage.Callback(r.ctx, then))

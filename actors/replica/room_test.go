@@ -8,7 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -33,7 +33,7 @@ func TestOnlyAMoveStopsCopyingOnACrampedDisk(t *testing.T) {
 	b.replicate(5, 0)
 	b.expectPosition(1, 0)
 
-	b.commit(func(p *messages.Partition) { p.Adding = nodes{self} })
+	b.commit(func(p *metadata.Partition) { p.Adding = nodes{self} })
 	b.replicate(5, 0)
 	b.Advance(time.Second)
 	b.expectPosition(1, 0)

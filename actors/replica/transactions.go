@@ -11,6 +11,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // A transaction that opens in a log and gets no marker holds the last stable offset
@@ -106,8 +107,8 @@ func (r *replica) enter(e entrant) {
 		g := &gate{waiting: []entrant{e}}
 		l.gates[e.producer] = g
 		r.host.Enlist(
-			&messages.Enlist{Transaction: *e.transaction, ProducerID: e.producer, ProducerEpoch: e.epoch, Partition: r.id},
-			stage.Callback(r.ctx, func(word messages.Enlisted) { r.openGate(g, word) }))
+			&peer.Enlist{Transaction: *e.transaction, ProducerID: e.producer, ProducerEpoch: e.epoch, Partition: r.id},
+			stage.Callback(r.ctx, func(word peer.Enlisted) { r.openGate(g, word) }))
 	case e.append != nil:
 		r.queued = append(r.queued, e.append)
 	default:
@@ -165,7 +166,7 @@ func (r *replica) sequenceRefusal(e entrant) (messages.Code, string) {
 }
 
 // openGate acts on the coordinator's word. Whatever that does not settle enters again.
-func (r *replica) openGate(g *gate, word messages.Enlisted) {
+func (r *replica) openGate(g *gate, word peer.Enlisted) {
 	r.refresh()
 	first := g.waiting[0]
 	if r.leader == nil || r.leader.gates[first.producer] != g {

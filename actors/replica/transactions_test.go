@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 
@@ -20,12 +21,12 @@ var (
 	implicit = &messages.Transaction{ID: "t", Implicit: true}
 )
 
-func (b *broker) Enlist(_ *messages.Enlist, reply func(messages.Enlisted)) {
+func (b *broker) Enlist(_ *peer.Enlist, reply func(peer.Enlisted)) {
 	b.questions = append(b.questions, reply)
 }
 
 // word answers the one question that the coordinator should have by now.
-func (b *broker) word(word messages.Enlisted) {
+func (b *broker) word(word peer.Enlisted) {
 	b.t.Helper()
 	if len(b.questions) != 1 {
 		b.t.Fatalf("the coordinator has %d questions, want 1", len(b.questions))
@@ -36,11 +37,11 @@ func (b *broker) word(word messages.Enlisted) {
 	b.Settle()
 }
 
-func yes(offset int64) messages.Enlisted {
-	return messages.Enlisted{Stamp: messages.Stamp{CoordinatorEpoch: coordinatorEpoch, Offset: offset}}
+func yes(offset int64) peer.Enlisted {
+	return peer.Enlisted{Stamp: messages.Stamp{CoordinatorEpoch: coordinatorEpoch, Offset: offset}}
 }
 
-func no(err *kerr.Error) messages.Enlisted { return messages.Enlisted{Code: err.Code} }
+func no(err *kerr.Error) peer.Enlisted { return peer.Enlisted{Code: err.Code} }
 
 // post sends an append, and leaves it in the mailbox.
 func (b *broker) post(a messages.Append) *outcome {
@@ -159,7 +160,7 @@ func TestWordOfADeposedCoordinatorIsNotTaken(t *testing.T) {
 	b := opened(t, explicit)
 	b.append(marker(0, 11))
 	late := b.append(within(explicit, 0, 1))
-	b.word(messages.Enlisted{Stamp: messages.Stamp{CoordinatorEpoch: coordinatorEpoch - 1, Offset: 10}})
+	b.word(peer.Enlisted{Stamp: messages.Stamp{CoordinatorEpoch: coordinatorEpoch - 1, Offset: 10}})
 	b.expectError(late, kerr.NotEnoughReplicas)
 }
 

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // maxFailureText bounds the reason that an actor keeps of its last failure.
@@ -13,11 +13,11 @@ const maxFailureText = 512
 
 // Status describes the actor. It takes only the mailbox's lock, which is not held
 // while a message is handled, so it returns even if the actor never does.
-func (r *Ref) Status() messages.ActorStatus {
+func (r *Ref) Status() stats.Actor {
 	m := &r.mailbox
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return messages.ActorStatus{
+	return stats.Actor{
 		Kind: r.kind(), Name: r.name, Mailbox: m.user.len(), Handled: m.taken, Restarts: r.restarts, LastFailure: r.lastFailure,
 	}
 }

@@ -28,6 +28,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // Config ties a coordinator to one leader epoch of one partition of __transaction_state.
@@ -38,14 +40,14 @@ type Config struct {
 	LeaderEpoch int32
 	Replica     messages.Mailbox
 	// View gives the broker's current metadata.
-	View func() *messages.View
+	View func() *metadata.View
 	// NewProducerID draws an ID that has never been used.
 	NewProducerID func(reply func(id int64, ok bool))
 	// WriteMarkers is [Courier.WriteMarkers].
-	WriteMarkers func(leader messages.NodeID, request *messages.WriteMarkers, reply func([]messages.Code))
+	WriteMarkers func(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code))
 }
 
-// New makes a coordinator, which takes [*messages.Call]. While it knows of no
+// New makes a coordinator, which takes [*coordination.Call]. While it knows of no
 // transactional ID it holds no timer.
 func New(config Config) stage.Actor {
 	return journal.New(journal.Config{

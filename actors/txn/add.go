@@ -8,6 +8,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // addition is a producer's wish to have partitions in its transaction.
@@ -19,7 +21,7 @@ type addition struct {
 	verifyOnly bool
 }
 
-func (c *coordinator) addPartitions(call *messages.Call, request *kmsg.AddPartitionsToTxnRequest) {
+func (c *coordinator) addPartitions(call *coordination.Call, request *kmsg.AddPartitionsToTxnRequest) {
 	a := &addition{claim: producer{request.ProducerID, request.ProducerEpoch}}
 	// If one partition is at fault, none is added.
 	refused, faulty := refusal(request, kerr.OperationNotAttempted.Code).(*kmsg.AddPartitionsToTxnResponse), false
@@ -42,7 +44,7 @@ func (c *coordinator) addPartitions(call *messages.Call, request *kmsg.AddPartit
 	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return refusal(request, 0) })
 }
 
-func (c *coordinator) addOffsets(call *messages.Call, request *kmsg.AddOffsetsToTxnRequest) {
+func (c *coordinator) addOffsets(call *coordination.Call, request *kmsg.AddOffsetsToTxnRequest) {
 	offsets := c.view.Topic(messages.OffsetsTopic)
 	if offsets == nil { // It is being made.
 		refuse(call, kerr.CoordinatorLoadInProgress.Code)
@@ -55,20 +57,20 @@ func (c *coordinator) addOffsets(call *messages.Call, request *kmsg.AddOffsetsTo
 	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return request.ResponseKind() })
 }
 
-// enlistRequest and enlistResponse carry a leader's question in a [messages.Call], so
+// enlistRequest and enlistResponse carry a leader's question in a [coordination.Call], so
 // that the journal holds it during a load and aborts it after a failure. They are never encoded.
 type (
 	enlistRequest struct {
 		kmsg.AddPartitionsToTxnRequest
-		*messages.Enlist
+		*peer.Enlist
 	}
 	enlistResponse struct {
 		kmsg.AddPartitionsToTxnResponse
-		word messages.Enlisted
+		word peer.Enlisted
 	}
 )
 
-func (c *coordinator) enlist(call *messages.Call, request *messages.Enlist) {
+func (c *coordinator) enlist(call *coordination.Call, request *peer.Enlist) {
 	// Were the topic new to this broker, the marker would be skipped as if it had been deleted.
 	topic := c.view.TopicByID(request.Partition.Topic)
 	if topic.Partition(request.Partition.Index) == nil {
@@ -81,12 +83,12 @@ func (c *coordinator) enlist(call *messages.Call, request *messages.Enlist) {
 		implicit:   request.Transaction.Implicit, verifyOnly: !request.Transaction.Implicit,
 	}
 	c.add(call, request.Transaction.ID, a, func(t *transaction) kmsg.Response {
-		return &enlistResponse{word: messages.Enlisted{Stamp: c.stamp(t)}}
+		return &enlistResponse{word: peer.Enlisted{Stamp: c.stamp(t)}}
 	})
 }
 
 // add answers with success once the log shows the partitions in an ongoing transaction.
-func (c *coordinator) add(call *messages.Call, id string, a *addition, success func(*transaction) kmsg.Response) {
+func (c *coordinator) add(call *coordination.Call, id string, a *addition, success func(*transaction) kmsg.Response) {
 	c.submit(id, &task{call: call, adding: a, try: func(t *transaction) bool {
 		s := t.state
 		switch code := mismatch(s, a.claim); {

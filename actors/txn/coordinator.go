@@ -11,6 +11,9 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -26,7 +29,7 @@ type coordinator struct {
 
 	// These describe the message in hand.
 	now    journal.Now
-	view   *messages.View
+	view   *metadata.View
 	writes []*journal.Write
 }
 
@@ -65,7 +68,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 		c.drawn(m)
 	case markerResults:
 		c.marked(m)
-	case *messages.Call:
+	case *coordination.Call:
 		c.serve(m)
 	case messages.Aborter:
 		m.Abort()
@@ -73,7 +76,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	return journal.Effects{Writes: c.writes, Deadline: c.deadline()}
 }
 
-func (c *coordinator) serve(call *messages.Call) {
+func (c *coordinator) serve(call *coordination.Call) {
 	if c.deposed() {
 		call.Abort()
 		return
@@ -113,11 +116,13 @@ func (c *coordinator) stamp(t *transaction) messages.Stamp {
 }
 
 // refuse answers all of a call with a code.
-func refuse(call *messages.Call, code messages.Code) { call.Reply.Send(refusal(call.Request, code)) }
+func refuse(call *coordination.Call, code messages.Code) {
+	call.Reply.Send(refusal(call.Request, code))
+}
 
 func refusal(request kmsg.Request, code messages.Code) kmsg.Response {
 	if _, ok := request.(*enlistRequest); ok {
-		return &enlistResponse{word: messages.Enlisted{Code: code}}
+		return &enlistResponse{word: peer.Enlisted{Code: code}}
 	}
 	knowsFenced := int16(2)
 	if request.Key() == kmsg.InitProducerID.Int16() {

@@ -11,6 +11,9 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // peerTimeout leaves the other broker time to say why it has failed.
@@ -29,34 +32,34 @@ type Broker interface {
 type Courier struct {
 	Broker Broker
 	// View gives metadata that is no older than any actor's, or nil before there is any.
-	View func() *messages.View
+	View func() *metadata.View
 	// Network is nil for a lone broker.
-	Network   messages.Network
+	Network   peer.Network
 	UnixMilli func() int64
 }
 
 // Enlist puts a leader's question to the transaction's coordinator.
-func (c *Courier) Enlist(request *messages.Enlist, reply func(messages.Enlisted)) {
+func (c *Courier) Enlist(request *peer.Enlist, reply func(peer.Enlisted)) {
 	view := c.View()
 	topic := view.Topic(messages.TransactionsTopic)
 	if topic == nil {
-		reply(messages.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
+		reply(peer.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
 		return
 	}
 	leader := topic.Partitions[journal.PartitionFor(request.Transaction.ID, len(topic.Partitions))].Leader
-	c.call(view, leader, request, func(answer messages.PeerMessage) {
-		if word, ok := answer.(*messages.Enlisted); ok {
+	c.call(view, leader, request, func(answer peer.Message) {
+		if word, ok := answer.(*peer.Enlisted); ok {
 			reply(*word)
 		} else {
-			reply(messages.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
+			reply(peer.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
 		}
 	})
 }
 
 // WriteMarkers has a leader write markers, and gives a code for each target.
-func (c *Courier) WriteMarkers(leader messages.NodeID, request *messages.WriteMarkers, reply func([]messages.Code)) {
-	c.call(c.View(), leader, request, func(answer messages.PeerMessage) {
-		if written, ok := answer.(*messages.MarkersWritten); ok && len(written.Codes) == len(request.Targets) {
+func (c *Courier) WriteMarkers(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code)) {
+	c.call(c.View(), leader, request, func(answer peer.Message) {
+		if written, ok := answer.(*peer.MarkersWritten); ok && len(written.Codes) == len(request.Targets) {
 			reply(written.Codes)
 		} else {
 			reply(slices.Repeat([]messages.Code{kerr.NetworkException.Code}, len(request.Targets)))
@@ -65,39 +68,39 @@ func (c *Courier) WriteMarkers(leader messages.NodeID, request *messages.WriteMa
 }
 
 // call gives reply the node's answer, or nil.
-func (c *Courier) call(view *messages.View, node messages.NodeID, request messages.PeerMessage, reply func(messages.PeerMessage)) {
+func (c *Courier) call(view *metadata.View, node messages.NodeID, request peer.Message, reply func(peer.Message)) {
 	switch broker := view.Broker(node); {
 	case node == view.Self:
 		c.ServePeer(request, reply)
 	case broker == nil || c.Network == nil:
 		reply(nil)
 	default:
-		c.Network.Call(broker.PeerAddress, request, peerTimeout, func(answer messages.PeerMessage, _ error) { reply(answer) })
+		c.Network.Call(broker.PeerAddress, request, peerTimeout, func(answer peer.Message, _ error) { reply(answer) })
 	}
 }
 
-// ServePeer is the [messages.PeerHandler] for [*messages.Enlist] and [*messages.WriteMarkers].
-func (c *Courier) ServePeer(request messages.PeerMessage, reply func(messages.PeerMessage)) {
+// ServePeer is the [peer.Handler] for [*peer.Enlist] and [*peer.WriteMarkers].
+func (c *Courier) ServePeer(request peer.Message, reply func(peer.Message)) {
 	if c.View() == nil {
 		reply(nil)
 		return
 	}
 	switch request := request.(type) {
-	case *messages.Enlist:
+	case *peer.Enlist:
 		c.serveEnlist(request, reply)
-	case *messages.WriteMarkers:
+	case *peer.WriteMarkers:
 		c.serveMarkers(request, reply)
 	default:
 		reply(nil)
 	}
 }
 
-func (c *Courier) serveEnlist(request *messages.Enlist, reply func(messages.PeerMessage)) {
-	call := &messages.Call{Request: &enlistRequest{Enlist: request}, Reply: func(response kmsg.Response) {
+func (c *Courier) serveEnlist(request *peer.Enlist, reply func(peer.Message)) {
+	call := &coordination.Call{Request: &enlistRequest{Enlist: request}, Reply: func(response kmsg.Response) {
 		if enlisted, ok := response.(*enlistResponse); ok {
 			reply(&enlisted.word)
 		} else {
-			reply(&messages.Enlisted{Code: kerr.NotCoordinator.Code})
+			reply(&peer.Enlisted{Code: kerr.NotCoordinator.Code})
 		}
 	}}
 	var coordinator messages.Mailbox
@@ -107,8 +110,8 @@ func (c *Courier) serveEnlist(request *messages.Enlist, reply func(messages.Peer
 	deliver(coordinator, call)
 }
 
-func (c *Courier) serveMarkers(request *messages.WriteMarkers, reply func(messages.PeerMessage)) {
-	written := &messages.MarkersWritten{Codes: make([]messages.Code, len(request.Targets))}
+func (c *Courier) serveMarkers(request *peer.WriteMarkers, reply func(peer.Message)) {
+	written := &peer.MarkersWritten{Codes: make([]messages.Code, len(request.Targets))}
 	var pending atomic.Int64
 	pending.Store(int64(len(request.Targets)) + 1)
 	settle := func() {
@@ -125,7 +128,7 @@ func (c *Courier) serveMarkers(request *messages.WriteMarkers, reply func(messag
 	settle()
 }
 
-func (c *Courier) writeMarker(request *messages.WriteMarkers, target messages.MarkerTarget, reply func(messages.Code)) {
+func (c *Courier) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
 	switch topic := c.View().TopicByID(target.Partition.Topic); {
 	case topic.Partition(target.Partition.Index) == nil:
 		reply(kerr.UnknownTopicOrPartition.Code)
@@ -147,14 +150,14 @@ func (c *Courier) writeMarker(request *messages.WriteMarkers, target messages.Ma
 }
 
 // markOffsets goes through the group coordinator, which alone writes to its partition.
-func (c *Courier) markOffsets(request *messages.WriteMarkers, target messages.MarkerTarget, reply func(messages.Code)) {
+func (c *Courier) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
 	index := target.Partition.Index
 	// The view is read second, so the coordinator writes in no later epoch than it shows.
 	coordinator := c.Broker.GroupCoordinator(index)
 	if p := c.View().Partition(target.Partition); p == nil || p.LeaderEpoch != target.LeaderEpoch {
 		coordinator = nil
 	}
-	deliver(coordinator, &messages.Call{
+	deliver(coordinator, &coordination.Call{
 		Request: &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
 			Committed: request.Commit, CoordinatorEpoch: request.Stamp.CoordinatorEpoch,

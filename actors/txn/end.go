@@ -6,14 +6,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 const endRaisesEpoch = 5 // the first version of EndTxn in version 2 of the protocol
 
 // endTxn answers once the outcome has committed, and leaves the markers to follow.
 // A request that has caused a decision then looks like its own repeat.
-func (c *coordinator) endTxn(call *messages.Call, request *kmsg.EndTxnRequest) {
+func (c *coordinator) endTxn(call *coordination.Call, request *kmsg.EndTxnRequest) {
 	claim, raise := producer{request.ProducerID, request.ProducerEpoch}, request.Version >= endRaisesEpoch
 	c.submit(request.TransactionalID, &task{call: call, try: func(t *transaction) bool {
 		code := mismatch(t.state, claim)

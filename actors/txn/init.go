@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -14,7 +15,7 @@ import (
 // initProducerID gives a transactional ID to the caller, under an epoch that nothing
 // has been written in, after aborting whatever was open. A new client presents no
 // producer and fences the one before. A client that recovers presents its own.
-func (c *coordinator) initProducerID(call *messages.Call, request *kmsg.InitProducerIDRequest) {
+func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.InitProducerIDRequest) {
 	timeout := time.Duration(request.TransactionTimeoutMillis) * time.Millisecond
 	if timeout <= 0 || timeout > c.view.Settings.TransactionMaxTimeout {
 		refuse(call, kerr.InvalidTransactionTimeout.Code)

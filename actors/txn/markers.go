@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // The pause between rounds of markers doubles from the one to the other.
@@ -34,7 +35,7 @@ type marking struct {
 type debt struct {
 	partition
 	// sentTo is the target of the attempt under way, or zero.
-	sentTo  messages.MarkerTarget
+	sentTo  peer.MarkerTarget
 	failure messages.Code
 	paid    bool
 }
@@ -43,7 +44,7 @@ type debt struct {
 type markerResults struct {
 	transaction *transaction
 	marking     *marking
-	targets     []messages.MarkerTarget
+	targets     []peer.MarkerTarget
 	debts       []*debt
 	codes       []messages.Code
 }
@@ -73,7 +74,7 @@ func (c *coordinator) sendMarkers(t *transaction) {
 	for _, leader := range slices.Sorted(maps.Keys(shares)) {
 		results := shares[leader]
 		results.transaction, results.marking = t, m
-		c.config.WriteMarkers(leader, &messages.WriteMarkers{
+		c.config.WriteMarkers(leader, &peer.WriteMarkers{
 			ProducerID: t.state.holder.id, ProducerEpoch: t.state.holder.epoch,
 			Commit: t.state.status == kmsg.TransactionStatePrepareCommit, Stamp: c.stamp(t), Targets: results.targets,
 		}, func(codes []messages.Code) {
@@ -98,7 +99,7 @@ func (c *coordinator) share(m *marking) map[messages.NodeID]markerResults {
 			d.paid = true
 			continue
 		}
-		target := messages.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: d.index}, LeaderEpoch: p.LeaderEpoch}
+		target := peer.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: d.index}, LeaderEpoch: p.LeaderEpoch}
 		if p.Leader == messages.NoNode {
 			d.failure = kerr.LeaderNotAvailable.Code
 		} else if d.sentTo != target {
@@ -126,7 +127,7 @@ func (c *coordinator) marked(results markerResults) {
 			// A later epoch can have reached the partition only behind a marker.
 			d.paid = true
 		case d.sentTo == results.targets[i]:
-			d.sentTo, d.failure = messages.MarkerTarget{}, code
+			d.sentTo, d.failure = peer.MarkerTarget{}, code
 		}
 	}
 	t.marking.dropPaid()

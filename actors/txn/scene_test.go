@@ -16,6 +16,9 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -31,9 +34,9 @@ type scene struct {
 	epoch   int32
 	logs    bytes.Buffer
 
-	view   *messages.View
+	view   *metadata.View
 	static map[string]string
-	topics map[string]*messages.Topic
+	topics map[string]*metadata.Topic
 	lives  byte
 
 	nextID       int64
@@ -49,7 +52,7 @@ type scene struct {
 func newScene(t *testing.T) *scene {
 	s := &scene{
 		t: t, kit: actortest.New(t), replica: new(journaltest.Replica), nextID: 100,
-		static: map[string]string{}, topics: map[string]*messages.Topic{},
+		static: map[string]string{}, topics: map[string]*metadata.Topic{},
 		silent: map[messages.NodeID]bool{}, refusing: map[messages.NodeID]messages.Code{},
 	}
 	s.stage = stage.New(s.kit.Runtime(), slog.New(slog.NewTextHandler(&s.logs, nil)))
@@ -109,9 +112,9 @@ func (s *scene) compact() {
 // 2 are on broker 1, and partition 1 on broker 2.
 func (s *scene) setTopic(name string, partitions int) {
 	s.lives++
-	topic := &messages.Topic{ID: messages.UUID{s.lives}, Name: name}
+	topic := &metadata.Topic{ID: messages.UUID{s.lives}, Name: name}
 	for i := range partitions {
-		topic.Partitions = append(topic.Partitions, &messages.Partition{Leader: messages.NodeID(1 + i%2)})
+		topic.Partitions = append(topic.Partitions, &metadata.Partition{Leader: messages.NodeID(1 + i%2)})
 	}
 	s.topics[name] = topic
 	if partitions == 0 {
@@ -121,17 +124,17 @@ func (s *scene) setTopic(name string, partitions int) {
 }
 
 func (s *scene) publish() {
-	image := messages.NewImage(messages.Image{Topics: slices.Collect(maps.Values(s.topics))})
-	s.view = messages.NewView(image, 1, messages.UUID{1}, settings.Must(maps.Clone(s.static)))
+	image := metadata.NewImage(metadata.Image{Topics: slices.Collect(maps.Values(s.topics))})
+	s.view = metadata.NewView(image, 1, messages.UUID{1}, settings.Must(maps.Clone(s.static)))
 }
 
-func (s *scene) currentView() *messages.View { return s.view }
+func (s *scene) currentView() *metadata.View { return s.view }
 
 func (s *scene) say(format string, args ...any) {
 	s.output = append(s.output, "    "+strings.TrimSpace(fmt.Sprintf(format, args...)))
 }
 
-func (s *scene) writeMarkers(leader messages.NodeID, request *messages.WriteMarkers, reply func([]messages.Code)) {
+func (s *scene) writeMarkers(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code)) {
 	var targets []string
 	for _, target := range request.Targets {
 		name := messages.PartitionName(s.view.TopicByID(target.Partition.Topic).Name, target.Partition.Index)
@@ -161,7 +164,7 @@ func call[R kmsg.Response](s *scene, name string, request kmsg.Request, show fun
 		s.t.Fatal(err)
 	}
 	s.unanswered++
-	s.ref.Send(&messages.Call{Request: decoded, Reply: func(response kmsg.Response) {
+	s.ref.Send(&coordination.Call{Request: decoded, Reply: func(response kmsg.Response) {
 		s.unanswered--
 		if response == nil {
 			s.say("%s: %s", name, kerr.NotCoordinator.Message)

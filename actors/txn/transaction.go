@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/actors/journal"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 const (
@@ -45,7 +45,7 @@ type transaction struct {
 
 // task is a request that waits for its turn.
 type task struct {
-	call  *messages.Call
+	call  *coordination.Call
 	until time.Time
 	// try answers the call and reports true, or else is tried again when the state
 	// has changed. It may start the write that changes it.

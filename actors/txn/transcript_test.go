@@ -15,6 +15,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // In a transcript, "== title" starts afresh. A producer is written ID/epoch, and a
@@ -184,7 +185,7 @@ func (s *scene) request(c command) {
 	case "verify", "enlist": // A leader asks, in the older protocol or in version 2.
 		for _, word := range c.words[2:] {
 			topic, index := c.partition(word)
-			request := &messages.Enlist{
+			request := &peer.Enlist{
 				Transaction: messages.Transaction{ID: id, Implicit: c.verb == "enlist"},
 				ProducerID:  producer, ProducerEpoch: epoch, Partition: messages.PartitionID{Index: index},
 			}
@@ -203,9 +204,9 @@ func (s *scene) request(c command) {
 	}
 }
 
-func (s *scene) enlist(name string, request *messages.Enlist) {
+func (s *scene) enlist(name string, request *peer.Enlist) {
 	s.unanswered++
-	(&txn.Courier{Broker: s, View: s.currentView}).Enlist(request, func(word messages.Enlisted) {
+	(&txn.Courier{Broker: s, View: s.currentView}).Enlist(request, func(word peer.Enlisted) {
 		s.unanswered--
 		if word.Code != 0 {
 			s.say("%s: %s", name, result(word.Code))

@@ -1,5 +1,5 @@
 // Package auth says who a client is and what it may do. It reads the credentials,
-// ACLs and quotas of a [messages.View], so every broker decides alike, and without
+// ACLs and quotas of a [metadata.View], so every broker decides alike, and without
 // a lock.
 //
 // This package is the broker's own and may change in any release.
@@ -10,7 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 )
 
@@ -25,7 +25,7 @@ func Principal(name string) string { return userType + name }
 // Credential gives a user's credential for a known mechanism. If there is none it
 // gives a decoy, which no password matches and which is the same every time, so
 // that a failed sign-in does not tell whether the user exists.
-func Credential(view *messages.View, user string, m rights.Mechanism) (c rights.Credential, known bool) {
+func Credential(view *metadata.View, user string, m rights.Mechanism) (c rights.Credential, known bool) {
 	if found := view.Access.User(user).Credential(m); found != nil {
 		return *found, true
 	}
@@ -40,7 +40,7 @@ func Credential(view *messages.View, user string, m rights.Mechanism) (c rights.
 
 // CheckPassword reports whether the password is the user's, under either mechanism.
 // It takes some milliseconds, whether or not the user exists, so no actor may call it.
-func CheckPassword(view *messages.View, user, password string) bool {
+func CheckPassword(view *metadata.View, user, password string) bool {
 	for _, m := range rights.Mechanisms() {
 		c, known := Credential(view, user, m)
 		salted, err := m.SaltPassword(password, c.Salt, c.Iterations)
@@ -53,7 +53,7 @@ func CheckPassword(view *messages.View, user, password string) bool {
 
 // Stamp gives a text that changes when the user's password does, and is empty if
 // there is no such user. A session that keeps it can tell when to end.
-func Stamp(view *messages.View, user string) string {
+func Stamp(view *metadata.View, user string) string {
 	u := view.Access.User(user)
 	if u == nil {
 		return ""

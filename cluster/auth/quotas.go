@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 )
 
@@ -52,7 +52,7 @@ var precedence = [...][2]rights.QuotaScope{
 
 // AllowanceOf finds the most specific quota that has a rate for a client's flow.
 // Super users have quotas like anyone else.
-func AllowanceOf(view *messages.View, flow Flow, principal, clientID string) Allowance {
+func AllowanceOf(view *metadata.View, flow Flow, principal, clientID string) Allowance {
 	user := strings.TrimPrefix(cmp.Or(principal, Anonymous), userType)
 	part := func(scope rights.QuotaScope, name string) rights.QuotaPart {
 		if scope != rights.QuotaNamed {

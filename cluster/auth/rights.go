@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 )
 
@@ -21,7 +21,7 @@ const (
 )
 
 // Enforced reports whether ACLs are in force on this broker.
-func Enforced(view *messages.View) bool { return view.Settings.Access.Enforced }
+func Enforced(view *metadata.View) bool { return view.Settings.Access.Enforced }
 
 // Rights is what one client may do under one view, by the rules of Kafka's standard
 // authorizer. The zero value may do nothing. No method allocates.
@@ -37,7 +37,7 @@ func All() Rights { return Rights{unlimited: true} }
 
 // For gives the rights of a principal, which is [Anonymous] if empty, that connects
 // from an IP address. The address may begin with a slash, as Kafka shows it.
-func For(view *messages.View, principal, host string) Rights {
+func For(view *metadata.View, principal, host string) Rights {
 	s := &view.Settings.Access
 	if !s.Enforced {
 		return All()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // activity is that of an actor, or of all of one kind.
@@ -29,7 +29,7 @@ type branchAnswer struct {
 	Actors int `json:"actors"`
 }
 
-func actorKey(a messages.ActorStatus) string { return a.Kind + "\x00" + a.Name }
+func actorKey(a stats.Actor) string { return a.Kind + "\x00" + a.Name }
 
 func listActors(c *call) (any, error) {
 	if err := c.needCluster(kmsg.ACLOperationDescribe); err != nil {
@@ -42,15 +42,15 @@ func listActors(c *call) (any, error) {
 	if c.view.Broker(int32(id)) == nil {
 		return nil, notFound("There is no broker %d.", id)
 	}
-	status, err := c.statusOf(int32(id), messages.AskStatus{Actors: true})
+	status, err := c.statusOf(int32(id), stats.Request{Actors: true})
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(status.Actors, func(a, b messages.ActorStatus) int {
+	slices.SortFunc(status.Actors, func(a, b stats.Actor) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
 	branches, kind := []branchAnswer{}, c.query.Get("kind")
-	var all []messages.ActorStatus
+	var all []stats.Actor
 	for _, a := range status.Actors {
 		if len(branches) == 0 || branches[len(branches)-1].Kind != a.Kind {
 			branches = append(branches, branchAnswer{activity: activity{Kind: a.Kind}})
@@ -62,7 +62,7 @@ func listActors(c *call) (any, error) {
 		}
 	}
 	actors, page, err := paginate(c, all, actorKey)
-	items := mapped(actors, func(a messages.ActorStatus) actorAnswer {
+	items := mapped(actors, func(a stats.Actor) actorAnswer {
 		return actorAnswer{a.Name, activity{a.Kind, a.Mailbox, wide(a.Handled), a.Restarts}, clip(a.LastFailure)}
 	})
 	return struct {

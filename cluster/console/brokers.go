@@ -11,6 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/stats"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -41,9 +44,9 @@ func (c *call) silent(broker messages.NodeID, cause error) silence {
 	switch {
 	case errors.Is(cause, errFenced):
 		reason = "The controller has lost touch with it."
-	case errors.Is(cause, messages.ErrRelayOverdue):
+	case errors.Is(cause, peer.ErrRelayOverdue):
 		reason = "It is slow, or your quota is used up."
-	case errors.Is(cause, messages.ErrPeerRefused):
+	case errors.Is(cause, peer.ErrRefused):
 		reason = "Nothing listens on its peer port."
 	case os.IsTimeout(cause) || errors.Is(cause, os.ErrDeadlineExceeded):
 		reason = "It did not answer in time."
@@ -78,7 +81,7 @@ func await[T any](c *call, broker messages.NodeID, start func(reply func(T, erro
 
 // ask has a broker serve a request, whose version is set, as the caller.
 func ask[R kmsg.Response](c *call, broker messages.NodeID, request kmsg.Request) (R, error) {
-	relay := &messages.Relay{
+	relay := &peer.Relay{
 		Principal: c.principal, Host: "/" + c.address.String(), Timeout: readTimeout,
 		Frame: kmsg.NewRequestFormatter(kmsg.FormatterClientID("troupe-console")).AppendRequest(nil, request, 0),
 	}
@@ -128,16 +131,16 @@ func together(lists ...[]absence) []absence {
 	return slices.CompactFunc(all, func(a, b absence) bool { return a.Broker == b.Broker })
 }
 
-func (c *call) statusOf(broker messages.NodeID, question messages.AskStatus) (*messages.Status, error) {
+func (c *call) statusOf(broker messages.NodeID, question stats.Request) (*stats.Broker, error) {
 	if len(question.Topics) == 0 {
 		question.Topics = []messages.UUID{{}} // No topic has this ID, while an empty list means all.
 	}
-	return await(c, broker, func(reply func(*messages.Status, error)) { c.node.StatusOf(broker, &question, reply) })
+	return await(c, broker, func(reply func(*stats.Broker, error)) { c.node.StatusOf(broker, &question, reply) })
 }
 
 // survey is what the brokers say of their replicas of some topics. No ACL has been applied to it.
 type survey struct {
-	replicas map[placed]*messages.ReplicaStatus
+	replicas map[placed]*stats.Replica
 	absent   []absence
 }
 
@@ -147,7 +150,7 @@ type placed struct {
 }
 
 // survey asks only the brokers that have a replica of one of the topics.
-func (c *call) survey(topics ...*messages.Topic) survey {
+func (c *call) survey(topics ...*metadata.Topic) survey {
 	hosted := make(map[messages.NodeID][]messages.UUID)
 	seen := make(map[placed]bool)
 	for _, t := range topics {
@@ -160,19 +163,19 @@ func (c *call) survey(topics ...*messages.Topic) survey {
 		}
 	}
 	var mu sync.Mutex
-	s := survey{replicas: make(map[placed]*messages.ReplicaStatus)}
+	s := survey{replicas: make(map[placed]*stats.Replica)}
 	s.absent = c.eachBroker(func(broker messages.NodeID) error {
 		if hosted[broker] == nil {
 			return nil
 		}
-		status, err := c.statusOf(broker, messages.AskStatus{Replicas: true, Topics: hosted[broker]})
+		status, err := c.statusOf(broker, stats.Request{Replicas: true, Topics: hosted[broker]})
 		if err != nil {
 			return err
 		}
 		mu.Lock()
 		defer mu.Unlock()
 		for i, replica := range status.Replicas {
-			if replica.Role != messages.RoleOffline {
+			if replica.Role != stats.RoleOffline {
 				s.replicas[placed{broker, replica.Partition}] = &status.Replicas[i]
 			}
 		}
@@ -182,12 +185,12 @@ func (c *call) survey(topics ...*messages.Topic) survey {
 }
 
 // replica gives nil if the state of that copy is not known.
-func (s survey) replica(broker messages.NodeID, t *messages.Topic, index int32) *messages.ReplicaStatus {
+func (s survey) replica(broker messages.NodeID, t *metadata.Topic, index int32) *stats.Replica {
 	return s.replicas[placed{broker, messages.PartitionID{Topic: t.ID, Index: index}}]
 }
 
 // leader is replica for the partition's leader. t may be nil.
-func (s survey) leader(t *messages.Topic, index int32) *messages.ReplicaStatus {
+func (s survey) leader(t *metadata.Topic, index int32) *stats.Replica {
 	if p := t.Partition(index); p != nil {
 		return s.replica(p.Leader, t, index)
 	}

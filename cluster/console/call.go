@@ -19,7 +19,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/cluster/node"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // The number of items in a page of a list.
@@ -32,7 +32,7 @@ type call struct {
 	r    *http.Request
 	node *node.Node
 	// view is the metadata as the call arrived.
-	view *messages.View
+	view *metadata.View
 
 	address   netip.Addr
 	principal string
@@ -131,7 +131,7 @@ func (c *call) needCluster(op kmsg.ACLOperation) error {
 
 // topic gives the topic that the path names. Like Kafka, it tells only those who may
 // describe a topic whether it exists.
-func (c *call) topic() (*messages.Topic, error) {
+func (c *call) topic() (*metadata.Topic, error) {
 	name := c.r.PathValue("topic")
 	if !c.seesTopic(name) {
 		return nil, forbidden("%s needs an ACL that allows DESCRIBE on the topic %.250q.", c.principal, name)

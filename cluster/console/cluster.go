@@ -7,6 +7,8 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // partitionCounts is those in each state. One partition may be in several.
@@ -17,9 +19,9 @@ type partitionCounts struct {
 	Moving          int `json:"moving"`
 }
 
-func moving(p *messages.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
+func moving(p *metadata.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
 
-func (h *partitionCounts) add(t *messages.Topic) {
+func (h *partitionCounts) add(t *metadata.Topic) {
 	for _, p := range t.Partitions {
 		if p.Leader == messages.NoNode {
 			h.Offline++
@@ -42,7 +44,7 @@ type clusterAnswer struct {
 	ID           string                `json:"id"`
 	AnsweredBy   messages.NodeID       `json:"answeredBy"`
 	Controller   *messages.NodeID      `json:"controller"`
-	FeatureLevel messages.FeatureLevel `json:"featureLevel"`
+	FeatureLevel metadata.FeatureLevel `json:"featureLevel"`
 	Topics       int                   `json:"topics"`
 	Partitions   int                   `json:"partitions"`
 	Health       partitionCounts       `json:"health"`
@@ -93,7 +95,7 @@ type diskAnswer struct {
 	UsableBytes int64 `json:"usableBytes"`
 }
 
-func brokerState(b *messages.Broker) string {
+func brokerState(b *metadata.Broker) string {
 	switch {
 	case b.Fenced:
 		return "fenced"
@@ -108,11 +110,11 @@ func describeCluster(c *call) (any, error) {
 	c.node.Health(false, func(report health.Report) { checked <- report })
 	answer := clusterAnswer{ID: c.view.ClusterID, AnsweredBy: c.view.Self, Controller: nodeOrNull(c.view.Controller), FeatureLevel: c.view.Level.OrFirst()}
 	byID := make(map[messages.NodeID]*brokerAnswer)
-	answer.Brokers = mapped(c.view.Brokers, func(b *messages.Broker) *brokerAnswer {
+	answer.Brokers = mapped(c.view.Brokers, func(b *metadata.Broker) *brokerAnswer {
 		byID[b.ID] = &brokerAnswer{
 			ID: b.ID, Rack: b.Rack, State: brokerState(b), DiskState: b.DiskState.String(),
 			Decommissioned: slices.Contains(c.view.Settings.Balancer.Decommissioned, b.ID),
-			Listeners: mapped(b.Endpoints, func(e messages.Endpoint) listenerAnswer {
+			Listeners: mapped(b.Endpoints, func(e metadata.Endpoint) listenerAnswer {
 				return listenerAnswer{e.Listener, net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))}
 			}),
 		}
@@ -139,7 +141,7 @@ func describeCluster(c *call) (any, error) {
 		}
 	}
 	answer.Unreachable = c.eachBroker(func(id messages.NodeID) error {
-		s, err := c.statusOf(id, messages.AskStatus{})
+		s, err := c.statusOf(id, stats.Request{})
 		if err != nil || !c.seesCluster() {
 			return err
 		}

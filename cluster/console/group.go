@@ -12,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // This file learns of groups from their coordinators, in one form for both protocols.
@@ -33,7 +34,7 @@ type member struct {
 }
 
 type topicPartition struct {
-	topic *messages.Topic
+	topic *metadata.Topic
 	index int32
 }
 
@@ -206,8 +207,8 @@ func (g *group) partitions() []topicPartition {
 	return slices.Compact(all)
 }
 
-func topicsOf(partitions []topicPartition) []*messages.Topic {
-	return slices.Compact(mapped(partitions, func(p topicPartition) *messages.Topic { return p.topic }))
+func topicsOf(partitions []topicPartition) []*metadata.Topic {
+	return slices.Compact(mapped(partitions, func(p topicPartition) *metadata.Topic { return p.topic }))
 }
 
 // group gives the group that the path names.

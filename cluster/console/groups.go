@@ -13,6 +13,8 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // maxNamed bounds a list inside an item, such as a group's topics.
@@ -56,7 +58,7 @@ type groupAnswer struct {
 	Lag *wide `json:"lag"`
 }
 
-func lagOf(committed commit, leader *messages.ReplicaStatus) int64 {
+func lagOf(committed commit, leader *stats.Replica) int64 {
 	return max(leader.HighWatermark-committed.offset, 0)
 }
 
@@ -66,7 +68,7 @@ func (g *group) summarize(s survey) groupAnswer {
 		return answer
 	}
 	topics := topicsOf(g.partitions())
-	answer.Members, answer.Topics = new(len(g.members)), mapped(topics[:min(len(topics), maxNamed)], func(t *messages.Topic) string { return t.Name })
+	answer.Members, answer.Topics = new(len(g.members)), mapped(topics[:min(len(topics), maxNamed)], func(t *metadata.Topic) string { return t.Name })
 	var lag int64
 	for p, committed := range g.commits {
 		leader := s.leader(p.topic, p.index)
@@ -87,7 +89,7 @@ func listGroups(c *call) (any, error) {
 	unlisted := c.eachBroker(func(broker messages.NodeID) error {
 		// A broker that is down coordinates nothing, unless its groups have found no other.
 		offsets := c.view.Topic(messages.OffsetsTopic)
-		if offsets == nil || !slices.ContainsFunc(offsets.Partitions, func(p *messages.Partition) bool {
+		if offsets == nil || !slices.ContainsFunc(offsets.Partitions, func(p *metadata.Partition) bool {
 			return p.Leader == broker || p.Leader == messages.NoNode && slices.Contains(p.Replicas, broker)
 		}) {
 			return nil
@@ -115,7 +117,7 @@ func listGroups(c *call) (any, error) {
 		return g
 	})
 	undescribed := c.learn(groups)
-	topics := make(map[*messages.Topic]bool)
+	topics := make(map[*metadata.Topic]bool)
 	for _, g := range groups {
 		for p := range g.commits {
 			topics[p.topic] = true

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 type moveAnswer struct {
@@ -23,7 +24,7 @@ func listMoves(c *call) (any, error) {
 		return nil, err
 	}
 	type move struct {
-		topic *messages.Topic
+		topic *metadata.Topic
 		index int32
 	}
 	var all []move
@@ -38,7 +39,7 @@ func listMoves(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := c.survey(slices.Compact(mapped(moves, func(m move) *messages.Topic { return m.topic }))...)
+	s := c.survey(slices.Compact(mapped(moves, func(m move) *metadata.Topic { return m.topic }))...)
 	return list[moveAnswer]{mapped(moves, func(m move) moveAnswer {
 		p := m.topic.Partitions[m.index]
 		return moveAnswer{m.topic.Name, c.describePartition(m.topic, m.index, s), sorted(p.Adding), sorted(p.Removing), p.Balancing}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 const (
@@ -119,7 +120,7 @@ func (s *scan) run(where seek) (err error) {
 
 // readable gives the topic in the path. The brokers judge each fetch, but an empty
 // partition needs none.
-func (c *call) readable() (*messages.Topic, error) {
+func (c *call) readable() (*metadata.Topic, error) {
 	t, err := c.topic()
 	if err == nil && !c.rights.Allows(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name) {
 		return nil, forbidden("%s needs an ACL that allows READ on the topic %q.", c.principal, t.Name)
@@ -127,7 +128,7 @@ func (c *call) readable() (*messages.Topic, error) {
 	return t, err
 }
 
-func parsePartition(t *messages.Topic, text string) (int32, error) {
+func parsePartition(t *metadata.Topic, text string) (int32, error) {
 	index, err := parseNumber("partition", text, 0, math.MaxInt32)
 	if err == nil && t.Partition(int32(index)) == nil {
 		return 0, notFound("The topic %q has no partition %d: its last is %d.", t.Name, index, len(t.Partitions)-1)

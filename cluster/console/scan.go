@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // fetchBytes is asked for at a time. A larger batch comes whole all the same.
@@ -16,7 +17,7 @@ const fetchBytes = 128 << 10
 // scanner reads one partition as the caller.
 type scanner struct {
 	call      *call
-	topic     *messages.Topic
+	topic     *metadata.Topic
 	partition int32
 	committed bool
 	// limit bounds the records of a stretch, budget the bytes fetched and kept for

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // sendRecord writes one record with acks=all, and never tries twice.
@@ -70,7 +71,7 @@ func (r *required) UnmarshalJSON(data []byte) error {
 	return decodeStrictly(data, &r.payload)
 }
 
-func (c *call) produce(t *messages.Topic, index int32, records batch.Batch) (offset int64, err error) {
+func (c *call) produce(t *metadata.Topic, index int32, records batch.Batch) (offset int64, err error) {
 	leader := t.Partitions[index].Leader
 	if leader == messages.NoNode {
 		return 0, unavailable("%s has no leader.", messages.PartitionName(t.Name, index))

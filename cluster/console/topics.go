@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 type topicAnswer struct {
@@ -28,7 +29,7 @@ type topicAnswer struct {
 	SizeBytes *int64 `json:"sizeBytes"`
 }
 
-func (c *call) summarize(t *messages.Topic, s survey) topicAnswer {
+func (c *call) summarize(t *metadata.Topic, s survey) topicAnswer {
 	first := t.Partitions[0]
 	answer := topicAnswer{
 		Name: t.Name, ID: t.ID.String(), Internal: messages.IsInternalTopic(t.Name), Partitions: len(t.Partitions),
@@ -51,7 +52,7 @@ func (c *call) summarize(t *messages.Topic, s survey) topicAnswer {
 }
 
 func listTopics(c *call) (any, error) {
-	var all []*messages.Topic
+	var all []*metadata.Topic
 	for _, t := range c.view.Topics {
 		var h partitionCounts
 		h.add(t)
@@ -60,12 +61,12 @@ func listTopics(c *call) (any, error) {
 			all = append(all, t)
 		}
 	}
-	topics, page, err := paginate(c, all, func(t *messages.Topic) string { return t.Name })
+	topics, page, err := paginate(c, all, func(t *metadata.Topic) string { return t.Name })
 	if err != nil {
 		return nil, err
 	}
 	s := c.survey(topics...)
-	return list[topicAnswer]{mapped(topics, func(t *messages.Topic) topicAnswer { return c.summarize(t, s) }), page, s.absent}, nil
+	return list[topicAnswer]{mapped(topics, func(t *metadata.Topic) topicAnswer { return c.summarize(t, s) }), page, s.absent}, nil
 }
 
 func describeTopic(c *call) (any, error) {
@@ -102,7 +103,7 @@ type replicaAnswer struct {
 	SizeBytes    *int64          `json:"sizeBytes"`
 }
 
-func (c *call) describePartition(t *messages.Topic, index int32, s survey) partitionAnswer {
+func (c *call) describePartition(t *metadata.Topic, index int32, s survey) partitionAnswer {
 	p := t.Partitions[index]
 	answer := partitionAnswer{Partition: index, Leader: nodeOrNull(p.Leader), LeaderEpoch: p.LeaderEpoch, ISR: sorted(p.ISR)}
 	if p.Leader == messages.NoNode {
@@ -131,7 +132,7 @@ func sorted(ids []messages.NodeID) []messages.NodeID {
 	return out
 }
 
-func indexes(t *messages.Topic) []int32 {
+func indexes(t *metadata.Topic) []int32 {
 	all := make([]int32, len(t.Partitions))
 	for i := range all {
 		all[i] = int32(i)

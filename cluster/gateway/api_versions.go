@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -29,7 +30,7 @@ func (x *exchange) apiVersions(request *kmsg.ApiVersionsRequest) {
 	}
 	if x.conn.signIn != nil {
 		request.UnknownTags.Each(func(tag uint32, _ []byte) {
-			if tag == messages.SignInTag {
+			if tag == diagnostics.SignInTag {
 				response.UnknownTags.Set(tag, nil)
 			}
 		})

@@ -16,6 +16,8 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -25,7 +27,7 @@ const testListener = "PLAINTEXT"
 // backend is broker 1 of a cluster in which broker 2 is up and broker 3 is fenced.
 type backend struct {
 	t      testing.TB
-	view   atomic.Pointer[messages.View]
+	view   atomic.Pointer[metadata.View]
 	leases atomic.Int64
 
 	mu           sync.Mutex
@@ -44,13 +46,13 @@ type adminCall struct {
 
 func newBackend(t testing.TB, static map[string]string) *backend {
 	b := &backend{t: t, replicas: map[messages.PartitionID]messages.Mailbox{}, coordinators: map[int32]messages.Mailbox{}}
-	image := messages.Image{ClusterID: "cluster", Controller: 2}
+	image := metadata.Image{ClusterID: "cluster", Controller: 2}
 	for i, host := range []string{"one", "two", "three"} {
-		image.Brokers = append(image.Brokers, &messages.Broker{
-			ID: int32(i + 1), Epoch: 1, Fenced: host == "three", Endpoints: []messages.Endpoint{{Listener: testListener, Host: host, Port: 9092}},
+		image.Brokers = append(image.Brokers, &metadata.Broker{
+			ID: int32(i + 1), Epoch: 1, Fenced: host == "three", Endpoints: []metadata.Endpoint{{Listener: testListener, Host: host, Port: 9092}},
 		})
 	}
-	b.view.Store(messages.NewView(messages.NewImage(image), 1, messages.UUID{}, settings.Must(static)))
+	b.view.Store(metadata.NewView(metadata.NewImage(image), 1, messages.UUID{}, settings.Must(static)))
 	t.Cleanup(func() {
 		if n := b.leases.Load(); n != 0 {
 			t.Errorf("%d leases were not released", n)
@@ -64,9 +66,9 @@ func (b *backend) addTopic(name string, config map[string]string, leaders ...mes
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	view := b.View()
-	topic := &messages.Topic{ID: messages.UUID{byte(len(view.Topics) + 1)}, Name: name, Config: config}
+	topic := &metadata.Topic{ID: messages.UUID{byte(len(view.Topics) + 1)}, Name: name, Config: config}
 	for i, leader := range leaders {
-		topic.Partitions = append(topic.Partitions, &messages.Partition{Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}, Leader: leader, LeaderEpoch: 4})
+		topic.Partitions = append(topic.Partitions, &metadata.Partition{Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}, Leader: leader, LeaderEpoch: 4})
 		logs = append(logs, &fakeReplica{backend: b})
 		if leader == 1 {
 			b.replicas[messages.PartitionID{Topic: topic.ID, Index: int32(i)}] = logs[i]
@@ -74,14 +76,14 @@ func (b *backend) addTopic(name string, config map[string]string, leaders ...mes
 	}
 	image := *view.Image
 	image.Topics = append(slices.Clone(image.Topics), topic)
-	b.view.Store(view.Next(messages.NewImage(image)))
+	b.view.Store(view.Next(metadata.NewImage(image)))
 	return logs
 }
 
-func (b *backend) View() *messages.View                        { return b.view.Load() }
-func (b *backend) Controller() messages.Controller             { return b }
+func (b *backend) View() *metadata.View                        { return b.view.Load() }
+func (b *backend) Controller() peer.Controller                 { return b }
 func (*backend) TransactionCoordinator(int32) messages.Mailbox { return nil }
-func (*backend) DiskState() messages.DiskState                 { return messages.DiskSound }
+func (*backend) DiskState() metadata.DiskState                 { return metadata.DiskSound }
 
 func (*backend) DiskSpace() (string, int64, int64, error) { return "/data", 1000, 400, nil }
 
@@ -103,8 +105,8 @@ func (b *backend) AllocateProducerIDs(reply func(int64, int32, messages.Code)) {
 	b.allocations = append(b.allocations, reply)
 }
 
-func (*backend) Report(messages.ReplicaReport, func(messages.Code))      { panic("not the gateway's") }
-func (*backend) ConfirmRemovals([]messages.Removal, func(messages.Code)) { panic("not the gateway's") }
+func (*backend) Report(peer.ReplicaReport, func(messages.Code))          { panic("not the gateway's") }
+func (*backend) ConfirmRemovals([]metadata.Removal, func(messages.Code)) { panic("not the gateway's") }
 
 type mailboxFunc func(message any)
 

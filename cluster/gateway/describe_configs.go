@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -35,7 +36,7 @@ func (x *exchange) describeConfigs(request *kmsg.DescribeConfigsRequest) {
 	x.respond(response)
 }
 
-func describeResource(view *messages.View, kind kmsg.ConfigResourceType, name string) ([]settings.Entry, messages.Code, string) {
+func describeResource(view *metadata.View, kind kmsg.ConfigResourceType, name string) ([]settings.Entry, messages.Code, string) {
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
 		if topic := view.Topic(name); topic != nil {

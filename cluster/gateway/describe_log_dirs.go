@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier *stage.Carrier) {
@@ -56,7 +57,7 @@ func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier
 	x.conn.gateway.runtime.Go(func() {
 		defer x.contain()
 		path, total, usable, err := x.backend().DiskSpace()
-		if x.backend().DiskState() != messages.DiskSound {
+		if x.backend().DiskState() != metadata.DiskSound {
 			usable = 0 // What is left is the broker's reserve, or cannot be written.
 		}
 		dir.Dir = path

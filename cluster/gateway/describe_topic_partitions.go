@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // describeTopicPartitions is Metadata in pages, in order of name and index.
@@ -71,7 +72,7 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 	x.respond(response)
 }
 
-func (c *connection) describeInFull(view *messages.View, index int32, p *messages.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+func (c *connection) describeInFull(view *metadata.View, index int32, p *metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
 	out := kmsg.DescribeTopicPartitionsResponseTopicPartition{
 		Partition: index, LeaderID: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
 		// Null would say that the broker keeps no such lists.

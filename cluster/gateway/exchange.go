@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -120,7 +121,7 @@ func (x *exchange) serve(request kmsg.Request, carrier *stage.Carrier) {
 }
 
 func (x *exchange) backend() Backend     { return x.conn.gateway.backend }
-func (x *exchange) view() *messages.View { return x.backend().View() }
+func (x *exchange) view() *metadata.View { return x.backend().View() }
 
 // respond answers the request.
 func (x *exchange) respond(body kmsg.Response) {

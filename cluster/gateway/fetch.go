@@ -12,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -56,7 +57,7 @@ type fetch struct {
 
 // followerOf gives the replica that a request speaks for, or nil for a consumer's.
 func followerOf(request *kmsg.FetchRequest) *messages.Follower {
-	follower := messages.Follower{Node: request.ReplicaID, BrokerEpoch: messages.NoBrokerEpoch}
+	follower := messages.Follower{Node: request.ReplicaID, BrokerEpoch: metadata.NoBrokerEpoch}
 	if request.Version >= fetchReplicaState {
 		follower = messages.Follower{Node: request.ReplicaState.ID, BrokerEpoch: request.ReplicaState.Epoch}
 	}
@@ -236,7 +237,7 @@ func (s *fetchSession) sendWave(carrier *stage.Carrier) bool {
 	return f.pending.Add(-1) == 0
 }
 
-func (s *fetchSession) topic(view *messages.View, p *fetchPartition) *messages.Topic {
+func (s *fetchSession) topic(view *metadata.View, p *fetchPartition) *metadata.Topic {
 	if s.byID {
 		return view.TopicByID(p.answer.Topic.ID)
 	}
@@ -244,7 +245,7 @@ func (s *fetchSession) topic(view *messages.View, p *fetchPartition) *messages.T
 }
 
 // locate finds p's replica, and gives p a watch for it.
-func (s *fetchSession) locate(view *messages.View, p *fetchPartition) (messages.Mailbox, messages.Code) {
+func (s *fetchSession) locate(view *metadata.View, p *fetchPartition) (messages.Mailbox, messages.Code) {
 	if code := s.needRead(view, p); code != 0 {
 		return nil, code
 	}

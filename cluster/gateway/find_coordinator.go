@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // The kinds of coordinator.
@@ -17,7 +18,7 @@ const (
 const findCoordinatorBatches = 4 // the first version that takes many keys
 
 // coordinatorIndex gives the partition of an internal topic that holds a key's state.
-func coordinatorIndex(topic *messages.Topic, key string) int32 {
+func coordinatorIndex(topic *metadata.Topic, key string) int32 {
 	return journal.PartitionFor(key, len(topic.Partitions))
 }
 

@@ -20,6 +20,8 @@ import (
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -27,7 +29,7 @@ import (
 // goroutine, and only DiskSpace may block.
 type Backend interface {
 	// View gives the current metadata. It is never nil once connections are served.
-	View() *messages.View
+	View() *metadata.View
 	// Replica gives the mailbox of a partition's local replica, or nil.
 	Replica(partition messages.PartitionID) messages.Mailbox
 	// GroupCoordinator gives the mailbox of the coordinator for a partition of
@@ -35,11 +37,11 @@ type Backend interface {
 	GroupCoordinator(index int32) messages.Mailbox
 	// TransactionCoordinator is the same for __transaction_state.
 	TransactionCoordinator(index int32) messages.Mailbox
-	Controller() messages.Controller
+	Controller() peer.Controller
 	// DiskSpace gives the data folder's absolute path and its file system's size.
 	DiskSpace() (dir string, total, usable int64, err error)
 	// DiskState says whether the disk takes writes.
-	DiskState() messages.DiskState
+	DiskState() metadata.DiskState
 	// Health tests the cluster. Unless fresh is set, recent results may be used again.
 	Health(fresh bool, reply func(health.Report))
 }

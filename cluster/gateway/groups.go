@@ -8,6 +8,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -56,7 +58,7 @@ func (x *exchange) group(request kmsg.Request, carrier *stage.Carrier) {
 	}
 }
 
-func (x *exchange) groupCoordinator(view *messages.View, group string) messages.Mailbox {
+func (x *exchange) groupCoordinator(view *metadata.View, group string) messages.Mailbox {
 	topic := view.Topic(messages.OffsetsTopic)
 	if topic == nil {
 		return nil
@@ -66,9 +68,9 @@ func (x *exchange) groupCoordinator(view *messages.View, group string) messages.
 
 // call asks a coordinator, which may be nil. reply always gets a response.
 func (x *exchange) call(coordinator messages.Mailbox, request kmsg.Request, carrier *stage.Carrier, reply func(kmsg.Response)) {
-	call := &messages.Call{
+	call := &coordination.Call{
 		Request: request,
-		Client:  messages.Client{ID: x.clientID, Host: x.conn.origin.Host},
+		Client:  coordination.Client{ID: x.clientID, Host: x.conn.origin.Host},
 		Bytes:   x.bodyBytes,
 		Sight:   sight{x.conn.origin.Principal, x.conn.origin.Host},
 		Reply: func(response kmsg.Response) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -19,10 +20,10 @@ import (
 type caller struct {
 	auth.Rights
 	conn *connection
-	view *messages.View
+	view *metadata.View
 }
 
-func (c *connection) caller(view *messages.View) caller {
+func (c *connection) caller(view *metadata.View) caller {
 	if c.origin.Follower {
 		return caller{auth.All(), c, view}
 	}

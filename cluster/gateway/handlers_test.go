@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -95,7 +96,7 @@ func TestGroupRequestsAreSplitAndMerged(t *testing.T) {
 	var calls []string
 	for index := range int32(2) {
 		b.coordinators[index] = mailboxFunc(func(message any) {
-			call := message.(*messages.Call)
+			call := message.(*coordination.Call)
 			response := wire.ErrorResponse(call.Request, 0)
 			switch request := call.Request.(type) {
 			case *kmsg.DescribeGroupsRequest:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *stage.Carrier) {
@@ -46,7 +47,7 @@ type producerIDs struct {
 	waiters []func(id int64, ok bool)
 }
 
-func (p *producerIDs) take(controller messages.Controller, reply func(id int64, ok bool)) {
+func (p *producerIDs) take(controller peer.Controller, reply func(id int64, ok bool)) {
 	p.mu.Lock()
 	if id := p.next; id < p.end {
 		p.next++

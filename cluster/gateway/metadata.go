@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -76,7 +77,7 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: node.ID, Host: node.Host, Port: node.Port, Rack: nullable(node.Rack)})
 	}
 
-	add := func(topic *messages.Topic, name *string, id messages.UUID, absent messages.Code) {
+	add := func(topic *metadata.Topic, name *string, id messages.UUID, absent messages.Code) {
 		out := kmsg.NewMetadataResponseTopic()
 		if topic == nil {
 			out.Topic, out.TopicID, out.ErrorCode = name, id, absent
@@ -140,7 +141,7 @@ func legalTopicName(name string) bool {
 	return name != "" && name != "." && name != ".." && len(name) <= maxTopicName
 }
 
-func (c *connection) describePartition(view *messages.View, version int16, index int32, p *messages.Partition) kmsg.MetadataResponseTopicPartition {
+func (c *connection) describePartition(view *metadata.View, version int16, index int32, p *metadata.Partition) kmsg.MetadataResponseTopicPartition {
 	out := kmsg.MetadataResponseTopicPartition{
 		Partition: index, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
 		Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: c.offlineReplicas(view, p),
@@ -160,7 +161,7 @@ func (c *connection) describePartition(view *messages.View, version int16, index
 	return out
 }
 
-func (c *connection) offlineReplicas(view *messages.View, p *messages.Partition) (offline []int32) {
+func (c *connection) offlineReplicas(view *metadata.View, p *metadata.Partition) (offline []int32) {
 	for _, id := range p.Replicas {
 		if _, reachable := c.liveAddress(view, id); !reachable {
 			offline = append(offline, id)
@@ -171,7 +172,7 @@ func (c *connection) offlineReplicas(view *messages.View, p *messages.Partition)
 
 // liveBrokers lists the brokers that clients may use. When all are fenced it names
 // this one, since a client that is given none forgets where the cluster is.
-func (c *connection) liveBrokers(view *messages.View) (nodes []wire.Node) {
+func (c *connection) liveBrokers(view *metadata.View) (nodes []wire.Node) {
 	for _, broker := range view.Brokers {
 		if node, ok := c.address(broker); ok && !broker.Fenced {
 			nodes = append(nodes, node)
@@ -185,7 +186,7 @@ func (c *connection) liveBrokers(view *messages.View) (nodes []wire.Node) {
 
 // controllerID is where admin clients send their changes. Any broker forwards them,
 // so this one stands in for a controller that is out of reach.
-func (c *connection) controllerID(view *messages.View) messages.NodeID {
+func (c *connection) controllerID(view *metadata.View) messages.NodeID {
 	if _, reachable := c.liveAddress(view, view.Controller); reachable {
 		return view.Controller
 	}

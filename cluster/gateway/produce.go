@@ -13,6 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/limit"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -94,7 +95,7 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 	p.settle()
 }
 
-func (p *produce) topic(view *messages.View, named *wire.ProduceTopic) *messages.Topic {
+func (p *produce) topic(view *metadata.View, named *wire.ProduceTopic) *metadata.Topic {
 	if p.request.Version >= wire.ProduceTopicIDs {
 		return view.TopicByID(named.ID)
 	}
@@ -118,7 +119,7 @@ func batchRules(topic *settings.Topic, version int16, now int64) batch.Rules {
 }
 
 // send hands the ith partition's batch to its replica, or records why not.
-func (p *produce) send(i int, topic *messages.Topic, rules *batch.Rules, buffer *wire.Buffer, carrier *stage.Carrier) {
+func (p *produce) send(i int, topic *metadata.Topic, rules *batch.Rules, buffer *wire.Buffer, carrier *stage.Carrier) {
 	request, partition, c := &p.request, &p.request.Partitions[i], p.exchange.conn
 	mailbox, code := c.gateway.replica(topic, partition.Index)
 	switch {

@@ -7,12 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 // replica finds a partition's local replica, which decides for itself whether it
 // leads. topic may be nil.
-func (g *Gateway) replica(topic *messages.Topic, index int32) (messages.Mailbox, messages.Code) {
+func (g *Gateway) replica(topic *metadata.Topic, index int32) (messages.Mailbox, messages.Code) {
 	if topic.Partition(index) == nil {
 		return nil, kerr.UnknownTopicOrPartition.Code
 	}
@@ -23,7 +24,7 @@ func (g *Gateway) replica(topic *messages.Topic, index int32) (messages.Mailbox,
 }
 
 // address gives where this connection's client reaches a broker. broker may be nil.
-func (c *connection) address(broker *messages.Broker) (node wire.Node, ok bool) {
+func (c *connection) address(broker *metadata.Broker) (node wire.Node, ok bool) {
 	if broker != nil {
 		for _, endpoint := range broker.Endpoints {
 			if endpoint.Listener == c.origin.Listener {
@@ -35,7 +36,7 @@ func (c *connection) address(broker *messages.Broker) (node wire.Node, ok bool) 
 }
 
 // liveAddress is address for a broker that is not fenced.
-func (c *connection) liveAddress(view *messages.View, id messages.NodeID) (node wire.Node, ok bool) {
+func (c *connection) liveAddress(view *metadata.View, id messages.NodeID) (node wire.Node, ok bool) {
 	if broker := view.Broker(id); broker != nil && !broker.Fenced {
 		return c.address(broker)
 	}
@@ -44,7 +45,7 @@ func (c *connection) liveAddress(view *messages.View, id messages.NodeID) (node 
 
 // leaderHint saves a client that was refused with code a round of Metadata, and
 // adds the leader's address to nodes. partition may be nil.
-func (c *connection) leaderHint(view *messages.View, partition *messages.Partition, code messages.Code, nodes *[]wire.Node) wire.Leader {
+func (c *connection) leaderHint(view *metadata.View, partition *metadata.Partition, code messages.Code, nodes *[]wire.Node) wire.Leader {
 	if partition == nil {
 		return wire.Leader{}
 	}

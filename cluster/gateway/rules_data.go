@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -19,7 +20,7 @@ func (c caller) needProducer() messages.Code {
 }
 
 // needWrite judges one topic of a Produce. topic is nil if it does not exist.
-func (c caller) needWrite(topic *messages.Topic, named *wire.ProduceTopic) messages.Code {
+func (c caller) needWrite(topic *metadata.Topic, named *wire.ProduceTopic) messages.Code {
 	switch {
 	case c.Unlimited():
 		return 0
@@ -32,7 +33,7 @@ func (c caller) needWrite(topic *messages.Topic, named *wire.ProduceTopic) messa
 
 // needRead judges one partition of a fetch session. It is asked at every read, so a
 // session outlasts no right.
-func (s *fetchSession) needRead(view *messages.View, p *fetchPartition) messages.Code {
+func (s *fetchSession) needRead(view *metadata.View, p *fetchPartition) messages.Code {
 	switch c := s.conn.caller(view); {
 	case c.Unlimited():
 		return 0
@@ -45,7 +46,7 @@ func (s *fetchSession) needRead(view *messages.View, p *fetchPartition) messages
 
 // noticeRights has the next round report the idle partitions that the client may no
 // longer read. The caller holds mu.
-func (s *fetchSession) noticeRights(view *messages.View) {
+func (s *fetchSession) noticeRights(view *metadata.View) {
 	if s.judgedAt == view.Position.Sequence {
 		return
 	}

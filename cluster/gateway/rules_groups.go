@@ -9,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 func guardFindCoordinator(g *guard, request *kmsg.FindCoordinatorRequest) messages.Code {
@@ -52,10 +53,10 @@ func guardConsumerHeartbeat(g *guard, request *kmsg.ConsumerGroupHeartbeatReques
 // sight is how a coordinator narrows a member's pattern to the topics that it may see.
 type sight struct{ principal, host string }
 
-// Visible implements [messages.Sight].
-func (s sight) Visible(view *messages.View, topics []*messages.Topic) []*messages.Topic {
+// Visible implements [metadata.TopicAuthorizer].
+func (s sight) Visible(view *metadata.View, topics []*metadata.Topic) []*metadata.Topic {
 	rights := auth.For(view, s.principal, s.host)
-	keep(&topics, func(t *messages.Topic) bool { return rights.Allows(opDescribe, kmsg.ACLResourceTypeTopic, t.Name) })
+	keep(&topics, func(t *metadata.Topic) bool { return rights.Allows(opDescribe, kmsg.ACLResourceTypeTopic, t.Name) })
 	return topics
 }
 

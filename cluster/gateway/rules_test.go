@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -110,12 +112,12 @@ func aclsOf(t testing.TB, permission kmsg.ACLPermissionType, granted string) (ac
 	return acls
 }
 
-func (b *backend) setAccess(access messages.Access) {
+func (b *backend) setAccess(access metadata.Access) {
 	view := b.View()
 	image := *view.Image
 	image.Access = access
 	image.Position.Sequence++
-	b.view.Store(view.Next(messages.NewImage(image)))
+	b.view.Store(view.Next(metadata.NewImage(image)))
 }
 
 // watched is a broker whose actors note what they are asked, and refuse it. Each knows
@@ -139,7 +141,7 @@ func (w *watched) GroupCoordinator(int32) messages.Mailbox       { return w }
 func (w *watched) TransactionCoordinator(int32) messages.Mailbox { return w }
 
 func (w *watched) Send(message any) {
-	call, _ := message.(*messages.Call)
+	call, _ := message.(*coordination.Call)
 	if call == nil {
 		w.asked = append(w.asked, fmt.Sprintf("%T", message))
 		message.(messages.Aborter).Abort()
@@ -215,7 +217,7 @@ func TestNoAPIServesAClientThatHasNotSignedIn(t *testing.T) {
 		for i := range acls {
 			acls[i].Principal = "User:*"
 		}
-		w.setAccess(messages.Access{ACLs: acls})
+		w.setAccess(metadata.Access{ACLs: acls})
 		sasl := &settings.SASL{Mechanisms: []string{"PLAIN"}, MaxFrame: 1 << 20, Timeout: settings.Forever}
 		response, _, acts := w.try(Origin{SASL: sasl}, wiretest.Sample(key, version, sampled))
 		same(t, "acts", fmt.Sprint(acts), "[]")
@@ -229,7 +231,7 @@ func TestEveryAPINeedsWhatKafkaAsksAndNoMore(t *testing.T) {
 	eachVersion(t, func(t *testing.T, w *watched, key kmsg.Key, version int16) {
 		try := func(when string, wantDenied bool, acls ...[]rights.ACL) {
 			t.Helper()
-			w.setAccess(messages.Access{ACLs: slices.Concat(acls...)})
+			w.setAccess(metadata.Access{ACLs: slices.Concat(acls...)})
 			response, frame, acts := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, sampled))
 			// Before version 3, DescribeLogDirs refuses with an empty list.
 			dirs, isDirs := response.(*kmsg.DescribeLogDirsResponse)
@@ -261,7 +263,7 @@ func TestNoRefusalTellsWhetherATopicExists(t *testing.T) {
 	eachVersion(t, func(t *testing.T, w *watched, key kmsg.Key, version int16) {
 		about := sampled
 		about.Topic, about.TopicID = "perhaps", messages.UUID{0xee}
-		w.setAccess(messages.Access{ACLs: aclsOf(t, allowACL, "group:all transactional-id:all")})
+		w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "group:all transactional-id:all")})
 		_, without, _ := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, about))
 		w.addTopic(about.Topic, nil, 1)
 		_, with, _ := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, about))
@@ -271,7 +273,7 @@ func TestNoRefusalTellsWhetherATopicExists(t *testing.T) {
 
 func TestListsOfEverythingHoldOnlyWhatTheClientMaySee(t *testing.T) {
 	w := newWatched(t)
-	w.setAccess(messages.Access{ACLs: aclsOf(t, allowACL, "topic:read")})
+	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:read")})
 	for _, request := range []kmsg.Request{
 		&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}, &kmsg.MetadataRequest{Version: 13},
 		&kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 10},
@@ -295,7 +297,7 @@ func TestFirstUseMakesATopicOnlyWithTheRight(t *testing.T) {
 				acls[i].Name = "new"
 			}
 		}
-		w.setAccess(messages.Access{ACLs: acls})
+		w.setAccess(metadata.Access{ACLs: acls})
 		response, _, acts := w.try(Origin{Principal: billing}, request())
 		same(t, "made with "+granted, acts != nil, makes)
 		same(t, "denied with "+granted, wiretest.Denied(response), !makes)
@@ -305,7 +307,7 @@ func TestFirstUseMakesATopicOnlyWithTheRight(t *testing.T) {
 func TestAnIDThatThisBrokerLacksIsNotForwarded(t *testing.T) {
 	w, about := newWatched(t), sampled
 	about.TopicID = messages.UUID{0xee}
-	w.setAccess(messages.Access{ACLs: aclsOf(t, allowACL, "topic:all group:all transactional-id:all")})
+	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:all group:all transactional-id:all")})
 	for _, request := range []kmsg.Request{
 		&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: about.TopicID}}},
 		wiretest.Sample(kmsg.OffsetCommit, offsetCommitByID, about), wiretest.Sample(kmsg.TxnOffsetCommit, txnOffsetCommitByID, about),
@@ -317,7 +319,7 @@ func TestAnIDThatThisBrokerLacksIsNotForwarded(t *testing.T) {
 
 func TestAProduceNeedsItsTransactionalID(t *testing.T) {
 	w := newWatched(t)
-	w.setAccess(messages.Access{ACLs: aclsOf(t, allowACL, "topic:write transactional-id:describe")})
+	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:write transactional-id:describe")})
 	request := produceRequest(1, "t", 0, batchOf('a', 1))
 	request.TransactionID = &sampled.TransactionalID
 	response, _, acts := w.try(Origin{Principal: billing}, request)
@@ -328,7 +330,7 @@ func TestAFetchSessionOutlastsNoRight(t *testing.T) {
 	for _, parked := range []bool{false, true} {
 		b := newBench(t, enforcing)
 		log := b.addTopic("t", nil, 1)[0]
-		b.setAccess(messages.Access{ACLs: aclsOf(t, allowACL, "topic:read")})
+		b.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:read")})
 		c, first := b.connectAs(Origin{Listener: testListener, Principal: billing}), fetchRequest(0)
 		first.SessionEpoch, first.MaxWaitMillis = 0, 0
 		idle := fetchRequest()
@@ -336,10 +338,10 @@ func TestAFetchSessionOutlastsNoRight(t *testing.T) {
 		if parked {
 			c.send(idle)
 			c.expectNothing()
-			b.setAccess(messages.Access{})
+			b.setAccess(metadata.Access{})
 			log.add(batchOf('a', 1))
 		} else {
-			b.setAccess(messages.Access{})
+			b.setAccess(metadata.Access{})
 			c.send(idle)
 		}
 		partition := next[*kmsg.FetchResponse](c).Topics[0].Partitions[0]
@@ -351,7 +353,7 @@ func TestAFetchSessionOutlastsNoRight(t *testing.T) {
 func TestOnlyAPeerFetchesAsAReplicaAndNeedsNoACL(t *testing.T) {
 	w, request := newWatched(t), fetchRequest(0)
 	request.ReplicaState.ID = 2
-	w.setAccess(messages.Access{ACLs: aclsOf(t, allowACL, everyKind)})
+	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, everyKind)})
 	_, _, acts := w.try(Origin{Principal: billing}, request)
 	same(t, "reads for a client", len(acts), 0)
 	_, _, acts = w.try(Origin{Follower: true}, request)

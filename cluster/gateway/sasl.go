@@ -11,7 +11,7 @@ import (
 	"github.com/xdg-go/scram"
 
 	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 )
 
@@ -53,7 +53,7 @@ func (s *signIn) plain(token string, done func(verdictOnToken)) {
 // scramExchange is the server's half of RFC 5802. An unknown user is led through all
 // of it on a decoy, and fails where a wrong password does.
 type scramExchange struct {
-	view      func() *messages.View
+	view      func() *metadata.View
 	mechanism rights.Mechanism
 
 	user string

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/xdg-go/scram"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -41,7 +41,7 @@ var madeUsers = map[[2]string]rights.User{}
 
 func (b *bench) setUsers(namesAndPasswords ...string) {
 	image := *b.View().Image
-	image.Access = messages.Access{}
+	image.Access = metadata.Access{}
 	for i := 0; i < len(namesAndPasswords); i += 2 {
 		pair := [2]string(namesAndPasswords[i:])
 		if _, made := madeUsers[pair]; !made {
@@ -51,7 +51,7 @@ func (b *bench) setUsers(namesAndPasswords ...string) {
 		}
 		image.Access.Users = append(image.Access.Users, madeUsers[pair])
 	}
-	b.view.Store(b.View().Next(messages.NewImage(image)))
+	b.view.Store(b.View().Next(metadata.NewImage(image)))
 }
 
 func (b *bench) stranger() *client {

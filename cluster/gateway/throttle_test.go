@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 )
 
@@ -16,7 +16,7 @@ const quotaRate = 10_000
 func newLimited(t *testing.T) (*bench, *fakeReplica) {
 	b := newBench(t, map[string]string{"quota.window.num": "1"})
 	eachUser := rights.QuotaEntity{User: rights.QuotaPart{Scope: rights.QuotaDefault}}
-	b.setAccess(messages.Access{Quotas: []rights.Quota{{Entity: eachUser, Produce: quotaRate, Fetch: quotaRate}}})
+	b.setAccess(metadata.Access{Quotas: []rights.Quota{{Entity: eachUser, Produce: quotaRate, Fetch: quotaRate}}})
 	return b, b.addTopic("t", nil, 1)[0]
 }
 
@@ -45,7 +45,7 @@ func TestAProducerThatIgnoresItsThrottleTimeIsHeldAndItsNeighbourIsNot(t *testin
 		}
 		same(t, "the neighbour's offset, at once", ask[*kmsg.ProduceResponse](neighbour, produceFor(1, time.Second)).Topics[0].Partitions[0].BaseOffset, 20)
 
-		b.setAccess(messages.Access{})
+		b.setAccess(metadata.Access{})
 		b.kit.Advance(quotaRecheck)
 		same(t, "batches written once the quota is lifted", len(log.batches), 101)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -20,7 +21,7 @@ func (x *exchange) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest) {
 		if marker.Committed || marker.ProducerID < 0 || marker.ProducerEpoch < 0 {
 			continue
 		}
-		abort := &messages.WriteMarkers{
+		abort := &peer.WriteMarkers{
 			ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Stamp: messages.Stamp{CoordinatorEpoch: marker.CoordinatorEpoch},
 		}
 		var codes []*messages.Code
@@ -31,7 +32,7 @@ func (x *exchange) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest) {
 				if p := topic.Partition(index); p == nil {
 					*code = kerr.UnknownTopicOrPartition.Code
 				} else {
-					target := messages.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: index}, LeaderEpoch: p.LeaderEpoch}
+					target := peer.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: index}, LeaderEpoch: p.LeaderEpoch}
 					abort.Targets, codes = append(abort.Targets, target), append(codes, code)
 				}
 			}

@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/troupe-mq/troupe/cluster/local"
-	"github.com/troupe-mq/troupe/cluster/server"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/cluster/process"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 const anyPort = "127.0.0.1:0"
@@ -26,9 +26,9 @@ const anyPort = "127.0.0.1:0"
 type site struct {
 	*testing.T
 	ctx     context.Context
-	configs []server.Config
+	configs []process.Config
 	// brokers is by ID less one, with nil for one that is down.
-	brokers []*server.Server
+	brokers []*process.Server
 	client  *kgo.Client
 	admin   *kadm.Client
 }
@@ -47,9 +47,9 @@ func start(t *testing.T, brokers int, log slog.Handler, settings map[string]stri
 	for id := 1; id <= brokers; id++ {
 		own := map[string]string{"node.id": strconv.Itoa(id), "log.dirs": t.TempDir(), "listeners": anyPort, "offsets.topic.num.partitions": "3"}
 		maps.Copy(own, settings)
-		s.configs = append(s.configs, server.Config{Settings: own, HTTP: anyPort, PeerListen: anyPort, Shared: registry, Logger: slog.New(log)})
+		s.configs = append(s.configs, process.Config{Settings: own, HTTP: anyPort, PeerListen: anyPort, Shared: registry, Logger: slog.New(log)})
 	}
-	s.brokers = must(server.StartGroup(ctx, s.configs))
+	s.brokers = must(process.StartGroup(ctx, s.configs))
 	s.client = s.connect()
 	s.admin = kadm.NewClient(s.client)
 	t.Cleanup(func() {
@@ -78,11 +78,11 @@ func (s *site) check(err error) {
 func (s *site) kill(id int32) {
 	if b := s.brokers[id-1]; b != nil {
 		s.brokers[id-1] = nil
-		s.check(b.Stop(server.Kill))
+		s.check(b.Stop(process.Kill))
 	}
 }
 
-func (s *site) restart(id int32) { s.brokers[id-1] = must(server.Start(s.ctx, s.configs[id-1])) }
+func (s *site) restart(id int32) { s.brokers[id-1] = must(process.Start(s.ctx, s.configs[id-1])) }
 
 func (s *site) createTopic(name string, partitions int32, replicas int16, configs map[string]*string) {
 	s.Helper()
@@ -114,7 +114,7 @@ func (s *site) commit(group, topic string, partition int32, offset int64) {
 	s.check(s.admin.CommitAllOffsets(s.ctx, group, offsets))
 }
 
-func (s *site) get(b *server.Server, path string) (status int, body string) {
+func (s *site) get(b *process.Server, path string) (status int, body string) {
 	response, err := http.Get("http://" + b.Info().HTTP + path)
 	s.check(err)
 	defer func() { s.check(response.Body.Close()) }()
@@ -177,9 +177,9 @@ func (s *site) awaitValues(series string, want ...float64) {
 }
 
 // status asks broker 1 for another's status.
-func (s *site) status(id int32, ask messages.AskStatus) (status *messages.Status, err error) {
+func (s *site) status(id int32, ask stats.Request) (status *stats.Broker, err error) {
 	done := make(chan struct{})
-	s.brokers[0].Node().StatusOf(id, &ask, func(got *messages.Status, failure error) { status, err = got, failure; close(done) })
+	s.brokers[0].Node().StatusOf(id, &ask, func(got *stats.Broker, failure error) { status, err = got, failure; close(done) })
 	<-done
 	return status, err
 }

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 const (
@@ -49,16 +51,16 @@ func (s *scrape) groups() {
 }
 
 // survey leaves out the groups of a coordinator that does not answer in time.
-func (s *scrape) survey() (groups []messages.GroupOffsets) {
+func (s *scrape) survey() (groups []coordination.GroupOffsets) {
 	topic := s.view.Topic(messages.OffsetsTopic)
 	if topic == nil {
 		return nil
 	}
-	answers, asked := make(chan []messages.GroupOffsets, len(topic.Partitions)), 0
+	answers, asked := make(chan []coordination.GroupOffsets, len(topic.Partitions)), 0
 	for index := range int32(len(topic.Partitions)) {
 		if coordinator := s.node.GroupCoordinator(index); coordinator != nil {
 			asked++
-			coordinator.Send(&messages.Survey{Reply: func(share []messages.GroupOffsets) { answers <- share }})
+			coordinator.Send(&coordination.ListCommittedOffsets{Reply: func(share []coordination.GroupOffsets) { answers <- share }})
 		}
 	}
 	timeout := time.After(surveyTimeout)
@@ -70,12 +72,12 @@ func (s *scrape) survey() (groups []messages.GroupOffsets) {
 			asked = 0
 		}
 	}
-	slices.SortFunc(groups, func(a, b messages.GroupOffsets) int { return strings.Compare(a.Group, b.Group) })
+	slices.SortFunc(groups, func(a, b coordination.GroupOffsets) int { return strings.Compare(a.Group, b.Group) })
 	return groups
 }
 
 // highWatermarks asks the leaders of the groups' partitions, all at once.
-func (s *scrape) highWatermarks(groups []messages.GroupOffsets) map[messages.PartitionID]int64 {
+func (s *scrape) highWatermarks(groups []coordination.GroupOffsets) map[messages.PartitionID]int64 {
 	topicsByLeader := make(map[messages.NodeID]map[messages.UUID]bool)
 	for _, g := range groups {
 		for id := range g.Offsets {
@@ -87,9 +89,9 @@ func (s *scrape) highWatermarks(groups []messages.GroupOffsets) map[messages.Par
 			}
 		}
 	}
-	var answers []<-chan *messages.Status
+	var answers []<-chan *stats.Broker
 	for leader, topics := range topicsByLeader {
-		answers = append(answers, s.ask(leader, &messages.AskStatus{Replicas: true, Topics: slices.Collect(maps.Keys(topics))}))
+		answers = append(answers, s.ask(leader, &stats.Request{Replicas: true, Topics: slices.Collect(maps.Keys(topics))}))
 	}
 	ends := make(map[messages.PartitionID]int64)
 	for _, answer := range answers {
@@ -98,7 +100,7 @@ func (s *scrape) highWatermarks(groups []messages.GroupOffsets) map[messages.Par
 			continue
 		}
 		for _, r := range status.Replicas {
-			if p := s.view.Partition(r.Partition); p != nil && p.Leader == status.Node && r.Role == messages.RoleLeader {
+			if p := s.view.Partition(r.Partition); p != nil && p.Leader == status.Node && r.Role == stats.RoleLeader {
 				ends[r.Partition] = r.HighWatermark
 			}
 		}

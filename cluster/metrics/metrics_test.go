@@ -17,6 +17,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/metrics"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 func lagOf(group string, partition int) string {
@@ -122,18 +123,18 @@ func TestTrafficMatchesTheLogs(t *testing.T) {
 
 	topic := s.brokers[0].Node().View().Topic("orders")
 	leader := topic.Partitions[0].Leader
-	before := must(s.status(leader, messages.AskStatus{Replicas: true, Topics: []messages.UUID{topic.ID}}))
-	want := messages.ReplicaStatus{Partition: messages.PartitionID{Topic: topic.ID}, Role: messages.RoleLeader, LastStableOffset: 10, HighWatermark: 10, LogEndOffset: 10, SizeBytes: int64(size)}
-	if !slices.Equal(before.Replicas, []messages.ReplicaStatus{want}) || before.Disk.UsableBytes <= 0 {
+	before := must(s.status(leader, stats.Request{Replicas: true, Topics: []messages.UUID{topic.ID}}))
+	want := stats.Replica{Partition: messages.PartitionID{Topic: topic.ID}, Role: stats.RoleLeader, LastStableOffset: 10, HighWatermark: 10, LogEndOffset: 10, SizeBytes: int64(size)}
+	if !slices.Equal(before.Replicas, []stats.Replica{want}) || before.Disk.UsableBytes <= 0 {
 		t.Errorf("the leader's status is %+v", before)
 	}
 	must(s.admin.DeleteTopic(s.ctx, "orders"))
 	s.awaitValues(`troupe_bytes_in_total{topic="orders"}`)
 	s.awaitValues(lagOf("billing", 0))
-	if after := must(s.status(leader, messages.AskStatus{})); after.Traffic.BytesOut != int64(size) {
+	if after := must(s.status(leader, stats.Request{})); after.Traffic.BytesOut != int64(size) {
 		t.Errorf("the broker's totals went from %+v to %+v", before.Traffic, after.Traffic)
 	}
-	if _, err := s.status(9, messages.AskStatus{}); err == nil {
+	if _, err := s.status(9, stats.Request{}); err == nil {
 		t.Error("a broker that does not exist gave a status")
 	}
 }
@@ -143,9 +144,9 @@ func TestStuckAndFailingActorsShow(t *testing.T) {
 	s.createTopic("orders", 1, 2, nil)
 	n := s.brokers[1].Node()
 	replica := n.Replica(messages.PartitionID{Topic: n.View().Topic("orders").ID}).(*stage.Ref)
-	actor := func() messages.ActorStatus {
-		all := must(s.status(2, messages.AskStatus{Actors: true, Replicas: true})).Actors
-		return all[slices.IndexFunc(all, func(a messages.ActorStatus) bool { return a.Name == "replica orders-0" })]
+	actor := func() stats.Actor {
+		all := must(s.status(2, stats.Request{Actors: true, Replicas: true})).Actors
+		return all[slices.IndexFunc(all, func(a stats.Actor) bool { return a.Name == "replica orders-0" })]
 	}
 	stuck, release := make(chan struct{}), make(chan struct{})
 	replica.Do(func() { close(stuck); <-release; panic("injected") })

@@ -11,13 +11,15 @@ import (
 	"github.com/troupe-mq/troupe/cluster/node"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // scrape is one reading of a broker.
 type scrape struct {
 	out  chan<- prometheus.Metric
 	node *node.Node
-	view *messages.View
+	view *metadata.View
 }
 
 func (s *scrape) put(f *family, value int64, labels ...string) {
@@ -52,14 +54,14 @@ func (s *scrape) requests() {
 }
 
 // ask starts to get a broker's status. The channel gives nil if the broker does not.
-func (s *scrape) ask(id messages.NodeID, ask *messages.AskStatus) <-chan *messages.Status {
-	answer := make(chan *messages.Status, 1)
-	s.node.StatusOf(id, ask, func(status *messages.Status, _ error) { answer <- status })
+func (s *scrape) ask(id messages.NodeID, ask *stats.Request) <-chan *stats.Broker {
+	answer := make(chan *stats.Broker, 1)
+	s.node.StatusOf(id, ask, func(status *stats.Broker, _ error) { answer <- status })
 	return answer
 }
 
 func (s *scrape) status() {
-	status := <-s.ask(s.view.Self, &messages.AskStatus{Replicas: true, Actors: true})
+	status := <-s.ask(s.view.Self, &stats.Request{Replicas: true, Actors: true})
 	for _, topic := range status.Topics {
 		s.put(recordsIn, topic.Traffic.RecordsIn, topic.Name)
 		s.put(bytesIn, topic.Traffic.BytesIn, topic.Name)
@@ -74,7 +76,7 @@ func (s *scrape) status() {
 	s.put(unclean, status.Changes.UncleanElections)
 
 	s.put(diskUp, truth(status.Disk.Error == ""))
-	for _, state := range []messages.DiskState{messages.DiskSound, messages.DiskFull, messages.DiskFailing} {
+	for _, state := range []metadata.DiskState{metadata.DiskSound, metadata.DiskFull, metadata.DiskFailing} {
 		s.put(diskState, truth(status.Disk.State == state), state.String())
 	}
 	if status.Disk.Error == "" {
@@ -82,7 +84,7 @@ func (s *scrape) status() {
 		s.put(diskUsable, status.Disk.UsableBytes)
 	}
 
-	byRole := map[messages.Role]int64{messages.RoleLeader: 0, messages.RoleFollower: 0, messages.RoleWaiting: 0, messages.RoleOffline: 0}
+	byRole := map[stats.Role]int64{stats.RoleLeader: 0, stats.RoleFollower: 0, stats.RoleWaiting: 0, stats.RoleOffline: 0}
 	for _, r := range status.Replicas {
 		byRole[r.Role]++
 	}
@@ -92,7 +94,7 @@ func (s *scrape) status() {
 	s.actors(status.Actors)
 }
 
-func (s *scrape) actors(all []messages.ActorStatus) {
+func (s *scrape) actors(all []stats.Actor) {
 	type sum struct{ actors, mail, deepest, restarts int64 }
 	byKind := make(map[string]sum)
 	for kind, restarts := range s.node.Stage().Restarts() {
@@ -113,7 +115,7 @@ func (s *scrape) actors(all []messages.ActorStatus) {
 // cluster gives what the metadata says.
 func (s *scrape) cluster() {
 	view := s.view
-	self := cmp.Or(view.Broker(view.Self), new(messages.Broker))
+	self := cmp.Or(view.Broker(view.Self), new(metadata.Broker))
 	s.put(info, 1, view.ClusterID, strconv.Itoa(int(view.Self)), label(self.Rack))
 	s.put(controller, truth(view.Controller == view.Self))
 	s.put(featureLevel, int64(view.Level.OrFirst()))

@@ -21,7 +21,7 @@ const (
 
 // extentRecorder is the actor that keeps the data folder's list of logs, so that a start
 // after a crash can tell a removed or replaced partition folder from a torn tail. It takes
-// each *[messages.View], and *recordNow.
+// each *[metadata.View], and *recordNow.
 type extentRecorder struct {
 	node  *Node
 	ctx   *stage.Context

@@ -9,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // fetchers holds an actor for each broker that this one has followed, and
@@ -50,7 +51,7 @@ func (n *Node) fetcher(kind string, known *table[messages.NodeID, *stage.Ref], l
 
 // tellMoved tells the fetchers whose leader has registered anew or come back, so
 // that they wait neither on a dead connection nor out a backoff.
-func (f *fetchers) tellMoved(before, view *messages.View) {
+func (f *fetchers) tellMoved(before, view *metadata.View) {
 	for _, known := range []*table[messages.NodeID, *stage.Ref]{&f.byLeader, &f.copiers} {
 		for _, leader := range known.keys(cmp.Compare[messages.NodeID]) {
 			was, is := before.Broker(leader), view.Broker(leader)

@@ -4,6 +4,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -92,7 +94,7 @@ func (n *Node) retire(topic string, id messages.PartitionID) {
 // replicaHost implements [replica.Host].
 type replicaHost struct{ *Node }
 
-func (h replicaHost) View() *messages.View { return h.acting.Load() }
+func (h replicaHost) View() *metadata.View { return h.acting.Load() }
 
 func (h replicaHost) Room() *disk.Room { return h.room }
 
@@ -104,10 +106,10 @@ func (h replicaHost) OpenLog(topic string, id messages.PartitionID, config stora
 	return h.store.Open(path, config, h.config.Runtime.UnixMilli())
 }
 
-func (h replicaHost) Report(report messages.ReplicaReport, reply func(messages.Code)) {
+func (h replicaHost) Report(report peer.ReplicaReport, reply func(messages.Code)) {
 	h.Controller().Report(report, reply)
 }
 
-func (h replicaHost) Enlist(request *messages.Enlist, reply func(messages.Enlisted)) {
+func (h replicaHost) Enlist(request *peer.Enlist, reply func(peer.Enlisted)) {
 	h.courier.Enlist(request, reply)
 }

@@ -9,6 +9,9 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 const (
@@ -25,7 +28,7 @@ const (
 // block, and calls reply once, on any goroutine, within about five seconds.
 func (n *Node) Health(fresh bool, reply func(health.Report)) {
 	view := n.View()
-	asked := slices.DeleteFunc(slices.Clone(view.Brokers), func(b *messages.Broker) bool { return b.Fenced && b.ID != view.Self })
+	asked := slices.DeleteFunc(slices.Clone(view.Brokers), func(b *metadata.Broker) bool { return b.Fenced && b.ID != view.Self })
 	var (
 		mu       sync.Mutex
 		pending  = len(asked) + 1
@@ -42,9 +45,9 @@ func (n *Node) Health(fresh bool, reply func(health.Report)) {
 			n.config.Runtime.Go(func() { n.judge(evidence, view.Controller, viewWaits, reply) })
 		}
 	}
-	ask := &messages.AskStatus{Proof: true, Fresh: fresh, Topics: []messages.UUID{{}}} // No topic has this ID.
+	ask := &stats.Request{Proof: true, Fresh: fresh, Topics: []messages.UUID{{}}} // No topic has this ID.
 	for _, b := range asked {
-		n.StatusOf(b.ID, ask, func(status *messages.Status, err error) {
+		n.StatusOf(b.ID, ask, func(status *stats.Broker, err error) {
 			note(func() { evidence.Answers[b.ID] = health.Answer{Status: status, Err: err} })
 		})
 	}
@@ -68,11 +71,11 @@ func (n *Node) judge(evidence health.Evidence, tested messages.NodeID, waits int
 // testController sends the controller an empty batch of reports. Only one that has
 // loaded the log, has not halted and is not stuck in a write decides it. Every release
 // understands that request, and it changes nothing.
-func (n *Node) testController(view *messages.View, reply func(error)) {
-	id, request := view.Controller, &messages.Reports{}
+func (n *Node) testController(view *metadata.View, reply func(error)) {
+	id, request := view.Controller, &peer.Reports{}
 	finish := within(n, controllerTimeout, fmt.Errorf("broker %d decided nothing within %v", id, controllerTimeout), reply)
-	answered := func(answer messages.PeerMessage, err error) {
-		if decision, _ := answer.(*messages.Decision); err == nil && (decision == nil || decision.Code != 0) {
+	answered := func(answer peer.Message, err error) {
+		if decision, _ := answer.(*peer.Decision); err == nil && (decision == nil || decision.Code != 0) {
 			err = fmt.Errorf("broker %d has halted, or is no longer the controller", id)
 		}
 		finish(err)
@@ -80,7 +83,7 @@ func (n *Node) testController(view *messages.View, reply func(error)) {
 	switch b := view.Broker(id); {
 	case id == view.Self:
 		<-n.started
-		n.metadata.ServePeer(request, func(answer messages.PeerMessage) { answered(answer, nil) })
+		n.metadata.ServePeer(request, func(answer peer.Message) { answered(answer, nil) })
 	case b == nil || n.config.Network == nil:
 		finish(errors.New("no registered broker is the controller"))
 	default:
@@ -101,7 +104,7 @@ func (n *Node) unusableReplicas() (unusable []messages.PartitionID) {
 				continue
 			}
 			id := messages.PartitionID{Topic: t.ID, Index: int32(i)}
-			if h := n.routes.replicas.get(id); h == nil || h.Status().Role == messages.RoleOffline {
+			if h := n.routes.replicas.get(id); h == nil || h.Status().Role == stats.RoleOffline {
 				unusable = append(unusable, id)
 			}
 		}

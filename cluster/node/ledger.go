@@ -7,16 +7,18 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // ledger keeps the counts that outlast a replica, so that no total ever falls.
 type ledger struct {
 	// mu makes a replica leave the routes and enter the ledger in one step.
 	mu      sync.Mutex
-	retired messages.Traffic
+	retired stats.Traffic
 	// byTopic is the part of retired whose topics may still exist.
-	byTopic map[messages.UUID]messages.Traffic
-	changes messages.Changes
+	byTopic map[messages.UUID]stats.Traffic
+	changes stats.Changes
 }
 
 // unroute takes a replica out of the routes, and keeps its counts.
@@ -28,17 +30,17 @@ func (n *Node) unroute(id messages.PartitionID, h *replica.Handle) {
 	traffic := h.Traffic()
 	l.retired.Add(traffic)
 	if l.byTopic == nil {
-		l.byTopic = make(map[messages.UUID]messages.Traffic)
+		l.byTopic = make(map[messages.UUID]stats.Traffic)
 	}
 	traffic.Add(l.byTopic[id.Topic])
 	l.byTopic[id.Topic] = traffic
 	if len(l.byTopic) > 2*len(view.Topics) {
-		maps.DeleteFunc(l.byTopic, func(topic messages.UUID, _ messages.Traffic) bool { return view.TopicByID(topic) == nil })
+		maps.DeleteFunc(l.byTopic, func(topic messages.UUID, _ stats.Traffic) bool { return view.TopicByID(topic) == nil })
 	}
 }
 
 // readLedger fills in what a status says of topics and partitions.
-func (n *Node) readLedger(ask *messages.AskStatus, s *messages.Status) {
+func (n *Node) readLedger(ask *stats.Request, s *stats.Broker) {
 	l := &n.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -65,7 +67,7 @@ func (n *Node) readLedger(ask *messages.AskStatus, s *messages.Status) {
 		if ask.Replicas {
 			slices.SortFunc(replicas, func(a, b hostedReplica) int { return int(a.id.Index - b.id.Index) })
 		}
-		sum := messages.TopicStatus{ID: topic.ID, Name: topic.Name, Traffic: past}
+		sum := stats.Topic{ID: topic.ID, Name: topic.Name, Traffic: past}
 		for _, r := range replicas {
 			status := r.Status()
 			sum.Traffic.Add(r.Traffic())
@@ -94,7 +96,7 @@ func (t *table[K, V]) each(visit func(K, V)) {
 }
 
 // countChanges notes what has become of the partitions of a topic that this broker now leads.
-func (l *ledger) countChanges(old, topic *messages.Topic, self messages.NodeID) {
+func (l *ledger) countChanges(old, topic *metadata.Topic, self messages.NodeID) {
 	if old == nil || topic == nil {
 		return
 	}

@@ -4,25 +4,26 @@ import (
 	"testing"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Otherwise every balancing would raise the alert for replicas that keep falling out of sync.
 func TestAMoveIsNoChangeOfTheISR(t *testing.T) {
 	type ids = []messages.NodeID
 	var l ledger
-	var old *messages.Topic
+	var old *metadata.Topic
 	for i, step := range []struct {
-		messages.Partition
+		metadata.Partition
 		shrinks, expands int64
 	}{
-		{messages.Partition{Replicas: ids{1, 4, 5, 2, 3}, Adding: ids{4, 5}, Removing: ids{2, 3}, ISR: ids{1, 2, 3}}, 0, 0},
-		{messages.Partition{Replicas: ids{1, 4, 5, 2, 3}, Adding: ids{4, 5}, Removing: ids{2, 3}, ISR: ids{1, 4, 2, 3}}, 0, 0},
-		{messages.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 4, 5}}, 0, 0},
-		{messages.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 5}}, 1, 0},
-		{messages.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 4, 5}}, 1, 1},
+		{metadata.Partition{Replicas: ids{1, 4, 5, 2, 3}, Adding: ids{4, 5}, Removing: ids{2, 3}, ISR: ids{1, 2, 3}}, 0, 0},
+		{metadata.Partition{Replicas: ids{1, 4, 5, 2, 3}, Adding: ids{4, 5}, Removing: ids{2, 3}, ISR: ids{1, 4, 2, 3}}, 0, 0},
+		{metadata.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 4, 5}}, 0, 0},
+		{metadata.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 5}}, 1, 0},
+		{metadata.Partition{Replicas: ids{1, 4, 5}, ISR: ids{1, 4, 5}}, 1, 1},
 	} {
 		step.Leader = 1
-		topic := &messages.Topic{Partitions: []*messages.Partition{&step.Partition}}
+		topic := &metadata.Topic{Partitions: []*metadata.Partition{&step.Partition}}
 		l.countChanges(old, topic, 1)
 		old = topic
 		if l.changes.ISRShrinks != step.shrinks || l.changes.ISRExpands != step.expands {

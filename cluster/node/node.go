@@ -12,13 +12,17 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/group"
-	"github.com/troupe-mq/troupe/actors/metadata"
+	"github.com/troupe-mq/troupe/actors/metasync"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/limit"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/stats"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -28,11 +32,11 @@ import (
 type Config struct {
 	ID        messages.NodeID
 	Rack      string
-	Endpoints []messages.Endpoint
+	Endpoints []metadata.Endpoint
 	// PeerAddress is empty, and Network nil, for a lone broker.
 	PeerAddress string
-	Network     messages.Network
-	Registry    messages.Registry
+	Network     peer.Network
+	Registry    registry.Registry
 	Runtime     stage.Runtime
 	// Dir is the open data folder on FS. The caller closes it after Stop or Kill.
 	Dir *datadir.Dir
@@ -58,12 +62,12 @@ type Node struct {
 	courier  *txn.Courier
 	recorder *stage.Ref
 	// metadata is set once the channel is closed, which Start does before it returns.
-	metadata *metadata.Handle
+	metadata *metasync.Handle
 	started  chan struct{}
 
 	// The actors see a view before it is acted on, and the gateway after, so that a
 	// partition which clients can see already has its replica.
-	acting, shown atomic.Pointer[messages.View]
+	acting, shown atomic.Pointer[metadata.View]
 	routes        routes
 	fetchers      fetchers
 
@@ -114,7 +118,7 @@ func Start(config Config) (*Node, error) {
 	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
 	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
 	n.recorder = n.stage.Spawn("extents", func() stage.Actor { return &extentRecorder{node: n} })
-	n.metadata = metadata.Start(n.stage, metadata.Config{
+	n.metadata = metasync.Start(n.stage, metasync.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
 		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
 		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, Room: n.room, ClusterID: identity.ClusterID,
@@ -135,22 +139,22 @@ func (n *Node) Gateway() *gateway.Gateway { return n.gateway }
 func (n *Node) Stage() *stage.Stage { return n.stage }
 
 // View gives the broker's metadata, or nil until it is ready.
-func (n *Node) View() *messages.View { return n.shown.Load() }
+func (n *Node) View() *metadata.View { return n.shown.Load() }
 
 // Controller gives the way to the active controller.
-func (n *Node) Controller() messages.Controller {
+func (n *Node) Controller() peer.Controller {
 	<-n.started
 	return n.metadata
 }
 
-// ServePeer is the broker's [messages.PeerHandler].
-func (n *Node) ServePeer(request messages.PeerMessage, reply func(messages.PeerMessage)) {
+// ServePeer is the broker's [peer.Handler].
+func (n *Node) ServePeer(request peer.Message, reply func(peer.Message)) {
 	switch request := request.(type) {
-	case *messages.AskStatus:
-		n.status(request, func(status *messages.Status) { reply(status) })
-	case *messages.Relay:
+	case *stats.Request:
+		n.status(request, func(status *stats.Broker) { reply(status) })
+	case *peer.Relay:
 		n.serveRelay(request, reply)
-	case *messages.Enlist, *messages.WriteMarkers:
+	case *peer.Enlist, *peer.WriteMarkers:
 		n.courier.ServePeer(request, reply)
 	default:
 		n.metadata.ServePeer(request, reply)
@@ -167,7 +171,7 @@ func (n *Node) DiskSpace() (dir string, total, usable int64, err error) {
 }
 
 // DiskState says whether the disk takes writes.
-func (n *Node) DiskState() messages.DiskState { return n.room.State() }
+func (n *Node) DiskState() metadata.DiskState { return n.room.State() }
 
 func (n *Node) diskReserve() int64 {
 	if view := n.acting.Load(); view != nil {

@@ -8,6 +8,9 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 const (
@@ -24,10 +27,10 @@ const (
 type proofs struct {
 	mu sync.Mutex
 	// last is good until lastUntil, and the log counts as sound until logUntil.
-	last                *messages.Proof
+	last                *stats.Proof
 	lastUntil, logUntil time.Time
 	// waiting is not empty while a shared test runs.
-	waiting []func(*messages.Proof)
+	waiting []func(*stats.Proof)
 	fresh   freshTests
 }
 
@@ -36,10 +39,10 @@ type proofs struct {
 type freshTests struct {
 	mu      sync.Mutex
 	running bool
-	queued  []func(*messages.Proof)
+	queued  []func(*stats.Proof)
 }
 
-func (f *freshTests) ask(test func(done func(*messages.Proof)), reply func(*messages.Proof)) {
+func (f *freshTests) ask(test func(done func(*stats.Proof)), reply func(*stats.Proof)) {
 	f.mu.Lock()
 	f.queued = append(f.queued, reply)
 	running := f.running
@@ -50,7 +53,7 @@ func (f *freshTests) ask(test func(done func(*messages.Proof)), reply func(*mess
 	}
 }
 
-func (f *freshTests) runQueued(test func(done func(*messages.Proof))) {
+func (f *freshTests) runQueued(test func(done func(*stats.Proof))) {
 	f.mu.Lock()
 	replies := f.queued
 	f.queued, f.running = nil, len(replies) > 0
@@ -58,7 +61,7 @@ func (f *freshTests) runQueued(test func(done func(*messages.Proof))) {
 	if len(replies) == 0 {
 		return
 	}
-	test(func(proof *messages.Proof) {
+	test(func(proof *stats.Proof) {
 		for _, reply := range replies {
 			reply(proof)
 		}
@@ -66,15 +69,15 @@ func (f *freshTests) runQueued(test func(done func(*messages.Proof))) {
 	})
 }
 
-func overdueProof() *messages.Proof {
-	return &messages.Proof{Error: fmt.Sprintf("the registry did not complete a test write and read within %v, and may have lost its quorum", proofTimeout)}
+func overdueProof() *stats.Proof {
+	return &stats.Proof{Error: fmt.Sprintf("the registry did not complete a test write and read within %v, and may have lost its quorum", proofTimeout)}
 }
 
 // prove finds out whether this broker could act as the controller.
-func (n *Node) prove(fresh bool, reply func(*messages.Proof)) {
+func (n *Node) prove(fresh bool, reply func(*stats.Proof)) {
 	if fresh {
 		// The time in the queue counts, or the asker would give up and blame this broker.
-		n.proofs.fresh.ask(func(done func(*messages.Proof)) { n.testRegistry(true, done) }, within(n, proofTimeout, overdueProof(), reply))
+		n.proofs.fresh.ask(func(done func(*stats.Proof)) { n.testRegistry(true, done) }, within(n, proofTimeout, overdueProof(), reply))
 		return
 	}
 	p, now := &n.proofs, n.config.Runtime.Now()
@@ -90,7 +93,7 @@ func (n *Node) prove(fresh bool, reply func(*messages.Proof)) {
 	if !first {
 		return
 	}
-	n.testRegistry(readLog, func(proof *messages.Proof) {
+	n.testRegistry(readLog, func(proof *stats.Proof) {
 		p.mu.Lock()
 		waiting := p.waiting
 		p.waiting = nil
@@ -101,9 +104,9 @@ func (n *Node) prove(fresh bool, reply func(*messages.Proof)) {
 	})
 }
 
-func (n *Node) testRegistry(readLog bool, reply func(*messages.Proof)) {
-	runtime, registry := n.config.Runtime, n.config.Registry
-	finish := within(n, proofTimeout, overdueProof(), func(proof *messages.Proof) {
+func (n *Node) testRegistry(readLog bool, reply func(*stats.Proof)) {
+	runtime, store := n.config.Runtime, n.config.Registry
+	finish := within(n, proofTimeout, overdueProof(), func(proof *stats.Proof) {
 		p, now := &n.proofs, runtime.Now()
 		p.mu.Lock()
 		p.last, p.lastUntil = proof, now.Add(proofAge)
@@ -117,13 +120,13 @@ func (n *Node) testRegistry(readLog bool, reply func(*messages.Proof)) {
 	})
 
 	// This position was committed before the probe, so only a registry that lost history can lack it.
-	proof := &messages.Proof{Controller: messages.NoNode}
+	proof := &stats.Proof{Controller: messages.NoNode}
 	if view := n.acting.Load(); view != nil {
 		proof.Stored = view.Position
 	}
-	registry.Probe(func(state messages.RegistryState, err error) {
+	store.Probe(func(state registry.State, err error) {
 		if err != nil {
-			finish(&messages.Proof{Error: err.Error()})
+			finish(&stats.Proof{Error: err.Error()})
 			return
 		}
 		proof.Claimed = state.Self != nil
@@ -137,21 +140,21 @@ func (n *Node) testRegistry(readLog bool, reply func(*messages.Proof)) {
 			finish(proof)
 			return
 		}
-		registry.Read(func(log messages.MetadataLog, err error) {
+		store.Read(func(log registry.MetadataLog, err error) {
 			runtime.Go(func() { finish(withLog(*proof, log, err)) })
 		})
 	})
 }
 
 // withLog adds to a proof whether a new controller could load the log.
-func withLog(proof messages.Proof, log messages.MetadataLog, err error) *messages.Proof {
+func withLog(proof stats.Proof, log registry.MetadataLog, err error) *stats.Proof {
 	switch {
 	case err != nil:
 		proof.Error = err.Error()
 	case log.Head == nil:
 		proof.ClusterID = ""
 	default:
-		if err := controller.CheckLog(log); errors.Is(err, messages.ErrNewerFormat) {
+		if err := controller.CheckLog(log); errors.Is(err, metadata.ErrNewerFormat) {
 			proof.Error = err.Error()
 		} else if err != nil {
 			proof.Damage = err.Error()

@@ -3,15 +3,15 @@ package node
 import (
 	"testing"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
 	var f freshTests
-	var begun []func(*messages.Proof)
+	var begun []func(*stats.Proof)
 	heard := map[string]int{}
 	ask := func() {
-		f.ask(func(done func(*messages.Proof)) { begun = append(begun, done) }, func(p *messages.Proof) { heard[p.ClusterID]++ })
+		f.ask(func(done func(*stats.Proof)) { begun = append(begun, done) }, func(p *stats.Proof) { heard[p.ClusterID]++ })
 	}
 	for range 100 {
 		ask()
@@ -19,8 +19,8 @@ func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
 	if len(begun) != 1 {
 		t.Fatalf("%d tests run at once", len(begun))
 	}
-	begun[0](&messages.Proof{ClusterID: "first"})
-	begun[1](&messages.Proof{ClusterID: "second"})
+	begun[0](&stats.Proof{ClusterID: "first"})
+	begun[1](&stats.Proof{ClusterID: "second"})
 	if len(begun) != 2 || heard["first"] != 1 || heard["second"] != 99 {
 		t.Fatalf("%d tests gave %v", len(begun), heard)
 	}

@@ -4,11 +4,12 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // takeView brings the broker's actors into line with new metadata. It runs on the
 // metadata actor.
-func (n *Node) takeView(view *messages.View) {
+func (n *Node) takeView(view *metadata.View) {
 	before := n.shown.Load()
 	if n.reconcile(before, view) && before == nil && n.config.OnReady != nil {
 		<-n.started
@@ -16,7 +17,7 @@ func (n *Node) takeView(view *messages.View) {
 	}
 }
 
-func (n *Node) reconcile(before, view *messages.View) (running bool) {
+func (n *Node) reconcile(before, view *metadata.View) (running bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.stopping != nil {
@@ -24,7 +25,7 @@ func (n *Node) reconcile(before, view *messages.View) (running bool) {
 	}
 	n.acting.Store(view)
 	if before == nil {
-		before = messages.NewView(nil, view.Self, messages.UUID{}, view.Settings)
+		before = metadata.NewView(nil, view.Self, messages.UUID{}, view.Settings)
 	}
 
 	// A folder's users take turns in the order of these three steps, so a topic that
@@ -50,12 +51,12 @@ func (n *Node) reconcile(before, view *messages.View) (running bool) {
 	return true
 }
 
-func hosts(view *messages.View, p *messages.Partition) bool {
+func hosts(view *metadata.View, p *metadata.Partition) bool {
 	return p != nil && slices.Contains(p.Replicas, view.Self)
 }
 
 // retireReplicas stops the replicas that a topic's change has taken from this broker.
-func (n *Node) retireReplicas(old, topic *messages.Topic, view *messages.View) {
+func (n *Node) retireReplicas(old, topic *metadata.Topic, view *metadata.View) {
 	if old == nil {
 		return
 	}
@@ -68,7 +69,7 @@ func (n *Node) retireReplicas(old, topic *messages.Topic, view *messages.View) {
 
 // updateReplicas starts the replicas that a topic's change has given to this broker,
 // and wakes those that it concerns.
-func (n *Node) updateReplicas(old, topic *messages.Topic, view *messages.View) {
+func (n *Node) updateReplicas(old, topic *metadata.Topic, view *metadata.View) {
 	if topic == nil {
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // relayTravel is allowed for the way to another broker and back.
@@ -16,16 +17,16 @@ const relayTravel = time.Second
 
 // Relay has any broker of the cluster, this one included, serve a Kafka request. It
 // does not block, and calls reply once, on any goroutine, with the response's frame.
-func (n *Node) Relay(id messages.NodeID, request *messages.Relay, reply func([]byte, error)) {
-	settle := func(answer messages.PeerMessage, err error) {
-		relayed, _ := answer.(*messages.Relayed)
+func (n *Node) Relay(id messages.NodeID, request *peer.Relay, reply func([]byte, error)) {
+	settle := func(answer peer.Message, err error) {
+		relayed, _ := answer.(*peer.Relayed)
 		switch {
 		case err != nil:
 			reply(nil, err)
 		case relayed == nil:
 			reply(nil, errors.New("something else answers at its peer address"))
 		case relayed.Overdue:
-			reply(nil, messages.ErrRelayOverdue)
+			reply(nil, peer.ErrRelayOverdue)
 		case relayed.Error != "":
 			reply(nil, errors.New(relayed.Error))
 		default:
@@ -33,7 +34,7 @@ func (n *Node) Relay(id messages.NodeID, request *messages.Relay, reply func([]b
 		}
 	}
 	if view := n.View(); id == n.config.ID {
-		n.serveRelay(request, func(answer messages.PeerMessage) { settle(answer, nil) })
+		n.serveRelay(request, func(answer peer.Message) { settle(answer, nil) })
 	} else if view == nil || view.Broker(id) == nil || n.config.Network == nil {
 		reply(nil, fmt.Errorf("the cluster has no broker %d", id))
 	} else {
@@ -42,16 +43,16 @@ func (n *Node) Relay(id messages.NodeID, request *messages.Relay, reply func([]b
 }
 
 // serveRelay runs the request on a connection of its own.
-func (n *Node) serveRelay(request *messages.Relay, reply func(messages.PeerMessage)) {
+func (n *Node) serveRelay(request *peer.Relay, reply func(peer.Message)) {
 	if n.View() == nil {
-		reply(&messages.Relayed{Error: "it is still starting"})
+		reply(&peer.Relayed{Error: "it is still starting"})
 		return
 	}
 	sink := &relaySink{runtime: n.config.Runtime, reply: reply}
 	sink.conn = n.gateway.Open(gateway.Origin{Listener: n.config.Endpoints[0].Listener, Host: request.Host, Principal: request.Principal}, sink)
 	timer := n.config.Runtime.AfterFunc(request.Timeout, func() {
 		sink.conn.Close()
-		sink.settle(&messages.Relayed{Overdue: true})
+		sink.settle(&peer.Relayed{Overdue: true})
 	})
 	sink.stopTimer = func() { timer.Stop() }
 	// A handler may check a large batch, which must not hold up the peer link's reader.
@@ -62,12 +63,12 @@ func (n *Node) serveRelay(request *messages.Relay, reply func(messages.PeerMessa
 type relaySink struct {
 	runtime   stage.Runtime
 	conn      *gateway.Conn
-	reply     func(messages.PeerMessage)
+	reply     func(peer.Message)
 	once      sync.Once
 	stopTimer func()
 }
 
-func (s *relaySink) settle(answer *messages.Relayed) { s.once.Do(func() { s.reply(answer) }) }
+func (s *relaySink) settle(answer *peer.Relayed) { s.once.Do(func() { s.reply(answer) }) }
 
 func (s *relaySink) Send(response *gateway.Response) {
 	s.stopTimer()
@@ -80,11 +81,11 @@ func (s *relaySink) Send(response *gateway.Response) {
 			s.Closed(err)
 			return
 		}
-		s.settle(&messages.Relayed{Frame: frame})
+		s.settle(&peer.Relayed{Frame: frame})
 	})
 }
 
 func (s *relaySink) Closed(cause error) {
 	s.stopTimer()
-	s.settle(&messages.Relayed{Error: fmt.Sprint("it dropped the request: ", cause)})
+	s.settle(&peer.Relayed{Error: fmt.Sprint("it dropped the request: ", cause)})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/setaside"
 )
 
@@ -16,22 +17,22 @@ const removalPause = time.Second
 // removals tracks the controller's orders to delete partition folders.
 type removals struct {
 	// orders is those for this broker in view. An order is true once it has been taken up.
-	view       *messages.View
-	orders     map[messages.Removal]bool
+	view       *metadata.View
+	orders     map[metadata.Removal]bool
 	partitions map[messages.PartitionID]bool
 	// done is carried out and not yet confirmed.
-	done       []messages.Removal
+	done       []metadata.Removal
 	confirming bool
 	// retries is run when retryTimer fires or the broker stops.
 	retries    []func()
 	retryTimer stage.Timer
 }
 
-func (r *removals) index(view *messages.View) {
+func (r *removals) index(view *metadata.View) {
 	if r.view == view {
 		return
 	}
-	orders := make(map[messages.Removal]bool)
+	orders := make(map[metadata.Removal]bool)
 	r.partitions = make(map[messages.PartitionID]bool)
 	for _, order := range view.Removals {
 		if order.Node == view.Self {
@@ -42,12 +43,12 @@ func (r *removals) index(view *messages.View) {
 }
 
 // ordered reports whether the partition's folder is to be deleted.
-func (r *removals) ordered(view *messages.View, id messages.PartitionID) bool {
+func (r *removals) ordered(view *metadata.View, id messages.PartitionID) bool {
 	r.index(view)
 	return r.partitions[id]
 }
 
-func (n *Node) startRemovals(view *messages.View) {
+func (n *Node) startRemovals(view *metadata.View) {
 	n.removals.index(view)
 	for _, order := range view.Removals {
 		if taken, mine := n.removals.orders[order]; mine && !taken {
@@ -59,7 +60,7 @@ func (n *Node) startRemovals(view *messages.View) {
 }
 
 // remove deletes a folder that it has claimed, unless the order has been taken back.
-func (n *Node) remove(name string, order messages.Removal) {
+func (n *Node) remove(name string, order metadata.Removal) {
 	if !n.removals.orders[order] || n.stopping != nil {
 		n.vacate(name)
 		return
@@ -72,7 +73,7 @@ func (n *Node) remove(name string, order messages.Removal) {
 	}})
 }
 
-func (n *Node) deleteFolder(name string, order messages.Removal, topicDeleted bool) {
+func (n *Node) deleteFolder(name string, order metadata.Removal, topicDeleted bool) {
 	path := filepath.Join(n.config.Dir.Path(), name)
 	n.store.Release(path)
 	err := n.config.Dir.Remove(order.TopicName, order.Partition)
@@ -93,7 +94,7 @@ func (n *Node) deleteFolder(name string, order messages.Removal, topicDeleted bo
 
 func (n *Node) confirmRemovals() {
 	r := &n.removals
-	r.done = slices.DeleteFunc(r.done, func(order messages.Removal) bool { return !r.orders[order] })
+	r.done = slices.DeleteFunc(r.done, func(order metadata.Removal) bool { return !r.orders[order] })
 	if r.confirming || len(r.done) == 0 || n.stopping != nil {
 		return
 	}

@@ -8,6 +8,9 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/gateway"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 const (
@@ -19,12 +22,12 @@ const (
 
 // StatusOf asks any broker of the cluster, this one included, for its status. It does
 // not block, and calls reply once, on any goroutine, within a few seconds.
-func (n *Node) StatusOf(id messages.NodeID, ask *messages.AskStatus, reply func(*messages.Status, error)) {
+func (n *Node) StatusOf(id messages.NodeID, ask *stats.Request, reply func(*stats.Broker, error)) {
 	if id == n.config.ID {
-		n.status(ask, func(status *messages.Status) { reply(status, nil) })
+		n.status(ask, func(status *stats.Broker) { reply(status, nil) })
 		return
 	}
-	var broker *messages.Broker
+	var broker *metadata.Broker
 	if view := n.View(); view != nil {
 		broker = view.Broker(id)
 	}
@@ -36,8 +39,8 @@ func (n *Node) StatusOf(id messages.NodeID, ask *messages.AskStatus, reply func(
 	if ask.Proof {
 		timeout = proofTimeout + diskTimeout
 	}
-	n.config.Network.Call(broker.PeerAddress, ask, timeout, func(answer messages.PeerMessage, err error) {
-		status, _ := answer.(*messages.Status)
+	n.config.Network.Call(broker.PeerAddress, ask, timeout, func(answer peer.Message, err error) {
+		status, _ := answer.(*stats.Broker)
 		if err == nil && (status == nil || status.Node != id) {
 			err = errors.New("something else answers at its peer address")
 		}
@@ -50,9 +53,9 @@ func (n *Node) StatusOf(id messages.NodeID, ask *messages.AskStatus, reply func(
 }
 
 // status takes no lock that an actor holds for longer than a few instructions.
-func (n *Node) status(ask *messages.AskStatus, reply func(*messages.Status)) {
-	n.measureDisk(func(disk messages.Disk) {
-		s := &messages.Status{Node: n.config.ID, UnixMilli: n.config.Runtime.UnixMilli(), StartedAt: n.startedAt, Disk: disk}
+func (n *Node) status(ask *stats.Request, reply func(*stats.Broker)) {
+	n.measureDisk(func(disk stats.Disk) {
+		s := &stats.Broker{Node: n.config.ID, UnixMilli: n.config.Runtime.UnixMilli(), StartedAt: n.startedAt, Disk: disk}
 		s.Disk.State = n.DiskState()
 		if view := n.acting.Load(); view != nil {
 			s.Incarnation = view.Incarnation
@@ -80,7 +83,7 @@ func (n *Node) status(ask *messages.AskStatus, reply func(*messages.Status)) {
 			return
 		}
 		s.Unusable = n.unusableReplicas()
-		n.prove(ask.Fresh, func(proof *messages.Proof) {
+		n.prove(ask.Fresh, func(proof *stats.Proof) {
 			s.Proof = proof
 			reply(s)
 		})
@@ -93,12 +96,12 @@ type diskProbe struct {
 	// serial counts the measurements that have ended. overdue implies running.
 	serial           int64
 	running, overdue bool
-	waiting          []func(messages.Disk)
+	waiting          []func(stats.Disk)
 }
 
-func (n *Node) measureDisk(then func(messages.Disk)) {
+func (n *Node) measureDisk(then func(stats.Disk)) {
 	p := &n.disk
-	silent := messages.Disk{Dir: n.config.Dir.Path(), Error: "the disk does not answer"}
+	silent := stats.Disk{Dir: n.config.Dir.Path(), Error: "the disk does not answer"}
 	p.mu.Lock()
 	if p.overdue {
 		p.mu.Unlock()
@@ -117,16 +120,16 @@ func (n *Node) measureDisk(then func(messages.Disk)) {
 	n.config.Runtime.Go(func() {
 		dir, total, usable, err := n.DiskSpace()
 		timer.Stop()
-		disk := messages.Disk{Dir: dir, TotalBytes: total, UsableBytes: usable}
+		disk := stats.Disk{Dir: dir, TotalBytes: total, UsableBytes: usable}
 		if err != nil {
-			disk = messages.Disk{Dir: dir, Error: err.Error()}
+			disk = stats.Disk{Dir: dir, Error: err.Error()}
 		}
 		p.settle(serial, disk, true)
 	})
 }
 
 // settle answers those who wait for a measurement, which has ended or else is overdue.
-func (p *diskProbe) settle(serial int64, disk messages.Disk, ended bool) {
+func (p *diskProbe) settle(serial int64, disk stats.Disk, ended bool) {
 	p.mu.Lock()
 	if serial != p.serial {
 		p.mu.Unlock()

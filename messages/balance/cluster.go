@@ -23,7 +23,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -71,10 +71,10 @@ type Partition struct {
 func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 
 // Of gives the cluster that an image describes.
-func Of(image *messages.Image, config settings.Balancer) Cluster {
+func Of(image *metadata.Image, config settings.Balancer) Cluster {
 	c := Cluster{MaxMoves: int(config.MaxMoves), Automatic: config.Enabled}
 	for _, b := range image.Brokers {
-		down := !b.Active() || b.DiskState != messages.DiskSound || b.Cramped
+		down := !b.Active() || b.DiskState != metadata.DiskSound || b.Cramped
 		c.Brokers = append(c.Brokers, Broker{ID: b.ID, Rack: b.Rack, Down: down, Cramped: b.Cramped && b.Active(), Dead: b.Dead})
 	}
 	for _, id := range config.Decommissioned {

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // control is what the evidence says of the registry and the controller.
@@ -19,7 +21,7 @@ type control struct {
 	lost *Problem
 	// holder has the controller lock, and head is the log's, as of the latest write by an able broker.
 	holder messages.NodeID
-	head   messages.Position
+	head   metadata.Position
 }
 
 func controlPlane(e Evidence) *control {
@@ -49,7 +51,7 @@ func controlPlane(e Evidence) *control {
 }
 
 // loss gives the reason why a new controller would halt on what a broker found in the registry, or nil.
-func loss(image *messages.Image, id messages.NodeID, proof *messages.Proof) *Problem {
+func loss(image *metadata.Image, id messages.NodeID, proof *stats.Proof) *Problem {
 	p := &Problem{Kind: RegistryLost, Urgent: true, Next: "Keep the brokers running, and run 'troupe cluster restore' with their --consul and --cluster."}
 	switch {
 	case proof.ClusterID == "":
@@ -121,13 +123,13 @@ func (c *control) controllerActs() bool {
 func (c *control) succeeds(ids []messages.NodeID) bool {
 	return slices.ContainsFunc(ids, func(id messages.NodeID) bool {
 		disk := c.Answers[id].Status.Disk
-		return id != c.holder && c.Image.Broker(id).Active() && disk.Error == "" && disk.State != messages.DiskFailing
+		return id != c.holder && c.Image.Broker(id).Active() && disk.Error == "" && disk.State != metadata.DiskFailing
 	})
 }
 
 // alone reports whether the controller is the only broker that the cluster is meant to have.
 func (c *control) alone() bool {
-	return !slices.ContainsFunc(c.Image.Brokers, func(b *messages.Broker) bool {
+	return !slices.ContainsFunc(c.Image.Brokers, func(b *metadata.Broker) bool {
 		return b.ID != c.holder && (!b.Fenced || !slices.Contains(c.Decommissioned, b.ID))
 	})
 }

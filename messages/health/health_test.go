@@ -9,29 +9,31 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // cluster is three sound brokers, of which 1 is the controller and 2 was asked.
 type cluster struct{ health.Evidence }
 
 func sound() *cluster {
-	at := messages.Position{Sequence: 10, Hash: [16]byte{1}}
-	image := messages.Image{ClusterID: "ours", Position: at, Controller: 1, Topics: []*messages.Topic{{
+	at := metadata.Position{Sequence: 10, Hash: [16]byte{1}}
+	image := metadata.Image{ClusterID: "ours", Position: at, Controller: 1, Topics: []*metadata.Topic{{
 		ID: messages.UUID{1}, Name: "orders",
-		Partitions: []*messages.Partition{{Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2, 3}, MinISR: 2, Leader: 1}},
+		Partitions: []*metadata.Partition{{Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2, 3}, MinISR: 2, Leader: 1}},
 	}}}
 	answers := map[messages.NodeID]health.Answer{}
 	for id := messages.NodeID(1); id <= 3; id++ {
-		image.Brokers = append(image.Brokers, &messages.Broker{ID: id})
-		answers[id] = health.Answer{Status: &messages.Status{Proof: &messages.Proof{Claimed: true, Controller: 1, ClusterID: "ours", Head: at, Stored: at}}}
+		image.Brokers = append(image.Brokers, &metadata.Broker{ID: id})
+		answers[id] = health.Answer{Status: &stats.Broker{Proof: &stats.Proof{Claimed: true, Controller: 1, ClusterID: "ours", Head: at, Stored: at}}}
 	}
-	return &cluster{health.Evidence{Broker: 2, Image: messages.NewImage(image), Answers: answers}}
+	return &cluster{health.Evidence{Broker: 2, Image: metadata.NewImage(image), Answers: answers}}
 }
 
-func (c *cluster) partition() *messages.Partition { return c.Image.Topics[0].Partitions[0] }
+func (c *cluster) partition() *metadata.Partition { return c.Image.Topics[0].Partitions[0] }
 
 // proofs changes those of the brokers named, or of all.
-func (c *cluster) proofs(change func(*messages.Proof), ids ...messages.NodeID) {
+func (c *cluster) proofs(change func(*stats.Proof), ids ...messages.NodeID) {
 	for id, answer := range c.Answers {
 		if len(ids) == 0 || slices.Contains(ids, id) {
 			change(answer.Status.Proof)
@@ -54,7 +56,7 @@ func (c *cluster) onlyTheController() {
 	}
 }
 
-func refused(p *messages.Proof) { *p = messages.Proof{Error: "ACL not found"} }
+func refused(p *stats.Proof) { *p = stats.Proof{Error: "ACL not found"} }
 
 var errSilent = errors.New("no answer")
 
@@ -74,26 +76,26 @@ var cases = []struct {
 	{"the controller cannot write", func(c *cluster) { c.proofs(refused, 1) }, health.Impossible, "broker 1 cannot use the registry"},
 	{"one other cannot", func(c *cluster) { c.proofs(refused, 3) }, health.Possible, "broker 3 cannot use the registry"},
 	{"no other can", func(c *cluster) { c.proofs(refused, 2, 3) }, health.Impossible, "brokers 2 and 3 cannot use the registry, no other broker can take over"},
-	{"a claim has lapsed", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Claimed = false }, 3) }, health.Possible, "broker 3 cannot use the registry"},
+	{"a claim has lapsed", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Claimed = false }, 3) }, health.Possible, "broker 3 cannot use the registry"},
 
-	{"wiped", func(c *cluster) { c.proofs(func(p *messages.Proof) { *p = messages.Proof{Stored: p.Stored} }) }, health.Impossible, "the registry was wiped"},
-	{"founded again", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.ClusterID = "theirs" }) }, health.Impossible, "the registry holds another cluster"},
-	{"rolled back", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Stored.Sequence++ }, 3) }, health.Impossible, "the registry was rolled back"},
-	{"rolled back and rewritten", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Head.Hash[0]++ }) }, health.Impossible, "the registry was rolled back"},
-	{"a broken log", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Damage = "it ends early" }) }, health.Impossible, "the registry's metadata is damaged"},
+	{"wiped", func(c *cluster) { c.proofs(func(p *stats.Proof) { *p = stats.Proof{Stored: p.Stored} }) }, health.Impossible, "the registry was wiped"},
+	{"founded again", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.ClusterID = "theirs" }) }, health.Impossible, "the registry holds another cluster"},
+	{"rolled back", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Stored.Sequence++ }, 3) }, health.Impossible, "the registry was rolled back"},
+	{"rolled back and rewritten", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Head.Hash[0]++ }) }, health.Impossible, "the registry was rolled back"},
+	{"a broken log", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Damage = "it ends early" }) }, health.Impossible, "the registry's metadata is damaged"},
 
-	{"a free lock", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Controller = messages.NoNode }) }, health.Impossible, "no controller"},
+	{"a free lock", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Controller = messages.NoNode }) }, health.Impossible, "no controller"},
 	{"a halted controller", func(c *cluster) { c.ControllerErr = errSilent }, health.Impossible, "the controller does not answer"},
-	{"a deposed controller still answers", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Controller = 3 }) }, health.Impossible, "the controller does not answer"},
+	{"a deposed controller still answers", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Controller = 3 }) }, health.Impossible, "the controller does not answer"},
 	{"the controller gives no status", func(c *cluster) { delete(c.Answers, 1) }, health.Impossible, "the controller does not answer, broker 1 failing"},
-	{"the asked broker is behind", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.Head.Sequence++ }, 3) }, health.Possible, "broker 2 is out of date"},
+	{"the asked broker is behind", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Head.Sequence++ }, 3) }, health.Possible, "broker 2 is out of date"},
 
 	{"a silent broker", func(c *cluster) { c.Answers[3] = health.Answer{Err: errSilent} }, health.Possible, "broker 3 failing"},
 	{"a stopping broker", func(c *cluster) { c.Image.Broker(3).Draining = true }, health.Possible, "broker 3 stopping"},
 	{"a hung disk", func(c *cluster) { c.Answers[3].Status.Disk.Error = "silent" }, health.Possible, "broker 3 failing"},
-	{"a full disk", func(c *cluster) { c.Answers[3].Status.Disk.State = messages.DiskFull }, health.Possible, "broker 3 full"},
+	{"a full disk", func(c *cluster) { c.Answers[3].Status.Disk.State = metadata.DiskFull }, health.Possible, "broker 3 full"},
 	{"the successors' disks fail", func(c *cluster) {
-		c.Answers[2].Status.Disk.State, c.Answers[3].Status.Disk.State = messages.DiskFailing, messages.DiskFailing
+		c.Answers[2].Status.Disk.State, c.Answers[3].Status.Disk.State = metadata.DiskFailing, metadata.DiskFailing
 	}, health.Impossible, "broker 2 failing, broker 3 failing, no other broker can take over"},
 	{"an in-sync replica is damaged", func(c *cluster) {
 		c.Answers[3].Status.Unusable = []messages.PartitionID{{Topic: messages.UUID{1}}}
@@ -106,14 +108,14 @@ var cases = []struct {
 		c.partition().Leader, c.partition().ISR, c.partition().LastKnown = messages.NoNode, nil, []int32{1}
 	}, health.Possible, "1 partition offline"},
 	{"lost data", func(c *cluster) {
-		c.partition().Leader, c.partition().ISR, c.partition().Lost = messages.NoNode, nil, []messages.Loss{{Node: 1}}
+		c.partition().Leader, c.partition().ISR, c.partition().Lost = messages.NoNode, nil, []metadata.Loss{{Node: 1}}
 	}, health.Possible, "1 partition offline, 1 partition waiting for an operator"},
 
 	{"one old broker", func(c *cluster) { c.old(3) }, health.Possible, ""},
 	{"an old controller", func(c *cluster) { c.old(1) }, health.Untested, ""},
 	{"old successors", func(c *cluster) { c.Broker = 1; c.old(2, 3) }, health.Untested, ""},
 	{"an old controller has halted", func(c *cluster) { c.old(1, 3); c.ControllerErr = errSilent }, health.Impossible, "the controller does not answer"},
-	{"one new broker sees a wipe", func(c *cluster) { c.proofs(func(p *messages.Proof) { p.ClusterID = "" }); c.old(1, 3) }, health.Impossible, "the registry was wiped"},
+	{"one new broker sees a wipe", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.ClusterID = "" }); c.old(1, 3) }, health.Impossible, "the registry was wiped"},
 	{"a client's evidence", func(c *cluster) { c.Broker = messages.NoNode; c.old(1, 2, 3) }, health.Untested, ""},
 	{"a client finds no controller", func(c *cluster) {
 		c.Broker, c.ControllerErr = messages.NoNode, errSilent
@@ -161,7 +163,7 @@ func TestNoPairOfFaultsPassesWithoutFailover(t *testing.T) {
 func TestMergeAddsOnlyWhatIsNew(t *testing.T) {
 	inside, outside := sound(), sound()
 	inside.partition().ISR, outside.partition().ISR = []int32{1, 2}, []int32{1, 2}
-	inside.Answers[1].Status.Disk.State, outside.Answers[1].Status.Disk.State = messages.DiskFailing, messages.DiskFull
+	inside.Answers[1].Status.Disk.State, outside.Answers[1].Status.Disk.State = metadata.DiskFailing, metadata.DiskFull
 	outside.Answers[3] = health.Answer{Err: errSilent}
 	r := health.Judge(inside.Evidence)
 	r.Merge(health.Judge(outside.Evidence))
@@ -171,17 +173,17 @@ func TestMergeAddsOnlyWhatIsNew(t *testing.T) {
 }
 
 func TestAnOfflinePartitionSaysWhatItWaitsFor(t *testing.T) {
-	lost := []messages.Loss{{Node: 2}, {Node: 1}}
+	lost := []metadata.Loss{{Node: 2}, {Node: 1}}
 	for _, test := range []struct {
-		partition messages.Partition
+		partition metadata.Partition
 		down      messages.NodeID
 		want      string
 	}{
-		{messages.Partition{Eligible: []int32{3}, Lost: lost}, 3, "only on broker 3. Start broker 3."},
-		{messages.Partition{LastKnown: []int32{1}}, 2, "No running replica is known to have all its records. Start broker 2."},
-		{messages.Partition{Lost: lost}, 3, "has lost data, on brokers 1 and 2. Start broker 3. If a volume is missing"},
-		{messages.Partition{Lost: lost}, 0, "has lost data, on brokers 1 and 2. If a volume is missing"},
-		{messages.Partition{LastKnown: []int32{1}}, 0, "'a log is damaged' in the output of broker 1"},
+		{metadata.Partition{Eligible: []int32{3}, Lost: lost}, 3, "only on broker 3. Start broker 3."},
+		{metadata.Partition{LastKnown: []int32{1}}, 2, "No running replica is known to have all its records. Start broker 2."},
+		{metadata.Partition{Lost: lost}, 3, "has lost data, on brokers 1 and 2. Start broker 3. If a volume is missing"},
+		{metadata.Partition{Lost: lost}, 0, "has lost data, on brokers 1 and 2. If a volume is missing"},
+		{metadata.Partition{LastKnown: []int32{1}}, 0, "'a log is damaged' in the output of broker 1"},
 	} {
 		c := sound()
 		*c.partition() = test.partition

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // Evidence is what one broker, or a client, has found out about a cluster.
@@ -13,7 +15,7 @@ type Evidence struct {
 	// Broker is the one that gathered it, or NoNode for a client.
 	Broker messages.NodeID
 	// Image is the metadata as the gatherer has it.
-	Image          *messages.Image
+	Image          *metadata.Image
 	Decommissioned []messages.NodeID
 	// Answers has one for each broker that is not fenced. A missing one counts as a failure.
 	Answers map[messages.NodeID]Answer
@@ -23,7 +25,7 @@ type Evidence struct {
 
 // Answer is a broker's status, or the reason why there is none.
 type Answer struct {
-	Status *messages.Status
+	Status *stats.Broker
 	Err    error
 }
 
@@ -32,7 +34,7 @@ type Answer struct {
 func Judge(e Evidence) Report {
 	r := Report{Broker: e.Broker, Problems: []Problem{}, NoSpare: withoutSpare(e.Image)}
 	if e.Broker != messages.NoNode {
-		r.Level, r.SupportedLevel = e.Image.Level.OrFirst(), messages.SupportedLevel
+		r.Level, r.SupportedLevel = e.Image.Level.OrFirst(), metadata.SupportedLevel
 	}
 	c := controlPlane(e)
 	r.Problems = append(r.Problems, c.problems()...)
@@ -53,7 +55,7 @@ func Judge(e Evidence) Report {
 	return r
 }
 
-func replicaHosts(image *messages.Image) map[messages.NodeID]bool {
+func replicaHosts(image *metadata.Image) map[messages.NodeID]bool {
 	hosts := make(map[messages.NodeID]bool)
 	for _, t := range image.Topics {
 		for _, p := range t.Partitions {
@@ -65,7 +67,7 @@ func replicaHosts(image *messages.Image) map[messages.NodeID]bool {
 	return hosts
 }
 
-func brokerProblems(e Evidence, b *messages.Broker, hasReplicas bool) (problems []Problem) {
+func brokerProblems(e Evidence, b *metadata.Broker, hasReplicas bool) (problems []Problem) {
 	add := func(kind Kind, state, detail, next string) {
 		problems = append(problems, Problem{
 			Kind: kind, Brokers: []messages.NodeID{b.ID}, Summary: fmt.Sprintf("broker %d %s", b.ID, state), Detail: detail, Next: next,
@@ -82,9 +84,9 @@ func brokerProblems(e Evidence, b *messages.Broker, hasReplicas bool) (problems 
 		add(BrokerFailing, "failing", sentence("It gave no usable answer", answer.Err), "Check that it runs and can be reached, and read its log.")
 	case status.Disk.Error != "":
 		add(BrokerFailing, "failing", sentence("Its disk cannot be measured", status.Disk.Error), "Check the device and the kernel's log.")
-	case status.Disk.State == messages.DiskFailing:
+	case status.Disk.State == metadata.DiskFailing:
 		add(BrokerFailing, "failing", "Writes to its disk fail.", "Check the device and the kernel's log.")
-	case status.Disk.State == messages.DiskFull:
+	case status.Disk.State == metadata.DiskFull:
 		add(DiskFull, "full", "Its disk takes no more records.", "Lower retention, grow the disk or add a broker.")
 	}
 	if !b.Fenced && answer.Status != nil && len(answer.Status.Unusable) > 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Wait says why one partition has no leader, and what to do about it.
@@ -16,7 +17,7 @@ type Wait struct {
 }
 
 // Explain gives the wait of a partition that has no leader.
-func Explain(image *messages.Image, t *messages.Topic, index int32) Wait {
+func Explain(image *metadata.Image, t *metadata.Topic, index int32) Wait {
 	p, w := t.Partitions[index], Wait{Topic: t.Name, Partition: index}
 	elect := fmt.Sprintf("'troupe cluster elect %s %d --unclean'", t.Name, index)
 	down := slices.DeleteFunc(slices.Clone(p.Replicas), func(id messages.NodeID) bool {
@@ -50,7 +51,7 @@ func Explain(image *messages.Image, t *messages.Topic, index int32) Wait {
 	return w
 }
 
-func offlineProblems(image *messages.Image) (problems []Problem) {
+func offlineProblems(image *metadata.Image) (problems []Problem) {
 	var all, lost int
 	var waits, losses []Wait
 	// Users' topics are named first, since an internal one has enough partitions to fill a list.

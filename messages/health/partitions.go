@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // maxNamed bounds the partitions that one problem names.
@@ -13,13 +14,13 @@ const maxNamed = 5
 
 // Lagging reports whether a partition that has a leader has a replica out of sync.
 // One that a move is still filling does not count.
-func Lagging(p *messages.Partition) bool {
+func Lagging(p *metadata.Partition) bool {
 	return p.Leader != messages.NoNode && slices.ContainsFunc(p.Replicas, func(id messages.NodeID) bool {
 		return !slices.Contains(p.ISR, id) && !slices.Contains(p.Adding, id)
 	})
 }
 
-func withoutSpare(image *messages.Image) (n int) {
+func withoutSpare(image *metadata.Image) (n int) {
 	for _, t := range image.Topics {
 		for _, p := range t.Partitions {
 			if len(p.Replicas)-len(p.Adding) <= max(int(p.MinISR), 1) {
@@ -30,7 +31,7 @@ func withoutSpare(image *messages.Image) (n int) {
 	return n
 }
 
-func laggingProblems(image *messages.Image) (problems []Problem) {
+func laggingProblems(image *metadata.Image) (problems []Problem) {
 	var lagging, refusing int
 	for _, t := range image.Topics {
 		for _, p := range t.Partitions {
@@ -63,7 +64,7 @@ func partitions(n int) string {
 	return fmt.Sprint(n, " partitions")
 }
 
-func partitionNames(image *messages.Image, ids []messages.PartitionID) string {
+func partitionNames(image *metadata.Image, ids []messages.PartitionID) string {
 	var names []string
 	for _, id := range ids[:min(len(ids), maxNamed)] {
 		topic := id.Topic.String()

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Failover says whether the cluster could survive the loss of a broker, the controller included.
@@ -83,8 +84,8 @@ type Report struct {
 	Problems []Problem         `msgpack:"problems"`
 	// Level is the cluster's feature level, and SupportedLevel the highest that Broker
 	// knows. Both are zero without a broker.
-	Level          messages.FeatureLevel `msgpack:"level"`
-	SupportedLevel messages.FeatureLevel `msgpack:"supported"`
+	Level          metadata.FeatureLevel `msgpack:"level"`
+	SupportedLevel metadata.FeatureLevel `msgpack:"supported"`
 	// NoSpare counts the partitions that go offline, or refuse writes with acks=all, while
 	// one replica is down. That is by their topics' settings, so it is no problem.
 	NoSpare int `msgpack:"no_spare"`

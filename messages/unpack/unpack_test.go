@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/unpack"
 	"github.com/troupe-mq/troupe/testkit/heap"
 )
@@ -17,7 +17,7 @@ func TestOwnBelievesNoLengthAndBoundsNesting(t *testing.T) {
 		"arrays a thousand deep": "\x81\xa1x" + strings.Repeat("\x91", 1000) + "\x00",
 	} {
 		heap.Within(t, 0, func() {
-			if unpack.Own([]byte(data), new(messages.Image)) == nil {
+			if unpack.Own([]byte(data), new(metadata.Image)) == nil {
 				t.Errorf("%s was accepted", name)
 			}
 		})

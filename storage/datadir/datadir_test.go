@@ -11,6 +11,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
@@ -85,7 +86,7 @@ func TestCleanStopCountsOnceAndLeavesWhatWasCommitted(t *testing.T) {
 		disk := simdisk.New(seed)
 		d := boot(t, disk)
 		use(t, disk, d, first)
-		must(t, d.MarkClean(7, messages.SupportedLevel, record(first, exact)))
+		must(t, d.MarkClean(7, metadata.SupportedLevel, record(first, exact)))
 		must(t, boot(t, disk).KeepClean())
 		d = boot(t, disk)
 		if d.CleanBrokerEpoch() != 7 || d.TakeExtent(first) != exact || d.TakeExtent(first) != (datadir.Extent{}) {

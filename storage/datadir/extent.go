@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -35,7 +36,7 @@ type logRecords struct {
 
 // recordsFormat frames [logRecords]. The mark of a clean stop has the cluster's feature level as its
 // version, so that a release which can no longer run refuses it, and does not rewrite it without the extents.
-func recordsFormat(level messages.FeatureLevel) vfs.Format {
+func recordsFormat(level metadata.FeatureLevel) vfs.Format {
 	return vfs.Format{Magic: "TRCS", Version: uint16(level.OrFirst())}
 }
 
@@ -43,14 +44,14 @@ func recordsFormat(level messages.FeatureLevel) vfs.Format {
 // the mark into the list, so that any crash from now on counts as unclean.
 func (d *Dir) readExtents(entries []vfs.Entry) error {
 	var records logRecords
-	err := d.read(recordsFormat(messages.SupportedLevel), cleanName, &records)
+	err := d.read(recordsFormat(metadata.SupportedLevel), cleanName, &records)
 	switch {
 	case err == nil:
 		d.cleanEpoch = records.BrokerEpoch
 		err = d.disk.Rename(d.join(cleanName), d.join(logsName))
 	case unusable(err):
 		if err = d.removeFile(cleanName); err == nil {
-			err = d.read(recordsFormat(messages.SupportedLevel), logsName, &records)
+			err = d.read(recordsFormat(metadata.SupportedLevel), logsName, &records)
 		}
 	}
 	if err != nil && !unusable(err) {
@@ -80,7 +81,7 @@ func (d *Dir) readExtents(entries []vfs.Entry) error {
 		return nil
 	}
 	// The folder is about to be made again, and then nothing else would show the loss.
-	return d.write(recordsFormat(messages.FirstLevel), logsName, records)
+	return d.write(recordsFormat(metadata.FirstLevel), logsName, records)
 }
 
 func unusable(err error) bool {
@@ -130,11 +131,11 @@ func (d *Dir) RecordLogs(logs []LogRecord) error {
 	if err := d.disk.SyncDir(d.path); err != nil {
 		return err
 	}
-	return d.write(recordsFormat(messages.FirstLevel), logsName, logRecords{Logs: logs})
+	return d.write(recordsFormat(metadata.FirstLevel), logsName, logRecords{Logs: logs})
 }
 
 // MarkClean records a clean stop. Every log must have been closed without an error.
-func (d *Dir) MarkClean(brokerEpoch int64, level messages.FeatureLevel, logs []LogRecord) error {
+func (d *Dir) MarkClean(brokerEpoch int64, level metadata.FeatureLevel, logs []LogRecord) error {
 	// A partition that holds nothing has nothing to lose, and its folder was never synced.
 	logs = slices.DeleteFunc(slices.Clone(logs), func(r LogRecord) bool { return r.Extent == Extent{} })
 	for i := range logs {

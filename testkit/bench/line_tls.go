@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/secure"
+	"github.com/troupe-mq/troupe/cluster/auth/secure"
 )
 
 // benchSuite is the one that Go chooses, which cannot be told otherwise under TLS 1.3.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
@@ -86,7 +87,7 @@ func (w *world) unrebuilt(dead *broker) string {
 
 // checkMove checks the beginning and the end of a balancer's move, where a delta shows
 // that one decision alone.
-func (w *world) checkMove(before *messages.Image, old *messages.Partition, p placed) {
+func (w *world) checkMove(before *metadata.Image, old *metadata.Partition, p placed) {
 	if p.Epoch != old.Epoch+1 {
 		return
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/node"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
@@ -113,7 +115,7 @@ func (b *broker) start() {
 	l.node, err = node.Start(node.Config{
 		ID: b.id, Runtime: l.Process, FS: fs, Dir: l.dir, MaxOpenFiles: b.plan.maxOpenFiles, Registry: l.link, Network: peerNetwork{l},
 		Settings:    b.plan.settings,
-		Endpoints:   []messages.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.host), Port: 9092}},
+		Endpoints:   []metadata.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.host), Port: 9092}},
 		PeerAddress: peerAddress(b.host),
 		Logger:      slog.New(&logHandler{life: l}),
 		OnReady:     func() { l.ready = true },
@@ -129,7 +131,7 @@ func (b *broker) start() {
 // fatal ends a process that has given up, and starts another as a service manager would.
 func (l *life) fatal(err error) {
 	l.Note(l.name, "gives up: %v", err)
-	_, inUse := errors.AsType[*messages.NodeInUseError](err)
+	_, inUse := errors.AsType[*registry.NodeInUseError](err)
 	spoilt := l.spoiltFileIn(err)
 	switch {
 	case l.isCopy():

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
@@ -68,7 +70,7 @@ func (f *fault) holdAddition() {
 	// The first in the assignment is the likeliest to be elected.
 	follower := sched.Pick(f.Loop, followers[0], sched.Pick(f.Loop, followers...))
 	stall := simnet.Rule{From: leader, To: follower, Traffic: simnet.Replication}
-	inISR := func(image *messages.Image) bool {
+	inISR := func(image *metadata.Image) bool {
 		p := image.Partition(f.target)
 		return p != nil && slices.Contains(p.ISR, follower)
 	}
@@ -78,7 +80,7 @@ func (f *fault) holdAddition() {
 	dropped := f.until(5*time.Second, func() bool { return !inISR(f.image) })
 	lift()
 	delay := f.Loop.Between(time.Second, 2*time.Second)
-	if !dropped || !f.waylay(4*time.Second, func(_ *simregistry.Client, commit messages.Commit) (simregistry.Fate, bool) {
+	if !dropped || !f.waylay(4*time.Second, func(_ *simregistry.Client, commit registry.Commit) (simregistry.Fate, bool) {
 		next, err := f.after(commit)
 		return simregistry.Fate{Delay: delay}, err == nil && inISR(next)
 	}) {
@@ -103,7 +105,7 @@ func (f *fault) holdAddition() {
 // and pauses it, so that its successor writes first.
 func (f *fault) deposeController() {
 	var deposed *simregistry.Client
-	if !f.waylay(8*time.Second, func(from *simregistry.Client, _ messages.Commit) (simregistry.Fate, bool) {
+	if !f.waylay(8*time.Second, func(from *simregistry.Client, _ registry.Commit) (simregistry.Fate, bool) {
 		deposed = from
 		return simregistry.Fate{Delay: f.Loop.Between(200*time.Millisecond, 3*time.Second)}, true
 	}) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
 )
 
@@ -39,7 +40,7 @@ func (f *fault) loseLock() {
 }
 
 func (f *fault) loseAnswer() {
-	f.waylay(8*time.Second, func(from *simregistry.Client, _ messages.Commit) (simregistry.Fate, bool) {
+	f.waylay(8*time.Second, func(from *simregistry.Client, _ registry.Commit) (simregistry.Fate, bool) {
 		fate := simregistry.Fate{LoseAnswer: true}
 		if f.Loop.OneIn(2) {
 			fate.Delay = f.Loop.Between(time.Millisecond, 2*time.Second)
@@ -51,7 +52,7 @@ func (f *fault) loseAnswer() {
 
 // forgetRegistry has the registry lose some or all of the metadata, and then restores it.
 func (f *fault) forgetRegistry() {
-	var backup messages.MetadataLog
+	var backup registry.MetadataLog
 	if f.Loop.OneIn(2) {
 		backup = f.registry.Backup()
 		f.linger()

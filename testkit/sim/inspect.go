@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
@@ -90,7 +91,7 @@ func (w *world) uneven(states map[copyOf]messages.ReplicaState) string {
 }
 
 // compareDisks reads the segment files without the broker's help.
-func (w *world) compareDisks(image *messages.Image, states map[copyOf]messages.ReplicaState) {
+func (w *world) compareDisks(image *metadata.Image, states map[copyOf]messages.ReplicaState) {
 	logs := map[messages.NodeID]map[string][]history.Entry{}
 	for _, b := range w.brokers {
 		b.checkInherited()

@@ -6,19 +6,21 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
 )
 
 // placed is a partition in some image.
 type placed struct {
-	*messages.Partition
+	*metadata.Partition
 	id    messages.PartitionID
 	topic string
 }
 
 func (p placed) String() string { return messages.PartitionName(p.topic, p.id.Index) }
 
-func partitionsOf(image *messages.Image) iter.Seq[placed] {
+func partitionsOf(image *metadata.Image) iter.Seq[placed] {
 	return func(yield func(placed) bool) {
 		for _, t := range image.Topics {
 			for i, p := range t.Partitions {
@@ -31,11 +33,11 @@ func partitionsOf(image *messages.Image) iter.Seq[placed] {
 }
 
 // after gives the image that a write to the registry leads to.
-func (w *world) after(commit messages.Commit) (*messages.Image, error) {
+func (w *world) after(commit registry.Commit) (*metadata.Image, error) {
 	if commit.Snapshot {
-		return messages.DecodeImage(commit.Data)
+		return metadata.DecodeImage(commit.Data)
 	}
-	delta, err := messages.DecodeDelta(commit.Data)
+	delta, err := metadata.DecodeDelta(commit.Data)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +45,7 @@ func (w *world) after(commit messages.Commit) (*messages.Image, error) {
 }
 
 // committed follows the metadata log, and checks each step of it.
-func (w *world) committed(from *simregistry.Client, commit messages.Commit) {
+func (w *world) committed(from *simregistry.Client, commit registry.Commit) {
 	before := w.image
 	image, err := w.after(commit)
 	switch restored := err == nil && image.Position.Generation > before.Position.Generation; {
@@ -103,7 +105,7 @@ func (w *world) owner(link *simregistry.Client) string {
 	return "a dead broker"
 }
 
-func (w *world) checkStep(old *messages.Partition, p placed) {
+func (w *world) checkStep(old *metadata.Partition, p placed) {
 	switch {
 	case p.Epoch < old.Epoch || p.LeaderEpoch < old.LeaderEpoch:
 		w.Fail("an epoch of %v went back", p)
@@ -157,7 +159,7 @@ func (b *broker) registered() bool {
 		return false
 	}
 	known := b.image.Broker(b.id)
-	return known.Active() && known.DiskState == messages.DiskSound && known.Incarnation == b.life.node.View().Incarnation
+	return known.Active() && known.DiskState == metadata.DiskSound && known.Incarnation == b.life.node.View().Incarnation
 }
 
 // leadsFromAWorseDisk excuses a full leader whose betters are too few to commit without it.
@@ -171,5 +173,5 @@ func (w *world) leadsFromAWorseDisk(p placed) bool {
 			betters++
 		}
 	}
-	return betters > 0 && (state != messages.DiskFull || betters >= p.MinISR)
+	return betters > 0 && (state != metadata.DiskFull || betters >= p.MinISR)
 }

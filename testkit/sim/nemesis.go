@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
@@ -92,7 +94,7 @@ const (
 // ambush decides the fate of a write to the registry, or passes.
 type ambush struct {
 	by    *fault
-	takes func(from *simregistry.Client, commit messages.Commit) (simregistry.Fate, bool)
+	takes func(from *simregistry.Client, commit registry.Commit) (simregistry.Fate, bool)
 }
 
 // torment strikes until the plan's time is up.
@@ -155,7 +157,7 @@ func (w *world) signal(e event) {
 	}
 }
 
-func (w *world) appending(from *simregistry.Client, commit messages.Commit) simregistry.Fate {
+func (w *world) appending(from *simregistry.Client, commit registry.Commit) simregistry.Fate {
 	for i, a := range w.ambushes {
 		if fate, taken := a.takes(from, commit); taken {
 			w.ambushes = slices.Delete(w.ambushes, i, i+1)
@@ -180,11 +182,11 @@ func (f *fault) burst() {
 }
 
 // partition gives the target as it is now. With none, it is empty and has no leader.
-func (f *fault) partition() *messages.Partition {
+func (f *fault) partition() *metadata.Partition {
 	if p := f.image.Partition(f.target); p != nil {
 		return p
 	}
-	return &messages.Partition{Leader: messages.NoNode}
+	return &metadata.Partition{Leader: messages.NoNode}
 }
 
 // victim favours the target's leader, and then the controller.
@@ -237,8 +239,8 @@ func (f *fault) until(limit time.Duration, met func() bool) bool {
 }
 
 // waylay waits for a write to the registry that takes accepts.
-func (f *fault) waylay(limit time.Duration, takes func(*simregistry.Client, messages.Commit) (simregistry.Fate, bool)) (taken bool) {
-	f.ambushes = append(f.ambushes, ambush{f, func(from *simregistry.Client, commit messages.Commit) (fate simregistry.Fate, _ bool) {
+func (f *fault) waylay(limit time.Duration, takes func(*simregistry.Client, registry.Commit) (simregistry.Fate, bool)) (taken bool) {
+	f.ambushes = append(f.ambushes, ambush{f, func(from *simregistry.Client, commit registry.Commit) (fate simregistry.Fate, _ bool) {
 		fate, taken = takes(from, commit)
 		if taken {
 			f.Wake()

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
 )
@@ -65,14 +66,14 @@ func (b *broker) deleteAsTold(name string) {
 }
 
 // orderRestores does what the operator's guide says: it orders a restore until no more is needed.
-func (f *fault) orderRestores(registry *simregistry.Registry, force bool, needed func() bool) {
-	operator := registry.Store.Connect()
-	var order messages.RestoreOrder
-	defer operator.Watch(func(state messages.RegistryState) { order = state.Restore })()
+func (f *fault) orderRestores(target *simregistry.Registry, force bool, needed func() bool) {
+	operator := target.Store.Connect()
+	var order registry.RestoreOrder
+	defer operator.Watch(func(state registry.State) { order = state.Restore })()
 	for needed() {
 		if !order.Pending() {
 			f.report("a restore is ordered. The last one said: %q", order.Outcome)
-			operator.SetRestore(messages.RestoreOrder{ID: messages.NewUUID(f.Loop.Rand.Uint64), Force: force}, func(error) {})
+			operator.SetRestore(registry.RestoreOrder{ID: messages.NewUUID(f.Loop.Rand.Uint64), Force: force}, func(error) {})
 		}
 		f.Sleep(time.Second)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
@@ -29,7 +30,7 @@ const peerPrefix = "peer-"
 
 func peerAddress(id messages.NodeID) string { return fmt.Sprint(peerPrefix, id) }
 
-// peerNetwork implements [messages.Network]. Each call has a connection of its
+// peerNetwork implements [peer.Network]. Each call has a connection of its
 // own, so that calls overtake each other.
 type peerNetwork struct{ *life }
 
@@ -43,12 +44,12 @@ func (n peerNetwork) dial(address string, traffic simnet.Traffic) *simnet.Socket
 
 func peerError(err error) error {
 	if errors.Is(err, simnet.ErrRefused) {
-		return messages.ErrPeerRefused
+		return peer.ErrRefused
 	}
 	return err
 }
 
-func (n peerNetwork) Call(address string, request messages.PeerMessage, timeout time.Duration, reply func(messages.PeerMessage, error)) {
+func (n peerNetwork) Call(address string, request peer.Message, timeout time.Duration, reply func(peer.Message, error)) {
 	socket := n.dial(address, simnet.Control)
 	timer := n.AfterFunc(timeout, func() {
 		socket.Vanish()
@@ -71,7 +72,7 @@ func (l *life) servePeer(socket *simnet.Socket) {
 	socket.Receive = func(frame []byte) {
 		answered := false
 		l.calls++
-		l.node.ServePeer(l.decode(socket, frame), func(answer messages.PeerMessage) {
+		l.node.ServePeer(l.decode(socket, frame), func(answer peer.Message) {
 			if answered {
 				l.Fail("%s answered a peer twice", l.name)
 			}
@@ -87,35 +88,35 @@ func (l *life) servePeer(socket *simnet.Socket) {
 	}
 }
 
-func (l *life) encode(message messages.PeerMessage) []byte {
-	body, err := messages.EncodePeer(message)
+func (l *life) encode(message peer.Message) []byte {
+	body, err := peer.Encode(message)
 	if err != nil {
 		l.Fail("%s: %w", l.name, err)
 	}
 	return binary.BigEndian.AppendUint16(body, message.PeerKind())
 }
 
-func (l *life) decode(socket *simnet.Socket, frame []byte) messages.PeerMessage {
+func (l *life) decode(socket *simnet.Socket, frame []byte) peer.Message {
 	end := len(frame) - 2
-	message, err := messages.DecodePeer(binary.BigEndian.Uint16(frame[end:]), frame[:end])
+	message, err := peer.Decode(binary.BigEndian.Uint16(frame[end:]), frame[:end])
 	if err != nil {
 		l.Fail("%s: %w", l.name, err)
 	} else if l.Verbose {
 		l.Note(l.name, "hears from broker %d: %s", socket.Remote(), workload.Describe(message))
 	}
 	// The cluster's secret is the one thing that no seed decides.
-	if answer, ok := message.(*messages.Copy); ok {
+	if answer, ok := message.(*peer.Copy); ok {
 		frame = bytes.Replace(frame, answer.Secret, nil, 1)
 	}
 	l.net.Observe(frame)
 	return message
 }
 
-func (n peerNetwork) Follow(address string) messages.FetchLink {
+func (n peerNetwork) Follow(address string) peer.FetchLink {
 	return &fetchLink{peerNetwork: n, address: address}
 }
 
-// fetchLink implements [messages.FetchLink].
+// fetchLink implements [peer.FetchLink].
 type fetchLink struct {
 	peerNetwork
 	address string

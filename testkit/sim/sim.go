@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
@@ -72,7 +72,7 @@ type world struct {
 	brokers  []*broker // broker i+1 is at index i
 
 	// image is the metadata as the registry has it.
-	image *messages.Image
+	image *metadata.Image
 	// faults is those that have struck, and healing tells them to end.
 	faults  []*fault
 	healing bool
@@ -99,7 +99,7 @@ func Run(seed uint64, options Options) Result {
 		process:  loop.NewProcess(),
 		registry: simregistry.New(loop),
 		history:  history.New(),
-		image:    messages.EmptyImage(),
+		image:    metadata.EmptyImage(),
 	}
 	w.net = simnet.New(loop, w.plan.Brokers+1, w.plan.latency)
 	w.net.OnSend = w.sending
@@ -144,7 +144,7 @@ func (w *world) direct(r *sched.Routine) {
 		}
 		w.process.AfterFunc(w.Loop.Between(time.Millisecond, 200*time.Millisecond), b.start)
 	}
-	w.workload = workload.Start(w.plan.Plan, w.Trace, w.net, w.history, func() *messages.Image { return w.image })
+	w.workload = workload.Start(w.plan.Plan, w.Trace, w.net, w.history, func() *metadata.Image { return w.image })
 	w.insist(r, "start", func() string {
 		if !w.workload.Started() && !w.plan.earlyFaults {
 			return "the topics are not made"

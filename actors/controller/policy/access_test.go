@@ -12,25 +12,27 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire/wiretest"
 )
 
-// registry commits one decision at a time.
-type registry struct {
+// accessFixture commits one decision at a time.
+type accessFixture struct {
 	t      *testing.T
 	policy *policy.Policy
-	image  *messages.Image
+	image  *metadata.Image
 	log    bytes.Buffer
 	lives  byte
 }
 
-func newRegistry(t *testing.T) *registry {
-	return &registry{t: t, policy: policy.New(settings.Default(), func() uint64 { return 1 }), image: messages.EmptyImage()}
+func newAccessFixture(t *testing.T) *accessFixture {
+	return &accessFixture{t: t, policy: policy.New(settings.Default(), func() uint64 { return 1 }), image: metadata.EmptyImage()}
 }
 
-func (r *registry) commit(decide func(*policy.Draft)) {
+func (r *accessFixture) commit(decide func(*policy.Draft)) {
 	draft := r.policy.Draft(r.image)
 	decide(draft)
 	if delta := draft.Delta(); delta != nil {
@@ -39,7 +41,7 @@ func (r *registry) commit(decide func(*policy.Draft)) {
 	draft.Log(slog.New(slog.NewTextHandler(&r.log, nil)))
 }
 
-func (r *registry) admin(request kmsg.Request, want ...*kerr.Error) {
+func (r *accessFixture) admin(request kmsg.Request, want ...*kerr.Error) {
 	r.t.Helper()
 	var codes []messages.Code
 	for _, err := range want {
@@ -53,13 +55,13 @@ func (r *registry) admin(request kmsg.Request, want ...*kerr.Error) {
 }
 
 // restart registers a broker whose bootstrap user has a credential that the salt tells apart.
-func (r *registry) restart(name, salt string) {
+func (r *accessFixture) restart(name, salt string) {
 	r.lives++
 	user := &rights.User{Name: name, Credentials: []rights.Credential{{Mechanism: rights.ScramSHA256, Salt: []byte(salt)}}}
-	r.commit(func(d *policy.Draft) { d.Register(1, messages.UUID{r.lives}, messages.Application{Bootstrap: user}) })
+	r.commit(func(d *policy.Draft) { d.Register(1, messages.UUID{r.lives}, peer.Application{Bootstrap: user}) })
 }
 
-func (r *registry) expectUsers(want string) {
+func (r *accessFixture) expectUsers(want string) {
 	r.t.Helper()
 	var got []string
 	for _, u := range r.image.Access.Users {
@@ -77,7 +79,7 @@ func setUser(name, salt string) *kmsg.AlterUserSCRAMCredentialsRequest {
 }
 
 func TestTheBootstrapUserIsMadeOnce(t *testing.T) {
-	r := newRegistry(t)
+	r := newAccessFixture(t)
 	r.restart("admin", "first")
 	r.expectUsers("admin:first:true")
 	r.admin(setUser("admin", "changed"))
@@ -98,7 +100,7 @@ func TestTheBootstrapUserIsMadeOnce(t *testing.T) {
 }
 
 func TestAUserChangesWhollyOrNotAtAll(t *testing.T) {
-	r := newRegistry(t)
+	r := newAccessFixture(t)
 	r.admin(setUser("billing", "first"))
 	request := setUser("billing", "second")
 	short := request.Upsertions[0]
@@ -109,7 +111,7 @@ func TestAUserChangesWhollyOrNotAtAll(t *testing.T) {
 }
 
 func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
-	r, create := newRegistry(t), kmsg.NewPtrCreateACLsRequest()
+	r, create := newAccessFixture(t), kmsg.NewPtrCreateACLsRequest()
 	for i := range 10_001 {
 		create.Creations = append(create.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: fmt.Sprint(i), ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
@@ -125,7 +127,7 @@ func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
 }
 
 func TestQuotasWithoutEffectAreRefused(t *testing.T) {
-	r := newRegistry(t)
+	r := newAccessFixture(t)
 	alter := func(kind string, keys ...string) *kmsg.AlterClientQuotasRequest {
 		entry := kmsg.AlterClientQuotasRequestEntry{Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: kind}}}
 		for _, key := range keys {

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -19,7 +19,7 @@ const maxACLComparisons = 250 * maxAccessEntries
 
 func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateACLsResponse()
-	var change messages.AccessChange
+	var change metadata.AccessChange
 	for _, c := range request.Creations {
 		acl := rights.ACL{
 			Resource: c.ResourceType, Pattern: c.ResourcePatternType, Name: c.ResourceName,
@@ -70,7 +70,7 @@ func checkACL(acl rights.ACL) *refusal {
 // may both report one.
 func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 	response := kmsg.NewPtrDeleteACLsResponse()
-	var change messages.AccessChange
+	var change metadata.AccessChange
 	var tooMuch *refusal
 	for i, f := range request.Filters {
 		filter := rights.ACLFilter{

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Admin carries out one of Kafka's admin requests, and gives nil for a request
@@ -101,7 +102,7 @@ func (d *Draft) findPartition(topic string, index int32) (messages.PartitionID, 
 	return messages.PartitionID{Topic: t.ID, Index: index}, nil
 }
 
-func indexes(t *messages.Topic) []int32 {
+func indexes(t *metadata.Topic) []int32 {
 	all := make([]int32, len(t.Partitions))
 	for index := range partitions(t) {
 		all[index] = index

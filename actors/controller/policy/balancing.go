@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -38,7 +39,7 @@ func (d *Draft) GiveUp(now time.Time) {
 		case !known:
 			absences[b.ID] = absence{b.Epoch, now}
 		case config.Enabled && now.Sub(a.since) >= config.RebuildAfter:
-			d.setBroker(b, func(b *messages.Broker) { b.Dead = true })
+			d.setBroker(b, func(b *metadata.Broker) { b.Dead = true })
 			d.note(slog.LevelWarn, "a broker has stayed down, so its replicas will be rebuilt on the others", "broker", b.ID, "down_for", now.Sub(a.since).Round(time.Second))
 		}
 	}
@@ -53,7 +54,7 @@ func (d *Draft) GiveWay() {
 		b := d.Broker(node)
 		return d.decommissioned(node) || d.settings.Balancer.Enabled && (b == nil || b.Dead)
 	}
-	troubled := func(b *messages.Broker) bool { return b != nil && (b.Cramped || b.DiskState != messages.DiskSound) }
+	troubled := func(b *metadata.Broker) bool { return b != nil && (b.Cramped || b.DiskState != metadata.DiskSound) }
 	if !slices.ContainsFunc(d.brokers, troubled) {
 		return
 	}
@@ -75,7 +76,7 @@ func (d *Draft) SetCramped(node messages.NodeID, cramped bool) {
 	if b == nil || b.Cramped == cramped {
 		return
 	}
-	d.setBroker(b, func(b *messages.Broker) { b.Cramped = cramped })
+	d.setBroker(b, func(b *metadata.Broker) { b.Cramped = cramped })
 	if cramped {
 		d.note(slog.LevelWarn, "a broker is short of disk space, so moves to it wait", "broker", node)
 	} else {
@@ -99,12 +100,12 @@ func (d *Draft) Begin(moves []balance.Move) {
 
 // refine gives a topic's new partitions the places that the balancer would. Otherwise it
 // might make up for their placement by copying an old and large partition.
-func (d *Draft) refine(existing []*messages.Partition, assignments []nodes) []nodes {
+func (d *Draft) refine(existing []*metadata.Partition, assignments []nodes) []nodes {
 	var c balance.Cluster
 	for _, b := range d.brokers {
 		switch {
 		case b.Dead || d.decommissioned(b.ID):
-		case !b.Active() || b.DiskState != messages.DiskSound:
+		case !b.Active() || b.DiskState != metadata.DiskSound:
 			return assignments // The balancer would count on this broker, which cannot lead yet.
 		default:
 			c.Brokers = append(c.Brokers, balance.Broker{ID: b.ID, Rack: b.Rack})
@@ -138,7 +139,7 @@ func (d *Draft) endBalancing(r *revision) {
 		return
 	}
 	r.Balancing = false
-	if d.settings.AutoLeaderRebalance && slices.Contains(r.ISR, r.Replicas[0]) && d.Broker(r.Replicas[0]).DiskState == messages.DiskSound {
+	if d.settings.AutoLeaderRebalance && slices.Contains(r.ISR, r.Replicas[0]) && d.Broker(r.Replicas[0]).DiskState == metadata.DiskSound {
 		r.Leader = r.Replicas[0]
 	}
 }

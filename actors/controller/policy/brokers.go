@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // Register admits one incarnation of a broker, unfenced, in place of any earlier
@@ -17,7 +19,7 @@ import (
 //
 // The broker has made sure that an earlier process on the same disk has ended.
 // One on another disk must be fenced first.
-func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app messages.Application) messages.Code {
+func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app peer.Application) messages.Code {
 	earlier := d.Broker(node)
 	switch {
 	case node < 0:
@@ -33,7 +35,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app me
 	// Ending the earlier incarnation's leaderships first gives each a new leader epoch.
 	var lastStop string
 	if earlier != nil {
-		d.setBroker(earlier, func(b *messages.Broker) { b.Fenced = true })
+		d.setBroker(earlier, func(b *metadata.Broker) { b.Fenced = true })
 	}
 	switch {
 	case earlier == nil:
@@ -51,7 +53,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app me
 	}
 
 	epoch := d.brokerEpoch(node)
-	d.putBroker(messages.Broker{
+	d.putBroker(metadata.Broker{
 		ID: node, Epoch: epoch, Incarnation: incarnation, Disk: app.Disk,
 		Rack: app.Rack, Endpoints: app.Endpoints, PeerAddress: app.PeerAddress,
 	})
@@ -62,7 +64,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app me
 	return 0
 }
 
-func stoppedCleanly(earlier *messages.Broker, app messages.Application) bool {
+func stoppedCleanly(earlier *metadata.Broker, app peer.Application) bool {
 	return app.CleanEpoch == earlier.Epoch ||
 		app.CleanEpoch >= 0 && !app.CleanIncarnation.IsZero() && app.CleanIncarnation == earlier.Incarnation
 }
@@ -80,7 +82,7 @@ func (d *Draft) brokerEpoch(node messages.NodeID) int64 {
 // Fence takes a broker that seems dead out of every ISR and leadership.
 func (d *Draft) Fence(node messages.NodeID) {
 	if b := d.Broker(node); b != nil && !b.Fenced {
-		d.setBroker(b, func(b *messages.Broker) { b.Fenced = true })
+		d.setBroker(b, func(b *metadata.Broker) { b.Fenced = true })
 		moved, offline := d.updateHosted(node, nil)
 		level := slog.LevelWarn
 		if b.Draining && offline == 0 {
@@ -93,7 +95,7 @@ func (d *Draft) Fence(node messages.NodeID) {
 // Unfence takes back a fenced broker whose registered incarnation has answered again.
 func (d *Draft) Unfence(node messages.NodeID) {
 	if b := d.Broker(node); b != nil && b.Fenced {
-		d.setBroker(b, func(b *messages.Broker) { b.Fenced, b.Dead = false, false })
+		d.setBroker(b, func(b *metadata.Broker) { b.Fenced, b.Dead = false, false })
 		delete(d.policy.absences, node)
 		moved, _ := d.updateHosted(node, nil)
 		d.note(slog.LevelInfo, "unfenced a broker", "broker", node, "leaders_moved", moved)
@@ -108,7 +110,7 @@ func (d *Draft) Drain(from messages.Follower) messages.Code {
 		return kerr.StaleBrokerEpoch.Code
 	}
 	if b := d.Broker(from.Node); !b.Draining {
-		d.setBroker(b, func(b *messages.Broker) { b.Draining = true })
+		d.setBroker(b, func(b *metadata.Broker) { b.Draining = true })
 		moved, _ := d.updateHosted(from.Node, nil)
 		d.note(slog.LevelInfo, "drained a broker", "broker", from.Node, "leaders_moved", moved)
 	}
@@ -132,7 +134,7 @@ func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Res
 }
 
 func (d *Draft) unregister(node messages.NodeID) {
-	d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *messages.Broker) bool { return b.ID == node })
+	d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *metadata.Broker) bool { return b.ID == node })
 	d.updateHosted(node, func(r *revision) { r.discount(node) })
 	d.forgetRemovals(node)
 	d.forgetDecommissioning(node)
@@ -140,7 +142,7 @@ func (d *Draft) unregister(node messages.NodeID) {
 	d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
 }
 
-func (d *Draft) setBroker(b *messages.Broker, change func(*messages.Broker)) {
+func (d *Draft) setBroker(b *metadata.Broker, change func(*metadata.Broker)) {
 	next := *b
 	change(&next)
 	d.putBroker(next)

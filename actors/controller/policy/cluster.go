@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 const producerIDBlock = 1000
@@ -21,7 +22,7 @@ func (d *Draft) TakeOver(self messages.NodeID) {
 }
 
 // RaiseLevel raises the feature level to one that every registered broker supports.
-func (d *Draft) RaiseLevel(level messages.FeatureLevel) {
+func (d *Draft) RaiseLevel(level metadata.FeatureLevel) {
 	d.level = level
 	d.note(slog.LevelInfo, "raised the feature level; brokers of releases that lack it can no longer join", "feature_level", level)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/limit"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -199,7 +200,7 @@ func (d *Draft) checkNewAssignment(assignment nodes, factor int) *refusal {
 	return d.checkCommissioned(assignment)
 }
 
-func (d *Draft) placeMore(existing []*messages.Partition, count, factor int) ([]nodes, *refusal) {
+func (d *Draft) placeMore(existing []*metadata.Partition, count, factor int) ([]nodes, *refusal) {
 	switch {
 	case factor > d.commissioned():
 		return nil, refuse(kerr.InvalidReplicationFactor, "A replication factor of %d needs as many brokers, but the cluster has %d.", factor, d.commissioned())
@@ -221,7 +222,7 @@ func (d *Draft) describePlan(result *kmsg.CreateTopicsResponseTopic, plan bluepr
 func (d *Draft) createTopic(name string, plan blueprint) messages.UUID {
 	id := messages.NewUUID(d.policy.random)
 	d.census().names[collisionKey(name)] = name
-	d.putTopic(id, &messages.Topic{ID: id, Name: name, Config: plan.config, DefaultReplication: plan.grows})
+	d.putTopic(id, &metadata.Topic{ID: id, Name: name, Config: plan.config, DefaultReplication: plan.grows})
 	d.created[name] = id
 	d.addPartitions(id, plan.assignments, plan.pinned)
 	d.note(slog.LevelInfo, "created a topic", "topic", name, "partitions", len(plan.assignments), "replicas", len(plan.assignments[0]))
@@ -236,7 +237,7 @@ func (d *Draft) addPartitions(id messages.UUID, assignments []nodes, pinned bool
 		tally.add(replicas, 1)
 		isr := filter(replicas, d.active)
 		r := revision{id: messages.PartitionID{Topic: id}}
-		r.Partition = messages.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned}
+		r.Partition = metadata.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned}
 		d.favourSoundDisks(&r)
 		if len(r.ISR) < int(r.MinISR) {
 			// Nothing commits below the minimum, so the others hold every committed record too.

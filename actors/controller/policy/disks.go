@@ -6,19 +6,20 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // SetDiskState records what a broker says of its disk. Unlike a fenced broker, one whose
 // disk is in trouble keeps what no other could serve better: it can still be read.
-func (d *Draft) SetDiskState(node messages.NodeID, state messages.DiskState) {
+func (d *Draft) SetDiskState(node messages.NodeID, state metadata.DiskState) {
 	b := d.Broker(node)
 	if b == nil || b.DiskState == state {
 		return
 	}
-	d.setBroker(b, func(b *messages.Broker) { b.DiskState = state })
+	d.setBroker(b, func(b *metadata.Broker) { b.DiskState = state })
 	moved, _ := d.updateHosted(node, nil)
 	level := slog.LevelWarn
-	if state == messages.DiskSound {
+	if state == metadata.DiskSound {
 		level = slog.LevelInfo
 	}
 	d.note(level, "a broker's disk is "+state.String(), "broker", node, "leaders_moved", moved)
@@ -46,9 +47,9 @@ func (d *Draft) favourSoundDisks(r *revision) {
 // strands reports whether a full leader's successor would be left with too few in sync.
 // Its high watermark would stand below what has been acknowledged, so readers would lose
 // those records and the latest offset, and writers would gain nothing.
-func (d *Draft) strands(id messages.PartitionID, p *messages.Partition, successor messages.NodeID) bool {
+func (d *Draft) strands(id messages.PartitionID, p *metadata.Partition, successor messages.NodeID) bool {
 	next, topic := d.Broker(successor), d.topic(id.Topic).Name
-	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, topic) || leader.DiskState != messages.DiskFull {
+	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, topic) || leader.DiskState != metadata.DiskFull {
 		return false
 	}
 	left := filter(p.ISR, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(next, topic) })

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -17,29 +18,29 @@ import (
 // answer that a decision gives must be held back until then.
 type Draft struct {
 	policy *Policy
-	base   *messages.Image
+	base   *metadata.Image
 	// settings leaves out this broker's own dynamic layer: decisions are the cluster's.
 	settings *settings.Broker
 
 	generation int64
-	level      messages.FeatureLevel
+	level      metadata.FeatureLevel
 	clusterID  string
 	controller *messages.NodeID
 	producerID int64
 	// brokers is in order of ID. It is replaced, never changed in place.
-	brokers []*messages.Broker
+	brokers []*metadata.Broker
 	configs map[messages.NodeID]map[string]string
-	access  messages.Access
+	access  metadata.Access
 
 	// edited has the draft's own copy of each topic in editOrder, or nil if it is deleted.
-	edited    map[messages.UUID]*messages.Topic
+	edited    map[messages.UUID]*metadata.Topic
 	editOrder []messages.UUID
 	created   map[string]messages.UUID
 	resolved  map[messages.UUID]*settings.Topic
 	standings map[messages.PartitionID]standing
 
 	// These two are built when first needed.
-	removals map[folder]messages.Removal
+	removals map[folder]metadata.Removal
 	tally    *census
 
 	events []event
@@ -66,8 +67,8 @@ func (d *Draft) Log(logger *slog.Logger) {
 func (d *Draft) Changed() bool { return d.Delta() != nil }
 
 // Delta gives what the decisions changed, or nil if they changed nothing.
-func (d *Draft) Delta() *messages.Delta {
-	delta := &messages.Delta{
+func (d *Draft) Delta() *metadata.Delta {
+	delta := &metadata.Delta{
 		Generation: d.generation,
 		Sequence:   d.sequence(),
 		Previous:   d.base.Position.Hash,
@@ -100,7 +101,7 @@ func (d *Draft) Delta() *messages.Delta {
 	}
 	for _, node := range slices.Sorted(maps.Keys(d.configs)) {
 		if !maps.Equal(d.configs[node], d.base.Configs[node]) {
-			delta.Configs = append(delta.Configs, messages.ConfigChange{Node: node, Values: d.configs[node]})
+			delta.Configs = append(delta.Configs, metadata.ConfigChange{Node: node, Values: d.configs[node]})
 		}
 	}
 	delta.EndedRemovals, delta.Removals = d.removalChanges()
@@ -114,14 +115,14 @@ func (d *Draft) Delta() *messages.Delta {
 	return delta
 }
 
-func topicChange(before, after *messages.Topic) messages.TopicChange {
-	change := messages.TopicChange{ID: after.ID}
+func topicChange(before, after *metadata.Topic) metadata.TopicChange {
+	change := metadata.TopicChange{ID: after.ID}
 	if before == nil || before.DefaultReplication != after.DefaultReplication || !maps.Equal(before.Config, after.Config) {
-		change.Header = &messages.Topic{Name: after.Name, Config: after.Config, DefaultReplication: after.DefaultReplication}
+		change.Header = &metadata.Topic{Name: after.Name, Config: after.Config, DefaultReplication: after.DefaultReplication}
 	}
 	for index, p := range partitions(after) {
 		if p != before.Partition(index) {
-			change.Partitions = append(change.Partitions, messages.PartitionChange{Index: index, State: p})
+			change.Partitions = append(change.Partitions, metadata.PartitionChange{Index: index, State: p})
 		}
 	}
 	return change
@@ -131,7 +132,7 @@ func topicChange(before, after *messages.Topic) messages.TopicChange {
 func (d *Draft) sequence() int64 { return d.base.Position.Sequence + 1 }
 
 // Broker gives a node's registration as the draft has it, or nil.
-func (d *Draft) Broker(node messages.NodeID) *messages.Broker {
+func (d *Draft) Broker(node messages.NodeID) *metadata.Broker {
 	if i, found := d.findBroker(node); found {
 		return d.brokers[i]
 	}
@@ -139,13 +140,13 @@ func (d *Draft) Broker(node messages.NodeID) *messages.Broker {
 }
 
 // Brokers gives the registrations as the draft has them, in order of ID.
-func (d *Draft) Brokers() []*messages.Broker { return d.brokers }
+func (d *Draft) Brokers() []*metadata.Broker { return d.brokers }
 
 func (d *Draft) findBroker(node messages.NodeID) (int, bool) {
-	return slices.BinarySearchFunc(d.brokers, node, func(b *messages.Broker, id messages.NodeID) int { return cmp.Compare(b.ID, id) })
+	return slices.BinarySearchFunc(d.brokers, node, func(b *metadata.Broker, id messages.NodeID) int { return cmp.Compare(b.ID, id) })
 }
 
-func (d *Draft) putBroker(b messages.Broker) {
+func (d *Draft) putBroker(b metadata.Broker) {
 	i, found := d.findBroker(b.ID)
 	d.brokers = slices.Clone(d.brokers)
 	if found {
@@ -157,14 +158,14 @@ func (d *Draft) putBroker(b messages.Broker) {
 
 func (d *Draft) active(node messages.NodeID) bool { return d.Broker(node).Active() }
 
-func (d *Draft) topic(id messages.UUID) *messages.Topic {
+func (d *Draft) topic(id messages.UUID) *metadata.Topic {
 	if t, edited := d.edited[id]; edited {
 		return t
 	}
 	return d.base.TopicByID(id)
 }
 
-func (d *Draft) topicNamed(name string) *messages.Topic {
+func (d *Draft) topicNamed(name string) *metadata.Topic {
 	if id, created := d.created[name]; created {
 		return d.topic(id)
 	}
@@ -174,7 +175,7 @@ func (d *Draft) topicNamed(name string) *messages.Topic {
 	return nil
 }
 
-func (d *Draft) partition(id messages.PartitionID) *messages.Partition {
+func (d *Draft) partition(id messages.PartitionID) *metadata.Partition {
 	return d.topic(id.Topic).Partition(id.Index)
 }
 
@@ -183,8 +184,8 @@ func (d *Draft) partitionName(id messages.PartitionID) string {
 }
 
 // topics yields the image's topics, then those that the draft created.
-func (d *Draft) topics() iter.Seq[*messages.Topic] {
-	return func(yield func(*messages.Topic) bool) {
+func (d *Draft) topics() iter.Seq[*metadata.Topic] {
+	return func(yield func(*metadata.Topic) bool) {
 		for _, t := range d.base.Topics {
 			t = d.topic(t.ID)
 			if t != nil && !yield(t) {
@@ -199,8 +200,8 @@ func (d *Draft) topics() iter.Seq[*messages.Topic] {
 	}
 }
 
-func partitions(t *messages.Topic) iter.Seq2[int32, *messages.Partition] {
-	return func(yield func(int32, *messages.Partition) bool) {
+func partitions(t *metadata.Topic) iter.Seq2[int32, *metadata.Partition] {
+	return func(yield func(int32, *metadata.Partition) bool) {
 		for i, p := range t.Partitions {
 			if !yield(int32(i), p) {
 				return
@@ -210,8 +211,8 @@ func partitions(t *messages.Topic) iter.Seq2[int32, *messages.Partition] {
 }
 
 // allPartitions yields every partition. The loop may update the one in hand.
-func (d *Draft) allPartitions() iter.Seq2[messages.PartitionID, *messages.Partition] {
-	return func(yield func(messages.PartitionID, *messages.Partition) bool) {
+func (d *Draft) allPartitions() iter.Seq2[messages.PartitionID, *metadata.Partition] {
+	return func(yield func(messages.PartitionID, *metadata.Partition) bool) {
 		for t := range d.topics() {
 			for index, p := range partitions(t) {
 				if !yield(messages.PartitionID{Topic: t.ID, Index: index}, p) {
@@ -223,7 +224,7 @@ func (d *Draft) allPartitions() iter.Seq2[messages.PartitionID, *messages.Partit
 }
 
 // edit gives a copy of an existing topic that the draft may change in place.
-func (d *Draft) edit(id messages.UUID) *messages.Topic {
+func (d *Draft) edit(id messages.UUID) *metadata.Topic {
 	if t := d.edited[id]; t != nil {
 		return t
 	}
@@ -233,7 +234,7 @@ func (d *Draft) edit(id messages.UUID) *messages.Topic {
 	return &t
 }
 
-func (d *Draft) putTopic(id messages.UUID, t *messages.Topic) {
+func (d *Draft) putTopic(id messages.UUID, t *metadata.Topic) {
 	if _, edited := d.edited[id]; !edited {
 		d.editOrder = append(d.editOrder, id)
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // LostMessage is logged, with the attribute "partition", when that partition waits for an operator.
@@ -13,31 +15,31 @@ const LostMessage = "a partition stays offline, because every replica that had a
 
 // replacesFolder reports whether an applicant's data folder is not as its last registered
 // run left it: it is new, or an older copy.
-func (d *Draft) replacesFolder(earlier *messages.Broker, app messages.Application) bool {
+func (d *Draft) replacesFolder(earlier *metadata.Broker, app peer.Application) bool {
 	// Below the level, the last run may have been of a release that does not list its runs.
 	// After a restore as a new cluster, there is no last run.
-	listed := d.level >= messages.LossLevel && !earlier.Incarnation.IsZero()
+	listed := d.level >= metadata.LossLevel && !earlier.Incarnation.IsZero()
 	return earlier.Disk != app.Disk || listed && !slices.Contains(app.Runs, earlier.Incarnation) ||
 		app.Stored != nil && earlier.Stored != nil && app.Stored.Before(*earlier.Stored)
 }
 
 // NoteStored records how far a broker has stored the metadata.
-func (d *Draft) NoteStored(node messages.NodeID, at messages.Position) {
-	if b := d.Broker(node); d.level >= messages.LossLevel && (b.Stored == nil || b.Stored.Before(at)) {
-		d.setBroker(b, func(b *messages.Broker) { b.Stored = &at })
+func (d *Draft) NoteStored(node messages.NodeID, at metadata.Position) {
+	if b := d.Broker(node); d.level >= metadata.LossLevel && (b.Stored == nil || b.Stored.Before(at)) {
+		d.setBroker(b, func(b *metadata.Broker) { b.Stored = &at })
 	}
 }
 
 // replaceFolder notes that a broker's replicas have lost their data, except where the new
 // folder is the very one whose absence was the loss.
-func (d *Draft) replaceFolder(earlier *messages.Broker, app messages.Application) {
+func (d *Draft) replaceFolder(earlier *metadata.Broker, app peer.Application) {
 	node := earlier.ID
-	loss := messages.Loss{Node: node, Incarnation: earlier.Incarnation}
+	loss := metadata.Loss{Node: node, Incarnation: earlier.Incarnation}
 	if earlier.Stored != nil {
 		loss.Stored = *earlier.Stored
 	}
 	_, offline := d.updateHosted(node, func(r *revision) {
-		i := slices.IndexFunc(r.lost, func(l messages.Loss) bool { return l.Node == node && isFolderOf(l, app) })
+		i := slices.IndexFunc(r.lost, func(l metadata.Loss) bool { return l.Node == node && isFolderOf(l, app) })
 		if i < 0 {
 			r.lose(loss)
 			return
@@ -45,7 +47,7 @@ func (d *Draft) replaceFolder(earlier *messages.Broker, app messages.Application
 		if r.lost[i].Candidate {
 			r.doubted = with(r.doubted, node)
 		}
-		r.forgetLosses(func(l messages.Loss) bool { return l.Node == node })
+		r.forgetLosses(func(l metadata.Loss) bool { return l.Node == node })
 	})
 	folder := "an older copy"
 	if earlier.Disk != app.Disk {
@@ -55,20 +57,20 @@ func (d *Draft) replaceFolder(earlier *messages.Broker, app messages.Application
 }
 
 // isFolderOf reports whether an applicant has the folder whose absence is a loss.
-func isFolderOf(l messages.Loss, app messages.Application) bool {
+func isFolderOf(l metadata.Loss, app peer.Application) bool {
 	return slices.Contains(app.Runs, l.Incarnation) && (app.Stored == nil || !app.Stored.Before(l.Stored))
 }
 
 // lose notes that a replica has lost data. An earlier loss stands, since it says more of
 // what was committed.
-func (r *revision) lose(loss messages.Loss) {
+func (r *revision) lose(loss metadata.Loss) {
 	complete := slices.Contains(r.complete, loss.Node)
 	loss.Candidate = complete || slices.Contains(r.doubted, loss.Node)
 	if !complete {
 		loss.End = messages.EpochEnd{}
 	}
 	r.discount(loss.Node)
-	if !slices.ContainsFunc(r.lost, func(l messages.Loss) bool { return l.Node == loss.Node }) {
+	if !slices.ContainsFunc(r.lost, func(l metadata.Loss) bool { return l.Node == loss.Node }) {
 		r.lost = append(slices.Clone(r.lost), loss)
 	}
 }
@@ -79,7 +81,7 @@ func (r *revision) discount(node messages.NodeID) {
 	r.doubted = without(r.doubted, node)
 }
 
-func (r *revision) forgetLosses(ended func(messages.Loss) bool) {
+func (r *revision) forgetLosses(ended func(metadata.Loss) bool) {
 	if slices.ContainsFunc(r.lost, ended) {
 		r.lost = slices.DeleteFunc(slices.Clone(r.lost), ended)
 	}
@@ -87,12 +89,12 @@ func (r *revision) forgetLosses(ended func(messages.Loss) bool) {
 
 // coversLoss reports whether a log reaches the end of one that held every committed
 // record until it was lost. Such a log holds them all too.
-func coversLoss(log messages.ReplicaState, losses []messages.Loss) bool {
-	return slices.ContainsFunc(losses, func(l messages.Loss) bool {
+func coversLoss(log messages.ReplicaState, losses []metadata.Loss) bool {
+	return slices.ContainsFunc(losses, func(l metadata.Loss) bool {
 		reaches := func(e messages.EpochEnd) bool { return e.Epoch == l.End.Epoch && e.EndOffset >= l.End.EndOffset }
 		// A log that retention has emptied has no epochs.
 		return l.End.EndOffset > 0 && (slices.ContainsFunc(log.Tail, reaches) || log.LogStartOffset == l.End.EndOffset)
 	})
 }
 
-func lostNodes(p *messages.Partition) nodes { return filter(p.Replicas, p.HasLost) }
+func lostNodes(p *metadata.Partition) nodes { return filter(p.Replicas, p.HasLost) }

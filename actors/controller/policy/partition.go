@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // standing is what is known of a partition's replicas within one draft.
@@ -21,12 +23,12 @@ type standing struct {
 	// doubted replicas were complete until they may have lost data.
 	doubted nodes
 	// lost has at most one entry for a replica, which is neither complete nor doubted.
-	lost []messages.Loss
+	lost []metadata.Loss
 }
 
 // revision is a partition while one decision changes it.
 type revision struct {
-	messages.Partition
+	metadata.Partition
 	standing
 	id messages.PartitionID
 	// newEpoch and newLeaderEpoch raise an epoch even if nothing else changes.
@@ -71,7 +73,7 @@ func (d *Draft) update(id messages.PartitionID, decide func(*revision)) {
 	}
 }
 
-func samePartition(a, b *messages.Partition) bool {
+func samePartition(a, b *metadata.Partition) bool {
 	return a.Leader == b.Leader && a.LeaderEpoch == b.LeaderEpoch && a.Epoch == b.Epoch && a.MinISR == b.MinISR &&
 		a.Balancing == b.Balancing && a.Pinned == b.Pinned &&
 		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing) &&
@@ -90,7 +92,7 @@ func (d *Draft) settle(r *revision) {
 	}
 	d.endBalancing(r)
 	r.doubted = without(among(r.Replicas, r.doubted), r.complete...)
-	r.forgetLosses(func(l messages.Loss) bool {
+	r.forgetLosses(func(l metadata.Loss) bool {
 		return !slices.Contains(r.Replicas, l.Node) || slices.Contains(r.complete, l.Node)
 	})
 
@@ -100,7 +102,7 @@ func (d *Draft) settle(r *revision) {
 	if len(r.ISR) < int(r.MinISR) {
 		// The high watermark stands still, so whoever is complete stays so.
 		r.Eligible, r.LastKnown = without(r.complete, r.ISR...), r.doubted
-		if d.level >= messages.LossLevel {
+		if d.level >= metadata.LossLevel {
 			r.Lost = r.lost
 		}
 	}
@@ -143,7 +145,7 @@ func (r *revision) doubt(node messages.NodeID) {
 }
 
 // Report judges a replica's report. The draft may have changed even if the code is not 0.
-func (d *Draft) Report(report messages.ReplicaReport) messages.Code {
+func (d *Draft) Report(report peer.ReplicaReport) messages.Code {
 	p := d.partition(report.Partition)
 	switch {
 	case d.topic(report.Partition.Topic) == nil:
@@ -168,7 +170,7 @@ func (d *Draft) Report(report messages.ReplicaReport) messages.Code {
 	return code
 }
 
-func (d *Draft) judgeProposal(report messages.ReplicaReport, p *messages.Partition) (nodes, messages.Code) {
+func (d *Draft) judgeProposal(report peer.ReplicaReport, p *metadata.Partition) (nodes, messages.Code) {
 	var isr nodes
 	for _, member := range report.ISR {
 		isr = append(isr, member.Node)
@@ -189,7 +191,7 @@ func (d *Draft) judgeProposal(report messages.ReplicaReport, p *messages.Partiti
 	return isr, 0
 }
 
-func (d *Draft) withdraw(report messages.ReplicaReport, p *messages.Partition) messages.Code {
+func (d *Draft) withdraw(report peer.ReplicaReport, p *metadata.Partition) messages.Code {
 	node := report.From.Node
 	switch {
 	case !d.current(report.From):
@@ -199,7 +201,7 @@ func (d *Draft) withdraw(report messages.ReplicaReport, p *messages.Partition) m
 	}
 	d.update(report.Partition, func(r *revision) {
 		if report.Lost {
-			r.lose(messages.Loss{Node: node, End: report.LostEnd})
+			r.lose(metadata.Loss{Node: node, End: report.LostEnd})
 		}
 		r.doubt(node)
 		r.newLeaderEpoch = true

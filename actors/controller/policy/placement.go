@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // load counts, for each broker, the replicas that it is to hold and those that are
@@ -62,7 +63,7 @@ type placer struct {
 
 type pair struct{ leader, follower messages.NodeID }
 
-func (d *Draft) placer(existing []*messages.Partition) *placer {
+func (d *Draft) placer(existing []*metadata.Partition) *placer {
 	pl := &placer{d: d, topic: newLoad(), cluster: d.census().load, follows: map[pair]int{}, seconds: map[pair]int{}}
 	for _, p := range existing {
 		pl.topic.add(target(p), 1)
@@ -162,7 +163,7 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 		// leader, or the same brokers would always be paired.
 		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.brokers)
 		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
-		if b.Active() && b.DiskState == messages.DiskSound {
+		if b.Active() && b.DiskState == metadata.DiskSound {
 			rank[1] = 0
 		}
 		if b.Dead {
@@ -197,7 +198,7 @@ func (d *Draft) defaultReplication() int { return min(d.commissioned(), maxDefau
 // they lack, and the new replicas their share of the preferred leaderships.
 func (d *Draft) growTopics() {
 	factor := d.defaultReplication()
-	short := func(p *messages.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
+	short := func(p *metadata.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
 	for t := range d.topics() {
 		if !t.DefaultReplication || !slices.ContainsFunc(t.Partitions, short) {
 			continue

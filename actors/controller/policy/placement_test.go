@@ -11,10 +11,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // spread gives how far brokers 0 to n-1 differ in how often pick names them.
-func spread(n int, topics []*messages.Topic, pick func(replicas []int32) []int32) int {
+func spread(n int, topics []*metadata.Topic, pick func(replicas []int32) []int32) int {
 	counts := make([]int, n)
 	for _, t := range topics {
 		for _, p := range t.Partitions {
@@ -30,7 +31,7 @@ func every(replicas []int32) []int32 { return replicas }
 func first(replicas []int32) []int32 { return replicas[:1] }
 
 func rackedCluster(brokers, racks int) *cluster {
-	c := newCluster(nil, messages.SupportedLevel)
+	c := newCluster(nil, metadata.SupportedLevel)
 	for node := range brokers {
 		c.run(fmt.Sprintf("start %d rack=r%d", node, node%racks))
 	}

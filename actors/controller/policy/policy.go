@@ -15,6 +15,7 @@ package policy
 
 import (
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -25,7 +26,7 @@ type Policy struct {
 	random func() uint64
 
 	// offline has the partitions that have no leader in scanned, in the image's order.
-	scanned *messages.Image
+	scanned *metadata.Image
 	offline []*outage
 	outages map[messages.PartitionID]*outage
 
@@ -34,11 +35,11 @@ type Policy struct {
 
 // New gives the policy for one term as controller.
 func New(static *settings.Broker, random func() uint64) *Policy {
-	return &Policy{static: static, random: random, scanned: messages.EmptyImage(), absences: map[messages.NodeID]absence{}}
+	return &Policy{static: static, random: random, scanned: metadata.EmptyImage(), absences: map[messages.NodeID]absence{}}
 }
 
 // Draft begins the delta that will follow base.
-func (p *Policy) Draft(base *messages.Image) *Draft {
+func (p *Policy) Draft(base *metadata.Image) *Draft {
 	return &Draft{
 		policy:     p,
 		base:       base,
@@ -48,7 +49,7 @@ func (p *Policy) Draft(base *messages.Image) *Draft {
 		brokers:    base.Brokers,
 		access:     base.Access,
 		producerID: base.NextProducerID,
-		edited:     map[messages.UUID]*messages.Topic{},
+		edited:     map[messages.UUID]*metadata.Topic{},
 		created:    map[string]messages.UUID{},
 		resolved:   map[messages.UUID]*settings.Topic{},
 		standings:  map[messages.PartitionID]standing{},

@@ -12,19 +12,21 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // replica models one broker's copy of the partition. It acts on the last state
 // that it has heard of, which may be long out of date.
 type replica struct {
-	sees *messages.Partition
+	sees *metadata.Partition
 	// log holds each record's number, and the leader epoch in which it was written.
 	log [][2]int32
 	// down is set from a crash until the next registration has committed.
 	down bool
 	// As leader: how far followers have come, and the proposal that has no answer yet.
 	reached  map[int32]progress
-	proposal *messages.ReplicaReport
+	proposal *peer.ReplicaReport
 }
 
 type progress struct {
@@ -81,7 +83,7 @@ func (w *world) lead() {
 		}
 		w.written++
 		r.log = append(r.log, [2]int32{w.written, r.sees.LeaderEpoch})
-		proposal := messages.ReplicaReport{Partition: w.id, PartitionEpoch: r.sees.Epoch}
+		proposal := peer.ReplicaReport{Partition: w.id, PartitionEpoch: r.sees.Epoch}
 		for _, other := range r.sees.Replicas {
 			f, b := w.replicas[other], w.image.Broker(other)
 			if b != nil && !f.down && f.sees.LeaderEpoch == r.sees.LeaderEpoch && (other == node || rapid.IntRange(0, 2).Draw(w.t, "stalls") < 2) {
@@ -135,7 +137,7 @@ func (w *world) answer() {
 			state.LastEpoch = r.log[len(r.log)-1][1]
 		}
 		from := messages.Follower{Node: q.Node, BrokerEpoch: w.image.Broker(q.Node).Epoch}
-		w.policy.Learn(q.Partitions, &messages.LogEnds{From: from, States: []messages.ReplicaState{state}})
+		w.policy.Learn(q.Partitions, &peer.LogEnds{From: from, States: []messages.ReplicaState{state}})
 	}
 	w.run("wait 2m")
 }
@@ -199,7 +201,7 @@ func (w *world) step() {
 	}
 }
 
-func (w *world) check(was, p *messages.Partition) {
+func (w *world) check(was, p *metadata.Partition) {
 	in := slices.Contains[[]int32]
 	require := func(holds bool, rule string) {
 		if !holds {
@@ -224,7 +226,7 @@ func (w *world) check(was, p *messages.Partition) {
 		require(!b.Active() || p.Leader != messages.NoNode, "a running candidate is elected")
 	}
 	for _, node := range brokerIDs {
-		ordered := slices.ContainsFunc(w.image.Removals, func(r messages.Removal) bool { return r.Node == node })
+		ordered := slices.ContainsFunc(w.image.Removals, func(r metadata.Removal) bool { return r.Node == node })
 		left := in(was.Replicas, node) && !in(p.Replicas, node)
 		require(!ordered || !in(p.Replicas, node), "an assigned replica is never removed")
 		require(!left || p.LeaderEpoch > was.LeaderEpoch, "a replica that leaves raises the leader epoch")
@@ -234,7 +236,7 @@ func (w *world) check(was, p *messages.Partition) {
 
 func TestCandidatesHoldEveryCommittedRecord(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{cluster: newCluster(nil, messages.SupportedLevel), t: t, replicas: map[int32]*replica{}}
+		w := &world{cluster: newCluster(nil, metadata.SupportedLevel), t: t, replicas: map[int32]*replica{}}
 		w.run("start 1,2,3,4")
 		w.run(fmt.Sprintf("create t on=%s min.insync.replicas=%d", w.assignment(), w.node()))
 		w.commit()

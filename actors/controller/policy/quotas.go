@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -21,7 +21,7 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 		}
 	}
 	response := kmsg.NewPtrAlterClientQuotasResponse()
-	var change messages.AccessChange
+	var change metadata.AccessChange
 	for _, entry := range request.Entries {
 		entity, r := quotaEntity(entry.Entity)
 		quota, held := d.access.Quota(entity), 0

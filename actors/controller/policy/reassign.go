@@ -9,12 +9,13 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // target gives the assignment that a partition will have once any reassignment is over.
-func target(p *messages.Partition) nodes { return without(p.Replicas, p.Removing...) }
+func target(p *metadata.Partition) nodes { return without(p.Replicas, p.Removing...) }
 
-func reassigning(p *messages.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
+func reassigning(p *metadata.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
 
 // reassign begins a reassignment, in place of any under way. A replica that the
 // earlier one was adding goes at once, unless an election might need it.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // DataLossMessage is logged, with the attribute "partition", when a replica that
@@ -32,7 +34,7 @@ type answer struct {
 
 // state gives a replica's answer if it still holds. A log cannot change while its
 // partition has no leader, unless its broker restarts.
-func (o *outage) state(b *messages.Broker, p *messages.Partition) (messages.ReplicaState, bool) {
+func (o *outage) state(b *metadata.Broker, p *metadata.Partition) (messages.ReplicaState, bool) {
 	if o == nil || b == nil {
 		return messages.ReplicaState{}, false
 	}
@@ -49,7 +51,7 @@ type Question struct {
 // Questions notes which partitions have no leader in a committed image, and says
 // whom to ask about them, in order of node. It asks again until [Policy.Learn] has
 // had a usable answer.
-func (p *Policy) Questions(im *messages.Image, now time.Time) []Question {
+func (p *Policy) Questions(im *metadata.Image, now time.Time) []Question {
 	p.scan(im, now)
 	asked := map[messages.NodeID][]messages.PartitionID{}
 	for _, o := range p.offline {
@@ -68,7 +70,7 @@ func (p *Policy) Questions(im *messages.Image, now time.Time) []Question {
 	return questions
 }
 
-func (p *Policy) scan(im *messages.Image, now time.Time) {
+func (p *Policy) scan(im *metadata.Image, now time.Time) {
 	if im == p.scanned {
 		return
 	}
@@ -96,7 +98,7 @@ func (p *Policy) scan(im *messages.Image, now time.Time) {
 func (p *Policy) Offline() int { return len(p.offline) }
 
 // Learn takes a broker's answer to a [Question].
-func (p *Policy) Learn(asked []messages.PartitionID, ends *messages.LogEnds) {
+func (p *Policy) Learn(asked []messages.PartitionID, ends *peer.LogEnds) {
 	if len(ends.States) != len(asked) {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // folder is one replica's place on one broker. It has at most one pending removal,
@@ -15,11 +16,11 @@ type folder struct {
 	partition messages.PartitionID
 }
 
-func folderOf(r messages.Removal) folder { return folder{r.Node, r.Partition} }
+func folderOf(r metadata.Removal) folder { return folder{r.Node, r.Partition} }
 
-func (d *Draft) pendingRemovals() map[folder]messages.Removal {
+func (d *Draft) pendingRemovals() map[folder]metadata.Removal {
 	if d.removals == nil {
-		d.removals = make(map[folder]messages.Removal, len(d.base.Removals))
+		d.removals = make(map[folder]metadata.Removal, len(d.base.Removals))
 		for _, r := range d.base.Removals {
 			d.removals[folderOf(r)] = r
 		}
@@ -29,7 +30,7 @@ func (d *Draft) pendingRemovals() map[folder]messages.Removal {
 
 // ConfirmRemovals ends the orders that a broker has carried out. Confirming an
 // earlier order for a folder leaves a later one standing.
-func (d *Draft) ConfirmRemovals(done []messages.Removal) {
+func (d *Draft) ConfirmRemovals(done []metadata.Removal) {
 	pending := d.pendingRemovals()
 	for _, r := range done {
 		if pending[folderOf(r)] == r {
@@ -41,7 +42,7 @@ func (d *Draft) ConfirmRemovals(done []messages.Removal) {
 // orderRemoval passes over an unregistered broker, which would never confirm.
 func (d *Draft) orderRemoval(node messages.NodeID, id messages.PartitionID, topic string) {
 	if d.Broker(node) != nil {
-		d.pendingRemovals()[folder{node, id}] = messages.Removal{Node: node, Partition: id, TopicName: topic, Sequence: d.sequence()}
+		d.pendingRemovals()[folder{node, id}] = metadata.Removal{Node: node, Partition: id, TopicName: topic, Sequence: d.sequence()}
 	}
 }
 
@@ -52,10 +53,10 @@ func (d *Draft) cancelRemoval(node messages.NodeID, id messages.PartitionID) {
 }
 
 func (d *Draft) forgetRemovals(node messages.NodeID) {
-	maps.DeleteFunc(d.pendingRemovals(), func(f folder, _ messages.Removal) bool { return f.node == node })
+	maps.DeleteFunc(d.pendingRemovals(), func(f folder, _ metadata.Removal) bool { return f.node == node })
 }
 
-func (d *Draft) removalChanges() (ended, added []messages.Removal) {
+func (d *Draft) removalChanges() (ended, added []metadata.Removal) {
 	if d.removals == nil {
 		return nil, nil
 	}
@@ -69,7 +70,7 @@ func (d *Draft) removalChanges() (ended, added []messages.Removal) {
 			added = append(added, r)
 		}
 	}
-	slices.SortFunc(added, func(a, b messages.Removal) int {
+	slices.SortFunc(added, func(a, b metadata.Removal) int {
 		return cmp.Or(a.Partition.Compare(b.Partition), cmp.Compare(a.Node, b.Node))
 	})
 	return ended, added

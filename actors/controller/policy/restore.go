@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // A forced restore goes on without some brokers, which may have seen changes that
@@ -18,12 +20,12 @@ const (
 //
 // members are the registry's. Any other registered process is fenced: it has ended, or it
 // serves the cluster of which this one is a copy, and no client may be sent there.
-func (d *Draft) Restore(members []messages.Member) {
+func (d *Draft) Restore(members []registry.Member) {
 	d.generation++
 	d.producerID += restoreProducerGap
 	for _, b := range d.base.Brokers {
-		running := slices.ContainsFunc(members, func(m messages.Member) bool { return m.Incarnation == b.Incarnation })
-		d.setBroker(b, func(b *messages.Broker) { b.Epoch, b.Fenced = d.brokerEpoch(b.ID), b.Fenced || !running })
+		running := slices.ContainsFunc(members, func(m registry.Member) bool { return m.Incarnation == b.Incarnation })
+		d.setBroker(b, func(b *metadata.Broker) { b.Epoch, b.Fenced = d.brokerEpoch(b.ID), b.Fenced || !running })
 	}
 	for id := range d.allPartitions() {
 		d.update(id, func(r *revision) {
@@ -38,14 +40,14 @@ func (d *Draft) Restore(members []messages.Member) {
 // folders, and keeps no address of the old one. Each partition goes on from the newest log
 // among the copies. It counts the partitions of which they have no replica: those wait
 // for an operator, who may start them empty.
-func (d *Draft) RestoreAsNew(copies []messages.Member) (missing int) {
+func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 	d.Restore(nil)
 	d.clusterID = messages.NewUUID(d.policy.random).String()
-	d.level = messages.SupportedLevel
+	d.level = metadata.SupportedLevel
 	var present nodes
 	for _, m := range copies {
 		present = append(present, m.Node)
-		d.putBroker(messages.Broker{ID: m.Node, Epoch: d.brokerEpoch(m.Node), Disk: m.Disk, PeerAddress: m.PeerAddress, Fenced: true})
+		d.putBroker(metadata.Broker{ID: m.Node, Epoch: d.brokerEpoch(m.Node), Disk: m.Disk, PeerAddress: m.PeerAddress, Fenced: true})
 	}
 	for _, b := range d.base.Brokers {
 		if !slices.Contains(present, b.ID) {
@@ -61,7 +63,7 @@ func (d *Draft) RestoreAsNew(copies []messages.Member) (missing int) {
 		d.update(id, func(r *revision) {
 			r.Replicas, r.Adding, r.Removing, r.ISR, r.standing = kept, nil, nil, nil, standing{doubted: whole}
 			if len(whole) == 0 {
-				r.lose(messages.Loss{Node: kept[0]})
+				r.lose(metadata.Loss{Node: kept[0]})
 				missing++
 			}
 		})

@@ -16,6 +16,9 @@ import (
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -23,22 +26,22 @@ import (
 type cluster struct {
 	static *settings.Broker
 	policy *policy.Policy
-	image  *messages.Image
+	image  *metadata.Image
 	draft  *policy.Draft
 	now    time.Time
 	starts uint64
 	// held is the removals that a transcript has put aside to confirm later.
-	held []messages.Removal
+	held []metadata.Removal
 	// first has each broker's first incarnation, which is also the ID of its first disk.
 	first map[int32]messages.UUID
 }
 
-func newCluster(static map[string]string, level messages.FeatureLevel) *cluster {
-	c := &cluster{static: settings.Must(static), image: messages.EmptyImage(), first: map[int32]messages.UUID{}}
+func newCluster(static map[string]string, level metadata.FeatureLevel) *cluster {
+	c := &cluster{static: settings.Must(static), image: metadata.EmptyImage(), first: map[int32]messages.UUID{}}
 	c.policy = policy.New(c.static, rand.NewPCG(1, 2).Uint64)
 	c.draft = c.policy.Draft(c.image)
 	c.draft.TakeOver(1)
-	if level > messages.FirstLevel {
+	if level > metadata.FirstLevel {
 		c.draft.RaiseLevel(level)
 	}
 	c.commit()
@@ -49,7 +52,7 @@ func newCluster(static map[string]string, level messages.FeatureLevel) *cluster 
 func (c *cluster) commit() string {
 	base := c.image.Encode()
 	if delta := c.draft.Delta(); delta != nil {
-		next := must(c.image.Apply(must(messages.DecodeDelta(delta.Encode()))))
+		next := must(c.image.Apply(must(metadata.DecodeDelta(delta.Encode()))))
 		if !bytes.Equal(c.image.Encode(), base) {
 			panic("a delta changed the image before it")
 		}
@@ -150,7 +153,7 @@ func (c *cluster) follower(word string) messages.Follower {
 func (c *cluster) start(node int32, stop, rack string) messages.Code {
 	c.starts++
 	incarnation := messages.NewUUID(func() uint64 { return c.starts })
-	app := messages.Application{Disk: incarnation, Rack: rack, CleanEpoch: -1, Level: messages.SupportedLevel}
+	app := peer.Application{Disk: incarnation, Rack: rack, CleanEpoch: -1, Level: metadata.SupportedLevel}
 	if b := c.draft.Broker(node); b != nil && stop != "wiped" {
 		app.Disk, app.Runs = b.Disk, []messages.UUID{b.Incarnation}
 		switch stop {
@@ -191,23 +194,23 @@ func (c *cluster) run(text string) string {
 	case "unfence":
 		d.Unfence(number(w[1]))
 	case "disk":
-		d.SetDiskState(number(w[1]), map[string]messages.DiskState{"full": messages.DiskFull, "failing": messages.DiskFailing}[w[2]])
+		d.SetDiskState(number(w[1]), map[string]metadata.DiskState{"full": metadata.DiskFull, "failing": metadata.DiskFailing}[w[2]])
 	case "drain":
 		code = d.Drain(c.follower(w[1]))
 	case "propose":
 		id := c.partitionID(w[1])
 		p := c.image.Partition(id)
-		report := messages.ReplicaReport{Partition: id, From: c.follower(cmp.Or(cmd.option("from"), fmt.Sprint(p.Leader)))}
+		report := peer.ReplicaReport{Partition: id, From: c.follower(cmp.Or(cmd.option("from"), fmt.Sprint(p.Leader)))}
 		report.PartitionEpoch = number(cmp.Or(cmd.option("epoch"), fmt.Sprint(p.Epoch)))
 		for member := range strings.SplitSeq(w[2], ",") {
 			report.ISR = append(report.ISR, c.follower(member))
 		}
 		code = d.Report(report)
 	case "withdraw":
-		code = d.Report(messages.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true})
+		code = d.Report(peer.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true})
 	case "lose":
 		end := messages.EpochEnd{Epoch: number(cmp.Or(cmd.option("epoch"), "0")), EndOffset: int64(number(cmp.Or(cmd.option("end"), "0")))}
-		code = d.Report(messages.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true, Lost: true, LostEnd: end})
+		code = d.Report(peer.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true, Lost: true, LostEnd: end})
 	case "questions":
 		var asked []int32
 		for _, q := range c.policy.Questions(c.image, c.now) {
@@ -225,7 +228,7 @@ func (c *cluster) run(text string) string {
 		for pair := range slices.Chunk(numbers(cmp.Or(cmd.option("tail"), "-")), 2) {
 			state.Tail = append(state.Tail, messages.EpochEnd{Epoch: pair[0], EndOffset: int64(pair[1])})
 		}
-		c.policy.Learn([]messages.PartitionID{id}, &messages.LogEnds{From: c.follower(w[2]), States: []messages.ReplicaState{state}})
+		c.policy.Learn([]messages.PartitionID{id}, &peer.LogEnds{From: c.follower(w[2]), States: []messages.ReplicaState{state}})
 		d.Recover(c.now)
 	case "wait":
 		c.now = c.now.Add(must(time.ParseDuration(w[1])))
@@ -239,7 +242,7 @@ func (c *cluster) run(text string) string {
 	case "restore-as-new":
 		return fmt.Sprint("missing ", d.RestoreAsNew(c.members(cmd.option("without"))), ", brokers ", len(d.Brokers()))
 	case "raise":
-		d.RaiseLevel(messages.SupportedLevel)
+		d.RaiseLevel(metadata.SupportedLevel)
 	case "allocate":
 		return fmt.Sprintln(d.AllocateProducerIDs())
 	case "hold":
@@ -256,10 +259,10 @@ func (c *cluster) run(text string) string {
 }
 
 // members gives the registered brokers, less a list of them.
-func (c *cluster) members(without string) (members []messages.Member) {
+func (c *cluster) members(without string) (members []registry.Member) {
 	for _, b := range c.image.Brokers {
 		if !slices.Contains(numbers(cmp.Or(without, "-")), b.ID) {
-			members = append(members, messages.Member{Node: b.ID, Incarnation: b.Incarnation, Disk: b.Disk})
+			members = append(members, registry.Member{Node: b.ID, Incarnation: b.Incarnation, Disk: b.Disk})
 		}
 	}
 	return members
@@ -300,7 +303,7 @@ func (c *cluster) request(cmd command) kmsg.Request {
 		for name := range strings.SplitSeq(w[1], ",") {
 			t := kmsg.DeleteTopicsRequestTopic{Topic: nullable(name)}
 			if id := cmd.option("id"); id != "" {
-				t.TopicID = cmp.Or(c.image.Topic(id), &messages.Topic{ID: messages.UUID{1}}).ID
+				t.TopicID = cmp.Or(c.image.Topic(id), &metadata.Topic{ID: messages.UUID{1}}).ID
 			}
 			r.Topics = append(r.Topics, t)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 func (d *Draft) createPartitions(request *kmsg.CreatePartitionsRequest) kmsg.Response {
@@ -101,7 +102,7 @@ func (d *Draft) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Response {
 	return response
 }
 
-func (d *Draft) findDeletable(ref topicRef, repeated bool, version int16) (*messages.Topic, *refusal) {
+func (d *Draft) findDeletable(ref topicRef, repeated bool, version int16) (*metadata.Topic, *refusal) {
 	t := d.topic(ref.id)
 	if ref.named {
 		t = d.topicNamed(ref.name)
@@ -125,7 +126,7 @@ func (d *Draft) findDeletable(ref topicRef, repeated bool, version int16) (*mess
 	return t, nil
 }
 
-func (d *Draft) deleteTopic(t *messages.Topic) {
+func (d *Draft) deleteTopic(t *metadata.Topic) {
 	for index, p := range partitions(t) {
 		for _, node := range p.Replicas {
 			d.orderRemoval(node, messages.PartitionID{Topic: t.ID, Index: index}, t.Name)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/internal/transcript"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // In a transcript, a line at the margin is one draft, with its commands divided by
@@ -23,7 +24,7 @@ func TestTranscripts(t *testing.T) { transcript.Check(t, newPlayer) }
 func newPlayer(*testing.T) transcript.Player {
 	var c *cluster
 	return func(line string) (lines []string) {
-		if level := map[string]messages.FeatureLevel{"new": messages.SupportedLevel, "old": messages.FirstLevel}[strings.Fields(line)[0]]; level != 0 {
+		if level := map[string]metadata.FeatureLevel{"new": metadata.SupportedLevel, "old": metadata.FirstLevel}[strings.Fields(line)[0]]; level != 0 {
 			_, _, static := transcript.Fields(line)
 			c = newCluster(static, level)
 			return nil
@@ -82,7 +83,7 @@ func errorsIn(v reflect.Value) (said string) {
 	return said
 }
 
-func difference(before, after *messages.Image) string {
+func difference(before, after *metadata.Image) string {
 	var out strings.Builder
 	for was, is := range after.ChangedTopics(before) {
 		if is == nil {
@@ -114,7 +115,7 @@ func difference(before, after *messages.Image) string {
 	return out.String()
 }
 
-func showPartition(p *messages.Partition) string {
+func showPartition(p *metadata.Partition) string {
 	shown := fmt.Sprintf("%v leader=%d isr=%v", p.Replicas, p.Leader, p.ISR)
 	for i, set := range [][]int32{p.Eligible, p.LastKnown, p.Adding, p.Removing} {
 		if len(set) > 0 {

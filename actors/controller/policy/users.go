@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -33,7 +34,7 @@ func roomFor(what string, held, taken int) *refusal {
 	return nil
 }
 
-func (d *Draft) changeAccess(change messages.AccessChange) {
+func (d *Draft) changeAccess(change metadata.AccessChange) {
 	if len(change.Users) > 0 && d.access.Decoy.IsZero() {
 		change.Decoy = messages.NewUUID(d.policy.random)
 	}
@@ -50,7 +51,7 @@ func (d *Draft) bootstrap(user *rights.User) {
 	existing := d.access.User(user.Name)
 	made := *user
 	made.Super = true
-	d.changeAccess(messages.AccessChange{Users: []rights.User{made}, Bootstrapped: []string{made.Name}})
+	d.changeAccess(metadata.AccessChange{Users: []rights.User{made}, Bootstrapped: []string{made.Name}})
 	d.note(slog.LevelInfo, "made the bootstrap user", "user", made.Name, "replaced", existing != nil)
 }
 
@@ -87,7 +88,7 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 	}
 
 	response := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
-	var change messages.AccessChange
+	var change metadata.AccessChange
 	for _, e := range edits {
 		held := len(d.access.Users)
 		if d.access.User(e.user.Name) != nil {

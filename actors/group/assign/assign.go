@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Member is one consumer.
@@ -15,7 +16,7 @@ type Member struct {
 	// InstanceID is empty unless the member is static.
 	InstanceID string
 	// Topics is what it subscribes to, each once.
-	Topics []*messages.Topic
+	Topics []*metadata.Topic
 	// Previous is what it was dealt last time.
 	Previous []messages.PartitionID
 }
@@ -37,7 +38,7 @@ func Named(name string) Func {
 
 // audience is a topic and the positions of its subscribers, in rising order.
 type audience struct {
-	topic   *messages.Topic
+	topic   *metadata.Topic
 	members []int
 }
 

@@ -10,10 +10,11 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/group/assign"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-func topic(name byte, partitions int) *messages.Topic {
-	return &messages.Topic{ID: messages.UUID{name}, Name: string(name), Partitions: make([]*messages.Partition, partitions)}
+func topic(name byte, partitions int) *metadata.Topic {
+	return &metadata.Topic{ID: messages.UUID{name}, Name: string(name), Partitions: make([]*metadata.Partition, partitions)}
 }
 
 func show(result [][]messages.PartitionID) string {
@@ -29,7 +30,7 @@ func show(result [][]messages.PartitionID) string {
 }
 
 func TestRangeCutsTopicsAlikeWithStaticMembersFirst(t *testing.T) {
-	both := []*messages.Topic{topic('a', 5), topic('b', 5)}
+	both := []*metadata.Topic{topic('a', 5), topic('b', 5)}
 	got := show(assign.Range([]assign.Member{{Topics: both}, {InstanceID: "y", Topics: both}, {InstanceID: "x", Topics: both}, {}}))
 	if want := "a4 b4 | a2 a3 b2 b3 | a0 a1 b0 b1 | "; got != want {
 		t.Errorf("got %q, want %q", got, want)
@@ -37,7 +38,7 @@ func TestRangeCutsTopicsAlikeWithStaticMembersFirst(t *testing.T) {
 }
 
 func TestUniformSpreadsEachTopic(t *testing.T) {
-	both := []*messages.Topic{topic('a', 4), topic('b', 4)}
+	both := []*metadata.Topic{topic('a', 4), topic('b', 4)}
 	first := assign.Uniform([]assign.Member{{Topics: both}})
 	got := show(assign.Uniform([]assign.Member{{Topics: both, Previous: first[0]}, {Topics: both}}))
 	if want := "a0 a1 b0 b1 | a2 a3 b2 b3"; got != want {
@@ -49,7 +50,7 @@ func TestUniformSpreadsEachTopic(t *testing.T) {
 func evolve(t *rapid.T, deal assign.Func, sameTopics bool, check func(members []assign.Member, result [][]messages.PartitionID)) {
 	var members []assign.Member
 	for range 6 {
-		topics := make([]*messages.Topic, 4)
+		topics := make([]*metadata.Topic, 4)
 		for i := range topics {
 			topics[i] = topic('a'+byte(i), rapid.IntRange(1, 12).Draw(t, "partitions"))
 		}
@@ -57,7 +58,7 @@ func evolve(t *rapid.T, deal assign.Func, sameTopics bool, check func(members []
 		members = append(members, make([]assign.Member, rapid.IntRange(0, 4).Draw(t, "joiners"))...)
 		owners := map[messages.PartitionID]int{}
 		for i := range members {
-			members[i].Topics = slices.DeleteFunc(slices.Clone(topics), func(*messages.Topic) bool { return !sameTopics && rapid.Bool().Draw(t, "skips") })
+			members[i].Topics = slices.DeleteFunc(slices.Clone(topics), func(*metadata.Topic) bool { return !sameTopics && rapid.Bool().Draw(t, "skips") })
 			for _, topic := range members[i].Topics {
 				for index := range topic.Partitions {
 					owners[messages.PartitionID{Topic: topic.ID, Index: int32(index)}] = 0
@@ -89,7 +90,7 @@ func evolve(t *rapid.T, deal assign.Func, sameTopics bool, check func(members []
 }
 
 func subscribes(m assign.Member, p messages.PartitionID) bool {
-	return slices.ContainsFunc(m.Topics, func(t *messages.Topic) bool { return t.ID == p.Topic })
+	return slices.ContainsFunc(m.Topics, func(t *metadata.Topic) bool { return t.ID == p.Topic })
 }
 
 func TestRangeGivesEachPartitionOneOwner(t *testing.T) {

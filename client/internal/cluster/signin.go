@@ -16,7 +16,7 @@ import (
 // ErrSignIn means that a broker and the client did not accept each other's proof.
 var ErrSignIn = errors.New("cannot sign in")
 
-// signInTag is messages.SignInTag, whose package would link the broker's settings.
+// signInTag is diagnostics.SignInTag, whose package would link the broker's settings.
 const signInTag = 10000
 
 // Account is a user and a way to prove the password.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/troupe-mq/troupe/cluster/secure/securetest"
+	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
 )
 
 // Broker is a Troupe or a Kafka process. It keeps its ports and its data folder

@@ -15,8 +15,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -337,5 +337,5 @@ func TestHealthDuringAnUpgrade(t *testing.T) {
 			s.awaitHealthy("Feature level 1 (it rises to")
 		}
 	}
-	s.awaitHealthy("Failover possible", fmt.Sprint("Feature level ", messages.SupportedLevel, " Topics"))
+	s.awaitHealthy("Failover possible", fmt.Sprint("Feature level ", metadata.SupportedLevel, " Topics"))
 }

@@ -20,9 +20,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/troupe-mq/troupe/cluster/consul"
-	"github.com/troupe-mq/troupe/cluster/local/registrytest"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/cluster/registry/consul"
+	"github.com/troupe-mq/troupe/cluster/registry/registrytest"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -125,14 +125,14 @@ func TestUnreachableConsulIsExplainedAndRejoined(t *testing.T) {
 	d := subject(t, server, "troupe").Drive(t).Join(1, 1, 1).Lead()
 	rig.Check(t, d.Append(registrytest.Commit(1, []byte("image"), true)))
 	server.Kill()
-	d.Until("the outage", func(s messages.RegistryState) bool {
+	d.Until("the outage", func(s registry.State) bool {
 		return s.Err != nil && strings.HasPrefix(s.Err.Error(), "cannot reach Consul at "+server.Addr)
 	})
-	if err := d.Append(registrytest.Commit(2, []byte("delta"), false)); err == nil || errors.Is(err, messages.ErrNotWritten) {
+	if err := d.Append(registrytest.Commit(2, []byte("delta"), false)); err == nil || errors.Is(err, registry.ErrNotWritten) {
 		t.Errorf("a write in the outage: %v", err)
 	}
 	server.Start()
-	d.Until("the empty registry", func(s messages.RegistryState) bool { return s.Self != nil && s.Head == nil })
+	d.Until("the empty registry", func(s registry.State) bool { return s.Self != nil && s.Head == nil })
 }
 
 func TestRollbackBringsBackNoDeadClaim(t *testing.T) {
@@ -148,7 +148,7 @@ func TestRollbackBringsBackNoDeadClaim(t *testing.T) {
 	d.Join(1, 2, 2).Lead()
 	rig.Check(t, d.Append(registrytest.Commit(2, []byte("delta"), false)))
 	rollBack()
-	d.Until("the claim in the old log", func(s messages.RegistryState) bool { return s.Self != nil && s.Head.Position.Sequence == 1 })
+	d.Until("the claim in the old log", func(s registry.State) bool { return s.Self != nil && s.Head.Position.Sequence == 1 })
 	d.Lead()
 }
 
@@ -171,7 +171,7 @@ func TestTokenComesFromTheEnvironment(t *testing.T) {
 	t.Setenv("CONSUL_HTTP_TOKEN", "")
 	d := subject(t, server, "troupe").Drive(t)
 	d.Registry.Join(d.Member(2, 2, 2))
-	d.Until("the refusal", func(s messages.RegistryState) bool {
+	d.Until("the refusal", func(s registry.State) bool {
 		return s.Err != nil && strings.Contains(s.Err.Error(), "CONSUL_HTTP_TOKEN")
 	})
 }
@@ -183,7 +183,7 @@ func TestTLSComesFromTheEnvironment(t *testing.T) {
 	s := subject(t, &rig.Consul{Addr: front.Listener.Addr().String()}, "troupe")
 	t.Setenv("CONSUL_HTTP_SSL", "true")
 	untrusting := s.Drive(t)
-	untrusting.Until("the refusal", func(s messages.RegistryState) bool {
+	untrusting.Until("the refusal", func(s registry.State) bool {
 		return s.Err != nil && strings.Contains(s.Err.Error(), "certificate")
 	})
 	untrusting.Kill()

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/troupe-mq/troupe/cluster/local/registrytest"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/cluster/registry/registrytest"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -25,13 +25,13 @@ func TestAMissingRightIsNotAWipe(t *testing.T) {
 	}
 	read := func(d *registrytest.Driver) error {
 		answer := make(chan error, 1)
-		d.Registry.Read(func(_ messages.MetadataLog, err error) { answer <- err })
+		d.Registry.Read(func(_ registry.MetadataLog, err error) { answer <- err })
 		return <-answer
 	}
 	rig.Check(t, drive(manual).Join(1, 1, 1).Lead().Append(registrytest.Commit(1, []byte("image"), true)))
 
 	blind := drive(strings.Replace(manual, "troupe/troupe/", "troupe/other/", 1))
-	if first := blind.Until("a state", func(messages.RegistryState) bool { return true }); !isDenial(first.Err) {
+	if first := blind.Until("a state", func(registry.State) bool { return true }); !isDenial(first.Err) {
 		t.Errorf("with another cluster's policy, the state is %+v", first)
 	}
 	if err := read(blind); !isDenial(err) {
@@ -43,7 +43,7 @@ func TestAMissingRightIsNotAWipe(t *testing.T) {
 
 	_, err := admin.KV().DeleteTree("troupe/", nil)
 	rig.Check(t, err)
-	if first := drive(manual).Until("a state", func(messages.RegistryState) bool { return true }); first.Err != nil || first.Head != nil {
+	if first := drive(manual).Until("a state", func(registry.State) bool { return true }); first.Err != nil || first.Head != nil {
 		t.Errorf("after a wipe, the state is %+v", first)
 	}
 }
@@ -59,13 +59,13 @@ func TestARightThatIsTakenAwayShowsInTheState(t *testing.T) {
 		rig.Check(t, err)
 	}
 	expectDenial := func() {
-		d.Until("the denial", func(s messages.RegistryState) bool { return isDenial(s.Err) })
+		d.Until("the denial", func(s registry.State) bool { return isDenial(s.Err) })
 		grant(manual)
-		d.Until("the claim", func(s messages.RegistryState) bool { return s.Self != nil })
+		d.Until("the claim", func(s registry.State) bool { return s.Self != nil })
 	}
 
 	grant(strings.Replace(manual, `"write"`, `"read"`, 1))
-	if err := d.Append(registrytest.Commit(1, []byte("image"), true)); !isDenial(err) || !errors.Is(err, messages.ErrNotWritten) {
+	if err := d.Append(registrytest.Commit(1, []byte("image"), true)); !isDenial(err) || !errors.Is(err, registry.ErrNotWritten) {
 		t.Errorf("a write with the right to read gave %v", err)
 	}
 	expectDenial()

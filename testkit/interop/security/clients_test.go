@@ -23,7 +23,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/troupe-mq/troupe/client"
-	"github.com/troupe-mq/troupe/cluster/secure/securetest"
+	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 

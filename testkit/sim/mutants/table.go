@@ -27,8 +27,8 @@ var mutants = []mutant{
 		"case false:",
 	}}},
 	{"skip controller fencing", "", []edit{
-		{"cluster/local/client.go", "if s.locker != c {", "if false {"},
-		{"cluster/local/store.go", "if at != commit.After {", "if false && at != commit.After {"},
+		{"cluster/registry/local/client.go", "if s.locker != c {", "if false {"},
+		{"cluster/registry/local/store.go", "if at != commit.After {", "if false && at != commit.After {"},
 	}},
 	{"forget producer state at failover", "", []edit{{
 		"storage/epochs.go",
@@ -65,7 +65,7 @@ var mutants = []mutant{
 		"case false && (headLost || tailLost):",
 	}}},
 	{"let a copy displace a running broker", "old copy", []edit{{
-		"actors/metadata/claim.go",
+		"actors/metasync/claim.go",
 		"			a.refuseClaim(other)",
 		"			a.evict(other)",
 	}}},
@@ -80,11 +80,11 @@ var mutants = []mutant{
 		"	if true {",
 	}}},
 	{"obey a drill's controller", "drill", []edit{{
-		"actors/metadata/authority.go",
+		"actors/metasync/authority.go",
 		"return sender == a.handle.incarnation ||",
 		"return true ||",
 	}, {
-		"actors/metadata/store.go",
+		"actors/metasync/store.go",
 		"case image.Position.Generation > generation:",
 		"case false:",
 	}}},

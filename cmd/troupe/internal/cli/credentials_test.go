@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/troupe-mq/troupe/cluster/secure/securetest"
+	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/clitest"
 	"github.com/troupe-mq/troupe/testkit"

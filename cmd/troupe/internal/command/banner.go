@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/troupe-mq/troupe/cluster"
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/process"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 )
 
@@ -77,7 +77,7 @@ func printServeBanner(w io.Writer, broker *cluster.Broker) {
 	b.print(w, broker.Listeners()[0].Name, broker.Addr(), console)
 }
 
-func printDevBanner(w io.Writer, brokers []*server.Server, data string) {
+func printDevBanner(w io.Writer, brokers []*process.Server, data string) {
 	var b banner
 	fmt.Fprintf(&b, "Troupe is ready as a trial cluster of %d.\n\n", len(brokers))
 	var kafka, http []string

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe-mq/troupe/cluster/local"
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/process"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -74,7 +74,7 @@ func (o *devOptions) run(cmd *cobra.Command, p Process) (err error) {
 		return err
 	}
 	// Its own name keeps it from being taken for the registry of a lone broker.
-	store, err := local.Open(filepath.Join(dir, "dev-"+server.RegistryFile), local.Options{})
+	store, err := local.Open(filepath.Join(dir, "dev-"+process.RegistryFile), local.Options{})
 	if err != nil {
 		return err
 	}
@@ -82,18 +82,18 @@ func (o *devOptions) run(cmd *cobra.Command, p Process) (err error) {
 	for i := range configs {
 		configs[i].Shared = store
 	}
-	return runGroup(cmd.Context(), configs, log, func(brokers []*server.Server) { printDevBanner(p.Stdout, brokers, data) })
+	return runGroup(cmd.Context(), configs, log, func(brokers []*process.Server) { printDevBanner(p.Stdout, brokers, data) })
 }
 
-func (o *devOptions) configs(dir string, shared map[string]string, log *slog.Logger) ([]server.Config, error) {
-	var configs []server.Config
+func (o *devOptions) configs(dir string, shared map[string]string, log *slog.Logger) ([]process.Config, error) {
+	var configs []process.Config
 	for i := range o.brokers {
 		id := strconv.Itoa(i + 1)
 		listen, err := nthAddress("--listen", o.listen, i)
 		if err != nil {
 			return nil, err
 		}
-		config := server.Config{
+		config := process.Config{
 			Settings:   overlay(shared, map[string]string{"node.id": id, "listeners": listen, "log.dirs": filepath.Join(dir, "broker-"+id)}),
 			PeerListen: "127.0.0.1:0",
 			Logger:     log.With("node", i+1),
@@ -122,8 +122,8 @@ func nthAddress(flag, first string, n int) (string, error) {
 }
 
 // runGroup runs brokers until a signal, or until one of them fails.
-func runGroup(ctx context.Context, configs []server.Config, log *slog.Logger, ready func([]*server.Server)) error {
-	brokers, err := server.StartGroup(ctx, configs)
+func runGroup(ctx context.Context, configs []process.Config, log *slog.Logger, ready func([]*process.Server)) error {
+	brokers, err := process.StartGroup(ctx, configs)
 	if err != nil {
 		return unlessInterrupted(ctx, err)
 	}
@@ -135,5 +135,5 @@ func runGroup(ctx context.Context, configs []server.Config, log *slog.Logger, re
 		}
 		return <-ended
 	}
-	return runUntilStopped(ctx, log, waitForAny, func() error { return server.StopGroup(brokers, server.Halt) })
+	return runUntilStopped(ctx, log, waitForAny, func() error { return process.StopGroup(brokers, process.Halt) })
 }

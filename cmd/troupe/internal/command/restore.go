@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe-mq/troupe/actors/controller"
-	"github.com/troupe-mq/troupe/cluster/consul"
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/process"
+	"github.com/troupe-mq/troupe/cluster/registry/consul"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
 )
 
 // restoreTimeout leaves a broker time to take the controller lock and ask the others.
@@ -21,7 +21,7 @@ const restoreTimeout = 30 * time.Second
 
 func restoreCommand(p Process) *cobra.Command {
 	var config consul.Config
-	var order messages.RestoreOrder
+	var order registry.RestoreOrder
 	var dataDir string
 	var yes *bool
 	cmd := &cobra.Command{
@@ -52,7 +52,7 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 				return errors.New("say where Consul is, as in --consul 127.0.0.1:8500")
 			}
 			config.Logger = slog.New(slog.DiscardHandler)
-			registry, err := server.ReachConsul(cmd.Context(), config)
+			registry, err := process.ReachConsul(cmd.Context(), config)
 			if err != nil {
 				return err
 			}
@@ -70,7 +70,7 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&config.Address, "consul", "", "the `HOST:PORT` of a Consul agent")
-	f.StringVar(&config.Cluster, "cluster", server.DefaultCluster, "the cluster's `NAME` in Consul")
+	f.StringVar(&config.Cluster, "cluster", process.DefaultCluster, "the cluster's `NAME` in Consul")
 	f.BoolVar(&order.Force, "force", false, "go on without brokers that do not answer, losing any change that only they know")
 	f.BoolVar(&order.AsNew, "as-new", false, "make a new cluster of brokers that run on backups")
 	f.StringVar(&dataDir, "data-dir", "", "with --as-new, the `FOLDER` of one broker's backup, to be a lone broker's")
@@ -80,7 +80,7 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 	return cmd
 }
 
-func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order messages.RestoreOrder, yes bool) error {
+func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order registry.RestoreOrder, yes bool) error {
 	if !order.AsNew {
 		return errors.New("--data-dir takes the folder out of its cluster for good, so it needs --as-new")
 	}
@@ -88,7 +88,7 @@ func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order messages
 	if err := session.Confirm(cmd.Context(), yes, "%s can never rejoin its cluster. Is it a copy?", dataDir); err != nil {
 		return err
 	}
-	node, outcome, err := server.RestoreAsLone(dataDir)
+	node, outcome, err := process.RestoreAsLone(dataDir)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe-mq/troupe/cluster"
-	"github.com/troupe-mq/troupe/cluster/server"
+	"github.com/troupe-mq/troupe/cluster/process"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -66,9 +66,9 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	f.StringArrayVar(&o.assignments, "set", nil, "one setting, as `KEY=VALUE`; may be repeated")
 	f.StringVar(&o.config.Consul, "consul", "", "the `HOST:PORT` of a Consul agent or of its servers, to join a cluster")
 	f.Int32("node-id", 0, "the broker's `ID`; required with --consul, and otherwise 1")
-	f.StringVar(&o.config.PeerListen, "peer-listen", "", "the `HOST:PORT` at which other brokers connect (default \""+server.DefaultPeerListen+"\")")
+	f.StringVar(&o.config.PeerListen, "peer-listen", "", "the `HOST:PORT` at which other brokers connect (default \""+process.DefaultPeerListen+"\")")
 	f.StringVar(&o.config.PeerAdvertise, "peer-advertise", "", "the `HOST:PORT` that other brokers are told to use, if it differs")
-	f.StringVar(&o.config.Cluster, "cluster", server.DefaultCluster, "the cluster's `NAME` in Consul")
+	f.StringVar(&o.config.Cluster, "cluster", process.DefaultCluster, "the cluster's `NAME` in Consul")
 	f.String("rack", "", "the broker's failure domain; replicas are spread over each `RACK`")
 	o.level.register(cmd)
 	f.Bool("pprof", false, "serve Go's profiles at /debug/pprof/ on the --http address")

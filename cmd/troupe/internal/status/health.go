@@ -12,6 +12,8 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 // askHealth has a broker test the cluster. It gives nil if that broker does not know how.
@@ -36,29 +38,29 @@ func askHealth(ctx context.Context, s *cli.Session) (report *health.Report) {
 
 // evidence is what Kafka's protocol shows of the cluster.
 func (r *report) evidence(topics []client.Topic, moves map[client.TopicPartition]client.Reassignment) health.Evidence {
-	image := messages.Image{Controller: messages.NoNode}
+	image := metadata.Image{Controller: messages.NoNode}
 	answers := make(map[messages.NodeID]health.Answer)
 	for _, b := range r.Brokers {
-		image.Brokers = append(image.Brokers, &messages.Broker{ID: b.ID, Fenced: b.State == down})
+		image.Brokers = append(image.Brokers, &metadata.Broker{ID: b.ID, Fenced: b.State == down})
 		switch b.State {
 		case up:
-			answers[b.ID] = health.Answer{Status: &messages.Status{}}
+			answers[b.ID] = health.Answer{Status: &stats.Broker{}}
 		case full:
-			answers[b.ID] = health.Answer{Status: &messages.Status{Disk: messages.Disk{State: messages.DiskFull}}}
+			answers[b.ID] = health.Answer{Status: &stats.Broker{Disk: stats.Disk{State: metadata.DiskFull}}}
 		case failing:
 			answers[b.ID] = health.Answer{Err: errors.New(b.Problem)}
 		}
 	}
 	for _, t := range topics {
-		topic := &messages.Topic{Name: t.Name}
+		topic := &metadata.Topic{Name: t.Name}
 		for _, p := range t.Partitions {
 			// Kafka's Metadata does not say which replicas may lead, so none is taken to have lost data.
-			topic.Partitions = append(topic.Partitions, &messages.Partition{
+			topic.Partitions = append(topic.Partitions, &metadata.Partition{
 				Replicas: p.Replicas, LastKnown: p.Replicas, ISR: p.ISR, Leader: max(p.Leader, messages.NoNode),
 				Adding: moves[client.TopicPartition{Topic: t.Name, Partition: p.Partition}].Adding,
 			})
 		}
 		image.Topics = append(image.Topics, topic)
 	}
-	return health.Evidence{Broker: messages.NoNode, Image: messages.NewImage(image), Answers: answers}
+	return health.Evidence{Broker: messages.NoNode, Image: metadata.NewImage(image), Answers: answers}
 }

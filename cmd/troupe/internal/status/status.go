@@ -16,8 +16,8 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
-	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // maxNamed bounds the topics in trouble that a page names.
@@ -38,7 +38,7 @@ type report struct {
 	Controller *int32 `json:"controller"`
 	Healthy    bool   `json:"healthy"`
 	// These three are from verdict. Level is nil if the broker that answered has none.
-	Level      *messages.FeatureLevel `json:"feature_level"`
+	Level      *metadata.FeatureLevel `json:"feature_level"`
 	Failover   health.Failover        `json:"failover"`
 	Problems   []health.Problem       `json:"problems"`
 	Topics     int                    `json:"topics"`

@@ -9,7 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/clitest"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/status"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/topic"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit"
 )
 
@@ -20,7 +20,7 @@ func TestStatusFollowsABrokerDownAndUp(t *testing.T) {
 	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "both", Assignment: [][]int32{{1, 2}}}))
 	sh.Check(sh.Client().Admin().CreateTopic(t.Context(), client.TopicSpec{Name: "one", Assignment: [][]int32{{2}}}))
 	sh.Shows("Health ok Failover possible", "status", "--check")
-	sh.Shows(fmt.Sprint("Feature level ", messages.SupportedLevel, " Topics"), "status")
+	sh.Shows(fmt.Sprint("Feature level ", metadata.SupportedLevel, " Topics"), "status")
 	sh.Shows("Topics 2, with 2 partitions", "status", "--check")
 	sh.Shows("would go offline or refuse acks=all while a broker restarts", "status", "--check")
 

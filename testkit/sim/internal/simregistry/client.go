@@ -4,8 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/local"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
@@ -16,7 +17,7 @@ const (
 	claimPatience = 25 * time.Second
 )
 
-// Client is one process's link. It implements [messages.Registry].
+// Client is one process's link. It implements [registry.Registry].
 type Client struct {
 	Process *sched.Process
 
@@ -28,13 +29,13 @@ type Client struct {
 	deferred       []func()
 	cuts, silences int
 	// member is the latest announcement, and joined is true once the store has had one.
-	member messages.Member
+	member registry.Member
 	joined bool
 }
 
 type watch struct {
-	notify    func(messages.RegistryState)
-	latest    *messages.RegistryState
+	notify    func(registry.State)
+	latest    *registry.State
 	cancelled bool
 }
 
@@ -100,7 +101,7 @@ func (c *Client) refresh() {
 func (c *Client) show(w *watch) {
 	state := w.latest
 	if !c.reachable() {
-		state = &messages.RegistryState{Err: errUnreachable}
+		state = &registry.State{Err: errUnreachable}
 	}
 	if state != nil {
 		c.answer(func() {
@@ -139,11 +140,11 @@ func (c *Client) back(reply func(error)) func(error) {
 	return func(err error) { c.answer(func() { reply(err) }) }
 }
 
-// Watch implements [messages.Registry].
-func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
+// Watch implements [registry.Registry].
+func (c *Client) Watch(notify func(registry.State)) (cancel func()) {
 	w := &watch{notify: notify}
 	c.watches = append(c.watches, w)
-	stop := c.store.Watch(func(state messages.RegistryState) {
+	stop := c.store.Watch(func(state registry.State) {
 		state.Embedded = false
 		first := w.latest == nil
 		w.latest = &state
@@ -158,8 +159,8 @@ func (c *Client) Watch(notify func(messages.RegistryState)) (cancel func()) {
 	}
 }
 
-// Join implements [messages.Registry].
-func (c *Client) Join(member messages.Member) {
+// Join implements [registry.Registry].
+func (c *Client) Join(member registry.Member) {
 	c.member = member
 	c.claim(claimPatience)
 }
@@ -168,8 +169,8 @@ func (c *Client) Join(member messages.Member) {
 func (c *Client) claim(patience time.Duration) {
 	const retry = 200 * time.Millisecond
 	c.insist(func() {
-		c.store.Members(func(members []messages.Member, _ error) {
-			taken := slices.ContainsFunc(members, func(m messages.Member) bool { return m.Node == c.member.Node && m.Disk != c.member.Disk })
+		c.store.Members(func(members []registry.Member, _ error) {
+			taken := slices.ContainsFunc(members, func(m registry.Member) bool { return m.Node == c.member.Node && m.Disk != c.member.Disk })
 			if taken && !c.joined && patience > 0 {
 				c.Process.AfterFunc(retry, func() { c.claim(patience - retry) })
 				return
@@ -180,7 +181,7 @@ func (c *Client) claim(patience time.Duration) {
 	})
 }
 
-// Evict implements [messages.Registry].
+// Evict implements [registry.Registry].
 func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
 	c.ask(func() {
 		for _, holder := range c.registry.clients {
@@ -192,19 +193,19 @@ func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
 	}, c.back(reply))
 }
 
-// Leave implements [messages.Registry].
+// Leave implements [registry.Registry].
 func (c *Client) Leave(done func()) {
 	c.ask(func() { c.store.Leave(func() { c.answer(done) }) }, func(error) { c.answer(done) })
 }
 
-// Members implements [messages.Registry].
-func (c *Client) Members(reply func([]messages.Member, error)) { read(c, c.store.Members, reply) }
+// Members implements [registry.Registry].
+func (c *Client) Members(reply func([]registry.Member, error)) { read(c, c.store.Members, reply) }
 
-// Read implements [messages.Registry].
-func (c *Client) Read(reply func(messages.MetadataLog, error)) { read(c, c.store.Read, reply) }
+// Read implements [registry.Registry].
+func (c *Client) Read(reply func(registry.MetadataLog, error)) { read(c, c.store.Read, reply) }
 
-// Probe implements [messages.Registry].
-func (c *Client) Probe(reply func(messages.RegistryState, error)) { read(c, c.store.Probe, reply) }
+// Probe implements [registry.Registry].
+func (c *Client) Probe(reply func(registry.State, error)) { read(c, c.store.Probe, reply) }
 
 func read[T any](c *Client, operation func(func(T, error)), reply func(T, error)) {
 	var nothing T
@@ -212,23 +213,23 @@ func read[T any](c *Client, operation func(func(T, error)), reply func(T, error)
 	c.ask(func() { operation(back) }, func(err error) { back(nothing, err) })
 }
 
-// Lock implements [messages.Registry].
+// Lock implements [registry.Registry].
 func (c *Client) Lock(reply func(error)) {
 	c.ask(func() { c.store.Lock(c.back(reply)) }, c.back(reply))
 }
 
-// Unlock implements [messages.Registry].
+// Unlock implements [registry.Registry].
 func (c *Client) Unlock(reply func(error)) {
 	c.ask(func() { c.store.Unlock(c.back(reply)) }, c.back(reply))
 }
 
-// SetRestore implements [messages.Registry].
-func (c *Client) SetRestore(order messages.RestoreOrder, reply func(error)) {
+// SetRestore implements [registry.Registry].
+func (c *Client) SetRestore(order registry.RestoreOrder, reply func(error)) {
 	c.ask(func() { c.store.SetRestore(order, c.back(reply)) }, c.back(reply))
 }
 
-// Append implements [messages.Registry].
-func (c *Client) Append(commit messages.Commit, reply func(error)) {
+// Append implements [registry.Registry].
+func (c *Client) Append(commit registry.Commit, reply func(error)) {
 	r, back := c.registry, c.back(reply)
 	var fate Fate
 	if r.OnAppend != nil {

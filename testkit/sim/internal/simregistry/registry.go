@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/local"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
@@ -29,9 +29,9 @@ type Fate struct {
 // Registry is the store, and every process's link to it.
 type Registry struct {
 	// OnAppend, if set, decides the fate of each write as it is sent.
-	OnAppend func(from *Client, commit messages.Commit) Fate
+	OnAppend func(from *Client, commit registry.Commit) Fate
 	// OnCommit, if set, is told of each write that succeeds.
-	OnCommit func(from *Client, commit messages.Commit)
+	OnCommit func(from *Client, commit registry.Commit)
 	*local.Store
 
 	loop    *sched.Loop

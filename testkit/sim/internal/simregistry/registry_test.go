@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/local/registrytest"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/cluster/registry/registrytest"
+	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
@@ -33,11 +33,11 @@ func TestContract(t *testing.T) {
 func TestAWriteCanLandAfterItsAnswerIsLost(t *testing.T) {
 	r := New(sched.New(1))
 	d := subject(t, r).Drive(t).Join(1, 1, 1).Lead()
-	r.OnAppend = func(*Client, messages.Commit) Fate { return Fate{Delay: time.Second, LoseAnswer: true} }
+	r.OnAppend = func(*Client, registry.Commit) Fate { return Fate{Delay: time.Second, LoseAnswer: true} }
 	if err := d.Append(registrytest.Commit(1, []byte("image"), true)); !errors.Is(err, errUnreachable) || d.Read().Head != nil {
 		t.Fatalf("got %v and the head %v", err, d.Read().Head)
 	}
-	d.Until("the late write", func(s messages.RegistryState) bool { return s.Head != nil })
+	d.Until("the late write", func(s registry.State) bool { return s.Head != nil })
 }
 
 func TestAProcessThatIsCutOffLosesTheLock(t *testing.T) {
@@ -45,8 +45,8 @@ func TestAProcessThatIsCutOffLosesTheLock(t *testing.T) {
 	s := subject(t, r)
 	a, b := s.Drive(t).Join(1, 1, 1).Lead(), s.Drive(t).Join(2, 2, 2)
 	mend := r.clients[0].Cut()
-	a.Until("the outage", func(s messages.RegistryState) bool { return s.Err != nil })
+	a.Until("the outage", func(s registry.State) bool { return s.Err != nil })
 	b.Lead()
 	mend()
-	a.Until("the renewed claim", func(s messages.RegistryState) bool { return s.Self != nil && s.Controller.Node == 2 })
+	a.Until("the renewed claim", func(s registry.State) bool { return s.Self != nil && s.Controller.Node == 2 })
 }

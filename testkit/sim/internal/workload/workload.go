@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
@@ -57,7 +58,7 @@ type Workload struct {
 	history *history.History
 	process *sched.Process
 	// truth is the registry's metadata. It is for judging answers, never for routing.
-	truth func() *messages.Image
+	truth func() *metadata.Image
 
 	topics  []*topic // every life of every topic
 	groups  []*group
@@ -98,7 +99,7 @@ func (p *partition) id() messages.PartitionID {
 }
 
 // Start makes the topics, and then starts the clients.
-func Start(plan Plan, t *trace.Trace, net *simnet.Net, h *history.History, truth func() *messages.Image) *Workload {
+func Start(plan Plan, t *trace.Trace, net *simnet.Net, h *history.History, truth func() *metadata.Image) *Workload {
 	w := &Workload{Trace: t, plan: plan, net: net, history: h, truth: truth, process: t.Loop.NewProcess(), producerIDs: map[int64]string{}}
 	w.spawn("admin", func(c *client) {
 		for _, t := range plan.Topics {

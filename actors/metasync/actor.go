@@ -1,0 +1,195 @@
+package metasync
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
+)
+
+// maxWaiting bounds the peer requests that wait for the disk. More are aborted.
+const maxWaiting = 64
+
+// memory is what outlasts a restart of the actor. Lives never overlap, so it needs no lock.
+type memory struct {
+	loaded    bool
+	clusterID string
+	// image is what is stored, or empty. It may be from an earlier run.
+	image *metadata.Image
+	// cleanIncarnation is the run that stopped cleanly before this one, if known.
+	cleanIncarnation messages.UUID
+	// storedAtStart is where the stored copy stood, if it was intact.
+	storedAtStart *metadata.Position
+	// mayClaim is true once this run may join the registry.
+	mayClaim bool
+}
+
+type actor struct {
+	Config
+	*memory
+	handle *Handle
+	ctx    *stage.Context
+
+	// early has the requests that came before the stored copy was read.
+	early []*peerRequest
+	membership
+	authority
+	store
+	pull
+	calls calls
+	// drains has the Drain calls that are under way.
+	drains []*drainRequest
+}
+
+// Start implements [stage.Actor].
+func (a *actor) Start(ctx *stage.Context) {
+	a.ctx = ctx
+	a.handle.ref.Store(ctx.Self())
+	a.file = &copyFile{fs: a.FS, path: filepath.Join(a.Dir, copyName)}
+	a.calls.alarm = ctx.NewAlarm(func() {}) // Idle follows, and looks at what is due.
+	if a.loaded {
+		a.begin()
+		return
+	}
+	var (
+		stored storedCopy
+		err    error
+	)
+	ctx.Go(func() { stored, err = a.file.load() }, func() {
+		switch {
+		case errors.Is(err, registry.ErrStoredNewer), errors.Is(err, metadata.ErrNewerFormat):
+			a.handle.fail(err)
+		case err != nil:
+			ctx.Fail(err)
+		default:
+			a.adopt(stored)
+			a.begin()
+		}
+	})
+}
+
+func (a *actor) adopt(stored storedCopy) {
+	if stored.damage != nil {
+		a.Logger.Warn("the stored metadata is cut short; the controller will supply the rest", "file", a.file.path, "error", stored.damage)
+	}
+	a.loaded, a.image = true, metadata.EmptyImage()
+	switch {
+	case stored.image == nil:
+	case a.clusterID != "" && a.clusterID != stored.image.ClusterID:
+		a.Logger.Warn("the stored metadata is another cluster's, and will be replaced", "file", a.file.path)
+		a.file.forget()
+	default:
+		a.image, a.clusterID = stored.image, stored.image.ClusterID
+		a.handle.secret.Store(&stored.secret)
+		if stored.damage == nil {
+			a.storedAtStart = new(stored.image.Position)
+		}
+		if b := a.image.Broker(a.Node); b != nil && b.Epoch == a.CleanEpoch {
+			a.cleanIncarnation = b.Incarnation
+		}
+	}
+}
+
+func (a *actor) begin() {
+	// The last life may have ended between storing an image and handing it on.
+	a.publish()
+	a.watchRegistry()
+	for _, r := range a.early {
+		a.serve(r)
+	}
+	a.early = nil
+}
+
+// Receive implements [stage.Actor].
+func (a *actor) Receive(_ *stage.Context, message any) {
+	switch message := message.(type) {
+	case *peerRequest:
+		a.serve(message)
+	case *call:
+		a.submit(message)
+	case *report:
+		a.calls.queueReport(message)
+	case *drainRequest:
+		a.drain(message)
+	}
+}
+
+// Idle implements [stage.Idler].
+func (a *actor) Idle(*stage.Context) {
+	if a.loaded {
+		a.serveConfirmed()
+		a.storeNext()
+		a.considerPull()
+		a.greet()
+	}
+	a.pump()
+}
+
+// Stop implements [stage.Actor].
+func (a *actor) Stop(*stage.Context) {
+	for _, r := range slices.Concat(a.early, a.unconfirmed, a.pushes) {
+		r.Abort()
+	}
+	for _, d := range a.drains {
+		d.Abort()
+	}
+	a.calls.abort()
+	if a.unwatch != nil {
+		a.unwatch()
+	}
+}
+
+func (a *actor) serve(r *peerRequest) {
+	if !a.loaded && len(a.early) >= maxWaiting {
+		r.Abort()
+		return
+	}
+	if !a.loaded {
+		a.early = append(a.early, r)
+		return
+	}
+	if !a.obeys(r.message) {
+		a.awaitConfirmation(r)
+		return
+	}
+	switch message := r.message.(type) {
+	case *peer.Ping:
+		r.reply.Send(a.pong(message))
+	case *peer.Push:
+		if len(a.pushes) >= maxWaiting {
+			r.Abort()
+			return
+		}
+		a.pushes = append(a.pushes, r)
+	case *peer.AskCopy:
+		answer := &peer.Copy{Node: a.Node, Secret: a.handle.Secret(), Serving: a.handle.View() != nil}
+		if a.image.ClusterID != "" {
+			answer.Snapshot = a.image.Encode()
+		}
+		r.reply.Send(answer)
+	}
+}
+
+func (a *actor) registered() bool {
+	b := a.image.Broker(a.Node)
+	return b != nil && b.Incarnation == a.handle.incarnation
+}
+
+func (a *actor) publish() {
+	view := a.handle.View()
+	switch {
+	case view != nil:
+		view = view.Next(a.image)
+	case a.registered():
+		view = metadata.NewView(a.image, a.Node, a.handle.incarnation, a.Settings)
+	default:
+		return
+	}
+	a.handle.view.Store(view)
+	a.OnView(view)
+}

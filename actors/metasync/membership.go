@@ -1,0 +1,221 @@
+package metasync
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/messages/registry"
+)
+
+const (
+	// A Hello is repeated, ever more slowly, until the broker is registered.
+	firstHelloDelay   = 5 * time.Millisecond
+	longestHelloDelay = 500 * time.Millisecond
+
+	// A broker that is held up says why after patience, and again after each reminder.
+	patience = 3 * time.Second
+	reminder = 30 * time.Second
+)
+
+// target is where the controller is thought to be. Zero means nowhere.
+type target struct {
+	known       bool
+	node        messages.NodeID
+	address     string
+	incarnation messages.UUID
+}
+
+// membership is the broker's standing with the registry and the controller.
+type membership struct {
+	unwatch func()
+	state   registry.State
+	// heard is true once the registry has told its state, or failed to.
+	heard bool
+	// announced is what this life last gave to Join, or nil.
+	announced *registry.Member
+	// preparing is true during the steps before the first Join. waitingFor is the address
+	// of the silent holder of the node ID that holds them up, if any.
+	preparing  bool
+	waitingFor string
+
+	greeted    target
+	helloTimer stage.Timer
+	helloDelay time.Duration
+
+	// complaint is the kind of trouble that was last logged.
+	complaint string
+	nagging   stage.Timer
+}
+
+func (a *actor) watchRegistry() {
+	a.unwatch = a.Registry.Watch(stage.Callback(a.ctx, a.observe))
+	a.nag(patience)
+}
+
+func (a *actor) observe(state registry.State) {
+	a.state, a.heard = state, true
+	if _, inUse := errors.AsType[*registry.NodeInUseError](state.Err); inUse {
+		a.handle.fail(state.Err)
+		return
+	}
+	if a.foreign() && a.handle.View() == nil && slices.ContainsFunc(state.Head.Copies, a.ranHere) {
+		a.Logger.Info("this data folder now belongs to the cluster that was restored from it", "was", a.clusterID, "cluster", state.Head.ClusterID)
+		a.clusterID = state.Head.ClusterID
+	}
+	if state.Err == nil && state.Head == nil && a.clusterID == "" && a.HasLogs {
+		a.handle.fail(fmt.Errorf("the data folder %s has partitions, but has lost troupe.identity and %s, and the registry has no metadata either. "+
+			"Nothing was deleted. Put those files back from a backup, or read the records with 'troupe log dump' and start on an empty folder", a.Dir, copyName))
+		return
+	}
+	if a.foreign() && a.handle.View() == nil {
+		a.handle.fail(fmt.Errorf("the data folder %s belongs to cluster %s, but the registry holds cluster %s: check --data-dir, --consul and --cluster. "+
+			"Nothing was deleted. If Consul was wiped and a broker with an empty folder has founded a new cluster there, see docs/recovery.md",
+			a.Dir, a.clusterID, state.Head.ClusterID))
+		return
+	}
+	if state.Err == nil && !a.foreign() {
+		a.noteAuthority(state)
+		if state.Head != nil {
+			a.clusterID = state.Head.ClusterID
+			a.handle.secret.Store(&state.Head.Secret)
+		}
+		a.announce()
+	}
+	if kind, cause := a.registryTrouble(); kind != a.complaint {
+		if kind == "" {
+			a.Logger.Info("the registry is back")
+		} else {
+			a.Logger.Warn(kind, "cause", cause)
+		}
+		a.complaint = kind
+		a.nag(reminder)
+	}
+}
+
+// foreign reports whether the registry holds another cluster than the data folder's.
+func (a *actor) foreign() bool {
+	return a.state.Head != nil && a.clusterID != "" && a.state.Head.ClusterID != a.clusterID
+}
+
+// ranHere reports whether an incarnation is this one, or an earlier one on this folder.
+func (a *actor) ranHere(incarnation messages.UUID) bool {
+	return incarnation == a.handle.incarnation || slices.Contains(a.Runs, incarnation)
+}
+
+func (a *actor) announce() {
+	if !a.mayClaim {
+		a.prepareClaim()
+		return
+	}
+	if a.announced != nil && a.announced.ClusterID == a.clusterID {
+		return
+	}
+	a.announced = &registry.Member{
+		Node: a.Node, Incarnation: a.handle.incarnation, Disk: a.Disk, ClusterID: a.clusterID,
+		Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, Level: metadata.SupportedLevel,
+	}
+	a.Registry.Join(*a.announced)
+}
+
+// registryTrouble gives a log message and its cause, or nothing if all is well.
+func (a *actor) registryTrouble() (kind, cause string) {
+	switch s := a.state; {
+	case s.Err != nil:
+		return "waiting for the registry; until it is back, no broker can start and no leader can change", s.Err.Error()
+	case a.foreign():
+		return "the registry holds another cluster; stop that cluster's brokers, delete its keys, and run 'troupe cluster restore'",
+			fmt.Sprintf("this broker is of cluster %s, the registry of %s", a.clusterID, s.Head.ClusterID)
+	case a.heard && s.Head == nil && a.clusterID != "" && a.Network != nil && !s.Embedded:
+		return "the registry lacks this cluster's metadata; run 'troupe cluster restore'",
+			fmt.Sprintf("the data folder is of cluster %s, and the registry is new or was wiped; for a drill on backups, add --as-new", a.clusterID)
+	}
+	return "", ""
+}
+
+// nag says what holds the broker up, for as long as anything does.
+func (a *actor) nag(delay time.Duration) {
+	if a.nagging != nil {
+		a.nagging.Stop()
+		a.nagging = nil
+	}
+	if a.registered() && a.complaint == "" {
+		return
+	}
+	a.nagging = a.ctx.After(delay, func() {
+		if kind, cause := a.registryTrouble(); kind != "" {
+			a.Logger.Warn(kind, "cause", cause)
+		} else if !a.registered() {
+			a.Logger.Warn("this broker is not registered yet", "cause", a.holdUp())
+		}
+		a.nag(reminder)
+	})
+}
+
+func (a *actor) holdUp() string {
+	switch s := a.state; {
+	case !a.heard:
+		return "the registry has not answered"
+	case a.waitingFor != "":
+		return fmt.Sprintf("the broker at %q holds its node ID, and does not answer", a.waitingFor)
+	case s.Self == nil:
+		return "it does not hold its node ID"
+	case s.Head == nil:
+		return "the registry holds no cluster; if other brokers have data, run 'troupe cluster restore'"
+	case s.Head.Position.Before(a.image.Position):
+		return "it has newer metadata than the registry; run 'troupe cluster restore'"
+	case s.Controller == nil:
+		return "there is no controller"
+	default:
+		return fmt.Sprintf("see the log of the controller, broker %d at %q, and check that it can reach this broker at %q",
+			s.Controller.Node, s.Controller.PeerAddress, a.PeerAddress)
+	}
+}
+
+func (a *actor) applying() bool { return a.state.Self != nil && !a.foreign() && !a.registered() }
+
+func (a *actor) pong(ping *peer.Ping) *peer.Pong {
+	a.notePinger(ping)
+	pong := &peer.Pong{
+		ClusterID: a.clusterID, Node: a.Node, Incarnation: a.handle.incarnation,
+		Position: a.image.Position, Failing: a.failures >= maxFailures, DiskState: a.Room.State(), Cramped: a.Room.Cramped(),
+		NoRegistry: a.state.Err != nil, Level: metadata.SupportedLevel,
+	}
+	if a.applying() {
+		pong.Application = &peer.Application{
+			Disk: a.Disk, Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, CleanEpoch: metadata.NoBrokerEpoch,
+			Bootstrap: a.handle.bootstrap, Level: metadata.SupportedLevel, Runs: a.Runs,
+		}
+		// Once this run has touched the logs, the last one's clean stop says nothing of them.
+		if a.handle.View() == nil {
+			pong.Application.CleanEpoch, pong.Application.CleanIncarnation = a.CleanEpoch, a.cleanIncarnation
+			pong.Application.Stored = a.storedAtStart
+		}
+	}
+	return pong
+}
+
+// greet asks the controller for the ping that will carry the application.
+func (a *actor) greet() {
+	to := a.controllerAt()
+	if !a.applying() || !to.known || to == a.greeted && a.helloTimer != nil {
+		return
+	}
+	if to.node != a.Node && a.handle.Secret() == nil {
+		return
+	}
+	if to != a.greeted {
+		a.greeted, a.helloDelay = to, 0
+	}
+	if a.helloTimer != nil {
+		a.helloTimer.Stop()
+	}
+	a.helloDelay = min(max(2*a.helloDelay, firstHelloDelay), longestHelloDelay)
+	a.helloTimer = a.ctx.After(a.helloDelay, func() { a.helloTimer = nil })
+	a.send(to, &peer.Hello{Node: a.Node, Address: a.PeerAddress}, attemptTimeout, func(*peer.Decision) {})
+}

@@ -1,0 +1,139 @@
+package metasync
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/peer"
+)
+
+// After maxFailures in a row to store a push, the broker asks to be fenced.
+const maxFailures = 3
+
+var errDiverged = errors.New("the push does not continue this broker's history")
+
+// store takes pushes one at a time: pushes[0] is on its way to the disk while storing.
+type store struct {
+	file     *copyFile
+	pushes   []*peerRequest
+	storing  bool
+	stamped  bool
+	failures int
+}
+
+func (a *actor) storeNext() {
+	// The first push of a new cluster may overtake the registry's news of its secret.
+	secret := a.handle.Secret()
+	if a.storing || len(a.pushes) == 0 || secret == nil {
+		return
+	}
+	a.storing = true
+	var (
+		push, _        = a.pushes[0].message.(*peer.Push)
+		base, next     = a.image, a.image
+		clusterID      = a.clusterID
+		generation     = max(a.generation, a.image.Position.Generation)
+		stamp          = a.ClusterID != clusterID && !a.stamped
+		refusal, fault error
+	)
+	a.ctx.Go(func() {
+		var deltas [][]byte
+		next, deltas, refusal = follow(base, push, clusterID, generation)
+		if refusal != nil || next == base {
+			return
+		}
+		if stamp {
+			fault = a.Stamp(clusterID)
+		}
+		if fault == nil {
+			fault = a.file.save(next, deltas, secret)
+		}
+	}, func() {
+		switch {
+		case refusal != nil:
+			a.Logger.Warn("refused the controller's metadata", "error", refusal)
+		case fault != nil:
+			a.Room.Suspect()
+			a.failures++
+			if a.failures == 1 || a.failures == maxFailures {
+				a.Logger.Error("cannot store the metadata, and so cannot act on it", "error", fault)
+			}
+		case next != base:
+			a.image, a.stamped, a.failures = next, true, 0
+			a.publish()
+			if a.registered() == (a.nagging != nil) {
+				a.nag(patience)
+			}
+		}
+		a.pushes[0].reply.Send(&peer.Pushed{Position: a.image.Position, Diverged: errors.Is(refusal, errDiverged)})
+		a.pushes, a.storing = a.pushes[1:], false
+	})
+}
+
+// follow gives the image that a push leads to, which is base if it brings nothing
+// new, and the deltas between the two, which are nil after a snapshot. It refuses a
+// generation after the one given, which is the last that this broker's registry has shown.
+func follow(base *metadata.Image, push *peer.Push, clusterID string, generation int64) (*metadata.Image, [][]byte, error) {
+	if push.ClusterID != clusterID {
+		return nil, nil, fmt.Errorf("it is of cluster %s, and this broker of %s", push.ClusterID, clusterID)
+	}
+	if len(push.Snapshot) > 0 {
+		image, err := metadata.DecodeImage(push.Snapshot)
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case image.Position.Generation > generation:
+			return nil, nil, fmt.Errorf("it is of generation %d, which this broker's registry does not show", image.Position.Generation)
+		case !base.Position.Before(image.Position):
+			return base, nil, nil
+		case image.Position.Generation == base.Position.Generation && regresses(base, image):
+			return nil, nil, errDiverged
+		}
+		return image, nil, nil
+	}
+	image := base
+	var applied [][]byte
+	for _, data := range push.Deltas {
+		delta, err := metadata.DecodeDelta(data)
+		switch at := image.Position; {
+		case err != nil:
+			return nil, nil, err
+		case delta.Generation != at.Generation || delta.Sequence != at.Sequence+1:
+			continue
+		case !delta.Follows(at):
+			return nil, nil, errDiverged
+		}
+		if image, err = image.Apply(delta); err != nil {
+			return nil, nil, err
+		}
+		applied = append(applied, data)
+	}
+	return image, applied, nil
+}
+
+// regresses catches a snapshot from a log that was rolled back and has grown past
+// this broker's copy since. No hash links a snapshot to the past, but within one
+// history these numbers never fall.
+func regresses(before, after *metadata.Image) bool {
+	if after.NextProducerID < before.NextProducerID {
+		return true
+	}
+	for _, old := range before.Brokers {
+		if b := after.Broker(old.ID); b != nil && b.Epoch < old.Epoch {
+			return true
+		}
+	}
+	for _, old := range before.Topics {
+		topic := after.TopicByID(old.ID)
+		if topic == nil {
+			continue
+		}
+		for i, was := range old.Partitions {
+			if is := topic.Partition(int32(i)); is == nil || is.Epoch < was.Epoch || is.LeaderEpoch < was.LeaderEpoch {
+				return true
+			}
+		}
+	}
+	return false
+}

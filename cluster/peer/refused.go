@@ -1,7 +1,0 @@
-//go:build !windows
-
-package peer
-
-import "syscall"
-
-const errnoRefused = syscall.ECONNREFUSED

@@ -1,5 +1,0 @@
-package peer
-
-import "golang.org/x/sys/windows"
-
-const errnoRefused = windows.WSAECONNREFUSED

@@ -1,0 +1,144 @@
+package peerlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/troupe-mq/troupe/messages/peer"
+)
+
+// connectTimeout bounds a dial and its handshake. It is short because a fresh
+// attempt finds a healed link sooner than TCP's own backoff would.
+const connectTimeout = 3 * time.Second
+
+var errClosed = errors.New("the peer link is closed")
+
+// DialFunc opens a connection to a peer's address.
+type DialFunc func(ctx context.Context, address string) (net.Conn, error)
+
+// DialTCP is the [DialFunc] of a real broker.
+func DialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
+// Network is the dialing side of the peer link. It implements [peer.Network].
+type Network struct {
+	secret func() []byte
+	dial   DialFunc
+	ctx    context.Context // Ends at Close, and every connection with it.
+	cancel context.CancelFunc
+
+	mu      sync.Mutex
+	callers map[route]*caller
+	running sync.WaitGroup // Added to only under mu, while ctx lives.
+}
+
+// route names one call connection.
+type route struct {
+	address string
+	pings   bool
+}
+
+// NewNetwork makes a network that connects when it is first used. secret gives
+// the cluster's secret, or nil while that is not known.
+func NewNetwork(secret func() []byte, dial DialFunc) *Network {
+	n := &Network{secret: secret, dial: dial, callers: make(map[route]*caller)}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	return n
+}
+
+// Call implements [peer.Network].
+func (n *Network) Call(address string, request peer.Message, timeout time.Duration, reply func(peer.Message, error)) {
+	f, err := messageFrame(frameRequest, 0, request)
+	if err == nil {
+		_, pings := request.(*peer.Ping)
+		err = n.start(route{address, pings}, f, timeout, reply)
+	}
+	if err != nil {
+		reply(nil, peerError(address, err))
+	}
+}
+
+// start puts a call on the route's connection. A caller leaves the map before it
+// fails its calls, so holding mu here means that this call cannot be missed.
+func (n *Network) start(r route, f frame, timeout time.Duration, reply func(peer.Message, error)) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return errClosed
+	}
+	c := n.callers[r]
+	if c == nil {
+		c = newCaller(n.ctx, r.address)
+		n.callers[r] = c
+		n.running.Go(func() {
+			err := c.run(n.connect)
+			n.mu.Lock()
+			delete(n.callers, r)
+			n.mu.Unlock()
+			c.failAll(err)
+		})
+	}
+	return c.start(f, timeout, reply)
+}
+
+// Follow implements [peer.Network].
+func (n *Network) Follow(address string) peer.FetchLink {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	l := newFetchLink(n.ctx, address, n.connect)
+	if n.ctx.Err() == nil {
+		n.running.Go(l.run)
+	}
+	return l
+}
+
+// Close fails everything that is under way, and waits for the connections to end.
+func (n *Network) Close() {
+	n.mu.Lock()
+	n.cancel()
+	n.mu.Unlock()
+	n.running.Wait()
+}
+
+type connectFunc func(ctx context.Context, address string, p purpose) (net.Conn, error)
+
+// connect gives a connection that has passed the handshake.
+func (n *Network) connect(ctx context.Context, address string, p purpose) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	conn, err := n.dial(ctx, address)
+	if errors.Is(err, errnoRefused) {
+		return nil, peer.ErrRefused
+	} else if err != nil {
+		return nil, err
+	}
+	keep := closeWith(ctx, conn)
+	secret, err := bind(n.secret(), conn)
+	if err == nil {
+		err = greet(conn, spoken, secret, p)
+	}
+	if !keep() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		hangUp(conn)
+		return nil, fmt.Errorf("handshake: %w", err)
+	}
+	return conn, nil
+}
+
+// closeWith closes conn when ctx ends, unless keep is called first and reports true.
+func closeWith(ctx context.Context, conn net.Conn) (keep func() bool) {
+	return context.AfterFunc(ctx, func() { hangUp(conn) })
+}
+
+// hangUp closes a connection that has nothing more to deliver, so that an error
+// from closing it would tell nobody anything.
+func hangUp(conn net.Conn) { _ = conn.Close() }
+
+func peerError(address string, err error) error { return fmt.Errorf("peer %s: %w", address, err) }

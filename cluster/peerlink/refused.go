@@ -1,0 +1,7 @@
+//go:build !windows
+
+package peerlink
+
+import "syscall"
+
+const errnoRefused = syscall.ECONNREFUSED

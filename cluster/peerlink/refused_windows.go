@@ -1,0 +1,5 @@
+package peerlink
+
+import "golang.org/x/sys/windows"
+
+const errnoRefused = windows.WSAECONNREFUSED

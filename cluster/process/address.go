@@ -1,0 +1,72 @@
+package process
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+)
+
+// address is a host, which may be a name or a wildcard, and a port.
+type address struct {
+	host string
+	port int32
+}
+
+func parseAddress(s string) (address, error) {
+	host, digits, err := net.SplitHostPort(s)
+	port, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil {
+		return address{}, errors.New("it must be HOST:PORT")
+	}
+	return address{host, int32(port)}, nil
+}
+
+func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(int(a.port))) }
+
+func (a address) wildcard() bool {
+	ip, err := netip.ParseAddr(a.host)
+	return a.host == "" || err == nil && ip.Unmap().IsUnspecified()
+}
+
+// advertise gives the address by which others reach a port. What wanted leaves
+// open, with a wildcard or port 0, is taken from bound. guessed says that bound is
+// a wildcard too, so that ownHost had to choose.
+func advertise(wanted, bound address, ownHost func() string) (a address, guessed bool) {
+	if wanted.port == 0 {
+		wanted.port = bound.port
+	}
+	if wanted.wildcard() {
+		wanted.host = bound.host
+	}
+	guessed = wanted.wildcard()
+	if guessed {
+		wanted.host = ownHost()
+	}
+	return wanted, guessed
+}
+
+// ownHost chooses an address of this host: the first that others could reach, of
+// IPv4 if there is one. A host with none can be reached only on loopback. An
+// address serves better than the host's name, which clients often cannot resolve.
+func ownHost() string {
+	var addresses []net.Addr
+	interfaces, _ := net.Interfaces() // On an error there are none, and the choice is logged.
+	for _, i := range interfaces {
+		if found, err := i.Addrs(); err == nil && i.Flags&net.FlagRunning != 0 {
+			addresses = append(addresses, found...)
+		}
+	}
+	return bestHost(addresses)
+}
+
+func bestHost(addresses []net.Addr) string {
+	for _, v4 := range []bool{true, false} {
+		for _, a := range addresses {
+			if n, ok := a.(*net.IPNet); ok && n.IP.IsGlobalUnicast() && (n.IP.To4() != nil) == v4 {
+				return n.IP.String()
+			}
+		}
+	}
+	return "127.0.0.1"
+}

@@ -1,0 +1,7 @@
+//go:build !unix
+
+package process
+
+import "math"
+
+func openFileLimit() int32 { return math.MaxInt32 }

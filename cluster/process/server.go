@@ -1,0 +1,148 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/cluster/peerlink"
+	"github.com/troupe-mq/troupe/cluster/registry/local"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/storage/datadir"
+)
+
+// Server is a running broker.
+type Server struct {
+	config    Config
+	settings  *settings.Broker
+	log       *slog.Logger
+	info      Info
+	endpoints []metadata.Endpoint
+	clients   *admission
+	tls       certificates
+
+	// These are set in this order as the start proceeds, and not changed after it.
+	// Any may be nil when a start that failed is undone.
+	clientPorts        []*port
+	peerPort, httpPort *port
+	http               *http.Server
+	dir                *datadir.Dir
+	ownStore           *local.Store
+	closeRegistry      func()
+	network            *peerlink.Network
+	node               *node.Node
+
+	// Each channel is closed once, when the broker reaches that state.
+	ready, stopping, stopped chan struct{}
+	// decided guards manner and err, which are read only after stopping is closed.
+	decided sync.Once
+	manner  Manner
+	err     error
+}
+
+// Start returns once the broker serves Kafka requests. ctx bounds only that wait.
+func Start(ctx context.Context, config Config) (*Server, error) {
+	parsed, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		config: config, settings: parsed, log: config.Logger,
+		info:    Info{NodeID: parsed.NodeID, DataDir: parsed.DataDir},
+		clients: newAdmission(parsed, openFileLimit(), config.Logger),
+		ready:   make(chan struct{}), stopping: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	s.obeyLogLevel()
+	if err := s.open(ctx); err != nil {
+		s.fail(err)
+	}
+	go func() {
+		<-s.stopping
+		s.err = errors.Join(s.err, s.close())
+		close(s.stopped)
+	}()
+	select {
+	case <-s.ready:
+		return s, nil
+	case <-ctx.Done():
+		s.fail(context.Cause(ctx))
+	case <-s.stopping:
+	}
+	return nil, s.Wait()
+}
+
+func (s *Server) open(ctx context.Context) error {
+	if err := s.loadCertificates(); err != nil {
+		return err
+	}
+	if err := s.openPorts(ctx); err != nil {
+		return err
+	}
+	s.securePorts()
+	if s.httpPort != nil {
+		s.serveHTTP()
+	}
+	s.serveClients()
+
+	runtime := stage.System{}
+	var err error
+	if s.dir, err = datadir.Open(s.config.FS, s.info.DataDir, runtime.Uint64); err != nil {
+		return err
+	}
+	registry, err := s.openRegistry(ctx)
+	if err != nil {
+		return err
+	}
+
+	// The node may call back before its Start has returned, and so before s.node is set.
+	var started sync.WaitGroup
+	started.Add(1)
+	defer started.Done()
+	config := node.Config{
+		ID: s.settings.NodeID, Rack: s.settings.Rack, Settings: s.settings,
+		Runtime: runtime, FS: s.config.FS, Dir: s.dir, Registry: registry,
+		Endpoints: s.endpoints, PeerAddress: s.info.Peer,
+		Intercept: s.config.Intercept, Logger: s.log,
+		OnFatal: s.fail,
+		OnReady: func() {
+			go func() {
+				started.Wait()
+				close(s.ready)
+			}()
+		},
+	}
+	if s.peerPort != nil {
+		s.network = peerlink.NewNetwork(func() []byte {
+			started.Wait()
+			return s.node.PeerSecret()
+		}, s.tls.peer.Dialer(s.config.Dial))
+		config.Network = s.network
+	}
+	if s.node, err = node.Start(config); err != nil {
+		return err
+	}
+	if s.peerPort != nil {
+		s.servePeers()
+	}
+	return nil
+}
+
+// Info says who the broker is and where it is reached. It must not be changed.
+func (s *Server) Info() Info { return s.info }
+
+// Node gives the broker behind the sockets.
+func (s *Server) Node() *node.Node { return s.node }
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

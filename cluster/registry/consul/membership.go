@@ -1,0 +1,254 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/registry"
+)
+
+// claimPatience is how long another holder of the node ID gets to turn out dead. If
+// nobody evicts it, that takes until its session runs out.
+const claimPatience = 2*sessionTTL + 5*time.Second
+
+var (
+	errNoClaim = errors.New("this broker does not hold its node ID")
+	errDelayed = errors.New("the lock has only just been freed")
+)
+
+// membership keeps one process's services, session and claim alive.
+type membership struct {
+	registry *Registry
+	stop     context.CancelFunc
+	loops    sync.WaitGroup
+	// announce wakes keepServices, and check wakes keepClaim.
+	announce, check chan struct{}
+	services        services
+
+	// Guarded by the registry's mu.
+	member  registry.Member
+	session string
+	// trouble is why the last attempt to claim failed, and refused why none will follow.
+	trouble, refused error
+	// doubted is true from the denial of a write until a claim has tested the token again.
+	doubted bool
+
+	// These belong to keepClaim.
+	rival      messages.UUID
+	rivalSince time.Time
+}
+
+// Join implements [registry.Registry].
+func (r *Registry) Join(member registry.Member) {
+	r.mu.Lock()
+	defer r.startWatching()
+	defer r.mu.Unlock()
+	if m := r.membership; m != nil {
+		m.member = member
+		m.review()
+		return
+	}
+	if r.closed {
+		return
+	}
+	ctx, stop := context.WithCancel(r.ctx)
+	m := &membership{
+		registry: r, stop: stop, member: member, announce: make(chan struct{}, 1), check: make(chan struct{}, 1),
+		services: services{registry: r, member: member, registered: map[string]string{}},
+	}
+	r.membership = m
+	m.loops.Go(func() { m.keepServices(ctx) })
+	m.loops.Go(func() { m.keepSession(ctx) })
+	m.loops.Go(func() { m.keepClaim(ctx) })
+	r.work.Go(m.loops.Wait)
+}
+
+// review makes the loops look at the state again.
+func (m *membership) review() {
+	nudge(m.announce)
+	nudge(m.check)
+}
+
+// noteDenial has the claim made again after Consul has denied a write. A token that can
+// still read would otherwise leave this broker looking fit to be the controller.
+func (r *Registry) noteDenial(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if m := r.membership; m != nil && denied(err) {
+		m.doubted = true
+		m.review()
+	}
+}
+
+// Leave implements [registry.Registry].
+func (r *Registry) Leave(done func()) {
+	r.mu.Lock()
+	m := r.membership
+	r.mu.Unlock()
+	if m == nil {
+		done()
+		return
+	}
+	m.stop()
+	r.background(func() {
+		defer done()
+		m.loops.Wait()
+		err := r.attempt(r.ctx, time.Second, func(ctx context.Context) error {
+			if session, _ := r.session(); session != "" {
+				if _, err := r.client.Session().Destroy(session, writing(ctx)); err != nil {
+					return err
+				}
+			}
+			return m.services.withdraw(ctx)
+		})
+		if err != nil {
+			r.log.Debug("left this broker's Consul session to run out", "error", err)
+		}
+	})
+}
+
+func (m *membership) keepClaim(ctx context.Context) {
+	r, claims := m.registry, patience{least: requestTimeout, most: time.Minute}
+	var delay backoff
+	for {
+		r.mu.Lock()
+		held := r.seen != nil && r.seen.err == nil && !m.doubted && reflect.DeepEqual(r.state().Self, &m.member)
+		settled := held || r.seen != nil && r.seen.err != nil
+		if held {
+			m.trouble = nil
+			claims.reset()
+		}
+		r.mu.Unlock()
+		wait := watchWait
+		if !settled {
+			err := claims.attempt(ctx, r, m.claim)
+			if ctx.Err() != nil {
+				return
+			}
+			inUse, final := errors.AsType[*registry.NodeInUseError](err)
+			r.mu.Lock()
+			m.trouble, m.doubted = err, m.doubted && err != nil
+			if final {
+				m.refused = inUse
+			}
+			r.mu.Unlock()
+			r.publish()
+			switch {
+			case final:
+				return
+			case err != nil:
+				// A new leader of Consul starts each session's time afresh, so the wait for a rival does too.
+				wait, m.rival = delay.next(longestDelay), messages.UUID{}
+			default:
+				delay = backoff{}
+			}
+		}
+		if !pause(ctx, wait, m.check) {
+			return
+		}
+	}
+}
+
+// claim makes one attempt to hold the node ID.
+func (m *membership) claim(ctx context.Context) error {
+	r := m.registry
+	if err := m.ensureSession(ctx); err != nil {
+		return err
+	}
+	session, member := r.session()
+	for {
+		acquired, err := r.acquire(ctx, membersPrefix+strconv.Itoa(int(member.Node)), session, member)
+		if err != nil {
+			return err
+		}
+		if acquired {
+			m.rival = messages.UUID{}
+			return nil
+		}
+		seen, err := r.readMembers(ctx)
+		if err != nil {
+			return err
+		}
+		switch holder := seen.holder(member.Node); {
+		case holder.member == nil:
+			// The key is in its lock delay.
+			if !pause(ctx, 2*time.Millisecond, nil) {
+				return ctx.Err()
+			}
+		case holder.member.Incarnation == member.Incarnation:
+			// The claim is of an earlier session of this process.
+			if _, err := r.client.Session().Destroy(holder.session, writing(ctx)); err != nil {
+				return err
+			}
+		default:
+			return m.contest(*holder.member)
+		}
+	}
+}
+
+func (m *membership) contest(holder registry.Member) error {
+	if m.rival != holder.Incarnation {
+		m.rival, m.rivalSince = holder.Incarnation, time.Now()
+		m.registry.log.Warn("another broker holds this node ID; waiting to see whether it has died",
+			"node", holder.Node, "holder", holder.PeerAddress, "wait", claimPatience)
+	}
+	if time.Since(m.rivalSince) < claimPatience {
+		return nil
+	}
+	return &registry.NodeInUseError{Holder: holder}
+}
+
+func (r *Registry) acquire(ctx context.Context, key, session string, member registry.Member) (bool, error) {
+	value, err := registry.EncodeStored(member)
+	if err != nil {
+		return false, err
+	}
+	acquired, _, err := r.client.KV().Acquire(&api.KVPair{Key: r.prefix + key, Value: value, Session: session}, writing(ctx))
+	return acquired, err
+}
+
+// Lock implements [registry.Registry].
+func (r *Registry) Lock(reply func(error)) {
+	answer := func(err error) {
+		r.noteDenial(err)
+		reply(err)
+	}
+	r.request(answer, func(ctx context.Context) error {
+		session, member := r.session()
+		if session == "" {
+			return errNoClaim
+		}
+		for {
+			if acquired, err := r.acquire(ctx, lockKey, session, member); acquired || err != nil {
+				return err
+			}
+			// A refusal with no holder is the lock delay, whose end no watch reports.
+			pair, _, err := r.client.KV().Get(r.prefix+lockKey, reading(ctx))
+			if err != nil || pair != nil && pair.Session != "" {
+				return err
+			}
+			if !pause(ctx, 2*time.Millisecond, nil) {
+				return errDelayed
+			}
+		}
+	})
+}
+
+// Unlock implements [registry.Registry].
+func (r *Registry) Unlock(reply func(error)) {
+	r.request(reply, func(ctx context.Context) error {
+		session, _ := r.session()
+		if session == "" {
+			return nil
+		}
+		_, _, err := r.client.KV().Release(&api.KVPair{Key: r.prefix + lockKey, Session: session}, writing(ctx))
+		return err
+	})
+}

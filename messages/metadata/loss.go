@@ -1,0 +1,32 @@
+package metadata
+
+import (
+	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+// Loss says that a replica is known to have lost data.
+type Loss struct {
+	Node messages.NodeID `msgpack:"n"`
+	// Candidate says that until the loss, the replica was in the ISR, eligible or last known.
+	Candidate bool `msgpack:"c,omitempty"`
+	// Incarnation, unless zero, is the broker's last run on the data folder that has been
+	// replaced, and Stored how far that had stored the metadata. The loss ends if the folder comes back.
+	Incarnation messages.UUID `msgpack:"i"`
+	Stored      Position      `msgpack:"s"`
+	// End, unless its offset is 0, is where the log ended while it held every committed record.
+	End messages.EpochEnd `msgpack:"e"`
+}
+
+// HasLost reports whether the replica on a node is known to have lost data.
+func (p *Partition) HasLost(node messages.NodeID) bool {
+	return slices.ContainsFunc(p.Lost, func(l Loss) bool { return l.Node == node })
+}
+
+// AwaitsOperator reports whether every replica that held all committed records has lost
+// data or was unregistered. Unless another log proves to be as long, or a data folder comes back, only an
+// operator's command gives the partition a leader.
+func (p *Partition) AwaitsOperator() bool {
+	return p.Leader == messages.NoNode && len(p.Eligible)+len(p.LastKnown) == 0
+}

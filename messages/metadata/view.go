@@ -1,0 +1,110 @@
+package metadata
+
+import (
+	"maps"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
+)
+
+// NoBrokerEpoch is the epoch of a process whose registration has not committed.
+const NoBrokerEpoch int64 = -1
+
+// View is the metadata as one broker process sees it: an [Image], who the process
+// is in it, and the settings that follow. It is immutable.
+type View struct {
+	*Image
+	Self messages.NodeID
+	// Incarnation names this process.
+	Incarnation messages.UUID
+	// BrokerEpoch is the epoch of this process's registration, or [NoBrokerEpoch]
+	// if the image has none, or has another process's. Without an epoch, the
+	// process must not act on what the image says about Self.
+	BrokerEpoch int64
+	// Settings stays the same pointer until a dynamic broker setting changes.
+	Settings *settings.Broker
+
+	defaults *settings.Topic
+	// overridden has the settings of topics that differ, or once differed, from defaults.
+	overridden map[messages.UUID]*settings.Topic
+}
+
+// NewView gives a process's first view. A nil image is an empty one.
+func NewView(im *Image, self messages.NodeID, incarnation messages.UUID, static *settings.Broker) *View {
+	first := &View{Image: EmptyImage(), Self: self, Incarnation: incarnation, Settings: static.WithDynamic(nil, nil)}
+	first.defaults = first.Settings.ForTopic(nil)
+	if im == nil {
+		im = first.Image
+	}
+	return first.Next(im)
+}
+
+// Next gives the same process's view of another image. It resolves settings
+// again only where they may have changed.
+func (v *View) Next(im *Image) *View {
+	next := *v
+	next.Image, next.BrokerEpoch = im, NoBrokerEpoch
+	if b := im.Broker(v.Self); b != nil && b.Incarnation == v.Incarnation {
+		next.BrokerEpoch = b.Epoch
+	}
+	if !maps.Equal(im.Configs[messages.NoNode], v.Configs[messages.NoNode]) || !maps.Equal(im.Configs[v.Self], v.Configs[v.Self]) {
+		next.Settings = v.Settings.WithDynamic(im.Configs[messages.NoNode], im.Configs[v.Self])
+		if defaults := next.Settings.ForTopic(nil); *defaults != *v.defaults {
+			next.defaults = defaults
+		}
+	}
+
+	shared := true
+	edit := func() map[messages.UUID]*settings.Topic {
+		if shared {
+			shared, next.overridden = false, make(map[messages.UUID]*settings.Topic, len(v.overridden)+1)
+			maps.Copy(next.overridden, v.overridden)
+		}
+		return next.overridden
+	}
+	resolve := func(t *Topic) {
+		resolved, before := next.Settings.ForTopic(t.Config), v.TopicSettings(t.ID)
+		switch {
+		case before != nil && *resolved == *before:
+			resolved = before
+		case *resolved == *next.defaults:
+			resolved = next.defaults
+		}
+		if own := next.overridden[t.ID]; resolved == next.defaults && own != nil {
+			delete(edit(), t.ID)
+		} else if resolved != next.defaults && resolved != own {
+			edit()[t.ID] = resolved
+		}
+	}
+	for before, after := range im.ChangedTopics(v.Image) {
+		switch {
+		case after == nil:
+			if v.overridden[before.ID] != nil {
+				delete(edit(), before.ID)
+			}
+		case before == nil || !maps.Equal(before.Config, after.Config):
+			resolve(after)
+		}
+	}
+	if next.defaults != v.defaults {
+		for _, t := range im.Topics {
+			resolve(t)
+		}
+	}
+	return &next
+}
+
+// Registered reports whether the image holds this process's registration.
+func (v *View) Registered() bool { return v.BrokerEpoch != NoBrokerEpoch }
+
+// TopicSettings gives a topic's settings on this broker, or nil if there is no
+// such topic. From view to view, the pointer changes only when a value does.
+func (v *View) TopicSettings(id messages.UUID) *settings.Topic {
+	if t := v.overridden[id]; t != nil {
+		return t
+	}
+	if v.TopicByID(id) == nil {
+		return nil
+	}
+	return v.defaults
+}
