@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 	"github.com/troupe-mq/troupe/client/internal/fetch"
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 // LoopConfig says what a loop does with a message that its handler fails on, or that
@@ -244,7 +245,7 @@ func (l *loop[K, V]) deserialize(m *Message[K, V], raw rawMessage) (open bool, e
 func (l *loop[K, V]) attempt(ctx context.Context, m Message[K, V], handle func(context.Context, Message[K, V]) error) error {
 	for retry := 0; ; retry++ {
 		err := handle(ctx, m)
-		if err == nil || retry == l.Retries || cluster.Sleep(ctx, l.RetryBackoff<<min(retry, 5)) != nil {
+		if err == nil || retry == l.Retries || cluster.Sleep(ctx, backoff.Nth(retry, l.RetryBackoff, 32*l.RetryBackoff)) != nil {
 			return err
 		}
 	}

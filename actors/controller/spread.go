@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
@@ -106,7 +107,7 @@ func (t *term) ask() {
 				t.policy.Learn(q.Partitions, ends)
 				t.commits.recover = true
 			}
-			p.askDelay = min(max(2*p.askDelay, firstAskDelay), longestAskDelay)
+			p.askDelay = backoff.Next(p.askDelay, firstAskDelay, longestAskDelay)
 			t.after(p.askDelay, func() { p.asking, t.asking = false, true })
 		})
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -220,7 +221,7 @@ func (f *fetcher) failed(err error) {
 		f.ctx.Logger().Info("a fetch from a leader failed and will be retried", "leader", f.Leader, "error", err)
 	}
 	f.hangUp()
-	f.backoff = min(max(2*f.backoff, firstBackoff), max(f.View().Settings.ReplicaFetchBackoff, firstBackoff))
+	f.backoff = backoff.Next(f.backoff, firstBackoff, max(f.View().Settings.ReplicaFetchBackoff, firstBackoff))
 	f.retryAt = f.ctx.Now().Add(f.backoff)
 }
 

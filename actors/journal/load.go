@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 const (
@@ -39,7 +40,7 @@ func (a *actor) load() {
 
 // later runs f after a wait that grows until a write commits.
 func (a *actor) later(f func()) {
-	a.backoff = min(max(2*a.backoff, minBackoff), maxBackoff)
+	a.backoff = backoff.Next(a.backoff, minBackoff, maxBackoff)
 	a.ctx.After(a.backoff, f)
 }
 

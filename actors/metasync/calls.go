@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
@@ -154,7 +155,7 @@ func (a *actor) attempt(c *call, to target) {
 		case d != nil && d.Code != kerr.NotController.Code:
 			c.decision = d
 		case c.to == to && c.attempts == attempt:
-			c.retryAt = a.ctx.Now().Add(min(firstRetryDelay<<min(attempt-1, 10), longestRetryDelay))
+			c.retryAt = a.ctx.Now().Add(backoff.Nth(attempt-1, firstRetryDelay, longestRetryDelay))
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/registry"
@@ -215,7 +216,7 @@ func (a *actor) greet() {
 	if a.helloTimer != nil {
 		a.helloTimer.Stop()
 	}
-	a.helloDelay = min(max(2*a.helloDelay, firstHelloDelay), longestHelloDelay)
+	a.helloDelay = backoff.Next(a.helloDelay, firstHelloDelay, longestHelloDelay)
 	a.helloTimer = a.ctx.After(a.helloDelay, func() { a.helloTimer = nil })
 	a.send(to, &peer.Hello{Node: a.Node, Address: a.PeerAddress}, attemptTimeout, func(*peer.Decision) {})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -176,7 +177,7 @@ func (r *replica) startAgain(leaderStart int64) {
 func (r *replica) backOff() {
 	f := r.follower
 	f.fetcher.Send(messages.Unfollow{Partition: r.id, Replica: r.ctx.Self()})
-	f.backoff = min(max(2*f.backoff, firstRetry), max(r.view.Settings.ReplicaFetchBackoff, firstRetry))
+	f.backoff = backoff.Next(f.backoff, firstRetry, max(r.view.Settings.ReplicaFetchBackoff, firstRetry))
 	f.retry = r.ctx.After(f.backoff, func() {
 		f.retry = nil
 		r.ask(f.backoff >= patientAfter)

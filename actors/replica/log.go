@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -42,7 +43,7 @@ func (r *replica) open(retry time.Duration) {
 		r.distrust()
 		r.abortHeld()
 		r.takeRole()
-		r.ctx.After(retry, func() { r.open(min(2*retry, longestRetry)) })
+		r.ctx.After(retry, func() { r.open(backoff.Next(retry, firstRetry, longestRetry)) })
 	})
 }
 

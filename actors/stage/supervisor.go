@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 // The wait before a restart doubles with each failure in a row.
@@ -25,7 +27,7 @@ const (
 )
 
 func restartDelay(failures int) time.Duration {
-	return min(firstRestartDelay<<min(failures-1, 16), longestRestartDelay)
+	return backoff.Nth(failures-1, firstRestartDelay, longestRestartDelay)
 }
 
 // failure is what a mailbox escalates.

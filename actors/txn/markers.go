@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
@@ -66,7 +67,7 @@ func (c *coordinator) sendMarkers(t *transaction) {
 	if len(m.owed) == 0 || !c.due(t, m.nextRound) {
 		return
 	}
-	m.pause = min(max(2*m.pause, firstMarkerPause), lastMarkerPause)
+	m.pause = backoff.Next(m.pause, firstMarkerPause, lastMarkerPause)
 	m.nextRound = c.now.Clock.Add(m.pause)
 	c.agenda.WakeBy(t, m.nextRound)
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 const (
@@ -103,7 +105,7 @@ func (c *Cluster) keepFresh(pool *Pool) {
 			return
 		}
 		old := c.Metadata()
-		next, err := c.load(pool, min(firstPatience<<min(failures, 8), c.config.RequestTimeout))
+		next, err := c.load(pool, backoff.Nth(failures, firstPatience, c.config.RequestTimeout))
 		if c.ctx.Err() != nil {
 			return
 		}

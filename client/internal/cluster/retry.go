@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 var (
@@ -76,11 +78,7 @@ func Retriable(err error) bool {
 // Backoff gives the pause after a number of failures, counted from 0. It doubles
 // up to the maximum, with jitter so that clients do not return in step.
 func (c *Cluster) Backoff(attempt int) time.Duration {
-	d := c.config.MinBackoff
-	for ; attempt > 0 && d < c.config.MaxBackoff; attempt-- {
-		d *= 2
-	}
-	d = min(d, c.config.MaxBackoff)
+	d := backoff.Nth(attempt, c.config.MinBackoff, c.config.MaxBackoff)
 	return d - rand.N(d/5+1)
 }
 
@@ -88,7 +86,7 @@ func (c *Cluster) Backoff(attempt int) time.Duration {
 func (c *Cluster) Pause(err error, attempt int) time.Duration {
 	if errors.Is(err, kerr.ConcurrentTransactions) {
 		// The previous transaction's markers are being written, which takes a round trip.
-		return min(c.Backoff(attempt), time.Millisecond<<min(attempt, 10))
+		return min(c.Backoff(attempt), backoff.Nth(attempt, time.Millisecond, time.Second))
 	}
 	c.Refresh()
 	return c.Backoff(attempt)

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 // maxMetadataPause bounds the wait between questions while a partition has no leader.
@@ -21,7 +22,7 @@ func (f *Fetcher) followLeaders() {
 			again, pause = nil, retryPause
 		} else if again == nil {
 			f.config.Cluster.Refresh()
-			again, pause = time.After(pause), min(2*pause, maxMetadataPause)
+			again, pause = time.After(pause), backoff.Next(pause, retryPause, maxMetadataPause)
 		}
 		select {
 		case <-metadata.Stale:

@@ -3,6 +3,8 @@ package consul
 import (
 	"math/rand/v2"
 	"time"
+
+	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 const (
@@ -11,13 +13,13 @@ const (
 	longestDelay = time.Second
 )
 
-// backoff is a delay that doubles up to a limit. The zero value starts afresh.
-type backoff struct {
+// retryDelay is a delay that doubles up to a limit. The zero value starts afresh.
+type retryDelay struct {
 	delay time.Duration
 }
 
 // next takes off up to a quarter at random, so that brokers do not retry in step.
-func (b *backoff) next(limit time.Duration) time.Duration {
-	b.delay = min(max(2*b.delay, firstDelay), limit)
+func (b *retryDelay) next(limit time.Duration) time.Duration {
+	b.delay = backoff.Next(b.delay, firstDelay, limit)
 	return b.delay - rand.N(b.delay/4)
 }

@@ -116,7 +116,7 @@ func (r *Registry) Leave(done func()) {
 
 func (m *membership) keepClaim(ctx context.Context) {
 	r, claims := m.registry, patience{least: requestTimeout, most: time.Minute}
-	var delay backoff
+	var delay retryDelay
 	for {
 		r.mu.Lock()
 		held := r.seen != nil && r.seen.err == nil && !m.doubted && reflect.DeepEqual(r.state().Self, &m.member)
@@ -147,7 +147,7 @@ func (m *membership) keepClaim(ctx context.Context) {
 				// A new leader of Consul starts each session's time afresh, so the wait for a rival does too.
 				wait, m.rival = delay.next(longestDelay), messages.UUID{}
 			default:
-				delay = backoff{}
+				delay = retryDelay{}
 			}
 		}
 		if !pause(ctx, wait, m.check) {

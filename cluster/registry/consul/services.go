@@ -42,7 +42,7 @@ func (m *membership) keepServices(ctx context.Context) {
 	r, attempts := m.registry, patience{least: requestTimeout, most: time.Minute}
 	var (
 		due         time.Time
-		delay       backoff
+		delay       retryDelay
 		led, warned bool
 	)
 	for pause(ctx, watchWait, m.announce) {
@@ -55,7 +55,7 @@ func (m *membership) keepServices(ctx context.Context) {
 			continue
 		}
 		if leads != led {
-			led, delay = leads, backoff{}
+			led, delay = leads, retryDelay{}
 		}
 		settled := false
 		err := attempts.attempt(ctx, r, func(ctx context.Context) error {
@@ -69,7 +69,7 @@ func (m *membership) keepServices(ctx context.Context) {
 		}
 		warned = err != nil
 		if settled {
-			due, delay = time.Now().Add(servicesInterval), backoff{}
+			due, delay = time.Now().Add(servicesInterval), retryDelay{}
 		} else {
 			due = time.Now().Add(delay.next(servicesInterval))
 			// A load balancer may pick an agent only once for each connection.

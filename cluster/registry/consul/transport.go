@@ -32,9 +32,9 @@ type transport struct {
 
 // throttle is the pause that a rate limit has imposed.
 type throttle struct {
-	backoff backoff
-	until   time.Time
-	cause   error
+	delay retryDelay
+	until time.Time
+	cause error
 }
 
 // RoundTrip implements [http.RoundTripper].
@@ -76,7 +76,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	case limited(refusal):
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		limit.until, limit.cause = time.Now().Add(limit.backoff.next(longestDelay)), refusal
+		limit.until, limit.cause = time.Now().Add(limit.delay.next(longestDelay)), refusal
 	}
 	return nil, refusal
 }

@@ -87,7 +87,7 @@ func (r *Registry) startWatching() {
 func (r *Registry) watch() {
 	var (
 		index    uint64
-		delay    backoff
+		delay    retryDelay
 		failures int
 		answered = time.Now()
 		timeout  = watchPatience
@@ -105,7 +105,7 @@ func (r *Registry) watch() {
 		}
 		if err == nil {
 			// Each answer is taken whole, so an index that went backwards needs no more than this.
-			index, delay, failures, answered, timeout = max(index, 1), backoff{}, 0, time.Now(), watchPatience
+			index, delay, failures, answered, timeout = max(index, 1), retryDelay{}, 0, time.Now(), watchPatience
 			r.show(seen)
 			continue
 		}

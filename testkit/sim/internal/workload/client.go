@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
@@ -73,7 +74,7 @@ func (c *client) rest(longest time.Duration) bool {
 // backOff waits before a retry, the longer the more have failed.
 func (c *client) backOff() {
 	c.failures++
-	longest := 20 * time.Millisecond << min(c.failures, 6)
+	longest := backoff.Nth(c.failures, 20*time.Millisecond, 1280*time.Millisecond)
 	c.Sleep(c.Loop.Between(longest/2, longest))
 }
 
