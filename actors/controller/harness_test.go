@@ -67,7 +67,7 @@ type broker struct {
 	runs       []messages.UUID
 	logEnd     int64
 	// room is nil for a disk that nobody watches.
-	room *disk.Room
+	room *disk.SpaceBudget
 	*process
 }
 
@@ -169,7 +169,7 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 	config := metasync.Config{
 		Node: id, PeerAddress: strconv.Itoa(int(id)), Settings: c.settings, Logger: log,
 		Registry: faultyRegistry{p.client, c, p}, Network: network{c, id},
-		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch, Room: b.room,
+		FS: b.disk.Mount(), Dir: "/data", Disk: b.diskID, ClusterID: b.clusterID, CleanEpoch: b.cleanEpoch, SpaceBudget: b.room,
 		Stamp: func(id string) error { b.clusterID = id; return nil },
 		Runs:  b.runs, RecordRun: func(run messages.UUID) error { b.runs = append(slices.Clone(b.runs), run); return nil },
 		Inspect: func(id messages.PartitionID, reply func(messages.ReplicaState)) {

@@ -250,7 +250,7 @@ func (t *term) heard(p *brokerSession, number uint64, pong *peer.Pong) {
 	if b := t.image.Broker(p.node); b != nil && !p.replaces(b) {
 		p.evictedAt = 0
 	}
-	p.failing, p.disk, p.cramped, p.application = pong.Failing, pong.DiskState, pong.Cramped, pong.Application
+	p.failing, p.disk, p.cramped, p.application = pong.Failing, pong.DiskState, pong.LowSpace, pong.Application
 	p.level, p.stored = pong.Level, pong.Position
 	t.notePosition(p, pong.Position)
 }
@@ -343,7 +343,7 @@ func (t *term) verdict(p *brokerSession) func(*policy.Draft) {
 		return func(d *policy.Draft) { d.Unfence(p.node) }
 	case p.incarnation == b.Incarnation && p.disk != b.DiskState:
 		return func(d *policy.Draft) { d.SetDiskState(p.node, p.disk) }
-	case p.incarnation == b.Incarnation && p.cramped != b.Cramped:
+	case p.incarnation == b.Incarnation && p.cramped != b.LowSpace:
 		return func(d *policy.Draft) { d.SetCramped(p.node, p.cramped) }
 	}
 	return nil

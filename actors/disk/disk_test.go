@@ -21,7 +21,7 @@ type scene struct {
 	*actortest.Kit
 	t    *testing.T
 	disk *simdisk.Disk
-	room *disk.Room
+	room *disk.SpaceBudget
 }
 
 func start(t *testing.T) *scene {
@@ -54,14 +54,14 @@ func (s *scene) leave(bytes int64) {
 
 func (s *scene) expect(state metadata.DiskState, ballast bool, taken ...disk.Use) {
 	s.t.Helper()
-	got := slices.DeleteFunc([]disk.Use{disk.Records, disk.Upkeep, disk.Bookkeeping}, func(u disk.Use) bool { return !s.room.Takes(u) })
+	got := slices.DeleteFunc([]disk.Use{disk.Records, disk.InSyncCopies, disk.CoordinatorState}, func(u disk.Use) bool { return !s.room.Allows(u) })
 	laid := slices.Contains(s.disk.Files(), simdisk.FileInfo{Path: "/data/troupe.ballast", Size: 1000})
 	if s.room.State() != state || laid != ballast || !slices.Equal(got, taken) {
 		s.t.Fatalf("the disk is %v, with ballast %v, and takes %v; want %v, %v, %v", s.room.State(), laid, got, state, ballast, taken)
 	}
 }
 
-var all = []disk.Use{disk.Records, disk.Upkeep, disk.Bookkeeping}
+var all = []disk.Use{disk.Records, disk.InSyncCopies, disk.CoordinatorState}
 
 func TestTheReserveIsGivenOutInSteps(t *testing.T) {
 	s := start(t)
@@ -87,9 +87,9 @@ func TestTheReserveIsGivenOutInSteps(t *testing.T) {
 
 func TestWritesStopAtTheReserveBetweenTwoLooks(t *testing.T) {
 	s := start(t)
-	s.room.Wrote(capacity-s.disk.Used()-8000, nil)
+	s.room.RecordWrite(capacity-s.disk.Used()-8000, nil)
 	s.expect(metadata.DiskSound, true, all...)
-	s.room.Wrote(1, nil)
+	s.room.RecordWrite(1, nil)
 	s.expect(metadata.DiskSound, true, all[1:]...)
 	// Retention has freed as much meanwhile, which is seen without waiting for the clock.
 	s.Settle()
@@ -101,7 +101,7 @@ func TestAStartOnAFullDiskFreesTheBallastAtOnce(t *testing.T) {
 	s.leave(0)
 	s.disk.Kill()
 	s.boot()
-	s.expect(metadata.DiskFull, false, disk.Bookkeeping)
+	s.expect(metadata.DiskFull, false, disk.CoordinatorState)
 }
 
 func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
@@ -112,7 +112,7 @@ func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
 		}
 		return nil
 	})
-	s.room.Wrote(0, vfs.ErrNoSpace)
+	s.room.RecordWrite(0, vfs.ErrNoSpace)
 	s.Advance(time.Minute)
 	s.expect(metadata.DiskFull, false, all[1:]...)
 	s.disk.SetFault(nil)
@@ -122,7 +122,7 @@ func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
 
 func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 	s := start(t)
-	s.room.Wrote(0, simdisk.ErrIO)
+	s.room.RecordWrite(0, simdisk.ErrIO)
 	for range 20 {
 		s.Advance(250 * time.Millisecond)
 		s.expect(metadata.DiskSound, true, all...)
@@ -134,7 +134,7 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 		}
 		return nil
 	})
-	s.room.Suspect()
+	s.room.RequestProbe()
 	s.Advance(time.Second)
 	s.expect(metadata.DiskFailing, true, all...)
 	s.Advance(time.Minute)
@@ -145,7 +145,7 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 
 	// A fault that only one log meets.
 	for range 4 {
-		s.room.Wrote(0, errors.New("a bad sector"))
+		s.room.RecordWrite(0, errors.New("a bad sector"))
 		s.Advance(250 * time.Millisecond)
 	}
 	s.expect(metadata.DiskFailing, true, all...)
@@ -157,7 +157,7 @@ func TestCompactionFillsNoDiskButMayRelieveAFullOne(t *testing.T) {
 		s.leave(free)
 		s.Advance(3 * time.Second)
 		var spent int64
-		for s.room.Spend(500) {
+		for s.room.ChargeCompaction(500) {
 			spent += 500
 		}
 		if spent != want {

@@ -17,12 +17,12 @@ func TestMovesStopWellBeforeTheDiskIsFull(t *testing.T) {
 		s.leave(step.free)
 		s.Advance(3 * time.Second)
 		s.expect(metadata.DiskSound, true, all...)
-		if s.room.Cramped() != step.cramped || s.room.Takes(disk.Moves) == step.cramped {
-			t.Fatalf("with %d bytes free, cramped is %t", step.free, s.room.Cramped())
+		if s.room.LowSpace() != step.cramped || s.room.Allows(disk.Moves) == step.cramped {
+			t.Fatalf("with %d bytes free, cramped is %t", step.free, s.room.LowSpace())
 		}
 	}
-	s.room.Wrote(3000, nil)
-	if s.room.Takes(disk.Moves) {
+	s.room.RecordWrite(3000, nil)
+	if s.room.Allows(disk.Moves) {
 		t.Fatal("moves go on into the headroom between two looks")
 	}
 }

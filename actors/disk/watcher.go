@@ -37,7 +37,7 @@ type Config struct {
 // watcher is the actor. Its state outlasts a restart, as its lives never overlap.
 type watcher struct {
 	reserve func() int64
-	room    *Room
+	room    *SpaceBudget
 	volume  volume
 	stage   *stage.Stage
 	born    time.Time
@@ -55,8 +55,8 @@ type hurry struct{}
 
 // Watch looks at the disk once, which may wait for it, and spawns an actor that goes on
 // doing so. A broker that starts on a full disk so has the ballast's room from the start.
-func Watch(st *stage.Stage, config Config) *Room {
-	w := &watcher{reserve: config.Reserve, room: NewRoom(), volume: volume{fs: config.FS, dir: config.Dir, logger: st.Logger()}, stage: st, born: st.Runtime().Now()}
+func Watch(st *stage.Stage, config Config) *SpaceBudget {
+	w := &watcher{reserve: config.Reserve, room: NewSpaceBudget(), volume: volume{fs: config.FS, dir: config.Dir, logger: st.Logger()}, stage: st, born: st.Runtime().Now()}
 	w.judge(w.volume.look(w.reserve(), false), false)
 	ref := st.Spawn("disk", func() stage.Actor { return w })
 	w.room.hurry = func() { ref.Send(hurry{}) }
@@ -118,7 +118,7 @@ func (w *watcher) look() {
 	})
 }
 
-// judge updates the Room. failed says that a write to a log has failed since the last look.
+// judge updates the SpaceBudget. failed says that a write to a log has failed since the last look.
 func (w *watcher) judge(s sight, failed bool) {
 	noSpace := errors.Is(s.err, vfs.ErrNoSpace)
 	if failed || s.err != nil && !noSpace {
@@ -136,14 +136,14 @@ func (w *watcher) judge(s sight, failed bool) {
 		floor, copyFloor = math.MaxInt64, s.reserve/2
 	}
 	moveFloor := s.reserve + s.headroom
-	if w.full || s.free < moveFloor || r.Cramped() && s.free-moveFloor < s.reserve/marginShare {
+	if w.full || s.free < moveFloor || r.LowSpace() && s.free-moveFloor < s.reserve/marginShare {
 		moveFloor = math.MaxInt64
 	}
 	r.floors[Moves].Store(moveFloor)
 	r.copyFloor.Store(copyFloor)
 	r.floors[Records].Store(floor)
-	r.floors[Upkeep].Store(s.reserve / 2)
-	r.floors[Bookkeeping].Store(s.ballast / 2)
+	r.floors[InSyncCopies].Store(s.reserve / 2)
+	r.floors[CoordinatorState].Store(s.ballast / 2)
 	r.lookAt.Store(s.free/2 + s.reserve/2)
 	r.free.Store(s.free)
 	w.announce(s)

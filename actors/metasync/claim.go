@@ -93,7 +93,7 @@ func (a *actor) recordRun() {
 	var err error
 	a.ctx.Go(func() { err = a.RecordRun(a.handle.incarnation) }, func() {
 		if err != nil {
-			a.Room.Suspect()
+			a.SpaceBudget.RequestProbe()
 			a.Logger.Error("cannot write to the data folder, and will try again", "error", err)
 			a.retryClaim()
 			return

@@ -184,7 +184,7 @@ func (a *actor) pong(ping *peer.Ping) *peer.Pong {
 	a.notePinger(ping)
 	pong := &peer.Pong{
 		ClusterID: a.clusterID, Node: a.Node, Incarnation: a.handle.incarnation,
-		Position: a.image.Position, Failing: a.failures >= maxFailures, DiskState: a.Room.State(), Cramped: a.Room.Cramped(),
+		Position: a.image.Position, Failing: a.failures >= maxFailures, DiskState: a.SpaceBudget.State(), LowSpace: a.SpaceBudget.LowSpace(),
 		NoRegistry: a.state.Err != nil, Level: metadata.SupportedLevel,
 	}
 	if a.applying() {

@@ -45,8 +45,8 @@ type Config struct {
 	FS   vfs.FS
 	Dir  string
 	Disk messages.UUID
-	// Room may be nil for a disk that is taken to be sound.
-	Room *disk.Room
+	// SpaceBudget may be nil for a disk that is taken to be sound.
+	SpaceBudget *disk.SpaceBudget
 	// ClusterID is what the folder is stamped with, or empty.
 	ClusterID string
 	// Stamp stamps the folder. It runs in the background, before anything is stored.
@@ -87,7 +87,7 @@ type Handle struct {
 // Start spawns the broker's metadata actor and its controller actor.
 func Start(st *stage.Stage, config Config) *Handle {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	config.Room = cmp.Or(config.Room, disk.NewRoom())
+	config.SpaceBudget = cmp.Or(config.SpaceBudget, disk.NewSpaceBudget())
 	h := &Handle{config: config, incarnation: messages.NewUUID(st.Runtime().Uint64)}
 	if user, err := bootstrapUser(config.Settings, st.Runtime().Uint64); err != nil {
 		h.fail(err)

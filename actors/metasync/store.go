@@ -54,7 +54,7 @@ func (a *actor) storeNext() {
 		case refusal != nil:
 			a.Logger.Warn("refused the controller's metadata", "error", refusal)
 		case fault != nil:
-			a.Room.Suspect()
+			a.SpaceBudget.RequestProbe()
 			a.failures++
 			if a.failures == 1 || a.failures == maxFailures {
 				a.Logger.Error("cannot store the metadata, and so cannot act on it", "error", fault)

@@ -76,7 +76,7 @@ func (r *replica) write() {
 
 // noteWrite tells the disk's watcher, and logs the start and the end of a run of failed writes.
 func (r *replica) noteWrite(bytes int64, err error) {
-	r.room.Wrote(bytes, err)
+	r.room.RecordWrite(bytes, err)
 	switch {
 	case err != nil && !r.writesFail:
 		r.ctx.Logger().Error("cannot write to a log", "partition", r.name, "error", err)

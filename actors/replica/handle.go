@@ -24,8 +24,8 @@ type Host interface {
 	View() *metadata.View
 	// OpenLog opens or makes a partition's log. It waits for the disk.
 	OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error)
-	// Room says what the disk takes.
-	Room() *disk.Room
+	// SpaceBudget says what the disk takes.
+	SpaceBudget() *disk.SpaceBudget
 	// Fetcher gives the fetcher that pulls from a leader.
 	Fetcher(leader messages.NodeID) messages.Mailbox
 	// Copier gives the one that does so at the throttle's rate.
@@ -79,7 +79,7 @@ func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID, re
 	h.memory.recorded.Store(&recorded)
 	name := messages.PartitionName(topic, id.Index)
 	h.Ref = st.Spawn("replica "+name, func() stage.Actor {
-		return &replica{host: host, room: host.Room(), topic: topic, id: id, name: name, memory: &h.memory}
+		return &replica{host: host, room: host.SpaceBudget(), topic: topic, id: id, name: name, memory: &h.memory}
 	})
 	return h
 }

@@ -41,9 +41,9 @@ type broker struct {
 	t    *testing.T
 	disk *simdisk.Disk
 	fs   vfs.FS
-	room *disk.Room
+	room *disk.SpaceBudget
 	// watched, if set, is the room of the lives to come.
-	watched *disk.Room
+	watched *disk.SpaceBudget
 	store   *storage.Store
 	replica *replica.Handle
 
@@ -92,8 +92,8 @@ func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config
 func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
 func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
 
-func (b *broker) Room() *disk.Room {
-	b.room = cmp.Or(b.watched, disk.NewRoom())
+func (b *broker) SpaceBudget() *disk.SpaceBudget {
+	b.room = cmp.Or(b.watched, disk.NewSpaceBudget())
 	return b.room
 }
 

@@ -39,7 +39,7 @@ func (r *replica) open(retry time.Duration) {
 		}
 		r.ctx.Logger().Error("cannot open a log, and will try again", "partition", r.name, "error", err)
 		r.unopenable = true
-		r.room.Suspect()
+		r.room.RequestProbe()
 		r.distrust()
 		r.abortHeld()
 		r.takeRole()
@@ -78,7 +78,7 @@ func (r *replica) checkLog() (broken bool) {
 		return false
 	}
 	if damage := r.log.Damage(); damage == nil {
-		r.room.Suspect()
+		r.room.RequestProbe()
 		r.distrust()
 		r.ctx.Fail(fmt.Errorf("log of %s: %w", r.name, err))
 	} else if !r.damageReported {

@@ -22,7 +22,7 @@ const maxTail = 64
 // replica is one life of the actor.
 type replica struct {
 	host   Host
-	room   *disk.Room
+	room   *disk.SpaceBudget
 	topic  string
 	id     messages.PartitionID
 	name   string

@@ -13,9 +13,9 @@ import (
 func (r *replica) roomRefusal(a *messages.Append) (messages.Code, string) {
 	const message = "The broker's disk has less than disk.reserve.bytes free. Writes resume when there is room."
 	switch {
-	case a.Origin == messages.FromClient && !r.room.Takes(disk.Records):
+	case a.Origin == messages.FromClient && !r.room.Allows(disk.Records):
 		return kerr.KafkaStorageError.Code, message
-	case a.Origin != messages.FromClient && !r.room.Takes(disk.Bookkeeping):
+	case a.Origin != messages.FromClient && !r.room.Allows(disk.CoordinatorState):
 		// This code tells a coordinator that nothing was written. After a storage error
 		// it would have to load its log again, and could serve no reader meanwhile.
 		return kerr.NotEnoughReplicas.Code, message
@@ -28,13 +28,13 @@ func (r *replica) roomRefusal(a *messages.Append) (messages.Code, string) {
 func (r *replica) mayCopy() bool {
 	switch {
 	case messages.IsInternalTopic(r.topic):
-		return r.room.Takes(disk.Bookkeeping)
+		return r.room.Allows(disk.CoordinatorState)
 	case slices.Contains(r.partition.ISR, r.view.Self):
-		return r.room.Takes(disk.Upkeep)
+		return r.room.Allows(disk.InSyncCopies)
 	case slices.Contains(r.partition.Adding, r.view.Self):
 		// A move that filled the disk would take every other replica here out of its ISR.
-		return r.room.Takes(disk.Moves)
+		return r.room.Allows(disk.Moves)
 	default:
-		return r.room.Takes(disk.Records)
+		return r.room.Allows(disk.Records)
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -30,7 +30,7 @@ type call struct {
 	ctx  context.Context
 	w    http.ResponseWriter
 	r    *http.Request
-	node *node.Node
+	node *broker.Broker
 	// view is the metadata as the call arrived.
 	view *metadata.View
 

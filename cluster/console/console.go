@@ -24,7 +24,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -41,7 +41,7 @@ const (
 // Config is what a console is made of.
 type Config struct {
 	// Node gives the broker, or nil until it is ready.
-	Node func() *node.Node
+	Node func() *broker.Broker
 	// Settings count until then.
 	Settings *settings.Broker
 	// Hosts are the broker's own names, which a request's Host header may have.

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/messages/health"
 )
 
@@ -28,7 +28,7 @@ const (
 // Config is where the metrics come from. Its functions are called at each scrape.
 type Config struct {
 	// Node gives the broker, or nil while it starts.
-	Node func() *node.Node
+	Node func() *broker.Broker
 	// Ready reports whether clients should be sent to the broker.
 	Ready func() bool
 	// Connections counts the clients' open connections.

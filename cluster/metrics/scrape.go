@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/cluster/gateway"
-	"github.com/troupe-mq/troupe/cluster/node"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -18,7 +18,7 @@ import (
 // scrape is one reading of a broker.
 type scrape struct {
 	out  chan<- prometheus.Metric
-	node *node.Node
+	node *broker.Broker
 	view *metadata.View
 }
 

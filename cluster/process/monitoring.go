@@ -5,13 +5,13 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/cluster/metrics"
-	"github.com/troupe-mq/troupe/cluster/node"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // readyNode gives the broker, or nil until it has been ready.
-func (s *Server) readyNode() *node.Node {
+func (s *Server) readyNode() *broker.Broker {
 	if !isClosed(s.ready) {
 		return nil
 	}

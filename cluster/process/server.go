@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/node"
+	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
 	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -35,7 +35,7 @@ type Server struct {
 	ownStore           *local.Store
 	closeRegistry      func()
 	network            *peerlink.Network
-	node               *node.Node
+	node               *broker.Broker
 
 	// Each channel is closed once, when the broker reaches that state.
 	ready, stopping, stopped chan struct{}
@@ -103,7 +103,7 @@ func (s *Server) open(ctx context.Context) error {
 	var started sync.WaitGroup
 	started.Add(1)
 	defer started.Done()
-	config := node.Config{
+	config := broker.Config{
 		ID: s.settings.NodeID, Rack: s.settings.Rack, Settings: s.settings,
 		Runtime: runtime, FS: s.config.FS, Dir: s.dir, Registry: registry,
 		Endpoints: s.endpoints, PeerAddress: s.info.Peer,
@@ -123,7 +123,7 @@ func (s *Server) open(ctx context.Context) error {
 		}, s.tls.peer.Dialer(s.config.Dial))
 		config.Network = s.network
 	}
-	if s.node, err = node.Start(config); err != nil {
+	if s.node, err = broker.Start(config); err != nil {
 		return err
 	}
 	if s.peerPort != nil {
@@ -136,7 +136,7 @@ func (s *Server) open(ctx context.Context) error {
 func (s *Server) Info() Info { return s.info }
 
 // Node gives the broker behind the sockets.
-func (s *Server) Node() *node.Node { return s.node }
+func (s *Server) Node() *broker.Broker { return s.node }
 
 func isClosed(c <-chan struct{}) bool {
 	select {

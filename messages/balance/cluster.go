@@ -44,10 +44,10 @@ type Broker struct {
 	ID   int32  `msgpack:"id"`
 	Rack string `msgpack:"rack"`
 	// A broker that is Down keeps its share, so that a restart moves nothing. Moves
-	// that need it wait. One that is Cramped, or whose disk is failing, counts as down.
+	// that need it wait. One that is LowSpace, or whose disk is failing, counts as down.
 	Down bool `msgpack:"down"`
-	// A Cramped one runs, but has too little disk space to take in a move.
-	Cramped bool `msgpack:"cramped,omitempty"`
+	// A LowSpace one runs, but has too little disk space to take in a move.
+	LowSpace bool `msgpack:"cramped,omitempty"`
 	// A Dead one has been down for so long that its replicas are rebuilt elsewhere.
 	Dead           bool `msgpack:"dead"`
 	Decommissioned bool `msgpack:"decommissioned"`
@@ -74,8 +74,8 @@ func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 func Of(image *metadata.Image, config settings.Balancer) Cluster {
 	c := Cluster{MaxMoves: int(config.MaxMoves), Automatic: config.Enabled}
 	for _, b := range image.Brokers {
-		down := !b.Active() || b.DiskState != metadata.DiskSound || b.Cramped
-		c.Brokers = append(c.Brokers, Broker{ID: b.ID, Rack: b.Rack, Down: down, Cramped: b.Cramped && b.Active(), Dead: b.Dead})
+		down := !b.Active() || b.DiskState != metadata.DiskSound || b.LowSpace
+		c.Brokers = append(c.Brokers, Broker{ID: b.ID, Rack: b.Rack, Down: down, LowSpace: b.LowSpace && b.Active(), Dead: b.Dead})
 	}
 	for _, id := range config.Decommissioned {
 		// One that was unregistered may still be assigned replicas.

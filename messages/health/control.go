@@ -31,7 +31,7 @@ func controlPlane(e Evidence) *control {
 		if status == nil {
 			continue
 		}
-		switch proof := status.Proof; {
+		switch proof := status.RegistryCheck; {
 		case proof == nil:
 			c.untested = append(c.untested, b.ID)
 		case proof.Error != "":
@@ -51,7 +51,7 @@ func controlPlane(e Evidence) *control {
 }
 
 // loss gives the reason why a new controller would halt on what a broker found in the registry, or nil.
-func loss(image *metadata.Image, id messages.NodeID, proof *stats.Proof) *Problem {
+func loss(image *metadata.Image, id messages.NodeID, proof *stats.RegistryCheck) *Problem {
 	p := &Problem{Kind: RegistryLost, Urgent: true, Next: "Keep the brokers running, and run 'troupe cluster restore' with their --consul and --cluster."}
 	switch {
 	case proof.ClusterID == "":

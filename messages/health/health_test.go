@@ -25,7 +25,7 @@ func sound() *cluster {
 	answers := map[messages.NodeID]health.Answer{}
 	for id := messages.NodeID(1); id <= 3; id++ {
 		image.Brokers = append(image.Brokers, &metadata.Broker{ID: id})
-		answers[id] = health.Answer{Status: &stats.Broker{Proof: &stats.Proof{Claimed: true, Controller: 1, ClusterID: "ours", Head: at, Stored: at}}}
+		answers[id] = health.Answer{Status: &stats.Broker{RegistryCheck: &stats.RegistryCheck{Claimed: true, Controller: 1, ClusterID: "ours", Head: at, Stored: at}}}
 	}
 	return &cluster{health.Evidence{Broker: 2, Image: metadata.NewImage(image), Answers: answers}}
 }
@@ -33,17 +33,17 @@ func sound() *cluster {
 func (c *cluster) partition() *metadata.Partition { return c.Image.Topics[0].Partitions[0] }
 
 // proofs changes those of the brokers named, or of all.
-func (c *cluster) proofs(change func(*stats.Proof), ids ...messages.NodeID) {
+func (c *cluster) proofs(change func(*stats.RegistryCheck), ids ...messages.NodeID) {
 	for id, answer := range c.Answers {
 		if len(ids) == 0 || slices.Contains(ids, id) {
-			change(answer.Status.Proof)
+			change(answer.Status.RegistryCheck)
 		}
 	}
 }
 
 func (c *cluster) old(ids ...messages.NodeID) {
 	for _, id := range ids {
-		c.Answers[id].Status.Proof = nil
+		c.Answers[id].Status.RegistryCheck = nil
 	}
 }
 
@@ -56,7 +56,7 @@ func (c *cluster) onlyTheController() {
 	}
 }
 
-func refused(p *stats.Proof) { *p = stats.Proof{Error: "ACL not found"} }
+func refused(p *stats.RegistryCheck) { *p = stats.RegistryCheck{Error: "ACL not found"} }
 
 var errSilent = errors.New("no answer")
 
@@ -76,19 +76,21 @@ var cases = []struct {
 	{"the controller cannot write", func(c *cluster) { c.proofs(refused, 1) }, health.Impossible, "broker 1 cannot use the registry"},
 	{"one other cannot", func(c *cluster) { c.proofs(refused, 3) }, health.Possible, "broker 3 cannot use the registry"},
 	{"no other can", func(c *cluster) { c.proofs(refused, 2, 3) }, health.Impossible, "brokers 2 and 3 cannot use the registry, no other broker can take over"},
-	{"a claim has lapsed", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Claimed = false }, 3) }, health.Possible, "broker 3 cannot use the registry"},
+	{"a claim has lapsed", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Claimed = false }, 3) }, health.Possible, "broker 3 cannot use the registry"},
 
-	{"wiped", func(c *cluster) { c.proofs(func(p *stats.Proof) { *p = stats.Proof{Stored: p.Stored} }) }, health.Impossible, "the registry was wiped"},
-	{"founded again", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.ClusterID = "theirs" }) }, health.Impossible, "the registry holds another cluster"},
-	{"rolled back", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Stored.Sequence++ }, 3) }, health.Impossible, "the registry was rolled back"},
-	{"rolled back and rewritten", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Head.Hash[0]++ }) }, health.Impossible, "the registry was rolled back"},
-	{"a broken log", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Damage = "it ends early" }) }, health.Impossible, "the registry's metadata is damaged"},
+	{"wiped", func(c *cluster) {
+		c.proofs(func(p *stats.RegistryCheck) { *p = stats.RegistryCheck{Stored: p.Stored} })
+	}, health.Impossible, "the registry was wiped"},
+	{"founded again", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.ClusterID = "theirs" }) }, health.Impossible, "the registry holds another cluster"},
+	{"rolled back", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Stored.Sequence++ }, 3) }, health.Impossible, "the registry was rolled back"},
+	{"rolled back and rewritten", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Head.Hash[0]++ }) }, health.Impossible, "the registry was rolled back"},
+	{"a broken log", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Damage = "it ends early" }) }, health.Impossible, "the registry's metadata is damaged"},
 
-	{"a free lock", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Controller = messages.NoNode }) }, health.Impossible, "no controller"},
+	{"a free lock", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Controller = messages.NoNode }) }, health.Impossible, "no controller"},
 	{"a halted controller", func(c *cluster) { c.ControllerErr = errSilent }, health.Impossible, "the controller does not answer"},
-	{"a deposed controller still answers", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Controller = 3 }) }, health.Impossible, "the controller does not answer"},
+	{"a deposed controller still answers", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Controller = 3 }) }, health.Impossible, "the controller does not answer"},
 	{"the controller gives no status", func(c *cluster) { delete(c.Answers, 1) }, health.Impossible, "the controller does not answer, broker 1 failing"},
-	{"the asked broker is behind", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.Head.Sequence++ }, 3) }, health.Possible, "broker 2 is out of date"},
+	{"the asked broker is behind", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Head.Sequence++ }, 3) }, health.Possible, "broker 2 is out of date"},
 
 	{"a silent broker", func(c *cluster) { c.Answers[3] = health.Answer{Err: errSilent} }, health.Possible, "broker 3 failing"},
 	{"a stopping broker", func(c *cluster) { c.Image.Broker(3).Draining = true }, health.Possible, "broker 3 stopping"},
@@ -115,7 +117,7 @@ var cases = []struct {
 	{"an old controller", func(c *cluster) { c.old(1) }, health.Untested, ""},
 	{"old successors", func(c *cluster) { c.Broker = 1; c.old(2, 3) }, health.Untested, ""},
 	{"an old controller has halted", func(c *cluster) { c.old(1, 3); c.ControllerErr = errSilent }, health.Impossible, "the controller does not answer"},
-	{"one new broker sees a wipe", func(c *cluster) { c.proofs(func(p *stats.Proof) { p.ClusterID = "" }); c.old(1, 3) }, health.Impossible, "the registry was wiped"},
+	{"one new broker sees a wipe", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.ClusterID = "" }); c.old(1, 3) }, health.Impossible, "the registry was wiped"},
 	{"a client's evidence", func(c *cluster) { c.Broker = messages.NoNode; c.old(1, 2, 3) }, health.Untested, ""},
 	{"a client finds no controller", func(c *cluster) {
 		c.Broker, c.ControllerErr = messages.NoNode, errSilent

@@ -77,8 +77,8 @@ type Broker struct {
 	Draining bool `msgpack:"draining"`
 	// DiskState is what the broker last said of its disk.
 	DiskState DiskState `msgpack:"diskstate,omitempty"`
-	// Cramped is its word that the disk has too little room to take in a move.
-	Cramped bool `msgpack:"cramped,omitempty"`
+	// LowSpace is its word that the disk has too little room to take in a move.
+	LowSpace bool `msgpack:"cramped,omitempty"`
 	// Dead brokers have been fenced for so long that their replicas are rebuilt elsewhere.
 	Dead bool `msgpack:"dead,omitempty"`
 	// Stored, unless nil, is a position that the broker's own copy of the metadata has reached.

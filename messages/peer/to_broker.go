@@ -34,7 +34,7 @@ type Pong struct {
 	// Failing means that the broker cannot store metadata, and so cannot act on it.
 	Failing   bool               `msgpack:"failing,omitempty"`
 	DiskState metadata.DiskState `msgpack:"diskstate,omitempty"`
-	Cramped   bool               `msgpack:"cramped,omitempty"`
+	LowSpace  bool               `msgpack:"cramped,omitempty"`
 	// NoRegistry means that the broker cannot use the registry, and so cannot be the controller.
 	NoRegistry bool `msgpack:"noregistry,omitempty"`
 	// Application is set while the broker holds its node ID and has not seen its

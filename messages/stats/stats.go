@@ -16,10 +16,10 @@ type Request struct {
 	Actors   bool `msgpack:"actors,omitempty"`
 	// Topics, unless empty, limits Status.Topics and Status.Replicas to those topics.
 	Topics []messages.UUID `msgpack:"topics,omitempty"`
-	// Proof asks for [Broker.Proof] and [Broker.Unusable], and the answer then waits a few
+	// CheckRegistry asks for [Broker.RegistryCheck] and [Broker.Unusable], and the answer then waits a few
 	// seconds at most for the registry. Fresh rules out a proof that was made a moment ago.
-	Proof bool `msgpack:"proof,omitempty"`
-	Fresh bool `msgpack:"fresh,omitempty"`
+	CheckRegistry bool `msgpack:"proof,omitempty"`
+	Fresh         bool `msgpack:"fresh,omitempty"`
 }
 
 // Broker is a broker at one moment. Its counters start at zero with each incarnation
@@ -48,15 +48,15 @@ type Broker struct {
 	// Actors is in order of age.
 	Actors []Actor `msgpack:"actors,omitempty"`
 
-	// Proof is nil from a release that makes none.
-	Proof *Proof `msgpack:"proof,omitempty"`
+	// RegistryCheck is nil from a release that makes none.
+	RegistryCheck *RegistryCheck `msgpack:"proof,omitempty"`
 	// Unusable is the replicas that the metadata counts as in sync, and whose role is offline.
 	Unusable []messages.PartitionID `msgpack:"unusable,omitempty"`
 }
 
-// Proof is what a broker found when it did what a new controller must: write to the
+// RegistryCheck is what a broker found when it did what a new controller must: write to the
 // registry, and load its log.
-type Proof struct {
+type RegistryCheck struct {
 	// Error, unless empty, says why it could not, and the other fields then mean nothing.
 	Error string `msgpack:"error,omitempty"`
 	// Claimed means that the broker holds its node ID, without which it cannot take the lock.

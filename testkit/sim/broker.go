@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/node"
+	node "github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/registry"
@@ -56,7 +56,7 @@ type broker struct {
 type life struct {
 	*broker
 	*sched.Process
-	node    *node.Node
+	node    *node.Broker
 	dir     *datadir.Dir
 	link    *simregistry.Client
 	ready   bool

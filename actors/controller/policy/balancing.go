@@ -54,7 +54,7 @@ func (d *Draft) GiveWay() {
 		b := d.Broker(node)
 		return d.decommissioned(node) || d.settings.Balancer.Enabled && (b == nil || b.Dead)
 	}
-	troubled := func(b *metadata.Broker) bool { return b != nil && (b.Cramped || b.DiskState != metadata.DiskSound) }
+	troubled := func(b *metadata.Broker) bool { return b != nil && (b.LowSpace || b.DiskState != metadata.DiskSound) }
 	if !slices.ContainsFunc(d.brokers, troubled) {
 		return
 	}
@@ -73,10 +73,10 @@ func (d *Draft) GiveWay() {
 // SetCramped records whether a broker's disk has too little room to take in a move.
 func (d *Draft) SetCramped(node messages.NodeID, cramped bool) {
 	b := d.Broker(node)
-	if b == nil || b.Cramped == cramped {
+	if b == nil || b.LowSpace == cramped {
 		return
 	}
-	d.setBroker(b, func(b *metadata.Broker) { b.Cramped = cramped })
+	d.setBroker(b, func(b *metadata.Broker) { b.LowSpace = cramped })
 	if cramped {
 		d.note(slog.LevelWarn, "a broker is short of disk space, so moves to it wait", "broker", node)
 	} else {

@@ -45,7 +45,7 @@ func stateOf(b balance.Broker) string {
 		return "decommissioned"
 	case b.Dead:
 		return "dead"
-	case b.Cramped:
+	case b.LowSpace:
 		return "cramped"
 	case b.Down:
 		return "down"

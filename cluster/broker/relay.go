@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ const relayTravel = time.Second
 
 // Relay has any broker of the cluster, this one included, serve a Kafka request. It
 // does not block, and calls reply once, on any goroutine, with the response's frame.
-func (n *Node) Relay(id messages.NodeID, request *peer.Relay, reply func([]byte, error)) {
+func (n *Broker) Relay(id messages.NodeID, request *peer.Relay, reply func([]byte, error)) {
 	settle := func(answer peer.Message, err error) {
 		relayed, _ := answer.(*peer.Relayed)
 		switch {
@@ -43,7 +43,7 @@ func (n *Node) Relay(id messages.NodeID, request *peer.Relay, reply func([]byte,
 }
 
 // serveRelay runs the request on a connection of its own.
-func (n *Node) serveRelay(request *peer.Relay, reply func(peer.Message)) {
+func (n *Broker) serveRelay(request *peer.Relay, reply func(peer.Message)) {
 	if n.View() == nil {
 		reply(&peer.Relayed{Error: "it is still starting"})
 		return

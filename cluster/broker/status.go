@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"errors"
@@ -22,7 +22,7 @@ const (
 
 // StatusOf asks any broker of the cluster, this one included, for its status. It does
 // not block, and calls reply once, on any goroutine, within a few seconds.
-func (n *Node) StatusOf(id messages.NodeID, ask *stats.Request, reply func(*stats.Broker, error)) {
+func (n *Broker) StatusOf(id messages.NodeID, ask *stats.Request, reply func(*stats.Broker, error)) {
 	if id == n.config.ID {
 		n.status(ask, func(status *stats.Broker) { reply(status, nil) })
 		return
@@ -36,7 +36,7 @@ func (n *Node) StatusOf(id messages.NodeID, ask *stats.Request, reply func(*stat
 		return
 	}
 	timeout := statusTimeout
-	if ask.Proof {
+	if ask.CheckRegistry {
 		timeout = proofTimeout + diskTimeout
 	}
 	n.config.Network.Call(broker.PeerAddress, ask, timeout, func(answer peer.Message, err error) {
@@ -53,7 +53,7 @@ func (n *Node) StatusOf(id messages.NodeID, ask *stats.Request, reply func(*stat
 }
 
 // status takes no lock that an actor holds for longer than a few instructions.
-func (n *Node) status(ask *stats.Request, reply func(*stats.Broker)) {
+func (n *Broker) status(ask *stats.Request, reply func(*stats.Broker)) {
 	n.measureDisk(func(disk stats.Disk) {
 		s := &stats.Broker{Node: n.config.ID, UnixMilli: n.config.Runtime.UnixMilli(), StartedAt: n.startedAt, Disk: disk}
 		s.Disk.State = n.DiskState()
@@ -78,13 +78,13 @@ func (n *Node) status(ask *stats.Request, reply func(*stats.Broker)) {
 				s.Actors = append(s.Actors, ref.Status())
 			}
 		}
-		if !ask.Proof {
+		if !ask.CheckRegistry {
 			reply(s)
 			return
 		}
 		s.Unusable = n.unusableReplicas()
-		n.prove(ask.Fresh, func(proof *stats.Proof) {
-			s.Proof = proof
+		n.prove(ask.Fresh, func(proof *stats.RegistryCheck) {
+			s.RegistryCheck = proof
 			reply(s)
 		})
 	})
@@ -99,7 +99,7 @@ type diskProbe struct {
 	waiting          []func(stats.Disk)
 }
 
-func (n *Node) measureDisk(then func(stats.Disk)) {
+func (n *Broker) measureDisk(then func(stats.Disk)) {
 	p := &n.disk
 	silent := stats.Disk{Dir: n.config.Dir.Path(), Error: "the disk does not answer"}
 	p.mu.Lock()

@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"slices"
@@ -9,7 +9,7 @@ import (
 
 // takeView brings the broker's actors into line with new metadata. It runs on the
 // metadata actor.
-func (n *Node) takeView(view *metadata.View) {
+func (n *Broker) takeView(view *metadata.View) {
 	before := n.shown.Load()
 	if n.reconcile(before, view) && before == nil && n.config.OnReady != nil {
 		<-n.started
@@ -17,7 +17,7 @@ func (n *Node) takeView(view *metadata.View) {
 	}
 }
 
-func (n *Node) reconcile(before, view *metadata.View) (running bool) {
+func (n *Broker) reconcile(before, view *metadata.View) (running bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.stopping != nil {
@@ -56,7 +56,7 @@ func hosts(view *metadata.View, p *metadata.Partition) bool {
 }
 
 // retireReplicas stops the replicas that a topic's change has taken from this broker.
-func (n *Node) retireReplicas(old, topic *metadata.Topic, view *metadata.View) {
+func (n *Broker) retireReplicas(old, topic *metadata.Topic, view *metadata.View) {
 	if old == nil {
 		return
 	}
@@ -69,7 +69,7 @@ func (n *Node) retireReplicas(old, topic *metadata.Topic, view *metadata.View) {
 
 // updateReplicas starts the replicas that a topic's change has given to this broker,
 // and wakes those that it concerns.
-func (n *Node) updateReplicas(old, topic *metadata.Topic, view *metadata.View) {
+func (n *Broker) updateReplicas(old, topic *metadata.Topic, view *metadata.View) {
 	if topic == nil {
 		return
 	}

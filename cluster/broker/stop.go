@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"errors"
@@ -25,16 +25,16 @@ type stopping struct {
 
 // Drain hands this broker's leaderships to others, as far as it can in a bounded
 // time. The broker goes on answering requests.
-func (n *Node) Drain(done func()) { n.metadata.Drain(done) }
+func (n *Broker) Drain(done func()) { n.metadata.Drain(done) }
 
 // Stop ends the actors and syncs the logs. If they are all whole, it marks the stop
 // as clean, which lets the broker's replicas stay candidates for leadership.
-func (n *Node) Stop(done func(error)) { n.stop(false, done) }
+func (n *Broker) Stop(done func(error)) { n.stop(false, done) }
 
 // Kill ends the actors with no sync and no farewell, as if the process had died.
-func (n *Node) Kill(done func()) { n.stop(true, func(error) { done() }) }
+func (n *Broker) Kill(done func()) { n.stop(true, func(error) { done() }) }
 
-func (n *Node) stop(abrupt bool, done func(error)) {
+func (n *Broker) stop(abrupt bool, done func(error)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch s := n.stopping; {
@@ -59,7 +59,7 @@ func (n *Node) stop(abrupt bool, done func(error)) {
 }
 
 // proceedWithStop stops the remaining actors once the last folder has been vacated.
-func (n *Node) proceedWithStop() {
+func (n *Broker) proceedWithStop() {
 	s := n.stopping
 	if s == nil || s.emptied || len(n.folders) > 0 {
 		return
@@ -76,7 +76,7 @@ func (n *Node) proceedWithStop() {
 	})
 }
 
-func (n *Node) stopActors(done func()) {
+func (n *Broker) stopActors(done func()) {
 	actors := n.stage.Actors()
 	var left atomic.Int32
 	left.Store(int32(len(actors)) + 1)
@@ -91,7 +91,7 @@ func (n *Node) stopActors(done func()) {
 	one()
 }
 
-func (n *Node) finishStop(s *stopping, clean bool) {
+func (n *Broker) finishStop(s *stopping, clean bool) {
 	err := n.store.Close()
 	if !s.abrupt {
 		err = errors.Join(err, n.recordStop(s.logs, clean && err == nil))
@@ -109,7 +109,7 @@ func (n *Node) finishStop(s *stopping, clean bool) {
 }
 
 // recordStop leaves the next start what is known of the logs.
-func (n *Node) recordStop(logs []datadir.LogRecord, clean bool) (err error) {
+func (n *Broker) recordStop(logs []datadir.LogRecord, clean bool) (err error) {
 	switch dir, view := n.config.Dir, n.acting.Load(); {
 	case view == nil:
 		// A broker that never became ready has touched no log, and is as clean as it was.

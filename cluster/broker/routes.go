@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"maps"
@@ -30,7 +30,7 @@ type coordinator struct {
 }
 
 // Replica gives the actor of a hosted partition, or nil.
-func (n *Node) Replica(id messages.PartitionID) messages.Mailbox {
+func (n *Broker) Replica(id messages.PartitionID) messages.Mailbox {
 	if h := n.routes.replicas.get(id); h != nil {
 		return h.Ref
 	}
@@ -39,16 +39,16 @@ func (n *Node) Replica(id messages.PartitionID) messages.Mailbox {
 
 // GroupCoordinator gives the actor for a partition of the offsets topic, or nil if
 // this broker does not lead it.
-func (n *Node) GroupCoordinator(index int32) messages.Mailbox {
+func (n *Broker) GroupCoordinator(index int32) messages.Mailbox {
 	return n.coordinator(seat{messages.OffsetsTopic, index})
 }
 
-// TransactionCoordinator is [Node.GroupCoordinator] for the transactions topic.
-func (n *Node) TransactionCoordinator(index int32) messages.Mailbox {
+// TransactionCoordinator is [Broker.GroupCoordinator] for the transactions topic.
+func (n *Broker) TransactionCoordinator(index int32) messages.Mailbox {
 	return n.coordinator(seat{messages.TransactionsTopic, index})
 }
 
-func (n *Node) coordinator(s seat) messages.Mailbox {
+func (n *Broker) coordinator(s seat) messages.Mailbox {
 	if c := n.routes.coordinators.get(s); c.ref != nil {
 		return c.ref
 	}
@@ -56,7 +56,7 @@ func (n *Node) coordinator(s seat) messages.Mailbox {
 }
 
 // tellReplicas sends every replica a message.
-func (n *Node) tellReplicas(message any) {
+func (n *Broker) tellReplicas(message any) {
 	for _, id := range n.routes.replicas.keys(messages.PartitionID.Compare) {
 		if h := n.routes.replicas.get(id); h != nil {
 			h.Send(message)

@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"slices"
@@ -23,7 +23,7 @@ const (
 // after a crash can tell a removed or replaced partition folder from a torn tail. It takes
 // each *[metadata.View], and *recordNow.
 type extentRecorder struct {
-	node  *Node
+	node  *Broker
 	ctx   *stage.Context
 	alarm *stage.Alarm
 	// written is what the list holds, once current is true.
@@ -109,7 +109,7 @@ func (e *extentRecorder) record() {
 }
 
 // logRecords gives the extents of the hosted logs. They are all there only while the broker is running.
-func (n *Node) logRecords() (logs []datadir.LogRecord, allOpen, running bool) {
+func (n *Broker) logRecords() (logs []datadir.LogRecord, allOpen, running bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	view := n.acting.Load()

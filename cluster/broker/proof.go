@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"errors"
@@ -27,10 +27,10 @@ const (
 type proofs struct {
 	mu sync.Mutex
 	// last is good until lastUntil, and the log counts as sound until logUntil.
-	last                *stats.Proof
+	last                *stats.RegistryCheck
 	lastUntil, logUntil time.Time
 	// waiting is not empty while a shared test runs.
-	waiting []func(*stats.Proof)
+	waiting []func(*stats.RegistryCheck)
 	fresh   freshTests
 }
 
@@ -39,10 +39,10 @@ type proofs struct {
 type freshTests struct {
 	mu      sync.Mutex
 	running bool
-	queued  []func(*stats.Proof)
+	queued  []func(*stats.RegistryCheck)
 }
 
-func (f *freshTests) ask(test func(done func(*stats.Proof)), reply func(*stats.Proof)) {
+func (f *freshTests) ask(test func(done func(*stats.RegistryCheck)), reply func(*stats.RegistryCheck)) {
 	f.mu.Lock()
 	f.queued = append(f.queued, reply)
 	running := f.running
@@ -53,7 +53,7 @@ func (f *freshTests) ask(test func(done func(*stats.Proof)), reply func(*stats.P
 	}
 }
 
-func (f *freshTests) runQueued(test func(done func(*stats.Proof))) {
+func (f *freshTests) runQueued(test func(done func(*stats.RegistryCheck))) {
 	f.mu.Lock()
 	replies := f.queued
 	f.queued, f.running = nil, len(replies) > 0
@@ -61,7 +61,7 @@ func (f *freshTests) runQueued(test func(done func(*stats.Proof))) {
 	if len(replies) == 0 {
 		return
 	}
-	test(func(proof *stats.Proof) {
+	test(func(proof *stats.RegistryCheck) {
 		for _, reply := range replies {
 			reply(proof)
 		}
@@ -69,15 +69,15 @@ func (f *freshTests) runQueued(test func(done func(*stats.Proof))) {
 	})
 }
 
-func overdueProof() *stats.Proof {
-	return &stats.Proof{Error: fmt.Sprintf("the registry did not complete a test write and read within %v, and may have lost its quorum", proofTimeout)}
+func overdueProof() *stats.RegistryCheck {
+	return &stats.RegistryCheck{Error: fmt.Sprintf("the registry did not complete a test write and read within %v, and may have lost its quorum", proofTimeout)}
 }
 
 // prove finds out whether this broker could act as the controller.
-func (n *Node) prove(fresh bool, reply func(*stats.Proof)) {
+func (n *Broker) prove(fresh bool, reply func(*stats.RegistryCheck)) {
 	if fresh {
 		// The time in the queue counts, or the asker would give up and blame this broker.
-		n.proofs.fresh.ask(func(done func(*stats.Proof)) { n.testRegistry(true, done) }, within(n, proofTimeout, overdueProof(), reply))
+		n.proofs.fresh.ask(func(done func(*stats.RegistryCheck)) { n.testRegistry(true, done) }, within(n, proofTimeout, overdueProof(), reply))
 		return
 	}
 	p, now := &n.proofs, n.config.Runtime.Now()
@@ -93,7 +93,7 @@ func (n *Node) prove(fresh bool, reply func(*stats.Proof)) {
 	if !first {
 		return
 	}
-	n.testRegistry(readLog, func(proof *stats.Proof) {
+	n.testRegistry(readLog, func(proof *stats.RegistryCheck) {
 		p.mu.Lock()
 		waiting := p.waiting
 		p.waiting = nil
@@ -104,9 +104,9 @@ func (n *Node) prove(fresh bool, reply func(*stats.Proof)) {
 	})
 }
 
-func (n *Node) testRegistry(readLog bool, reply func(*stats.Proof)) {
+func (n *Broker) testRegistry(readLog bool, reply func(*stats.RegistryCheck)) {
 	runtime, store := n.config.Runtime, n.config.Registry
-	finish := within(n, proofTimeout, overdueProof(), func(proof *stats.Proof) {
+	finish := within(n, proofTimeout, overdueProof(), func(proof *stats.RegistryCheck) {
 		p, now := &n.proofs, runtime.Now()
 		p.mu.Lock()
 		p.last, p.lastUntil = proof, now.Add(proofAge)
@@ -120,13 +120,13 @@ func (n *Node) testRegistry(readLog bool, reply func(*stats.Proof)) {
 	})
 
 	// This position was committed before the probe, so only a registry that lost history can lack it.
-	proof := &stats.Proof{Controller: messages.NoNode}
+	proof := &stats.RegistryCheck{Controller: messages.NoNode}
 	if view := n.acting.Load(); view != nil {
 		proof.Stored = view.Position
 	}
 	store.Probe(func(state registry.State, err error) {
 		if err != nil {
-			finish(&stats.Proof{Error: err.Error()})
+			finish(&stats.RegistryCheck{Error: err.Error()})
 			return
 		}
 		proof.Claimed = state.Self != nil
@@ -147,7 +147,7 @@ func (n *Node) testRegistry(readLog bool, reply func(*stats.Proof)) {
 }
 
 // withLog adds to a proof whether a new controller could load the log.
-func withLog(proof stats.Proof, log registry.MetadataLog, err error) *stats.Proof {
+func withLog(proof stats.RegistryCheck, log registry.MetadataLog, err error) *stats.RegistryCheck {
 	switch {
 	case err != nil:
 		proof.Error = err.Error()
@@ -165,7 +165,7 @@ func withLog(proof stats.Proof, log registry.MetadataLog, err error) *stats.Proo
 
 // within gives a function that passes its first value to reply. If none has come
 // after the timeout, reply gets overdue.
-func within[T any](n *Node, timeout time.Duration, overdue T, reply func(T)) func(T) {
+func within[T any](n *Broker, timeout time.Duration, overdue T, reply func(T)) func(T) {
 	var once sync.Once
 	timer := n.config.Runtime.AfterFunc(timeout, func() { once.Do(func() { reply(overdue) }) })
 	return func(value T) {

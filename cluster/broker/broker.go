@@ -1,9 +1,9 @@
-// Package node wires the actors, the storage and the request handlers into one
+// Package broker wires the actors, the storage and the request handlers into one
 // broker. It opens no socket and reads no clock of its own, so a process and the
 // simulator run the same broker.
 //
 // This package is the broker's own and may change in any release.
-package node
+package broker
 
 import (
 	"log/slog"
@@ -52,12 +52,12 @@ type Config struct {
 	OnFatal func(error)
 }
 
-// Node is one running broker.
-type Node struct {
+// Broker is one running broker.
+type Broker struct {
 	config   Config
 	stage    *stage.Stage
 	store    *storage.Store
-	room     *disk.Room
+	room     *disk.SpaceBudget
 	gateway  *gateway.Gateway
 	courier  *txn.Courier
 	recorder *stage.Ref
@@ -87,7 +87,7 @@ type Node struct {
 }
 
 // Start spawns a broker's actors. It waits for the disk, but for no other broker.
-func Start(config Config) (*Node, error) {
+func Start(config Config) (*Broker, error) {
 	if err := config.Dir.Bind(config.ID); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func Start(config Config) (*Node, error) {
 		}
 	}
 	config.Logger = limit.Quiet(config.Logger, config.Runtime.Now)
-	n := &Node{
+	n := &Broker{
 		config:    config,
 		startedAt: config.Runtime.UnixMilli(),
 		stage:     stage.New(config.Runtime, config.Logger),
@@ -113,7 +113,7 @@ func Start(config Config) (*Node, error) {
 		ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
 		CleanerBytes:        config.Settings.CleanerBufferBytes,
 		Logger:              config.Logger,
-		Spend:               n.room.Spend,
+		Spend:               n.room.ChargeCompaction,
 	})
 	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
 	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
@@ -121,7 +121,7 @@ func Start(config Config) (*Node, error) {
 	n.metadata = metasync.Start(n.stage, metasync.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
 		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
-		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, Room: n.room, ClusterID: identity.ClusterID,
+		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, SpaceBudget: n.room, ClusterID: identity.ClusterID,
 		Stamp: config.Dir.Stamp, Runs: identity.Runs, RecordRun: config.Dir.RecordRun, HasLogs: len(unstamped) > 0,
 		CleanEpoch: config.Dir.CleanBrokerEpoch(),
 		OnView:     n.takeView,
@@ -133,22 +133,22 @@ func Start(config Config) (*Node, error) {
 }
 
 // Gateway gives the handlers of Kafka's requests.
-func (n *Node) Gateway() *gateway.Gateway { return n.gateway }
+func (n *Broker) Gateway() *gateway.Gateway { return n.gateway }
 
 // Stage gives the broker's actors.
-func (n *Node) Stage() *stage.Stage { return n.stage }
+func (n *Broker) Stage() *stage.Stage { return n.stage }
 
 // View gives the broker's metadata, or nil until it is ready.
-func (n *Node) View() *metadata.View { return n.shown.Load() }
+func (n *Broker) View() *metadata.View { return n.shown.Load() }
 
 // Controller gives the way to the active controller.
-func (n *Node) Controller() peer.Controller {
+func (n *Broker) Controller() peer.Controller {
 	<-n.started
 	return n.metadata
 }
 
 // ServePeer is the broker's [peer.Handler].
-func (n *Node) ServePeer(request peer.Message, reply func(peer.Message)) {
+func (n *Broker) ServePeer(request peer.Message, reply func(peer.Message)) {
 	switch request := request.(type) {
 	case *stats.Request:
 		n.status(request, func(status *stats.Broker) { reply(status) })
@@ -162,25 +162,25 @@ func (n *Node) ServePeer(request peer.Message, reply func(peer.Message)) {
 }
 
 // PeerSecret gives the cluster's secret, or nil until the broker knows it.
-func (n *Node) PeerSecret() []byte { return n.metadata.Secret() }
+func (n *Broker) PeerSecret() []byte { return n.metadata.Secret() }
 
 // DiskSpace gives the data folder and the room on its disk. It waits for the disk.
-func (n *Node) DiskSpace() (dir string, total, usable int64, err error) {
+func (n *Broker) DiskSpace() (dir string, total, usable int64, err error) {
 	space, err := n.config.Dir.Space()
 	return n.config.Dir.Path(), space.Total, space.Usable, err
 }
 
 // DiskState says whether the disk takes writes.
-func (n *Node) DiskState() metadata.DiskState { return n.room.State() }
+func (n *Broker) DiskState() metadata.DiskState { return n.room.State() }
 
-func (n *Node) diskReserve() int64 {
+func (n *Broker) diskReserve() int64 {
 	if view := n.acting.Load(); view != nil {
 		return view.Settings.Limits.DiskReserve
 	}
 	return n.config.Settings.Limits.DiskReserve
 }
 
-func (n *Node) inspect(id messages.PartitionID, reply func(messages.ReplicaState)) {
+func (n *Broker) inspect(id messages.PartitionID, reply func(messages.ReplicaState)) {
 	request := &messages.Inspect{Reply: reply}
 	if replica := n.Replica(id); replica != nil {
 		replica.Send(request)

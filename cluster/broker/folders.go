@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"github.com/troupe-mq/troupe/actors/disk"
@@ -17,7 +17,7 @@ type folder struct {
 
 // claim calls use, under the node's lock, once the folder is free. use must lead to
 // a call of vacate.
-func (n *Node) claim(name string, use func()) {
+func (n *Broker) claim(name string, use func()) {
 	if f := n.folders[name]; f != nil {
 		f.waiting = append(f.waiting, use)
 		return
@@ -26,7 +26,7 @@ func (n *Node) claim(name string, use func()) {
 	use()
 }
 
-func (n *Node) vacate(name string) {
+func (n *Broker) vacate(name string) {
 	f := n.folders[name]
 	if len(f.waiting) == 0 || n.stopping != nil {
 		delete(n.folders, name)
@@ -39,7 +39,7 @@ func (n *Node) vacate(name string) {
 }
 
 // locked runs f under the node's lock, soon. The caller may hold the lock.
-func (n *Node) locked(f func()) {
+func (n *Broker) locked(f func()) {
 	n.config.Runtime.Go(func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -48,7 +48,7 @@ func (n *Node) locked(f func()) {
 }
 
 // host starts a replica, as soon as its folder is free.
-func (n *Node) host(topic string, id messages.PartitionID) {
+func (n *Broker) host(topic string, id messages.PartitionID) {
 	name := messages.PartitionName(topic, id.Index)
 	waited := n.folders[name] != nil
 	n.claim(name, func() {
@@ -65,7 +65,7 @@ func (n *Node) host(topic string, id messages.PartitionID) {
 }
 
 // retire stops a replica. Its log is synced unless it is about to be deleted.
-func (n *Node) retire(topic string, id messages.PartitionID) {
+func (n *Broker) retire(topic string, id messages.PartitionID) {
 	h := n.routes.replicas.get(id)
 	if h == nil {
 		return
@@ -92,11 +92,11 @@ func (n *Node) retire(topic string, id messages.PartitionID) {
 }
 
 // replicaHost implements [replica.Host].
-type replicaHost struct{ *Node }
+type replicaHost struct{ *Broker }
 
 func (h replicaHost) View() *metadata.View { return h.acting.Load() }
 
-func (h replicaHost) Room() *disk.Room { return h.room }
+func (h replicaHost) SpaceBudget() *disk.SpaceBudget { return h.room }
 
 func (h replicaHost) OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error) {
 	path, err := h.config.Dir.Partition(topic, id)

@@ -33,16 +33,16 @@ type Use uint8
 const (
 	Moves Use = iota
 	Records
-	Upkeep
-	Bookkeeping
+	InSyncCopies
+	CoordinatorState
 )
 
-// Room says whether the disk takes a write. It is safe for concurrent use, never waits,
+// SpaceBudget says whether the disk takes a write. It is safe for concurrent use, never waits,
 // and takes all writes until a watcher has looked at the disk.
-type Room struct {
+type SpaceBudget struct {
 	// free is what the last look found, less what has been written since.
 	free   atomic.Int64
-	floors [Bookkeeping + 1]atomic.Int64
+	floors [CoordinatorState + 1]atomic.Int64
 	// copyFloor is what compaction must leave free.
 	copyFloor atomic.Int64
 	// lookAt is the value of free at which the next look is due, whatever the time.
@@ -50,29 +50,29 @@ type Room struct {
 	state  atomic.Int32
 	// failed is set by a write that failed since the last look, and suspect by any error.
 	failed, suspect atomic.Bool
-	// hurry asks for a look. It is set before the Room is shared.
+	// hurry asks for a look. It is set before the SpaceBudget is shared.
 	hurry func()
 }
 
-// NewRoom gives a Room that nobody watches yet.
-func NewRoom() *Room {
-	r := &Room{hurry: func() {}}
+// NewSpaceBudget gives a SpaceBudget that nobody watches yet.
+func NewSpaceBudget() *SpaceBudget {
+	r := &SpaceBudget{hurry: func() {}}
 	r.free.Store(math.MaxInt64)
 	return r
 }
 
 // State says how the disk was at the last look.
-func (r *Room) State() metadata.DiskState { return metadata.DiskState(r.state.Load()) }
+func (r *SpaceBudget) State() metadata.DiskState { return metadata.DiskState(r.state.Load()) }
 
-// Cramped reports whether the disk had no room for [Moves] at the last look.
-func (r *Room) Cramped() bool { return r.floors[Moves].Load() == math.MaxInt64 }
+// LowSpace reports whether the disk had no room for [Moves] at the last look.
+func (r *SpaceBudget) LowSpace() bool { return r.floors[Moves].Load() == math.MaxInt64 }
 
-// Takes reports whether there is room for a write. A failing disk is still tried: on a
+// Allows reports whether there is room for a write. A failing disk is still tried: on a
 // broker that cannot hand its partitions over, some writes may succeed.
-func (r *Room) Takes(use Use) bool { return r.free.Load() >= r.floors[use].Load() }
+func (r *SpaceBudget) Allows(use Use) bool { return r.free.Load() >= r.floors[use].Load() }
 
-// Wrote accounts for a write to a log, which failed unless err is nil.
-func (r *Room) Wrote(bytes int64, err error) {
+// RecordWrite accounts for a write to a log, which failed unless err is nil.
+func (r *SpaceBudget) RecordWrite(bytes int64, err error) {
 	if free, at := r.free.Add(-bytes), r.lookAt.Load(); free < at && free+bytes >= at {
 		r.hurry()
 	}
@@ -80,22 +80,22 @@ func (r *Room) Wrote(bytes int64, err error) {
 		if !errors.Is(err, vfs.ErrNoSpace) {
 			r.failed.Store(true)
 		}
-		r.Suspect()
+		r.RequestProbe()
 	}
 }
 
-// Spend is Takes and Wrote for compaction. Its copy must not be what makes a disk full,
+// ChargeCompaction is Allows and RecordWrite for compaction. Its copy must not be what makes a disk full,
 // which would stop producers and move leaders at every attempt.
-func (r *Room) Spend(bytes int64) bool {
+func (r *SpaceBudget) ChargeCompaction(bytes int64) bool {
 	if r.free.Load()-bytes < r.copyFloor.Load() {
 		return false
 	}
-	r.Wrote(bytes, nil)
+	r.RecordWrite(bytes, nil)
 	return true
 }
 
-// Suspect has the disk tested, after an error that may or may not be its fault.
-func (r *Room) Suspect() {
+// RequestProbe has the disk tested, after an error that may or may not be its fault.
+func (r *SpaceBudget) RequestProbe() {
 	if !r.suspect.Swap(true) {
 		r.hurry()
 	}

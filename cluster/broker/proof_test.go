@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"testing"
@@ -8,10 +8,10 @@ import (
 
 func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
 	var f freshTests
-	var begun []func(*stats.Proof)
+	var begun []func(*stats.RegistryCheck)
 	heard := map[string]int{}
 	ask := func() {
-		f.ask(func(done func(*stats.Proof)) { begun = append(begun, done) }, func(p *stats.Proof) { heard[p.ClusterID]++ })
+		f.ask(func(done func(*stats.RegistryCheck)) { begun = append(begun, done) }, func(p *stats.RegistryCheck) { heard[p.ClusterID]++ })
 	}
 	for range 100 {
 		ask()
@@ -19,8 +19,8 @@ func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
 	if len(begun) != 1 {
 		t.Fatalf("%d tests run at once", len(begun))
 	}
-	begun[0](&stats.Proof{ClusterID: "first"})
-	begun[1](&stats.Proof{ClusterID: "second"})
+	begun[0](&stats.RegistryCheck{ClusterID: "first"})
+	begun[1](&stats.RegistryCheck{ClusterID: "second"})
 	if len(begun) != 2 || heard["first"] != 1 || heard["second"] != 99 {
 		t.Fatalf("%d tests gave %v", len(begun), heard)
 	}

@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"cmp"
@@ -29,7 +29,7 @@ func (h replicaHost) Copier(leader messages.NodeID) messages.Mailbox {
 	return h.fetcher("copier ", &h.fetchers.copiers, leader, &h.fetchers.throttle)
 }
 
-func (n *Node) fetcher(kind string, known *table[messages.NodeID, *stage.Ref], leader messages.NodeID, throttle *fetcher.Throttle) *stage.Ref {
+func (n *Broker) fetcher(kind string, known *table[messages.NodeID, *stage.Ref], leader messages.NodeID, throttle *fetcher.Throttle) *stage.Ref {
 	f := &n.fetchers
 	f.spawning.Lock()
 	defer f.spawning.Unlock()

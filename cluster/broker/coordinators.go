@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ func (s seat) compare(t seat) int {
 // updateCoordinators keeps one coordinator on each internal partition that this
 // broker leads, and a new one for each leader epoch. reshaped says that topics or
 // partitions have come or gone, which groups need to hear of.
-func (n *Node) updateCoordinators(view *metadata.View, reshaped bool) {
+func (n *Broker) updateCoordinators(view *metadata.View, reshaped bool) {
 	for _, s := range n.routes.coordinators.keys(seat.compare) {
 		c := n.routes.coordinators.get(s)
 		if want, ok := n.wanted(view, s); !ok || want.replica != c.replica || want.epoch != c.epoch {
@@ -39,7 +39,7 @@ func (n *Node) updateCoordinators(view *metadata.View, reshaped bool) {
 	})
 }
 
-func (n *Node) fillSeats(view *metadata.View, name, label string, produce func(int32, coordinator) stage.Actor) {
+func (n *Broker) fillSeats(view *metadata.View, name, label string, produce func(int32, coordinator) stage.Actor) {
 	topic := view.Topic(name)
 	if topic == nil {
 		return
@@ -55,7 +55,7 @@ func (n *Node) fillSeats(view *metadata.View, name, label string, produce func(i
 }
 
 // wanted describes the coordinator that a seat should have on this broker, if any.
-func (n *Node) wanted(view *metadata.View, s seat) (coordinator, bool) {
+func (n *Broker) wanted(view *metadata.View, s seat) (coordinator, bool) {
 	topic := view.Topic(s.topic)
 	p := topic.Partition(s.index)
 	if p == nil || p.Leader != view.Self {

@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"errors"
@@ -26,7 +26,7 @@ const (
 // controller, and the controller decides a request. Unless fresh is set, the brokers
 // may repeat what they found a moment ago. It is for a broker that is ready, does not
 // block, and calls reply once, on any goroutine, within about five seconds.
-func (n *Node) Health(fresh bool, reply func(health.Report)) {
+func (n *Broker) Health(fresh bool, reply func(health.Report)) {
 	view := n.View()
 	asked := slices.DeleteFunc(slices.Clone(view.Brokers), func(b *metadata.Broker) bool { return b.Fenced && b.ID != view.Self })
 	var (
@@ -45,7 +45,7 @@ func (n *Node) Health(fresh bool, reply func(health.Report)) {
 			n.config.Runtime.Go(func() { n.judge(evidence, view.Controller, viewWaits, reply) })
 		}
 	}
-	ask := &stats.Request{Proof: true, Fresh: fresh, Topics: []messages.UUID{{}}} // No topic has this ID.
+	ask := &stats.Request{CheckRegistry: true, Fresh: fresh, Topics: []messages.UUID{{}}} // No topic has this ID.
 	for _, b := range asked {
 		n.StatusOf(b.ID, ask, func(status *stats.Broker, err error) {
 			note(func() { evidence.Answers[b.ID] = health.Answer{Status: status, Err: err} })
@@ -54,7 +54,7 @@ func (n *Node) Health(fresh bool, reply func(health.Report)) {
 	n.testController(view, func(err error) { note(func() { evidence.ControllerErr = err }) })
 }
 
-func (n *Node) judge(evidence health.Evidence, tested messages.NodeID, waits int, reply func(health.Report)) {
+func (n *Broker) judge(evidence health.Evidence, tested messages.NodeID, waits int, reply func(health.Report)) {
 	view := n.View()
 	evidence.Image, evidence.Decommissioned = view.Image, view.Settings.Balancer.Decommissioned
 	if view.Controller != tested {
@@ -71,7 +71,7 @@ func (n *Node) judge(evidence health.Evidence, tested messages.NodeID, waits int
 // testController sends the controller an empty batch of reports. Only one that has
 // loaded the log, has not halted and is not stuck in a write decides it. Every release
 // understands that request, and it changes nothing.
-func (n *Node) testController(view *metadata.View, reply func(error)) {
+func (n *Broker) testController(view *metadata.View, reply func(error)) {
 	id, request := view.Controller, &peer.Reports{}
 	finish := within(n, controllerTimeout, fmt.Errorf("broker %d decided nothing within %v", id, controllerTimeout), reply)
 	answered := func(answer peer.Message, err error) {
@@ -93,7 +93,7 @@ func (n *Node) testController(view *metadata.View, reply func(error)) {
 
 // unusableReplicas gives those that the metadata counts as in sync here, though their
 // logs are damaged or not open.
-func (n *Node) unusableReplicas() (unusable []messages.PartitionID) {
+func (n *Broker) unusableReplicas() (unusable []messages.PartitionID) {
 	view := n.View()
 	if view == nil {
 		return nil

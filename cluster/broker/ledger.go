@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"maps"
@@ -22,7 +22,7 @@ type ledger struct {
 }
 
 // unroute takes a replica out of the routes, and keeps its counts.
-func (n *Node) unroute(id messages.PartitionID, h *replica.Handle) {
+func (n *Broker) unroute(id messages.PartitionID, h *replica.Handle) {
 	l, view := &n.ledger, n.acting.Load()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -40,7 +40,7 @@ func (n *Node) unroute(id messages.PartitionID, h *replica.Handle) {
 }
 
 // readLedger fills in what a status says of topics and partitions.
-func (n *Node) readLedger(ask *stats.Request, s *stats.Broker) {
+func (n *Broker) readLedger(ask *stats.Request, s *stats.Broker) {
 	l := &n.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()

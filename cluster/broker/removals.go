@@ -1,4 +1,4 @@
-package node
+package broker
 
 import (
 	"path/filepath"
@@ -48,7 +48,7 @@ func (r *removals) ordered(view *metadata.View, id messages.PartitionID) bool {
 	return r.partitions[id]
 }
 
-func (n *Node) startRemovals(view *metadata.View) {
+func (n *Broker) startRemovals(view *metadata.View) {
 	n.removals.index(view)
 	for _, order := range view.Removals {
 		if taken, mine := n.removals.orders[order]; mine && !taken {
@@ -60,7 +60,7 @@ func (n *Node) startRemovals(view *metadata.View) {
 }
 
 // remove deletes a folder that it has claimed, unless the order has been taken back.
-func (n *Node) remove(name string, order metadata.Removal) {
+func (n *Broker) remove(name string, order metadata.Removal) {
 	if !n.removals.orders[order] || n.stopping != nil {
 		n.vacate(name)
 		return
@@ -73,7 +73,7 @@ func (n *Node) remove(name string, order metadata.Removal) {
 	}})
 }
 
-func (n *Node) deleteFolder(name string, order metadata.Removal, topicDeleted bool) {
+func (n *Broker) deleteFolder(name string, order metadata.Removal, topicDeleted bool) {
 	path := filepath.Join(n.config.Dir.Path(), name)
 	n.store.Release(path)
 	err := n.config.Dir.Remove(order.TopicName, order.Partition)
@@ -92,7 +92,7 @@ func (n *Node) deleteFolder(name string, order metadata.Removal, topicDeleted bo
 	n.vacate(name)
 }
 
-func (n *Node) confirmRemovals() {
+func (n *Broker) confirmRemovals() {
 	r := &n.removals
 	r.done = slices.DeleteFunc(r.done, func(order metadata.Removal) bool { return !r.orders[order] })
 	if r.confirming || len(r.done) == 0 || n.stopping != nil {
@@ -114,7 +114,7 @@ func (n *Node) confirmRemovals() {
 	})
 }
 
-func (n *Node) retryRemoval(retry func()) {
+func (n *Broker) retryRemoval(retry func()) {
 	r := &n.removals
 	r.retries = append(r.retries, retry)
 	switch {
