@@ -10,11 +10,11 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// stepPause spaces the looks for moves to begin, each of which reads every partition.
+// stepPause is the least time between two searches for moves to begin, since each reads every partition.
 const stepPause = 100 * time.Millisecond
 
-// balancer is a term's way through a plan. None of it is durable. The moves under way
-// are in the metadata, and a successor's plan takes back none that was made.
+// balancer is a term's progress through a plan. It is not stored: the moves under way are
+// in the metadata, and the next controller makes a new plan that keeps them.
 type balancer struct {
 	plan     *balance.Plan
 	planning bool
@@ -60,7 +60,10 @@ func (t *term) balance(now time.Time) func(*policy.Draft) {
 		if b.plan.Fits(cluster, goal) {
 			moves = b.plan.Next(cluster)
 			b.unfinished, b.seen, b.stepAt = len(b.plan.Left(cluster)) > 0, t.image, now.Add(stepPause)
-		} else if b.unfinished = false; replan {
+			break
+		}
+		b.unfinished = false
+		if replan {
 			t.replan(cluster, goal)
 		}
 	}

@@ -23,36 +23,36 @@ const (
 )
 
 // commits is the work on its way into the log. A request goes from queued to
-// drafted to spreading; one write is under way at a time.
+// drafted to propagating; one write is under way at a time.
 type commits struct {
 	queued, drafted []*request
 	// deciding is the request that the policy is working on.
-	deciding  *request
-	spreading []spreading
-	writing   bool
+	deciding    *request
+	propagating []propagation
+	writing     bool
 
 	// admins has the admin requests whose IDs are in adminOrder, oldest first.
 	admins     map[messages.UUID]*request
 	adminOrder []messages.UUID
 
-	// The controller's own business for the next draft.
+	// These ask the next draft to take over, to elect for offline partitions, and to move leaders back.
 	takeOver, recover bool
 	rebalanceAt       time.Time
 }
 
 func (c *commits) abort() {
-	for _, s := range c.spreading {
+	for _, s := range c.propagating {
 		s.request.answer()
 	}
 	for _, r := range append(c.drafted, c.queued...) {
 		r.Abort()
 	}
-	c.queued, c.drafted, c.spreading = nil, nil, nil
+	c.queued, c.drafted, c.propagating = nil, nil, nil
 }
 
-// repeats reports whether r is another attempt at a known request, and if so lets
-// it have that request's answer.
-func (c *commits) repeats(r *request, id messages.UUID) bool {
+// deduplicate reports whether r is another attempt at a known request. If so, r gets that
+// request's answer.
+func (c *commits) deduplicate(r *request, id messages.UUID) bool {
 	if first := c.admins[id]; first != nil {
 		first.Abort()
 		first.reply, r.reply = r.reply, nil
@@ -74,19 +74,19 @@ func (c *commits) repeats(r *request, id messages.UUID) bool {
 
 func (t *term) receive(r *request) {
 	c := &t.commits
-	if t.phase == halted || len(c.queued) >= maxQueued {
+	if t.phase.halted() || len(c.queued) >= maxQueued {
 		r.Abort()
 		return
 	}
 	switch message := r.message.(type) {
 	case *peer.Hello:
 		if t.phase != loading {
-			t.probe(message)
+			t.handleHello(message)
 		}
 		r.reply.Send(&peer.Decision{})
 		return
 	case *peer.AdminRequest:
-		if c.repeats(r, message.ID) {
+		if c.deduplicate(r, message.ID) {
 			return
 		}
 	}
@@ -114,17 +114,17 @@ func (t *term) decide() {
 	if c.writing || t.resigned.Load() {
 		return
 	}
-	var verdicts []func(*policy.Draft)
-	for _, p := range t.peers {
-		if verdict := t.verdict(p); verdict != nil {
-			verdicts = append(verdicts, verdict)
+	var changes []func(*policy.Draft)
+	for _, s := range t.sessions {
+		if change := t.registrationChange(s); change != nil {
+			changes = append(changes, change)
 		}
 	}
 	rebalance := !now.Before(c.rebalanceAt)
 	balance := t.balance(now)
 	_, raise := t.higherLevel(t.image.Brokers)
 	due, held := t.due(now)
-	if len(verdicts)+len(due) == 0 && !raise && !c.takeOver && !c.recover && !rebalance && balance == nil {
+	if len(changes)+len(due) == 0 && !raise && !c.takeOver && !c.recover && !rebalance && balance == nil {
 		return
 	}
 
@@ -132,8 +132,8 @@ func (t *term) decide() {
 	if c.takeOver {
 		draft.TakeOver(t.Node)
 	}
-	for _, verdict := range verdicts {
-		verdict(draft)
+	for _, change := range changes {
+		change(draft)
 	}
 	if level, higher := t.higherLevel(draft.Brokers()); higher {
 		draft.RaiseLevel(level)
@@ -144,7 +144,7 @@ func (t *term) decide() {
 		r.decision = decision(draft, r.message)
 	}
 	c.deciding = nil
-	t.noteStored(draft)
+	t.recordStoredPositions(draft)
 	if c.recover {
 		draft.Recover(now)
 	}
@@ -199,7 +199,7 @@ func admin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Co
 func (t *term) commit(draft *policy.Draft) {
 	delta := draft.Delta()
 	if delta == nil {
-		t.settle(draft)
+		t.answerDrafted(draft)
 		return
 	}
 	next := apply(t.image, delta)
@@ -208,29 +208,29 @@ func (t *term) commit(draft *policy.Draft) {
 		commit.Data, commit.Snapshot = next.Encode(), true
 	}
 	t.write(commit, func() {
-		t.image, t.asking = next, true
+		t.image, t.needLogEnds = next, true
 		t.history.add(delta)
 		if commit.Snapshot {
 			t.history.tookSnapshot(len(commit.Data))
 		}
-		for _, p := range t.peers {
-			p.askDelay = 0
+		for _, s := range t.sessions {
+			s.logEndsDelay = 0
 		}
 		if delta.Controller != nil && t.Network != nil {
 			t.Logger.Info("this broker is now the controller", "sequence", next.Position.Sequence)
 		}
-		t.settle(draft)
+		t.answerDrafted(draft)
 	})
 }
 
-// settle lets the answers of a draft that is in force go.
-func (t *term) settle(draft *policy.Draft) {
+// answerDrafted answers the requests of a draft that has committed, or that changed nothing.
+func (t *term) answerDrafted(draft *policy.Draft) {
 	draft.Log(t.Logger)
 	for _, r := range t.commits.drafted {
 		r.decision.Position = t.image.Position
 		switch r.message.(type) {
 		case *peer.AdminRequest, *peer.Drain:
-			t.answerOnceSpread(r)
+			t.answerOncePropagated(r)
 		default:
 			r.answer()
 		}

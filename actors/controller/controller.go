@@ -1,13 +1,12 @@
 // Package controller is the actor that runs a cluster's metadata. Every broker has
-// one, and it acts while its broker holds the registry's lock. What to decide is
-// package policy's business; this package finds out what is true, commits the
-// decisions and spreads them.
+// one, and it acts while its broker holds the registry's lock. Package policy makes the
+// decisions. This package gathers the facts for them, commits them, and propagates them.
 //
-// One spell of acting is a term:
+// Each period as the controller is a term, which goes through these phases:
 //
-//	loading ──► surveying ──► active
-//	   │            │           │
-//	   └────────────┴───────────┴──► halted ──► (restore)
+//	loading ──► probing ──► active
+//	   │           │          │
+//	   └───────────┴──────────┴──► halting ──► frozen ◄──► restoring
 //
 // A term reads the log, then pings the brokers before its first write, because
 // only they can show that the registry was wiped or rolled back. If one does, the
@@ -65,7 +64,7 @@ func (h *Handle) Serve(message peer.Message, reply func(peer.Message)) {
 	h.ref.Send(&request{message: message, reply: reply})
 }
 
-// Resign gives up the lock for good, once the write under way has been spread.
+// Resign gives up the lock for good, once the write under way has been propagated.
 // done is called when the broker no longer holds it, which takes a registry that works.
 func (h *Handle) Resign(done func()) {
 	h.resigned.Store(true)

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// The registry's log is replaced by a snapshot after this many deltas, or after
-	// this many bytes of them if that is more than the last snapshot had.
+	// The registry's log is replaced by a snapshot once it has snapshotDeltas deltas or snapshotBytes
+	// of them, and they weigh a quarter of the last snapshot. The second condition keeps the cost
+	// of snapshots in proportion to the changes, however large the image is.
 	snapshotDeltas = 500
 	snapshotBytes  = 1 << 20
 
@@ -71,7 +72,7 @@ func (h *history) add(delta *metadata.Delta) {
 }
 
 func (h *history) snapshotDue() bool {
-	return h.snapshotSize == 0 || h.loggedDeltas >= snapshotDeltas || h.loggedBytes >= max(snapshotBytes, h.snapshotSize)
+	return h.snapshotSize == 0 || (h.loggedDeltas >= snapshotDeltas || h.loggedBytes >= snapshotBytes) && h.loggedBytes >= h.snapshotSize/4
 }
 
 func (h *history) tookSnapshot(size int) { h.snapshotSize, h.loggedDeltas, h.loggedBytes = size, 0, 0 }
@@ -82,7 +83,7 @@ func (h *history) index(at metadata.Position) (int, bool) {
 	return int(i), at.Generation == h.positions[0].Generation && i >= 0 && i < int64(len(h.positions))
 }
 
-// excludes reports whether a position is known not to lie on the way to the head.
+// excludes reports whether a position is known to be no part of the log: it is past the head, or on another branch.
 func (h *history) excludes(at metadata.Position) bool {
 	if i, found := h.index(at); found {
 		return h.positions[i] != at
@@ -110,4 +111,10 @@ func (h *history) after(at metadata.Position) [][]byte {
 
 func describe(at metadata.Position) string {
 	return fmt.Sprintf("%d.%d (%x)", at.Generation, at.Sequence, at.Hash[:4])
+}
+
+// CheckLog gives the error with which a new controller would fail to load a log that has a head.
+func CheckLog(log registry.MetadataLog) error {
+	_, err := new(history).replay(log)
+	return err
 }

@@ -28,9 +28,9 @@ type monitor struct {
 
 	// gone means that the holder has proved not to be at its address.
 	gone bool
-	// silence is the time without an answer, and unable the time without an answer
-	// that says that the holder can use the registry.
-	silence, unable time.Duration
+	// silence is the time since the holder last answered, and withoutRegistry the time
+	// since it last answered that it can use the registry.
+	silence, withoutRegistry time.Duration
 	// answered is true once the holder has answered. It turns false if the holder goes on
 	// writing after it has fallen silent, since then only this broker's link to it is broken.
 	answered bool
@@ -41,7 +41,7 @@ type monitor struct {
 // poll is the other members' opinions during one suspicion.
 type poll struct {
 	began time.Time
-	// voters is the members but for this broker, and nil until the registry has listed them.
+	// voters is the members other than this broker, and nil until the registry has listed them.
 	voters []registry.Member
 	// down has each voter's latest answer.
 	down map[messages.NodeID]bool
@@ -60,7 +60,7 @@ func (a *actor) updateMonitor(before registry.State) {
 	case m == nil || m.holder.Incarnation != holder.Incarnation:
 		a.monitor = &monitor{actor: a, holder: *holder, lastTick: a.ctx.Now()}
 		a.monitor.tick()
-	case headPosition(before.Head) != headPosition(a.state.Head) && m.unable >= a.Settings.BrokerSessionTimeout/2:
+	case headPosition(before.Head) != headPosition(a.state.Head) && m.withoutRegistry >= a.Settings.BrokerSessionTimeout/2:
 		m.answered = false
 	}
 }
@@ -79,7 +79,7 @@ func (m *monitor) tick() {
 		return
 	}
 	elapsed := m.listenedSince(m.lastTick)
-	m.silence, m.unable, m.lastTick = m.silence+elapsed, m.unable+elapsed, m.ctx.Now()
+	m.silence, m.withoutRegistry, m.lastTick = m.silence+elapsed, m.withoutRegistry+elapsed, m.ctx.Now()
 	m.ctx.After(m.tickInterval(), m.tick)
 	ping := &peer.Ping{Controller: messages.NoNode}
 	m.Network.Call(m.holder.PeerAddress, ping, m.Settings.BrokerSessionTimeout, func(answer peer.Message, err error) {
@@ -94,7 +94,7 @@ func (m *monitor) pinged(answer peer.Message, err error) {
 		m.gone, m.silence, m.answered = false, 0, true
 		delete(m.evicted, m.holder.Node)
 		if !pong.NoRegistry {
-			m.unable, m.poll = 0, nil
+			m.withoutRegistry, m.poll = 0, nil
 		}
 	case !m.gone && (ok || errors.Is(err, peer.ErrRefused)):
 		m.gone = true
@@ -106,7 +106,7 @@ func (m *monitor) pinged(answer peer.Message, err error) {
 // of the registry it may be the last to notice the end.
 func (m *monitor) down() bool {
 	timeout := m.Settings.BrokerSessionTimeout
-	return m.gone || m.silence >= timeout || m.unable >= 2*timeout
+	return m.gone || m.silence >= timeout || m.withoutRegistry >= 2*timeout
 }
 
 // suspect reports whether the holder is down and still has the lock.
@@ -165,8 +165,8 @@ func (m *monitor) listVoters(p *poll) {
 	})
 }
 
-// grounds gives the reason to evict the holder now, or nothing.
-func (m *monitor) grounds(p *poll) string {
+// evictionReason says why the holder should be evicted now, or is empty if it should not.
+func (m *monitor) evictionReason(p *poll) string {
 	agreed := 0
 	for _, down := range p.down {
 		if down {
@@ -190,7 +190,7 @@ func (m *monitor) considerEviction() {
 	if p == nil || p.busy || !m.suspect() {
 		return
 	}
-	why := m.grounds(p)
+	why := m.evictionReason(p)
 	if why == "" {
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -26,25 +27,25 @@ type restoration struct {
 	pending int
 	// serving is those of the heard that have been ready since they started.
 	serving []messages.NodeID
-	// strangers is those of the silent that run with another peer secret.
-	strangers []messages.NodeID
+	// otherSecret is those of the silent that run with another peer secret.
+	otherSecret []messages.NodeID
 
 	// newest came from source, which is NoNode for the registry's own log.
 	newest *metadata.Image
 	source messages.NodeID
 }
 
-// selfHealing reports whether there is no operator's command to wait for.
-func (t *term) selfHealing() bool { return t.Network == nil || t.state.Embedded }
+// restoresUnasked reports whether there is no operator's command to wait for.
+func (t *term) restoresUnasked() bool { return t.Network == nil || t.state.Embedded }
 
 func (t *term) considerRestore() {
-	if t.restoring || t.commits.writing || t.phase != active && (t.phase != halted || !t.frozen) {
+	if t.commits.writing || t.phase != active && t.phase != frozen {
 		return
 	}
 	order, ordered := t.order()
 	switch {
 	case ordered && order.ID != t.orderAtStart:
-		// The order deserves a fresh look at the registry and the brokers.
+		// A new order is judged on a new reading of the registry and the brokers.
 		t.startOver(0)
 	case ordered && t.phase == active && order.AsNew:
 		t.finishOrder(order, "", errors.New("this registry holds a running cluster, so nothing was changed: --as-new is for copies of data folders, "+
@@ -53,7 +54,7 @@ func (t *term) considerRestore() {
 		t.finishOrder(order, "No broker that answers has newer metadata than the registry, so there is nothing to restore. To go back to backups, first delete the newer keys, as docs/recovery.md describes.", nil)
 	case ordered:
 		t.restore(order)
-	case t.phase == halted && t.selfHealing():
+	case t.phase == frozen && t.restoresUnasked():
 		t.restore(registry.RestoreOrder{})
 	}
 }
@@ -67,7 +68,7 @@ func (t *term) finishOrder(order registry.RestoreOrder, outcome string, err erro
 }
 
 func (t *term) restore(order registry.RestoreOrder) {
-	t.restoring = true
+	t.phase = restoring
 	t.Registry.Members(then(t, func(members []registry.Member, err error) {
 		if err != nil {
 			t.startOver(retryDelay)
@@ -75,7 +76,7 @@ func (t *term) restore(order registry.RestoreOrder) {
 		}
 		r := &restoration{order: order, members: members, newest: t.image, source: messages.NoNode}
 		for _, m := range members {
-			// A broker with an empty folder has nothing to tell, and no secret to tell it with.
+			// A broker with an empty folder has no copy, and lacks the peer secret.
 			if m.ClusterID != "" {
 				t.askCopy(r, m)
 			}
@@ -92,7 +93,7 @@ func (t *term) askCopy(r *restoration, m registry.Member) {
 			err = r.take(m.Node, answer, t.state.Self.ClusterID)
 		}
 		if errors.Is(err, peer.ErrSecret) {
-			r.strangers = append(r.strangers, m.Node)
+			r.otherSecret = append(r.otherSecret, m.Node)
 		}
 		if err != nil {
 			t.Logger.Warn("got no copy of the metadata", "broker", m.Node, "error", err)
@@ -136,24 +137,24 @@ func (t *term) collect(r *restoration) {
 	}
 	slices.Sort(r.silent)
 	slices.Sort(r.serving)
-	slices.Sort(r.strangers)
+	slices.Sort(r.otherSecret)
 	slices.SortFunc(r.heard, func(a, b registry.Member) int { return cmp.Compare(a.Node, b.Node) })
 	switch {
 	case slices.Contains(r.silent, t.Node):
 		t.startOver(retryDelay)
-	case len(r.strangers) > 0:
-		t.giveUp(r, fmt.Errorf("brokers %v have another peer secret than broker %d, so one side is of another cluster or from before an earlier restore: "+
-			"stop the brokers with the wrong or older folders, and restore with --force", r.strangers, t.Node))
+	case len(r.otherSecret) > 0:
+		t.refuseRestore(r, fmt.Errorf("brokers %v have another peer secret than broker %d, so one side is of another cluster or from before an earlier restore: "+
+			"stop the brokers with the wrong or older folders, and restore with --force", r.otherSecret, t.Node))
 	case r.order.AsNew && len(r.serving) > 0:
-		t.giveUp(r, fmt.Errorf("brokers %v serve clients, so they are no copies and nothing was changed: run the command without --as-new", r.serving))
+		t.refuseRestore(r, fmt.Errorf("brokers %v serve clients, so they are no copies and nothing was changed: run the command without --as-new", r.serving))
 	case len(r.silent) > 0 && t.Network == nil:
-		t.giveUp(r, fmt.Errorf("this data folder belongs to a cluster that also has brokers %v: start the broker with --consul. "+
+		t.refuseRestore(r, fmt.Errorf("this data folder belongs to a cluster that also has brokers %v: start the broker with --consul. "+
 			"To open a backup as a lone broker, first run 'troupe cluster restore --as-new --data-dir FOLDER'", r.silent))
 	case len(r.silent) > 0 && !r.order.Force:
-		t.giveUp(r, fmt.Errorf("brokers %v did not answer, and may have the newest metadata: start them, or go on without them with --force. "+
+		t.refuseRestore(r, fmt.Errorf("brokers %v did not answer, and may have the newest metadata: start them, or go on without them with --force. "+
 			"If the running brokers are on backups of a cluster that still exists, use --as-new", r.silent))
 	case r.newest == nil:
-		t.giveUp(r, fmt.Errorf("neither the registry nor a running broker has the metadata of cluster %s: bring back a data folder from a backup",
+		t.refuseRestore(r, fmt.Errorf("neither the registry nor a running broker has the metadata of cluster %s: bring back a data folder from a backup",
 			t.state.Self.ClusterID))
 	default:
 		t.refill(r)
@@ -170,46 +171,53 @@ func absent(image *metadata.Image, members []registry.Member) (nodes []messages.
 	return nodes
 }
 
-func (t *term) giveUp(r *restoration, err error) {
+func (t *term) refuseRestore(r *restoration, err error) {
 	switch {
 	case t.Network == nil:
 		t.OnFatal(err)
 	case r.order.ID.IsZero():
 		t.Logger.Warn("cannot yet rebuild the embedded registry", "error", err)
-		t.startOver(standAside)
+		t.startOver(holdOff)
 	default:
 		t.Logger.Warn("refused to restore the metadata", "error", err)
 		t.finishOrder(r.order, "", err)
-		t.restoring = false
+		t.phase = frozen
 	}
 }
 
 // refill writes the newest copy to the registry, with a new peer secret. A broker learns that
 // from its own registry only, so the restored cluster cannot connect to any other's brokers.
 func (t *term) refill(r *restoration) {
-	draft, head, missing := t.policy.Draft(r.newest), registry.Head{Secret: newSecret()}, 0
+	draft, done := t.policy.Draft(r.newest), r.order
+	image, outcome := r.build(draft, t.Node)
+	done.Done, done.Outcome = true, outcome
+	head := registry.Head{ClusterID: image.ClusterID, Position: image.Position, Secret: newSecret(), Restored: &done}
 	if r.order.AsNew {
-		missing = draft.RestoreAsNew(r.heard)
 		for _, m := range r.heard {
 			head.Copies = append(head.Copies, m.Incarnation)
 		}
-	} else {
-		draft.Restore(r.members)
 	}
-	draft.TakeOver(t.Node)
-	image := apply(r.newest, draft.Delta())
-	head.ClusterID, head.Position = image.ClusterID, image.Position
-	done := r.order
-	done.Done, done.Outcome = true, r.outcome(image)
-	if r.order.AsNew {
-		done.Outcome = newClusterOutcome(r.newest, image, r.heard, missing)
-	}
-	head.Restored = &done
 	t.write(registry.Commit{After: headPosition(t.head), Head: head, Data: image.Encode(), Snapshot: true}, func() {
 		draft.Log(t.Logger)
 		t.outcome = done
 		t.startOver(0)
 	})
+}
+
+// build gives the restored metadata, and a line for the operator.
+func (r *restoration) build(draft *policy.Draft, controller messages.NodeID) (*metadata.Image, string) {
+	missing := 0
+	if r.order.AsNew {
+		missing = draft.RestoreAsNew(r.heard)
+	} else {
+		draft.Restore(r.members)
+	}
+	draft.TakeOver(controller)
+	image := apply(r.newest, draft.Delta())
+	if r.order.AsNew {
+		return image, newClusterOutcome(r.newest, image, r.heard, missing)
+	}
+	return image, r.outcome(image)
 }
 
 func apply(image *metadata.Image, delta *metadata.Delta) *metadata.Image {

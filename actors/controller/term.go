@@ -23,14 +23,25 @@ const FrozenMessage = "metadata is frozen until 'troupe cluster restore' is run;
 type phase uint8
 
 const (
+	// loading reads the log and the members from the registry.
 	loading phase = iota
-	surveying
+	// probing waits for the brokers' first pongs.
+	probing
+	// active decides, commits and propagates.
 	active
-	halted
+	// halting suspects that the registry has lost history, and reads it again to make sure.
+	halting
+	// frozen is sure of that, and waits for a restore order.
+	frozen
+	// restoring refills the registry from the brokers' copies.
+	restoring
 	ended
 )
 
-// term is one spell as controller, on one reading of the log.
+// halted reports whether the term has stopped pinging and deciding.
+func (p phase) halted() bool { return p >= halting }
+
+// term is one period as the controller. It rests on one reading of the log.
 type term struct {
 	*actor
 	phase  phase
@@ -43,22 +54,19 @@ type term struct {
 	image   *metadata.Image
 	history history
 
-	// peers is in order of node, and includes this broker.
-	peers    []*brokerSession
+	// sessions is in order of node, and includes this broker.
+	sessions []*brokerSession
 	liveness liveness
 	ticker   stage.Timer
 	lastTick time.Time
 
 	commits  commits
 	balancer balancer
-	// asking is true when replicas of offline partitions may have more to tell.
-	asking bool
+	// needLogEnds is true when replicas of offline partitions may have more to tell.
+	needLogEnds bool
 
 	// orderAtStart is the restore order that waited when the log was read, if any.
 	orderAtStart messages.UUID
-	// frozen is true once a halt is confirmed.
-	frozen    bool
-	restoring bool
 }
 
 func newTerm(a *actor) *term {
@@ -142,40 +150,40 @@ func (t *term) loaded(log registry.MetadataLog, members []registry.Member) {
 		t.halt(fmt.Errorf("the registry has no metadata for cluster %s", t.self.ClusterID))
 	case log.Head == nil && slices.ContainsFunc(members, func(m registry.Member) bool { return m.ClusterID != "" }):
 		t.Logger.Debug("left the empty registry to the brokers that have data")
-		t.stepAside()
+		t.stepDown(holdOff)
 	case log.Head == nil:
 		t.image = metadata.EmptyImage()
 		t.history.begin(t.image.Position, 0)
-		t.survey(nil)
+		t.probe(nil)
 	case t.self.ClusterID != "" && t.self.ClusterID != log.Head.ClusterID:
-		t.stepAside()
+		t.stepDown(holdOff)
 	default:
 		t.image, err = t.history.replay(log)
 		switch {
 		case errors.Is(err, metadata.ErrNewerFormat):
 			t.Logger.Warn("this broker cannot be the controller until it is upgraded", "error", err)
-			t.stepAside()
+			t.stepDown(holdOff)
 		case err != nil:
 			t.halt(fmt.Errorf("the registry's metadata log is damaged: %w", err))
 		default:
-			t.survey(members)
+			t.probe(members)
 		}
 	}
 }
 
-// survey starts the pings. The term becomes active when every broker that may be
+// probe starts the pings. The term becomes active when every broker that may be
 // running has answered or been given up on.
-func (t *term) survey(members []registry.Member) {
-	t.phase = surveying
-	t.peerFor(t.Node).awaited = true
+func (t *term) probe(members []registry.Member) {
+	t.phase = probing
+	t.openSession(t.Node).awaited = true
 	for _, b := range t.image.Brokers {
-		p := t.peerFor(b.ID)
-		p.address, p.awaited = b.PeerAddress, p.awaited || !b.Fenced
+		s := t.openSession(b.ID)
+		s.address, s.awaited = b.PeerAddress, s.awaited || !b.Fenced
 	}
 	for _, m := range members {
 		if m.ClusterID == t.image.ClusterID {
-			p := t.peerFor(m.Node)
-			p.address, p.awaited = m.PeerAddress, true
+			s := t.openSession(m.Node)
+			s.address, s.awaited = m.PeerAddress, true
 		}
 	}
 	t.inheritSilence()
@@ -184,27 +192,27 @@ func (t *term) survey(members []registry.Member) {
 
 // advance does whatever has become possible.
 func (t *term) advance() {
-	if t.phase == surveying && !slices.ContainsFunc(t.peers, t.awaits) {
+	if t.phase == probing && !slices.ContainsFunc(t.sessions, t.awaits) {
 		t.activate()
 	}
 	if t.phase == active {
-		t.suspect()
+		t.checkSuspects()
 	}
 	if t.phase == active {
 		t.decide()
-		t.spread()
-		t.ask()
+		t.propagate()
+		t.requestLogEnds()
 	}
 	t.considerRestore()
-	t.keepTicking()
+	t.scheduleTick()
 }
 
-func (t *term) awaits(p *brokerSession) bool {
-	return p.awaited && p.incarnation.IsZero() && (p.node == t.Node || !t.unreachable(p))
+func (t *term) awaits(s *brokerSession) bool {
+	return s.awaited && !s.hasAnswered() && (s.node == t.Node || !t.unreachable(s))
 }
 
 func (t *term) activate() {
-	t.phase, t.asking = active, true
+	t.phase, t.needLogEnds = active, true
 	t.commits.takeOver = true
 	t.commits.rebalanceAt = t.ctx.Now().Add(t.Settings.LeaderImbalanceCheckInterval)
 }
@@ -223,24 +231,24 @@ func (t *term) nextHead(image *metadata.Image) registry.Head {
 // newSecret does not use the runtime: a secret must not come from a seed, and no decision depends on it.
 func newSecret() []byte { return []byte(rand.Text() + rand.Text()) }
 
-// halt stops all writing, because the registry seems to have lost history. A
-// successor's writes look the same to a controller that has not yet heard of its
-// own fall, and so does a write of its own whose answer is late. So it raises the
-// alarm only if the registry's head is still the one by which it judged.
+// halt stops all writing, because the registry seems to have lost history. Two harmless
+// cases look the same: a successor has written and this controller has not yet heard that it
+// lost the lock, or the answer to its own write is late. So the term freezes only if a new
+// reading shows the same head.
 func (t *term) halt(cause error) {
-	if t.phase == halted {
+	if t.phase.halted() {
 		return
 	}
-	t.phase = halted
+	t.phase = halting
 	t.commits.abort()
-	judgedBy := headPosition(t.head)
+	suspectedHead := headPosition(t.head)
 	t.Registry.Read(then(t, func(log registry.MetadataLog, err error) {
-		if err != nil || headPosition(log.Head) != judgedBy {
+		if err != nil || headPosition(log.Head) != suspectedHead {
 			t.startOver(retryDelay)
 			return
 		}
-		t.frozen = true
-		if _, ordered := t.order(); !ordered && !t.selfHealing() {
+		t.phase = frozen
+		if _, ordered := t.order(); !ordered && !t.restoresUnasked() {
 			t.Logger.Error(FrozenMessage, "cause", cause)
 		}
 	}))
@@ -252,7 +260,7 @@ func (t *term) outdatedBy(before, after registry.State) bool {
 		return false
 	}
 	was, is := headPosition(before.Head), headPosition(after.Head)
-	if t.phase == halted {
+	if t.phase.halted() {
 		return is != was && is != headPosition(t.head)
 	}
 	return is != was && !was.Before(is)
@@ -266,7 +274,7 @@ func headPosition(head *registry.Head) metadata.Position {
 }
 
 // unfinished reports whether ending the term now would leave an answer in doubt.
-func (t *term) unfinished() bool { return t.commits.writing || len(t.commits.spreading) > 0 }
+func (t *term) unfinished() bool { return t.commits.writing || len(t.commits.propagating) > 0 }
 
 func (t *term) end() {
 	t.phase = ended

@@ -15,8 +15,8 @@ import (
 // maxWaiting bounds the peer requests that wait for the disk. More are aborted.
 const maxWaiting = 64
 
-// memory is what outlasts a restart of the actor. Lives never overlap, so it needs no lock.
-type memory struct {
+// retained is the state that outlasts a restart of the actor. Two runs of an actor never overlap, so it needs no lock.
+type retained struct {
 	loaded    bool
 	clusterID string
 	// image is what is stored, or empty. It may be from an earlier run.
@@ -31,7 +31,7 @@ type memory struct {
 
 type actor struct {
 	Config
-	*memory
+	*retained
 	handle *Handle
 	ctx    *stage.Context
 
@@ -96,7 +96,7 @@ func (a *actor) adopt(stored storedCopy) {
 }
 
 func (a *actor) begin() {
-	// The last life may have ended between storing an image and handing it on.
+	// The actor may have failed between storing an image and publishing it.
 	a.publish()
 	a.watchRegistry()
 	for _, r := range a.early {
@@ -125,9 +125,9 @@ func (a *actor) Idle(*stage.Context) {
 		a.serveConfirmed()
 		a.storeNext()
 		a.considerPull()
-		a.greet()
+		a.sendHello()
 	}
-	a.pump()
+	a.advanceCalls()
 }
 
 // Stop implements [stage.Actor].

@@ -49,9 +49,9 @@ func (a *actor) obeys(message peer.Message) bool {
 
 // trusts reports whether an incarnation may act as this broker's controller.
 //
-// While the registry cannot be reached, any that the metadata shows as registered may. A
-// controller that the registry showed has vouched for it, and otherwise every change of
-// controller would cut off the brokers whose Consul agent is down.
+// While the registry cannot be reached, any registered incarnation may, since a trusted
+// controller registered it. Otherwise each change of controller would cut off the brokers
+// whose Consul agent is down.
 func (a *actor) trusts(sender messages.UUID) bool {
 	registered := func(b *metadata.Broker) bool { return b.Incarnation == sender }
 	return sender == a.handle.incarnation || sender == a.controller.incarnation ||
@@ -85,7 +85,7 @@ func (a *actor) serveConfirmed() {
 	})
 }
 
-// notePinger follows a change of controller that the registry cannot tell this broker of.
+// notePinger learns of a new controller from its ping, while the registry cannot be reached.
 func (a *actor) notePinger(ping *peer.Ping) {
 	b := a.image.Broker(ping.Controller)
 	if a.state.Err != nil && b != nil && b.ID == a.image.Controller && b.PeerAddress == ping.Address {
@@ -95,7 +95,7 @@ func (a *actor) notePinger(ping *peer.Ping) {
 
 // controllerAt gives where to send requests for the controller.
 func (a *actor) controllerAt() target {
-	if a.state.Err == nil && (a.state.Controller == nil || a.foreign()) {
+	if a.state.Err == nil && (a.state.Controller == nil || a.isOtherCluster()) {
 		return target{}
 	}
 	return a.controller

@@ -17,7 +17,7 @@ const (
 	callTimeout = 10 * time.Second
 	// attemptTimeout leaves the controller time to wait for slow brokers.
 	attemptTimeout = 3 * time.Second
-	// A refused request is repeated ever more slowly, but at once if the controller changes.
+	// A refused request is repeated with a backoff, but at once if the controller changes.
 	firstRetryDelay   = 5 * time.Millisecond
 	longestRetryDelay = 200 * time.Millisecond
 
@@ -113,8 +113,8 @@ func (a *actor) batchReports() {
 	}})
 }
 
-// pump answers the calls that are over, and makes the attempts that are due.
-func (a *actor) pump() {
+// advanceCalls answers the calls that are over, and makes the attempts that are due.
+func (a *actor) advanceCalls() {
 	c, now, to := &a.calls, a.ctx.Now(), a.controllerAt()
 	view := a.handle.View()
 	for _, call := range c.open {

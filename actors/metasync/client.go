@@ -70,8 +70,8 @@ func (d *drainRequest) Abort() { d.done.Send(struct{}{}) }
 
 func (a *actor) drain(d *drainRequest) {
 	view := a.handle.View()
-	heir := func(b *metadata.Broker) bool { return b.ID != a.Node && b.Active() }
-	if view == nil || !view.Registered() || !view.Settings.ControlledShutdown || !slices.ContainsFunc(view.Brokers, heir) {
+	successor := func(b *metadata.Broker) bool { return b.ID != a.Node && b.Active() }
+	if view == nil || !view.Registered() || !view.Settings.ControlledShutdown || !slices.ContainsFunc(view.Brokers, successor) {
 		d.done.Send(struct{}{})
 		return
 	}

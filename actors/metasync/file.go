@@ -25,8 +25,6 @@ const (
 	copyName = "cluster.metadata"
 	// minRewriteBytes keeps a small image from being rewritten for every few deltas.
 	minRewriteBytes = 256 << 10
-	// maxAppended bounds the work of a start.
-	maxAppended = 1000
 )
 
 type record struct {
@@ -48,7 +46,6 @@ type copyFile struct {
 	path string
 	// size is 0 unless the file is known to be whole and to end at the actor's image.
 	size, imageSize int64
-	appended        int
 	secret          []byte
 }
 
@@ -62,7 +59,7 @@ func (f *copyFile) load() (storedCopy, error) {
 	} else if err != nil {
 		return stored, fmt.Errorf("read the stored metadata: %w", err)
 	}
-	for rest := data; len(rest) > 0; f.appended++ {
+	for rest := data; len(rest) > 0; {
 		position := len(data) - len(rest)
 		rest, err = stored.read(rest)
 		if errors.Is(err, registry.ErrStoredNewer) || errors.Is(err, metadata.ErrNewerFormat) {
@@ -118,15 +115,15 @@ func (f *copyFile) save(image *metadata.Image, deltas [][]byte, secret []byte) (
 			f.forget()
 		}
 	}()
-	roomy := f.appended < maxAppended && f.size-f.imageSize < max(f.imageSize, minRewriteBytes)
-	if f.size > 0 && deltas != nil && roomy && bytes.Equal(secret, f.secret) {
+	rewriteDue := f.size-f.imageSize >= max(f.imageSize, minRewriteBytes)
+	if f.size > 0 && deltas != nil && !rewriteDue && bytes.Equal(secret, f.secret) {
 		return f.append(deltas)
 	}
 	data, err := appendRecord(nil, record{Secret: secret, Data: image.Encode()})
 	if err != nil {
 		return err
 	}
-	f.size, f.imageSize, f.appended, f.secret = int64(len(data)), int64(len(data)), 0, secret
+	f.size, f.imageSize, f.secret = int64(len(data)), int64(len(data)), secret
 	return vfs.ReplaceFile(f.fs, f.path, data)
 }
 
@@ -145,6 +142,5 @@ func (f *copyFile) append(deltas [][]byte) (err error) {
 		err = file.Sync()
 	}
 	f.size += int64(len(data))
-	f.appended += len(deltas)
 	return errors.Join(err, file.Close())
 }

@@ -96,14 +96,17 @@ func TestDamageLeavesAnEarlierImageAndIsMended(t *testing.T) {
 
 func TestFileStaysBounded(t *testing.T) {
 	f, image := mount(t, simdisk.New(1)), metadata.EmptyImage()
-	var largest int64
-	for range maxAppended + 10 {
+	for before := int64(0); f.size >= before; {
+		before = f.size
 		next, deltas := step(t, image)
 		must(t, f.save(next, deltas, testSecret))
-		image, largest = next, max(largest, f.size)
+		image = next
+		if f.size > minRewriteBytes+1024 {
+			t.Fatalf("the file of a tiny image has grown to %d bytes", f.size)
+		}
 	}
-	if f.size > largest/10 {
-		t.Errorf("the file has %d bytes, and had at most %d", f.size, largest)
+	if f.size > 1024 {
+		t.Errorf("the file has %d bytes after it was rewritten", f.size)
 	}
 }
 

@@ -15,13 +15,14 @@ import (
 )
 
 const (
-	// A Hello is repeated, ever more slowly, until the broker is registered.
+	// A Hello is repeated, with a backoff, until the broker is registered.
 	firstHelloDelay   = 5 * time.Millisecond
 	longestHelloDelay = 500 * time.Millisecond
 
-	// A broker that is held up says why after patience, and again after each reminder.
-	patience = 3 * time.Second
-	reminder = 30 * time.Second
+	// A broker that cannot start or cannot use the registry logs why, first after
+	// warningDelay and then at each warningInterval.
+	warningDelay    = 3 * time.Second
+	warningInterval = 30 * time.Second
 )
 
 // target is where the controller is thought to be. Zero means nowhere.
@@ -32,40 +33,40 @@ type target struct {
 	incarnation messages.UUID
 }
 
-// membership is the broker's standing with the registry and the controller.
+// membership is the broker's progress with joining the registry and being registered by the controller.
 type membership struct {
 	unwatch func()
 	state   registry.State
-	// heard is true once the registry has told its state, or failed to.
-	heard bool
-	// announced is what this life last gave to Join, or nil.
+	// hasState is true once the registry has given its state, or an error.
+	hasState bool
+	// announced is what was last given to Join, or nil.
 	announced *registry.Member
 	// preparing is true during the steps before the first Join. waitingFor is the address
 	// of the silent holder of the node ID that holds them up, if any.
 	preparing  bool
 	waitingFor string
 
-	greeted    target
-	helloTimer stage.Timer
-	helloDelay time.Duration
+	helloTarget target
+	helloTimer  stage.Timer
+	helloDelay  time.Duration
 
-	// complaint is the kind of trouble that was last logged.
-	complaint string
-	nagging   stage.Timer
+	// loggedTrouble is the last result of registryTrouble that was logged.
+	loggedTrouble string
+	warning       stage.Timer
 }
 
 func (a *actor) watchRegistry() {
 	a.unwatch = a.Registry.Watch(stage.Callback(a.ctx, a.observe))
-	a.nag(patience)
+	a.scheduleWarning(warningDelay)
 }
 
 func (a *actor) observe(state registry.State) {
-	a.state, a.heard = state, true
+	a.state, a.hasState = state, true
 	if _, inUse := errors.AsType[*registry.NodeInUseError](state.Err); inUse {
 		a.handle.fail(state.Err)
 		return
 	}
-	if a.foreign() && a.handle.View() == nil && slices.ContainsFunc(state.Head.Copies, a.ranHere) {
+	if a.isOtherCluster() && a.handle.View() == nil && slices.ContainsFunc(state.Head.Copies, a.ranHere) {
 		a.Logger.Info("this data folder now belongs to the cluster that was restored from it", "was", a.clusterID, "cluster", state.Head.ClusterID)
 		a.clusterID = state.Head.ClusterID
 	}
@@ -74,13 +75,13 @@ func (a *actor) observe(state registry.State) {
 			"Nothing was deleted. Put those files back from a backup, or read the records with 'troupe log dump' and start on an empty folder", a.Dir, copyName))
 		return
 	}
-	if a.foreign() && a.handle.View() == nil {
+	if a.isOtherCluster() && a.handle.View() == nil {
 		a.handle.fail(fmt.Errorf("the data folder %s belongs to cluster %s, but the registry holds cluster %s: check --data-dir, --consul and --cluster. "+
 			"Nothing was deleted. If Consul was wiped and a broker with an empty folder has founded a new cluster there, see docs/recovery.md",
 			a.Dir, a.clusterID, state.Head.ClusterID))
 		return
 	}
-	if state.Err == nil && !a.foreign() {
+	if state.Err == nil && !a.isOtherCluster() {
 		a.noteAuthority(state)
 		if state.Head != nil {
 			a.clusterID = state.Head.ClusterID
@@ -88,19 +89,19 @@ func (a *actor) observe(state registry.State) {
 		}
 		a.announce()
 	}
-	if kind, cause := a.registryTrouble(); kind != a.complaint {
+	if kind, cause := a.registryTrouble(); kind != a.loggedTrouble {
 		if kind == "" {
 			a.Logger.Info("the registry is back")
 		} else {
 			a.Logger.Warn(kind, "cause", cause)
 		}
-		a.complaint = kind
-		a.nag(reminder)
+		a.loggedTrouble = kind
+		a.scheduleWarning(warningInterval)
 	}
 }
 
-// foreign reports whether the registry holds another cluster than the data folder's.
-func (a *actor) foreign() bool {
+// isOtherCluster reports whether the registry holds another cluster than the data folder's.
+func (a *actor) isOtherCluster() bool {
 	return a.state.Head != nil && a.clusterID != "" && a.state.Head.ClusterID != a.clusterID
 }
 
@@ -129,38 +130,38 @@ func (a *actor) registryTrouble() (kind, cause string) {
 	switch s := a.state; {
 	case s.Err != nil:
 		return "waiting for the registry; until it is back, no broker can start and no leader can change", s.Err.Error()
-	case a.foreign():
+	case a.isOtherCluster():
 		return "the registry holds another cluster; stop that cluster's brokers, delete its keys, and run 'troupe cluster restore'",
 			fmt.Sprintf("this broker is of cluster %s, the registry of %s", a.clusterID, s.Head.ClusterID)
-	case a.heard && s.Head == nil && a.clusterID != "" && a.Network != nil && !s.Embedded:
+	case a.hasState && s.Head == nil && a.clusterID != "" && a.Network != nil && !s.Embedded:
 		return "the registry lacks this cluster's metadata; run 'troupe cluster restore'",
 			fmt.Sprintf("the data folder is of cluster %s, and the registry is new or was wiped; for a drill on backups, add --as-new", a.clusterID)
 	}
 	return "", ""
 }
 
-// nag says what holds the broker up, for as long as anything does.
-func (a *actor) nag(delay time.Duration) {
-	if a.nagging != nil {
-		a.nagging.Stop()
-		a.nagging = nil
+// scheduleWarning logs what the broker waits for, for as long as it waits.
+func (a *actor) scheduleWarning(delay time.Duration) {
+	if a.warning != nil {
+		a.warning.Stop()
+		a.warning = nil
 	}
-	if a.registered() && a.complaint == "" {
+	if a.registered() && a.loggedTrouble == "" {
 		return
 	}
-	a.nagging = a.ctx.After(delay, func() {
+	a.warning = a.ctx.After(delay, func() {
 		if kind, cause := a.registryTrouble(); kind != "" {
 			a.Logger.Warn(kind, "cause", cause)
 		} else if !a.registered() {
-			a.Logger.Warn("this broker is not registered yet", "cause", a.holdUp())
+			a.Logger.Warn("this broker is not registered yet", "cause", a.waitReason())
 		}
-		a.nag(reminder)
+		a.scheduleWarning(warningInterval)
 	})
 }
 
-func (a *actor) holdUp() string {
+func (a *actor) waitReason() string {
 	switch s := a.state; {
-	case !a.heard:
+	case !a.hasState:
 		return "the registry has not answered"
 	case a.waitingFor != "":
 		return fmt.Sprintf("the broker at %q holds its node ID, and does not answer", a.waitingFor)
@@ -178,7 +179,7 @@ func (a *actor) holdUp() string {
 	}
 }
 
-func (a *actor) applying() bool { return a.state.Self != nil && !a.foreign() && !a.registered() }
+func (a *actor) applying() bool { return a.state.Self != nil && !a.isOtherCluster() && !a.registered() }
 
 func (a *actor) pong(ping *peer.Ping) *peer.Pong {
 	a.notePinger(ping)
@@ -201,17 +202,17 @@ func (a *actor) pong(ping *peer.Ping) *peer.Pong {
 	return pong
 }
 
-// greet asks the controller for the ping that will carry the application.
-func (a *actor) greet() {
+// sendHello asks the controller for the ping that will carry the application.
+func (a *actor) sendHello() {
 	to := a.controllerAt()
-	if !a.applying() || !to.known || to == a.greeted && a.helloTimer != nil {
+	if !a.applying() || !to.known || to == a.helloTarget && a.helloTimer != nil {
 		return
 	}
 	if to.node != a.Node && a.handle.Secret() == nil {
 		return
 	}
-	if to != a.greeted {
-		a.greeted, a.helloDelay = to, 0
+	if to != a.helloTarget {
+		a.helloTarget, a.helloDelay = to, 0
 	}
 	if a.helloTimer != nil {
 		a.helloTimer.Stop()

@@ -42,7 +42,7 @@ func (a *actor) considerPull() {
 
 // lacks reports whether a broker that serves clients is behind a position, with nothing on its way to the disk.
 func (a *actor) lacks(at metadata.Position) bool {
-	return a.Network != nil && a.handle.View() != nil && !a.foreign() && len(a.pushes) == 0 && a.image.Position.Before(at)
+	return a.Network != nil && a.handle.View() != nil && !a.isOtherCluster() && len(a.pushes) == 0 && a.image.Position.Before(at)
 }
 
 // pulled treats the log as two pushes, so that it passes the same checks.

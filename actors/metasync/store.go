@@ -30,12 +30,12 @@ func (a *actor) storeNext() {
 	}
 	a.storing = true
 	var (
-		push, _        = a.pushes[0].message.(*peer.Push)
-		base, next     = a.image, a.image
-		clusterID      = a.clusterID
-		generation     = max(a.generation, a.image.Position.Generation)
-		stamp          = a.ClusterID != clusterID && !a.stamped
-		refusal, fault error
+		push, _           = a.pushes[0].message.(*peer.Push)
+		base, next        = a.image, a.image
+		clusterID         = a.clusterID
+		generation        = max(a.generation, a.image.Position.Generation)
+		stamp             = a.ClusterID != clusterID && !a.stamped
+		refusal, writeErr error
 	)
 	a.ctx.Go(func() {
 		var deltas [][]byte
@@ -44,26 +44,26 @@ func (a *actor) storeNext() {
 			return
 		}
 		if stamp {
-			fault = a.Stamp(clusterID)
+			writeErr = a.Stamp(clusterID)
 		}
-		if fault == nil {
-			fault = a.file.save(next, deltas, secret)
+		if writeErr == nil {
+			writeErr = a.file.save(next, deltas, secret)
 		}
 	}, func() {
 		switch {
 		case refusal != nil:
 			a.Logger.Warn("refused the controller's metadata", "error", refusal)
-		case fault != nil:
+		case writeErr != nil:
 			a.SpaceBudget.RequestProbe()
 			a.failures++
 			if a.failures == 1 || a.failures == maxFailures {
-				a.Logger.Error("cannot store the metadata, and so cannot act on it", "error", fault)
+				a.Logger.Error("cannot store the metadata, and so cannot act on it", "error", writeErr)
 			}
 		case next != base:
 			a.image, a.stamped, a.failures = next, true, 0
 			a.publish()
-			if a.registered() == (a.nagging != nil) {
-				a.nag(patience)
+			if a.registered() == (a.warning != nil) {
+				a.scheduleWarning(warningDelay)
 			}
 		}
 		a.pushes[0].reply.Send(&peer.Pushed{Position: a.image.Position, Diverged: errors.Is(refusal, errDiverged)})

@@ -22,9 +22,9 @@ const (
 
 	// chunkBytes keeps a transaction, in base64, well under Consul's 512 KiB.
 	chunkBytes = 256 << 10
-	// maxSweeps keeps a transaction under Consul's 64 operations. Chunks that it
+	// maxChunkDeletes keeps a transaction under Consul's 64 operations. Chunks that it
 	// leaves go with a later snapshot.
-	maxSweeps = 48
+	maxChunkDeletes = 48
 	// logTimeout is longer than requestTimeout because the log may be large.
 	logTimeout = 30 * time.Second
 )
@@ -194,7 +194,7 @@ func (r *Registry) trim(ctx context.Context, keep string) ([]*api.KVTxnOp, error
 	}
 	deletes := []*api.KVTxnOp{{Verb: api.KVDeleteTree, Key: r.prefix + logPrefix}}
 	for _, folder := range folders {
-		if folder != r.prefix+keep && strings.HasSuffix(folder, "/") && folder != r.prefix+chunksPrefix && len(deletes) <= maxSweeps {
+		if folder != r.prefix+keep && strings.HasSuffix(folder, "/") && folder != r.prefix+chunksPrefix && len(deletes) <= maxChunkDeletes {
 			deletes = append(deletes, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: folder})
 		}
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/troupe-mq/troupe/messages/registry"
 )
 
-// claimPatience is how long another holder of the node ID gets to turn out dead. If
-// nobody evicts it, that takes until its session runs out.
-const claimPatience = 2*sessionTTL + 5*time.Second
+// holderWait is how long to wait for another holder of the node ID before giving up. It
+// is longer than the session of a dead holder lasts if nobody evicts it.
+const holderWait = 2*sessionTTL + 5*time.Second
 
 var (
 	errNoClaim = errors.New("this broker does not hold its node ID")
@@ -28,21 +28,21 @@ type membership struct {
 	registry *Registry
 	stop     context.CancelFunc
 	loops    sync.WaitGroup
-	// announce wakes keepServices, and check wakes keepClaim.
+	// announce wakes servicesLoop, and check wakes claimLoop.
 	announce, check chan struct{}
 	services        services
 
 	// Guarded by the registry's mu.
 	member  registry.Member
 	session string
-	// trouble is why the last attempt to claim failed, and refused why none will follow.
-	trouble, refused error
-	// doubted is true from the denial of a write until a claim has tested the token again.
-	doubted bool
+	// claimErr is why the last attempt to claim the node ID failed. refused, if set, ends the attempts.
+	claimErr, refused error
+	// writeDenied is true from the denial of a write until a claim has tested the token again.
+	writeDenied bool
 
-	// These belong to keepClaim.
-	rival      messages.UUID
-	rivalSince time.Time
+	// other is the incarnation that has held the node ID since otherSince. Only claimLoop uses them.
+	other      messages.UUID
+	otherSince time.Time
 }
 
 // Join implements [registry.Registry].
@@ -52,7 +52,7 @@ func (r *Registry) Join(member registry.Member) {
 	defer r.mu.Unlock()
 	if m := r.membership; m != nil {
 		m.member = member
-		m.review()
+		m.wakeLoops()
 		return
 	}
 	if r.closed {
@@ -64,16 +64,16 @@ func (r *Registry) Join(member registry.Member) {
 		services: services{registry: r, member: member, registered: map[string]string{}},
 	}
 	r.membership = m
-	m.loops.Go(func() { m.keepServices(ctx) })
-	m.loops.Go(func() { m.keepSession(ctx) })
-	m.loops.Go(func() { m.keepClaim(ctx) })
+	m.loops.Go(func() { m.servicesLoop(ctx) })
+	m.loops.Go(func() { m.sessionLoop(ctx) })
+	m.loops.Go(func() { m.claimLoop(ctx) })
 	r.work.Go(m.loops.Wait)
 }
 
-// review makes the loops look at the state again.
-func (m *membership) review() {
-	nudge(m.announce)
-	nudge(m.check)
+// wakeLoops makes the loops look at the state again.
+func (m *membership) wakeLoops() {
+	wake(m.announce)
+	wake(m.check)
 }
 
 // noteDenial has the claim made again after Consul has denied a write. A token that can
@@ -82,8 +82,8 @@ func (r *Registry) noteDenial(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if m := r.membership; m != nil && denied(err) {
-		m.doubted = true
-		m.review()
+		m.writeDenied = true
+		m.wakeLoops()
 	}
 }
 
@@ -106,7 +106,7 @@ func (r *Registry) Leave(done func()) {
 					return err
 				}
 			}
-			return m.services.withdraw(ctx)
+			return m.services.deregisterAll(ctx)
 		})
 		if err != nil {
 			r.log.Debug("left this broker's Consul session to run out", "error", err)
@@ -114,27 +114,27 @@ func (r *Registry) Leave(done func()) {
 	})
 }
 
-func (m *membership) keepClaim(ctx context.Context) {
-	r, claims := m.registry, patience{least: requestTimeout, most: time.Minute}
+func (m *membership) claimLoop(ctx context.Context) {
+	r, claims := m.registry, growingTimeout{least: requestTimeout, most: time.Minute}
 	var delay retryDelay
 	for {
 		r.mu.Lock()
-		held := r.seen != nil && r.seen.err == nil && !m.doubted && reflect.DeepEqual(r.state().Self, &m.member)
-		settled := held || r.seen != nil && r.seen.err != nil
+		held := r.seen != nil && r.seen.err == nil && !m.writeDenied && reflect.DeepEqual(r.state().Self, &m.member)
+		skipClaim := held || r.seen != nil && r.seen.err != nil
 		if held {
-			m.trouble = nil
+			m.claimErr = nil
 			claims.reset()
 		}
 		r.mu.Unlock()
 		wait := watchWait
-		if !settled {
+		if !skipClaim {
 			err := claims.attempt(ctx, r, m.claim)
 			if ctx.Err() != nil {
 				return
 			}
 			inUse, final := errors.AsType[*registry.NodeInUseError](err)
 			r.mu.Lock()
-			m.trouble, m.doubted = err, m.doubted && err != nil
+			m.claimErr, m.writeDenied = err, m.writeDenied && err != nil
 			if final {
 				m.refused = inUse
 			}
@@ -144,8 +144,8 @@ func (m *membership) keepClaim(ctx context.Context) {
 			case final:
 				return
 			case err != nil:
-				// A new leader of Consul starts each session's time afresh, so the wait for a rival does too.
-				wait, m.rival = delay.next(longestDelay), messages.UUID{}
+				// A new leader of Consul starts each session's time afresh, so the wait for another holder does too.
+				wait, m.other = delay.next(longestDelay), messages.UUID{}
 			default:
 				delay = retryDelay{}
 			}
@@ -169,7 +169,7 @@ func (m *membership) claim(ctx context.Context) error {
 			return err
 		}
 		if acquired {
-			m.rival = messages.UUID{}
+			m.other = messages.UUID{}
 			return nil
 		}
 		seen, err := r.readMembers(ctx)
@@ -188,18 +188,18 @@ func (m *membership) claim(ctx context.Context) error {
 				return err
 			}
 		default:
-			return m.contest(*holder.member)
+			return m.awaitHolder(*holder.member)
 		}
 	}
 }
 
-func (m *membership) contest(holder registry.Member) error {
-	if m.rival != holder.Incarnation {
-		m.rival, m.rivalSince = holder.Incarnation, time.Now()
+func (m *membership) awaitHolder(holder registry.Member) error {
+	if m.other != holder.Incarnation {
+		m.other, m.otherSince = holder.Incarnation, time.Now()
 		m.registry.log.Warn("another broker holds this node ID; waiting to see whether it has died",
-			"node", holder.Node, "holder", holder.PeerAddress, "wait", claimPatience)
+			"node", holder.Node, "holder", holder.PeerAddress, "wait", holderWait)
 	}
-	if time.Since(m.rivalSince) < claimPatience {
+	if time.Since(m.otherSince) < holderWait {
 		return nil
 	}
 	return &registry.NodeInUseError{Holder: holder}

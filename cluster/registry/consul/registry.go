@@ -77,7 +77,7 @@ type Registry struct {
 	watching bool
 	watchers []*watcher
 	// seen is the last answer to the watch, and nil before the first.
-	seen *sighting
+	seen *stateKeys
 	// membership is nil before Join.
 	membership *membership
 }
@@ -170,9 +170,9 @@ func (r *Registry) explain(err error) error {
 	}
 }
 
-// list reads the keys under a folder that includes the head. Consul leaves out of a list
-// what the token may not read, so no head means no cluster only if asking for the head
-// by name draws no denial.
+// list reads the keys under a folder that includes the head. Consul silently leaves out of
+// a list what the token may not read. So if the head is missing, list asks for it by name,
+// which tells a missing right from an empty registry.
 func (r *Registry) list(folder string, options *api.QueryOptions) (api.KVPairs, uint64, error) {
 	for {
 		pairs, meta, err := r.client.KV().List(r.prefix+folder, options)
@@ -217,19 +217,19 @@ func decode[T any](pair *api.KVPair) (*T, error) {
 	return value, nil
 }
 
-// pause waits for d or a nudge, and reports whether ctx still lasts.
-func pause(ctx context.Context, d time.Duration, nudged <-chan struct{}) bool {
+// pause waits for d or a wake-up, and reports whether ctx still lasts.
+func pause(ctx context.Context, d time.Duration, woken <-chan struct{}) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-ctx.Done():
 	case <-timer.C:
-	case <-nudged:
+	case <-woken:
 	}
 	return ctx.Err() == nil
 }
 
-func nudge(c chan<- struct{}) {
+func wake(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

@@ -38,8 +38,8 @@ func (s *services) id(service string) string {
 	return fmt.Sprintf("%s:%s:%d", service, s.registry.cluster, s.member.Node)
 }
 
-func (m *membership) keepServices(ctx context.Context) {
-	r, attempts := m.registry, patience{least: requestTimeout, most: time.Minute}
+func (m *membership) servicesLoop(ctx context.Context) {
+	r, attempts := m.registry, growingTimeout{least: requestTimeout, most: time.Minute}
 	var (
 		due         time.Time
 		delay       retryDelay
@@ -57,18 +57,18 @@ func (m *membership) keepServices(ctx context.Context) {
 		if leads != led {
 			led, delay = leads, retryDelay{}
 		}
-		settled := false
+		upToDate := false
 		err := attempts.attempt(ctx, r, func(ctx context.Context) error {
 			broker, brokerErr := m.services.reconcile(ctx, BrokerService, true)
 			controller, controllerErr := m.services.reconcile(ctx, ControllerService, leads)
-			settled = broker && controller
+			upToDate = broker && controller
 			return cmp.Or(brokerErr, controllerErr)
 		})
 		if err != nil && !warned && ctx.Err() == nil {
 			r.log.Warn("could not update this broker's services in Consul; clients that ask Consul may not find it", "error", err)
 		}
 		warned = err != nil
-		if settled {
+		if upToDate {
 			due, delay = time.Now().Add(servicesInterval), retryDelay{}
 		} else {
 			due = time.Now().Add(delay.next(servicesInterval))
@@ -80,7 +80,7 @@ func (m *membership) keepServices(ctx context.Context) {
 
 // reconcile brings this node's instances of a service nearer to what is wanted, and
 // reports whether they needed no change.
-func (s *services) reconcile(ctx context.Context, service string, wanted bool) (settled bool, err error) {
+func (s *services) reconcile(ctx context.Context, service string, wanted bool) (upToDate bool, err error) {
 	r, want := s.registry, s.registration(service)
 	entries, _, err := r.client.Health().Service(service, r.cluster, false, reading(ctx))
 	if err != nil {
@@ -145,8 +145,8 @@ func (s *services) deregister(ctx context.Context, id string) error {
 	return err
 }
 
-// withdraw must not run beside keepServices.
-func (s *services) withdraw(ctx context.Context) (err error) {
+// deregisterAll must not run beside servicesLoop.
+func (s *services) deregisterAll(ctx context.Context) (err error) {
 	for service := range s.registered {
 		err = errors.Join(err, s.deregister(ctx, s.id(service)))
 	}

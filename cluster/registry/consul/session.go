@@ -27,9 +27,9 @@ func (r *Registry) session() (string, registry.Member) {
 	return r.membership.session, r.membership.member
 }
 
-// keepSession renews the session, which Consul's leader does in its memory alone. The
-// watch shows when one has ended, and keepClaim then makes another.
-func (m *membership) keepSession(ctx context.Context) {
+// sessionLoop renews the session, which Consul's leader does in its memory alone. The
+// watch shows when one has ended, and claimLoop then makes another.
+func (m *membership) sessionLoop(ctx context.Context) {
 	r := m.registry
 	for pause(ctx, renewInterval, nil) {
 		err := r.attempt(ctx, requestTimeout, func(ctx context.Context) error {

@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-// maxComplaint bounds how much of a refusal's text goes into an error.
-const maxComplaint = 512
+// maxErrorBytes bounds how much of a refusal's text goes into an error.
+const maxErrorBytes = 512
 
 // transport carries every request to Consul. It holds requests back after a rate limit,
 // and reads the token file again after a denial. It gives such answers as an
@@ -67,7 +67,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		*limit = throttle{}
 		return response, nil
 	}
-	text, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint)) // The status says enough without it.
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // The status says enough without it.
 	_ = response.Body.Close()
 	refusal := api.StatusError{Code: code, Body: strings.TrimSpace(string(text))}
 	switch {

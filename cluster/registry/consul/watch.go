@@ -25,8 +25,8 @@ const (
 	// leader which is then cut off hangs, long after another leader is elected. Only
 	// a new query reaches that one, and shows that the lock is free.
 	watchWait = time.Second
-	// watchPatience is how long a query may take before it is asked again.
-	watchPatience = 2 * watchWait
+	// watchTimeout is how long a query may take before it is asked again.
+	watchTimeout = 2 * watchWait
 	// outageAfter is how long queries must go on failing before Consul counts as unusable.
 	// Until then the last state stands, so a few failed reads end no term.
 	outageAfter = 3 * time.Second
@@ -36,27 +36,27 @@ type watcher struct {
 	notify func(registry.State)
 }
 
-// holding is a key that a session holds.
-type holding struct {
+// heldKey is a key that a session holds.
+type heldKey struct {
 	member  *registry.Member
 	session string
 }
 
-// sighting is the keys under state/ at one moment, or the failure to read them.
-type sighting struct {
+// stateKeys is the keys under state/ at one moment, or the failure to read them.
+type stateKeys struct {
 	err     error
 	head    *registry.Head
-	lock    holding
+	lock    heldKey
 	order   registry.RestoreOrder
-	members []holding
+	members []heldKey
 }
 
 // holder gives the claim on a node ID, or zero.
-func (s *sighting) holder(node messages.NodeID) holding {
-	if i := slices.IndexFunc(s.members, func(h holding) bool { return h.member.Node == node }); i >= 0 {
+func (s *stateKeys) holder(node messages.NodeID) heldKey {
+	if i := slices.IndexFunc(s.members, func(h heldKey) bool { return h.member.Node == node }); i >= 0 {
 		return s.members[i]
 	}
-	return holding{}
+	return heldKey{}
 }
 
 // Watch implements [registry.Registry].
@@ -90,10 +90,10 @@ func (r *Registry) watch() {
 		delay    retryDelay
 		failures int
 		answered = time.Now()
-		timeout  = watchPatience
+		timeout  = watchTimeout
 	)
 	for {
-		var seen *sighting
+		var seen *stateKeys
 		err := r.attempt(r.ctx, timeout, func(ctx context.Context) (err error) {
 			options := reading(ctx)
 			options.WaitIndex, options.WaitTime = index, watchWait
@@ -105,8 +105,8 @@ func (r *Registry) watch() {
 		}
 		if err == nil {
 			// Each answer is taken whole, so an index that went backwards needs no more than this.
-			index, delay, failures, answered, timeout = max(index, 1), retryDelay{}, 0, time.Now(), watchPatience
-			r.show(seen)
+			index, delay, failures, answered, timeout = max(index, 1), retryDelay{}, 0, time.Now(), watchTimeout
+			r.setState(seen)
 			continue
 		}
 		index = 0
@@ -114,27 +114,27 @@ func (r *Registry) watch() {
 		// One failure proves nothing however long it took, as this process may have been paused.
 		if failures > 1 && time.Since(answered) >= outageAfter {
 			timeout = requestTimeout
-			r.show(&sighting{err: err})
+			r.setState(&stateKeys{err: err})
 		}
-		// A query that timed out has made its pause, and the transport makes that of a rate limit.
+		// A query that timed out has waited long enough, and the transport waits after a rate limit.
 		if !errors.Is(err, context.DeadlineExceeded) && !limited(err) && !pause(r.ctx, delay.next(longestDelay), nil) {
 			return
 		}
 	}
 }
 
-func (r *Registry) show(seen *sighting) {
+func (r *Registry) setState(seen *stateKeys) {
 	r.mu.Lock()
 	r.seen = seen
 	m := r.membership
 	r.mu.Unlock()
 	if m != nil {
-		m.review()
+		m.wakeLoops()
 	}
 	r.publish()
 }
 
-func (r *Registry) readState(options *api.QueryOptions) (*sighting, uint64, error) {
+func (r *Registry) readState(options *api.QueryOptions) (*stateKeys, uint64, error) {
 	pairs, index, err := r.list(statePrefix, options)
 	if err != nil {
 		return nil, 0, err
@@ -143,11 +143,11 @@ func (r *Registry) readState(options *api.QueryOptions) (*sighting, uint64, erro
 	return seen, index, err
 }
 
-func (r *Registry) parseState(pairs api.KVPairs) (*sighting, error) {
-	seen := &sighting{}
+func (r *Registry) parseState(pairs api.KVPairs) (*stateKeys, error) {
+	seen := &stateKeys{}
 	for _, pair := range pairs {
 		var err error
-		held := holding{session: pair.Session}
+		held := heldKey{session: pair.Session}
 		switch key := strings.TrimPrefix(pair.Key, r.prefix); {
 		case key == headKey:
 			seen.head, err = decode[registry.Head](pair)
@@ -171,7 +171,7 @@ func (r *Registry) parseState(pairs api.KVPairs) (*sighting, error) {
 			return nil, err
 		}
 	}
-	slices.SortFunc(seen.members, func(a, b holding) int { return cmp.Compare(a.member.Node, b.member.Node) })
+	slices.SortFunc(seen.members, func(a, b heldKey) int { return cmp.Compare(a.member.Node, b.member.Node) })
 	return seen, nil
 }
 
@@ -207,8 +207,8 @@ func (r *Registry) state() registry.State {
 	if claim := seen.holder(m.member.Node); m.session != "" && claim.session == m.session {
 		state.Self = claim.member
 	}
-	if m.trouble != nil && (state.Self == nil || denied(m.trouble) && m.doubted) {
-		return registry.State{Err: m.trouble}
+	if m.claimErr != nil && (state.Self == nil || denied(m.claimErr) && m.writeDenied) {
+		return registry.State{Err: m.claimErr}
 	}
 	return state
 }
@@ -229,7 +229,7 @@ func (r *Registry) Members(reply func([]registry.Member, error)) {
 }
 
 // readMembers works even if the other keys are damaged.
-func (r *Registry) readMembers(ctx context.Context) (*sighting, error) {
+func (r *Registry) readMembers(ctx context.Context) (*stateKeys, error) {
 	pairs, _, err := r.list(statePrefix, reading(ctx))
 	if err != nil {
 		return nil, err

@@ -99,8 +99,8 @@ func Start(st *stage.Stage, config Config) *Handle {
 		Node: config.Node, Registry: config.Registry, Network: config.Network, Local: h.ServePeer,
 		Settings: config.Settings, Logger: config.Logger, OnFatal: h.fail,
 	})
-	kept := &memory{clusterID: config.ClusterID}
-	h.ref.Store(st.Spawn("metadata", func() stage.Actor { return &actor{Config: config, handle: h, memory: kept} }))
+	kept := &retained{clusterID: config.ClusterID}
+	h.ref.Store(st.Spawn("metadata", func() stage.Actor { return &actor{Config: config, handle: h, retained: kept} }))
 	return h
 }
 
@@ -174,3 +174,15 @@ type peerRequest struct {
 
 // Abort implements [messages.Aborter].
 func (r *peerRequest) Abort() { r.reply.Send(nil) }
+
+// bootstrapUser salts the password of bootstrap.user, so that the password itself
+// never leaves this process. It gives nil if there is no such setting.
+func bootstrapUser(static *settings.Broker, random func() uint64) (*rights.User, error) {
+	name, password, set := static.Access.Bootstrap()
+	if !set {
+		return nil, nil
+	}
+	salt := messages.NewUUID(random)
+	user, err := rights.NewUser(name, password, salt[:])
+	return &user, err
+}

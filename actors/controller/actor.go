@@ -13,9 +13,9 @@ import (
 const (
 	// retryDelay is the wait after the registry has failed or refused.
 	retryDelay = 100 * time.Millisecond
-	// standAside is the least time for which a broker that cannot do the work
+	// holdOff is the least time for which a broker that cannot be the controller
 	// leaves the lock to others.
-	standAside = time.Second
+	holdOff = time.Second
 )
 
 // actor campaigns for the lock, and runs a term while it holds it. It acts on the
@@ -29,12 +29,12 @@ type actor struct {
 	state registry.State
 	// term is nil unless state shows that this broker holds the lock.
 	term *term
-	// busy is true while a call on the lock, or the pause after one, lasts.
-	busy bool
-	// asideUntil is when this broker may want the lock again.
-	asideUntil time.Time
-	// resting is true during the pause between two terms.
-	resting      bool
+	// lockBusy is true while a call on the lock, or the pause after one, lasts.
+	lockBusy bool
+	// holdOffUntil is when this broker may want the lock again.
+	holdOffUntil time.Time
+	// betweenTerms is true during the delay before this broker starts another term.
+	betweenTerms bool
 	resignations []*resignation
 
 	// monitor is nil unless another broker holds the lock, or was the last to hold it.
@@ -75,7 +75,7 @@ func (a *actor) Idle(*stage.Context) {
 	a.campaign()
 	if a.term != nil {
 		a.term.advance()
-		// The term may have stepped aside, or finished what a resignation waited for.
+		// The term may have stepped down, or finished what a resignation waited for.
 		a.campaign()
 	}
 	a.reportOutcome()
@@ -98,7 +98,7 @@ func (a *actor) observe(state registry.State) {
 	case before.Err != nil && state.Err == nil && state.Head == nil:
 		// The registry may have come back wiped. Brokers with data get time to say so
 		// before one without founds a new cluster.
-		a.stepAside()
+		a.stepDown(holdOff)
 	case a.term == nil:
 	case !a.holdsLock():
 		if a.term.phase == active {
@@ -107,7 +107,7 @@ func (a *actor) observe(state registry.State) {
 		a.endTerm()
 		if state.Err == nil && state.Head != nil {
 			// The others may have evicted this broker, and must then win the next race.
-			a.stepAside()
+			a.stepDown(holdOff)
 		}
 	case a.term.outdatedBy(before, state):
 		a.endTerm()
@@ -120,7 +120,7 @@ func (a *actor) holdsLock() bool {
 }
 
 func (a *actor) wantsLock() bool {
-	return a.isMember() && !a.resigned.Load() && !a.ctx.Now().Before(a.asideUntil)
+	return a.isMember() && !a.resigned.Load() && !a.ctx.Now().Before(a.holdOffUntil)
 }
 
 // isMember reports whether this broker holds its node ID, and is of the registry's cluster.
@@ -133,7 +133,7 @@ func (a *actor) campaign() {
 	holds, wants := a.holdsLock(), a.wantsLock()
 	switch {
 	case holds && wants:
-		if a.term == nil && !a.resting {
+		if a.term == nil && !a.betweenTerms {
 			a.term = newTerm(a)
 			a.term.load()
 		}
@@ -152,17 +152,17 @@ func (a *actor) campaign() {
 
 // callLock pauses after a success too, as the state may lag behind the reply.
 func (a *actor) callLock(call func(reply func(error))) {
-	if a.busy {
+	if a.lockBusy {
 		return
 	}
-	a.busy = true
+	a.lockBusy = true
 	call(stage.Callback(a.ctx, func(err error) {
 		delay := retryDelay / 5
 		if err != nil {
 			a.Logger.Debug("could not take or free the controller lock", "error", err)
 			delay = retryDelay
 		}
-		a.ctx.After(delay, func() { a.busy = false })
+		a.ctx.After(delay, func() { a.lockBusy = false })
 	}))
 }
 
@@ -183,17 +183,15 @@ func (a *actor) endTerm() {
 // startOver ends the term, and begins another after delay if the lock is still held.
 func (a *actor) startOver(delay time.Duration) {
 	a.endTerm()
-	a.resting = true
-	a.ctx.After(delay, func() { a.resting = false })
+	a.betweenTerms = true
+	a.ctx.After(delay, func() { a.betweenTerms = false })
 }
 
-// stepAside ends the term and leaves the lock to others for a while.
-func (a *actor) stepAside() { a.stepAsideFor(standAside) }
-
-func (a *actor) stepAsideFor(least time.Duration) {
+// stepDown ends the term, and leaves the lock to others for at least that long.
+func (a *actor) stepDown(least time.Duration) {
 	a.endTerm()
-	wait := least + time.Duration(a.ctx.Runtime().Uint64()%uint64(standAside))
-	a.asideUntil = a.ctx.Now().Add(wait)
+	wait := least + time.Duration(a.ctx.Runtime().Uint64()%uint64(holdOff))
+	a.holdOffUntil = a.ctx.Now().Add(wait)
 	a.ctx.After(wait, func() {}) // Idle follows, and campaigns.
 }
 

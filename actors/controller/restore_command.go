@@ -76,10 +76,7 @@ func checkAsNew(store registry.Registry) error {
 // RestoreAsNew gives the metadata and the peer secret of a new cluster that has one broker,
 // on a copy of a data folder whose metadata is old. It also gives a line for the operator.
 func RestoreAsNew(old *metadata.Image, broker registry.Member) (image *metadata.Image, secret []byte, outcome string) {
-	copies := []registry.Member{broker}
-	draft := policy.New(settings.Default(), stage.System{}.Uint64).Draft(old)
-	missing := draft.RestoreAsNew(copies)
-	draft.TakeOver(broker.Node)
-	image = apply(old, draft.Delta())
-	return image, newSecret(), newClusterOutcome(old, image, copies, missing)
+	r := &restoration{order: registry.RestoreOrder{AsNew: true}, newest: old, heard: []registry.Member{broker}}
+	image, outcome = r.build(policy.New(settings.Default(), stage.System{}.Uint64).Draft(old), broker.Node)
+	return image, newSecret(), outcome
 }

@@ -5,14 +5,14 @@ import (
 	"time"
 )
 
-// patience is a timeout that doubles while attempts run out of it. An agent on a slow
+// growingTimeout is a timeout that doubles while attempts run out of it. An agent on a slow
 // disk works through its changes one by one, abandoned ones too, so attempts at a fixed
 // pace would lengthen its queue until none of them could succeed.
-type patience struct {
+type growingTimeout struct {
 	least, most, timeout time.Duration
 }
 
-func (p *patience) attempt(ctx context.Context, r *Registry, exchange func(context.Context) error) error {
+func (p *growingTimeout) attempt(ctx context.Context, r *Registry, exchange func(context.Context) error) error {
 	p.timeout = max(p.timeout, p.least)
 	return r.attempt(ctx, p.timeout, func(ctx context.Context) error {
 		err := exchange(ctx)
@@ -25,4 +25,4 @@ func (p *patience) attempt(ctx context.Context, r *Registry, exchange func(conte
 	})
 }
 
-func (p *patience) reset() { p.timeout = p.least }
+func (p *growingTimeout) reset() { p.timeout = p.least }

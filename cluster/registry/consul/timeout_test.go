@@ -10,7 +10,7 @@ import (
 
 func TestTimeoutsGrowUntilASlowAgentCanAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := patience{least: 20 * time.Second, most: time.Minute}
+		p := growingTimeout{least: 20 * time.Second, most: time.Minute}
 		var waited []float64
 		for _, needs := range []int{100, 100, 100, 100, 50, 100} {
 			start := time.Now()
