@@ -14,8 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/cluster/console"
-	"github.com/troupe-mq/troupe/cluster/metrics"
+	"github.com/troupe-mq/troupe/cluster/httpapi/console"
+	"github.com/troupe-mq/troupe/cluster/httpapi/metrics"
 	"github.com/troupe-mq/troupe/messages/limit"
 )
 

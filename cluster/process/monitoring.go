@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/troupe-mq/troupe/cluster/broker"
-	"github.com/troupe-mq/troupe/cluster/metrics"
+	"github.com/troupe-mq/troupe/cluster/httpapi/metrics"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/metrics"
+	"github.com/troupe-mq/troupe/cluster/httpapi/metrics"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/stats"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"github.com/troupe-mq/troupe/cluster/console"
+	"github.com/troupe-mq/troupe/cluster/httpapi/console"
 	"github.com/troupe-mq/troupe/testkit"
 )
 

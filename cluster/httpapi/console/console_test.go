@@ -22,7 +22,7 @@ func Routes() (routes []string) {
 }
 
 func TestEveryRouteAndParameterIsDocumented(t *testing.T) {
-	doc, err := os.ReadFile("../../docs/console.md")
+	doc, err := os.ReadFile("../../../docs/console.md")
 	if err != nil {
 		t.Fatal(err)
 	}

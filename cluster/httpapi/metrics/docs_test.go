@@ -12,7 +12,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the table of docs/monitoring.md")
 
-const pagePath, rulesPath = "../../docs/monitoring.md", "../../docs/alerts.yml"
+const pagePath, rulesPath = "../../../docs/monitoring.md", "../../docs/alerts.yml"
 
 func readDoc(t *testing.T, path string) string {
 	t.Helper()
@@ -46,7 +46,7 @@ func TestPageListsEveryMetric(t *testing.T) {
 			t.Fatal(err)
 		}
 	default:
-		t.Error("the table of docs/monitoring.md is stale: run go test ./cluster/metrics -update")
+		t.Error("the table of docs/monitoring.md is stale: run go test ./cluster/httpapi/metrics -update")
 	}
 }
 
