@@ -2,22 +2,32 @@ package stage
 
 import (
 	"sync"
+	"time"
 
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// carrierSteps is how many messages a [Carrier] delivers to one actor before it
-// leaves the rest to the runtime, so that a busy actor cannot hold its caller.
-const carrierSteps = 2 * idleEvery
+const (
+	// carrierSteps is how many messages a [Carrier] delivers to one actor before it
+	// leaves the rest to the runtime, so that a busy actor cannot hold its caller.
+	carrierSteps = 2 * idleEvery
+	// An actor that has waited for a Carrier through two checks, stallCheckInterval
+	// apart, is run on a goroutine of its own.
+	stallCheckInterval = 10 * time.Millisecond
+)
 
-// Carrier lends its caller's goroutine to the actors that it sends to. A connection
+// Carrier runs the actors that it sends to on its caller's goroutine. A connection
 // posts all the requests of one read and then calls Run: each actor wakes once,
 // finds them all, and needs no goroutine of its own. An actor that is already
 // running is left to whoever runs it.
 //
+// A Carrier claims a mailbox only when it is about to run it, so an actor that stalls
+// in a write holds up no other. Anyone else who sends to those that were next in line
+// runs them, and if nobody does, the stage does within 20 ms.
+//
 // The zero value is ready. A Carrier belongs to one goroutine, which is not an actor's.
 type Carrier struct {
-	claimed []*mailbox
+	pending []*mailbox
 }
 
 // Send posts a message. The actor may not run until Run, so the caller must not
@@ -28,11 +38,24 @@ func (c *Carrier) Send(to messages.Mailbox, message any) {
 		to.Send(message)
 		return
 	}
-	switch queued, claimed := r.mailbox.post(&r.mailbox.user, message, false); {
-	case !queued:
+	m := &r.mailbox
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
 		abort(message)
-	case claimed:
-		c.claimed = append(c.claimed, &r.mailbox)
+		return
+	}
+	m.user.push(message)
+	watch := false
+	if m.unclaimed && m.waitsFor != c {
+		// The first in line has no actor ahead of it that could stall.
+		watch = len(c.pending) > 0 && !m.watched
+		m.waitsFor, m.watched = c, m.watched || watch
+		c.pending = append(c.pending, m)
+	}
+	m.mu.Unlock()
+	if watch {
+		r.stage.watch(m)
 	}
 }
 
@@ -41,10 +64,12 @@ func (c *Carrier) Run() {
 	if c == nil {
 		return
 	}
-	for i := 0; i < len(c.claimed); i++ {
-		m := c.claimed[i]
-		c.claimed[i] = nil
-		more := true
+	for i := 0; i < len(c.pending); i++ {
+		m := c.pending[i]
+		c.pending[i] = nil
+		m.mu.Lock()
+		more := m.waitsFor != nil && m.claim()
+		m.mu.Unlock()
 		for n := 0; more && n < carrierSteps; n++ {
 			more = m.step(c)
 		}
@@ -52,16 +77,48 @@ func (c *Carrier) Run() {
 			m.ref.stage.runtime.Schedule(m)
 		}
 	}
-	c.claimed = c.claimed[:0]
+	c.pending = c.pending[:0]
 }
 
-// Send posts a message to another actor. If this one is being carried, so is that
-// one, after it, and a chain of actors then needs no switch of goroutine.
+// watch adds a mailbox to the next check for stalls. The whole stage shares one timer,
+// which is set only while carriers are in use, so a request sets none of its own.
+func (s *Stage) watch(m *mailbox) {
+	s.watchMu.Lock()
+	defer s.watchMu.Unlock()
+	s.watched = append(s.watched, m)
+	if len(s.watched) == 1 {
+		s.runtime.AfterFunc(stallCheckInterval, s.checkStalls)
+	}
+}
+
+// checkStalls schedules the actors that have waited for a carrier since the last check.
+func (s *Stage) checkStalls() {
+	s.watchMu.Lock()
+	watched := s.watched
+	s.watched = nil
+	s.watchMu.Unlock()
+	for _, m := range watched {
+		m.mu.Lock()
+		stalled := m.overdue && m.claim()
+		waiting := m.waitsFor != nil
+		m.watched, m.overdue = waiting, waiting
+		m.mu.Unlock()
+		if stalled {
+			s.runtime.Schedule(m)
+		} else if waiting {
+			s.watch(m)
+		}
+	}
+}
+
+// Send posts a message to another actor. If a [Carrier] is running this actor, it runs
+// that one afterwards, so a chain of actors needs no switch of goroutine.
 func (c *Context) Send(to messages.Mailbox, message any) { c.ref.mailbox.carrier.Send(to, message) }
 
-// CarriedCallback is [Callback] for a caller that holds no lock and has nothing else to
-// do: it runs the actor too, as a [Carrier] does. Any runtime but [System] keeps the
-// choice of what runs when.
+// CarriedCallback is like [Callback], but the goroutine that calls it also runs the actor,
+// as a [Carrier] does. That goroutine must hold no lock, and is held up if an actor stalls.
+// Under any runtime but [System] it is the same as Callback, so that a simulator still
+// chooses what runs when.
 func CarriedCallback[T any](c *Context, f func(T)) func(T) {
 	if _, ok := c.Runtime().(System); !ok {
 		return Callback(c, f)

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"cmp"
 	"log/slog"
 	"runtime/debug"
 	"slices"
@@ -8,7 +9,8 @@ import (
 	"time"
 )
 
-// Context is one life of an actor. The timers, background work and callbacks made
+// Context is one life of an actor: the time from a start or a restart to the next
+// failure or the stop. The timers, background work and callbacks made
 // through it reach only that life. Unless a method says otherwise, only the actor
 // itself may call it.
 type Context struct {
@@ -52,20 +54,11 @@ type scoped interface {
 	runIn(current *Context)
 }
 
-type posted struct {
-	life *Context
-	f    func()
-}
-
-func (p *posted) runIn(current *Context) {
-	if p.life == current {
-		p.f()
-	}
-}
-
 // Post runs f in the actor, unless this life has ended by then. Any goroutine may
 // call it.
-func (c *Context) Post(f func()) { c.ref.Send(&posted{life: c, f: f}) }
+func (c *Context) Post(f func()) { c.ref.Send(&answer[func()]{life: c, f: call, value: f}) }
+
+func call(f func()) { f() }
 
 type answer[T any] struct {
 	life  *Context
@@ -78,7 +71,7 @@ func (a *answer[T]) runIn(current *Context) {
 		a.Abort()
 		return
 	}
-	// From here on the value is f's, even if f panics.
+	// The value now belongs to f, so it is not aborted even if f panics.
 	f := a.f
 	a.f = nil
 	f(a.value)
@@ -97,13 +90,54 @@ func Callback[T any](c *Context, f func(T)) func(T) {
 	return func(value T) { c.ref.Send(&answer[T]{life: c, f: f, value: value}) }
 }
 
-// Go runs work in the background and afterwards, if this life lasts, then in the
-// actor. then may be nil. A panic in work is a panic of the actor.
-func (c *Context) Go(work, then func()) {
+// Go runs work in the background. When it has finished, then runs in the actor, unless
+// this life has ended or then is nil. A panic in work is a panic of the actor.
+func (c *Context) Go(work, then func()) { c.Runtime().Go(c.newJob(work, then)) }
+
+// maxLimitedJobs is how many jobs of [Context.GoLimited] run at once for one kind of actor.
+const maxLimitedJobs = 32
+
+// backlog is the jobs that wait for one of the running ones to end. The stage's lock guards it.
+type backlog struct {
+	running int
+	waiting []func()
+}
+
+// GoLimited is like [Context.Go], for work that very many actors may start at once, such
+// as opening their logs. Only a few jobs run at a time for each kind of actor. The others
+// wait in order, and take no goroutine meanwhile.
+func (c *Context) GoLimited(work, then func()) {
+	s, job := c.ref.stage, c.newJob(work, then)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b := cmp.Or(s.backlogs[c.ref.kind()], &backlog{})
+	s.backlogs[c.ref.kind()], b.waiting = b, append(b.waiting, job)
+	s.startWaiting(b)
+}
+
+// startWaiting starts the next job if there is a place for it. It needs the stage's lock.
+func (s *Stage) startWaiting(b *backlog) {
+	if b.running == maxLimitedJobs || len(b.waiting) == 0 {
+		return
+	}
+	job := b.waiting[0]
+	b.waiting[0], b.waiting = nil, b.waiting[1:]
+	b.running++
+	s.runtime.Go(func() {
+		job()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		b.running--
+		s.startWaiting(b)
+	})
+}
+
+// newJob counts work as under way, and gives the function that carries it out.
+func (c *Context) newJob(work, then func()) func() {
 	c.mu.Lock()
 	c.jobs++
 	c.mu.Unlock()
-	c.Runtime().Go(func() {
+	return func() {
 		defer c.jobDone()
 		defer func() {
 			if reason := recover(); reason != nil {
@@ -115,7 +149,7 @@ func (c *Context) Go(work, then func()) {
 		if then != nil {
 			c.Post(then)
 		}
-	})
+	}
 }
 
 // OnExit registers cleanup that runs in the background when this life and all its

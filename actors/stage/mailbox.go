@@ -13,18 +13,30 @@ const idleEvery = 256
 // idle is the message that becomes a call of [Idler.Idle].
 type idle struct{}
 
+// libraryContext is protoactor's context of an actor, the same across its restarts.
+type libraryContext interface {
+	actor.Context
+	actor.MessageInvoker
+}
+
 // mailbox is an unbounded protoactor mailbox that delivers one message per Step, so
 // that a goroutine, a [Carrier] and a simulator can all drive the same code. Its
-// senders are bounded instead, by the credits of their connections.
+// senders are bounded instead, by the memory that their connections may hold.
 type mailbox struct {
 	ref     *Ref
-	invoker actor.MessageInvoker
+	invoker libraryContext
 
 	mu           sync.Mutex
 	system, user queue
 	// unclaimed is true while nobody is in charge of calling Step.
 	unclaimed bool
-	// closed refuses messages from outside; finished refuses all.
+	// waitsFor is the last carrier that posted to the mailbox while it was unclaimed.
+	// It is set exactly when an unclaimed mailbox has messages.
+	waitsFor *Carrier
+	// watched is true while the stage's check for stalls lists the mailbox, and overdue
+	// if the last check found it waiting and nobody has claimed it since.
+	watched, overdue bool
+	// closed refuses messages from outside. finished, which implies it, refuses all.
 	closed, finished bool
 	// taken counts the messages taken from user.
 	taken int64
@@ -32,27 +44,29 @@ type mailbox struct {
 	// These belong to whoever has claimed the mailbox.
 	wantsIdle bool
 	sinceIdle int
-	carrier   *Carrier // that delivers the message in hand, or nil
+	// carrier is the one that is delivering the current message, or nil.
+	carrier *Carrier
 }
 
-// post queues a message unless the mailbox is closed to it. If claimed is true, the
-// caller must see to it that Step is called.
-func (m *mailbox) post(q *queue, message any, internal bool) (queued, claimed bool) {
+// claim reports whether the caller is now in charge of calling Step. It needs the lock.
+func (m *mailbox) claim() bool {
+	claimed := m.unclaimed
+	m.unclaimed, m.waitsFor, m.overdue = false, nil, false
+	return claimed
+}
+
+// send queues a message, or aborts it if the mailbox is closed to it.
+func (m *mailbox) send(q *queue, message any, internal bool) {
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	if m.finished || m.closed && !internal {
-		return false, false
+		m.mu.Unlock()
+		abort(message)
+		return
 	}
 	q.push(message)
-	claimed, m.unclaimed = m.unclaimed, false
-	return true, claimed
-}
-
-func (m *mailbox) send(q *queue, message any, internal bool) {
-	switch queued, claimed := m.post(q, message, internal); {
-	case !queued:
-		abort(message)
-	case claimed:
+	claimed := m.claim()
+	m.mu.Unlock()
+	if claimed {
 		m.ref.stage.runtime.Schedule(m)
 	}
 }
@@ -95,7 +109,7 @@ func (m *mailbox) step(carrier *Carrier) bool {
 func (m *mailbox) deliver(message any, isSystem bool) {
 	defer func() {
 		if reason := recover(); reason != nil {
-			m.invoker.EscalateFailure(&failure{ref: m.ref, reason: reason, stack: debug.Stack()}, message)
+			m.ref.fail(reason, debug.Stack(), message)
 		}
 	}()
 	if !isSystem {
@@ -106,6 +120,11 @@ func (m *mailbox) deliver(message any, isSystem bool) {
 	case *actor.SuspendMailbox, *actor.ResumeMailbox:
 		// A failed actor's mailbox keeps running, so that its messages are aborted
 		// at once and not after the backoff.
+	case *actor.Restart:
+		// The library would restart an actor that has begun to stop.
+		if !m.ref.stopping {
+			m.invoker.InvokeSystemMessage(message)
+		}
 	default:
 		m.invoker.InvokeSystemMessage(message)
 	}
@@ -113,12 +132,21 @@ func (m *mailbox) deliver(message any, isSystem bool) {
 
 // The methods below implement [actor.Mailbox].
 
-func (m *mailbox) PostUserMessage(message any)   { m.send(&m.user, message, false) }
-func (m *mailbox) PostSystemMessage(message any) { m.send(&m.system, message, true) }
-func (m *mailbox) Start()                        {}
+func (m *mailbox) PostUserMessage(message any) { m.send(&m.user, message, false) }
+func (m *mailbox) Start()                      {}
+
+func (m *mailbox) PostSystemMessage(message any) {
+	if _, ok := message.(*actor.Stop); ok {
+		// This is how the library stops a child. It would not wait for the child's
+		// queued messages or its background work, and Ref.Stop does.
+		m.ref.Stop(nil)
+		return
+	}
+	m.send(&m.system, message, true)
+}
 
 func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) {
-	m.invoker = invoker
+	m.invoker = invoker.(libraryContext) //nolint:forcetypeassert // The library passes the actor's context.
 }
 
 func (m *mailbox) UserMessageCount() int {
@@ -127,7 +155,7 @@ func (m *mailbox) UserMessageCount() int {
 	return m.user.len()
 }
 
-// queue is a ring that grows as needed and gives a burst's memory back.
+// queue is a ring buffer that grows as needed, and frees a large ring once it is empty.
 type queue struct {
 	ring       []any
 	head, size int

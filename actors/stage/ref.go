@@ -11,8 +11,10 @@ import (
 // Ref is the address of an actor, the same across its restarts. It implements
 // [messages.Mailbox], and is safe for concurrent use.
 type Ref struct {
-	stage   *Stage
-	name    string
+	stage *Stage
+	name  string
+	// parent is nil for an actor at the top of the tree.
+	parent  *Ref
 	serial  int64
 	produce func() Actor
 	pid     *actor.PID
@@ -27,13 +29,12 @@ type Ref struct {
 
 	// life is nil between a failure and the restart, and after a stop.
 	life *Context
-	// exiting is true while the background work of an ended life runs out.
+	// exiting is true while an ended life still has background work.
 	exiting  bool
 	stopping bool
-	restart  func()
-	backoff  Timer
-	failures int
-	born     time.Time
+	// failures counts the lives in a row that failed soon after they started.
+	failures  int
+	startedAt time.Time
 }
 
 // The messages by which a Ref manages itself.
@@ -56,7 +57,8 @@ func (r *Ref) Do(f func()) { r.Send(anyLife(f)) }
 
 // Stop ends the actor once it has handled what is already in its mailbox. Later
 // messages are aborted. done, if not nil, is called on any goroutine when the
-// actor's background work has ended too. Stop may be called more than once.
+// actor's background work and its children have ended too.
+// Stop may be called more than once.
 func (r *Ref) Stop(done func()) {
 	m := &r.mailbox
 	m.mu.Lock()
@@ -74,23 +76,23 @@ func (r *Ref) Stop(done func()) {
 	}
 }
 
-// receive is the protoactor actor round the stage's.
+// receive is the protoactor actor that wraps the stage's [Actor].
 func (r *Ref) receive(pctx actor.Context) {
 	switch message := pctx.Message().(type) {
 	case *actor.Started:
-		if !r.stopping && !r.exiting && r.life == nil {
+		if !r.stopping {
 			r.begin()
 		}
-	case *actor.Restarting, *actor.Stopping:
+	case *actor.Restarting, *actor.Stopping, *actor.Terminated:
 	case *actor.Stopped:
 		r.finish()
 	case stopRequest:
 		r.stopping = true
 		r.end()
-		r.proceed()
+		r.restartOrStop()
 	case lifeExited:
 		r.exiting = false
-		r.proceed()
+		r.restartOrStop()
 	default:
 		r.handle(message)
 	}
@@ -118,35 +120,39 @@ func (r *Ref) handle(message any) {
 }
 
 func (r *Ref) begin() {
-	r.born = r.stage.runtime.Now()
-	life := &Context{ref: r, actor: r.produce()}
+	life := &Context{ref: r}
+	r.life, r.startedAt = life, r.stage.runtime.Now()
+	life.actor = r.produce()
 	life.idler, r.mailbox.wantsIdle = life.actor.(Idler)
-	r.life = life
 	life.actor.Start(life)
 }
 
-// end closes the current life, if there is one. lifeExited follows.
+// end closes the current life, if there is one, and asks its children to stop.
+// lifeExited follows when its background work has ended.
 func (r *Ref) end() {
 	life := r.life
 	if life == nil {
 		return
 	}
 	r.life, r.exiting, r.mailbox.wantsIdle = nil, true, false
-	r.guard(func() { life.actor.Stop(life) })
+	if life.actor != nil {
+		r.guard(func() { life.actor.Stop(life) })
+	}
+	for _, child := range r.mailbox.invoker.Children() {
+		r.mailbox.invoker.Stop(child)
+	}
 	life.end()
 }
 
-// proceed restarts or stops an actor that is down, once its last life has exited.
-func (r *Ref) proceed() {
+// restartOrStop hands an actor whose last life has exited back to the library, which
+// waits for its children before it restarts the actor or finishes the stop.
+func (r *Ref) restartOrStop() {
 	switch {
 	case r.exiting:
 	case r.stopping:
-		if r.backoff != nil {
-			r.backoff.Stop()
-		}
-		r.mailbox.PostSystemMessage(&actor.Stop{})
+		r.mailbox.send(&r.mailbox.system, &actor.Stop{}, true)
 	default:
-		r.backoff = r.stage.runtime.AfterFunc(restartDelay(r.failures), r.restart)
+		r.mailbox.invoker.EscalateFailure(failure{r.stage.runtime, r.failures}, nil)
 	}
 }
 

@@ -2,6 +2,8 @@ package stage
 
 import (
 	"math/rand/v2"
+	"runtime"
+	"sync/atomic"
 	"time"
 )
 
@@ -49,16 +51,37 @@ func (System) UnixMilli() int64 { return time.Now().UnixMilli() }
 func (System) AfterFunc(d time.Duration, f func()) Timer { return time.AfterFunc(d, f) }
 
 // Go implements [Runtime].
-func (System) Go(work func()) { go work() }
+func (System) Go(work func()) {
+	throttleStarts()
+	go func() {
+		unstarted.Add(-1)
+		work()
+	}()
+}
 
 // Uint64 implements [Runtime].
 func (System) Uint64() uint64 { return rand.Uint64() }
 
 // Schedule implements [Runtime].
 func (System) Schedule(actor Runnable) {
+	throttleStarts()
 	go func() {
+		unstarted.Add(-1)
 		for more := true; more; {
 			more = actor.Step()
 		}
 	}()
+}
+
+// unstarted counts the goroutines of [System] that have not begun to run.
+var unstarted atomic.Int64
+
+const maxUnstarted = 1024
+
+// throttleStarts lets waiting goroutines run before more are made. Otherwise an actor
+// that wakes 100,000 others would allocate as many stacks at once.
+func throttleStarts() {
+	if unstarted.Add(1) > maxUnstarted {
+		runtime.Gosched()
+	}
 }

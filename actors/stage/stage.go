@@ -6,7 +6,7 @@
 //   - A message that is not handled, because its actor panicked, is waiting to
 //     restart or has stopped, is aborted ([messages.Aborter]), never dropped.
 //   - Two lives of an actor never overlap: the next starts only when the last one's
-//     background work has ended. An actor that has stopped never starts again.
+//     background work and children have ended. An actor that has stopped never starts again.
 //   - A failed actor is always restarted, after a capped backoff.
 //
 // This package is the broker's own and may change in any release.
@@ -20,6 +20,7 @@ import (
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"github.com/asynkron/protoactor-go/eventstream"
 )
 
 // Actor is one life of an actor. Its methods run one at a time and never wait.
@@ -39,6 +40,13 @@ type Idler interface {
 	Idle(ctx *Context)
 }
 
+// Parent is a place in the supervision tree: a [Stage], which is its top, or an actor's [Context].
+type Parent interface {
+	// Spawn starts an actor. The name is for logs and traces, and its first word is the
+	// actor's kind. produce is called for each life.
+	Spawn(name string, produce func() Actor) *Ref
+}
+
 // Stage holds the actors of one broker.
 type Stage struct {
 	runtime Runtime
@@ -48,11 +56,17 @@ type Stage struct {
 	spawned  int64
 	live     map[*Ref]struct{}
 	restarts map[string]int64
+	// backlogs has the work of [Context.GoLimited], by the kind of actor.
+	backlogs map[string]*backlog
+
+	watchMu sync.Mutex
+	// watched has the mailboxes that may be waiting for a stalled [Carrier].
+	watched []*mailbox
 }
 
 // New makes an empty stage.
 func New(runtime Runtime, log *slog.Logger) *Stage {
-	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{}), restarts: make(map[string]int64)}
+	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{}), restarts: make(map[string]int64), backlogs: make(map[string]*backlog)}
 }
 
 // Logger gives the broker's log.
@@ -61,34 +75,42 @@ func (s *Stage) Logger() *slog.Logger { return s.log }
 // Runtime gives the runtime that the stage was made with.
 func (s *Stage) Runtime() Runtime { return s.runtime }
 
-// system is shared by all stages, as an actor system is slow to make and cannot be
-// freed. It starts no goroutine unless there is a dead letter, and a Ref sends none.
-var system = sync.OnceValue(func() *actor.ActorSystem {
-	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+// root spawns actors under the guardian. All stages share it, because an actor system
+// is slow to make and cannot be freed.
+var root = sync.OnceValue(func() *actor.RootContext {
+	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 		return slog.New(slog.DiscardHandler)
 	}))
-})
-
-// root spawns actors under the supervisor.
-var root = sync.OnceValue(func() *actor.RootContext {
-	ctx := actor.NewRootContext(system(), nil).WithGuardian(supervisor{})
+	// The only dead letters are orders to stop or restart an actor that has just stopped.
+	// The library's subscriber would start a goroutine to log them.
+	system.EventStream = eventstream.NewEventStream()
+	ctx := actor.NewRootContext(system, nil).WithGuardian(oneForOne{})
 	// The library makes a strategy's guardian on first use, and not atomically.
 	ctx.Self()
 	return ctx
 })
 
-// Spawn starts an actor. The name is for logs and traces, and its first word is the
-// actor's kind. produce is called for each life.
+// Spawn implements [Parent].
 func (s *Stage) Spawn(name string, produce func() Actor) *Ref {
-	r := &Ref{stage: s, name: name, produce: produce}
+	return s.spawn(root(), nil, name, produce)
+}
+
+// Spawn implements [Parent]. The child is stopped when this life ends, and the actor
+// neither restarts nor finishes stopping before the child has.
+func (c *Context) Spawn(name string, produce func() Actor) *Ref {
+	return c.ref.stage.spawn(c.ref.mailbox.invoker, c.ref, name, produce)
+}
+
+func (s *Stage) spawn(under actor.SpawnerContext, parent *Ref, name string, produce func() Actor) *Ref {
+	r := &Ref{stage: s, name: name, parent: parent, produce: produce}
 	r.mailbox.ref = r
-	r.pid = root().Spawn(actor.PropsFromFunc(r.receive, actor.WithMailbox(func() actor.Mailbox { return &r.mailbox })))
+	r.pid = under.Spawn(actor.PropsFromFunc(r.receive, actor.WithSupervisor(oneForOne{}), actor.WithMailbox(func() actor.Mailbox { return &r.mailbox })))
 	s.mu.Lock()
 	s.spawned++
 	r.serial = s.spawned
 	s.live[r] = struct{}{}
 	s.mu.Unlock()
-	// The mailbox is born claimed, so that the actor runs only once r is whole.
+	// A new mailbox counts as claimed, so the actor cannot run before this point.
 	s.runtime.Schedule(&r.mailbox)
 	return r
 }
@@ -104,7 +126,7 @@ func (s *Stage) Actors() []*Ref {
 // the process would. The runtime must deliver nothing more to them.
 func (s *Stage) Abandon() {
 	for _, r := range s.Actors() {
-		system().ProcessRegistry.Remove(r.pid)
+		root().ActorSystem().ProcessRegistry.Remove(r.pid)
 		s.forget(r)
 	}
 }

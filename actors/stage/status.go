@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"fmt"
 	"maps"
 	"strings"
 
@@ -17,9 +16,13 @@ func (r *Ref) Status() stats.Actor {
 	m := &r.mailbox
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return stats.Actor{
+	status := stats.Actor{
 		Kind: r.kind(), Name: r.name, Mailbox: m.user.len(), Handled: m.taken, Restarts: r.restarts, LastFailure: r.lastFailure,
 	}
+	if r.parent != nil {
+		status.Parent = r.parent.name
+	}
+	return status
 }
 
 // kind is the first word of the actor's name.
@@ -35,14 +38,7 @@ func (s *Stage) Restarts() map[string]int64 {
 	return maps.Clone(s.restarts)
 }
 
-func (r *Ref) countRestart(reason any) {
-	switch cause := reason.(type) {
-	case failed:
-		reason = cause.err
-	case backgroundPanic:
-		reason = cause.reason
-	}
-	text := fmt.Sprint(reason)
+func (r *Ref) countRestart(text string) {
 	r.mailbox.mu.Lock()
 	r.restarts++
 	r.lastFailure = strings.ToValidUTF8(text[:min(len(text), maxFailureText)], "")

@@ -26,15 +26,10 @@ const (
 	FailureMessage = "actor failed and will restart"
 )
 
-func restartDelay(failures int) time.Duration {
-	return backoff.Nth(failures-1, firstRestartDelay, longestRestartDelay)
-}
-
-// failure is what a mailbox escalates.
+// failure is what a failed actor escalates to its parent, once its life has exited.
 type failure struct {
-	ref    *Ref
-	reason any
-	stack  []byte
+	runtime Runtime
+	inARow  int
 }
 
 // failed is the panic that carries out [Context.Fail].
@@ -46,30 +41,28 @@ type backgroundPanic struct {
 	stack  []byte
 }
 
-// supervisor restarts the one actor that failed, and never gives up on it.
-type supervisor struct{}
+// oneForOne is the strategy of every parent, and of the guardian at the top of the tree.
+// It restarts only the child that failed, after a backoff, and never gives up on it.
+type oneForOne struct{}
 
-// HandleFailure implements [actor.SupervisorStrategy]. A guardian calls it on the
-// failed actor's own goroutine.
-func (supervisor) HandleFailure(_ *actor.ActorSystem, guardian actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, message any) {
-	f := reason.(*failure) //nolint:forcetypeassert // Only a mailbox of this package escalates.
-	r := f.ref
-	r.report(f.reason, f.stack)
+// HandleFailure implements [actor.SupervisorStrategy].
+func (oneForOne) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
+	f := reason.(failure) //nolint:forcetypeassert // Only a Ref escalates.
+	f.runtime.AfterFunc(backoff.Nth(f.inARow-1, firstRestartDelay, longestRestartDelay), func() { parent.RestartChildren(child) })
+}
+
+// fail ends the life that panicked, and aborts the message that it was handling.
+func (r *Ref) fail(reason any, stack []byte, message any) {
+	text := r.report(reason, stack)
+	if r.life != nil {
+		if r.stage.runtime.Now().Sub(r.startedAt) >= healthyLife {
+			r.failures = 0
+		}
+		r.failures++
+		r.countRestart(text)
+		r.end()
+	}
 	r.guard(func() { abort(message) })
-	if r.stopping || r.exiting {
-		return
-	}
-	if r.stage.runtime.Now().Sub(r.born) >= healthyLife {
-		r.failures = 0
-	}
-	r.failures++
-	r.countRestart(f.reason)
-	r.restart = func() { guardian.RestartChildren(child) }
-	if r.backoff != nil {
-		r.backoff.Stop()
-	}
-	r.end()
-	r.proceed()
 }
 
 // guard runs cleanup code, whose panic must not keep the rest from running.
@@ -82,13 +75,16 @@ func (r *Ref) guard(cleanup func()) {
 	cleanup()
 }
 
-func (r *Ref) report(reason any, stack []byte) {
+// report logs a panic or a failure, and gives its reason as text.
+func (r *Ref) report(reason any, stack []byte) string {
 	switch cause := reason.(type) {
 	case failed:
 		r.stage.log.Error(FailureMessage, "actor", r.name, "error", cause.err)
+		return cause.err.Error()
 	case backgroundPanic:
-		r.report(cause.reason, cause.stack)
-	default:
-		r.stage.log.Error(PanicMessage, "actor", r.name, "reason", fmt.Sprint(reason), "stack", string(stack))
+		return r.report(cause.reason, cause.stack)
 	}
+	text := fmt.Sprint(reason)
+	r.stage.log.Error(PanicMessage, "actor", r.name, "reason", text, "stack", string(stack))
+	return text
 }

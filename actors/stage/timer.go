@@ -34,9 +34,9 @@ func (t *timer) runIn(current *Context) {
 	}
 }
 
-// Alarm is one timer for many deadlines. It may ring when nothing is due any more,
-// so its function looks at what is, and sets the alarm for what remains. In return
-// a deadline that is later than the alarm's costs nothing.
+// Alarm is one timer for many deadlines, of which it keeps only the earliest, so a later
+// one costs nothing. When it rings, its function must find out what is due, which may
+// be nothing, and set the alarm again for what remains.
 type Alarm struct {
 	life  *Context
 	ring  func()

@@ -20,16 +20,21 @@ import (
 // maxFetchResponse stops a length that is garbage from being allocated.
 const maxFetchResponse = 1 << 30
 
+// stallCheckInterval is how long a fetch waits for the reply function of the last one to return.
+const stallCheckInterval = 10 * time.Millisecond
+
 var (
 	errFetchUnderWay = errors.New("a fetch is already under way on this link")
 	fetchFormatter   = kmsg.NewRequestFormatter(kmsg.FormatterClientID("troupe-follower"))
 )
 
 // fetchLink implements [peer.FetchLink] with one goroutine, which owns the
-// connection and takes one request at a time.
+// connection and takes one request at a time. That goroutine also runs the replicas
+// that a response is for, so it is replaced if one of them stalls.
 type fetchLink struct {
 	address string
 	connect connectFunc
+	running *sync.WaitGroup
 	ctx     context.Context
 	cancel  context.CancelFunc
 	next    chan fetch // Holds at most the one fetch that busy admits.
@@ -38,6 +43,10 @@ type fetchLink struct {
 	busy        bool
 	correlation int32
 	request     []byte // Reused: only the fetch under way points into it.
+	// replying is true while the goroutine is in a reply function, and checking while a
+	// call of checkStall is due. owner counts the goroutines that have been replaced.
+	replying, checking bool
+	owner int
 
 	conn   net.Conn
 	reader *bufio.Reader
@@ -52,8 +61,8 @@ type fetch struct {
 	reply       func(*kmsg.FetchResponse, messages.Releaser, error)
 }
 
-func newFetchLink(ctx context.Context, address string, connect connectFunc) *fetchLink {
-	l := &fetchLink{address: address, connect: connect, next: make(chan fetch, 1)}
+func newFetchLink(ctx context.Context, address string, connect connectFunc, running *sync.WaitGroup) *fetchLink {
+	l := &fetchLink{address: address, connect: connect, running: running, next: make(chan fetch, 1)}
 	l.ctx, l.cancel = context.WithCancel(ctx)
 	return l
 }
@@ -72,6 +81,7 @@ func (l *fetchLink) Fetch(request *kmsg.FetchRequest, timeout time.Duration, rep
 		l.correlation++
 		l.request = fetchFormatter.AppendRequest(l.request[:0], request, l.correlation)
 		l.next <- fetch{l.request, request.Version, l.correlation, time.Now().Add(timeout), reply}
+		l.planCheck()
 	}
 	l.mu.Unlock()
 	if err != nil {
@@ -81,13 +91,38 @@ func (l *fetchLink) Fetch(request *kmsg.FetchRequest, timeout time.Duration, rep
 
 func (l *fetchLink) Close() { l.cancel() }
 
+// planCheck sets the timer if a fetch waits for a reply function to return. That is usual and
+// brief, so the timer is left to expire and not stopped each time. It needs the lock.
+func (l *fetchLink) planCheck() {
+	if l.busy && l.replying && !l.checking {
+		l.checking = true
+		waiting := l.correlation
+		time.AfterFunc(stallCheckInterval, func() { l.checkStall(waiting) })
+	}
+}
+
+// checkStall gives the connection to a new goroutine if the same fetch is still waiting.
+func (l *fetchLink) checkStall(waiting int32) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.checking = false
+	if l.busy && l.replying && l.correlation == waiting {
+		l.replying = false
+		l.owner++
+		l.running.Go(l.run)
+	}
+	l.planCheck()
+}
+
 func (l *fetchLink) run() {
-	defer l.disconnect()
 	for {
 		select {
 		case f := <-l.next:
-			l.serve(f)
+			if replaced := l.serve(f); replaced {
+				return
+			}
 		case <-l.ctx.Done():
+			l.disconnect()
 			// Past this lock Fetch sees that the link is closed, and queues nothing.
 			l.mu.Lock()
 			queued := l.busy
@@ -100,16 +135,23 @@ func (l *fetchLink) run() {
 	}
 }
 
-func (l *fetchLink) serve(f fetch) {
+func (l *fetchLink) serve(f fetch) (replaced bool) {
 	response, buffer, err := l.exchange(f)
 	if err != nil {
 		l.disconnect()
 		err = peerError(l.address, err)
 	}
 	l.mu.Lock()
-	l.busy = false
+	l.busy, l.replying = false, true
+	owner := l.owner
 	l.mu.Unlock()
 	f.reply(response, buffer, err)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owner == owner {
+		l.replying = false
+	}
+	return l.owner != owner
 }
 
 func (l *fetchLink) disconnect() {

@@ -120,3 +120,22 @@ func TestBadFetchResponseIsAnError(t *testing.T) {
 		}
 	}
 }
+
+// The reply function runs replicas, and one of them may stall in a write.
+func TestAReplyThatDoesNotReturnHoldsUpNoLaterFetch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(t, echo)
+		l.server.Follower = leader(t, 15)
+		link, release := l.Follow("b"), make(chan struct{})
+		defer link.Close()
+		request := &kmsg.FetchRequest{Version: 15}
+		link.Fetch(request, time.Second, func(*kmsg.FetchResponse, messages.Releaser, error) { <-release })
+		synctest.Wait()
+		during := errors.Join(<-startFetch(t, link, request), <-startFetch(t, link, request))
+		close(release)
+		synctest.Wait()
+		if err := errors.Join(during, <-startFetch(t, link, request)); err != nil || l.dials.Load() != 1 {
+			t.Fatalf("%v, after %d dials", err, l.dials.Load())
+		}
+	})
+}

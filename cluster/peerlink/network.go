@@ -90,7 +90,7 @@ func (n *Network) start(r route, f frame, timeout time.Duration, reply func(peer
 func (n *Network) Follow(address string) peer.FetchLink {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	l := newFetchLink(n.ctx, address, n.connect)
+	l := newFetchLink(n.ctx, address, n.connect, &n.running)
 	if n.ctx.Err() == nil {
 		n.running.Go(l.run)
 	}

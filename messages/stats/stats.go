@@ -165,10 +165,11 @@ type Replica struct {
 
 // Actor is one actor, across its restarts.
 type Actor struct {
-	// Kind is the actor's branch of the tree, such as "replica", and Name is all of
-	// its name, such as "replica orders-3".
+	// Name is such as "replica orders-3", and Kind is its first word.
 	Kind string `msgpack:"k"`
 	Name string `msgpack:"n"`
+	// Parent is the name of the actor that supervises this one. It is empty at the top of the tree.
+	Parent string `msgpack:"p,omitempty"`
 	// Mailbox counts the messages that wait, and Handled those that it has taken. An
 	// actor with mail whose Handled stands still is stuck.
 	Mailbox int   `msgpack:"m,omitempty"`
