@@ -182,7 +182,8 @@ func (c *cluster) launch(id messages.NodeID) *broker {
 		OnFatal: func(err error) { p.fatal = err },
 	}
 	var last *metadata.View
-	config.OnView = func(v *metadata.View) {
+	config.OnView = func(v *metadata.View, applied func()) {
+		defer applied()
 		if last == nil && !v.Registered() || last != nil && v.Position.Before(last.Position) {
 			c.t.Errorf("broker %d published a stale view", id)
 		}

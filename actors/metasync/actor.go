@@ -21,6 +21,8 @@ type retained struct {
 	clusterID string
 	// image is what is stored, or empty. It may be from an earlier run.
 	image *metadata.Image
+	// published is the last view that was passed to OnView.
+	published *metadata.View
 	// cleanIncarnation is the run that stopped cleanly before this one, if known.
 	cleanIncarnation messages.UUID
 	// storedAtStart is where the stored copy stood, if it was intact.
@@ -97,7 +99,7 @@ func (a *actor) adopt(stored storedCopy) {
 
 func (a *actor) begin() {
 	// The actor may have failed between storing an image and publishing it.
-	a.publish()
+	a.publish(func() {})
 	a.watchRegistry()
 	for _, r := range a.early {
 		a.serve(r)
@@ -180,16 +182,20 @@ func (a *actor) registered() bool {
 	return b != nil && b.Incarnation == a.handle.incarnation
 }
 
-func (a *actor) publish() {
-	view := a.handle.View()
+// publish hands the stored image to the broker, and runs then once the broker has applied it.
+func (a *actor) publish(then func()) {
 	switch {
-	case view != nil:
-		view = view.Next(a.image)
+	case a.published != nil:
+		a.published = a.published.Next(a.image)
 	case a.registered():
-		view = metadata.NewView(a.image, a.Node, a.handle.incarnation, a.Settings)
+		a.published = metadata.NewView(a.image, a.Node, a.handle.incarnation, a.Settings)
 	default:
+		then()
 		return
 	}
-	a.handle.view.Store(view)
-	a.OnView(view)
+	view := a.published
+	a.OnView(view, func() {
+		a.handle.view.Store(view)
+		a.ctx.Post(then)
+	})
 }

@@ -62,7 +62,9 @@ type Config struct {
 	// OnView gets each view in order, and must not block. The first shows this
 	// run registered: an image from an earlier run is never published. A later one
 	// may not, if the registration was removed; the broker then applies again.
-	OnView func(*metadata.View)
+	// It calls applied, on any goroutine, when the broker acts on the view. Only then is the
+	// push acknowledged, and a request that waits for the change answered.
+	OnView func(view *metadata.View, applied func())
 	// Inspect asks for the state of a replica. Any goroutine may call it.
 	Inspect func(messages.PartitionID, func(messages.ReplicaState))
 	// OnFatal is called at most once, with the reason why the broker must stop.
@@ -106,7 +108,7 @@ func Start(st *stage.Stage, config Config) *Handle {
 
 func (h *Handle) fail(err error) { h.fatal.Do(func() { h.config.OnFatal(err) }) }
 
-// View gives the latest view, or nil before the broker is registered.
+// View gives the latest view that the broker has applied, or nil before the broker is registered.
 func (h *Handle) View() *metadata.View { return h.view.Load() }
 
 // Secret gives what the cluster's brokers prove to each other that they know, or

@@ -50,6 +50,10 @@ func (a *actor) storeNext() {
 			writeErr = a.file.save(next, deltas, secret)
 		}
 	}, func() {
+		acknowledge := func() {
+			a.pushes[0].reply.Send(&peer.Pushed{Position: a.image.Position, Diverged: errors.Is(refusal, errDiverged)})
+			a.pushes, a.storing = a.pushes[1:], false
+		}
 		switch {
 		case refusal != nil:
 			a.Logger.Warn("refused the controller's metadata", "error", refusal)
@@ -61,13 +65,13 @@ func (a *actor) storeNext() {
 			}
 		case next != base:
 			a.image, a.stamped, a.failures = next, true, 0
-			a.publish()
+			a.publish(acknowledge)
 			if a.registered() == (a.warning != nil) {
 				a.scheduleWarning(warningDelay)
 			}
+			return
 		}
-		a.pushes[0].reply.Send(&peer.Pushed{Position: a.image.Position, Diverged: errors.Is(refusal, errDiverged)})
-		a.pushes, a.storing = a.pushes[1:], false
+		acknowledge()
 	})
 }
 

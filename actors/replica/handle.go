@@ -74,14 +74,20 @@ type memory struct {
 }
 
 // Spawn starts the actor for a partition, whose log should hold at least recorded.
-func Spawn(st *stage.Stage, host Host, topic string, id messages.PartitionID, recorded datadir.Extent) *Handle {
+func Spawn(parent stage.Parent, host Host, topic string, id messages.PartitionID, recorded datadir.Extent) *Handle {
 	h := &Handle{memory: memory{ledEpoch: -1, admissions: map[int64]admission{}}}
 	h.memory.recorded.Store(&recorded)
+	h.Respawn(parent, host, topic, id)
+	return h
+}
+
+// Respawn replaces Ref with a new actor, after the last one has stopped along with its
+// parent. The new actor knows what the last one did, as it would after a restart.
+func (h *Handle) Respawn(parent stage.Parent, host Host, topic string, id messages.PartitionID) {
 	name := messages.PartitionName(topic, id.Index)
-	h.Ref = st.Spawn("replica "+name, func() stage.Actor {
+	h.Ref = parent.Spawn("replica "+name, func() stage.Actor {
 		return &replica{host: host, room: host.SpaceBudget(), topic: topic, id: id, name: name, memory: &h.memory}
 	})
-	return h
 }
 
 // closing tells the actor that the stop which follows is an orderly one.

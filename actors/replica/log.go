@@ -28,7 +28,7 @@ func (r *replica) open(retry time.Duration) {
 	if retry == firstRetry {
 		r.ctx.OnExit(r.closeUnclaimed)
 	}
-	r.ctx.Go(func() {
+	r.ctx.GoLimited(func() {
 		log, err = r.host.OpenLog(r.topic, r.id, config)
 		r.unclaimed = log
 	}, func() {
@@ -155,7 +155,7 @@ func (r *replica) closeLog(ctx *stage.Context) {
 	switch log := r.log; {
 	case log == nil:
 	case r.closing:
-		ctx.Go(func() { r.close(log) }, nil)
+		ctx.GoLimited(func() { r.close(log) }, nil)
 	default:
 		log.Abandon()
 	}

@@ -124,7 +124,7 @@ func Start(config Config) (*Broker, error) {
 		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, SpaceBudget: n.room, ClusterID: identity.ClusterID,
 		Stamp: config.Dir.Stamp, Runs: identity.Runs, RecordRun: config.Dir.RecordRun, HasLogs: len(unstamped) > 0,
 		CleanEpoch: config.Dir.CleanBrokerEpoch(),
-		OnView:     n.takeView,
+		OnView:     func(view *metadata.View, applied func()) { n.takeView(view); applied() },
 		Inspect:    n.inspect,
 		OnFatal:    config.OnFatal,
 	})

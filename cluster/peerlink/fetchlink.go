@@ -46,7 +46,7 @@ type fetchLink struct {
 	// replying is true while the goroutine is in a reply function, and checking while a
 	// call of checkStall is due. owner counts the goroutines that have been replaced.
 	replying, checking bool
-	owner int
+	owner              int
 
 	conn   net.Conn
 	reader *bufio.Reader
