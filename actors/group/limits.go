@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -21,7 +21,7 @@ func (c *coordinator) crowded(g *group) bool {
 }
 
 func (c *coordinator) reached(setting string, g *group) {
-	limit.Reached(c.env.Logger, setting, "group", brief(g.id))
+	loglimit.Reached(c.env.Logger, setting, "group", brief(g.id))
 }
 
 // largeBytes is far more than an ordinary member says of itself, and largeMetadata than

@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/storage"
 )
 
@@ -57,7 +57,7 @@ func (r *replica) write() {
 		if a != nil {
 			r.queued[i] = nil
 			if r.entries[next].Code == storage.TooManyProducers {
-				limit.Reached(r.ctx.Logger(), "partition.max.producer.ids", "partition", r.name)
+				loglimit.Reached(r.ctx.Logger(), "partition.max.producer.ids", "partition", r.name)
 			}
 			l.await(a, &r.entries[next], now)
 			next++

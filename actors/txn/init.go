@@ -6,9 +6,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -26,7 +26,7 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 		id = *request.TransactionalID
 	}
 	if c.transactions[id] == nil && c.crowded() {
-		limit.Reached(c.env.Logger, "cluster.max.transactional.ids", "client", call.Client.Host)
+		loglimit.Reached(c.env.Logger, "cluster.max.transactional.ids", "client", call.Client.Host)
 		refuse(call, kerr.PolicyViolation.Code)
 		return
 	}

@@ -12,12 +12,12 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/group"
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/actors/metasync"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/registry"
@@ -44,7 +44,7 @@ type Config struct {
 	// MaxOpenFiles caps the open files of all logs. Zero takes the storage's default.
 	MaxOpenFiles int
 	Settings     *settings.Broker
-	Intercept    gateway.Intercept
+	Intercept    kafkaapi.Intercept
 	Logger       *slog.Logger
 	// OnReady is called once, when the broker is registered and may be given connections.
 	OnReady func()
@@ -58,7 +58,7 @@ type Broker struct {
 	stage    *stage.Stage
 	store    *storage.Store
 	room     *disk.SpaceBudget
-	gateway  *gateway.Gateway
+	gateway  *kafkaapi.Gateway
 	courier  *txn.Courier
 	recorder *stage.Ref
 	// metadata is set once the channel is closed, which Start does before it returns.
@@ -99,7 +99,7 @@ func Start(config Config) (*Broker, error) {
 			return nil, err
 		}
 	}
-	config.Logger = limit.Quiet(config.Logger, config.Runtime.Now)
+	config.Logger = loglimit.New(config.Logger, config.Runtime.Now)
 	n := &Broker{
 		config:    config,
 		startedAt: config.Runtime.UnixMilli(),
@@ -115,7 +115,7 @@ func Start(config Config) (*Broker, error) {
 		Logger:              config.Logger,
 		Spend:               n.room.ChargeCompaction,
 	})
-	n.gateway = gateway.New(gateway.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
+	n.gateway = kafkaapi.New(kafkaapi.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
 	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
 	n.recorder = n.stage.Spawn("extents", func() stage.Actor { return &extentRecorder{node: n} })
 	n.metadata = metasync.Start(n.stage, metasync.Config{
@@ -133,7 +133,7 @@ func Start(config Config) (*Broker, error) {
 }
 
 // Gateway gives the handlers of Kafka's requests.
-func (n *Broker) Gateway() *gateway.Gateway { return n.gateway }
+func (n *Broker) Gateway() *kafkaapi.Gateway { return n.gateway }
 
 // Stage gives the broker's actors.
 func (n *Broker) Stage() *stage.Stage { return n.stage }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
@@ -49,7 +49,7 @@ func (n *Broker) serveRelay(request *peer.Relay, reply func(peer.Message)) {
 		return
 	}
 	sink := &relaySink{runtime: n.config.Runtime, reply: reply}
-	sink.conn = n.gateway.Open(gateway.Origin{Listener: n.config.Endpoints[0].Listener, Host: request.Host, Principal: request.Principal}, sink)
+	sink.conn = n.gateway.Open(kafkaapi.Origin{Listener: n.config.Endpoints[0].Listener, Host: request.Host, Principal: request.Principal}, sink)
 	timer := n.config.Runtime.AfterFunc(request.Timeout, func() {
 		sink.conn.Close()
 		sink.settle(&peer.Relayed{Overdue: true})
@@ -62,7 +62,7 @@ func (n *Broker) serveRelay(request *peer.Relay, reply func(peer.Message)) {
 // relaySink takes a connection's one response, or its end.
 type relaySink struct {
 	runtime   stage.Runtime
-	conn      *gateway.Conn
+	conn      *kafkaapi.Conn
 	reply     func(peer.Message)
 	once      sync.Once
 	stopTimer func()
@@ -70,7 +70,7 @@ type relaySink struct {
 
 func (s *relaySink) settle(answer *peer.Relayed) { s.once.Do(func() { s.reply(answer) }) }
 
-func (s *relaySink) Send(response *gateway.Response) {
+func (s *relaySink) Send(response *kafkaapi.Response) {
 	s.stopTimer()
 	// The batches are read from their files, which the actor that answered must not wait for.
 	s.runtime.Go(func() {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -62,7 +62,7 @@ func (n *Broker) status(ask *stats.Request, reply func(*stats.Broker)) {
 		}
 		n.readLedger(ask, s)
 		for _, api := range n.gateway.Stats() {
-			if api.Name == gateway.FollowerFetch {
+			if api.Name == kafkaapi.FollowerFetch {
 				continue
 			}
 			s.Requests += api.Requests

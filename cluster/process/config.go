@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
 	"github.com/troupe-mq/troupe/cluster/registry/local"
 	"github.com/troupe-mq/troupe/messages/settings"
@@ -39,7 +39,7 @@ type Config struct {
 	// Dial connects to peers. The default is TCP.
 	Dial peerlink.DialFunc
 	// Intercept, if set, sees each client request before the broker does.
-	Intercept gateway.Intercept
+	Intercept kafkaapi.Intercept
 }
 
 // clustered reports whether the broker may have peers.

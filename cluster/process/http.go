@@ -14,9 +14,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/cluster/httpapi/console"
 	"github.com/troupe-mq/troupe/cluster/httpapi/metrics"
-	"github.com/troupe-mq/troupe/messages/limit"
 )
 
 // serveHTTP leaves the two health checks open to all: probes cannot sign in, and learn nothing more.
@@ -52,13 +52,13 @@ func (s *Server) serveHTTP() {
 
 // httpErrorLog takes what net/http reports, such as each failed TLS handshake, which any stranger can cause.
 func httpErrorLog(to *slog.Logger, now func() time.Time) *log.Logger {
-	return log.New(httpErrors{limit.Quiet(to, now)}, "", 0)
+	return log.New(httpErrors{loglimit.New(to, now)}, "", 0)
 }
 
 type httpErrors struct{ log *slog.Logger }
 
 func (e httpErrors) Write(line []byte) (int, error) {
-	e.log.Warn("an HTTP connection failed", "error", strings.TrimSpace(string(line)), limit.Key, "failed HTTP connections")
+	e.log.Warn("an HTTP connection failed", "error", strings.TrimSpace(string(line)), loglimit.Key, "failed HTTP connections")
 	return len(line), nil
 }
 

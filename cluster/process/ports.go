@@ -6,7 +6,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -102,14 +102,14 @@ func (s *Server) servePeers() {
 		Handle: s.node.ServePeer,
 		TLS:    s.tls.peer,
 		Follower: func(conn net.Conn) {
-			s.serveKafka(s.peerPort.closing, conn, gateway.Origin{Listener: s.endpoints[0].Listener, Follower: true})
+			s.serveKafka(s.peerPort.closing, conn, kafkaapi.Origin{Listener: s.endpoints[0].Listener, Follower: true})
 		},
 		Logger: s.log,
 	}
 	s.peerPort.serve(s.log, peers.ServeConn)
 }
 
-func (s *Server) serveKafka(ctx context.Context, conn net.Conn, origin gateway.Origin) {
+func (s *Server) serveKafka(ctx context.Context, conn net.Conn, origin kafkaapi.Origin) {
 	select {
 	case <-s.ready:
 		// The gateway logs the endings that deserve it.

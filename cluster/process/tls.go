@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/cluster/auth/secure"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
-	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -48,7 +48,7 @@ func (s *Server) loadCertificates() error {
 		return id
 	}
 	transport := &s.settings.Transport
-	s.tls.refusals = limit.Quiet(s.log, time.Now)
+	s.tls.refusals = loglimit.New(s.log, time.Now)
 	s.tls.byListener = make(map[string]*secure.Identity)
 	for _, l := range s.settings.Listeners {
 		s.tls.byListener[l.Name] = load("listener "+l.Name, transport.Listeners[l.Name].TLS)
@@ -118,7 +118,7 @@ func exposure(l settings.Security, enforced bool) string {
 
 // serveClient serves a connection to a listener, inside TLS if the listener has it.
 func (s *Server) serveClient(ctx context.Context, conn net.Conn, listener string) {
-	origin := gateway.Origin{Listener: listener, Principal: auth.Anonymous, SASL: s.settings.Transport.Listeners[listener].SASL}
+	origin := kafkaapi.Origin{Listener: listener, Principal: auth.Anonymous, SASL: s.settings.Transport.Listeners[listener].SASL}
 	if id := s.tls.byListener[listener]; id != nil {
 		secured := secure.Server(conn, id.Server(), nil)
 		patient, cancel := context.WithTimeout(ctx, s.settings.Transport.SignInTimeout)
@@ -157,7 +157,7 @@ func (s *Server) refuseTLS(ctx context.Context, conn net.Conn, listener string, 
 	} else if errors.Is(reason, context.DeadlineExceeded) {
 		reason = errors.New("it took longer than connection.sign.in.timeout.ms")
 	}
-	s.tls.refusals.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, limit.Key, "failed TLS handshakes")
+	s.tls.refusals.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, loglimit.Key, "failed TLS handshakes")
 	// Under TLS 1.3 the client has sent requests already. Closing with those unread would
 	// reset the connection, and it might never see the alert.
 	if tcp, ok := conn.(*net.TCPConn); ok && conn.SetDeadline(time.Now().Add(alertLinger)) == nil {

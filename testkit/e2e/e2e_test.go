@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/testkit"
@@ -53,7 +53,7 @@ func (a panicAlarm) WithAttrs(attrs []slog.Attr) slog.Handler {
 }
 
 func (a panicAlarm) Handle(ctx context.Context, r slog.Record) error {
-	if r.Message == stage.PanicMessage || r.Message == gateway.PanicMessage {
+	if r.Message == stage.PanicMessage || r.Message == kafkaapi.PanicMessage {
 		a.t.Error(r.Message)
 	}
 	return a.Handler.Handle(ctx, r)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 )
 
@@ -16,11 +16,11 @@ import (
 type served struct {
 	*life
 	socket *simnet.Socket
-	conn   *gateway.Conn
+	conn   *kafkaapi.Conn
 	// owed is the requests that have no answer yet.
 	owed []owed
 	// unsent holds answers, and so their leases, while the writer is slow.
-	unsent []*gateway.Response
+	unsent []*kafkaapi.Response
 }
 
 type owed struct {
@@ -41,7 +41,7 @@ func (l *life) accept(socket *simnet.Socket) {
 			return
 		}
 		s := &served{life: l, socket: socket}
-		s.conn = l.node.Gateway().Open(gateway.Origin{Listener: listenerName, Host: "/simulated", Follower: socket.Traffic == simnet.Replication}, s)
+		s.conn = l.node.Gateway().Open(kafkaapi.Origin{Listener: listenerName, Host: "/simulated", Follower: socket.Traffic == simnet.Replication}, s)
 		l.served = append(l.served, s)
 		socket.Receive, socket.Closed = s.receive, s.Closed
 		s.receive(frame)
@@ -53,8 +53,8 @@ func (s *served) receive(frame []byte) {
 	s.conn.Feed(frame)
 }
 
-// Send implements [gateway.Sink].
-func (s *served) Send(response *gateway.Response) {
+// Send implements [kafkaapi.Sink].
+func (s *served) Send(response *kafkaapi.Response) {
 	if s.conn == nil {
 		response.Release()
 		return
@@ -93,7 +93,7 @@ func (s *served) write() {
 	}
 }
 
-// Closed implements [gateway.Sink].
+// Closed implements [kafkaapi.Sink].
 func (s *served) Closed(error) {
 	s.hangUp()
 	s.served = slices.DeleteFunc(s.served, func(other *served) bool { return other == s })

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/limit"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -165,7 +165,7 @@ func (d *Draft) checkName(name string) *refusal {
 
 func (d *Draft) checkRoom(more int) *refusal {
 	if most := int(d.settings.MaxPartitions); more > most-d.census().partitions {
-		d.note(slog.LevelWarn, "reached a limit", limit.Key, "cluster.max.partitions")
+		d.note(slog.LevelWarn, "reached a limit", loglimit.Key, "cluster.max.partitions")
 		return refuse(kerr.PolicyViolation, "The cluster would have more than %d partitions: raise cluster.max.partitions.", most)
 	}
 	return nil

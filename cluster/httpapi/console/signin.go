@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/cluster/gateway"
-	"github.com/troupe-mq/troupe/messages/limit"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 )
 
 type sessionAnswer struct {
@@ -51,9 +51,9 @@ func (c *Console) checkPassword(call *call, user, password string) error {
 		select {
 		case err = <-verdict:
 		case <-call.ctx.Done():
-			err = gateway.ErrBusy
+			err = kafkaapi.ErrBusy
 		}
-		wrong := errors.Is(err, gateway.ErrBadPassword)
+		wrong := errors.Is(err, kafkaapi.ErrBadPassword)
 		if err != nil && !wrong {
 			return unavailable("Too many passwords are waiting to be checked. Try again.")
 		}
@@ -62,7 +62,7 @@ func (c *Console) checkPassword(call *call, user, password string) error {
 		wait = c.guesses.settle(call.address, user, wrong, time.Now())
 		if wait == 0 && wrong {
 			// The name is left out, as it is sometimes a password in the wrong field.
-			c.config.Logger.Warn("an HTTP sign-in failed", "from", call.address.String(), limit.Key, "HTTP sign-ins")
+			c.config.Logger.Warn("an HTTP sign-in failed", "from", call.address.String(), loglimit.Key, "HTTP sign-ins")
 			return unauthenticated("The name or the password is wrong.")
 		}
 	}

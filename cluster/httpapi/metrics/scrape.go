@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/troupe-mq/troupe/cluster/broker"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -42,11 +42,11 @@ func (s *scrape) requests() {
 			s.put(failures, count, api.Name, name)
 		}
 		var timed uint64
-		buckets := make(map[float64]uint64, len(gateway.LatencyBounds))
+		buckets := make(map[float64]uint64, len(kafkaapi.LatencyBounds))
 		for i, count := range api.Latency {
 			timed += uint64(count)
-			if i < len(gateway.LatencyBounds) {
-				buckets[gateway.LatencyBounds[i].Seconds()] = timed
+			if i < len(kafkaapi.LatencyBounds) {
+				buckets[kafkaapi.LatencyBounds[i].Seconds()] = timed
 			}
 		}
 		s.out <- prometheus.MustNewConstHistogram(latency.desc, timed, api.LatencySum.Seconds(), buckets, api.Name)

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -99,7 +99,7 @@ func (l *Load) Audit() history.Report {
 			l.t.Errorf("broker %d did not stop cleanly: %v", b.ID, err)
 		}
 		for line := range strings.Lines(b.Log()) {
-			if strings.Contains(line, stage.PanicMessage) || strings.Contains(line, gateway.PanicMessage) || strings.Contains(line, "DATA RACE") {
+			if strings.Contains(line, stage.PanicMessage) || strings.Contains(line, kafkaapi.PanicMessage) || strings.Contains(line, "DATA RACE") {
 				l.t.Errorf("broker %d logged: %s", b.ID, line)
 			}
 		}

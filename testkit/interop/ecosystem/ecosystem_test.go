@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -24,7 +24,7 @@ func startTroupe(t *testing.T) *rig.Cluster {
 	c := rig.StartTroupe(t, rig.TroupeConfig{Brokers: 3})
 	t.Cleanup(func() {
 		for _, b := range c.Brokers {
-			if log := b.Log(); strings.Contains(log, stage.PanicMessage) || strings.Contains(log, gateway.PanicMessage) {
+			if log := b.Log(); strings.Contains(log, stage.PanicMessage) || strings.Contains(log, kafkaapi.PanicMessage) {
 				t.Errorf("broker %d panicked", b.ID)
 			}
 		}

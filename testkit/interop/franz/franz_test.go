@@ -21,7 +21,7 @@ import (
 	"testing"
 
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/cluster/gateway"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -74,7 +74,7 @@ func runSuite(t *testing.T, brokers int) {
 		}
 	}
 	for _, b := range c.Brokers {
-		if log := b.Log(); strings.Contains(log, stage.PanicMessage) || strings.Contains(log, gateway.PanicMessage) {
+		if log := b.Log(); strings.Contains(log, stage.PanicMessage) || strings.Contains(log, kafkaapi.PanicMessage) {
 			t.Errorf("broker %d panicked", b.ID)
 		}
 	}

@@ -1,6 +1,0 @@
-//go:build race
-
-package gateway
-
-// poolLosses allows for the race detector, under which pools drop a share of what they hold.
-const poolLosses = 8

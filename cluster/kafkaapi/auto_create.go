@@ -1,0 +1,119 @@
+package kafkaapi
+
+import (
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+)
+
+const (
+	// creationPatience is how long requests wait for a topic that they caused to be
+	// made. That usually spares the client a retry, yet holds up its connection only
+	// briefly while there is no controller.
+	creationPatience = 500 * time.Millisecond
+	creationTimeout  = 10 * time.Second
+	// maxCreating bounds the topics that are being made. The client asks again for the rest.
+	maxCreating = 1000
+)
+
+// topicCreator makes topics on first use, with one request to the controller however
+// many clients ask.
+type topicCreator struct {
+	mu       sync.Mutex
+	creating map[string]*creation
+}
+
+// creation is one request to the controller. It is guarded by topicCreator.mu.
+type creation struct {
+	waiters []func()
+	// settled means that nobody waits any longer.
+	settled bool
+	codes   map[string]messages.Code
+}
+
+// createTopics tries to make topics, and then calls then with the code to give for
+// each if it is still missing.
+func (x *exchange) createTopics(names []string, then func(refused map[string]messages.Code)) {
+	if len(names) == 0 {
+		then(nil)
+		return
+	}
+	g := x.conn.gateway
+	creator, fresh, request := &g.creator, new(creation), kmsg.NewPtrCreateTopicsRequest()
+	attempts := make([]*creation, len(names))
+	all := x.gather(func() {
+		refused := make(map[string]messages.Code, len(names))
+		creator.mu.Lock()
+		for i, name := range names {
+			refused[name] = attempts[i].code(name)
+		}
+		creator.mu.Unlock()
+		then(refused)
+	})
+
+	creator.mu.Lock()
+	if creator.creating == nil {
+		creator.creating = make(map[string]*creation)
+	}
+	for i, name := range names {
+		attempt := creator.creating[name]
+		if attempt == nil && len(creator.creating) < maxCreating {
+			attempt, creator.creating[name] = fresh, fresh
+			request.Topics = append(request.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
+		}
+		attempts[i] = attempt
+		if attempt != nil && !attempt.settled {
+			all.add()
+			attempt.waiters = append(attempt.waiters, all.done)
+		}
+	}
+	creator.mu.Unlock()
+
+	if len(request.Topics) > 0 {
+		request.Version, request.TimeoutMillis = request.MaxVersion(), int32(creationTimeout.Milliseconds())
+		timer := g.runtime.AfterFunc(creationPatience, func() { creator.settle(fresh) })
+		g.backend.Controller().Admin(request, creationTimeout, func(response kmsg.Response, _ messages.Code) {
+			timer.Stop()
+			creator.record(fresh, request, response)
+			creator.settle(fresh)
+		})
+	}
+	all.done()
+}
+
+func (t *topicCreator) record(c *creation, request *kmsg.CreateTopicsRequest, response kmsg.Response) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, topic := range request.Topics {
+		delete(t.creating, topic.Topic)
+	}
+	if created, ok := response.(*kmsg.CreateTopicsResponse); ok {
+		c.codes = make(map[string]messages.Code, len(created.Topics))
+		for _, topic := range created.Topics {
+			c.codes[topic.Topic] = topic.ErrorCode
+		}
+	}
+}
+
+func (t *topicCreator) settle(c *creation) {
+	t.mu.Lock()
+	waiters := c.waiters
+	c.waiters, c.settled = nil, true
+	t.mu.Unlock()
+	for _, done := range waiters {
+		done()
+	}
+}
+
+// code explains a topic's absence. Unless the name itself is at fault, the client
+// should ask again. c may be nil.
+func (c *creation) code(name string) messages.Code {
+	if c != nil && c.codes[name] == kerr.InvalidTopicException.Code {
+		return kerr.InvalidTopicException.Code
+	}
+	return kerr.UnknownTopicOrPartition.Code
+}

@@ -1,0 +1,92 @@
+package kafkaapi
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
+)
+
+// These special timestamps ask about tiered storage, where there is never anything.
+const (
+	latestTieredOffset          = -5
+	earliestPendingUploadOffset = -6
+)
+
+// specialSince gives the first version of ListOffsets that has each special timestamp.
+var specialSince = map[int64]int16{
+	messages.LatestOffset:        0,
+	messages.EarliestOffset:      0,
+	messages.MaxTimestampOffset:  7,
+	messages.EarliestLocalOffset: 8,
+	latestTieredOffset:           9,
+	earliestPendingUploadOffset:  11,
+}
+
+// debuggingReplica, as the replica ID, asks where this broker's copy ends, whether it leads or not.
+const debuggingReplica = -2
+
+const listOffsetsNotAvailable = 5 // the first version whose clients know OFFSET_NOT_AVAILABLE
+
+func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.Carrier) {
+	type key struct {
+		topic string
+		index int32
+	}
+	named := make(map[key]int)
+	for i := range request.Topics {
+		// A partition that is named twice is refused, once.
+		topic := &request.Topics[i]
+		topic.Partitions = slices.DeleteFunc(topic.Partitions, func(partition kmsg.ListOffsetsRequestTopicPartition) bool {
+			named[key{topic.Topic, partition.Partition}]++
+			return named[key{topic.Topic, partition.Partition}] > 1
+		})
+	}
+
+	view, response := x.view(), wire.ErrorResponse(request, 0).(*kmsg.ListOffsetsResponse)
+	all := x.gather(func() { x.respond(response) })
+	for i, topic := range request.Topics {
+		for j, asked := range topic.Partitions {
+			out := &response.Topics[i].Partitions[j]
+			mailbox, code := x.conn.gateway.replica(view.Topic(topic.Topic), asked.Partition)
+			if since, known := specialSince[asked.Timestamp]; named[key{topic.Topic, asked.Partition}] > 1 {
+				code = kerr.InvalidRequest.Code
+			} else if asked.Timestamp < 0 && (!known || request.Version < since) {
+				code = kerr.UnsupportedVersion.Code
+			}
+			out.ErrorCode = code
+			if code != 0 {
+				continue
+			}
+			if request.ReplicaID == debuggingReplica && asked.Timestamp == messages.LatestOffset {
+				carrier.Send(mailbox, &messages.Inspect{Reply: part(all, func(state messages.ReplicaState) {
+					out.ErrorCode = state.Code
+					if state.Code == 0 {
+						out.Offset = state.LogEndOffset
+					}
+				})})
+				continue
+			}
+			find := &messages.FindOffset{Timestamp: asked.Timestamp, Isolation: isolation(request.IsolationLevel), LeaderEpoch: max(asked.CurrentLeaderEpoch, messages.AnyEpoch)}
+			tiered := asked.Timestamp <= latestTieredOffset
+			if tiered {
+				find.Timestamp = messages.EarliestOffset // only to learn whether the replica leads
+			}
+			find.Reply = part(all, func(found messages.FoundOffset) {
+				out.ErrorCode = found.Code
+				if found.Code == kerr.OffsetNotAvailable.Code && request.Version < listOffsetsNotAvailable {
+					out.ErrorCode = kerr.LeaderNotAvailable.Code
+				}
+				if !tiered {
+					out.Offset, out.Timestamp, out.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
+				}
+			})
+			carrier.Send(mailbox, find)
+		}
+	}
+	all.done()
+}

@@ -1,0 +1,186 @@
+package kafkaapi
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
+)
+
+// timeProduceEvery is how many of a connection's Produce requests share one timing.
+// Two readings of the clock are several percent of a small one. A prime keeps clear
+// of a producer's own cycles.
+const timeProduceEvery = 7
+
+// FollowerFetch names followers' fetches among the APIs.
+const FollowerFetch = "FollowerFetch"
+
+// LatencyBounds are the upper bounds of [APIStats.Latency].
+var LatencyBounds = [...]time.Duration{
+	100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
+	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
+	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond, time.Second, 2500 * time.Millisecond, 10 * time.Second, time.Minute,
+}
+
+// APIStats counts the requests of one API.
+type APIStats struct {
+	Name     string
+	Requests int64
+	// Latency counts the timed requests by the first bound that they met, with those
+	// that met none last. A request's time runs from its start until its answer is ready.
+	Latency    [len(LatencyBounds) + 1]int64
+	LatencySum time.Duration
+	// Errors is in order of code.
+	Errors []ErrorCount
+}
+
+// ErrorCount is how often a code has stood in an answer, for the whole or for any part.
+type ErrorCount struct {
+	Code  messages.Code
+	Count int64
+}
+
+// meter counts a gateway's requests, with neither locks nor allocations.
+type meter struct {
+	// byKey has an API's meter from its first request. The last is for followers' fetches.
+	byKey [kmsg.MaxKey + 2]atomic.Pointer[apiMeter]
+}
+
+type apiMeter struct {
+	requests atomic.Int64
+	latency  [len(LatencyBounds) + 1]atomic.Int64
+	nanos    atomic.Int64
+	// errors is by code plus one. A code beyond it counts as -1, UNKNOWN_SERVER_ERROR.
+	errors [256]atomic.Int64
+}
+
+// measure begins the account of a request.
+func (x *exchange) measure(api *wire.API) {
+	c, key := x.conn, int(api.Key)
+	all := &c.gateway.meter.byKey
+	if c.origin.Follower && api.Key == kmsg.Fetch {
+		key = len(all) - 1
+	}
+	if all[key].Load() == nil {
+		all[key].CompareAndSwap(nil, new(apiMeter))
+	}
+	x.meter = all[key].Load()
+	if api.Key == kmsg.Produce {
+		c.produces++
+		if c.produces%timeProduceEvery != 1 {
+			return
+		}
+	}
+	x.began, x.timed = c.gateway.runtime.Now(), true
+}
+
+// measured ends the account. It is called once, under the connection's lock.
+func (x *exchange) measured() {
+	m := x.meter
+	if m == nil {
+		return
+	}
+	m.requests.Add(1)
+	if x.timed {
+		took := x.conn.gateway.runtime.Now().Sub(x.began)
+		bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
+		m.latency[bucket].Add(1)
+		m.nanos.Add(int64(took))
+	}
+}
+
+func (m *apiMeter) countError(code messages.Code) {
+	if code == 0 || m == nil {
+		return
+	}
+	if i := int(code) + 1; i > 0 && i < len(m.errors) {
+		m.errors[i].Add(1)
+	} else {
+		m.errors[0].Add(1)
+	}
+}
+
+// countFetched counts one partition of a fetch's answer.
+func (m *apiMeter) countFetched(records *messages.Records) {
+	m.countError(records.Code)
+	if records.Lease != nil && records.Sent != nil {
+		records.Sent.Add(int64(records.Lease.Len()))
+	}
+}
+
+// countErrors counts the codes anywhere in a response.
+func (m *apiMeter) countErrors(response kmsg.Response) {
+	body := reflect.ValueOf(response).Elem()
+	places, known := codePlacesByType.Load(body.Type())
+	if !known {
+		places, _ = codePlacesByType.LoadOrStore(body.Type(), findCodePlaces(body.Type()))
+	}
+	places.(*codePlaces).count(body, m)
+}
+
+// codePlaces says where the error codes are in a struct of kmsg.
+type codePlaces struct {
+	// codes and lists are indexes of fields. within[i] is for the elements of lists[i].
+	codes, lists []int
+	within       []*codePlaces
+}
+
+var codePlacesByType sync.Map
+
+func findCodePlaces(t reflect.Type) *codePlaces {
+	places := new(codePlaces)
+	for i := range t.NumField() {
+		switch field := t.Field(i); {
+		case field.Name == "ErrorCode":
+			places.codes = append(places.codes, i)
+		case field.Type.Kind() == reflect.Slice && field.Type.Elem().Kind() == reflect.Struct:
+			if within := findCodePlaces(field.Type.Elem()); len(within.codes)+len(within.lists) > 0 {
+				places.lists, places.within = append(places.lists, i), append(places.within, within)
+			}
+		}
+	}
+	return places
+}
+
+func (p *codePlaces) count(v reflect.Value, m *apiMeter) {
+	for _, field := range p.codes {
+		m.countError(messages.Code(v.Field(field).Int()))
+	}
+	for i, field := range p.lists {
+		list := v.Field(field)
+		for j := range list.Len() {
+			p.within[i].count(list.Index(j), m)
+		}
+	}
+}
+
+// Stats counts the requests so far, for each API that has had one, in order of key.
+func (g *Gateway) Stats() []APIStats {
+	var all []APIStats
+	for key := range g.meter.byKey {
+		m := g.meter.byKey[key].Load()
+		if m == nil {
+			continue
+		}
+		stats := APIStats{Name: FollowerFetch, Requests: m.requests.Load(), LatencySum: time.Duration(m.nanos.Load())}
+		if key <= kmsg.MaxKey {
+			stats.Name = kmsg.NameForKey(int16(key))
+		}
+		for i := range m.latency {
+			stats.Latency[i] = m.latency[i].Load()
+		}
+		for i := range m.errors {
+			if n := m.errors[i].Load(); n > 0 {
+				stats.Errors = append(stats.Errors, ErrorCount{Code: messages.Code(i - 1), Count: n})
+			}
+		}
+		all = append(all, stats)
+	}
+	return all
+}

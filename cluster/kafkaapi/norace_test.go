@@ -1,0 +1,5 @@
+//go:build !race
+
+package kafkaapi
+
+const poolLosses = 0

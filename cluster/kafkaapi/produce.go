@@ -1,0 +1,226 @@
+package kafkaapi
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/troupe-mq/troupe/actors/loglimit"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/auth"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/wire"
+)
+
+const (
+	appendsPerAllocation = 32
+	// maxPooledPartitions keeps the state of a rare huge request out of the pool.
+	maxPooledPartitions = 1024
+
+	produceStorageErrors = 4  // the first version whose clients know KAFKA_STORAGE_ERROR
+	produceZstd          = 7  // the first that may carry zstd
+	produceAbortable     = 11 // the first whose clients know TRANSACTION_ABORTABLE
+	produceImplicit      = 12 // the first that adds its partitions to the transaction
+)
+
+// produce is a Produce request in flight. It is pooled, with its reply functions,
+// so that serving one allocates nothing.
+type produce struct {
+	exchange exchange
+	request  wire.Produce
+	replies  []messages.Reply[messages.Appended] // by position in request.Partitions
+	pending  atomic.Int32
+}
+
+var produces = sync.Pool{New: func() any { return new(produce) }}
+
+func newProduce() *exchange {
+	p := produces.Get().(*produce)
+	p.exchange.produce = p
+	return &p.exchange
+}
+
+func (p *produce) recycle() {
+	if max(cap(p.request.Partitions), cap(p.request.Topics)) <= maxPooledPartitions {
+		p.exchange = exchange{}
+		produces.Put(p)
+	}
+}
+
+// start validates each batch, on the caller's goroutine, and sends it to its replica.
+func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stage.Carrier, injected messages.Code) {
+	request, g := &p.request, p.exchange.conn.gateway
+	if err := request.Decode(header.Version, header.Body); err != nil {
+		p.exchange.fail(err)
+		return
+	}
+	for i := len(p.replies); i < len(request.Partitions); i++ {
+		p.replies = append(p.replies, func(answer messages.Appended) { p.appended(i, answer) })
+	}
+	view, now := g.backend.View(), g.runtime.UnixMilli()
+	caller := p.exchange.conn.caller(view)
+	injected = cmp.Or(injected, caller.needProducer())
+	request.ThrottleMillis = p.exchange.conn.charge(auth.Produced, len(header.Body))
+	p.pending.Store(1)
+	for i := range request.Topics {
+		named := &request.Topics[i]
+		topic := p.topic(view, named)
+		code := injected
+		if code == 0 && topic == nil && request.Version >= wire.ProduceTopicIDs {
+			code = kerr.UnknownTopicID.Code
+		} else if code == 0 {
+			code = caller.needWrite(topic, named)
+		}
+		var rules batch.Rules
+		if topic != nil {
+			rules = batchRules(view.TopicSettings(topic.ID), request.Version, now)
+			rules.MaxDecompressedBatch = int(view.Settings.Limits.DecompressedBatch)
+			rules.Pending = carrier // Its replicas serve nobody until it has run.
+		}
+		for j := named.First; j < named.End; j++ {
+			request.Partitions[j].Code = code
+			if code == 0 {
+				p.send(j, topic, &rules, buffer, carrier)
+			}
+			request.Partitions[j].Records = nil
+		}
+	}
+	request.TransactionalID = nil
+	p.settle()
+}
+
+func (p *produce) topic(view *metadata.View, named *wire.ProduceTopic) *metadata.Topic {
+	if p.request.Version >= wire.ProduceTopicIDs {
+		return view.TopicByID(named.ID)
+	}
+	return view.Topic(string(named.Name))
+}
+
+func batchRules(topic *settings.Topic, version int16, now int64) batch.Rules {
+	rules := batch.Rules{
+		Now:                  now,
+		MaxBytes:             int(topic.MaxMessageBytes),
+		MaxDecompressedBytes: int(topic.MaxDecompressedBytes),
+		RequireKeys:          topic.Compact,
+		LogAppendTime:        topic.LogAppendTime,
+		CheckTimestamps:      true,
+		BeforeMaxMs:          topic.TimestampBeforeMaxMs,
+		AfterMaxMs:           topic.TimestampAfterMaxMs,
+		RefuseZstd:           version < produceZstd,
+	}
+	rules.Codec, rules.Recompress = batch.ParseCodec(topic.Compression)
+	return rules
+}
+
+// send hands the ith partition's batch to its replica, or records why not.
+func (p *produce) send(i int, topic *metadata.Topic, rules *batch.Rules, buffer *wire.Buffer, carrier *stage.Carrier) {
+	request, partition, c := &p.request, &p.request.Partitions[i], p.exchange.conn
+	mailbox, code := c.gateway.replica(topic, partition.Index)
+	switch {
+	case code == kerr.UnknownTopicOrPartition.Code:
+	case request.Acks < -1 || request.Acks > 1:
+		code = kerr.InvalidRequiredAcks.Code
+	case messages.IsInternalTopic(topic.Name):
+		code, partition.Message = kerr.InvalidTopicException.Code, "Only the broker writes to "+topic.Name+"."
+	}
+	partition.Code = code
+	if code != 0 {
+		return
+	}
+	valid, refusal := batch.Validate(partition.Records, *rules)
+	if refusal != nil {
+		partition.Code, partition.Message = refusal.Code, refusal.Message
+		if refusal.Limit != "" {
+			loglimit.Reached(c.gateway.log, refusal.Limit, "client", c.origin.Host, "topic", topic.Name)
+		}
+		if refusal.Record >= 0 {
+			partition.BadRecords = []wire.BadRecord{{Index: refusal.Record, Message: refusal.Message}}
+		}
+		return
+	}
+	var transaction *messages.Transaction
+	if valid.IsTransactional() {
+		transaction = c.transactionOf(request.Version)
+		if transaction == nil {
+			partition.Code, partition.Message = kerr.TransactionalIDAuthorizationFailed.Code, "A transactional batch needs a transactional ID."
+			return
+		}
+	}
+
+	if len(c.appends) == 0 {
+		c.appends = make([]messages.Append, appendsPerAllocation)
+	}
+	message := &c.appends[0]
+	c.appends = c.appends[1:]
+	buffer.Retain()
+	*message = messages.Append{
+		Batch: valid, Buffer: buffer, Origin: messages.FromClient, Transaction: transaction, LeaderEpoch: messages.AnyEpoch,
+		WaitForCommit: request.Acks == -1, Timeout: timeout(request.TimeoutMillis), Reply: p.replies[i],
+	}
+	p.pending.Add(1)
+	carrier.Send(mailbox, message)
+}
+
+// transactionOf describes the transaction of the Produce in hand, or gives nil if it names none.
+func (c *connection) transactionOf(version int16) *messages.Transaction {
+	if c.transactionalID == "" {
+		return nil
+	}
+	if want := (messages.Transaction{ID: c.transactionalID, Implicit: version >= produceImplicit}); c.transaction == nil || *c.transaction != want {
+		c.transaction = &messages.Transaction{ID: want.ID, Implicit: want.Implicit}
+	}
+	return c.transaction
+}
+
+func (p *produce) appended(i int, answer messages.Appended) {
+	defer p.exchange.contain()
+	partition := &p.request.Partitions[i]
+	partition.Code, partition.Message = answer.Code, answer.Message
+	partition.BaseOffset, partition.LogAppendTime, partition.LogStartOffset = answer.BaseOffset, answer.LogAppendTime, answer.LogStartOffset
+	p.settle()
+}
+
+// settle answers once the last partition has its result. p may be in use for another
+// request as soon as it has.
+func (p *produce) settle() {
+	if p.pending.Add(-1) > 0 {
+		return
+	}
+	x, request := &p.exchange, &p.request
+	var nodes []wire.Node
+	for i := range request.Topics {
+		named := &request.Topics[i]
+		for j := named.First; j < named.End; j++ {
+			partition := &request.Partitions[j]
+			if partition.Code == 0 {
+				continue
+			}
+			x.meter.countError(partition.Code)
+			if request.Acks == 0 {
+				// Such a client reads no answer. A closed connection is what makes it look again.
+				x.fail(fmt.Errorf("a Produce with acks=0 failed with %s", messages.CodeName(partition.Code)))
+				return
+			}
+			if partition.Code == kerr.KafkaStorageError.Code && request.Version < produceStorageErrors {
+				partition.Code = kerr.NotLeaderForPartition.Code
+			}
+			if partition.Code == kerr.TransactionAbortable.Code && request.Version < produceAbortable {
+				partition.Code = kerr.InvalidTxnState.Code
+			}
+			view := x.view()
+			partition.Leader = x.conn.leaderHint(view, p.topic(view, named).Partition(partition.Index), partition.Code, &nodes)
+		}
+	}
+	var response *Response
+	if request.Acks != 0 {
+		response = newResponse()
+		response.frame = request.AppendResponse(response.frame, x.correlationID, nodes)
+	}
+	x.conn.finish(x, response, nil)
+}
