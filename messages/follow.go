@@ -15,8 +15,8 @@ type Follow struct {
 	Offset         int64
 	LastEpoch      int32
 	LogStartOffset int64
-	// Patient says that the partition can wait for the fetch that is under way.
-	Patient bool
+	// CanWait says that the partition can wait for the fetch that is under way.
+	CanWait bool
 }
 
 // Unfollow withdraws a replica's [Follow].

@@ -42,8 +42,8 @@ type Append struct {
 	// Transaction goes with a client's transactional batch. Unless that transaction is
 	// open here, the batch waits for its coordinator's word, and so do the producer's later ones.
 	Transaction *Transaction
-	// DecidedAt goes with a marker: it is the offset of the decision's [Stamp].
-	DecidedAt int64
+	// DecisionOffset goes with a marker: it is the offset of the decision's [CoordinatorPosition].
+	DecisionOffset int64
 	// LeaderEpoch is the epoch in which the sender means to write, or AnyEpoch.
 	LeaderEpoch int32
 	// WaitForCommit is acks=all: refuse below the minimum ISR, and answer once

@@ -18,22 +18,22 @@ type Transaction struct {
 	Implicit bool `msgpack:"implicit,omitempty"`
 }
 
-// Stamp orders all that coordinators say about one transactional ID.
-type Stamp struct {
+// CoordinatorPosition orders all that coordinators say about one transactional ID.
+type CoordinatorPosition struct {
 	CoordinatorEpoch int32 `msgpack:"epoch"`
 	// Offset is that of the record in __transaction_state that the word rests on.
 	Offset int64 `msgpack:"offset"`
 }
 
 // Before reports whether s is older than t.
-func (s Stamp) Before(t Stamp) bool {
+func (s CoordinatorPosition) Before(t CoordinatorPosition) bool {
 	return cmp.Or(cmp.Compare(s.CoordinatorEpoch, t.CoordinatorEpoch), cmp.Compare(s.Offset, t.Offset)) < 0
 }
 
-// Admit asks a leader to let a producer's transaction into its partition, ahead of
+// VerifyTransaction asks a leader to let a producer's transaction into its partition, ahead of
 // a batch that a coordinator will write for it. That [Append] cannot wait, and is
 // refused with INVALID_TXN_STATE unless the admission still stands.
-type Admit struct {
+type VerifyTransaction struct {
 	Transaction   *Transaction
 	ProducerID    int64
 	ProducerEpoch int16
@@ -42,7 +42,7 @@ type Admit struct {
 }
 
 // Abort implements [Aborter].
-func (a *Admit) Abort() { a.Reply.Send(kerr.NotLeaderForPartition.Code) }
+func (a *VerifyTransaction) Abort() { a.Reply.Send(kerr.NotLeaderForPartition.Code) }
 
 // DescribeProducers asks a leader what it knows of the producers that have written to it.
 type DescribeProducers struct {

@@ -92,7 +92,7 @@ func (f *fetcher) Receive(ctx *stage.Context, message any) {
 		if !expected && f.pacer != nil {
 			f.pacer.charge(0, f.View(), ctx.Now())
 		}
-		if !expected && !m.Patient {
+		if !expected && !m.CanWait {
 			f.retryAt, f.joined = time.Time{}, true
 			// A copier's fetch is not parked but full of data, which would be sent again.
 			if f.flight != 0 && f.pacer == nil && !f.brief && f.interruptAt.IsZero() {

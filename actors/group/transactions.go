@@ -72,9 +72,9 @@ func (c *coordinator) writeMarkers(call *coordination.Call, request *kmsg.WriteT
 			continue
 		}
 		c.start(&journal.Write{
-			Producer:  &journal.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch},
-			Marker:    &journal.Marker{Commit: marker.Committed, CoordinatorEpoch: marker.CoordinatorEpoch},
-			DecidedAt: call.DecidedAt,
+			Producer:       &journal.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch},
+			Marker:         &journal.Marker{Commit: marker.Committed, CoordinatorEpoch: marker.CoordinatorEpoch},
+			DecisionOffset: call.DecisionOffset,
 		}, w)
 	}
 	settle()

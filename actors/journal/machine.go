@@ -79,8 +79,8 @@ type Write struct {
 	Records  []Record
 	Producer *Producer
 	Marker   *Marker
-	// DecidedAt is [messages.Append.DecidedAt].
-	DecidedAt int64
+	// DecisionOffset is [messages.Append.DecisionOffset].
+	DecisionOffset int64
 	// Purpose is the machine's own note of what to do when the write has finished.
 	Purpose any
 }

@@ -23,12 +23,12 @@ func (a *actor) write(now Now, w *Write) {
 	a.alarm.By(pending.due)
 
 	request := &messages.Append{
-		Batch:         encode(w, now.UnixMilli),
-		Origin:        messages.FromCoordinator,
-		DecidedAt:     w.DecidedAt,
-		LeaderEpoch:   a.LeaderEpoch,
-		WaitForCommit: true,
-		Reply:         stage.Callback(a.ctx, func(answer messages.Appended) { a.appended(pending, answer) }),
+		Batch:          encode(w, now.UnixMilli),
+		Origin:         messages.FromCoordinator,
+		DecisionOffset: w.DecisionOffset,
+		LeaderEpoch:    a.LeaderEpoch,
+		WaitForCommit:  true,
+		Reply:          stage.Callback(a.ctx, func(answer messages.Appended) { a.appended(pending, answer) }),
 	}
 	if len(request.Batch) > limits.MaxBatchBytes {
 		request.Fail(kerr.MessageTooLarge.Code, "")

@@ -71,7 +71,7 @@ func (r *replica) ask(patient bool) {
 	r.log.SetHighWatermark(f.committed)
 	r.remember()
 	f.asked = &messages.Follow{
-		Partition: r.id, Replica: r.ctx.Self(), LeaderEpoch: f.epoch, Patient: patient,
+		Partition: r.id, Replica: r.ctx.Self(), LeaderEpoch: f.epoch, CanWait: patient,
 		Offset: r.log.EndOffset(), LastEpoch: r.log.LastEpoch(), LogStartOffset: r.log.DurableStartOffset(),
 	}
 	r.ctx.Send(f.fetcher, f.asked)

@@ -76,7 +76,7 @@ func TestAFollowerTakesAnAnswerThatCrossedItsRestatedPosition(t *testing.T) {
 	b := start(t, 2, nodes{1, 2, 3}, 1)
 	b.replicate(0, 0, 0)
 	crossed := b.position
-	b.send(replica.Refollow{Leader: 2})
+	b.send(replica.FetcherRestarted{Leader: 2})
 	b.send(&messages.Fetched{For: crossed, HighWatermark: 2})
 	b.expectHighWatermark(2)
 }

@@ -32,12 +32,12 @@ type Host interface {
 	Copier(leader messages.NodeID) messages.Mailbox
 	// Report is [peer.Controller.Report].
 	Report(report peer.ReplicaReport, reply func(code messages.Code))
-	// Enlist asks a transaction's coordinator, and replies once, within a bounded time.
-	Enlist(request *peer.Enlist, reply func(peer.Enlisted))
+	// VerifyPartition asks a transaction's coordinator, and replies once, within a bounded time.
+	VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified))
 }
 
-// Refollow tells a replica that the fetcher for Leader has forgotten its position.
-type Refollow struct {
+// FetcherRestarted tells a replica that the fetcher for Leader has forgotten its position.
+type FetcherRestarted struct {
 	Leader messages.NodeID
 }
 

@@ -54,7 +54,7 @@ type broker struct {
 
 	reports []report
 	// questions are those that the transaction coordinator has yet to answer.
-	questions []func(peer.Enlisted)
+	questions []func(peer.PartitionVerified)
 	// position is the replica's standing word to the fetcher.
 	position *messages.Follow
 }

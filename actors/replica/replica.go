@@ -84,7 +84,7 @@ func (r *replica) Receive(_ *stage.Context, message any) {
 	switch m := message.(type) {
 	case *messages.Fetched:
 		r.fetched(m)
-	case Refollow:
+	case FetcherRestarted:
 		if r.follower != nil && r.follower.leader == m.Leader {
 			r.ask(false)
 		}
@@ -114,7 +114,7 @@ func (r *replica) serve(request messages.Aborter) {
 		r.findEpochEnd(m)
 	case *messages.DeleteRecords:
 		r.deleteRecords(m)
-	case *messages.Admit:
+	case *messages.VerifyTransaction:
 		r.admit(m)
 	case *messages.DescribeProducers:
 		r.describeProducers(m)

@@ -31,20 +31,20 @@ const (
 // admission is a coordinator's word on a transaction that has had no marker since.
 type admission struct {
 	epoch int16
-	stamp messages.Stamp
+	stamp messages.CoordinatorPosition
 }
 
 // gate holds a producer's requests in order, while the coordinator is asked about the first.
 type gate struct {
 	waiting []entrant
 	// marked is the newest marker for the producer since the question was put.
-	marked messages.Stamp
+	marked messages.CoordinatorPosition
 }
 
 // entrant is an append or else an admit.
 type entrant struct {
 	append *messages.Append
-	admit  *messages.Admit
+	admit  *messages.VerifyTransaction
 	// transaction is nil for a batch that needs no admission.
 	transaction *messages.Transaction
 	producer    int64
@@ -85,7 +85,7 @@ func (r *replica) queue(a *messages.Append) {
 	}
 }
 
-func (r *replica) admit(m *messages.Admit) {
+func (r *replica) admit(m *messages.VerifyTransaction) {
 	r.enter(entrant{admit: m, transaction: m.Transaction, producer: m.ProducerID, epoch: m.ProducerEpoch})
 }
 
@@ -106,9 +106,9 @@ func (r *replica) enter(e entrant) {
 	case e.transaction != nil && !r.admitted(e.producer, e.epoch):
 		g := &gate{waiting: []entrant{e}}
 		l.gates[e.producer] = g
-		r.host.Enlist(
-			&peer.Enlist{Transaction: *e.transaction, ProducerID: e.producer, ProducerEpoch: e.epoch, Partition: r.id},
-			stage.Callback(r.ctx, func(word peer.Enlisted) { r.openGate(g, word) }))
+		r.host.VerifyPartition(
+			&peer.VerifyPartition{Transaction: *e.transaction, ProducerID: e.producer, ProducerEpoch: e.epoch, Partition: r.id},
+			stage.Callback(r.ctx, func(word peer.PartitionVerified) { r.openGate(g, word) }))
 	case e.append != nil:
 		r.queued = append(r.queued, e.append)
 	default:
@@ -166,17 +166,17 @@ func (r *replica) sequenceRefusal(e entrant) (messages.Code, string) {
 }
 
 // openGate acts on the coordinator's word. Whatever that does not settle enters again.
-func (r *replica) openGate(g *gate, word peer.Enlisted) {
+func (r *replica) openGate(g *gate, word peer.PartitionVerified) {
 	r.refresh()
 	first := g.waiting[0]
 	if r.leader == nil || r.leader.gates[first.producer] != g {
 		return
 	}
-	if known, ok := r.log.Producer(first.producer); ok && word.Code == 0 && word.Stamp.CoordinatorEpoch < known.CoordinatorEpoch {
+	if known, ok := r.log.Producer(first.producer); ok && word.Code == 0 && word.Position.CoordinatorEpoch < known.CoordinatorEpoch {
 		word.Code = kerr.NotCoordinator.Code
 	}
-	if word.Code == 0 && !word.Stamp.Before(g.marked) {
-		r.memory.admissions[first.producer] = admission{first.epoch, word.Stamp}
+	if word.Code == 0 && !word.Position.Before(g.marked) {
+		r.memory.admissions[first.producer] = admission{first.epoch, word.Position}
 	}
 	// The gate no longer holds them, so a panic must not leave them unanswered.
 	delete(r.leader.gates, first.producer)
@@ -212,14 +212,14 @@ func gateRefusal(code messages.Code) (messages.Code, string) {
 func (r *replica) mark(a *messages.Append) {
 	r.writeQueued()
 	marker, _ := batch.Batch(a.Batch).Marker()
-	stamp := messages.Stamp{CoordinatorEpoch: marker.CoordinatorEpoch, Offset: a.DecidedAt}
+	stamp := messages.CoordinatorPosition{CoordinatorEpoch: marker.CoordinatorEpoch, Offset: a.DecisionOffset}
 	if code := r.refusal(a.LeaderEpoch); code != 0 {
 		a.Fail(code, "")
 		return
 	}
-	if a.DecidedAt == 0 {
+	if a.DecisionOffset == 0 {
 		// An operator's abort ends whatever is open, but must not fence the coordinator.
-		stamp = messages.Stamp{CoordinatorEpoch: math.MaxInt32}
+		stamp = messages.CoordinatorPosition{CoordinatorEpoch: math.MaxInt32}
 		if known, _ := r.log.Producer(marker.ProducerID); marker.CoordinatorEpoch > known.CoordinatorEpoch {
 			marker.CoordinatorEpoch = known.CoordinatorEpoch
 			a.Batch = marker.Build(r.ctx.UnixMilli())

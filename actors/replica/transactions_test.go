@@ -21,12 +21,12 @@ var (
 	implicit = &messages.Transaction{ID: "t", Implicit: true}
 )
 
-func (b *broker) Enlist(_ *peer.Enlist, reply func(peer.Enlisted)) {
+func (b *broker) VerifyPartition(_ *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
 	b.questions = append(b.questions, reply)
 }
 
 // word answers the one question that the coordinator should have by now.
-func (b *broker) word(word peer.Enlisted) {
+func (b *broker) word(word peer.PartitionVerified) {
 	b.t.Helper()
 	if len(b.questions) != 1 {
 		b.t.Fatalf("the coordinator has %d questions, want 1", len(b.questions))
@@ -37,11 +37,11 @@ func (b *broker) word(word peer.Enlisted) {
 	b.Settle()
 }
 
-func yes(offset int64) peer.Enlisted {
-	return peer.Enlisted{Stamp: messages.Stamp{CoordinatorEpoch: coordinatorEpoch, Offset: offset}}
+func yes(offset int64) peer.PartitionVerified {
+	return peer.PartitionVerified{Position: messages.CoordinatorPosition{CoordinatorEpoch: coordinatorEpoch, Offset: offset}}
 }
 
-func no(err *kerr.Error) peer.Enlisted { return peer.Enlisted{Code: err.Code} }
+func no(err *kerr.Error) peer.PartitionVerified { return peer.PartitionVerified{Code: err.Code} }
 
 // post sends an append, and leaves it in the mailbox.
 func (b *broker) post(a messages.Append) *outcome {
@@ -69,7 +69,7 @@ func within(transaction *messages.Transaction, epoch int16, sequence int32) mess
 
 func marker(epoch int16, decidedAt int64) messages.Append {
 	m := batch.Marker{ProducerID: producerID, ProducerEpoch: epoch, CoordinatorEpoch: coordinatorEpoch}
-	return messages.Append{Batch: m.Build(1000), Origin: messages.FromCoordinator, DecidedAt: decidedAt}
+	return messages.Append{Batch: m.Build(1000), Origin: messages.FromCoordinator, DecisionOffset: decidedAt}
 }
 
 func (b *broker) expectStable(want int64) {
@@ -160,7 +160,7 @@ func TestWordOfADeposedCoordinatorIsNotTaken(t *testing.T) {
 	b := opened(t, explicit)
 	b.append(marker(0, 11))
 	late := b.append(within(explicit, 0, 1))
-	b.word(peer.Enlisted{Stamp: messages.Stamp{CoordinatorEpoch: coordinatorEpoch - 1, Offset: 10}})
+	b.word(peer.PartitionVerified{Position: messages.CoordinatorPosition{CoordinatorEpoch: coordinatorEpoch - 1, Offset: 10}})
 	b.expectError(late, kerr.NotEnoughReplicas)
 }
 
@@ -190,7 +190,7 @@ func TestCoordinatorsBatchNeedsAnAdmissionThatStillStands(t *testing.T) {
 	b := start(t, self, nodes{1}, 1)
 	b.expectError(b.append(within(nil, 0, -1)), kerr.InvalidTxnState)
 	p := b.Probe()
-	b.send(&messages.Admit{Transaction: explicit, ProducerID: producerID, Reply: actortest.Reply[messages.Code](p)})
+	b.send(&messages.VerifyTransaction{Transaction: explicit, ProducerID: producerID, Reply: actortest.Reply[messages.Code](p)})
 	b.word(yes(10))
 	if code := actortest.Expect[messages.Code](p); code != 0 {
 		t.Fatalf("not admitted: %s", messages.CodeName(code))

@@ -62,15 +62,15 @@ func (c *coordinator) addOffsets(call *coordination.Call, request *kmsg.AddOffse
 type (
 	enlistRequest struct {
 		kmsg.AddPartitionsToTxnRequest
-		*peer.Enlist
+		*peer.VerifyPartition
 	}
 	enlistResponse struct {
 		kmsg.AddPartitionsToTxnResponse
-		word peer.Enlisted
+		word peer.PartitionVerified
 	}
 )
 
-func (c *coordinator) enlist(call *coordination.Call, request *peer.Enlist) {
+func (c *coordinator) enlist(call *coordination.Call, request *peer.VerifyPartition) {
 	// Were the topic new to this broker, the marker would be skipped as if it had been deleted.
 	topic := c.view.TopicByID(request.Partition.Topic)
 	if topic.Partition(request.Partition.Index) == nil {
@@ -83,7 +83,7 @@ func (c *coordinator) enlist(call *coordination.Call, request *peer.Enlist) {
 		implicit:   request.Transaction.Implicit, verifyOnly: !request.Transaction.Implicit,
 	}
 	c.add(call, request.Transaction.ID, a, func(t *transaction) kmsg.Response {
-		return &enlistResponse{word: peer.Enlisted{Stamp: c.stamp(t)}}
+		return &enlistResponse{word: peer.PartitionVerified{Position: c.stamp(t)}}
 	})
 }
 

@@ -89,7 +89,7 @@ func (c *coordinator) serve(call *coordination.Call) {
 	case *kmsg.AddOffsetsToTxnRequest:
 		c.addOffsets(call, request)
 	case *enlistRequest:
-		c.enlist(call, request.Enlist)
+		c.enlist(call, request.VerifyPartition)
 	case *kmsg.EndTxnRequest:
 		c.endTxn(call, request)
 	case *kmsg.DescribeTransactionsRequest:
@@ -111,8 +111,8 @@ func (c *coordinator) deposed() bool {
 
 func (c *coordinator) ids() []string { return slices.Sorted(maps.Keys(c.transactions)) }
 
-func (c *coordinator) stamp(t *transaction) messages.Stamp {
-	return messages.Stamp{CoordinatorEpoch: c.config.LeaderEpoch, Offset: t.offset}
+func (c *coordinator) stamp(t *transaction) messages.CoordinatorPosition {
+	return messages.CoordinatorPosition{CoordinatorEpoch: c.config.LeaderEpoch, Offset: t.offset}
 }
 
 // refuse answers all of a call with a code.
@@ -122,7 +122,7 @@ func refuse(call *coordination.Call, code messages.Code) {
 
 func refusal(request kmsg.Request, code messages.Code) kmsg.Response {
 	if _, ok := request.(*enlistRequest); ok {
-		return &enlistResponse{word: peer.Enlisted{Code: code}}
+		return &enlistResponse{word: peer.PartitionVerified{Code: code}}
 	}
 	knowsFenced := int16(2)
 	if request.Key() == kmsg.InitProducerID.Int16() {

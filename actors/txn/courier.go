@@ -38,20 +38,20 @@ type Courier struct {
 	UnixMilli func() int64
 }
 
-// Enlist puts a leader's question to the transaction's coordinator.
-func (c *Courier) Enlist(request *peer.Enlist, reply func(peer.Enlisted)) {
+// VerifyPartition puts a leader's question to the transaction's coordinator.
+func (c *Courier) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
 	view := c.View()
 	topic := view.Topic(messages.TransactionsTopic)
 	if topic == nil {
-		reply(peer.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
+		reply(peer.PartitionVerified{Code: kerr.CoordinatorNotAvailable.Code})
 		return
 	}
 	leader := topic.Partitions[journal.PartitionFor(request.Transaction.ID, len(topic.Partitions))].Leader
 	c.call(view, leader, request, func(answer peer.Message) {
-		if word, ok := answer.(*peer.Enlisted); ok {
+		if word, ok := answer.(*peer.PartitionVerified); ok {
 			reply(*word)
 		} else {
-			reply(peer.Enlisted{Code: kerr.CoordinatorNotAvailable.Code})
+			reply(peer.PartitionVerified{Code: kerr.CoordinatorNotAvailable.Code})
 		}
 	})
 }
@@ -79,14 +79,14 @@ func (c *Courier) call(view *metadata.View, node messages.NodeID, request peer.M
 	}
 }
 
-// ServePeer is the [peer.Handler] for [*peer.Enlist] and [*peer.WriteMarkers].
+// ServePeer is the [peer.Handler] for [*peer.VerifyPartition] and [*peer.WriteMarkers].
 func (c *Courier) ServePeer(request peer.Message, reply func(peer.Message)) {
 	if c.View() == nil {
 		reply(nil)
 		return
 	}
 	switch request := request.(type) {
-	case *peer.Enlist:
+	case *peer.VerifyPartition:
 		c.serveEnlist(request, reply)
 	case *peer.WriteMarkers:
 		c.serveMarkers(request, reply)
@@ -95,12 +95,12 @@ func (c *Courier) ServePeer(request peer.Message, reply func(peer.Message)) {
 	}
 }
 
-func (c *Courier) serveEnlist(request *peer.Enlist, reply func(peer.Message)) {
-	call := &coordination.Call{Request: &enlistRequest{Enlist: request}, Reply: func(response kmsg.Response) {
+func (c *Courier) serveEnlist(request *peer.VerifyPartition, reply func(peer.Message)) {
+	call := &coordination.Call{Request: &enlistRequest{VerifyPartition: request}, Reply: func(response kmsg.Response) {
 		if enlisted, ok := response.(*enlistResponse); ok {
 			reply(&enlisted.word)
 		} else {
-			reply(&peer.Enlisted{Code: kerr.NotCoordinator.Code})
+			reply(&peer.PartitionVerified{Code: kerr.NotCoordinator.Code})
 		}
 	}}
 	var coordinator messages.Mailbox
@@ -139,10 +139,10 @@ func (c *Courier) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarg
 	default:
 		marker := batch.Marker{
 			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
-			CoordinatorEpoch: request.Stamp.CoordinatorEpoch, Commit: request.Commit,
+			CoordinatorEpoch: request.Position.CoordinatorEpoch, Commit: request.Commit,
 		}
 		deliver(c.Broker.Replica(target.Partition), &messages.Append{
-			Batch: marker.Build(c.UnixMilli()), Origin: messages.FromCoordinator, DecidedAt: request.Stamp.Offset,
+			Batch: marker.Build(c.UnixMilli()), Origin: messages.FromCoordinator, DecisionOffset: request.Position.Offset,
 			LeaderEpoch: target.LeaderEpoch, WaitForCommit: true, Timeout: commitTimeout,
 			Reply: func(appended messages.Appended) { reply(appended.Code) },
 		})
@@ -160,10 +160,10 @@ func (c *Courier) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarg
 	deliver(coordinator, &coordination.Call{
 		Request: &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
-			Committed: request.Commit, CoordinatorEpoch: request.Stamp.CoordinatorEpoch,
+			Committed: request.Commit, CoordinatorEpoch: request.Position.CoordinatorEpoch,
 			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: messages.OffsetsTopic, Partitions: []int32{index}}},
 		}}},
-		DecidedAt: request.Stamp.Offset,
+		DecisionOffset: request.Position.Offset,
 		Reply: func(response kmsg.Response) {
 			if written, ok := response.(*kmsg.WriteTxnMarkersResponse); ok {
 				reply(written.Markers[0].Topics[0].Partitions[0].ErrorCode)

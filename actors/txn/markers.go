@@ -77,7 +77,7 @@ func (c *coordinator) sendMarkers(t *transaction) {
 		results.transaction, results.marking = t, m
 		c.config.WriteMarkers(leader, &peer.WriteMarkers{
 			ProducerID: t.state.holder.id, ProducerEpoch: t.state.holder.epoch,
-			Commit: t.state.status == kmsg.TransactionStatePrepareCommit, Stamp: c.stamp(t), Targets: results.targets,
+			Commit: t.state.status == kmsg.TransactionStatePrepareCommit, Position: c.stamp(t), Targets: results.targets,
 		}, func(codes []messages.Code) {
 			results.codes = codes
 			c.env.Send(results)

@@ -144,7 +144,7 @@ func (s *scene) writeMarkers(leader messages.NodeID, request *peer.WriteMarkers,
 		targets = append(targets, name)
 	}
 	s.say("broker %d gets %s by %d/%d stamped %v for %s", leader, map[bool]string{true: "commit", false: "abort"}[request.Commit],
-		request.ProducerID, request.ProducerEpoch, request.Stamp, strings.Join(targets, " "))
+		request.ProducerID, request.ProducerEpoch, request.Position, strings.Join(targets, " "))
 	if !s.silent[leader] {
 		reply(slices.Repeat([]messages.Code{s.refusing[leader]}, len(targets)))
 	}

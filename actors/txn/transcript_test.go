@@ -185,7 +185,7 @@ func (s *scene) request(c command) {
 	case "verify", "enlist": // A leader asks, in the older protocol or in version 2.
 		for _, word := range c.words[2:] {
 			topic, index := c.partition(word)
-			request := &peer.Enlist{
+			request := &peer.VerifyPartition{
 				Transaction: messages.Transaction{ID: id, Implicit: c.verb == "enlist"},
 				ProducerID:  producer, ProducerEpoch: epoch, Partition: messages.PartitionID{Index: index},
 			}
@@ -204,14 +204,14 @@ func (s *scene) request(c command) {
 	}
 }
 
-func (s *scene) enlist(name string, request *peer.Enlist) {
+func (s *scene) enlist(name string, request *peer.VerifyPartition) {
 	s.unanswered++
-	(&txn.Courier{Broker: s, View: s.currentView}).Enlist(request, func(word peer.Enlisted) {
+	(&txn.Courier{Broker: s, View: s.currentView}).VerifyPartition(request, func(word peer.PartitionVerified) {
 		s.unanswered--
 		if word.Code != 0 {
 			s.say("%s: %s", name, result(word.Code))
 		} else {
-			s.say("%s: stamped %v", name, word.Stamp)
+			s.say("%s: stamped %v", name, word.Position)
 		}
 	})
 }

@@ -154,7 +154,7 @@ func (n *Broker) ServePeer(request peer.Message, reply func(peer.Message)) {
 		n.status(request, func(status *stats.Broker) { reply(status) })
 	case *peer.Relay:
 		n.serveRelay(request, reply)
-	case *peer.Enlist, *peer.WriteMarkers:
+	case *peer.VerifyPartition, *peer.WriteMarkers:
 		n.courier.ServePeer(request, reply)
 	default:
 		n.metadata.ServePeer(request, reply)

@@ -40,7 +40,7 @@ func (n *Broker) fetcher(kind string, known *table[messages.NodeID, *stage.Ref],
 	first := true
 	config := fetcher.Config{Leader: leader, Network: n.config.Network, View: n.acting.Load, Throttle: throttle, Started: func() {
 		if !first {
-			n.tellReplicas(replica.Refollow{Leader: leader})
+			n.tellReplicas(replica.FetcherRestarted{Leader: leader})
 		}
 		first = false
 	}}

@@ -110,6 +110,6 @@ func (h replicaHost) Report(report peer.ReplicaReport, reply func(messages.Code)
 	h.Controller().Report(report, reply)
 }
 
-func (h replicaHost) Enlist(request *peer.Enlist, reply func(peer.Enlisted)) {
-	h.courier.Enlist(request, reply)
+func (h replicaHost) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
+	h.courier.VerifyPartition(request, reply)
 }

@@ -29,7 +29,7 @@ func (x *exchange) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest, carrier
 		x.refuse(request, kerr.NotCoordinator.Code)
 		return
 	}
-	carrier.Send(replica, &messages.Admit{
+	carrier.Send(replica, &messages.VerifyTransaction{
 		Transaction: &messages.Transaction{ID: request.TransactionalID, Implicit: request.Version >= txnOffsetCommitImplicit},
 		ProducerID:  request.ProducerID, ProducerEpoch: request.ProducerEpoch,
 		Reply: func(code messages.Code) {

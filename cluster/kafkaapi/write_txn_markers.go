@@ -22,7 +22,7 @@ func (x *exchange) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest) {
 			continue
 		}
 		abort := &peer.WriteMarkers{
-			ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Stamp: messages.Stamp{CoordinatorEpoch: marker.CoordinatorEpoch},
+			ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Position: messages.CoordinatorPosition{CoordinatorEpoch: marker.CoordinatorEpoch},
 		}
 		var codes []*messages.Code
 		for j, named := range marker.Topics {

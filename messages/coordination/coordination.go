@@ -28,8 +28,8 @@ type Call struct {
 	Bytes int
 	// Sight goes with a ConsumerGroupHeartbeat.
 	Sight metadata.TopicAuthorizer
-	// DecidedAt goes with a WriteTxnMarkers, for [messages.Append.DecidedAt].
-	DecidedAt int64
+	// DecisionOffset goes with a WriteTxnMarkers, for [messages.Append.DecisionOffset].
+	DecisionOffset int64
 	// Reply gets the response, or nil when the coordinator is not there to give
 	// one, which the gateway reports as NOT_COORDINATOR.
 	Reply messages.Reply[kmsg.Response]

@@ -34,7 +34,7 @@ var peerMessages = []Message{
 	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
 	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
 	&AskVote{}, &Vote{},
-	&Enlist{}, &Enlisted{}, &WriteMarkers{}, &MarkersWritten{},
+	&VerifyPartition{}, &PartitionVerified{}, &WriteMarkers{}, &MarkersWritten{},
 	&stats.Request{}, &stats.Broker{}, &Relay{}, &Relayed{},
 }
 

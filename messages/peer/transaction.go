@@ -2,20 +2,20 @@ package peer
 
 import "github.com/troupe-mq/troupe/messages"
 
-// Enlist asks a coordinator whether a partition is in a producer's open
+// VerifyPartition asks a coordinator whether a partition is in a producer's open
 // transaction, and to add it first if the transaction is implicit.
-type Enlist struct {
+type VerifyPartition struct {
 	Transaction   messages.Transaction `msgpack:"txn"`
 	ProducerID    int64                `msgpack:"producer"`
 	ProducerEpoch int16                `msgpack:"epoch"`
 	Partition     messages.PartitionID `msgpack:"partition"`
 }
 
-// Enlisted answers [Enlist]. Without an error, the partition will get a marker
+// PartitionVerified answers [VerifyPartition]. Without an error, the partition will get a marker
 // whose stamp is after this one.
-type Enlisted struct {
-	Code  messages.Code  `msgpack:"code"`
-	Stamp messages.Stamp `msgpack:"stamp"`
+type PartitionVerified struct {
+	Code     messages.Code                `msgpack:"code"`
+	Position messages.CoordinatorPosition `msgpack:"stamp"`
 }
 
 // WriteMarkers asks a broker to end a transaction in partitions that it leads.
@@ -23,9 +23,9 @@ type WriteMarkers struct {
 	ProducerID    int64 `msgpack:"producer"`
 	ProducerEpoch int16 `msgpack:"epoch"`
 	Commit        bool  `msgpack:"commit"`
-	// Stamp is that of the decision. Its offset is 0 in an operator's abort.
-	Stamp   messages.Stamp `msgpack:"stamp"`
-	Targets []MarkerTarget `msgpack:"targets"`
+	// Position is that of the decision. Its offset is 0 in an operator's abort.
+	Position messages.CoordinatorPosition `msgpack:"stamp"`
+	Targets  []MarkerTarget               `msgpack:"targets"`
 }
 
 // MarkerTarget is a partition, and the only leader epoch in which it may take the
@@ -43,10 +43,10 @@ type MarkersWritten struct {
 }
 
 // PeerKind implements [Message].
-func (*Enlist) PeerKind() uint16 { return 64 }
+func (*VerifyPartition) PeerKind() uint16 { return 64 }
 
 // PeerKind implements [Message].
-func (*Enlisted) PeerKind() uint16 { return 65 }
+func (*PartitionVerified) PeerKind() uint16 { return 65 }
 
 // PeerKind implements [Message].
 func (*WriteMarkers) PeerKind() uint16 { return 66 }
