@@ -14,17 +14,6 @@ type NodeID = int32
 // NoNode stands where there is no leader, controller or follower.
 const NoNode NodeID = -1
 
-// The topics in which coordinators keep their state.
-const (
-	OffsetsTopic      = "__consumer_offsets"
-	TransactionsTopic = "__transaction_state"
-)
-
-// IsInternalTopic reports whether only the broker may write to the topic.
-func IsInternalTopic(name string) bool {
-	return name == OffsetsTopic || name == TransactionsTopic
-}
-
 // UUID identifies a topic, a disk or one run of a broker. Zero means none.
 type UUID [16]byte
 

@@ -21,24 +21,20 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/stage"
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// Config ties a coordinator to one leader epoch of one partition of __consumer_offsets.
+// Config is what a group coordinator is made of.
 type Config struct {
-	Partition   int32
-	LeaderEpoch int32
-	Replica     messages.Mailbox
-	// View gives the broker's current metadata.
-	View func() *metadata.View
+	coordination.Placement
 	// Memory is shared by the broker's coordinators.
 	Memory *Memory
 }
 
-// New makes a coordinator. It takes [*coordination.Call], and a [*metadata.View] when
-// topics have changed. While it has no group it holds no timer.
+// New makes a coordinator. It takes [*coordination.Call], and [coordination.TopicsDeleted].
+// While it has no group it holds no timer.
 func New(config Config) stage.Actor {
 	a := new(actor)
 	a.Actor = journal.New(journal.Config{
@@ -72,15 +68,7 @@ func (a *actor) Stop(ctx *stage.Context) {
 const maxMembershipBatch = 100 << 20
 
 func limits(view *metadata.View) journal.Limits {
-	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(maxMessageBytes(view), maxMembershipBatch)}
-}
-
-// maxMessageBytes bounds a batch of offsets.
-func maxMessageBytes(view *metadata.View) int {
-	if offsets := view.Topic(messages.OffsetsTopic); offsets != nil {
-		return int(view.TopicSettings(offsets.ID).MaxMessageBytes)
-	}
-	return int(view.Settings.Topic.MaxMessageBytes)
+	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(coordination.Groups.MaxMessageBytes(view), maxMembershipBatch)}
 }
 
 // whileLoading answers as Kafka does. Clients do not expect to hear of a load in

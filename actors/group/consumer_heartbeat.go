@@ -190,10 +190,10 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 		s.records = append(s.records, tombstone(g.key(record.ClassicKind)))
 	}
 	b.update(&s.after.Member)
-	if s.after.sight != b.call.Sight && c.screened(s.after) {
+	if s.after.sight != b.call.Authorizer && c.screened(s.after) {
 		cg.checked = 0
 	}
-	s.after.sight = b.call.Sight
+	s.after.sight = b.call.Authorizer
 	c.advance(s, owned)
 	reserved, p := c.checkStep(s)
 	if p != nil {

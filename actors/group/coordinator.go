@@ -56,7 +56,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 		c.finished(m.Write.Purpose.(*write), m.Code)
 	case *coordination.Call:
 		c.serve(m)
-	case *metadata.View:
+	case coordination.TopicsDeleted:
 		c.noticeTopics()
 	case *coordination.ListCommittedOffsets:
 		m.Reply.Send(c.survey())
@@ -67,7 +67,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 }
 
 func (c *coordinator) serve(call *coordination.Call) {
-	if c.deposed() {
+	if c.config.Deposed(c.view) {
 		call.Abort()
 		return
 	}
@@ -105,14 +105,6 @@ func (c *coordinator) serve(call *coordination.Call) {
 	default:
 		call.Abort()
 	}
-}
-
-// deposed reports whether the metadata already names a successor. Stopping here
-// means that the successor knows of every topic that this coordinator has stored
-// an offset for, so it may take a missing topic for a deleted one.
-func (c *coordinator) deposed() bool {
-	partition := c.view.Topic(messages.OffsetsTopic).Partition(c.config.Partition)
-	return partition != nil && partition.LeaderEpoch > c.config.LeaderEpoch
 }
 
 // takeOver carries on with the loaded groups. Every member gets a whole session

@@ -32,7 +32,7 @@ func (c *coordinator) dropOffsets(g *group, partitions []topicPartition, then fu
 		return
 	}
 	var records []journal.Record
-	for room := maxMessageBytes(c.view) / 2; room >= 0 && len(partitions) > 0; partitions = partitions[1:] {
+	for room := coordination.Groups.MaxMessageBytes(c.view) / 2; room >= 0 && len(partitions) > 0; partitions = partitions[1:] {
 		r := tombstone(g.offsetKey(partitions[0]))
 		records, room = append(records, r), room-len(r.Key)-16
 	}

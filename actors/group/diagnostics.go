@@ -73,7 +73,7 @@ func (c *coordinator) diagnose(g *group, request, entry *kmsg.Tags) {
 
 // survey gives every group's committed offsets, for the lag metrics.
 func (c *coordinator) survey() []coordination.GroupOffsets {
-	if c.deposed() {
+	if c.config.Deposed(c.view) {
 		return nil
 	}
 	var all []coordination.GroupOffsets

@@ -71,7 +71,8 @@ func (f *fixture) failover() {
 		f.kit.Settle()
 	}
 	f.ref = f.stage.Spawn("group 0", func() stage.Actor {
-		return group.New(group.Config{Replica: f.replica, Memory: f.memory, View: func() *metadata.View { return f.view }})
+		placement := coordination.Placement{Kind: coordination.Groups, Replica: f.replica, View: func() *metadata.View { return f.view }}
+		return group.New(group.Config{Placement: placement, Memory: f.memory})
 	})
 	f.kit.Settle()
 }
@@ -90,6 +91,9 @@ func (f *fixture) setTopic(name string, partitions int) {
 		delete(f.topics, name)
 	}
 	f.publish()
+	if partitions == 0 {
+		f.ref.Send(coordination.TopicsDeleted{})
+	}
 }
 
 func (f *fixture) publish() {
@@ -98,9 +102,6 @@ func (f *fixture) publish() {
 		image.Topics = append(image.Topics, topic)
 	}
 	f.view = metadata.NewView(metadata.NewImage(image), 1, messages.UUID{1}, settings.Must(maps.Clone(f.static)))
-	if f.ref != nil {
-		f.ref.Send(f.view)
-	}
 }
 
 // call sends a request and gives its response, or nil, to reply. Both go through

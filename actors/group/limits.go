@@ -6,12 +6,13 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // crowded reports whether g is a new group for which this coordinator has no room.
 func (c *coordinator) crowded(g *group) bool {
-	topic := c.view.Topic(messages.OffsetsTopic)
+	topic := c.view.Topic(coordination.Groups.Topic)
 	// The entries include g's own, and those of groups that are being made.
 	if g.exists || topic == nil || len(c.groups) <= settings.Share(c.view.Settings.Limits.Groups, len(topic.Partitions)) {
 		return false

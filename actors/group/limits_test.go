@@ -13,6 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal/journaltest"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -112,9 +113,9 @@ func TestQueueAndInvitationsHaveBounds(t *testing.T) {
 
 func TestStopsServingWhenItSeesItsSuccessor(t *testing.T) {
 	f := newFixture(t, actortest.New(t))
-	f.setTopic(messages.OffsetsTopic, 1)
+	f.setTopic(coordination.Groups.Topic, 1)
 	wantCode(t, "commit", commit(f, "g", 0, 1), nil)
-	f.topics[messages.OffsetsTopic].Partitions[0].LeaderEpoch = 1
+	f.topics[coordination.Groups.Topic].Partitions[0].LeaderEpoch = 1
 	f.call("a", commitRequest("g", 0, 1), func(r kmsg.Response) {
 		if r != nil {
 			t.Errorf("got %+v", r)
@@ -138,7 +139,7 @@ func TestCoordinatorWithNoGroupsSetsNoTimer(t *testing.T) {
 	f := newFixture(t, kit)
 	f.ref.Stop(nil)
 	f.ref = stage.New(timerCounter{kit.Runtime(), &timers}, kit.Logger()).Spawn("group 0", func() stage.Actor {
-		return group.New(group.Config{Replica: new(journaltest.Replica), Memory: f.memory, View: func() *metadata.View { return f.view }})
+		return group.New(group.Config{Memory: f.memory, Placement: coordination.Placement{Kind: coordination.Groups, Replica: new(journaltest.Replica), View: func() *metadata.View { return f.view }}})
 	})
 	kit.Settle()
 	ask[kmsg.Response](f, &kmsg.ListGroupsRequest{})

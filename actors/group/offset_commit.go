@@ -120,7 +120,7 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 func (c *coordinator) storeOffsets(g *group, cm *commit) {
 	codes := make([]messages.Code, len(cm.items))
 	records := make([]journal.Record, 0, len(cm.items))
-	room, reserved, short := maxMessageBytes(c.view), 0, false
+	room, reserved, short := coordination.Groups.MaxMessageBytes(c.view), 0, false
 	c.account(g)
 	for i, item := range cm.items {
 		codes[i] = c.checkItem(item)

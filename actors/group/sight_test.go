@@ -46,7 +46,7 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 			}
 		}
 		request := beats[who]
-		f.ref.Send(&coordination.Call{Request: new(*request), Sight: principal(who), Reply: func(answer kmsg.Response) {
+		f.ref.Send(&coordination.Call{Request: new(*request), Authorizer: principal(who), Reply: func(answer kmsg.Response) {
 			response := answer.(*kmsg.ConsumerGroupHeartbeatResponse)
 			request.MemberEpoch, request.Topics = response.MemberEpoch, []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 			for _, topic := range response.Assignment.Topics {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // client remembers what it has been told, and says that unless an option
@@ -123,7 +124,7 @@ func (s *scene) build(c command, cl *client) kmsg.Request {
 	case "marker": // marker CLIENT commit|abort
 		return &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: int64(c.number("producer", 1)), Committed: c.words[1] == "commit",
-			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: messages.OffsetsTopic, Partitions: []int32{0}}},
+			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: coordination.Groups.Topic, Partitions: []int32{0}}},
 		}}}
 	case "fetch": // With no partitions it asks for all. The word "stable" requires that.
 		r := &kmsg.OffsetFetchRequest{Group: groupID, RequireStable: slices.Contains(c.words, "stable")}

@@ -290,12 +290,3 @@ func TestTicksAtTheLatestDeadlineOnly(t *testing.T) {
 	f.expect(time.Millisecond, "tick")
 	f.expect(time.Hour)
 }
-
-func TestPartitionForIsJavasHash(t *testing.T) {
-	// The hashes are 0, 99162322, -2147483648, -1808122976 and 1772899.
-	for key, want := range map[string]int32{"": 0, "hello": 22, "polygenelubricants": 0, "Stream": 26, "😀": 49} {
-		if got := journal.PartitionFor(key, 50); got != want {
-			t.Errorf("%q: got %d, want %d", key, got, want)
-		}
-	}
-}

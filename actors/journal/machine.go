@@ -14,7 +14,6 @@ package journal
 
 import (
 	"time"
-	"unicode/utf16"
 
 	"github.com/troupe-mq/troupe/messages"
 )
@@ -112,20 +111,4 @@ type Overdue struct{ Write *Write }
 type Finished struct {
 	Write *Write
 	Code  messages.Code
-}
-
-// PartitionFor gives the partition of an internal topic that holds a group or a
-// transactional ID. It is Kafka's choice, made from Java's hash of the string.
-func PartitionFor(key string, partitions int) int32 {
-	var hash int32
-	for _, r := range key {
-		if high, low := utf16.EncodeRune(r); utf16.IsSurrogate(high) {
-			hash, r = 31*hash+high, low
-		}
-		hash = 31*hash + r
-	}
-	if hash < 0 {
-		hash = max(-hash, 0) // The least int32 has no opposite, and counts as 0.
-	}
-	return hash % int32(partitions)
 }

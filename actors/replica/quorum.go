@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage"
 )
@@ -164,7 +165,7 @@ func (q *quorum) underMinISR() bool { return len(q.partition.ISR) < int(q.partit
 // under which it fetched, and has a disk that can keep up.
 func (q *quorum) mayJoin(p *progress) bool {
 	broker := q.image.Broker(p.Node)
-	return broker.Active() && broker.Epoch == p.BrokerEpoch && !broker.HoldsBack(q.image.Broker(q.self), q.topic)
+	return broker.Active() && broker.Epoch == p.BrokerEpoch && !broker.HoldsBack(q.image.Broker(q.self), coordination.IsInternalTopic(q.topic))
 }
 
 func (q *quorum) lagging(p *progress, now time.Time) bool {

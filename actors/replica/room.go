@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // roomRefusal says why the disk has no room for an append, if it has none.
@@ -27,7 +28,7 @@ func (r *replica) roomRefusal(a *messages.Append) (messages.Code, string) {
 // for one that is in the ISR, so that may go on into the reserve.
 func (r *replica) mayCopy() bool {
 	switch {
-	case messages.IsInternalTopic(r.topic):
+	case coordination.IsInternalTopic(r.topic):
 		return r.room.Allows(disk.CoordinatorState)
 	case slices.Contains(r.partition.ISR, r.view.Self):
 		return r.room.Allows(disk.InSyncCopies)

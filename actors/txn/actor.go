@@ -28,22 +28,18 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// Config ties a coordinator to one leader epoch of one partition of __transaction_state.
-// Its functions do not block, and reply exactly once, on any goroutine.
+// Config is what a transaction coordinator is made of. Its functions do not block, and
+// reply exactly once, on any goroutine.
 type Config struct {
-	Partition int32
-	// LeaderEpoch is also the coordinator epoch that its markers carry.
-	LeaderEpoch int32
-	Replica     messages.Mailbox
-	// View gives the broker's current metadata.
-	View func() *metadata.View
+	// The leader epoch of the Placement is also the coordinator epoch that markers carry.
+	coordination.Placement
 	// NewProducerID draws an ID that has never been used.
 	NewProducerID func(reply func(id int64, ok bool))
-	// WriteMarkers is [Courier.WriteMarkers].
+	// WriteMarkers is [Router.WriteMarkers].
 	WriteMarkers func(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code))
 }
 

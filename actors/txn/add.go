@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -30,7 +29,7 @@ func (c *coordinator) addPartitions(call *coordination.Call, request *kmsg.AddPa
 			switch code := &refused.Topics[i].Partitions[j].ErrorCode; {
 			case c.view.Topic(topic.Topic).Partition(index) == nil:
 				*code, faulty = kerr.UnknownTopicOrPartition.Code, true
-			case topic.Topic == messages.TransactionsTopic:
+			case topic.Topic == coordination.Transactions.Topic:
 				*code, faulty = kerr.InvalidTopicException.Code, true
 			default:
 				a.partitions = append(a.partitions, partition{topic.Topic, index})
@@ -45,14 +44,14 @@ func (c *coordinator) addPartitions(call *coordination.Call, request *kmsg.AddPa
 }
 
 func (c *coordinator) addOffsets(call *coordination.Call, request *kmsg.AddOffsetsToTxnRequest) {
-	offsets := c.view.Topic(messages.OffsetsTopic)
+	offsets := c.view.Topic(coordination.Groups.Topic)
 	if offsets == nil { // It is being made.
 		refuse(call, kerr.CoordinatorLoadInProgress.Code)
 		return
 	}
 	a := &addition{
 		claim:      producer{request.ProducerID, request.ProducerEpoch},
-		partitions: []partition{{offsets.Name, journal.PartitionFor(request.Group, len(offsets.Partitions))}},
+		partitions: []partition{{offsets.Name, coordination.PartitionFor(request.Group, len(offsets.Partitions))}},
 	}
 	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return request.ResponseKind() })
 }
@@ -139,12 +138,8 @@ func (c *coordinator) extend(t *transaction, first *addition) bool {
 	slices.SortFunc(next.partitions, partition.compare)
 	next.partitions = slices.Compact(next.partitions)
 
-	limit := c.view.Settings.Topic.MaxMessageBytes
-	if topic := c.view.Topic(messages.TransactionsTopic); topic != nil {
-		limit = c.view.TopicSettings(topic.ID).MaxMessageBytes
-	}
-	if len(t.id)+len(next.encode()) > int(limit) {
-		c.env.Logger.Warn("a transaction's partitions exceed max.message.bytes of "+messages.TransactionsTopic, "transactional_id", t.id)
+	if len(t.id)+len(next.encode()) > coordination.Transactions.MaxMessageBytes(c.view) {
+		c.env.Logger.Warn("a transaction's partitions exceed max.message.bytes of "+coordination.Transactions.Topic, "transactional_id", t.id)
 		return false
 	}
 	c.write(t, &next)

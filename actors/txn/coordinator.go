@@ -77,7 +77,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 }
 
 func (c *coordinator) serve(call *coordination.Call) {
-	if c.deposed() {
+	if c.config.Deposed(c.view) {
 		call.Abort()
 		return
 	}
@@ -99,14 +99,6 @@ func (c *coordinator) serve(call *coordination.Call) {
 	default:
 		call.Abort()
 	}
-}
-
-// deposed reports whether the metadata already names a successor. Stopping here means
-// that the successor knows of every topic that this coordinator has let into a
-// transaction, so it may take a missing topic for a deleted one.
-func (c *coordinator) deposed() bool {
-	partition := c.view.Topic(messages.TransactionsTopic).Partition(c.config.Partition)
-	return partition != nil && partition.LeaderEpoch > c.config.LeaderEpoch
 }
 
 func (c *coordinator) ids() []string { return slices.Sorted(maps.Keys(c.transactions)) }

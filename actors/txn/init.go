@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/loglimit"
-	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -52,7 +51,7 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 
 // crowded reports whether this coordinator has no room for another transactional ID.
 func (c *coordinator) crowded() bool {
-	topic := c.view.Topic(messages.TransactionsTopic)
+	topic := c.view.Topic(coordination.Transactions.Topic)
 	return topic != nil && len(c.transactions) >= settings.Share(c.view.Settings.Limits.TransactionalIDs, len(topic.Partitions))
 }
 

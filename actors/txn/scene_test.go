@@ -57,8 +57,8 @@ func newScene(t *testing.T) *scene {
 	}
 	s.stage = stage.New(s.kit.Runtime(), slog.New(slog.NewTextHandler(&s.logs, nil)))
 	s.setTopic("orders", 3)
-	s.setTopic(messages.OffsetsTopic, 2)
-	s.setTopic(messages.TransactionsTopic, 1)
+	s.setTopic(coordination.Groups.Topic, 2)
+	s.setTopic(coordination.Transactions.Topic, 1)
 	s.spawn()
 	t.Cleanup(func() {
 		s.ref.Stop(nil)
@@ -75,7 +75,8 @@ func newScene(t *testing.T) *scene {
 
 func (s *scene) spawn() {
 	config := txn.Config{
-		LeaderEpoch: s.epoch, Replica: s.replica, View: s.currentView, WriteMarkers: s.writeMarkers,
+		Placement:    coordination.Placement{Kind: coordination.Transactions, LeaderEpoch: s.epoch, Replica: s.replica, View: s.currentView},
+		WriteMarkers: s.writeMarkers,
 		NewProducerID: func(reply func(int64, bool)) {
 			if s.noController {
 				reply(-1, false)
@@ -151,9 +152,8 @@ func (s *scene) writeMarkers(leader messages.NodeID, request *peer.WriteMarkers,
 }
 
 // The scene is the [txn.Broker] of a broker that has only the coordinator.
-func (s *scene) TransactionCoordinator(int32) messages.Mailbox { return s.ref }
-func (*scene) GroupCoordinator(int32) messages.Mailbox         { return nil }
-func (*scene) Replica(messages.PartitionID) messages.Mailbox   { return nil }
+func (s *scene) Coordinator(*coordination.Kind, int32) messages.Mailbox { return s.ref }
+func (*scene) Replica(messages.PartitionID) messages.Mailbox            { return nil }
 
 // call sends a request and shows its response. Both go through their wire form, so
 // each has only what its version can carry.

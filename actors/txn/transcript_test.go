@@ -206,7 +206,7 @@ func (s *scene) request(c command) {
 
 func (s *scene) enlist(name string, request *peer.VerifyPartition) {
 	s.unanswered++
-	(&txn.Courier{Broker: s, View: s.currentView}).VerifyPartition(request, func(word peer.PartitionVerified) {
+	(&txn.Router{Broker: s, View: s.currentView}).VerifyPartition(request, func(word peer.PartitionVerified) {
 		s.unanswered--
 		if word.Code != 0 {
 			s.say("%s: %s", name, result(word.Code))

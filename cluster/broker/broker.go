@@ -54,13 +54,13 @@ type Config struct {
 
 // Broker is one running broker.
 type Broker struct {
-	config   Config
-	stage    *stage.Stage
-	store    *storage.Store
-	room     *disk.SpaceBudget
-	gateway  *kafkaapi.Gateway
-	courier  *txn.Courier
-	recorder *stage.Ref
+	config    Config
+	stage     *stage.Stage
+	store     *storage.Store
+	room      *disk.SpaceBudget
+	gateway   *kafkaapi.Gateway
+	txnRouter *txn.Router
+	recorder  *stage.Ref
 	// metadata is set once the channel is closed, which Start does before it returns.
 	metadata *metasync.Handle
 	started  chan struct{}
@@ -116,7 +116,7 @@ func Start(config Config) (*Broker, error) {
 		Spend:               n.room.ChargeCompaction,
 	})
 	n.gateway = kafkaapi.New(kafkaapi.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
-	n.courier = &txn.Courier{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
+	n.txnRouter = &txn.Router{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
 	n.recorder = n.stage.Spawn("extents", func() stage.Actor { return &extentRecorder{node: n} })
 	n.metadata = metasync.Start(n.stage, metasync.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
@@ -155,7 +155,7 @@ func (n *Broker) ServePeer(request peer.Message, reply func(peer.Message)) {
 	case *peer.Relay:
 		n.serveRelay(request, reply)
 	case *peer.VerifyPartition, *peer.WriteMarkers:
-		n.courier.ServePeer(request, reply)
+		n.txnRouter.ServePeer(request, reply)
 	default:
 		n.metadata.ServePeer(request, reply)
 	}

@@ -111,5 +111,5 @@ func (h replicaHost) Report(report peer.ReplicaReport, reply func(messages.Code)
 }
 
 func (h replicaHost) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
-	h.courier.VerifyPartition(request, reply)
+	h.txnRouter.VerifyPartition(request, reply)
 }

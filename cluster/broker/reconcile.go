@@ -34,18 +34,18 @@ func (n *Broker) reconcile(before, view *metadata.View) (running bool) {
 		n.retireReplicas(old, topic, view)
 	}
 	n.startRemovals(view)
-	reshaped := false
+	deleted := false
 	for old, topic := range view.ChangedTopics(before.Image) {
 		n.updateReplicas(old, topic, view)
 		n.ledger.countChanges(old, topic, view.Self)
-		reshaped = reshaped || old == nil || topic == nil || len(old.Partitions) != len(topic.Partitions)
+		deleted = deleted || topic == nil
 	}
 
 	if view.Settings != before.Settings || !slices.Equal(view.Brokers, before.Brokers) {
 		n.tellReplicas(view)
 		n.fetchers.tellMoved(before, view)
 	}
-	n.updateCoordinators(view, reshaped)
+	n.updateCoordinators(view, deleted)
 	n.recorder.Send(view)
 	n.shown.Store(view)
 	return true

@@ -8,6 +8,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // routes is where requests find their actors. It is changed only under the node's lock.
@@ -37,19 +38,10 @@ func (n *Broker) Replica(id messages.PartitionID) messages.Mailbox {
 	return nil
 }
 
-// GroupCoordinator gives the actor for a partition of the offsets topic, or nil if
-// this broker does not lead it.
-func (n *Broker) GroupCoordinator(index int32) messages.Mailbox {
-	return n.coordinator(seat{messages.OffsetsTopic, index})
-}
-
-// TransactionCoordinator is [Broker.GroupCoordinator] for the transactions topic.
-func (n *Broker) TransactionCoordinator(index int32) messages.Mailbox {
-	return n.coordinator(seat{messages.TransactionsTopic, index})
-}
-
-func (n *Broker) coordinator(s seat) messages.Mailbox {
-	if c := n.routes.coordinators.get(s); c.ref != nil {
+// Coordinator gives the actor for a partition of a kind's topic, or nil if this broker
+// does not lead it.
+func (n *Broker) Coordinator(kind *coordination.Kind, index int32) messages.Mailbox {
+	if c := n.routes.coordinators.get(seat{kind.Topic, index}); c.ref != nil {
 		return c.ref
 	}
 	return nil

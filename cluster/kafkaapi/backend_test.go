@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
@@ -80,10 +81,9 @@ func (b *backend) addTopic(name string, config map[string]string, leaders ...mes
 	return logs
 }
 
-func (b *backend) View() *metadata.View                        { return b.view.Load() }
-func (b *backend) Controller() peer.Controller                 { return b }
-func (*backend) TransactionCoordinator(int32) messages.Mailbox { return nil }
-func (*backend) DiskState() metadata.DiskState                 { return metadata.DiskSound }
+func (b *backend) View() *metadata.View        { return b.view.Load() }
+func (b *backend) Controller() peer.Controller { return b }
+func (*backend) DiskState() metadata.DiskState { return metadata.DiskSound }
 
 func (*backend) DiskSpace() (string, int64, int64, error) { return "/data", 1000, 400, nil }
 
@@ -93,7 +93,12 @@ func (b *backend) Replica(id messages.PartitionID) messages.Mailbox {
 	return b.replicas[id]
 }
 
-func (b *backend) GroupCoordinator(index int32) messages.Mailbox { return b.coordinators[index] }
+func (b *backend) Coordinator(kind *coordination.Kind, index int32) messages.Mailbox {
+	if kind != coordination.Groups {
+		return nil
+	}
+	return b.coordinators[index]
+}
 
 func (b *backend) Admin(request kmsg.Request, timeout time.Duration, reply func(kmsg.Response, messages.Code)) {
 	b.mu.Lock()

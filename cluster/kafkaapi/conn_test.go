@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
@@ -93,7 +94,7 @@ func ask[R kmsg.Response](c *client, request kmsg.Request) R {
 
 func TestEveryAdvertisedVersionHasAHandler(t *testing.T) {
 	b := newBench(t, nil)
-	b.addTopic(messages.OffsetsTopic, nil, 2)
+	b.addTopic(coordination.Groups.Topic, nil, 2)
 	c := b.connect()
 	for _, advertised := range ask[*kmsg.ApiVersionsResponse](c, kmsg.NewPtrApiVersionsRequest()).ApiKeys {
 		api := wire.Lookup(advertised.ApiKey)

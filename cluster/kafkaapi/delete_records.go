@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -17,7 +18,7 @@ func (x *exchange) deleteRecords(request *kmsg.DeleteRecordsRequest, carrier *st
 		for j, asked := range named.Partitions {
 			out := &response.Topics[i].Partitions[j]
 			mailbox, code := x.conn.gateway.replica(topic, asked.Partition)
-			if code == 0 && messages.IsInternalTopic(topic.Name) {
+			if code == 0 && coordination.IsInternalTopic(topic.Name) {
 				code = kerr.InvalidTopicException.Code
 			}
 			out.ErrorCode = code

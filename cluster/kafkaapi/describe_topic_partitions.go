@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -49,7 +50,7 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 			response.Topics = append(response.Topics, out)
 			continue
 		}
-		out.IsInternal, out.AuthorizedOperations = messages.IsInternalTopic(name), caller.Operations(kmsg.ACLResourceTypeTopic, name)
+		out.IsInternal, out.AuthorizedOperations = coordination.IsInternalTopic(name), caller.Operations(kmsg.ACLResourceTypeTopic, name)
 		topic := view.Topic(name)
 		if topic == nil {
 			out.ErrorCode = absentTopicCode(name)

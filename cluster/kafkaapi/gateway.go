@@ -19,6 +19,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -32,11 +33,9 @@ type Backend interface {
 	View() *metadata.View
 	// Replica gives the mailbox of a partition's local replica, or nil.
 	Replica(partition messages.PartitionID) messages.Mailbox
-	// GroupCoordinator gives the mailbox of the coordinator for a partition of
-	// __consumer_offsets, or nil if this broker does not lead it.
-	GroupCoordinator(index int32) messages.Mailbox
-	// TransactionCoordinator is the same for __transaction_state.
-	TransactionCoordinator(index int32) messages.Mailbox
+	// Coordinator gives the mailbox of the coordinator for a partition of a kind's
+	// topic, or nil if this broker does not lead it.
+	Coordinator(kind *coordination.Kind, index int32) messages.Mailbox
 	Controller() peer.Controller
 	// DiskSpace gives the data folder's absolute path and its file system's size.
 	DiskSpace() (dir string, total, usable int64, err error)

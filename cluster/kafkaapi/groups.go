@@ -59,20 +59,20 @@ func (x *exchange) group(request kmsg.Request, carrier *stage.Carrier) {
 }
 
 func (x *exchange) groupCoordinator(view *metadata.View, group string) messages.Mailbox {
-	topic := view.Topic(messages.OffsetsTopic)
+	topic := view.Topic(coordination.Groups.Topic)
 	if topic == nil {
 		return nil
 	}
-	return x.backend().GroupCoordinator(coordinatorIndex(topic, group))
+	return x.backend().Coordinator(coordination.Groups, coordinatorIndex(topic, group))
 }
 
 // call asks a coordinator, which may be nil. reply always gets a response.
 func (x *exchange) call(coordinator messages.Mailbox, request kmsg.Request, carrier *stage.Carrier, reply func(kmsg.Response)) {
 	call := &coordination.Call{
-		Request: request,
-		Client:  coordination.Client{ID: x.clientID, Host: x.conn.origin.Host},
-		Bytes:   x.bodyBytes,
-		Sight:   sight{x.conn.origin.Principal, x.conn.origin.Host},
+		Request:    request,
+		Client:     coordination.Client{ID: x.clientID, Host: x.conn.origin.Host},
+		Bytes:      x.bodyBytes,
+		Authorizer: sight{x.conn.origin.Principal, x.conn.origin.Host},
 		Reply: func(response kmsg.Response) {
 			defer x.contain()
 			if response == nil {
@@ -94,7 +94,7 @@ func scatter[Group any, Response kmsg.Response](x *exchange, carrier *stage.Carr
 	name func(Group) string, narrow func([]Group) kmsg.Request, merge func([]Response),
 ) {
 	view := x.view()
-	topic := view.Topic(messages.OffsetsTopic)
+	topic := view.Topic(coordination.Groups.Topic)
 	var shares [][]Group
 	position := make(map[int32]int)
 	for _, group := range groups {
@@ -190,7 +190,7 @@ func (x *exchange) deleteGroups(request *kmsg.DeleteGroupsRequest, carrier *stag
 func (x *exchange) listGroups(request *kmsg.ListGroupsRequest, carrier *stage.Carrier) {
 	view := x.view()
 	var led []int32
-	if topic := view.Topic(messages.OffsetsTopic); topic != nil {
+	if topic := view.Topic(coordination.Groups.Topic); topic != nil {
 		for i, partition := range topic.Partitions {
 			if partition.Leader == view.Self {
 				led = append(led, int32(i))
@@ -212,7 +212,7 @@ func (x *exchange) listGroups(request *kmsg.ListGroupsRequest, carrier *stage.Ca
 		x.respond(response)
 	})
 	for i, index := range led {
-		x.call(x.backend().GroupCoordinator(index), request, carrier,
+		x.call(x.backend().Coordinator(coordination.Groups, index), request, carrier,
 			part(all, func(response kmsg.Response) { parts[i] = response.(*kmsg.ListGroupsResponse) }))
 	}
 	all.done()

@@ -82,8 +82,8 @@ func TestFindCoordinatorCreatesTheOffsetsTopic(t *testing.T) {
 	b := newBench(t, map[string]string{"auto.create.topics.enable": "false"})
 	c := b.connect()
 	c.send(&kmsg.FindCoordinatorRequest{Version: 6, CoordinatorKeys: []string{"c", "a", "b"}}) // Java's hashes are 99, 97, 98
-	same(t, "topic", b.admins[0].request.(*kmsg.CreateTopicsRequest).Topics[0].Topic, messages.OffsetsTopic)
-	b.addTopic(messages.OffsetsTopic, nil, 1, 2, messages.NoNode)
+	same(t, "topic", b.admins[0].request.(*kmsg.CreateTopicsRequest).Topics[0].Topic, coordination.Groups.Topic)
+	b.addTopic(coordination.Groups.Topic, nil, 1, 2, messages.NoNode)
 	b.admins[0].reply(wire.ErrorResponse(b.admins[0].request, 0), 0)
 	found := next[*kmsg.FindCoordinatorResponse](c).Coordinators
 	same(t, "hosts", found[0].Host+" "+found[1].Host, "one two")
@@ -92,7 +92,7 @@ func TestFindCoordinatorCreatesTheOffsetsTopic(t *testing.T) {
 
 func TestGroupRequestsAreSplitAndMerged(t *testing.T) {
 	b := newBench(t, nil)
-	b.addTopic(messages.OffsetsTopic, nil, 1, 1, 2)
+	b.addTopic(coordination.Groups.Topic, nil, 1, 1, 2)
 	var calls []string
 	for index := range int32(2) {
 		b.coordinators[index] = mailboxFunc(func(message any) {

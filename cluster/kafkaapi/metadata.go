@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -89,7 +90,7 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 			}
 		}
 		told := out.Topic != nil && out.ErrorCode != kerr.TopicAuthorizationFailed.Code
-		out.IsInternal = told && messages.IsInternalTopic(*out.Topic)
+		out.IsInternal = told && coordination.IsInternalTopic(*out.Topic)
 		if request.IncludeTopicAuthorizedOperations && told {
 			out.AuthorizedOperations = caller.Operations(kmsg.ACLResourceTypeTopic, *out.Topic)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -126,7 +127,7 @@ func (p *produce) send(i int, topic *metadata.Topic, rules *batch.Rules, buffer 
 	case code == kerr.UnknownTopicOrPartition.Code:
 	case request.Acks < -1 || request.Acks > 1:
 		code = kerr.InvalidRequiredAcks.Code
-	case messages.IsInternalTopic(topic.Name):
+	case coordination.IsInternalTopic(topic.Name):
 		code, partition.Message = kerr.InvalidTopicException.Code, "Only the broker writes to "+topic.Name+"."
 	}
 	partition.Code = code

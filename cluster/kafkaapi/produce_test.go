@@ -9,12 +9,13 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 func TestProduceRefusals(t *testing.T) {
 	b := newBench(t, nil)
 	log := b.addTopic("t", map[string]string{"max.message.bytes": "200"}, 1, 2)[0]
-	b.addTopic(messages.OffsetsTopic, nil, 1)
+	b.addTopic(coordination.Groups.Topic, nil, 1)
 	good, corrupt := batchOf('a', 1), batchOf('a', 1)
 	corrupt[len(corrupt)-2]++
 	build := func(builder batch.Builder) []byte {
@@ -31,7 +32,7 @@ func TestProduceRefusals(t *testing.T) {
 		kerr.UnknownTopicID:             at(13, produceRequest(1, "t", 0, good)),
 		kerr.NotLeaderForPartition:      produceRequest(1, "t", 1, good),
 		kerr.InvalidRequiredAcks:        produceRequest(2, "t", 0, good),
-		kerr.InvalidTopicException:      produceRequest(1, messages.OffsetsTopic, 0, good),
+		kerr.InvalidTopicException:      produceRequest(1, coordination.Groups.Topic, 0, good),
 		kerr.CorruptMessage:             produceRequest(1, "t", 0, corrupt),
 		kerr.InvalidRecord:              produceRequest(1, "t", 0, append(batchOf('a', 1), good...)),
 		kerr.MessageTooLarge:            produceRequest(1, "t", 0, batchOf('a', 200)),

@@ -8,20 +8,18 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 func guardFindCoordinator(g *guard, request *kmsg.FindCoordinatorRequest) messages.Code {
 	judge := func(key string) messages.Code {
-		switch request.CoordinatorType {
-		case groupKey:
-			return g.needGroup(opDescribe, key)
-		case transactionKey:
-			return g.needTransaction(opDescribe, key)
-		default:
-			return 0 // the handler knows no other type
+		kind := coordination.KindForKeyType(request.CoordinatorType)
+		if kind == nil {
+			return 0 // The handler refuses the request.
 		}
+		return g.need(opDescribe, kind.Resource, key)
 	}
 	if request.Version < findCoordinatorBatches {
 		return judge(request.CoordinatorKey)

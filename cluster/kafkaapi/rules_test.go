@@ -130,15 +130,14 @@ type watched struct {
 func newWatched(t *testing.T) *watched {
 	w := &watched{bench: newBench(t, enforcing)}
 	w.gateway = New(Config{Backend: w, Runtime: w.kit.Runtime()})
-	for _, name := range []string{sampled.Topic, unasked, messages.OffsetsTopic, messages.TransactionsTopic} {
+	for _, name := range []string{sampled.Topic, unasked, coordination.Groups.Topic, coordination.Transactions.Topic} {
 		w.addTopic(name, nil, 1)
 	}
 	return w
 }
 
-func (w *watched) Replica(messages.PartitionID) messages.Mailbox { return w }
-func (w *watched) GroupCoordinator(int32) messages.Mailbox       { return w }
-func (w *watched) TransactionCoordinator(int32) messages.Mailbox { return w }
+func (w *watched) Replica(messages.PartitionID) messages.Mailbox          { return w }
+func (w *watched) Coordinator(*coordination.Kind, int32) messages.Mailbox { return w }
 
 func (w *watched) Send(message any) {
 	call, _ := message.(*coordination.Call)

@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 // guardInitProducerID gives an idempotent producer its ID if it may write to any topic.
@@ -36,7 +37,7 @@ func guardAddPartitions(g *guard, request *kmsg.AddPartitionsToTxnRequest) messa
 	amend(g, func(r *kmsg.AddPartitionsToTxnResponse) {
 		for _, t := range r.Topics {
 			for i, p := range t.Partitions {
-				if denied[t.Topic] || messages.IsInternalTopic(t.Topic) {
+				if denied[t.Topic] || coordination.IsInternalTopic(t.Topic) {
 					t.Partitions[i].ErrorCode = kerr.TopicAuthorizationFailed.Code
 				} else if g.view.Topic(t.Topic).Partition(p.Partition) == nil {
 					t.Partitions[i].ErrorCode = kerr.UnknownTopicOrPartition.Code

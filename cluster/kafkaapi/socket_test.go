@@ -19,6 +19,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -204,7 +205,7 @@ func TestLateAnswersReachTheSocket(t *testing.T) {
 func TestGracefulCloseFinishesAnswersInFlight(t *testing.T) {
 	onEachLink(t, nil, func(t *testing.T, s *server) {
 		logs := s.addTopic("t", nil, 1, 1)
-		s.addTopic(messages.OffsetsTopic, nil, 1)
+		s.addTopic(coordination.Groups.Topic, nil, 1)
 		coordinator := &fakeReplica{hold: true}
 		s.coordinators[0], logs[1].hold = coordinator, true
 		consumer, producer, member := s.dial(), s.dial(), s.dial()

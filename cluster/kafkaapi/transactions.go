@@ -9,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -20,8 +21,8 @@ func (x *exchange) transaction(request kmsg.Request, carrier *stage.Carrier) {
 	case *kmsg.AddOffsetsToTxnRequest:
 		// A producer may name a group before anyone has looked for its coordinator.
 		var missing []string
-		if x.view().Topic(messages.OffsetsTopic) == nil {
-			missing = []string{messages.OffsetsTopic}
+		if x.view().Topic(coordination.Groups.Topic) == nil {
+			missing = []string{coordination.Groups.Topic}
 		}
 		x.createTopics(missing, func(map[string]messages.Code) { x.call(x.transactionCoordinator(r.TransactionalID), r, nil, x.respond) })
 	case *kmsg.EndTxnRequest:
@@ -36,18 +37,18 @@ func (x *exchange) transaction(request kmsg.Request, carrier *stage.Carrier) {
 }
 
 func (x *exchange) transactionCoordinator(id string) messages.Mailbox {
-	topic := x.view().Topic(messages.TransactionsTopic)
+	topic := x.view().Topic(coordination.Transactions.Topic)
 	if topic == nil {
 		return nil
 	}
-	return x.backend().TransactionCoordinator(coordinatorIndex(topic, id))
+	return x.backend().Coordinator(coordination.Transactions, coordinatorIndex(topic, id))
 }
 
 // describeTransactions asks each coordinator once, and answers in the request's order.
 func (x *exchange) describeTransactions(request *kmsg.DescribeTransactionsRequest, carrier *stage.Carrier) {
 	response := wire.ErrorResponse(request, kerr.NotCoordinator.Code).(*kmsg.DescribeTransactionsResponse)
 	var places [][]int
-	if topic := x.view().Topic(messages.TransactionsTopic); topic != nil {
+	if topic := x.view().Topic(coordination.Transactions.Topic); topic != nil {
 		places = make([][]int, len(topic.Partitions))
 		for i, id := range request.TransactionalIDs {
 			index := coordinatorIndex(topic, id)
@@ -63,7 +64,7 @@ func (x *exchange) describeTransactions(request *kmsg.DescribeTransactionsReques
 		for _, i := range share {
 			narrowed.TransactionalIDs = append(narrowed.TransactionalIDs, request.TransactionalIDs[i])
 		}
-		x.call(x.backend().TransactionCoordinator(int32(index)), narrowed, carrier, part(all, func(described kmsg.Response) {
+		x.call(x.backend().Coordinator(coordination.Transactions, int32(index)), narrowed, carrier, part(all, func(described kmsg.Response) {
 			for j, state := range described.(*kmsg.DescribeTransactionsResponse).TransactionStates {
 				response.TransactionStates[share[j]] = state
 			}
@@ -77,7 +78,7 @@ func (x *exchange) describeTransactions(request *kmsg.DescribeTransactionsReques
 func (x *exchange) listTransactions(request *kmsg.ListTransactionsRequest, carrier *stage.Carrier) {
 	view := x.view()
 	response, _ := txn.ParseFilter(request)
-	topic := view.Topic(messages.TransactionsTopic)
+	topic := view.Topic(coordination.Transactions.Topic)
 	if topic == nil || response.ErrorCode != 0 {
 		x.respond(response)
 		return
@@ -95,7 +96,7 @@ func (x *exchange) listTransactions(request *kmsg.ListTransactionsRequest, carri
 	})
 	for i, partition := range topic.Partitions {
 		if partition.Leader == view.Self {
-			x.call(x.backend().TransactionCoordinator(int32(i)), request, carrier,
+			x.call(x.backend().Coordinator(coordination.Transactions, int32(i)), request, carrier,
 				part(all, func(listed kmsg.Response) { parts[i] = *listed.(*kmsg.ListTransactionsResponse) }))
 		}
 	}

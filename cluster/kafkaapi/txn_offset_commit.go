@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 const (
@@ -23,7 +24,7 @@ func (x *exchange) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest, carrier
 		x.refuse(request, kerr.NotCoordinator.Code)
 		return
 	}
-	topic := view.Topic(messages.OffsetsTopic)
+	topic := view.Topic(coordination.Groups.Topic)
 	replica, code := x.conn.gateway.replica(topic, coordinatorIndex(topic, request.Group))
 	if code != 0 {
 		x.refuse(request, kerr.NotCoordinator.Code)

@@ -14,7 +14,7 @@ import (
 // Coordinators use the peer link, and only they may commit.
 func (x *exchange) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest) {
 	g, view := x.conn.gateway, x.view()
-	courier := &txn.Courier{Broker: g.backend, View: g.backend.View, UnixMilli: g.runtime.UnixMilli}
+	courier := &txn.Router{Broker: g.backend, View: g.backend.View, UnixMilli: g.runtime.UnixMilli}
 	response := wire.ErrorResponse(request, kerr.InvalidRequest.Code).(*kmsg.WriteTxnMarkersResponse)
 	all := x.gather(func() { x.respond(response) })
 	for i, marker := range request.Markers {

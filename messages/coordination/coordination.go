@@ -1,4 +1,5 @@
-// Package coordination holds the messages that coordinator actors take.
+// Package coordination has the table of the kinds of coordinator, and the messages that
+// coordinator actors take.
 //
 // This package is the broker's own and may change in any release.
 package coordination
@@ -26,8 +27,8 @@ type Call struct {
 	Client  Client
 	// Bytes is the size in which the request arrived.
 	Bytes int
-	// Sight goes with a ConsumerGroupHeartbeat.
-	Sight metadata.TopicAuthorizer
+	// Authorizer tells which topics the client may describe. A ConsumerGroupHeartbeat needs it.
+	Authorizer metadata.TopicAuthorizer
 	// DecisionOffset goes with a WriteTxnMarkers, for [messages.Append.DecisionOffset].
 	DecisionOffset int64
 	// Reply gets the response, or nil when the coordinator is not there to give
@@ -37,6 +38,9 @@ type Call struct {
 
 // Abort implements [messages.Aborter].
 func (c *Call) Abort() { c.Reply.Send(nil) }
+
+// TopicsDeleted tells a coordinator that the current view lacks a topic which an earlier one had.
+type TopicsDeleted struct{}
 
 // ListCommittedOffsets asks a group coordinator for all its groups, in order of ID. One that is
 // loading or has been deposed answers with none.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -58,7 +59,7 @@ func offlineProblems(image *metadata.Image) (problems []Problem) {
 	for _, internal := range []bool{false, true} {
 		for _, t := range image.Topics {
 			for i, p := range t.Partitions {
-				if p.Leader != messages.NoNode || messages.IsInternalTopic(t.Name) != internal {
+				if p.Leader != messages.NoNode || coordination.IsInternalTopic(t.Name) != internal {
 					continue
 				}
 				list := &waits

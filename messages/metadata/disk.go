@@ -1,7 +1,5 @@
 package metadata
 
-import "github.com/troupe-mq/troupe/messages"
-
 // DiskState is what a broker says of its disk. A greater state is a worse one.
 type DiskState int8
 
@@ -28,6 +26,6 @@ func (s DiskState) String() string {
 // HoldsBack reports whether a follower's disk would refuse writes that its leader's
 // takes, so that in the ISR it could only keep them from committing. A full disk still
 // takes those of an internal topic.
-func (b *Broker) HoldsBack(leader *Broker, topic string) bool {
-	return b != nil && leader != nil && b.DiskState > leader.DiskState && (b.DiskState != DiskFull || !messages.IsInternalTopic(topic))
+func (b *Broker) HoldsBack(leader *Broker, internalTopic bool) bool {
+	return b != nil && leader != nil && b.DiskState > leader.DiskState && (b.DiskState != DiskFull || !internalTopic)
 }

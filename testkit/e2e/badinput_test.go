@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -107,7 +107,7 @@ func TestBadBatchIsRefusedAndStoresNothing(t *testing.T) {
 		t.Errorf("the first good batch got offset %d", offset)
 	}
 
-	c.CreateTopic(messages.OffsetsTopic, -1)
-	_, err := produce(c.Addrs()[0], messages.OffsetsTopic, 0, batchOf("forged"))
+	c.CreateTopic(coordination.Groups.Topic, -1)
+	_, err := produce(c.Addrs()[0], coordination.Groups.Topic, 0, batchOf("forged"))
 	wantError(t, "a write to an internal topic", err, kerr.InvalidTopicException)
 }

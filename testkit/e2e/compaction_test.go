@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/testkit"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -69,7 +69,7 @@ func TestInternalTopicsStaySmallAndLoadAfterCompaction(t *testing.T) {
 		dirs := must(adm.DescribeBrokerLogDirs(bounded(t), 1, nil))(t)
 		seen := 0
 		dirs.EachPartition(func(p kadm.DescribedLogDirPartition) {
-			if messages.IsInternalTopic(p.Topic) {
+			if coordination.IsInternalTopic(p.Topic) {
 				seen++
 				if p.Size > 3*segment {
 					err = fmt.Errorf("%s has %d bytes", p.Topic, p.Size)
@@ -82,8 +82,8 @@ func TestInternalTopicsStaySmallAndLoadAfterCompaction(t *testing.T) {
 	c.Broker(1).Kill()
 	c.Broker(1).Restart()
 	// franz-go does not repeat a coordinator lookup that finds no leader, or a connection to the dead process.
-	awaitLeading(t, c.Broker(1), messages.OffsetsTopic, 0)
-	awaitLeading(t, c.Broker(1), messages.TransactionsTopic, 0)
+	awaitLeading(t, c.Broker(1), coordination.Groups.Topic, 0)
+	awaitLeading(t, c.Broker(1), coordination.Transactions.Topic, 0)
 	client = connect(t, c, upTo(kmsg.TxnOffsetCommit, 5))
 	adm = kadm.NewClient(client)
 

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/testkit"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -97,7 +97,7 @@ func TestTransactionOutlivesItsCoordinatorAndItsLeaders(t *testing.T) {
 	inBothProtocols(t, 3, func(t *testing.T, c *testkit.Cluster, protocol kgo.Opt) {
 		client := connect(t, c, protocol, kgo.TransactionalID("teller"))
 		beginWith(t, client, "before")
-		coordinator := c.Leader(messages.TransactionsTopic, 0)
+		coordinator := c.Leader(coordination.Transactions.Topic, 0)
 		coordinator.Kill()
 		rig.Check(t, client.EndTransaction(bounded(t), kgo.TryCommit))
 		transact(t, client, "dropped", kgo.TryAbort)

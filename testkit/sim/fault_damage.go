@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
 )
 
@@ -27,9 +28,9 @@ func (f *fault) meetDamage() {
 	if !undisturbed(workload.ServedUnchecked) {
 		return
 	}
-	if messages.IsInternalTopic(topic.Name) {
+	if coordination.IsInternalTopic(topic.Name) {
 		coordinator := fmt.Sprint("group ", f.target.Index)
-		if topic.Name == messages.TransactionsTopic {
+		if topic.Name == coordination.Transactions.Topic {
 			coordinator = fmt.Sprint("txn ", f.target.Index)
 		}
 		for _, actor := range b.life.node.Stage().Actors() {
@@ -41,7 +42,7 @@ func (f *fault) meetDamage() {
 		f.workload.Reread(f.target)
 	}
 	// A batch before the log's start is never read.
-	mayBeTrimmed := !messages.IsInternalTopic(topic.Name) && (f.plan.Admin || f.plan.Topics[0].Retention)
+	mayBeTrimmed := !coordination.IsInternalTopic(topic.Name) && (f.plan.Admin || f.plan.Topics[0].Retention)
 	if undisturbed(time.Second) && !mayBeTrimmed && f.partition().LeaderEpoch == p.LeaderEpoch {
 		if _, damaged := b.readLogs(); path.Dir(damaged) == folder {
 			f.Fail("%s still leads with %s, a second after a reader met the damage", b.name, damaged)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/storage/vfs"
 	"github.com/troupe-mq/troupe/testkit/history"
@@ -113,7 +114,7 @@ func (w *world) compareDisks(image *metadata.Image, states map[copyOf]messages.R
 		recorded := w.workload.Recorded(p.id)
 		if recorded == nil {
 			// No client has used it directly, so nothing else is asked of it.
-			compacted := messages.IsInternalTopic(p.topic)
+			compacted := coordination.IsInternalTopic(p.topic)
 			recorded = w.history.Partition(p.String(), history.Settings{Compacted: compacted})
 			recorded.Deleted()
 		}

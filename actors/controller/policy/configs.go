@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -138,7 +139,7 @@ func (d *Draft) alterTopic(a alteration) *refusal {
 	if refused != nil {
 		return refused
 	}
-	if _, set := config[cleanupPolicy]; !set && messages.IsInternalTopic(t.Name) {
+	if _, set := config[cleanupPolicy]; !set && coordination.IsInternalTopic(t.Name) {
 		config[cleanupPolicy] = compact
 	}
 	warnings, refused := d.checkTopicConfig(t.Name, config)
@@ -160,7 +161,7 @@ func (d *Draft) checkTopicConfig(topic string, config map[string]string) (warnin
 	if err != nil {
 		return nil, refuse(kerr.InvalidConfig, "%v", err)
 	}
-	if messages.IsInternalTopic(topic) {
+	if coordination.IsInternalTopic(topic) {
 		if t := d.settings.ForTopic(config); t.Delete || !t.Compact {
 			return nil, refuse(kerr.InvalidConfig, "The %s of topic '%s' must be %s: retention would delete live state.", cleanupPolicy, topic, compact)
 		}

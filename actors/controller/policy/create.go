@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -40,7 +41,7 @@ func (d *Draft) createTopics(request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateTopicsResponse()
 	total := 0
 	for _, asked := range request.Topics {
-		if !messages.IsInternalTopic(asked.Topic) {
+		if !coordination.IsInternalTopic(asked.Topic) {
 			total += min(d.partitionCount(asked), maxPartitionsPerRequest+1)
 		}
 	}
@@ -103,7 +104,7 @@ func (d *Draft) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan blueprint, 
 	}
 	count := d.partitionCount(asked)
 	refused = d.checkRoom(count)
-	if refused != nil && !messages.IsInternalTopic(asked.Topic) {
+	if refused != nil && !coordination.IsInternalTopic(asked.Topic) {
 		return plan, refused
 	}
 
@@ -153,7 +154,7 @@ func (d *Draft) checkName(name string) *refusal {
 	}
 	key := collisionKey(name)
 	other, collides := d.census().names[key]
-	if messages.IsInternalTopic(key) && key != name {
+	if coordination.IsInternalTopic(key) && key != name {
 		// Otherwise a user's topic could keep an internal one from ever being created.
 		other, collides = key, true
 	}
@@ -255,20 +256,11 @@ type topicDefaults struct {
 }
 
 func (d *Draft) defaultsFor(name string) topicDefaults {
-	config := map[string]string{}
-	var internal settings.InternalTopic
-	switch name {
-	case messages.OffsetsTopic:
-		internal = d.settings.OffsetsTopic
-		config["compression.type"] = "producer"
-	case messages.TransactionsTopic:
-		internal = d.settings.TransactionsTopic
-		config["min.insync.replicas"] = strconv.Itoa(int(d.settings.TransactionsMinISR))
-		config["unclean.leader.election.enable"] = "false"
-		config["compression.type"] = "uncompressed"
-	default:
-		return topicDefaults{d.settings.NumPartitions, d.settings.DefaultReplicationFactor, config}
+	kind := coordination.KindOf(name)
+	if kind == nil {
+		return topicDefaults{d.settings.NumPartitions, d.settings.DefaultReplicationFactor, map[string]string{}}
 	}
+	internal, config := kind.TopicDefaults(d.settings)
 	size := "segment.bytes"
 	if internal.SegmentBytes < settings.MinSegmentBytes {
 		size = "internal.segment.bytes"

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -41,7 +42,9 @@ func (d *Draft) favourSoundDisks(r *revision) {
 		r.Leader = best
 	}
 	leader, topic := d.Broker(r.Leader), d.topic(r.id.Topic).Name
-	r.ISR = filter(r.ISR, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(leader, topic) })
+	r.ISR = filter(r.ISR, func(node messages.NodeID) bool {
+		return !d.Broker(node).HoldsBack(leader, coordination.IsInternalTopic(topic))
+	})
 }
 
 // strands reports whether a full leader's successor would be left with too few in sync.
@@ -49,9 +52,11 @@ func (d *Draft) favourSoundDisks(r *revision) {
 // those records and the latest offset, and writers would gain nothing.
 func (d *Draft) strands(id messages.PartitionID, p *metadata.Partition, successor messages.NodeID) bool {
 	next, topic := d.Broker(successor), d.topic(id.Topic).Name
-	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, topic) || leader.DiskState != metadata.DiskFull {
+	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, coordination.IsInternalTopic(topic)) || leader.DiskState != metadata.DiskFull {
 		return false
 	}
-	left := filter(p.ISR, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(next, topic) })
+	left := filter(p.ISR, func(node messages.NodeID) bool {
+		return !d.Broker(node).HoldsBack(next, coordination.IsInternalTopic(topic))
+	})
 	return len(left) < int(d.minISR(id.Topic, len(p.Replicas)-len(p.Adding)))
 }

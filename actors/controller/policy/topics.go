@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -38,7 +39,7 @@ func (d *Draft) planPartitions(asked kmsg.CreatePartitionsRequestTopic, repeated
 		return nil, unknownTopic(asked.Topic)
 	case int(asked.Count) <= len(t.Partitions):
 		return nil, refuse(kerr.InvalidPartitions, "Topic '%s' has %d partitions already; the new count must be higher.", t.Name, len(t.Partitions))
-	case messages.IsInternalTopic(t.Name):
+	case coordination.IsInternalTopic(t.Name):
 		return nil, refuse(kerr.InvalidRequest, "Topic '%s' cannot gain partitions: their number decides where each coordinator's state lies.", t.Name)
 	}
 	count, factor := int(asked.Count)-len(t.Partitions), len(target(t.Partitions[0]))
@@ -120,7 +121,7 @@ func (d *Draft) findDeletable(ref topicRef, repeated bool, version int16) (*meta
 		return nil, unknownTopic(ref.name)
 	case t == nil:
 		return nil, refuse(kerr.UnknownTopicID, "No topic has the ID %s.", ref.id)
-	case messages.IsInternalTopic(t.Name):
+	case coordination.IsInternalTopic(t.Name):
 		return nil, refuse(kerr.InvalidRequest, "Topic '%s' holds the coordinators' state and cannot be deleted.", t.Name)
 	}
 	return t, nil

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/stats"
@@ -124,7 +125,7 @@ func describeCluster(c *call) (any, error) {
 		if !c.seesTopic(t.Name) {
 			continue
 		}
-		if !messages.IsInternalTopic(t.Name) {
+		if !coordination.IsInternalTopic(t.Name) {
 			answer.Topics++
 		}
 		answer.Partitions += len(t.Partitions)

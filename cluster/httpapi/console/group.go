@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
@@ -50,10 +50,10 @@ type commit struct {
 
 func (c *call) newGroup(name string) *group {
 	g := &group{name: name, coordinator: messages.NoNode, commits: make(map[topicPartition]commit)}
-	if t := c.view.Topic(messages.OffsetsTopic); t == nil {
+	if t := c.view.Topic(coordination.Groups.Topic); t == nil {
 		g.err = kafkaProblem(kerr.GroupIDNotFound.Code, nil)
-	} else if g.coordinator = t.Partitions[journal.PartitionFor(name, len(t.Partitions))].Leader; g.coordinator == messages.NoNode {
-		g.err = unavailable("The group has no coordinator: its partition of %s is offline.", messages.OffsetsTopic)
+	} else if g.coordinator = t.Partitions[coordination.PartitionFor(name, len(t.Partitions))].Leader; g.coordinator == messages.NoNode {
+		g.err = unavailable("The group has no coordinator: its partition of %s is offline.", coordination.Groups.Topic)
 	}
 	return g
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/stats"
@@ -88,7 +89,7 @@ func listGroups(c *call) (any, error) {
 	found := make(map[string]kmsg.ListGroupsResponseGroup)
 	unlisted := c.eachBroker(func(broker messages.NodeID) error {
 		// A broker that is down coordinates nothing, unless its groups have found no other.
-		offsets := c.view.Topic(messages.OffsetsTopic)
+		offsets := c.view.Topic(coordination.Groups.Topic)
 		if offsets == nil || !slices.ContainsFunc(offsets.Partitions, func(p *metadata.Partition) bool {
 			return p.Leader == broker || p.Leader == messages.NoNode && slices.Contains(p.Replicas, broker)
 		}) {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
@@ -32,7 +33,7 @@ type topicAnswer struct {
 func (c *call) summarize(t *metadata.Topic, s survey) topicAnswer {
 	first := t.Partitions[0]
 	answer := topicAnswer{
-		Name: t.Name, ID: t.ID.String(), Internal: messages.IsInternalTopic(t.Name), Partitions: len(t.Partitions),
+		Name: t.Name, ID: t.ID.String(), Internal: coordination.IsInternalTopic(t.Name), Partitions: len(t.Partitions),
 		ReplicationFactor: len(first.Replicas) - len(first.Removing), MinISR: first.MinISR,
 	}
 	answer.Health.add(t)
@@ -57,7 +58,7 @@ func listTopics(c *call) (any, error) {
 		var h partitionCounts
 		h.add(t)
 		unhealthy := h.Offline+h.UnderMinISR+h.UnderReplicated > 0
-		if (c.flag("internal") || !messages.IsInternalTopic(t.Name)) && (unhealthy || !c.flag("unhealthy")) && c.matches(t.Name) && c.seesTopic(t.Name) {
+		if (c.flag("internal") || !coordination.IsInternalTopic(t.Name)) && (unhealthy || !c.flag("unhealthy")) && c.matches(t.Name) && c.seesTopic(t.Name) {
 			all = append(all, t)
 		}
 	}

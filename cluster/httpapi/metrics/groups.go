@@ -52,13 +52,13 @@ func (s *scrape) groups() {
 
 // survey leaves out the groups of a coordinator that does not answer in time.
 func (s *scrape) survey() (groups []coordination.GroupOffsets) {
-	topic := s.view.Topic(messages.OffsetsTopic)
+	topic := s.view.Topic(coordination.Groups.Topic)
 	if topic == nil {
 		return nil
 	}
 	answers, asked := make(chan []coordination.GroupOffsets, len(topic.Partitions)), 0
 	for index := range int32(len(topic.Partitions)) {
-		if coordinator := s.node.GroupCoordinator(index); coordinator != nil {
+		if coordinator := s.node.Coordinator(coordination.Groups, index); coordinator != nil {
 			asked++
 			coordinator.Send(&coordination.ListCommittedOffsets{Reply: func(share []coordination.GroupOffsets) { answers <- share }})
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/rights"
 	config "github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -208,7 +208,7 @@ func partialRights(s *session) {
 	produce.Topics = append(produce.Topics, both(kmsg.Produce, mine).(*kmsg.ProduceRequest).Topics...)
 	user.ask("two topics", produce)
 	user.ask("all topics", &kmsg.MetadataRequest{Version: 12, IncludeTopicAuthorizedOperations: true})
-	user.ask("two topics", metadataRequest(12, true, "mine", "theirs", messages.OffsetsTopic))
+	user.ask("two topics", metadataRequest(12, true, "mine", "theirs", coordination.Groups.Topic))
 	user.ask("by ID", &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{TopicID: mine.id}, {TopicID: theirs.id}, {TopicID: missing.id}}})
 	user.ask("all topics", &kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 10})
 	user.ask("all groups", &kmsg.ListGroupsRequest{Version: 5})

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
@@ -19,17 +18,16 @@ import (
 // peerTimeout leaves the other broker time to say why it has failed.
 const peerTimeout = patience + commitTimeout + time.Second
 
-// Broker is where a courier finds actors. Each mailbox is nil if there is no such actor here.
+// Broker is where a router finds actors. Each mailbox is nil if there is no such actor here.
 type Broker interface {
 	Replica(partition messages.PartitionID) messages.Mailbox
-	GroupCoordinator(index int32) messages.Mailbox
-	TransactionCoordinator(index int32) messages.Mailbox
+	Coordinator(kind *coordination.Kind, index int32) messages.Mailbox
 }
 
-// Courier carries leaders' questions to coordinators, and coordinators' markers to
+// Router carries leaders' questions to coordinators, and coordinators' markers to
 // leaders, on this broker or another. It keeps nothing and retries nothing. No method
 // blocks, and each replies exactly once, on any goroutine.
-type Courier struct {
+type Router struct {
 	Broker Broker
 	// View gives metadata that is no older than any actor's, or nil before there is any.
 	View func() *metadata.View
@@ -39,14 +37,14 @@ type Courier struct {
 }
 
 // VerifyPartition puts a leader's question to the transaction's coordinator.
-func (c *Courier) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
+func (c *Router) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
 	view := c.View()
-	topic := view.Topic(messages.TransactionsTopic)
+	topic := view.Topic(coordination.Transactions.Topic)
 	if topic == nil {
 		reply(peer.PartitionVerified{Code: kerr.CoordinatorNotAvailable.Code})
 		return
 	}
-	leader := topic.Partitions[journal.PartitionFor(request.Transaction.ID, len(topic.Partitions))].Leader
+	leader := topic.Partitions[coordination.PartitionFor(request.Transaction.ID, len(topic.Partitions))].Leader
 	c.call(view, leader, request, func(answer peer.Message) {
 		if word, ok := answer.(*peer.PartitionVerified); ok {
 			reply(*word)
@@ -57,7 +55,7 @@ func (c *Courier) VerifyPartition(request *peer.VerifyPartition, reply func(peer
 }
 
 // WriteMarkers has a leader write markers, and gives a code for each target.
-func (c *Courier) WriteMarkers(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code)) {
+func (c *Router) WriteMarkers(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code)) {
 	c.call(c.View(), leader, request, func(answer peer.Message) {
 		if written, ok := answer.(*peer.MarkersWritten); ok && len(written.Codes) == len(request.Targets) {
 			reply(written.Codes)
@@ -68,7 +66,7 @@ func (c *Courier) WriteMarkers(leader messages.NodeID, request *peer.WriteMarker
 }
 
 // call gives reply the node's answer, or nil.
-func (c *Courier) call(view *metadata.View, node messages.NodeID, request peer.Message, reply func(peer.Message)) {
+func (c *Router) call(view *metadata.View, node messages.NodeID, request peer.Message, reply func(peer.Message)) {
 	switch broker := view.Broker(node); {
 	case node == view.Self:
 		c.ServePeer(request, reply)
@@ -80,7 +78,7 @@ func (c *Courier) call(view *metadata.View, node messages.NodeID, request peer.M
 }
 
 // ServePeer is the [peer.Handler] for [*peer.VerifyPartition] and [*peer.WriteMarkers].
-func (c *Courier) ServePeer(request peer.Message, reply func(peer.Message)) {
+func (c *Router) ServePeer(request peer.Message, reply func(peer.Message)) {
 	if c.View() == nil {
 		reply(nil)
 		return
@@ -95,7 +93,7 @@ func (c *Courier) ServePeer(request peer.Message, reply func(peer.Message)) {
 	}
 }
 
-func (c *Courier) serveEnlist(request *peer.VerifyPartition, reply func(peer.Message)) {
+func (c *Router) serveEnlist(request *peer.VerifyPartition, reply func(peer.Message)) {
 	call := &coordination.Call{Request: &enlistRequest{VerifyPartition: request}, Reply: func(response kmsg.Response) {
 		if enlisted, ok := response.(*enlistResponse); ok {
 			reply(&enlisted.word)
@@ -104,13 +102,13 @@ func (c *Courier) serveEnlist(request *peer.VerifyPartition, reply func(peer.Mes
 		}
 	}}
 	var coordinator messages.Mailbox
-	if topic := c.View().Topic(messages.TransactionsTopic); topic != nil {
-		coordinator = c.Broker.TransactionCoordinator(journal.PartitionFor(request.Transaction.ID, len(topic.Partitions)))
+	if topic := c.View().Topic(coordination.Transactions.Topic); topic != nil {
+		coordinator = c.Broker.Coordinator(coordination.Transactions, coordination.PartitionFor(request.Transaction.ID, len(topic.Partitions)))
 	}
 	deliver(coordinator, call)
 }
 
-func (c *Courier) serveMarkers(request *peer.WriteMarkers, reply func(peer.Message)) {
+func (c *Router) serveMarkers(request *peer.WriteMarkers, reply func(peer.Message)) {
 	written := &peer.MarkersWritten{Codes: make([]messages.Code, len(request.Targets))}
 	var pending atomic.Int64
 	pending.Store(int64(len(request.Targets)) + 1)
@@ -128,13 +126,13 @@ func (c *Courier) serveMarkers(request *peer.WriteMarkers, reply func(peer.Messa
 	settle()
 }
 
-func (c *Courier) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
+func (c *Router) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
 	switch topic := c.View().TopicByID(target.Partition.Topic); {
 	case topic.Partition(target.Partition.Index) == nil:
 		reply(kerr.UnknownTopicOrPartition.Code)
-	case topic.Name == messages.TransactionsTopic:
+	case topic.Name == coordination.Transactions.Topic:
 		reply(kerr.InvalidTopicException.Code)
-	case topic.Name == messages.OffsetsTopic:
+	case topic.Name == coordination.Groups.Topic:
 		c.markOffsets(request, target, reply)
 	default:
 		marker := batch.Marker{
@@ -150,10 +148,10 @@ func (c *Courier) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarg
 }
 
 // markOffsets goes through the group coordinator, which alone writes to its partition.
-func (c *Courier) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
+func (c *Router) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
 	index := target.Partition.Index
 	// The view is read second, so the coordinator writes in no later epoch than it shows.
-	coordinator := c.Broker.GroupCoordinator(index)
+	coordinator := c.Broker.Coordinator(coordination.Groups, index)
 	if p := c.View().Partition(target.Partition); p == nil || p.LeaderEpoch != target.LeaderEpoch {
 		coordinator = nil
 	}
@@ -161,7 +159,7 @@ func (c *Courier) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarg
 		Request: &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
 			Committed: request.Commit, CoordinatorEpoch: request.Position.CoordinatorEpoch,
-			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: messages.OffsetsTopic, Partitions: []int32{index}}},
+			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: coordination.Groups.Topic, Partitions: []int32{index}}},
 		}}},
 		DecisionOffset: request.Position.Offset,
 		Reply: func(response kmsg.Response) {
