@@ -88,9 +88,9 @@ func (l *Log) SetHighWatermark(offset int64) {
 // SyncedOffset is the offset below which a power cut takes nothing.
 func (l *Log) SyncedOffset() int64 { return l.synced }
 
-// SettledOffset is the offset below which appends may be acknowledged. It is
+// AckableOffset is the offset below which appends may be acknowledged. It is
 // EndOffset, unless flush.messages demands an fsync that has not finished.
-func (l *Log) SettledOffset() int64 {
+func (l *Log) AckableOffset() int64 {
 	if l.synced >= l.flushTo {
 		return l.end()
 	}

@@ -94,8 +94,8 @@ func (m *machine) step() {
 		m.identify(false)
 	}
 	m.durable, m.durableStart = max(m.durable, m.SyncedOffset()), m.DurableStartOffset()
-	if m.config.FlushMessages == 1 && m.SettledOffset() > m.SyncedOffset() {
-		m.t.Fatalf("offsets below %d may be acknowledged, but only those below %d are synced", m.SettledOffset(), m.SyncedOffset())
+	if m.config.FlushMessages == 1 && m.AckableOffset() > m.SyncedOffset() {
+		m.t.Fatalf("offsets below %d may be acknowledged, but only those below %d are synced", m.AckableOffset(), m.SyncedOffset())
 	}
 	if step.name != "cut" && step.name != "stop" && err == nil && m.draw(0, 3) < 3 {
 		return

@@ -162,7 +162,7 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		})
 		err := r.work()
 		r.disk.SetFault(nil)
-		if !errors.Is(err, simdisk.ErrIO) || r.SettledOffset() != 0 || r.NextJob(r.now) != nil || r.Append([]storage.Entry{{Batch: at(0, 0)}}, 0, r.now) == nil {
+		if !errors.Is(err, simdisk.ErrIO) || r.AckableOffset() != 0 || r.NextJob(r.now) != nil || r.Append([]storage.Entry{{Batch: at(0, 0)}}, 0, r.now) == nil {
 			t.Fatalf("the log went on after %v", err)
 		}
 		if newProcess {
@@ -172,8 +172,8 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 			r.reopen()
 		}
 		r.must(r.work())
-		if r.SettledOffset() != 3 {
-			t.Fatalf("settled offset %d", r.SettledOffset())
+		if r.AckableOffset() != 3 {
+			t.Fatalf("settled offset %d", r.AckableOffset())
 		}
 		r.disk.PowerLoss()
 		r.boot()

@@ -64,7 +64,7 @@ func (r *replica) unfollow() {
 // so it waits for any fsync that flush.messages demands.
 func (r *replica) ask(patient bool) {
 	f := r.follower
-	if f.retry != nil || r.log.SettledOffset() < r.log.EndOffset() {
+	if f.retry != nil || r.log.AckableOffset() < r.log.EndOffset() {
 		f.asked = nil
 		return
 	}
@@ -130,7 +130,7 @@ func (r *replica) store(m *messages.Fetched) {
 		r.memory.meter.replicationIn.Add(int64(len(m.Batches)))
 	}
 	r.follower.committed = min(m.HighWatermark, r.log.EndOffset())
-	r.log.SetHighWatermark(min(r.follower.committed, r.log.SettledOffset()))
+	r.log.SetHighWatermark(min(r.follower.committed, r.log.AckableOffset()))
 	r.log.AdvanceStart(m.LogStartOffset)
 	r.follower.backoff = 0
 	r.pay(m)

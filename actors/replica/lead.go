@@ -120,7 +120,7 @@ func (r *replica) advance(now time.Time) {
 	if !next.IsZero() {
 		l.alarm.By(next)
 	}
-	settled := r.log.SettledOffset()
+	settled := r.log.AckableOffset()
 	moved := false
 	if committable := l.quorum.committable(settled); committable > r.log.HighWatermark() {
 		r.log.SetHighWatermark(committable)

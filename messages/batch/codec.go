@@ -95,17 +95,8 @@ func newEncoder(codec Codec, level int) (encoder, error) {
 // assemble makes a batch of a header and the encoded records that write yields.
 // write may still change the header, apart from its codec. A limit of 0 is none.
 func assemble(header Batch, codec Codec, level, limit int, write func(io.Writer) error) (Batch, error) {
-	if codec < None || codec > Zstd {
-		return nil, errCodec
-	}
 	out := &boundedBuffer{data: make([]byte, HeaderSize), limit: limit}
-	var err error
-	if codec == None {
-		err = write(out)
-	} else {
-		err = compress(out, codec, libraryLevel(codec, level), write)
-	}
-	if err != nil {
+	if err := compress(out, codec, level, write); err != nil {
 		return nil, err
 	}
 	b := Batch(out.data)
@@ -128,7 +119,14 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// compress passes what write yields through a codec, at one of Kafka's levels.
 func compress(out io.Writer, codec Codec, level int, write func(io.Writer) error) (err error) {
+	if codec == None {
+		return write(out)
+	} else if codec < None || codec > Zstd {
+		return errCodec
+	}
+	level = libraryLevel(codec, level)
 	pool := &encoders[codec][level]
 	w, ok := pool.Get().(encoder)
 	if !ok {

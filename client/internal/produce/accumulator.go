@@ -198,7 +198,7 @@ func (e *Engine) overflows(p *partition, timestamp int64, payload int) bool {
 
 func (e *Engine) add(p *partition, r *Record, payload int) bool {
 	b := p.open()
-	draft := &batch.Draft{}
+	draft := &batch.Builder{}
 	if b != nil {
 		draft = &b.draft
 	}
@@ -220,7 +220,7 @@ func (e *Engine) add(p *partition, r *Record, payload int) bool {
 	if size > have {
 		e.grow(b, size)
 	}
-	b.draft.Add(r.Timestamp, payload, r.Key, r.Value, r.Headers)
+	b.draft.AddSized(r.Timestamp, payload, r.Key, r.Value, r.Headers)
 	b.entries = append(b.entries, r.Entry)
 	b.charge, e.used = b.charge+entrySize, e.used+entrySize
 	if r.Urgent && !b.due.IsZero() {

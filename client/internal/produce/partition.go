@@ -247,7 +247,7 @@ func (e *Engine) split(p *partition) error {
 		if size := half.draft.SizeWith(r.Timestamp, payload); size > cap(half.draft.Bytes()) {
 			e.grow(half, size)
 		}
-		half.draft.Add(r.Timestamp, payload, r.Key, r.Value, r.Headers)
+		half.draft.AddSized(r.Timestamp, payload, r.Key, r.Value, r.Headers)
 		half.entries = append(half.entries, whole.entries[r.Offset])
 		return true
 	})

@@ -11,7 +11,7 @@ import (
 
 // pending is a batch from its first record to its report.
 type pending struct {
-	draft   batch.Draft
+	draft   batch.Builder
 	entries []Entry
 	serial  uint64
 	// charge is what the batch counts against BufferBytes.
