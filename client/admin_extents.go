@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages/consumer"
 )
 
 // surveyPatience is how long a survey asks again, which covers a new topic or a change of leader.
@@ -24,11 +25,11 @@ type Extent struct {
 
 // Lag gives the lag in partition tp, whose extent is e, of a group with these offsets.
 func (e Extent) Lag(tp TopicPartition, committed map[TopicPartition]Offset) Lag {
-	lag := Lag{Partition: tp, Committed: -1, End: e.End}
+	lag := Lag{Partition: tp, Committed: consumer.NoCommit, End: e.End}
 	if offset, ok := committed[tp]; ok {
 		lag.Committed = offset.Next
 	}
-	lag.Records = max(e.End-max(lag.Committed, e.Start), 0)
+	lag.Records = consumer.Lag(lag.Committed, e.Start, e.End)
 	return lag
 }
 

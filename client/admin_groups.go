@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/messages/consumer"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
@@ -52,8 +53,19 @@ type PendingCommit struct {
 	Offsets    map[TopicPartition]int64
 }
 
-func (g *Group) diagnose(tags *kmsg.Tags) {
-	found, _ := diagnostics.Get[diagnostics.Group](tags)
+// fill copies in all that a coordinator has said of the group.
+func (g *Group) fill(described consumer.Group) {
+	g.Type, g.State, g.Assignor = described.Type, described.State, described.Assignor
+	for _, m := range described.Members {
+		member := GroupMember{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host}
+		for _, t := range m.Assignment {
+			for _, partition := range t.Partitions {
+				member.Partitions = append(member.Partitions, TopicPartition{t.Topic, partition})
+			}
+		}
+		g.Members = append(g.Members, member)
+	}
+	found := described.Diagnostics
 	g.RebalancedAt, g.RebalanceReason = timeAt(found.RebalancedAt), found.Reason
 	for _, t := range found.Transactions {
 		pending := PendingCommit{t.ProducerID, timeAt(t.Since), map[TopicPartition]int64{}}
@@ -146,12 +158,6 @@ func byTopicThenPartition(a, b TopicPartition) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }
 
-func (m *GroupMember) own(topic string, partitions []int32) {
-	for _, partition := range partitions {
-		m.Partitions = append(m.Partitions, TopicPartition{topic, partition})
-	}
-}
-
 func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
 	request := kmsg.NewPtrConsumerGroupDescribeRequest()
 	diagnostics.Ask(&request.UnknownTags)
@@ -161,15 +167,7 @@ func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
 			if err := cluster.Err(g.ErrorCode, g.ErrorMessage); err != nil {
 				return err
 			}
-			group.Type, group.State, group.Assignor = "consumer", g.State, g.AssignorName
-			group.diagnose(&g.UnknownTags)
-			for _, m := range g.Members {
-				member := GroupMember{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
-				for _, t := range m.Assignment.TopicPartitions {
-					member.own(t.Topic, t.Partitions)
-				}
-				group.Members = append(group.Members, member)
-			}
+			group.fill(consumer.ReadConsumerGroup(g))
 			return nil
 		})
 	})
@@ -187,19 +185,7 @@ func (a *Admin) describeClassicGroup(ctx context.Context, group *Group) error {
 			if g.State == "Dead" {
 				return kerr.GroupIDNotFound
 			}
-			group.Type, group.State, group.Assignor = "classic", g.State, g.Protocol
-			group.diagnose(&g.UnknownTags)
-			for _, m := range g.Members {
-				member := GroupMember{ID: m.MemberID, InstanceID: orEmpty(m.InstanceID), ClientID: m.ClientID, Host: m.ClientHost}
-				// The bytes are the group leader's, not the broker's. What cannot be read shows as no partitions.
-				var assignment kmsg.ConsumerMemberAssignment
-				if g.ProtocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
-					for _, t := range assignment.Topics {
-						member.own(t.Topic, t.Partitions)
-					}
-				}
-				group.Members = append(group.Members, member)
-			}
+			group.fill(consumer.ReadClassicGroup(g))
 			return nil
 		})
 	})

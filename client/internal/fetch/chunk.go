@@ -4,12 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/consumer"
 )
-
-type abortedTransaction = kmsg.FetchResponseTopicPartitionAbortedTransaction
 
 // response counts the chunks of one fetch that are still queued.
 type response struct {
@@ -32,10 +29,7 @@ type chunk struct {
 	// last is what the consumer said of the reader's record.
 	last Verdict
 
-	// aborted lists the aborted transactions not yet reached, in order, and
-	// aborting has the producers whose batches are to be dropped until their marker.
-	aborted  []abortedTransaction
-	aborting map[int64]bool
+	filter consumer.BatchFilter
 }
 
 // newChunk takes the sound batches at the start of data, which was fetched from offset.
@@ -77,7 +71,7 @@ func (c *chunk) next() (bool, error) {
 			}
 			b := batch.Batch(c.rest)
 			c.current, c.rest = b[:b.Size()], c.rest[b.Size():]
-			if c.hidden(c.current) {
+			if c.filter.Skip(c.current) {
 				c.finishBatch()
 				continue
 			}
@@ -108,24 +102,4 @@ func (c *chunk) finishBatch() {
 
 func (c *chunk) corruption(err error) error {
 	return fmt.Errorf("%w: offsets %d to %d: %w", ErrCorrupt, c.current.BaseOffset(), c.current.LastOffset(), err)
-}
-
-// hidden reports whether a batch is a marker, or part of an aborted transaction.
-func (c *chunk) hidden(b batch.Batch) bool {
-	for len(c.aborted) > 0 && c.aborted[0].FirstOffset <= b.LastOffset() {
-		if c.aborting == nil {
-			c.aborting = map[int64]bool{}
-		}
-		c.aborting[c.aborted[0].ProducerID] = true
-		c.aborted = c.aborted[1:]
-	}
-	if !b.IsControl() {
-		return b.IsTransactional() && c.aborting[b.ProducerID()]
-	}
-	if c.aborting[b.ProducerID()] {
-		if marker, ok := b.Marker(); ok && !marker.Commit {
-			delete(c.aborting, b.ProducerID())
-		}
-	}
-	return true
 }

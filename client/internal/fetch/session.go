@@ -1,14 +1,14 @@
 package fetch
 
 import (
-	"cmp"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages/consumer"
 )
 
 // session mirrors what the broker remembers of earlier fetches, so that a request
@@ -147,8 +147,7 @@ func unpack(response *kmsg.FetchResponse, wishes map[slot]wish) (deliveries []de
 				d.chunk, d.corrupt = newChunk(answer.RecordBatches, w.offset, d.high)
 			}
 			if d.chunk != nil {
-				d.chunk.aborted = answer.AbortedTransactions
-				slices.SortFunc(d.chunk.aborted, func(a, b abortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+				d.chunk.filter = consumer.NewBatchFilter(answer.AbortedTransactions)
 			}
 			deliveries = append(deliveries, d)
 		}
