@@ -45,7 +45,7 @@ linters:
     rules:
       # Time and randomness reach simulated code through stage.Runtime.
       - linters: [forbidigo]
-        path-except: ^(actors|storage|cluster/broker)/
+        path-except: ^(actors|storage|cluster/(broker|status|relay))/
       - linters: [forbidigo]
         path: (_test\.go$|^actors/stage/)
 

@@ -157,6 +157,7 @@ func (r *Ref) restartOrStop() {
 }
 
 func (r *Ref) finish() {
+	r.stage.forget(r)
 	m := &r.mailbox
 	m.mu.Lock()
 	m.finished = true
@@ -166,7 +167,6 @@ func (r *Ref) finish() {
 	for left.len() > 0 {
 		abort(left.pop())
 	}
-	r.stage.forget(r)
 	for _, done := range waiting {
 		done()
 	}

@@ -122,6 +122,18 @@ func (s *Stage) Actors() []*Ref {
 	return slices.SortedFunc(maps.Keys(s.live), func(a, b *Ref) int { return cmp.Compare(a.serial, b.serial) })
 }
 
+// Stop stops the actors at the top of the tree one by one, oldest first, and with them
+// their children. Then it calls done in the background.
+func (s *Stage) Stop(done func()) {
+	for _, r := range s.Actors() {
+		if r.parent == nil {
+			r.Stop(func() { s.Stop(done) })
+			return
+		}
+	}
+	s.runtime.Go(done)
+}
+
 // Abandon forgets every actor without running any of their code, as the death of
 // the process would. The runtime must deliver nothing more to them.
 func (s *Stage) Abandon() {

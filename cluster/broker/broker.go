@@ -7,16 +7,17 @@ package broker
 
 import (
 	"log/slog"
-	"sync"
-	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/group"
 	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/actors/metasync"
+	"github.com/troupe-mq/troupe/actors/partitions"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
+	"github.com/troupe-mq/troupe/cluster/relay"
+	"github.com/troupe-mq/troupe/cluster/status"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -52,38 +53,23 @@ type Config struct {
 	OnFatal func(error)
 }
 
-// Broker is one running broker.
+// Broker is one running broker. Its embedded parts give the metadata and the routes to
+// its actors, its status and health, and the relay to other brokers.
 type Broker struct {
-	config    Config
-	stage     *stage.Stage
-	store     *storage.Store
-	room      *disk.SpaceBudget
-	gateway   *kafkaapi.Gateway
-	txnRouter *txn.Router
-	recorder  *stage.Ref
-	// metadata is set once the channel is closed, which Start does before it returns.
-	metadata *metasync.Handle
-	started  chan struct{}
+	*partitions.Supervisor
+	*status.Reporter
+	*relay.Service
 
-	// The actors see a view before it is acted on, and the gateway after, so that a
-	// partition which clients can see already has its replica.
-	acting, shown atomic.Pointer[metadata.View]
-	routes        routes
-	fetchers      fetchers
-
-	startedAt   int64
-	ledger      ledger
+	config      Config
+	stage       *stage.Stage
+	store       *storage.Store
+	space       *disk.SpaceBudget
+	gateway     *kafkaapi.Gateway
+	txnRouter   *txn.Router
+	metadata    *metasync.Handle
 	groupMemory group.Memory
-	disk        diskProbe
-	proofs      proofs
-
-	// mu guards the fields below. It is never held while waiting.
-	mu       sync.Mutex
-	folders  map[string]*folder
-	removals removals
-	stopping *stopping
-	// tainted is true if a replica has closed with less than it once claimed to have.
-	tainted bool
+	// started is closed when Start has set all the fields. Its actors run before that.
+	started chan struct{}
 }
 
 // Start spawns a broker's actors. It waits for the disk, but for no other broker.
@@ -100,91 +86,124 @@ func Start(config Config) (*Broker, error) {
 		}
 	}
 	config.Logger = loglimit.New(config.Logger, config.Runtime.Now)
-	n := &Broker{
-		config:    config,
-		startedAt: config.Runtime.UnixMilli(),
-		stage:     stage.New(config.Runtime, config.Logger),
-		started:   make(chan struct{}),
-		folders:   make(map[string]*folder),
-	}
-	n.room = disk.Watch(n.stage, disk.Config{FS: config.FS, Dir: config.Dir.Path(), Reserve: n.diskReserve})
-	n.store = storage.NewStore(config.FS, storage.StoreOptions{
+	b := &Broker{config: config, stage: stage.New(config.Runtime, config.Logger), started: make(chan struct{})}
+	b.space = disk.Watch(b.stage, disk.Config{FS: config.FS, Dir: config.Dir.Path(), Reserve: b.diskReserve})
+	b.store = storage.NewStore(config.FS, storage.StoreOptions{
 		MaxOpenFiles:        config.MaxOpenFiles,
 		ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
 		CleanerBytes:        config.Settings.CleanerBufferBytes,
 		Logger:              config.Logger,
-		Spend:               n.room.ChargeCompaction,
+		Spend:               b.space.ChargeCompaction,
 	})
-	n.gateway = kafkaapi.New(kafkaapi.Config{Backend: n, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
-	n.txnRouter = &txn.Router{Broker: n, View: n.acting.Load, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
-	n.recorder = n.stage.Spawn("extents", func() stage.Actor { return &extentRecorder{node: n} })
-	n.metadata = metasync.Start(n.stage, metasync.Config{
+	b.gateway = kafkaapi.New(kafkaapi.Config{Backend: b, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
+	b.Supervisor = partitions.Start(b.stage, partitions.Config{
+		Dir: config.Dir, FS: config.FS, Store: b.store, Space: b.space, Network: config.Network,
+		Controller: b.Controller, NewCoordinator: b.newCoordinator,
+		VerifyPartition: func(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
+			b.txnRouter.VerifyPartition(request, reply)
+		},
+		OnReady: func() {
+			<-b.started
+			config.OnReady()
+		},
+	})
+	b.txnRouter = &txn.Router{Broker: b, View: b.ActorView, Network: config.Network, UnixMilli: config.Runtime.UnixMilli}
+	b.Reporter = status.New(status.Sources{
+		ID: config.ID, Stage: b.stage, Partitions: b.Supervisor, Gateway: b.gateway, Dir: config.Dir, Space: b.space,
+		Registry: config.Registry, Network: config.Network, Local: b.ServePeer,
+	})
+	b.Service = &relay.Service{
+		ID: config.ID, Runtime: config.Runtime, Gateway: b.gateway, Listener: config.Endpoints[0].Listener,
+		Network: config.Network, ReadyView: b.View,
+	}
+	b.metadata = metasync.Start(b.stage, metasync.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
 		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
-		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, SpaceBudget: n.room, ClusterID: identity.ClusterID,
+		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, SpaceBudget: b.space, ClusterID: identity.ClusterID,
 		Stamp: config.Dir.Stamp, Runs: identity.Runs, RecordRun: config.Dir.RecordRun, HasLogs: len(unstamped) > 0,
 		CleanEpoch: config.Dir.CleanBrokerEpoch(),
-		OnView:     func(view *metadata.View, applied func()) { n.takeView(view); applied() },
-		Inspect:    n.inspect,
+		OnView:     b.Apply,
+		Inspect:    b.inspect,
 		OnFatal:    config.OnFatal,
 	})
-	close(n.started)
-	return n, nil
+	close(b.started)
+	return b, nil
 }
 
 // Gateway gives the handlers of Kafka's requests.
-func (n *Broker) Gateway() *kafkaapi.Gateway { return n.gateway }
+func (b *Broker) Gateway() *kafkaapi.Gateway { return b.gateway }
 
 // Stage gives the broker's actors.
-func (n *Broker) Stage() *stage.Stage { return n.stage }
-
-// View gives the broker's metadata, or nil until it is ready.
-func (n *Broker) View() *metadata.View { return n.shown.Load() }
+func (b *Broker) Stage() *stage.Stage { return b.stage }
 
 // Controller gives the way to the active controller.
-func (n *Broker) Controller() peer.Controller {
-	<-n.started
-	return n.metadata
+func (b *Broker) Controller() peer.Controller {
+	<-b.started
+	return b.metadata
 }
 
 // ServePeer is the broker's [peer.Handler].
-func (n *Broker) ServePeer(request peer.Message, reply func(peer.Message)) {
+func (b *Broker) ServePeer(request peer.Message, reply func(peer.Message)) {
 	switch request := request.(type) {
 	case *stats.Request:
-		n.status(request, func(status *stats.Broker) { reply(status) })
+		b.StatusOf(b.config.ID, request, func(status *stats.Broker, _ error) { reply(status) })
 	case *peer.Relay:
-		n.serveRelay(request, reply)
+		b.ServeRelay(request, reply)
 	case *peer.VerifyPartition, *peer.WriteMarkers:
-		n.txnRouter.ServePeer(request, reply)
+		b.txnRouter.ServePeer(request, reply)
 	default:
-		n.metadata.ServePeer(request, reply)
+		b.metadata.ServePeer(request, reply)
 	}
 }
 
 // PeerSecret gives the cluster's secret, or nil until the broker knows it.
-func (n *Broker) PeerSecret() []byte { return n.metadata.Secret() }
+func (b *Broker) PeerSecret() []byte { return b.metadata.Secret() }
 
-// DiskSpace gives the data folder and the room on its disk. It waits for the disk.
-func (n *Broker) DiskSpace() (dir string, total, usable int64, err error) {
-	space, err := n.config.Dir.Space()
-	return n.config.Dir.Path(), space.Total, space.Usable, err
+// DiskSpace gives the data folder and the space on its disk. It waits for the disk.
+func (b *Broker) DiskSpace() (dir string, total, usable int64, err error) {
+	space, err := b.config.Dir.Space()
+	return b.config.Dir.Path(), space.Total, space.Usable, err
 }
 
 // DiskState says whether the disk takes writes.
-func (n *Broker) DiskState() metadata.DiskState { return n.room.State() }
+func (b *Broker) DiskState() metadata.DiskState { return b.space.State() }
 
-func (n *Broker) diskReserve() int64 {
-	if view := n.acting.Load(); view != nil {
-		return view.Settings.Limits.DiskReserve
+func (b *Broker) diskReserve() int64 {
+	select {
+	case <-b.started:
+		if view := b.ActorView(); view != nil {
+			return view.Settings.Limits.DiskReserve
+		}
+	default:
 	}
-	return n.config.Settings.Limits.DiskReserve
+	return b.config.Settings.Limits.DiskReserve
 }
 
-func (n *Broker) inspect(id messages.PartitionID, reply func(messages.ReplicaState)) {
+func (b *Broker) inspect(id messages.PartitionID, reply func(messages.ReplicaState)) {
 	request := &messages.Inspect{Reply: reply}
-	if replica := n.Replica(id); replica != nil {
+	if replica := b.Replica(id); replica != nil {
 		replica.Send(request)
 	} else {
 		request.Abort()
 	}
+}
+
+// Drain hands this broker's leaderships to others, as far as it can in a bounded
+// time. The broker goes on answering requests.
+func (b *Broker) Drain(done func()) { b.metadata.Drain(done) }
+
+// Stop ends the actors, syncs the logs and records the stop. The partitions go first, while the
+// metadata actor still serves them. A broker is stopped or killed only once.
+func (b *Broker) Stop(done func(error)) {
+	b.Supervisor.Stop(func() {
+		b.metadata.Stop(func() { b.stage.Stop(func() { done(b.RecordStop()) }) })
+	})
+}
+
+// Kill ends the actors without syncing anything or leaving the registry, as if the process had died.
+func (b *Broker) Kill(done func()) {
+	b.stage.Stop(func() {
+		_ = b.store.Close() // A process that dies reports no error.
+		done()
+	})
 }

@@ -85,7 +85,7 @@ func (g *target) profile(length time.Duration, load func()) (p *profile.Profile)
 // or that serves a scrape. The counting on the data path is all in files named meter.go.
 func metricsShare(t rig.T, p *profile.Profile) float64 {
 	ofMetrics := func(line profile.Line) bool {
-		return slices.ContainsFunc([]string{"/meter.go", "/cluster/httpapi/metrics/", "/cluster/broker/status.go", "/prometheus/", "net/http/"}, func(part string) bool {
+		return slices.ContainsFunc([]string{"/meter.go", "/cluster/httpapi/metrics/", "/cluster/status/", "/partitions/stats.go", "/prometheus/", "net/http/"}, func(part string) bool {
 			return strings.Contains(line.Function.Filename, part)
 		})
 	}

@@ -10,9 +10,11 @@ import (
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
-// activity is that of an actor, or of all of one kind.
+// activity describes one actor, or all the actors of one kind, which have the same parent.
 type activity struct {
-	Kind     string `json:"kind"`
+	Kind string `json:"kind"`
+	// Parent is the name of the supervising actor, or empty at the top of the tree.
+	Parent   string `json:"parent"`
 	Mailbox  int    `json:"mailbox"`
 	Handled  wide   `json:"handled"`
 	Restarts int64  `json:"restarts"`
@@ -53,7 +55,7 @@ func listActors(c *call) (any, error) {
 	var all []stats.Actor
 	for _, a := range status.Actors {
 		if len(branches) == 0 || branches[len(branches)-1].Kind != a.Kind {
-			branches = append(branches, branchAnswer{activity: activity{Kind: a.Kind}})
+			branches = append(branches, branchAnswer{activity: activity{Kind: a.Kind, Parent: a.Parent}})
 		}
 		b := &branches[len(branches)-1]
 		b.Actors, b.Mailbox, b.Handled, b.Restarts = b.Actors+1, b.Mailbox+a.Mailbox, b.Handled+wide(a.Handled), b.Restarts+a.Restarts
@@ -63,7 +65,7 @@ func listActors(c *call) (any, error) {
 	}
 	actors, page, err := paginate(c, all, actorKey)
 	items := mapped(actors, func(a stats.Actor) actorAnswer {
-		return actorAnswer{a.Name, activity{a.Kind, a.Mailbox, wide(a.Handled), a.Restarts}, clip(a.LastFailure)}
+		return actorAnswer{a.Name, activity{a.Kind, a.Parent, a.Mailbox, wide(a.Handled), a.Restarts}, clip(a.LastFailure)}
 	})
 	return struct {
 		list[actorAnswer]

@@ -180,7 +180,7 @@ func TestMovesAndActors(t *testing.T) {
 	c.get("moves").want(http.StatusOK, "items", "[]")
 
 	actors := fmt.Sprintf("brokers/%d/actors", from)
-	c.await(actors+"?kind=replica", http.StatusOK, "items.*.name", `["replica t-0"]`, "items.0.restarts", "0")
+	c.await(actors+"?kind=replica", http.StatusOK, "items.*.name", `["replica t-0"]`, "items.0.restarts", "0", "items.*.parent", `["partitions"]`)
 	cluster.Broker(from).PanicReplica("t", 0)
 	failed := newCaller(t, cluster, from%3+1).await(actors+"?troubled=true&search=T-0", http.StatusOK, "items.*.restarts", "[1]")
 	if !strings.Contains(failed.at("items.0.lastFailure"), "injected panic") || !strings.Contains(failed.at("branches.*.kind"), `"metadata"`) {

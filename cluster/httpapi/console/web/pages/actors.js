@@ -1,4 +1,4 @@
-// A broker's actors as a tree: the broker, a branch for each kind, and the actors.
+// A broker's supervision tree. Under each parent, its children are grouped into a branch for each kind.
 
 import { h, patch } from "../lib/dom.js";
 import { brief, count } from "../lib/format.js";
@@ -29,14 +29,21 @@ export function actorsPage(page) {
       name: [`broker ${broker} `, badge("plain", count(Number(total("actors"))))],
       mailbox: Number(total("mailbox")), handled: String(total("handled")), restarts: Number(total("restarts")),
     }];
-    for (const branch of branches) {
-      const open = branch.kind === kind;
-      const toggle = h("a", { class: "branch", href: page.link({ kind: !open && branch.kind, search: null, after: null }), "aria-expanded": String(open) }, branch.kind);
-      rows.push({ ...branch, name: h("div", { class: "depth-1" }, toggle, " ", badge("plain", count(branch.actors))) });
-      for (const actor of list.items.filter((/** @type {any} */ a) => a.kind === branch.kind)) {
-        rows.push({ ...actor, name: h("div", { class: "depth-2" }, brief(actor.name, 300), actor.lastFailure && h("div", { class: "note" }, brief(actor.lastFailure, 300))) });
+    /** @type {(parent: string, level: string) => void} */
+    const addChildren = (parent, level) => {
+      for (const branch of branches.filter((b) => b.parent === parent)) {
+        const open = branch.kind === kind;
+        const toggle = h("a", { class: "branch", href: page.link({ kind: !open && branch.kind, search: null, after: null }), "aria-expanded": String(open) }, branch.kind);
+        rows.push({ ...branch, name: h("div", { class: level }, h("div", { class: "depth-1" }, toggle, " ", badge("plain", count(branch.actors)))) });
+        for (const actor of list.items.filter((/** @type {any} */ a) => a.kind === branch.kind)) {
+          const name = h("div", { class: "depth-2" }, brief(actor.name, 300), actor.lastFailure && h("div", { class: "note" }, brief(actor.lastFailure, 300)));
+          rows.push({ ...actor, name: h("div", { class: level }, name) });
+        }
+        // A parent is the only actor of its kind, and has the kind as its name.
+        addChildren(branch.kind, "supervised");
       }
-    }
+    };
+    addChildren("", "top");
     return [
       table("The actor tree", [
         { name: "Actor", cell: (row) => row.name },

@@ -1,4 +1,4 @@
-package broker
+package status
 
 import (
 	"testing"
@@ -6,8 +6,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
-func TestFreshTestsRunOneAtATimeAndShareTheNext(t *testing.T) {
-	var f freshTests
+func TestQueriesRunOneAtATimeAndShareTheNext(t *testing.T) {
+	var f coalescer[*stats.RegistryCheck]
 	var begun []func(*stats.RegistryCheck)
 	heard := map[string]int{}
 	ask := func() {

@@ -1,4 +1,4 @@
-package broker
+package partitions
 
 import (
 	"testing"
@@ -10,7 +10,7 @@ import (
 // Otherwise every balancing would raise the alert for replicas that keep falling out of sync.
 func TestAMoveIsNoChangeOfTheISR(t *testing.T) {
 	type ids = []messages.NodeID
-	var l ledger
+	var c counters
 	var old *metadata.Topic
 	for i, step := range []struct {
 		metadata.Partition
@@ -24,10 +24,10 @@ func TestAMoveIsNoChangeOfTheISR(t *testing.T) {
 	} {
 		step.Leader = 1
 		topic := &metadata.Topic{Partitions: []*metadata.Partition{&step.Partition}}
-		l.countChanges(old, topic, 1)
+		c.topicChanged(old, topic, 1)
 		old = topic
-		if l.changes.ISRShrinks != step.shrinks || l.changes.ISRExpands != step.expands {
-			t.Fatalf("after step %d the counts are %+v", i, l.changes)
+		if c.changes.ISRShrinks != step.shrinks || c.changes.ISRExpands != step.expands {
+			t.Fatalf("after step %d the counts are %+v", i, c.changes)
 		}
 	}
 }
