@@ -166,3 +166,14 @@ func TestFailuresSayWhatHappened(t *testing.T) {
 		}
 	}
 }
+
+func TestARequestOrAWatchForAStoppedActorIsAnswered(t *testing.T) {
+	kit := actortest.New(t)
+	probe, pid := kit.Probe(), kit.Spawn(actor.PropsFromFunc(func(actor.Context) {}))
+	kit.System().Root.Stop(pid)
+	kit.Settle()
+	probe.Request(pid, "too late")
+	actortest.Expect[*actor.DeadLetterResponse](probe)
+	probe.Watch(pid)
+	actortest.Expect[*actor.Terminated](probe)
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"github.com/asynkron/protoactor-go/eventstream"
 )
 
 // ErrInjected is the reason that a supervisor is given for a [Kit.Panic].
@@ -14,18 +15,31 @@ var ErrInjected = errors.New("actortest: injected panic")
 // System gives the actor system in which the kit's actors live.
 func (k *Kit) System() *actor.ActorSystem {
 	if k.system == nil {
-		k.system = actor.NewActorSystem(
-			actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }),
-			// The throttle sleeps on a goroutine, which would outlive the test.
-			actor.WithDeadLetterThrottleInterval(0),
-		)
+		k.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
+		// The library's own subscriber logs dead letters through a goroutine, which would outlive the test.
+		k.system.EventStream = eventstream.NewEventStream()
+		k.system.EventStream.Subscribe(k.answerDeadLetter)
 	}
 	return k.system
 }
 
-// Spawn starts an actor under the kit, as it will the actor's children. The actor
+// answerDeadLetter tells a sender or a watcher that its actor is gone, as the library would.
+func (k *Kit) answerDeadLetter(event any) {
+	letter, ok := event.(*actor.DeadLetterEvent)
+	if !ok {
+		return
+	}
+	if watch, ok := letter.Message.(*actor.Watch); ok {
+		watcher, _ := k.system.ProcessRegistry.Get(watch.Watcher)
+		watcher.SendSystemMessage(watch.Watcher, &actor.Terminated{Who: letter.PID, Why: actor.TerminatedReason_NotFound})
+	} else if letter.Sender != nil {
+		k.Send(letter.Sender, &actor.DeadLetterResponse{})
+	}
+}
+
+// Spawn starts an actor under the kit, which also runs its children. The actor
 // gets its first message when the test next steps.
-func (k *Kit) Spawn(props *actor.Props) *actor.PID { return k.System().Root.Spawn(k.adopt(props)) }
+func (k *Kit) Spawn(props *actor.Props) *actor.PID { return k.System().Root.Spawn(k.underKit(props)) }
 
 // Send queues a message with no sender. See [Probe.Request] for one with a sender.
 func (k *Kit) Send(to *actor.PID, message any) { k.System().Root.Send(to, message) }
@@ -34,7 +48,7 @@ func (k *Kit) Send(to *actor.PID, message any) { k.System().Root.Send(to, messag
 // supervisor decides what follows.
 func (k *Kit) Panic(pid *actor.PID) { k.Send(pid, injectedPanic{}) }
 
-func (k *Kit) adopt(props *actor.Props) *actor.Props {
+func (k *Kit) underKit(props *actor.Props) *actor.Props {
 	return props.Clone(
 		actor.WithMailbox(func() actor.Mailbox { return &mailbox{kit: k} }),
 		actor.WithContextDecorator(func(next actor.ContextDecoratorFunc) actor.ContextDecoratorFunc {
@@ -52,15 +66,15 @@ type virtualContext struct {
 }
 
 func (c *virtualContext) Spawn(props *actor.Props) *actor.PID {
-	return c.Context.Spawn(c.kit.adopt(props))
+	return c.Context.Spawn(c.kit.underKit(props))
 }
 
 func (c *virtualContext) SpawnPrefix(props *actor.Props, prefix string) *actor.PID {
-	return c.Context.SpawnPrefix(c.kit.adopt(props), prefix)
+	return c.Context.SpawnPrefix(c.kit.underKit(props), prefix)
 }
 
 func (c *virtualContext) SpawnNamed(props *actor.Props, name string) (*actor.PID, error) {
-	return c.Context.SpawnNamed(c.kit.adopt(props), name)
+	return c.Context.SpawnNamed(c.kit.underKit(props), name)
 }
 
 func (c *virtualContext) RequestFuture(pid *actor.PID, message any, timeout time.Duration) *actor.Future {
