@@ -17,15 +17,15 @@ import (
 // The default reserve of this volume is 8,000 bytes, and its ballast 1,000.
 const capacity = 160_000
 
-type scene struct {
+type fixture struct {
 	*actortest.Kit
-	t    *testing.T
-	disk *simdisk.Disk
-	room *disk.SpaceBudget
+	t      *testing.T
+	disk   *simdisk.Disk
+	budget *disk.SpaceBudget
 }
 
-func start(t *testing.T) *scene {
-	s := &scene{t: t, disk: simdisk.New(1)}
+func start(t *testing.T) *fixture {
+	s := &fixture{t: t, disk: simdisk.New(1)}
 	s.disk.SetCapacity(capacity)
 	s.must(vfs.MkdirAll(s.disk.Mount(), "/data"))
 	s.boot()
@@ -33,12 +33,12 @@ func start(t *testing.T) *scene {
 	return s
 }
 
-func (s *scene) boot() {
+func (s *fixture) boot() {
 	s.Kit = actortest.New(s.t)
-	s.room = disk.Watch(stage.New(s.Runtime(), s.Logger()), disk.Config{FS: s.disk.Mount(), Dir: "/data", Reserve: func() int64 { return -1 }})
+	s.budget = disk.Watch(stage.New(s.Runtime(), s.Logger()), disk.Config{FS: s.disk.Mount(), Dir: "/data", Reserve: func() int64 { return -1 }})
 }
 
-func (s *scene) must(err error) {
+func (s *fixture) must(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatal(err)
@@ -46,18 +46,18 @@ func (s *scene) must(err error) {
 }
 
 // leave has another program take all of the volume but so many bytes.
-func (s *scene) leave(bytes int64) {
+func (s *fixture) leave(bytes int64) {
 	s.t.Helper()
 	s.must(vfs.WriteFile(s.disk.Mount(), "/filler", nil))
 	s.must(vfs.WriteFile(s.disk.Mount(), "/filler", make([]byte, capacity-s.disk.Used()-bytes)))
 }
 
-func (s *scene) expect(state metadata.DiskState, ballast bool, taken ...disk.Use) {
+func (s *fixture) expect(state metadata.DiskState, ballast bool, taken ...disk.Use) {
 	s.t.Helper()
-	got := slices.DeleteFunc([]disk.Use{disk.Records, disk.InSyncCopies, disk.CoordinatorState}, func(u disk.Use) bool { return !s.room.Allows(u) })
-	laid := slices.Contains(s.disk.Files(), simdisk.FileInfo{Path: "/data/troupe.ballast", Size: 1000})
-	if s.room.State() != state || laid != ballast || !slices.Equal(got, taken) {
-		s.t.Fatalf("the disk is %v, with ballast %v, and takes %v; want %v, %v, %v", s.room.State(), laid, got, state, ballast, taken)
+	got := slices.DeleteFunc([]disk.Use{disk.Records, disk.InSyncCopies, disk.CoordinatorState}, func(u disk.Use) bool { return !s.budget.Allows(u) })
+	present := slices.Contains(s.disk.Files(), simdisk.FileInfo{Path: "/data/troupe.ballast", Size: 1000})
+	if s.budget.State() != state || present != ballast || !slices.Equal(got, taken) {
+		s.t.Fatalf("the disk is %v, with ballast %v, and takes %v; want %v, %v, %v", s.budget.State(), present, got, state, ballast, taken)
 	}
 }
 
@@ -85,13 +85,13 @@ func TestTheReserveIsGivenOutInSteps(t *testing.T) {
 	}
 }
 
-func TestWritesStopAtTheReserveBetweenTwoLooks(t *testing.T) {
+func TestWritesStopAtTheReserveBetweenTwoChecks(t *testing.T) {
 	s := start(t)
-	s.room.RecordWrite(capacity-s.disk.Used()-8000, nil)
+	s.budget.RecordWrite(capacity-s.disk.Used()-8000, nil)
 	s.expect(metadata.DiskSound, true, all...)
-	s.room.RecordWrite(1, nil)
+	s.budget.RecordWrite(1, nil)
 	s.expect(metadata.DiskSound, true, all[1:]...)
-	// Retention has freed as much meanwhile, which is seen without waiting for the clock.
+	// Retention has freed as much meanwhile, which is measured without waiting for the clock.
 	s.Settle()
 	s.expect(metadata.DiskSound, true, all...)
 }
@@ -104,7 +104,7 @@ func TestAStartOnAFullDiskFreesTheBallastAtOnce(t *testing.T) {
 	s.expect(metadata.DiskFull, false, disk.CoordinatorState)
 }
 
-func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
+func TestADiskWithoutInodesIsFullThoughItShowsFreeSpace(t *testing.T) {
 	s := start(t)
 	s.disk.SetFault(func(op simdisk.Op, _ string) error {
 		if op == simdisk.OpCreate {
@@ -112,7 +112,7 @@ func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
 		}
 		return nil
 	})
-	s.room.RecordWrite(0, vfs.ErrNoSpace)
+	s.budget.RecordWrite(0, vfs.ErrNoSpace)
 	s.Advance(time.Minute)
 	s.expect(metadata.DiskFull, false, all[1:]...)
 	s.disk.SetFault(nil)
@@ -122,7 +122,7 @@ func TestADiskWithoutInodesIsFullThoughItShowsRoom(t *testing.T) {
 
 func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 	s := start(t)
-	s.room.RecordWrite(0, simdisk.ErrIO)
+	s.budget.RecordWrite(0, simdisk.ErrIO)
 	for range 20 {
 		s.Advance(250 * time.Millisecond)
 		s.expect(metadata.DiskSound, true, all...)
@@ -134,7 +134,7 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 		}
 		return nil
 	})
-	s.room.RequestProbe()
+	s.budget.RequestProbe()
 	s.Advance(time.Second)
 	s.expect(metadata.DiskFailing, true, all...)
 	s.Advance(time.Minute)
@@ -145,7 +145,7 @@ func TestOneErrorIsForgivenAndARunOfThemIsNot(t *testing.T) {
 
 	// A fault that only one log meets.
 	for range 4 {
-		s.room.RecordWrite(0, errors.New("a bad sector"))
+		s.budget.RecordWrite(0, errors.New("a bad sector"))
 		s.Advance(250 * time.Millisecond)
 	}
 	s.expect(metadata.DiskFailing, true, all...)
@@ -157,7 +157,7 @@ func TestCompactionFillsNoDiskButMayRelieveAFullOne(t *testing.T) {
 		s.leave(free)
 		s.Advance(3 * time.Second)
 		var spent int64
-		for s.room.ChargeCompaction(500) {
+		for s.budget.ChargeCompaction(500) {
 			spent += 500
 		}
 		if spent != want {

@@ -18,14 +18,14 @@ const (
 )
 
 const (
-	// The default reserve is one reserveShare of the volume, up to maxReserve.
+	// The default reserve is the volume's size divided by reserveShare, up to maxReserve.
 	reserveShare = 20
 	maxReserve   = 1 << 30
-	// Moves leave as much free as the reserve and, beyond it, another reserveShare of the
-	// volume, up to headroomReserves reserves. The broker's own partitions need that to grow.
+	// The headroom is the space that moves leave free beyond the reserve, for the broker's own
+	// partitions to grow. It is the same share of the volume, up to headroomReserves reserves.
 	headroomReserves = 9
-	// The ballast is one ballastShare of the reserve, up to maxBallast, which holds the
-	// metadata of the largest cluster.
+	// The ballast is the reserve divided by ballastShare, up to maxBallast, which is enough
+	// for the metadata of the largest cluster.
 	ballastShare = 8
 	maxBallast   = 16 << 20
 	probeBytes   = 512
@@ -36,12 +36,12 @@ type volume struct {
 	fs     vfs.FS
 	dir    string
 	logger *slog.Logger
-	// ballasted is true if this run has laid the ballast, or found it whole.
-	ballasted bool
+	// hasBallast is true if this run has created the ballast, or found it complete.
+	hasBallast bool
 }
 
-// sight is the result of one look.
-type sight struct {
+// measurement is the result of one check.
+type measurement struct {
 	free, reserve, ballast int64
 	// headroom is what moves leave free beyond the reserve.
 	headroom int64
@@ -51,11 +51,11 @@ type sight struct {
 	err error
 }
 
-// look measures the volume, and deletes the records set aside and the ballast if their room is needed.
-func (v *volume) look(reserve int64, test bool) sight {
+// measure finds the free space, and deletes the records set aside and the ballast if their space is needed.
+func (v *volume) measure(reserve int64, test bool) measurement {
 	space, err := v.fs.Space(v.dir)
 	// Some network and user-space file systems state no size at all.
-	s := sight{free: space.Usable, reserve: reserve, measured: err == nil && space.Total > 0}
+	s := measurement{free: space.Usable, reserve: reserve, measured: err == nil && space.Total > 0}
 	if reserve < 0 {
 		s.reserve = min(space.Total/reserveShare, maxReserve)
 	}
@@ -66,19 +66,23 @@ func (v *volume) look(reserve int64, test bool) sight {
 	}
 	v.removeSetAside(&s)
 	if s.measured && s.free < s.ballast || errors.Is(s.err, vfs.ErrNoSpace) {
-		v.ballasted = false
+		v.hasBallast = false
 		if v.remove(ballastName) == nil {
-			if space, err := v.fs.Space(v.dir); err == nil {
-				s.free = space.Usable
-			}
+			v.updateFree(&s)
 		}
 	}
 	return s
 }
 
-// removeSetAside deletes sets of cut records, the least needed first, until the volume has as
-// much free as a full one needs to take records again.
-func (v *volume) removeSetAside(s *sight) {
+func (v *volume) updateFree(s *measurement) {
+	if space, err := v.fs.Space(v.dir); err == nil {
+		s.free = space.Usable
+	}
+}
+
+// removeSetAside deletes the records that recoveries have set aside, the least needed first,
+// until the volume has enough free space to take clients' records.
+func (v *volume) removeSetAside(s *measurement) {
 	short := func() bool {
 		return s.measured && s.free < s.reserve+s.reserve/marginShare || errors.Is(s.err, vfs.ErrNoSpace)
 	}
@@ -92,9 +96,7 @@ func (v *volume) removeSetAside(s *sight) {
 			continue
 		}
 		v.logger.Warn("deleted records that were set aside, because the disk is nearly full", "set", sets[0], "free_bytes", s.free)
-		if space, err := v.fs.Space(v.dir); err == nil {
-			s.free = space.Usable
-		}
+		v.updateFree(s)
 		if s.err != nil {
 			s.err = v.probe()
 		}
@@ -109,15 +111,15 @@ func (v *volume) probe() error {
 	return errors.Join(v.fill(probeName, probeBytes, true), v.remove(probeName))
 }
 
-// layBallast makes the ballast if the reserve stays whole.
-func (v *volume) layBallast(s *sight) {
-	if v.ballasted || !s.measured || s.ballast == 0 || s.free-s.ballast <= s.reserve {
+// createBallast creates the ballast, unless that would eat into the reserve.
+func (v *volume) createBallast(s *measurement) {
+	if v.hasBallast || !s.measured || s.ballast == 0 || s.free-s.ballast <= s.reserve {
 		return
 	}
-	v.ballasted = v.size(ballastName) == s.ballast
-	if !v.ballasted {
-		// The next look tries again, and a write to a log will show a fault of the disk.
-		v.ballasted = v.fill(ballastName, s.ballast, false) == nil
+	v.hasBallast = v.size(ballastName) == s.ballast
+	if !v.hasBallast {
+		// The next check tries again, and a write to a log will show a fault of the disk.
+		v.hasBallast = v.fill(ballastName, s.ballast, false) == nil
 		s.free -= s.ballast
 	}
 }
@@ -135,7 +137,7 @@ func (v *volume) size(name string) int64 {
 	return size
 }
 
-// fill writes noise, which takes its full size on a file system that compresses.
+// fill writes random bytes, which take their full size even on a file system that compresses.
 func (v *volume) fill(name string, size int64, sync bool) error {
 	file, err := v.fs.Open(filepath.Join(v.dir, name), vfs.Overwrite)
 	if err != nil {

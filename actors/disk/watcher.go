@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// A sound disk is looked at once in calmPause, and when half of its room has been
-	// written. One in trouble, or that has had an error, once in alertPause.
-	calmPause  = time.Second
-	alertPause = 250 * time.Millisecond
-	// Errors at strikesToFail looks make a disk failing. It is forgiven after cleanToHeal
-	// looks in a row without one.
-	strikesToFail = 2
-	cleanToHeal   = 8
-	// A full disk takes records again with one marginShare more than its reserve free, so
-	// that leadership does not go to and fro.
+	// A sound disk is checked every normalInterval, and also when half of its free space has
+	// been written. One that is full or has had an error is checked every alertInterval.
+	normalInterval = time.Second
+	alertInterval  = 250 * time.Millisecond
+	// A disk counts as failing once errorsToFail checks have found an error, and as sound
+	// again after cleanChecksToRecover checks in a row without one.
+	errorsToFail         = 2
+	cleanChecksToRecover = 8
+	// A full disk takes records again only when its free space exceeds the reserve by
+	// reserve/marginShare, so that leadership does not move back and forth.
 	marginShare = 4
 	// ballastDelay keeps the ballast out of the way of a broker's start.
 	ballastDelay = 2 * time.Second
@@ -36,130 +36,132 @@ type Config struct {
 
 // watcher is the actor. Its state outlasts a restart, as its lives never overlap.
 type watcher struct {
-	reserve func() int64
-	room    *SpaceBudget
-	volume  volume
-	stage   *stage.Stage
-	born    time.Time
+	reserve   func() int64
+	budget    *SpaceBudget
+	volume    volume
+	startedAt time.Time
 
-	full           bool
-	strikes, clean int
+	full                     bool
+	errorChecks, cleanChecks int
 
 	ctx   *stage.Context
 	alarm *stage.Alarm
-	// again is set if a look was asked for during one.
-	looking, again bool
+	// recheck is set if a check was asked for while one was under way.
+	checking, recheck bool
 }
 
-type hurry struct{}
+type checkNow struct{}
 
-// Watch looks at the disk once, which may wait for it, and spawns an actor that goes on
-// doing so. A broker that starts on a full disk so has the ballast's room from the start.
+// Watch checks the disk once, and spawns an actor that goes on doing so. The first check waits
+// for the disk, so that a broker which starts on a full one has the ballast's space at once.
 func Watch(st *stage.Stage, config Config) *SpaceBudget {
-	w := &watcher{reserve: config.Reserve, room: NewSpaceBudget(), volume: volume{fs: config.FS, dir: config.Dir, logger: st.Logger()}, stage: st, born: st.Runtime().Now()}
-	w.judge(w.volume.look(w.reserve(), false), false)
+	w := &watcher{reserve: config.Reserve, budget: NewSpaceBudget(), volume: volume{fs: config.FS, dir: config.Dir, logger: st.Logger()}, startedAt: st.Runtime().Now()}
+	w.updateBudget(w.volume.measure(w.reserve(), false), false)
 	ref := st.Spawn("disk", func() stage.Actor { return w })
-	w.room.hurry = func() { ref.Send(hurry{}) }
-	return w.room
+	w.budget.requestCheck = func() { ref.Send(checkNow{}) }
+	return w.budget
 }
 
 // Start implements [stage.Actor].
 func (w *watcher) Start(ctx *stage.Context) {
-	w.ctx, w.alarm, w.looking = ctx, ctx.NewAlarm(w.look), false
-	w.plan()
+	w.ctx, w.alarm, w.checking = ctx, ctx.NewAlarm(w.check), false
+	w.scheduleCheck()
 }
 
 // Receive implements [stage.Actor].
 func (w *watcher) Receive(*stage.Context, any) {
-	// In trouble the next look is near, and errors must not be counted faster than that.
-	if w.strikes == 0 {
-		w.look()
+	// After an error the next check is due soon, and errors must not be counted more often than that.
+	if w.errorChecks == 0 {
+		w.check()
 	}
 }
 
 // Stop implements [stage.Actor].
 func (*watcher) Stop(*stage.Context) {}
 
-func (w *watcher) alert() bool { return w.full || w.strikes > 0 }
+func (w *watcher) alert() bool { return w.full || w.errorChecks > 0 }
 
-func (w *watcher) plan() {
-	pause := calmPause
+func (w *watcher) scheduleCheck() {
+	pause := normalInterval
 	if w.alert() {
-		pause = alertPause
+		pause = alertInterval
 	}
 	w.alarm.By(w.ctx.Now().Add(pause))
 }
 
-func (w *watcher) look() {
-	w.again = w.looking
-	if w.looking {
+func (w *watcher) check() {
+	w.recheck = w.checking
+	if w.checking {
 		return
 	}
-	w.looking = true
+	w.checking = true
 	var (
-		seen    sight
-		reserve = w.reserve()
-		failed  = w.room.failed.Swap(false)
-		test    = w.room.suspect.Swap(false) || w.alert()
-		ballast = !test && w.ctx.Now().Sub(w.born) >= ballastDelay
+		measured measurement
+		reserve  = w.reserve()
+		failed   = w.budget.failed.Swap(false)
+		test     = w.budget.probeWanted.Swap(false) || w.alert()
+		ballast  = !test && w.ctx.Now().Sub(w.startedAt) >= ballastDelay
 	)
 	w.ctx.Go(func() {
-		seen = w.volume.look(reserve, test)
+		measured = w.volume.measure(reserve, test)
 		if ballast {
-			w.volume.layBallast(&seen)
+			w.volume.createBallast(&measured)
 		}
 	}, func() {
-		w.looking = false
-		w.judge(seen, failed)
-		w.plan()
-		if w.again && w.strikes == 0 {
-			w.look()
+		w.checking = false
+		w.updateBudget(measured, failed)
+		w.scheduleCheck()
+		if w.recheck && w.errorChecks == 0 {
+			w.check()
 		}
 	})
 }
 
-// judge updates the SpaceBudget. failed says that a write to a log has failed since the last look.
-func (w *watcher) judge(s sight, failed bool) {
+// updateBudget sets the thresholds from a measurement. failed says that a write to a log has failed since the last check.
+func (w *watcher) updateBudget(s measurement, failed bool) {
 	noSpace := errors.Is(s.err, vfs.ErrNoSpace)
 	if failed || s.err != nil && !noSpace {
-		w.strikes, w.clean = min(w.strikes+1, strikesToFail), 0
-	} else if w.clean = min(w.clean+1, cleanToHeal); w.clean == cleanToHeal {
-		w.strikes = 0
+		w.errorChecks, w.cleanChecks = min(w.errorChecks+1, errorsToFail), 0
+	} else {
+		w.cleanChecks = min(w.cleanChecks+1, cleanChecksToRecover)
+	}
+	if w.cleanChecks == cleanChecksToRecover {
+		w.errorChecks = 0
 	}
 	if !s.measured {
 		s.free = math.MaxInt64
 	}
 	w.full = noSpace || s.free < s.reserve || w.full && s.free-s.reserve < s.reserve/marginShare
 
-	r, floor, copyFloor := w.room, s.reserve, s.reserve+s.reserve/marginShare
+	b, floor, compactionFloor := w.budget, s.reserve, s.reserve+s.reserve/marginShare
 	if w.full {
-		floor, copyFloor = math.MaxInt64, s.reserve/2
+		floor, compactionFloor = math.MaxInt64, s.reserve/2
 	}
 	moveFloor := s.reserve + s.headroom
-	if w.full || s.free < moveFloor || r.LowSpace() && s.free-moveFloor < s.reserve/marginShare {
+	if w.full || s.free < moveFloor || b.LowSpace() && s.free-moveFloor < s.reserve/marginShare {
 		moveFloor = math.MaxInt64
 	}
-	r.floors[Moves].Store(moveFloor)
-	r.copyFloor.Store(copyFloor)
-	r.floors[Records].Store(floor)
-	r.floors[InSyncCopies].Store(s.reserve / 2)
-	r.floors[CoordinatorState].Store(s.ballast / 2)
-	r.lookAt.Store(s.free/2 + s.reserve/2)
-	r.free.Store(s.free)
-	w.announce(s)
+	b.floors[Moves].Store(moveFloor)
+	b.compactionFloor.Store(compactionFloor)
+	b.floors[Records].Store(floor)
+	b.floors[InSyncCopies].Store(s.reserve / 2)
+	b.floors[CoordinatorState].Store(s.ballast / 2)
+	b.checkAt.Store(s.free/2 + s.reserve/2)
+	b.free.Store(s.free)
+	w.updateState(s)
 }
 
-func (w *watcher) announce(s sight) {
+func (w *watcher) updateState(s measurement) {
 	state := metadata.DiskSound
-	if w.strikes == strikesToFail {
+	if w.errorChecks == errorsToFail {
 		state = metadata.DiskFailing
 	} else if w.full {
 		state = metadata.DiskFull
 	}
-	if w.room.state.Swap(int32(state)) == int32(state) {
+	if w.budget.state.Swap(int32(state)) == int32(state) {
 		return
 	}
-	switch log := w.stage.Logger().With("folder", w.volume.dir); state {
+	switch log := w.volume.logger.With("folder", w.volume.dir); state {
 	case metadata.DiskSound:
 		log.Info("the disk takes writes again")
 	case metadata.DiskFull:

@@ -16,8 +16,8 @@ type Request struct {
 	Actors   bool `msgpack:"actors,omitempty"`
 	// Topics, unless empty, limits Status.Topics and Status.Replicas to those topics.
 	Topics []messages.UUID `msgpack:"topics,omitempty"`
-	// CheckRegistry asks for [Broker.RegistryCheck] and [Broker.Unusable], and the answer then waits a few
-	// seconds at most for the registry. Fresh rules out a proof that was made a moment ago.
+	// CheckRegistry asks for [Broker.RegistryCheck] and [Broker.Unusable]. The answer then waits
+	// up to a few seconds for the registry. Fresh forbids reusing the result of a recent check.
 	CheckRegistry bool `msgpack:"proof,omitempty"`
 	Fresh         bool `msgpack:"fresh,omitempty"`
 }
@@ -41,16 +41,16 @@ type Broker struct {
 	Changes  Changes `msgpack:"changes"`
 	Disk     Disk    `msgpack:"disk"`
 
-	// Topics has those of which the broker has or had a replica, in order of name.
+	// Topics lists the topics of which the broker has or had a replica, in order of name.
 	Topics []Topic `msgpack:"topics"`
 	// Replicas is in order of topic name, then index.
 	Replicas []Replica `msgpack:"replicas,omitempty"`
 	// Actors is in order of age.
 	Actors []Actor `msgpack:"actors,omitempty"`
 
-	// RegistryCheck is nil from a release that makes none.
+	// RegistryCheck is nil if it was not asked for, or the broker is of a release without it.
 	RegistryCheck *RegistryCheck `msgpack:"proof,omitempty"`
-	// Unusable is the replicas that the metadata counts as in sync, and whose role is offline.
+	// Unusable lists the replicas that the metadata counts as in sync, and whose role is offline.
 	Unusable []messages.PartitionID `msgpack:"unusable,omitempty"`
 }
 
@@ -66,7 +66,7 @@ type RegistryCheck struct {
 	// ClusterID and Head are the registry's. ClusterID is empty if it holds no cluster.
 	ClusterID string            `msgpack:"cluster"`
 	Head      metadata.Position `msgpack:"head"`
-	// Stored is where the broker's own copy stood before the write.
+	// Stored is the position of the broker's own copy of the metadata before the test write.
 	Stored metadata.Position `msgpack:"stored"`
 	// Damage, unless empty, says why the log does not load.
 	Damage string `msgpack:"damage,omitempty"`
@@ -115,7 +115,7 @@ type Disk struct {
 	Error string `msgpack:"error,omitempty"`
 }
 
-// Topic is a topic's part of one broker.
+// Topic sums up one broker's replicas of a topic.
 type Topic struct {
 	ID      messages.UUID `msgpack:"id"`
 	Name    string        `msgpack:"name"`
@@ -151,7 +151,7 @@ func (r Role) String() string {
 	return "offline"
 }
 
-// Replica is a replica as its actor last left it:
+// Replica is the state that a replica last published. Its offsets are in order:
 // LogStartOffset <= LastStableOffset <= HighWatermark <= LogEndOffset.
 type Replica struct {
 	Partition        messages.PartitionID `msgpack:"p"`
@@ -170,8 +170,8 @@ type Actor struct {
 	Name string `msgpack:"n"`
 	// Parent is the name of the actor that supervises this one. It is empty at the top of the tree.
 	Parent string `msgpack:"p,omitempty"`
-	// Mailbox counts the messages that wait, and Handled those that it has taken. An
-	// actor with mail whose Handled stands still is stuck.
+	// Mailbox counts the messages that wait, and Handled those that the actor has taken.
+	// An actor is stuck if messages wait and Handled does not rise.
 	Mailbox int   `msgpack:"m,omitempty"`
 	Handled int64 `msgpack:"h"`
 	// Restarts counts its failures, and LastFailure gives the reason for the last.
