@@ -135,7 +135,7 @@ func (t *term) decide() {
 	for _, change := range changes {
 		change(draft)
 	}
-	if level, higher := t.higherLevel(draft.Brokers()); higher {
+	if level, higher := t.higherLevel(draft.Brokers); higher {
 		draft.RaiseLevel(level)
 	}
 	c.drafted, c.queued = due, held

@@ -67,7 +67,7 @@ func (t *term) register(d *policy.Draft, s *brokerSession) {
 // some broker. Stopping a cluster changes brokers, so a disk snapshot from before the stop is
 // then known to be old.
 func (t *term) recordStoredPositions(draft *policy.Draft) {
-	if slices.Equal(draft.Brokers(), t.image.Brokers) {
+	if slices.Equal(draft.Brokers, t.image.Brokers) {
 		return
 	}
 	for _, s := range t.sessions {

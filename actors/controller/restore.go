@@ -237,11 +237,11 @@ func (r *restoration) outcome(image *metadata.Image) string {
 		without = fmt.Sprintf(" Brokers %v were not heard.", r.silent)
 	}
 	return fmt.Sprintf("Restored cluster %s from %s, as generation %d (brokers: %d, topics: %d).%s",
-		image.ClusterID, source, image.Position.Generation, len(image.Brokers), len(image.Topics), without)
+		image.ClusterID, source, image.Position.Generation, len(image.Brokers), image.Topics.Len(), without)
 }
 
 func newClusterOutcome(old, image *metadata.Image, copies []registry.Member, missing int) string {
-	outcome := fmt.Sprintf("Made cluster %s from a copy of cluster %s (brokers: %d, topics: %d).", image.ClusterID, old.ClusterID, len(image.Brokers), len(image.Topics))
+	outcome := fmt.Sprintf("Made cluster %s from a copy of cluster %s (brokers: %d, topics: %d).", image.ClusterID, old.ClusterID, len(image.Brokers), image.Topics.Len())
 	if left := absent(old, copies); len(left) > 0 {
 		outcome += fmt.Sprintf(" Brokers %v are no part of it.", left)
 	}

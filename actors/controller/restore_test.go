@@ -264,7 +264,7 @@ func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
 		c.expectFatal(c.launch(others[0].id), "Nothing was deleted")
 		c.kill(others[0])
 		c.Advance(5 * time.Second)
-		if v := controller.View(); v.ClusterID != before.ClusterID || len(v.Removals) > 0 || controller.fatal != nil {
+		if v := controller.View(); v.ClusterID != before.ClusterID || v.Removals.Len() > 0 || controller.fatal != nil {
 			t.Fatalf("a running broker took in the other cluster, or stopped: %v", controller.fatal)
 		}
 
@@ -277,7 +277,7 @@ func TestRestoreAfterAnEmptyBrokerFoundedAnotherCluster(t *testing.T) {
 		c.newFolder(4)
 		c.start(4)
 		for id, b := range c.brokers {
-			if v := b.View(); v.Topic("orders").ID != before.Topic("orders").ID || len(v.Removals) > 0 {
+			if v := b.View(); v.Topic("orders").ID != before.Topic("orders").ID || v.Removals.Len() > 0 {
 				t.Errorf("broker %d has the wrong topic, or an order to delete", id)
 			}
 		}

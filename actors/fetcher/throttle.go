@@ -77,7 +77,7 @@ func (p *pacer) refresh(view *metadata.View) {
 		return
 	}
 	copiers := map[messages.NodeID]bool{view.Self: true}
-	for _, t := range view.Topics {
+	for t := range view.Topics.All() {
 		for _, partition := range t.Partitions {
 			for _, node := range partition.Adding {
 				if partition.Leader == p.leader && partition.Throttles(node) {

@@ -51,7 +51,7 @@ func TestCopiersShareTheRatesInForce(t *testing.T) {
 		moving := &metadata.Partition{Leader: 2, Replicas: []int32{2, 4}, ISR: []int32{2}, Adding: []int32{4}}
 		view = metadata.NewView(metadata.NewImage(metadata.Image{
 			Brokers: []*metadata.Broker{{ID: 1}, {ID: 2, PeerAddress: "two"}, {ID: 3, PeerAddress: "three"}},
-			Topics:  []*metadata.Topic{{ID: topic, Name: "t", Partitions: []*metadata.Partition{moving}}}, Configs: configs,
+			Topics:  metadata.NewTopics(&metadata.Topic{ID: topic, Name: "t", Partitions: []*metadata.Partition{moving}}), Configs: configs,
 		}), 1, messages.UUID{}, settings.Must(map[string]string{"balancer.throttle.bytes.per.second": "20000"}))
 	}
 	configure(nil)

@@ -99,7 +99,7 @@ func (f *fixture) setTopic(name string, partitions int) {
 func (f *fixture) publish() {
 	var image metadata.Image
 	for _, topic := range f.topics {
-		image.Topics = append(image.Topics, topic)
+		image.Topics = image.Topics.With(topic)
 	}
 	f.view = metadata.NewView(metadata.NewImage(image), 1, messages.UUID{1}, settings.Must(maps.Clone(f.static)))
 }

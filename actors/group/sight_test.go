@@ -19,7 +19,8 @@ type principal string
 
 func (p principal) Visible(view *metadata.View, topics []*metadata.Topic) []*metadata.Topic {
 	return slices.DeleteFunc(topics, func(t *metadata.Topic) bool {
-		return !view.Access.HasACL(rights.ACL{Principal: string(p), Name: t.Name})
+		_, allowed := view.Access.ACLs.Get(rights.ACL{Principal: string(p), Name: t.Name})
+		return !allowed
 	})
 }
 
@@ -32,7 +33,7 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 		image.Access = metadata.Access{}
 		for _, right := range granted {
 			who, topic, _ := strings.Cut(right, " ")
-			image.Access.ACLs = append(image.Access.ACLs, rights.ACL{Principal: who, Name: topic})
+			image.Access.ACLs = image.Access.ACLs.With(rights.ACL{Principal: who, Name: topic})
 		}
 		f.view = f.view.Next(metadata.NewImage(image))
 	}

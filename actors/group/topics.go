@@ -71,7 +71,7 @@ func (c *coordinator) matching(pattern string) []*metadata.Topic {
 	// A heartbeat with a pattern that does not compile is refused.
 	if re, err := regexp.Compile(pattern); err == nil {
 		re.Longest()
-		for _, topic := range c.topics.image.Topics {
+		for topic := range c.topics.image.Topics.All() {
 			if at := re.FindStringIndex(topic.Name); at != nil && at[1]-at[0] == len(topic.Name) {
 				found = append(found, topic)
 			}

@@ -128,7 +128,7 @@ func regresses(before, after *metadata.Image) bool {
 			return true
 		}
 	}
-	for _, old := range before.Topics {
+	for old := range before.Topics.All() {
 		topic := after.TopicByID(old.ID)
 		if topic == nil {
 			continue

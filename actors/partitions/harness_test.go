@@ -19,6 +19,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/table"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -121,7 +122,7 @@ func removal(t *metadata.Topic, node messages.NodeID) metadata.Removal {
 func (b *broker) send(topics ...*metadata.Topic) (applied *bool) {
 	b.topics, applied = topics, new(bool)
 	image := metadata.NewImage(metadata.Image{
-		Brokers: []*metadata.Broker{registration}, Topics: slices.Clone(topics), Removals: slices.Clone(b.removals),
+		Brokers: []*metadata.Broker{registration}, Topics: metadata.NewTopics(topics...), Removals: table.Of(b.removals...),
 	})
 	if b.view == nil {
 		b.view = metadata.NewView(image, self, messages.UUID{}, settings.Default())

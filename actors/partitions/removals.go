@@ -30,7 +30,7 @@ type removals struct {
 func (r *removals) update(view *metadata.View) {
 	known := r.orders
 	r.orders, r.partitions, r.unstarted = make(map[metadata.Removal]bool), make(map[messages.PartitionID]bool), nil
-	for _, order := range view.Removals {
+	for order := range view.Removals.All() {
 		if order.Node != view.Self {
 			continue
 		}

@@ -103,7 +103,7 @@ func (s *Supervisor) Unusable() (unusable []messages.PartitionID) {
 	if view == nil {
 		return nil
 	}
-	for _, topic := range view.Topics {
+	for topic := range view.Topics.All() {
 		for id, p := range partitionsOf(topic) {
 			if !slices.Contains(p.ISR, view.Self) {
 				continue

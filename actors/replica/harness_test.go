@@ -108,7 +108,7 @@ func (f fetcher) Send(message any) { f.position, _ = message.(*messages.Follow) 
 func (b *broker) publish() {
 	partition := b.partition
 	topic := &metadata.Topic{ID: partitionID.Topic, Name: "orders", Config: b.config, Partitions: []*metadata.Partition{&partition}}
-	image := metadata.NewImage(metadata.Image{Brokers: slices.Clone(b.brokers), Topics: []*metadata.Topic{topic}})
+	image := metadata.NewImage(metadata.Image{Brokers: slices.Clone(b.brokers), Topics: metadata.NewTopics(topic)})
 	b.view = metadata.NewView(image, self, messages.UUID{}, settings.Default())
 	if b.replica != nil {
 		b.send(b.view)

@@ -125,7 +125,7 @@ func (s *scene) setTopic(name string, partitions int) {
 }
 
 func (s *scene) publish() {
-	image := metadata.NewImage(metadata.Image{Topics: slices.Collect(maps.Values(s.topics))})
+	image := metadata.NewImage(metadata.Image{Topics: metadata.NewTopics(slices.Collect(maps.Values(s.topics))...)})
 	s.view = metadata.NewView(image, 1, messages.UUID{1}, settings.Must(maps.Clone(s.static)))
 }
 

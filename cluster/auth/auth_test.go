@@ -15,6 +15,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 const (
@@ -71,7 +72,7 @@ func TestSearchAgreesWithAScan(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		acls := rapid.SliceOfN(anACL, 0, 20).Draw(t, "ACLs")
 		for _, static := range []*settings.Broker{closed, open} {
-			rights, some := auth.For(viewOf(static, metadata.Access{ACLs: acls}), "User:a", "/10.0.0.1"), false
+			rights, some := auth.For(viewOf(static, metadata.Access{ACLs: table.Of(acls...)}), "User:a", "/10.0.0.1"), false
 			for _, stem := range append(names, "") {
 				for _, name := range []string{stem, stem + "z"} {
 					for _, op := range []kmsg.ACLOperation{read, describe} {
@@ -96,14 +97,14 @@ func TestHosts(t *testing.T) {
 	} {
 		host, client, _ := strings.Cut(pair, " ")
 		acl := rights.ACL{Resource: topic, Pattern: literal, Name: "t", Principal: "User:a", Host: host, Operation: read, Permission: allow}
-		if auth.For(viewOf(closed, metadata.Access{ACLs: []rights.ACL{acl}}), "User:a", client).Allows(read, topic, "t") != want {
+		if auth.For(viewOf(closed, metadata.Access{ACLs: table.Of(acl)}), "User:a", client).Allows(read, topic, "t") != want {
 			t.Errorf("an ACL for %s and a client at %q should give %t", host, client, want)
 		}
 	}
 }
 
 func TestWhoIsUnlimited(t *testing.T) {
-	access := metadata.Access{Users: []rights.User{{Name: "admin", Super: true}, {Name: "billing"}}}
+	access := metadata.Access{Users: table.Of([]rights.User{{Name: "admin", Super: true}, {Name: "billing"}}...)}
 	for principal, want := range map[string]bool{
 		"User:admin": true, "User:ops": true, "User:CN=a,O=b": true, "User:billing": false, "admin": false, "": false,
 	} {
@@ -123,7 +124,7 @@ func TestPasswords(t *testing.T) {
 			t.Fatal(err)
 		}
 		u.Credentials = u.Credentials[1:]
-		return metadata.Access{Users: []rights.User{u}, Decoy: messages.UUID{1}}
+		return metadata.Access{Users: table.Of(u), Decoy: messages.UUID{1}}
 	}
 	view := viewOf(closed, user("secret"))
 	if !auth.CheckPassword(view, "billing", "secret") || auth.CheckPassword(view, "billing", "Secret") || auth.CheckPassword(view, "other", "secret") {
@@ -146,7 +147,7 @@ func TestSaltsDoNotTellWhoExists(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	view := viewOf(closed, metadata.Access{Users: []rights.User{bootstrapped}, Decoy: messages.UUID{1}})
+	view := viewOf(closed, metadata.Access{Users: table.Of(bootstrapped), Decoy: messages.UUID{1}})
 	for _, name := range []string{"admin", "nobody"} {
 		one, _ := auth.Credential(view, name, rights.ScramSHA256)
 		other, _ := auth.Credential(view, name, rights.ScramSHA512)
@@ -177,7 +178,7 @@ func TestQuotaPrecedenceAndSharing(t *testing.T) {
 		for i := first; i < len(order); i++ {
 			quotas = append(quotas, quotaOf(order[i], int64(i+1)))
 		}
-		view := viewOf(closed, metadata.Access{Quotas: quotas})
+		view := viewOf(closed, metadata.Access{Quotas: table.Of(quotas...)})
 		got := auth.AllowanceOf(view, auth.Produced, "User:u", "c")
 		if got.Rate != int64(first+1) || auth.AllowanceOf(view, auth.Fetched, "User:u", "c").Rate != 0 {
 			t.Errorf("with %q the strongest, the rate is %d", strongest, got.Rate)
@@ -192,7 +193,7 @@ func TestQuotaPrecedenceAndSharing(t *testing.T) {
 }
 
 func TestLedgerAllowsKafkasBurstAndNoMore(t *testing.T) {
-	view := viewOf(closed, metadata.Access{Quotas: []rights.Quota{quotaOf("- default", 1000)}})
+	view := viewOf(closed, metadata.Access{Quotas: table.Of(quotaOf("- default", 1000))})
 	var ledger auth.Ledger
 	allowance, now := auth.AllowanceOf(view, auth.Produced, "", "c"), time.Unix(0, 0)
 	for _, step := range []struct {
@@ -221,8 +222,8 @@ func TestLedgerAllowsKafkasBurstAndNoMore(t *testing.T) {
 
 func TestDecisionsAllocateNothing(t *testing.T) {
 	view := viewOf(closed, metadata.Access{
-		ACLs:   []rights.ACL{{Resource: topic, Pattern: prefixed, Name: "or", Principal: "User:u", Host: "10.0.0.0/8", Operation: read, Permission: allow}},
-		Quotas: []rights.Quota{quotaOf("default default", 1)},
+		ACLs:   table.Of(rights.ACL{Resource: topic, Pattern: prefixed, Name: "or", Principal: "User:u", Host: "10.0.0.0/8", Operation: read, Permission: allow}),
+		Quotas: table.Of(quotaOf("default default", 1)),
 	})
 	var ledger auth.Ledger
 	if n := testing.AllocsPerRun(100, func() {

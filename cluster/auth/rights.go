@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 const (
@@ -26,7 +26,7 @@ func Enforced(view *metadata.View) bool { return view.Settings.Access.Enforced }
 // Rights is what one client may do under one view, by the rules of Kafka's standard
 // authorizer. The zero value may do nothing. No method allocates.
 type Rights struct {
-	acls            []rights.ACL
+	acls            table.Table[rights.ACL]
 	principal, host string
 	unlimited       bool
 	allowIfNoACL    bool
@@ -47,7 +47,7 @@ func For(view *metadata.View, principal, host string) Rights {
 		return All()
 	}
 	if name, isUser := strings.CutPrefix(principal, userType); isUser {
-		if user := view.Access.User(name); user != nil && user.Super {
+		if user, _ := view.Access.Users.Get(rights.User{Name: name}); user.Super {
 			return All()
 		}
 	}
@@ -63,9 +63,8 @@ func (r Rights) Allows(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name
 	if r.unlimited {
 		return true
 	}
-	v := r.weigh(op, r.withPattern(resource, literal, name)) | r.weigh(op, r.withPattern(resource, literal, rights.Wildcard)) |
-		r.weighPrefixes(op, resource, name)
-	return v&denied == 0 && (v&allowed != 0 || v&covered == 0 && r.allowIfNoACL)
+	e := r.evaluate(op, resource, literal, name) | r.evaluate(op, resource, literal, rights.Wildcard) | r.evaluatePrefixes(op, resource, name)
+	return e&denied == 0 && (e&allowed != 0 || e&covered == 0 && r.allowIfNoACL)
 }
 
 // AllowsCluster is Allows for the cluster.
@@ -81,19 +80,17 @@ func (r Rights) AllowsSome(op kmsg.ACLOperation, resource kmsg.ACLResourceType) 
 	if r.Allows(op, resource, "") {
 		return true
 	}
-	if r.weigh(op, r.withPattern(resource, literal, rights.Wildcard))&denied != 0 {
+	if r.evaluate(op, resource, literal, rights.Wildcard)&denied != 0 {
 		return false
 	}
-	for i := range r.acls {
-		acl := &r.acls[i]
-		if acl.Resource != resource || r.weigh(op, r.acls[i:i+1])&allowed == 0 {
+	for acl := range r.acls.From(rights.ACL{Resource: resource}) {
+		if acl.Resource != resource {
+			break
+		}
+		if acl.Principal != r.principal && acl.Principal != everyone || r.effectOf(&acl, op) != allowed {
 			continue
 		}
-		v := r.weighPrefixes(op, resource, acl.Name)
-		if acl.Pattern == literal {
-			v |= r.weigh(op, r.withPattern(resource, literal, acl.Name))
-		}
-		if v&denied == 0 {
+		if (r.evaluate(op, resource, acl.Pattern, acl.Name)|r.evaluatePrefixes(op, resource, acl.Name))&denied == 0 {
 			return true
 		}
 	}
@@ -127,82 +124,75 @@ var operations = map[kmsg.ACLResourceType][]kmsg.ACLOperation{
 	},
 }
 
-// verdict is what some ACLs say about a request.
-type verdict uint8
+// effect is the set of things that some ACLs say about a request.
+type effect uint8
 
 const (
-	// covered says that there is an ACL for the resource, whoever it names.
-	covered verdict = 1 << iota
+	// covered says that there is an ACL for the resource, whichever principal it names.
+	covered effect = 1 << iota
 	allowed
 	denied
 )
 
-// withPattern gives the ACLs of one pattern, which are in order of principal.
-func (r Rights) withPattern(resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) []rights.ACL {
-	acls := r.upTo(resource, pattern, name)
-	return acls[sort.Search(len(acls), func(i int) bool { return comparePattern(&acls[i], resource, pattern, name) == 0 }):]
-}
-
-// upTo gives the ACLs whose patterns do not sort after the given one.
-func (r Rights) upTo(resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) []rights.ACL {
-	return r.acls[:sort.Search(len(r.acls), func(i int) bool { return comparePattern(&r.acls[i], resource, pattern, name) > 0 })]
-}
-
-func comparePattern(acl *rights.ACL, resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) int {
-	if order := cmp.Or(cmp.Compare(acl.Resource, resource), cmp.Compare(acl.Pattern, pattern)); order != 0 {
-		return order
-	}
-	return strings.Compare(acl.Name, name)
-}
-
-// weighPrefixes weighs the prefixed ACLs that cover a name. The last pattern that
-// does not sort after the name is either its longest prefix, or shares with it all
-// that any of its prefixes has. So each search shortens the name.
-func (r Rights) weighPrefixes(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) (v verdict) {
+// evaluatePrefixes evaluates the prefixed ACLs that cover a name. Any shorter prefix that has
+// an ACL is also a prefix of the last pattern that sorts before the name. So each search
+// shortens the name to what the two have in common.
+func (r Rights) evaluatePrefixes(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) (e effect) {
 	for name != "" {
-		acls := r.upTo(resource, prefixed, name)
-		if len(acls) == 0 {
-			break
-		}
-		last := &acls[len(acls)-1]
+		e |= r.evaluate(op, resource, prefixed, name)
+		last, _ := r.acls.Floor(rights.ACL{Resource: resource, Pattern: prefixed, Name: name})
 		if last.Resource != resource || last.Pattern != prefixed {
 			break
 		}
 		shared := 0
-		for shared < min(len(name), len(last.Name)) && name[shared] == last.Name[shared] {
+		for shared < min(len(name)-1, len(last.Name)) && name[shared] == last.Name[shared] {
 			shared++
-		}
-		if shared == len(last.Name) && shared > 0 {
-			v |= r.weigh(op, r.withPattern(resource, prefixed, last.Name))
-			shared--
 		}
 		name = name[:shared]
 	}
-	return v
+	return e
 }
 
-// weigh weighs the ACLs of one pattern.
-func (r Rights) weigh(op kmsg.ACLOperation, acls []rights.ACL) verdict {
-	if len(acls) == 0 {
-		return 0
-	}
-	v := covered
-	for _, principal := range [...]string{r.principal, everyone} {
-		i := sort.Search(len(acls), func(i int) bool { return acls[i].Principal >= principal })
-		for ; i < len(acls) && acls[i].Principal == principal; i++ {
-			acl := &acls[i]
-			allows := acl.Permission == kmsg.ACLPermissionTypeAllow
-			names := acl.Operation == op || acl.Operation == kmsg.ACLOperationAll || allows && implies(acl.Operation, op)
-			switch {
-			case !names || !r.comesFrom(acl.Host):
-			case allows:
-				v |= allowed
-			default:
-				v |= denied
+// evaluate evaluates the ACLs of one resource pattern. They are in order of principal, so it
+// searches for those of everyone and those of the client, and skips the rest.
+func (r Rights) evaluate(op kmsg.ACLOperation, resource kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType, name string) (e effect) {
+	key := rights.ACL{Resource: resource, Pattern: pattern, Name: name}
+	wanted := []string{min(r.principal, everyone), max(r.principal, everyone)}
+	for search := true; search; {
+		search = false
+		for acl := range r.acls.From(key) {
+			if !acl.SamePattern(key) {
+				break
 			}
+			e |= covered
+			for len(wanted) > 0 && wanted[0] < acl.Principal {
+				wanted = wanted[1:]
+			}
+			if len(wanted) == 0 {
+				break
+			}
+			if acl.Principal != wanted[0] {
+				key.Principal, search = wanted[0], true
+				break
+			}
+			e |= r.effectOf(&acl, op)
 		}
 	}
-	return v
+	return e
+}
+
+// effectOf says whether an ACL that names the client allows an operation, denies it, or does neither.
+func (r Rights) effectOf(acl *rights.ACL, op kmsg.ACLOperation) effect {
+	allows := acl.Permission == kmsg.ACLPermissionTypeAllow
+	applies := acl.Operation == op || acl.Operation == kmsg.ACLOperationAll || allows && implies(acl.Operation, op)
+	switch {
+	case !applies || !r.comesFrom(acl.Host):
+		return 0
+	case allows:
+		return allowed
+	default:
+		return denied
+	}
 }
 
 // implies reports whether being allowed one operation allows another. A denial implies nothing.

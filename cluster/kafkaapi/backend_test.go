@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -67,7 +66,7 @@ func (b *backend) addTopic(name string, config map[string]string, leaders ...mes
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	view := b.View()
-	topic := &metadata.Topic{ID: messages.UUID{byte(len(view.Topics) + 1)}, Name: name, Config: config}
+	topic := &metadata.Topic{ID: messages.UUID{byte(view.Topics.Len() + 1)}, Name: name, Config: config}
 	for i, leader := range leaders {
 		topic.Partitions = append(topic.Partitions, &metadata.Partition{Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}, Leader: leader, LeaderEpoch: 4})
 		logs = append(logs, &fakeReplica{backend: b})
@@ -76,7 +75,7 @@ func (b *backend) addTopic(name string, config map[string]string, leaders ...mes
 		}
 	}
 	image := *view.Image
-	image.Topics = append(slices.Clone(image.Topics), topic)
+	image.Topics = image.Topics.With(topic)
 	b.view.Store(view.Next(metadata.NewImage(image)))
 	return logs
 }

@@ -24,10 +24,7 @@ func (x *exchange) describeACLs(request *kmsg.DescribeACLsRequest) {
 		return
 	}
 	var last *kmsg.DescribeACLsResponseResource
-	for _, acl := range x.view().Access.ACLs {
-		if !filter.Matches(acl) {
-			continue
-		}
+	for acl := range filter.Select(x.view().Access.ACLs) {
 		if last == nil || last.ResourceType != acl.Resource || last.ResourcePatternType != acl.Pattern || last.ResourceName != acl.Name {
 			response.Resources = append(response.Resources, kmsg.DescribeACLsResponseResource{
 				ResourceType: acl.Resource, ResourcePatternType: acl.Pattern, ResourceName: acl.Name,
@@ -53,7 +50,7 @@ func (x *exchange) describeUsers(request *kmsg.DescribeUserSCRAMCredentialsReque
 		}
 	}
 	if len(names) == 0 {
-		for _, user := range access.Users {
+		for user := range access.Users.All() {
 			names = append(names, user.Name)
 		}
 	}
@@ -89,7 +86,7 @@ func (x *exchange) describeQuotas(request *kmsg.DescribeClientQuotasRequest) {
 		return
 	}
 	response.Entries = []kmsg.DescribeClientQuotasResponseEntry{}
-	for _, quota := range x.view().Access.Quotas {
+	for quota := range x.view().Access.Quotas.All() {
 		if filter[addressQuotas] == nil && selects(filter[rights.QuotaUser], quota.Entity.User, request.Strict) &&
 			selects(filter[rights.QuotaClientID], quota.Entity.ClientID, request.Strict) {
 			response.Entries = append(response.Entries, describeQuota(quota))

@@ -9,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 // Health finds one problem, and says in its summary how it was asked.
@@ -32,7 +33,7 @@ func TestHealthIsTestedOnRequestAndExplainedToThoseWhoMayDescribeTheCluster(t *t
 	report, _ := describe(true)
 	same(t, "what a stranger gets", report.Summary()+report.Problems[0].Detail, "fresh: false")
 
-	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "cluster:describe")})
+	w.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, "cluster:describe")...)})
 	report, _ = describe(true)
 	same(t, "what an operator gets", report.Summary()+", "+report.Problems[0].Detail, "fresh: true, an address")
 }

@@ -66,7 +66,7 @@ func (x *exchange) listConfigResources(request *kmsg.ListConfigResourcesRequest)
 		}
 		switch kmsg.ConfigResourceType(kind) {
 		case kmsg.ConfigResourceTypeTopic:
-			for _, topic := range view.Topics {
+			for topic := range view.Topics.All() {
 				add(topic.Name)
 			}
 		case kmsg.ConfigResourceTypeBroker:

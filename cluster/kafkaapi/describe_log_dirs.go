@@ -41,7 +41,7 @@ func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier
 	for _, topic := range request.Topics {
 		asked[topic.Topic] = append(asked[topic.Topic], topic.Partitions...)
 	}
-	for _, topic := range x.view().Topics {
+	for topic := range x.view().Topics.All() {
 		indexes := slices.Sorted(slices.Values(asked[topic.Name]))
 		for index := range int32(len(topic.Partitions)) {
 			if _, named := slices.BinarySearch(indexes, index); !named && request.Topics != nil {

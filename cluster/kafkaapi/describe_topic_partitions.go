@@ -29,7 +29,7 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 		}
 	}
 	if len(names) == 0 {
-		for _, topic := range view.Topics {
+		for topic := range view.Topics.All() {
 			if caller.sees(topic.Name) {
 				names = append(names, topic.Name)
 			}

@@ -97,7 +97,7 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 		response.Topics = append(response.Topics, out)
 	}
 	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
-		for _, topic := range view.Topics {
+		for topic := range view.Topics.All() {
 			if caller.sees(topic.Name) {
 				add(topic, nil, messages.UUID{}, 0)
 			}

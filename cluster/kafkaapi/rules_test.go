@@ -15,6 +15,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/table"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/messages/wire/wiretest"
 )
@@ -216,7 +217,7 @@ func TestNoAPIServesAClientThatHasNotSignedIn(t *testing.T) {
 		for i := range acls {
 			acls[i].Principal = "User:*"
 		}
-		w.setAccess(metadata.Access{ACLs: acls})
+		w.setAccess(metadata.Access{ACLs: table.Of(acls...)})
 		sasl := &settings.SASL{Mechanisms: []string{"PLAIN"}, MaxFrame: 1 << 20, Timeout: settings.Forever}
 		response, _, acts := w.try(Origin{SASL: sasl}, wiretest.Sample(key, version, sampled))
 		same(t, "acts", fmt.Sprint(acts), "[]")
@@ -230,7 +231,7 @@ func TestEveryAPINeedsWhatKafkaAsksAndNoMore(t *testing.T) {
 	eachVersion(t, func(t *testing.T, w *watched, key kmsg.Key, version int16) {
 		try := func(when string, wantDenied bool, acls ...[]rights.ACL) {
 			t.Helper()
-			w.setAccess(metadata.Access{ACLs: slices.Concat(acls...)})
+			w.setAccess(metadata.Access{ACLs: table.Of(slices.Concat(acls...)...)})
 			response, frame, acts := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, sampled))
 			// Before version 3, DescribeLogDirs refuses with an empty list.
 			dirs, isDirs := response.(*kmsg.DescribeLogDirsResponse)
@@ -262,7 +263,7 @@ func TestNoRefusalTellsWhetherATopicExists(t *testing.T) {
 	eachVersion(t, func(t *testing.T, w *watched, key kmsg.Key, version int16) {
 		about := sampled
 		about.Topic, about.TopicID = "perhaps", messages.UUID{0xee}
-		w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "group:all transactional-id:all")})
+		w.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, "group:all transactional-id:all")...)})
 		_, without, _ := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, about))
 		w.addTopic(about.Topic, nil, 1)
 		_, with, _ := w.try(Origin{Principal: billing}, wiretest.Sample(key, version, about))
@@ -272,7 +273,7 @@ func TestNoRefusalTellsWhetherATopicExists(t *testing.T) {
 
 func TestListsOfEverythingHoldOnlyWhatTheClientMaySee(t *testing.T) {
 	w := newWatched(t)
-	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:read")})
+	w.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, "topic:read")...)})
 	for _, request := range []kmsg.Request{
 		&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}, &kmsg.MetadataRequest{Version: 13},
 		&kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 10},
@@ -296,7 +297,7 @@ func TestFirstUseMakesATopicOnlyWithTheRight(t *testing.T) {
 				acls[i].Name = "new"
 			}
 		}
-		w.setAccess(metadata.Access{ACLs: acls})
+		w.setAccess(metadata.Access{ACLs: table.Of(acls...)})
 		response, _, acts := w.try(Origin{Principal: billing}, request())
 		same(t, "made with "+granted, acts != nil, makes)
 		same(t, "denied with "+granted, wiretest.Denied(response), !makes)
@@ -306,7 +307,7 @@ func TestFirstUseMakesATopicOnlyWithTheRight(t *testing.T) {
 func TestAnIDThatThisBrokerLacksIsNotForwarded(t *testing.T) {
 	w, about := newWatched(t), sampled
 	about.TopicID = messages.UUID{0xee}
-	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:all group:all transactional-id:all")})
+	w.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, "topic:all group:all transactional-id:all")...)})
 	for _, request := range []kmsg.Request{
 		&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: about.TopicID}}},
 		wiretest.Sample(kmsg.OffsetCommit, offsetCommitByID, about), wiretest.Sample(kmsg.TxnOffsetCommit, txnOffsetCommitByID, about),
@@ -318,7 +319,7 @@ func TestAnIDThatThisBrokerLacksIsNotForwarded(t *testing.T) {
 
 func TestAProduceNeedsItsTransactionalID(t *testing.T) {
 	w := newWatched(t)
-	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:write transactional-id:describe")})
+	w.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, "topic:write transactional-id:describe")...)})
 	request := produceRequest(1, "t", 0, batchOf('a', 1))
 	request.TransactionID = &sampled.TransactionalID
 	response, _, acts := w.try(Origin{Principal: billing}, request)
@@ -329,7 +330,7 @@ func TestAFetchSessionOutlastsNoRight(t *testing.T) {
 	for _, parked := range []bool{false, true} {
 		b := newBench(t, enforcing)
 		log := b.addTopic("t", nil, 1)[0]
-		b.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, "topic:read")})
+		b.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, "topic:read")...)})
 		c, first := b.connectAs(Origin{Listener: testListener, Principal: billing}), fetchRequest(0)
 		first.SessionEpoch, first.MaxWaitMillis = 0, 0
 		idle := fetchRequest()
@@ -352,7 +353,7 @@ func TestAFetchSessionOutlastsNoRight(t *testing.T) {
 func TestOnlyAPeerFetchesAsAReplicaAndNeedsNoACL(t *testing.T) {
 	w, request := newWatched(t), fetchRequest(0)
 	request.ReplicaState.ID = 2
-	w.setAccess(metadata.Access{ACLs: aclsOf(t, allowACL, everyKind)})
+	w.setAccess(metadata.Access{ACLs: table.Of(aclsOf(t, allowACL, everyKind)...)})
 	_, _, acts := w.try(Origin{Principal: billing}, request)
 	same(t, "reads for a client", len(acts), 0)
 	_, _, acts = w.try(Origin{Follower: true}, request)

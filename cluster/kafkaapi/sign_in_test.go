@@ -49,7 +49,7 @@ func (b *bench) setUsers(namesAndPasswords ...string) {
 			same(b.t, "making a user", err, nil)
 			madeUsers[pair] = user
 		}
-		image.Access.Users = append(image.Access.Users, madeUsers[pair])
+		image.Access.Users = image.Access.Users.With(madeUsers[pair])
 	}
 	b.view.Store(b.View().Next(metadata.NewImage(image)))
 }

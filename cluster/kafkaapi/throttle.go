@@ -51,7 +51,7 @@ func (c *connection) throttled(request *wire.Request) bool {
 	}
 	g, t := c.gateway, &c.throttle
 	p, view := &t.flows[flow], g.backend.View()
-	if len(view.Access.Quotas) == 0 || c.origin.Follower {
+	if view.Access.Quotas.Len() == 0 || c.origin.Follower {
 		p.allowance.Rate = 0
 		return false
 	}

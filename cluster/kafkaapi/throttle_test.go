@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 const quotaRate = 10_000
@@ -16,7 +17,7 @@ const quotaRate = 10_000
 func newLimited(t *testing.T) (*bench, *fakeReplica) {
 	b := newBench(t, map[string]string{"quota.window.num": "1"})
 	eachUser := rights.QuotaEntity{User: rights.QuotaPart{Scope: rights.QuotaDefault}}
-	b.setAccess(metadata.Access{Quotas: []rights.Quota{{Entity: eachUser, Produce: quotaRate, Fetch: quotaRate}}})
+	b.setAccess(metadata.Access{Quotas: table.Of(rights.Quota{Entity: eachUser, Produce: quotaRate, Fetch: quotaRate})})
 	return b, b.addTopic("t", nil, 1)[0]
 }
 

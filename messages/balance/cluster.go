@@ -82,11 +82,11 @@ func Of(image *metadata.Image, config settings.Balancer) Cluster {
 		c.Decommission(id)
 	}
 	partitions := 0
-	for _, t := range image.Topics {
+	for t := range image.Topics.All() {
 		partitions += len(t.Partitions)
 	}
 	c.Partitions = slices.Grow(c.Partitions, partitions)
-	for _, t := range image.Topics {
+	for t := range image.Topics.All() {
 		for i, p := range t.Partitions {
 			c.Partitions = append(c.Partitions, Partition{
 				Topic: t.Name, Index: int32(i), Replicas: without(p.Replicas, p.Removing),

@@ -18,10 +18,10 @@ type cluster struct{ health.Evidence }
 
 func sound() *cluster {
 	at := metadata.Position{Sequence: 10, Hash: [16]byte{1}}
-	image := metadata.Image{ClusterID: "ours", Position: at, Controller: 1, Topics: []*metadata.Topic{{
+	image := metadata.Image{ClusterID: "ours", Position: at, Controller: 1, Topics: metadata.NewTopics(&metadata.Topic{
 		ID: messages.UUID{1}, Name: "orders",
 		Partitions: []*metadata.Partition{{Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2, 3}, MinISR: 2, Leader: 1}},
-	}}}
+	})}
 	answers := map[messages.NodeID]health.Answer{}
 	for id := messages.NodeID(1); id <= 3; id++ {
 		image.Brokers = append(image.Brokers, &metadata.Broker{ID: id})
@@ -30,7 +30,9 @@ func sound() *cluster {
 	return &cluster{health.Evidence{Broker: 2, Image: metadata.NewImage(image), Answers: answers}}
 }
 
-func (c *cluster) partition() *metadata.Partition { return c.Image.Topics[0].Partitions[0] }
+func (c *cluster) partition() *metadata.Partition {
+	return slices.Collect(c.Image.Topics.All())[0].Partitions[0]
+}
 
 // proofs changes those of the brokers named, or of all.
 func (c *cluster) proofs(change func(*stats.RegistryCheck), ids ...messages.NodeID) {
@@ -193,7 +195,7 @@ func TestAnOfflinePartitionSaysWhatItWaitsFor(t *testing.T) {
 		if b := c.Image.Broker(test.down); b != nil {
 			b.Fenced = true
 		}
-		w := health.Explain(c.Image, c.Image.Topics[0], 0)
+		w := health.Explain(c.Image, slices.Collect(c.Image.Topics.All())[0], 0)
 		if got := w.Why + " " + w.Next; !strings.Contains(got, test.want) || !strings.Contains(got, "troupe cluster elect orders 0 --unclean") {
 			t.Errorf("got %q, want %q and the command", got, test.want)
 		}

@@ -57,7 +57,7 @@ func Judge(e Evidence) Report {
 
 func replicaHosts(image *metadata.Image) map[messages.NodeID]bool {
 	hosts := make(map[messages.NodeID]bool)
-	for _, t := range image.Topics {
+	for t := range image.Topics.All() {
 		for _, p := range t.Partitions {
 			for _, id := range p.Replicas {
 				hosts[id] = true

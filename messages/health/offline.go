@@ -57,7 +57,7 @@ func offlineProblems(image *metadata.Image) (problems []Problem) {
 	var waits, losses []Wait
 	// Users' topics are named first, since an internal one has enough partitions to fill a list.
 	for _, internal := range []bool{false, true} {
-		for _, t := range image.Topics {
+		for t := range image.Topics.All() {
 			for i, p := range t.Partitions {
 				if p.Leader != messages.NoNode || coordination.IsInternalTopic(t.Name) != internal {
 					continue

@@ -21,7 +21,7 @@ func Lagging(p *metadata.Partition) bool {
 }
 
 func withoutSpare(image *metadata.Image) (n int) {
-	for _, t := range image.Topics {
+	for t := range image.Topics.All() {
 		for _, p := range t.Partitions {
 			if len(p.Replicas)-len(p.Adding) <= max(int(p.MinISR), 1) {
 				n++
@@ -33,7 +33,7 @@ func withoutSpare(image *metadata.Image) (n int) {
 
 func laggingProblems(image *metadata.Image) (problems []Problem) {
 	var lagging, refusing int
-	for _, t := range image.Topics {
+	for t := range image.Topics.All() {
 		for _, p := range t.Partitions {
 			if !Lagging(p) {
 				continue

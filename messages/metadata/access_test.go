@@ -2,15 +2,16 @@ package metadata_test
 
 import (
 	"encoding/base64"
-	"fmt"
 	"slices"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/xdg-go/scram"
 	"pgregory.net/rapid"
 
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 func TestCredentialsAreThoseOfAnIndependentSCRAM(t *testing.T) {
@@ -35,31 +36,27 @@ func TestCredentialsAreThoseOfAnIndependentSCRAM(t *testing.T) {
 func TestAccessSurvivesDeltasAndSnapshots(t *testing.T) {
 	name := rapid.SampledFrom([]string{"a", "b", "c", "d"})
 	user := rapid.Custom(func(t *rapid.T) rights.User {
-		u := rights.User{Name: name.Draw(t, ""), Super: rapid.Bool().Draw(t, "")}
-		if n := rapid.Int32Range(0, 2).Draw(t, ""); n > 0 {
-			u.Credentials = []rights.Credential{{Iterations: n, Salt: []byte{1}}}
-		}
-		return u
+		credential := rights.Credential{Iterations: rapid.Int32Range(1, 2).Draw(t, ""), Salt: []byte{1}}
+		return rights.User{Name: name.Draw(t, ""), Super: rapid.Bool().Draw(t, ""), Credentials: []rights.Credential{credential}}
 	})
 	acl := rapid.Map(name, func(name string) rights.ACL {
 		return rights.ACL{Resource: 2, Pattern: 3, Name: name, Principal: "User:a", Host: "*", Operation: 15, Permission: 4}
 	})
 	quota := rapid.Custom(func(t *rapid.T) rights.Quota {
 		entity := rights.QuotaEntity{User: rights.QuotaPart{Scope: rights.QuotaNamed, Name: name.Draw(t, "")}}
-		return rights.Quota{Entity: entity, Fetch: rapid.Int64Range(0, 2).Draw(t, "")}
+		return rights.Quota{Entity: entity, Fetch: rapid.Int64Range(1, 2).Draw(t, "")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		image := metadata.EmptyImage()
 		for range 4 {
-			draft := image.Access
-			for range 2 {
-				draft = draft.With(&metadata.AccessChange{
-					Users: rapid.SliceOfN(user, 0, 3).Draw(t, "users"), Quotas: rapid.SliceOfN(quota, 0, 3).Draw(t, "quotas"),
-					ACLs: rapid.SliceOfN(acl, 0, 3).Draw(t, "ACLs"), DeletedACLs: rapid.SliceOfN(acl, 0, 3).Draw(t, "deleted"),
-					Bootstrapped: rapid.SliceOfN(name, 0, 1).Draw(t, "bootstrapped"),
-				})
+			draft := *image
+			for a := &draft.Access; rapid.IntRange(0, 3).Draw(t, "more") > 0; {
+				a.Users = a.Users.Without(rapid.SliceOfN(user, 0, 2).Draw(t, "deleted")...).With(rapid.SliceOfN(user, 0, 3).Draw(t, "users")...)
+				a.Quotas = a.Quotas.Without(rapid.SliceOfN(quota, 0, 2).Draw(t, "deleted")...).With(rapid.SliceOfN(quota, 0, 3).Draw(t, "quotas")...)
+				a.ACLs = a.ACLs.Without(rapid.SliceOfN(acl, 0, 3).Draw(t, "deleted")...).With(rapid.SliceOfN(acl, 0, 3).Draw(t, "ACLs")...)
+				a.Bootstrapped = slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.Bootstrapped, rapid.SliceOfN(name, 0, 1).Draw(t, "bootstrapped")))))
 			}
-			sent := &metadata.Delta{Sequence: image.Position.Sequence + 1, Previous: image.Position.Hash, Access: draft.Since(&image.Access)}
+			sent, _ := draft.Since(image)
 			delta, err := metadata.DecodeDelta(sent.Encode())
 			if err == nil {
 				image, err = image.Apply(delta)
@@ -67,9 +64,31 @@ func TestAccessSurvivesDeltasAndSnapshots(t *testing.T) {
 			if err == nil {
 				image, err = metadata.DecodeImage(image.Encode())
 			}
-			if err != nil || fmt.Sprint(image.Access) != fmt.Sprint(draft) || !slices.Equal(image.Access.ACLs, draft.ACLs) {
+			if err != nil || difference(image.Access, draft.Access) != "" {
 				t.Fatalf("drafted %v, and got %v, %v", draft, image, err)
 			}
+		}
+	})
+}
+
+func TestSelectAgreesWithAScan(t *testing.T) {
+	text := rapid.SampledFrom([]string{"*", "a", "ab", "b"})
+	acl := rapid.Custom(func(t *rapid.T) rights.ACL {
+		return rights.ACL{
+			Resource: kmsg.ACLResourceType(rapid.Int8Range(2, 3).Draw(t, "")), Pattern: kmsg.ACLResourcePatternType(rapid.Int8Range(3, 4).Draw(t, "")),
+			Name: text.Draw(t, ""), Principal: text.Draw(t, ""), Host: text.Draw(t, ""),
+		}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		acls := table.Of(rapid.SliceOfN(acl, 50, 100).Draw(t, "ACLs")...)
+		filter := rights.ACLFilter{
+			Resource: kmsg.ACLResourceType(rapid.Int8Range(1, 3).Draw(t, "resource")), Pattern: kmsg.ACLResourcePatternType(rapid.Int8Range(1, 4).Draw(t, "pattern")),
+			Name: rapid.Ptr(text, true).Draw(t, "name"), Principal: rapid.Ptr(text, true).Draw(t, "principal"),
+			Operation: kmsg.ACLOperationAny, Permission: kmsg.ACLPermissionTypeAny,
+		}
+		want := slices.DeleteFunc(slices.Collect(acls.All()), func(a rights.ACL) bool { return !filter.Matches(a) })
+		if got := slices.Collect(filter.Select(acls)); !slices.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
 }

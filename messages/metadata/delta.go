@@ -1,10 +1,9 @@
 package metadata
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -35,9 +34,8 @@ type Delta struct {
 	Removals      []Removal      `msgpack:"removals,omitempty"`
 	Configs       []ConfigChange `msgpack:"configs,omitempty"`
 	// NextProducerID is 0 if it has not moved.
-	NextProducerID int64 `msgpack:"producer,omitempty"`
-	// Access is nil if no user, ACL or quota changed.
-	Access *AccessChange `msgpack:"access,omitempty"`
+	NextProducerID int64        `msgpack:"producer,omitempty"`
+	Access         AccessChange `msgpack:"access,omitempty"`
 
 	// hash is set by Encode and DecodeDelta. It covers the bytes as they were
 	// written, so releases that know different fields still agree on it.
@@ -91,75 +89,23 @@ func (im *Image) Apply(d *Delta) (*Image, error) {
 	next := *im
 	next.Position = d.Position()
 	next.Level = max(d.Level, im.Level)
-	next.ClusterID = cmp.Or(d.ClusterID, im.ClusterID)
-	next.NextProducerID = max(d.NextProducerID, im.NextProducerID)
-	if d.Controller != nil {
-		next.Controller = *d.Controller
-	}
-	if err := errors.Join(next.applyBrokers(d), next.applyTopics(d)); err != nil {
-		return nil, fmt.Errorf("metadata delta %d: %w", d.Sequence, err)
-	}
-	next.applyRemovals(d)
-	next.applyConfigs(d)
-	if d.Access != nil {
-		next.Access = im.Access.With(d.Access)
+	for _, kind := range kinds {
+		if err := kind.apply(&next, d); err != nil {
+			return nil, fmt.Errorf("metadata delta %d: %w", d.Sequence, err)
+		}
 	}
 	return &next, nil
 }
 
-func (im *Image) applyBrokers(d *Delta) error {
-	if len(d.Brokers)+len(d.Unregistered) == 0 {
-		return nil
+// Since returns the delta that follows base and leads to im, which is an edited copy of
+// base, and whether that delta changes anything. Of im's position, only the generation counts.
+func (im *Image) Since(base *Image) (d *Delta, changed bool) {
+	empty := Delta{Generation: im.Position.Generation, Sequence: base.Position.Sequence + 1, Previous: base.Position.Hash, Level: im.Level}
+	d = new(empty)
+	for _, kind := range kinds {
+		kind.diff(base, im, d)
 	}
-	if slices.Contains(d.Brokers, nil) {
-		return errors.New("a broker is empty")
-	}
-	im.Brokers = slices.DeleteFunc(slices.Clone(im.Brokers), func(b *Broker) bool { return slices.Contains(d.Unregistered, b.ID) })
-	for _, b := range d.Brokers {
-		if i, found := im.findBroker(b.ID); found {
-			im.Brokers[i] = b
-		} else {
-			im.Brokers = slices.Insert(im.Brokers, i, b)
-		}
-	}
-	return nil
-}
-
-func (im *Image) applyTopics(d *Delta) error {
-	if len(d.Topics)+len(d.DeletedTopics) == 0 {
-		return nil
-	}
-	im.Topics = slices.Clone(im.Topics)
-	for _, id := range d.DeletedTopics {
-		i, found := im.byID[id]
-		if !found {
-			return fmt.Errorf("it deletes topic %s, which does not exist", id)
-		}
-		im.Topics[i] = nil
-	}
-	reindex := len(d.DeletedTopics) > 0
-	for _, change := range d.Topics {
-		var before *Topic
-		i, found := im.byID[change.ID]
-		if found {
-			before = im.Topics[i]
-		}
-		after, err := change.applyTo(before)
-		if err != nil {
-			return fmt.Errorf("topic %s: %w", change.ID, err)
-		}
-		if before != nil {
-			im.Topics[i] = after
-		} else {
-			im.Topics, reindex = append(im.Topics, after), true
-		}
-	}
-	if !reindex {
-		return nil
-	}
-	im.Topics = slices.DeleteFunc(im.Topics, func(t *Topic) bool { return t == nil })
-	im.index()
-	return im.checkUnique()
+	return d, im.Level != base.Level || !reflect.DeepEqual(*d, empty)
 }
 
 func (c TopicChange) applyTo(before *Topic) (*Topic, error) {
@@ -189,31 +135,4 @@ func (c TopicChange) applyTo(before *Topic) (*Topic, error) {
 		}
 	}
 	return &t, nil
-}
-
-func (im *Image) applyRemovals(d *Delta) {
-	if len(d.EndedRemovals)+len(d.Removals) == 0 {
-		return
-	}
-	ended := make(map[Removal]bool, len(d.EndedRemovals))
-	for _, r := range d.EndedRemovals {
-		ended[r] = true
-	}
-	kept := slices.DeleteFunc(slices.Clone(im.Removals), func(r Removal) bool { return ended[r] })
-	im.Removals = append(kept, d.Removals...)
-}
-
-func (im *Image) applyConfigs(d *Delta) {
-	if len(d.Configs) == 0 {
-		return
-	}
-	configs := make(map[messages.NodeID]map[string]string, len(im.Configs)+1)
-	maps.Copy(configs, im.Configs)
-	for _, c := range d.Configs {
-		configs[c.Node] = c.Values
-		if len(c.Values) == 0 {
-			delete(configs, c.Node)
-		}
-	}
-	im.Configs = configs
 }

@@ -3,10 +3,13 @@ package metadata_test
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
-	"reflect"
+	"os"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -80,14 +83,15 @@ func TestApplySharesWhatDidNotChange(t *testing.T) {
 		t.Errorf("after the delta: %+v", second.Topic("b"))
 	}
 
+	removals := slices.Collect(first.Removals.All())
 	third := apply(t, second, metadata.Delta{
-		Unregistered: []int32{2}, DeletedTopics: []messages.UUID{{2}}, EndedRemovals: first.Removals[:1],
+		Unregistered: []int32{2}, DeletedTopics: []messages.UUID{{2}}, EndedRemovals: removals[:1],
 		Topics: []metadata.TopicChange{newTopic(4, "c", 1, nil), newTopic(3, "a", 1, nil)}, Configs: []metadata.ConfigChange{{Node: 2}},
 	})
 	if got, want := changes(first, third), []string{"a2>-", "->a3", "b1>b1", "->c4"}; !slices.Equal(got, want) {
 		t.Errorf("changed topics: got %v, want %v", got, want)
 	}
-	if third.Broker(2) != nil || third.TopicByID(messages.UUID{2}) != nil || len(third.Configs) != 1 || !slices.Equal(third.Removals, first.Removals[1:]) {
+	if third.Broker(2) != nil || third.TopicByID(messages.UUID{2}) != nil || len(third.Configs) != 1 || !slices.Equal(slices.Collect(third.Removals.All()), removals[1:]) {
 		t.Errorf("after the deletions: %+v", third)
 	}
 	if !bytes.Equal(first.Encode(), stored) {
@@ -103,17 +107,65 @@ func TestOneChangeAmongManyAllocatesLittle(t *testing.T) {
 		all.Topics = append(all.Topics, change)
 	}
 	view := metadata.NewView(apply(t, metadata.EmptyImage(), all), 1, messages.UUID{}, defaults)
-	one := after(view.Image, metadata.Delta{Topics: []metadata.TopicChange{{ID: messages.UUID{1}, Partitions: all.Topics[1].Partitions}}})
-	allocations := testing.AllocsPerRun(3, func() {
+	for name, d := range map[string]metadata.Delta{
+		"a partition's change": {Topics: []metadata.TopicChange{{ID: messages.UUID{1}, Partitions: all.Topics[1].Partitions}}},
+		"a new topic":          {Topics: []metadata.TopicChange{newTopic(2, "new", 1, map[string]string{"retention.ms": "2"})}},
+		"a deletion":           {DeletedTopics: []messages.UUID{{1}}},
+	} {
+		one := after(view.Image, d)
+		one.Encode()
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
 		next, err := view.Apply(one)
 		if err != nil {
 			t.Fatal(err)
 		}
 		view.Next(next)
-	})
-	if allocations > 20 {
-		t.Errorf("one partition's change took %v allocations", allocations)
+		runtime.ReadMemStats(&after)
+		// A mere list of the topics would take 80 KB.
+		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 20<<10 {
+			t.Errorf("%s allocated %d bytes", name, allocated)
+		}
 	}
+}
+
+func TestLookupsAllocateNothing(t *testing.T) {
+	view, name := metadata.NewView(sampleImage(t), 1, messages.UUID{}, defaults), []byte("b")
+	if n := testing.AllocsPerRun(10, func() { view.TopicSettings(view.TopicByID(view.Topic(string(name)).ID).ID) }); n > 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+// testdata/stored.hex has deltas, each followed by the snapshot that it leads to, as earlier
+// releases wrote them. It must never be written again, only added to.
+func TestStoredBytesDoNotChange(t *testing.T) {
+	text, err := os.ReadFile("testdata/stored.hex")
+	if err != nil {
+		t.Fatal(err)
+	}
+	im := metadata.EmptyImage()
+	for lines := range slices.Chunk(strings.Fields(string(text)), 2) {
+		delta := must(metadata.DecodeDelta(must(hex.DecodeString(lines[0]))))
+		next := must(im.Apply(delta))
+		derived, _ := next.Since(im)
+		for what, pair := range map[string][2]string{
+			"the derived delta":    {hex.EncodeToString(derived.Encode()), lines[0]},
+			"the snapshot":         {hex.EncodeToString(next.Encode()), lines[1]},
+			"the decoded snapshot": {hex.EncodeToString(must(metadata.DecodeImage(must(hex.DecodeString(lines[1])))).Encode()), lines[1]},
+		} {
+			if pair[0] != pair[1] {
+				t.Errorf("at sequence %d, %s is\n%s, want\n%s", delta.Sequence, what, pair[0], pair[1])
+			}
+		}
+		im = next
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }
 
 func TestApplyRefusesWhatDoesNotFit(t *testing.T) {
@@ -146,7 +198,7 @@ func TestSnapshotRoundTrip(t *testing.T) {
 	im := sampleImage(t)
 	stored := im.Encode()
 	decoded, err := metadata.DecodeImage(stored)
-	if err != nil || !reflect.DeepEqual(decoded, im) {
+	if err != nil || difference(decoded, im) != "" {
 		t.Fatalf("got %+v, %v, want %+v", decoded, err, im)
 	}
 	for range 20 {

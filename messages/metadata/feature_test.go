@@ -31,6 +31,9 @@ var storedFields = map[metadata.FeatureLevel]string{
 }
 
 func collectFields(t reflect.Type, fields *[]string) {
+	if row, isTable := rowType(t); isTable {
+		t = row
+	}
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 		collectFields(t.Elem(), fields)

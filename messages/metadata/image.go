@@ -6,11 +6,11 @@ package metadata
 
 import (
 	"cmp"
-	"errors"
-	"iter"
+	"maps"
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 // Image is the cluster's metadata at one position of the metadata log. It is
@@ -26,21 +26,15 @@ type Image struct {
 	Controller messages.NodeID `msgpack:"controller"`
 	// Brokers is every registered broker, fenced or not, in order of ID.
 	Brokers []*Broker `msgpack:"brokers"`
-	// Topics is in order of name.
-	Topics []*Topic `msgpack:"topics"`
+	Topics  Topics    `msgpack:"topics"`
 	// Removals is the partition folders that brokers have yet to delete.
-	Removals []Removal `msgpack:"removals"`
+	Removals table.Table[Removal] `msgpack:"removals"`
 	// Configs holds dynamic broker settings by node, with the cluster-wide
 	// defaults under NoNode.
 	Configs map[messages.NodeID]map[string]string `msgpack:"configs"`
 	// NextProducerID is the first producer ID that no block has included.
-	NextProducerID int64 `msgpack:"producer"`
-	// Access holds the users, the ACLs and the quotas.
-	Access Access `msgpack:"access"`
-
-	// The indexes hold places in Topics, so images with the same topics share them.
-	byID   map[messages.UUID]int
-	byName map[string]int
+	NextProducerID int64  `msgpack:"producer"`
+	Access         Access `msgpack:"access"`
 }
 
 // Position is a place in the metadata log.
@@ -147,6 +141,15 @@ type Partition struct {
 	Epoch int32 `msgpack:"pe"`
 }
 
+// Equal reports whether two partitions have the same state. q may be nil.
+func (p *Partition) Equal(q *Partition) bool {
+	return p == q || q != nil && p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&
+		p.MinISR == q.MinISR && p.Balancing == q.Balancing && p.Pinned == q.Pinned &&
+		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) &&
+		slices.Equal(p.ISR, q.ISR) && slices.Equal(p.Eligible, q.Eligible) && slices.Equal(p.LastKnown, q.LastKnown) &&
+		slices.Equal(p.Lost, q.Lost)
+}
+
 // Throttles reports whether a replica catches up at the throttle's rate: a move is
 // adding it, it is not in sync, and the partition takes writes without it.
 func (p *Partition) Throttles(node messages.NodeID) bool {
@@ -164,6 +167,11 @@ type Removal struct {
 	Sequence int64 `msgpack:"s"`
 }
 
+// Compare orders removals by partition, then by node. A folder has at most one pending removal.
+func (r Removal) Compare(s Removal) int {
+	return cmp.Or(r.Partition.Compare(s.Partition), cmp.Compare(r.Node, s.Node))
+}
+
 // Broker gives the registration of a node, or nil.
 func (im *Image) Broker(id messages.NodeID) *Broker {
 	if i, found := im.findBroker(id); found {
@@ -176,74 +184,33 @@ func (im *Image) findBroker(id messages.NodeID) (int, bool) {
 	return slices.BinarySearchFunc(im.Brokers, id, func(b *Broker, id messages.NodeID) int { return cmp.Compare(b.ID, id) })
 }
 
-// Topic gives the topic with that name, or nil.
-func (im *Image) Topic(name string) *Topic {
-	if i, found := im.byName[name]; found {
-		return im.Topics[i]
-	}
-	return nil
+// BrokersWith returns a copy of Brokers in which b is the registration of its node.
+func (im *Image) BrokersWith(b *Broker) []*Broker {
+	i, _ := im.findBroker(b.ID)
+	return slices.Insert(im.BrokersWithout(b.ID), i, b)
 }
 
-// TopicByID gives the topic with that ID, or nil.
-func (im *Image) TopicByID(id messages.UUID) *Topic {
-	if i, found := im.byID[id]; found {
-		return im.Topics[i]
-	}
-	return nil
+// BrokersWithout returns a copy of Brokers that lacks the node.
+func (im *Image) BrokersWithout(id messages.NodeID) []*Broker {
+	return slices.DeleteFunc(slices.Clone(im.Brokers), func(b *Broker) bool { return b.ID == id })
 }
 
-// Partition gives the partition with that ID, or nil.
-func (im *Image) Partition(id messages.PartitionID) *Partition {
-	return im.TopicByID(id.Topic).Partition(id.Index)
-}
-
-// ChangedTopics yields, in order of name, each topic that im does not share with
-// an older image, as it was and as it is. One of the two is nil for a topic that
-// was created or deleted. A topic that was made again is deleted, then created.
-func (im *Image) ChangedTopics(older *Image) iter.Seq2[*Topic, *Topic] {
-	return func(yield func(before, after *Topic) bool) {
-		was, is := older.Topics, im.Topics
-		for len(was)+len(is) > 0 {
-			var before, after *Topic
-			switch {
-			case len(was) > 0 && len(is) > 0 && (was[0] == is[0] || was[0].ID == is[0].ID):
-				before, after, was, is = was[0], is[0], was[1:], is[1:]
-			case len(is) == 0 || len(was) > 0 && was[0].Name <= is[0].Name:
-				before, was = was[0], was[1:]
-			default:
-				after, is = is[0], is[1:]
-			}
-			if before != after && !yield(before, after) {
-				return
-			}
-		}
+// ConfigsWith returns a copy of Configs in which the node has these values.
+func (im *Image) ConfigsWith(node messages.NodeID, values map[string]string) map[messages.NodeID]map[string]string {
+	configs := map[messages.NodeID]map[string]string{}
+	maps.Copy(configs, im.Configs)
+	configs[node] = values
+	if len(values) == 0 {
+		delete(configs, node)
 	}
+	return configs
 }
 
 // EmptyImage gives the metadata before a cluster's first delta.
 func EmptyImage() *Image { return &Image{Controller: messages.NoNode} }
 
-// NewImage finishes an image whose exported fields are set: it sorts brokers and
-// topics and builds the indexes. The image must not be changed afterwards.
+// NewImage sorts the brokers of an image that was put together field by field.
 func NewImage(im Image) *Image {
 	slices.SortFunc(im.Brokers, func(a, b *Broker) int { return cmp.Compare(a.ID, b.ID) })
-	im.index()
-	im.Access.sort()
 	return &im
-}
-
-func (im *Image) index() {
-	slices.SortFunc(im.Topics, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
-	im.byID = make(map[messages.UUID]int, len(im.Topics))
-	im.byName = make(map[string]int, len(im.Topics))
-	for i, t := range im.Topics {
-		im.byID[t.ID], im.byName[t.Name] = i, i
-	}
-}
-
-func (im *Image) checkUnique() error {
-	if len(im.byID) != len(im.Topics) || len(im.byName) != len(im.Topics) {
-		return errors.New("two topics have the same name or ID")
-	}
-	return nil
 }

@@ -74,16 +74,13 @@ func DecodeImage(data []byte) (*Image, error) {
 	if err := openEnvelope(imageKind, data, &s); err != nil {
 		return nil, fmt.Errorf("metadata snapshot: %w", err)
 	}
-	hollow := func(t *Topic) bool { return t == nil || slices.Contains(t.Partitions, nil) }
-	if slices.Contains(s.Image.Brokers, nil) || slices.ContainsFunc(s.Image.Topics, hollow) {
-		return nil, errors.New("metadata snapshot: a broker, topic or partition is empty")
+	if slices.Contains(s.Image.Brokers, nil) {
+		return nil, errors.New("metadata snapshot: a broker is empty")
 	}
-	s.Image.applyConfigs(&Delta{Configs: s.Configs})
-	im := NewImage(s.Image)
-	if err := im.checkUnique(); err != nil {
-		return nil, fmt.Errorf("metadata snapshot: %w", err)
+	for _, c := range s.Configs {
+		s.Image.Configs = s.Image.ConfigsWith(c.Node, c.Values)
 	}
-	return im, nil
+	return NewImage(s.Image), nil
 }
 
 func sealEnvelope(kind byte, level FeatureLevel, body any) []byte {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 // NoBrokerEpoch is the epoch of a process whose registration has not committed.
@@ -26,7 +27,7 @@ type View struct {
 
 	defaults *settings.Topic
 	// overridden has the settings of topics that differ, or once differed, from defaults.
-	overridden map[messages.UUID]*settings.Topic
+	overridden table.Table[idRow[settings.Topic]]
 }
 
 // NewView gives a process's first view. A nil image is an empty one.
@@ -54,14 +55,6 @@ func (v *View) Next(im *Image) *View {
 		}
 	}
 
-	shared := true
-	edit := func() map[messages.UUID]*settings.Topic {
-		if shared {
-			shared, next.overridden = false, make(map[messages.UUID]*settings.Topic, len(v.overridden)+1)
-			maps.Copy(next.overridden, v.overridden)
-		}
-		return next.overridden
-	}
 	resolve := func(t *Topic) {
 		resolved, before := next.Settings.ForTopic(t.Config), v.TopicSettings(t.ID)
 		switch {
@@ -70,24 +63,22 @@ func (v *View) Next(im *Image) *View {
 		case *resolved == *next.defaults:
 			resolved = next.defaults
 		}
-		if own := next.overridden[t.ID]; resolved == next.defaults && own != nil {
-			delete(edit(), t.ID)
-		} else if resolved != next.defaults && resolved != own {
-			edit()[t.ID] = resolved
+		if resolved == next.defaults {
+			next.overridden = next.overridden.Without(idRow[settings.Topic]{id: t.ID})
+		} else {
+			next.overridden = next.overridden.With(idRow[settings.Topic]{t.ID, resolved})
 		}
 	}
 	for before, after := range im.ChangedTopics(v.Image) {
 		switch {
 		case after == nil:
-			if v.overridden[before.ID] != nil {
-				delete(edit(), before.ID)
-			}
+			next.overridden = next.overridden.Without(idRow[settings.Topic]{id: before.ID})
 		case before == nil || !maps.Equal(before.Config, after.Config):
 			resolve(after)
 		}
 	}
 	if next.defaults != v.defaults {
-		for _, t := range im.Topics {
+		for t := range im.Topics.All() {
 			resolve(t)
 		}
 	}
@@ -100,8 +91,8 @@ func (v *View) Registered() bool { return v.BrokerEpoch != NoBrokerEpoch }
 // TopicSettings gives a topic's settings on this broker, or nil if there is no
 // such topic. From view to view, the pointer changes only when a value does.
 func (v *View) TopicSettings(id messages.UUID) *settings.Topic {
-	if t := v.overridden[id]; t != nil {
-		return t
+	if row, found := v.overridden.Get(idRow[settings.Topic]{id: id}); found {
+		return row.value
 	}
 	if v.TopicByID(id) == nil {
 		return nil

@@ -45,7 +45,7 @@ func TestViewSettingsAreRightAndStable(t *testing.T) {
 				rt.Fatal("the broker's settings were resolved again for nothing")
 			}
 			fresh := defaults.WithDynamic(next.Configs[messages.NoNode], next.Configs[1])
-			for _, topic := range next.Topics {
+			for topic := range next.Topics.All() {
 				was, is := view.TopicSettings(topic.ID), next.TopicSettings(topic.ID)
 				if want := fresh.ForTopic(topic.Config); *is != *want {
 					rt.Fatalf("topic %s has %+v, want %+v", topic.Name, is, want)

@@ -2,10 +2,13 @@ package rights
 
 import (
 	"cmp"
+	"iter"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/troupe-mq/troupe/messages/table"
 )
 
 const (
@@ -56,9 +59,21 @@ func (a *ACL) DecodeMsgpack(d *msgpack.Decoder) error {
 
 // Compare orders ACLs by their fields, from the first to the last.
 func (a ACL) Compare(b ACL) int {
-	return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Name, b.Name),
-		cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host),
-		cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
+	// Every authorized request searches with this, so it stops at the first difference.
+	switch {
+	case a.Resource != b.Resource || a.Pattern != b.Pattern:
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pattern, b.Pattern))
+	case a.Name != b.Name:
+		return strings.Compare(a.Name, b.Name)
+	case a.Principal != b.Principal:
+		return strings.Compare(a.Principal, b.Principal)
+	}
+	return cmp.Or(strings.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
+}
+
+// SamePattern reports whether two ACLs have the same resource type, pattern type and name.
+func (a ACL) SamePattern(b ACL) bool {
+	return a.Resource == b.Resource && a.Pattern == b.Pattern && a.Name == b.Name
 }
 
 // Covers reports whether the ACL's pattern matches a resource's name.
@@ -102,4 +117,22 @@ func (f ACLFilter) Matches(a ACL) bool {
 		(f.Resource == kmsg.ACLResourceTypeAny || f.Resource == a.Resource) &&
 		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) &&
 		(f.Permission == kmsg.ACLPermissionTypeAny || f.Permission == a.Permission)
+}
+
+// Select yields the ACLs that the filter matches, in order. If the filter names one
+// resource pattern, Select reads only that pattern's ACLs, or only one principal's among them.
+func (f ACLFilter) Select(acls table.Table[ACL]) iter.Seq[ACL] {
+	var first ACL
+	exact := f.Resource != kmsg.ACLResourceTypeAny && f.Pattern >= kmsg.ACLResourcePatternTypeLiteral && f.Name != nil
+	if exact {
+		first = ACL{Resource: f.Resource, Pattern: f.Pattern, Name: *f.Name, Principal: *cmp.Or(f.Principal, new(""))}
+	}
+	return func(yield func(ACL) bool) {
+		for acl := range acls.From(first) {
+			past := exact && (!acl.SamePattern(first) || f.Principal != nil && acl.Principal != first.Principal)
+			if past || f.Matches(acl) && !yield(acl) {
+				return
+			}
+		}
+	}
 }

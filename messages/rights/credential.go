@@ -106,6 +106,12 @@ type User struct {
 	Super bool `msgpack:"super,omitempty"`
 }
 
+// Compare orders users by name.
+func (u User) Compare(v User) int { return strings.Compare(u.Name, v.Name) }
+
+// Key returns the user with only its name.
+func (u User) Key() User { return User{Name: u.Name} }
+
 // NewUser gives a user who has the password under every mechanism. Each gets its own
 // salt from the random seed, so that the user looks like one whom a client has made.
 func NewUser(name, password string, seed []byte) (User, error) {

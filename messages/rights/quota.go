@@ -35,12 +35,6 @@ type QuotaEntity struct {
 	ClientID QuotaPart `msgpack:"client"`
 }
 
-// Compare orders entities by user, then by client ID.
-func (e QuotaEntity) Compare(f QuotaEntity) int {
-	return cmp.Or(cmp.Compare(e.User.Scope, f.User.Scope), cmp.Compare(e.User.Name, f.User.Name),
-		cmp.Compare(e.ClientID.Scope, f.ClientID.Scope), cmp.Compare(e.ClientID.Name, f.ClientID.Name))
-}
-
 // Quota holds an entity's rates, in bytes a second on each broker. A rate of zero
 // is not set, and a quota with neither does not exist.
 type Quota struct {
@@ -48,3 +42,13 @@ type Quota struct {
 	Produce int64       `msgpack:"produce,omitempty"`
 	Fetch   int64       `msgpack:"fetch,omitempty"`
 }
+
+// Compare orders quotas by user, then by client ID.
+func (q Quota) Compare(r Quota) int {
+	e, f := &q.Entity, &r.Entity
+	return cmp.Or(cmp.Compare(e.User.Scope, f.User.Scope), cmp.Compare(e.User.Name, f.User.Name),
+		cmp.Compare(e.ClientID.Scope, f.ClientID.Scope), cmp.Compare(e.ClientID.Name, f.ClientID.Name))
+}
+
+// Key returns the quota with only its entity.
+func (q Quota) Key() Quota { return Quota{Entity: q.Entity} }

@@ -132,7 +132,7 @@ func (w *world) unbalanced() string {
 			staying[b.id] = 0
 		}
 	}
-	for _, t := range w.image.Topics {
+	for t := range w.image.Topics.All() {
 		shares, free := maps.Clone(staying), config.Enabled
 		for i, p := range t.Partitions {
 			free = free && !p.Pinned

@@ -22,7 +22,7 @@ func (p placed) String() string { return messages.PartitionName(p.topic, p.id.In
 
 func partitionsOf(image *metadata.Image) iter.Seq[placed] {
 	return func(yield func(placed) bool) {
-		for _, t := range image.Topics {
+		for t := range image.Topics.All() {
 			for i, p := range t.Partitions {
 				if !yield(placed{p, messages.PartitionID{Topic: t.ID, Index: int32(i)}, t.Name}) {
 					return
@@ -147,8 +147,8 @@ func (w *world) unsettled() string {
 			return fmt.Sprintf("%v stands at %+v", p, *p.Partition)
 		}
 	}
-	if len(w.image.Removals) > 0 {
-		return fmt.Sprintf("a folder is not removed: %+v", w.image.Removals[0])
+	if w.image.Removals.Len() > 0 {
+		return fmt.Sprintf("a folder is not removed: %+v", slices.Collect(w.image.Removals.All())[0])
 	}
 	return w.unbalanced()
 }

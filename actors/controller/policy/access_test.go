@@ -64,7 +64,7 @@ func (r *accessFixture) restart(name, salt string) {
 func (r *accessFixture) expectUsers(want string) {
 	r.t.Helper()
 	var got []string
-	for _, u := range r.image.Access.Users {
+	for u := range r.image.Access.Users.All() {
 		got = append(got, fmt.Sprintf("%s:%s:%t", u.Name, u.Credentials[0].Salt, u.Super))
 	}
 	if strings.Join(got, " ") != want {
@@ -121,7 +121,7 @@ func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
 	r.admin(create, kerr.PolicyViolation)
 	r.admin(create)
 	r.admin(&kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{{ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1}, {}}}, kerr.InvalidRequest)
-	if n := len(r.image.Access.ACLs); n != 10_001 {
+	if n := r.image.Access.ACLs.Len(); n != 10_001 {
 		t.Errorf("there are %d ACLs", n)
 	}
 }
@@ -141,7 +141,7 @@ func TestQuotasWithoutEffectAreRefused(t *testing.T) {
 	validated := alter("user", rights.FetchQuotaKey)
 	validated.ValidateOnly = true
 	r.admin(validated)
-	if quotas := r.image.Access.Quotas; quotas != nil {
+	if quotas := r.image.Access.Quotas; quotas.Len() > 0 {
 		t.Errorf("the quotas are %v", quotas)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -19,17 +18,17 @@ const maxACLComparisons = 250 * maxAccessEntries
 
 func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateACLsResponse()
-	var change metadata.AccessChange
+	var created []rights.ACL
 	for _, c := range request.Creations {
 		acl := rights.ACL{
 			Resource: c.ResourceType, Pattern: c.ResourcePatternType, Name: c.ResourceName,
 			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 		}
 		r := checkACL(acl)
-		if r == nil && !d.access.HasACL(acl) {
-			r = roomFor("ACLs", len(d.access.ACLs), len(change.ACLs))
+		if _, exists := d.Access.ACLs.Get(acl); r == nil && !exists {
+			r = roomFor("ACLs", d.Access.ACLs.Len(), len(created))
 			if r == nil {
-				change.ACLs = append(change.ACLs, acl)
+				created = append(created, acl)
 				d.noteACL("created an ACL", acl)
 			}
 		}
@@ -37,7 +36,7 @@ func (d *Draft) createACLs(request *kmsg.CreateACLsRequest) kmsg.Response {
 		result.ErrorCode, result.ErrorMessage = r.fields()
 		response.Results = append(response.Results, result)
 	}
-	d.changeAccess(change)
+	d.Access.ACLs = d.Access.ACLs.With(created...)
 	return response
 }
 
@@ -70,14 +69,14 @@ func checkACL(acl rights.ACL) *refusal {
 // may both report one.
 func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 	response := kmsg.NewPtrDeleteACLsResponse()
-	var change metadata.AccessChange
+	var deleted []rights.ACL
 	var tooMuch *refusal
 	for i, f := range request.Filters {
 		filter := rights.ACLFilter{
 			Resource: f.ResourceType, Pattern: f.ResourcePatternType, Name: f.ResourceName,
 			Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
 		}
-		if (i+1)*len(d.access.ACLs) > maxACLComparisons {
+		if (i+1)*d.Access.ACLs.Len() > maxACLComparisons {
 			tooMuch = refuse(kerr.InvalidRequest, "The request has too many filters for so many ACLs: send the rest in another.")
 		}
 		var invalid *refusal
@@ -86,14 +85,12 @@ func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 		}
 		var result kmsg.DeleteACLsResponseResult
 		var matched []rights.ACL
-		for _, acl := range d.access.ACLs {
+		for acl := range filter.Select(d.Access.ACLs) {
 			if invalid != nil || tooMuch != nil {
 				break
 			}
-			if filter.Matches(acl) {
-				matched = append(matched, acl)
-			}
-			if len(change.DeletedACLs)+len(matched) > maxAccessChanges {
+			matched = append(matched, acl)
+			if len(deleted)+len(matched) > maxAccessChanges {
 				matched, tooMuch = nil, refuse(kerr.InvalidRequest, "One request may delete %d ACLs at most: narrow the filter.", maxAccessChanges)
 			}
 		}
@@ -104,11 +101,11 @@ func (d *Draft) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 				Principal: acl.Principal, Host: acl.Host, Operation: acl.Operation, PermissionType: acl.Permission,
 			})
 		}
-		change.DeletedACLs = append(change.DeletedACLs, matched...)
+		deleted = append(deleted, matched...)
 		result.ErrorCode, result.ErrorMessage = cmp.Or(invalid, tooMuch).fields()
 		response.Results = append(response.Results, result)
 	}
-	d.changeAccess(change)
+	d.Access.ACLs = d.Access.ACLs.Without(deleted...)
 	return response
 }
 

@@ -92,7 +92,7 @@ func unknownTopic(name string) *refusal {
 }
 
 func (d *Draft) findPartition(topic string, index int32) (messages.PartitionID, *refusal) {
-	t := d.topicNamed(topic)
+	t := d.Topic(topic)
 	switch {
 	case t == nil:
 		return messages.PartitionID{}, unknownTopic(topic)

@@ -27,12 +27,12 @@ type absence struct {
 // balancer.rebuild.after.ms. The mark is durable, so that a successor carries on with
 // the rebuild. The wait is not: a successor begins it again, which errs towards patience.
 func (d *Draft) GiveUp(now time.Time) {
-	config, absences := d.settings.Balancer, d.policy.absences
+	config, absences := d.Settings.Balancer, d.policy.absences
 	maps.DeleteFunc(absences, func(node messages.NodeID, a absence) bool {
 		b := d.Broker(node)
 		return b == nil || !b.Fenced || b.Epoch != a.epoch
 	})
-	for _, b := range d.brokers {
+	for _, b := range d.Brokers {
 		a, known := absences[b.ID]
 		switch {
 		case !b.Fenced || b.Dead:
@@ -52,10 +52,10 @@ func (d *Draft) GiveUp(now time.Time) {
 func (d *Draft) GiveWay() {
 	leaving := func(node messages.NodeID) bool {
 		b := d.Broker(node)
-		return d.decommissioned(node) || d.settings.Balancer.Enabled && (b == nil || b.Dead)
+		return d.decommissioned(node) || d.Settings.Balancer.Enabled && (b == nil || b.Dead)
 	}
 	troubled := func(b *metadata.Broker) bool { return b != nil && (b.LowSpace || b.DiskState != metadata.DiskSound) }
-	if !slices.ContainsFunc(d.brokers, troubled) {
+	if !slices.ContainsFunc(d.Brokers, troubled) {
 		return
 	}
 	for id, p := range d.allPartitions() {
@@ -65,7 +65,6 @@ func (d *Draft) GiveWay() {
 			continue
 		}
 		d.update(id, func(r *revision) { r.reassign(without(p.Replicas, p.Adding...)) })
-		d.tally = nil
 		d.note(slog.LevelInfo, "the balancer calls off a move that waits for a disk", "partition", d.partitionName(id), "brokers", p.Adding)
 	}
 }
@@ -89,11 +88,10 @@ func (d *Draft) SetCramped(node messages.NodeID, cramped bool) {
 func (d *Draft) Begin(moves []balance.Move) {
 	for _, m := range moves {
 		id, refused := d.findPartition(m.Topic, m.Index)
-		if refused != nil || d.partition(id) != d.base.Partition(id) || len(filter(without(m.To, m.From...), d.receives)) < len(without(m.To, m.From...)) {
+		if refused != nil || d.Partition(id) != d.base.Partition(id) || len(filter(without(m.To, m.From...), d.receives)) < len(without(m.To, m.From...)) {
 			continue
 		}
 		d.update(id, func(r *revision) { r.rebalance(m.To) })
-		d.tally = nil
 		d.note(slog.LevelInfo, "the balancer moves a partition", "partition", d.partitionName(id), "from", m.From, "to", m.To, "reason", m.Reason)
 	}
 }
@@ -102,7 +100,7 @@ func (d *Draft) Begin(moves []balance.Move) {
 // might make up for their placement by copying an old and large partition.
 func (d *Draft) refine(existing []*metadata.Partition, assignments []nodes) []nodes {
 	var c balance.Cluster
-	for _, b := range d.brokers {
+	for _, b := range d.Brokers {
 		switch {
 		case b.Dead || d.decommissioned(b.ID):
 		case !b.Active() || b.DiskState != metadata.DiskSound:
@@ -111,7 +109,7 @@ func (d *Draft) refine(existing []*metadata.Partition, assignments []nodes) []no
 			c.Brokers = append(c.Brokers, balance.Broker{ID: b.ID, Rack: b.Rack})
 		}
 	}
-	others := load{maps.Clone(d.census().replicas), maps.Clone(d.census().preferred)}
+	others := d.totals.clone()
 	for _, p := range existing {
 		others.add(target(p), -1)
 		c.Partitions = append(c.Partitions, balance.Partition{Index: -1, Replicas: target(p), Pinned: true})
@@ -139,13 +137,13 @@ func (d *Draft) endBalancing(r *revision) {
 		return
 	}
 	r.Balancing = false
-	if d.settings.AutoLeaderRebalance && slices.Contains(r.ISR, r.Replicas[0]) && d.Broker(r.Replicas[0]).DiskState == metadata.DiskSound {
+	if d.Settings.AutoLeaderRebalance && slices.Contains(r.ISR, r.Replicas[0]) && d.Broker(r.Replicas[0]).DiskState == metadata.DiskSound {
 		r.Leader = r.Replicas[0]
 	}
 }
 
 func (d *Draft) decommissioned(node messages.NodeID) bool {
-	return slices.Contains(d.settings.Balancer.Decommissioned, node)
+	return slices.Contains(d.Settings.Balancer.Decommissioned, node)
 }
 
 // receives reports whether a broker is running and is to hold replicas.
@@ -153,7 +151,7 @@ func (d *Draft) receives(node messages.NodeID) bool { return d.active(node) && !
 
 // commissioned counts the registered brokers that may be given replicas.
 func (d *Draft) commissioned() (n int) {
-	for _, b := range d.brokers {
+	for _, b := range d.Brokers {
 		if !d.decommissioned(b.ID) {
 			n++
 		}
@@ -171,15 +169,15 @@ func (d *Draft) checkCommissioned(gaining nodes) *refusal {
 
 // checkDecommissioning refuses a list of decommissioned brokers that cannot be emptied.
 func (d *Draft) checkDecommissioning(list nodes) *refusal {
-	added := without(list, d.settings.Balancer.Decommissioned...)
+	added := without(list, d.Settings.Balancer.Decommissioned...)
 	if len(added) == 0 {
 		return nil
 	}
-	if i := slices.IndexFunc(added, func(node messages.NodeID) bool { return d.Broker(node) == nil && d.census().replicas[node] == 0 }); i >= 0 {
+	if i := slices.IndexFunc(added, func(node messages.NodeID) bool { return d.Broker(node) == nil && d.totals.replicas[node] == 0 }); i >= 0 {
 		return refuse(kerr.InvalidConfig, "Broker %d is not registered.", added[i])
 	}
 	left := 0
-	for _, b := range d.brokers {
+	for _, b := range d.Brokers {
 		if !b.Dead && !slices.Contains(list, b.ID) {
 			left++
 		}
@@ -198,7 +196,7 @@ func (d *Draft) checkDecommissioning(list nodes) *refusal {
 
 // forgetDecommissioning frees an unregistered broker's node ID for a new broker.
 func (d *Draft) forgetDecommissioning(node messages.NodeID) {
-	config := maps.Clone(d.dynamicConfig(messages.NoNode))
+	config := maps.Clone(d.Configs[messages.NoNode])
 	list := settings.SplitList(config[settings.DecommissionedKey])
 	if !slices.Contains(list, strconv.Itoa(int(node))) {
 		return
@@ -208,12 +206,12 @@ func (d *Draft) forgetDecommissioning(node messages.NodeID) {
 	if len(list) == 0 {
 		delete(config, settings.DecommissionedKey)
 	}
-	d.configs[messages.NoNode], d.settings = config, d.settings.WithDynamic(config, nil)
+	d.Configs, d.Settings = d.ConfigsWith(messages.NoNode, config), d.Settings.WithDynamic(config, nil)
 }
 
 // describeBalance gives the command line what the balancer plans on, as last committed.
 func (d *Draft) describeBalance(response *kmsg.ListPartitionReassignmentsResponse) {
-	config := d.settings.WithDynamic(d.base.Configs[messages.NoNode], nil).Balancer
+	config := d.Settings.WithDynamic(d.base.Configs[messages.NoNode], nil).Balancer
 	if err := balance.Of(d.base, config).Attach(&response.UnknownTags); err != nil {
 		response.ErrorCode, response.ErrorMessage = refuse(kerr.UnknownServerError, "%v", err).fields()
 	}

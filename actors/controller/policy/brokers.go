@@ -24,7 +24,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app pe
 	switch {
 	case node < 0:
 		return kerr.InvalidRegistration.Code
-	case app.Level.OrFirst() < d.level:
+	case app.Level.OrFirst() < d.Level:
 		return kerr.UnsupportedVersion.Code
 	case earlier != nil && earlier.Incarnation == incarnation:
 		return 0
@@ -53,7 +53,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app pe
 	}
 
 	epoch := d.brokerEpoch(node)
-	d.putBroker(metadata.Broker{
+	d.Brokers = d.BrokersWith(&metadata.Broker{
 		ID: node, Epoch: epoch, Incarnation: incarnation, Disk: app.Disk,
 		Rack: app.Rack, Endpoints: app.Endpoints, PeerAddress: app.PeerAddress,
 	})
@@ -72,7 +72,7 @@ func stoppedCleanly(earlier *metadata.Broker, app peer.Application) bool {
 // brokerEpoch comes from the log's position, so it is higher than any that the node
 // had before it was unregistered, or in a history that a restore has dropped.
 func (d *Draft) brokerEpoch(node messages.NodeID) int64 {
-	epoch := d.generation<<40 + d.sequence()
+	epoch := d.Position.Generation<<40 + d.sequence()
 	if b := d.base.Broker(node); b != nil {
 		epoch = max(epoch, b.Epoch+1)
 	}
@@ -134,18 +134,18 @@ func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Res
 }
 
 func (d *Draft) unregister(node messages.NodeID) {
-	d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *metadata.Broker) bool { return b.ID == node })
+	d.Brokers = d.BrokersWithout(node)
 	d.updateHosted(node, func(r *revision) { r.discount(node) })
-	d.forgetRemovals(node)
+	d.Removals = d.Removals.Without(slices.DeleteFunc(slices.Collect(d.Removals.All()), func(r metadata.Removal) bool { return r.Node != node })...)
 	d.forgetDecommissioning(node)
-	d.configs[node] = nil
+	d.Configs = d.ConfigsWith(node, nil)
 	d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
 }
 
 func (d *Draft) setBroker(b *metadata.Broker, change func(*metadata.Broker)) {
 	next := *b
 	change(&next)
-	d.putBroker(next)
+	d.Brokers = d.BrokersWith(&next)
 }
 
 // updateHosted updates every partition with a replica on node. It counts those
@@ -156,7 +156,7 @@ func (d *Draft) updateHosted(node messages.NodeID, decide func(*revision)) (move
 			continue
 		}
 		d.update(id, decide)
-		switch d.partition(id).Leader {
+		switch d.Partition(id).Leader {
 		case before.Leader:
 		case messages.NoNode:
 			offline++

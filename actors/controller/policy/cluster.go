@@ -12,9 +12,9 @@ const producerIDBlock = 1000
 // TakeOver records a new controller, and founds the cluster if there is none. The
 // new controller's static settings apply from here on.
 func (d *Draft) TakeOver(self messages.NodeID) {
-	d.controller = &self
-	if d.base.ClusterID == "" && d.clusterID == "" {
-		d.clusterID = messages.NewUUID(d.policy.random).String()
+	d.Controller, d.tookOver = self, true
+	if d.ClusterID == "" {
+		d.ClusterID = messages.NewUUID(d.policy.random).String()
 	}
 	for id := range d.allPartitions() {
 		d.update(id, nil)
@@ -23,13 +23,13 @@ func (d *Draft) TakeOver(self messages.NodeID) {
 
 // RaiseLevel raises the feature level to one that every registered broker supports.
 func (d *Draft) RaiseLevel(level metadata.FeatureLevel) {
-	d.level = level
+	d.Level = level
 	d.note(slog.LevelInfo, "raised the feature level; brokers of releases that lack it can no longer join", "feature_level", level)
 }
 
 // AllocateProducerIDs reserves the IDs from first to first+count-1.
 func (d *Draft) AllocateProducerIDs() (first int64, count int32) {
-	first = d.producerID
-	d.producerID += producerIDBlock
+	first = d.NextProducerID
+	d.NextProducerID += producerIDBlock
 	return first, producerIDBlock
 }

@@ -131,11 +131,11 @@ func (a alteration) applyTo(before map[string]string, list func(name string) ([]
 const maxListItems = 1024
 
 func (d *Draft) alterTopic(a alteration) *refusal {
-	t := d.topicNamed(a.name)
+	t := d.Topic(a.name)
 	if t == nil {
 		return cmp.Or(checkSpelling(a.name), unknownTopic(a.name))
 	}
-	config, refused := a.applyTo(t.Config, func(name string) ([]string, bool) { return d.settings.TopicList(t.Config, name) })
+	config, refused := a.applyTo(t.Config, func(name string) ([]string, bool) { return d.Settings.TopicList(t.Config, name) })
 	if refused != nil {
 		return refused
 	}
@@ -157,12 +157,12 @@ func (d *Draft) alterTopic(a alteration) *refusal {
 }
 
 func (d *Draft) checkTopicConfig(topic string, config map[string]string) (warnings []string, refused *refusal) {
-	warnings, err := d.settings.CheckTopic(config)
+	warnings, err := d.Settings.CheckTopic(config)
 	if err != nil {
 		return nil, refuse(kerr.InvalidConfig, "%v", err)
 	}
 	if coordination.IsInternalTopic(topic) {
-		if t := d.settings.ForTopic(config); t.Delete || !t.Compact {
+		if t := d.Settings.ForTopic(config); t.Delete || !t.Compact {
 			return nil, refuse(kerr.InvalidConfig, "The %s of topic '%s' must be %s: retention would delete live state.", cleanupPolicy, topic, compact)
 		}
 	}
@@ -185,8 +185,8 @@ func (d *Draft) alterBroker(a alteration) *refusal {
 			return refuse(kerr.InvalidRequest, "No broker is registered as %q.", a.name)
 		}
 	}
-	cluster, before := d.dynamicConfig(messages.NoNode), d.dynamicConfig(node)
-	config, refused := a.applyTo(before, d.settings.WithDynamic(cluster, before).List)
+	cluster, before := d.Configs[messages.NoNode], d.Configs[node]
+	config, refused := a.applyTo(before, d.Settings.WithDynamic(cluster, before).List)
 	if refused != nil {
 		return refused
 	}
@@ -194,23 +194,23 @@ func (d *Draft) alterBroker(a alteration) *refusal {
 	if node == messages.NoNode {
 		cluster, own = config, nil
 	}
-	if err := d.settings.CheckDynamic(cluster, own); errors.Is(err, settings.ErrClusterWide) {
+	if err := d.Settings.CheckDynamic(cluster, own); errors.Is(err, settings.ErrClusterWide) {
 		return refuse(kerr.InvalidConfig, "%v", err)
 	} else if err != nil {
 		return refuse(kerr.InvalidRequest, "%v", err)
 	}
-	if refused := d.checkDecommissioning(d.settings.WithDynamic(cluster, nil).Balancer.Decommissioned); refused != nil {
+	if refused := d.checkDecommissioning(d.Settings.WithDynamic(cluster, nil).Balancer.Decommissioned); refused != nil {
 		return refused
 	}
 	if a.validateOnly || maps.Equal(config, before) {
 		return nil
 	}
-	d.configs[node] = config
+	d.Configs = d.ConfigsWith(node, config)
 	if node != messages.NoNode {
 		d.note(slog.LevelInfo, "changed a broker's settings", "broker", node, "settings", config)
 		return nil
 	}
-	d.settings = d.settings.WithDynamic(config, nil)
+	d.Settings = d.Settings.WithDynamic(config, nil)
 	clear(d.resolved)
 	for id := range d.allPartitions() {
 		d.update(id, nil)

@@ -149,23 +149,25 @@ func (d *Draft) checkName(name string) *refusal {
 		return refused
 	case name == reservedName:
 		return refuse(kerr.InvalidRequest, "The name '%s' is reserved.", name)
-	case d.topicNamed(name) != nil:
+	case d.Topic(name) != nil:
 		return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
 	}
-	key := collisionKey(name)
-	other, collides := d.census().names[key]
+	key, other := CollisionKey(name), ""
+	if t := d.Colliding(key); t != nil {
+		other = t.Name
+	}
 	if coordination.IsInternalTopic(key) && key != name {
 		// Otherwise a user's topic could keep an internal one from ever being created.
-		other, collides = key, true
+		other = key
 	}
-	if collides {
+	if other != "" {
 		return refuse(kerr.InvalidTopicException, "Topic '%s' collides with topic '%s': they differ only in '.' and '_'.", name, other)
 	}
 	return nil
 }
 
 func (d *Draft) checkRoom(more int) *refusal {
-	if most := int(d.settings.MaxPartitions); more > most-d.census().partitions {
+	if most := int(d.Settings.MaxPartitions); more > most-d.totals.partitions {
 		d.note(slog.LevelWarn, "reached a limit", loglimit.Key, "cluster.max.partitions")
 		return refuse(kerr.PolicyViolation, "The cluster would have more than %d partitions: raise cluster.max.partitions.", most)
 	}
@@ -213,7 +215,7 @@ func (d *Draft) placeMore(existing []*metadata.Partition, count, factor int) ([]
 
 func (d *Draft) describePlan(result *kmsg.CreateTopicsResponseTopic, plan blueprint) {
 	result.NumPartitions, result.ReplicationFactor = int32(len(plan.assignments)), int16(len(plan.assignments[0]))
-	for _, entry := range d.settings.DescribeTopic(plan.config) {
+	for _, entry := range d.Settings.DescribeTopic(plan.config) {
 		c := kmsg.NewCreateTopicsResponseTopicConfig()
 		c.Name, c.Value, c.Source = entry.Name, entry.Value, int8(entry.Source)
 		result.Configs = append(result.Configs, c)
@@ -222,9 +224,8 @@ func (d *Draft) describePlan(result *kmsg.CreateTopicsResponseTopic, plan bluepr
 
 func (d *Draft) createTopic(name string, plan blueprint) messages.UUID {
 	id := messages.NewUUID(d.policy.random)
-	d.census().names[collisionKey(name)] = name
-	d.putTopic(id, &metadata.Topic{ID: id, Name: name, Config: plan.config, DefaultReplication: plan.grows})
-	d.created[name] = id
+	d.Topics = d.Topics.With(&metadata.Topic{ID: id, Name: name, Config: plan.config, DefaultReplication: plan.grows})
+	d.created[CollisionKey(name)] = name
 	d.addPartitions(id, plan.assignments, plan.pinned)
 	d.note(slog.LevelInfo, "created a topic", "topic", name, "partitions", len(plan.assignments), "replicas", len(plan.assignments[0]))
 	d.noteWarnings(name, plan.warnings)
@@ -232,10 +233,9 @@ func (d *Draft) createTopic(name string, plan blueprint) messages.UUID {
 }
 
 func (d *Draft) addPartitions(id messages.UUID, assignments []nodes, pinned bool) {
-	tally, t := d.census(), d.edit(id)
-	tally.partitions += len(assignments)
+	t := d.edit(id)
 	for _, replicas := range assignments {
-		tally.add(replicas, 1)
+		d.totals.add(replicas, 1)
 		isr := filter(replicas, d.active)
 		r := revision{id: messages.PartitionID{Topic: id}}
 		r.Partition = metadata.Partition{Replicas: replicas, ISR: isr, Leader: isr[0], MinISR: d.minISR(id, len(replicas)), Pinned: pinned}
@@ -258,9 +258,9 @@ type topicDefaults struct {
 func (d *Draft) defaultsFor(name string) topicDefaults {
 	kind := coordination.KindOf(name)
 	if kind == nil {
-		return topicDefaults{d.settings.NumPartitions, d.settings.DefaultReplicationFactor, map[string]string{}}
+		return topicDefaults{d.Settings.NumPartitions, d.Settings.DefaultReplicationFactor, map[string]string{}}
 	}
-	internal, config := kind.TopicDefaults(d.settings)
+	internal, config := kind.TopicDefaults(d.Settings)
 	size := "segment.bytes"
 	if internal.SegmentBytes < settings.MinSegmentBytes {
 		size = "internal.segment.bytes"

@@ -41,7 +41,7 @@ func (d *Draft) favourSoundDisks(r *revision) {
 	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 && !d.strands(r.id, &r.Partition, best) {
 		r.Leader = best
 	}
-	leader, topic := d.Broker(r.Leader), d.topic(r.id.Topic).Name
+	leader, topic := d.Broker(r.Leader), d.TopicByID(r.id.Topic).Name
 	r.ISR = filter(r.ISR, func(node messages.NodeID) bool {
 		return !d.Broker(node).HoldsBack(leader, coordination.IsInternalTopic(topic))
 	})
@@ -51,7 +51,7 @@ func (d *Draft) favourSoundDisks(r *revision) {
 // Its high watermark would stand below what has been acknowledged, so readers would lose
 // those records and the latest offset, and writers would gain nothing.
 func (d *Draft) strands(id messages.PartitionID, p *metadata.Partition, successor messages.NodeID) bool {
-	next, topic := d.Broker(successor), d.topic(id.Topic).Name
+	next, topic := d.Broker(successor), d.TopicByID(id.Topic).Name
 	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, coordination.IsInternalTopic(topic)) || leader.DiskState != metadata.DiskFull {
 		return false
 	}

@@ -23,7 +23,7 @@ const maxRebalanceMoves = 1000
 // Rebalance hands leadership back to preferred replicas that are in sync, if
 // auto.leader.rebalance.enable allows.
 func (d *Draft) Rebalance() {
-	if !d.settings.AutoLeaderRebalance {
+	if !d.Settings.AutoLeaderRebalance {
 		return
 	}
 	moved := 0
@@ -38,7 +38,7 @@ func (d *Draft) Rebalance() {
 }
 
 func (d *Draft) electPreferred(id messages.PartitionID) *refusal {
-	p := d.partition(id)
+	p := d.Partition(id)
 	preferred := p.Replicas[0]
 	switch {
 	case p.Leader == preferred:
@@ -56,7 +56,7 @@ func (d *Draft) electPreferred(id messages.PartitionID) *refusal {
 
 // force elects the running replica with the newest log.
 func (d *Draft) force(id messages.PartitionID) *refusal {
-	if d.partition(id).Leader != messages.NoNode {
+	if d.Partition(id).Leader != messages.NoNode {
 		return refuse(kerr.ElectionNotNeeded, "The partition has a leader.")
 	}
 	s := d.survey(id)
@@ -72,7 +72,7 @@ func (d *Draft) force(id messages.PartitionID) *refusal {
 
 // acceptLoss is force for a partition that has no candidate left.
 func (d *Draft) acceptLoss(id messages.PartitionID) *refusal {
-	if p := d.partition(id); p.Leader == messages.NoNode && !p.AwaitsOperator() {
+	if p := d.Partition(id); p.Leader == messages.NoNode && !p.AwaitsOperator() {
 		return refuse(kerr.EligibleLeadersNotAvailable, "Brokers %v may have all its records. Start them, or force the election of this partition by name.", with(p.Eligible, p.LastKnown...))
 	}
 	return d.force(id)
@@ -93,7 +93,7 @@ func (d *Draft) electLeaders(request *kmsg.ElectLeadersRequest) kmsg.Response {
 	}
 	topics, everything := request.Topics, request.Topics == nil
 	if everything {
-		for t := range d.topics() {
+		for t := range d.Topics.All() {
 			topics = append(topics, kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: indexes(t)})
 		}
 	}

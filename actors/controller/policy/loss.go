@@ -18,14 +18,14 @@ const LostMessage = "a partition stays offline, because every replica that had a
 func (d *Draft) replacesFolder(earlier *metadata.Broker, app peer.Application) bool {
 	// Below the level, the last run may have been of a release that does not list its runs.
 	// After a restore as a new cluster, there is no last run.
-	listed := d.level >= metadata.LossLevel && !earlier.Incarnation.IsZero()
+	listed := d.Level >= metadata.LossLevel && !earlier.Incarnation.IsZero()
 	return earlier.Disk != app.Disk || listed && !slices.Contains(app.Runs, earlier.Incarnation) ||
 		app.Stored != nil && earlier.Stored != nil && app.Stored.Before(*earlier.Stored)
 }
 
 // NoteStored records how far a broker has stored the metadata.
 func (d *Draft) NoteStored(node messages.NodeID, at metadata.Position) {
-	if b := d.Broker(node); d.level >= metadata.LossLevel && (b.Stored == nil || b.Stored.Before(at)) {
+	if b := d.Broker(node); d.Level >= metadata.LossLevel && (b.Stored == nil || b.Stored.Before(at)) {
 		d.setBroker(b, func(b *metadata.Broker) { b.Stored = &at })
 	}
 }

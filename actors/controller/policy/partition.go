@@ -38,7 +38,7 @@ type revision struct {
 // update applies a decision to a partition, restores the rules and raises the
 // epochs. A nil decision only catches up with brokers and settings.
 func (d *Draft) update(id messages.PartitionID, decide func(*revision)) {
-	before := d.partition(id)
+	before := d.Partition(id)
 	known, seen := d.standings[id]
 	if !seen {
 		known = standing{complete: with(before.ISR, before.Eligible...), doubted: before.LastKnown, lost: before.Lost}
@@ -54,7 +54,7 @@ func (d *Draft) update(id messages.PartitionID, decide func(*revision)) {
 		// A new leader epoch is also what makes a leader forget how far a follower had come.
 		r.LeaderEpoch++
 	}
-	changed := r.newEpoch || !samePartition(before, &r.Partition)
+	changed := r.newEpoch || !before.Equal(&r.Partition)
 	if changed || seen {
 		d.standings[id] = r.standing
 	}
@@ -65,20 +65,12 @@ func (d *Draft) update(id messages.PartitionID, decide func(*revision)) {
 	after.Epoch++
 	t := d.edit(id.Topic)
 	t.Partitions[id.Index] = &after
-	for _, node := range left {
-		d.orderRemoval(node, id, t.Name)
-	}
-	for _, node := range without(after.Replicas, before.Replicas...) {
-		d.cancelRemoval(node, id)
-	}
-}
-
-func samePartition(a, b *metadata.Partition) bool {
-	return a.Leader == b.Leader && a.LeaderEpoch == b.LeaderEpoch && a.Epoch == b.Epoch && a.MinISR == b.MinISR &&
-		a.Balancing == b.Balancing && a.Pinned == b.Pinned &&
-		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing) &&
-		slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) && slices.Equal(a.LastKnown, b.LastKnown) &&
-		slices.Equal(a.Lost, b.Lost)
+	d.totals.add(target(before), -1)
+	d.totals.add(target(&after), 1)
+	d.Removals = d.Removals.With(d.removals(t, id.Index, left)...)
+	// A replica that is assigned again must not be deleted. Whether or not its old folder
+	// survives, it is outside the ISR and catches up like any new replica.
+	d.Removals = d.Removals.Without(d.removals(t, id.Index, without(after.Replicas, before.Replicas...))...)
 }
 
 // settle derives the rest of a partition from what a decision left.
@@ -102,7 +94,7 @@ func (d *Draft) settle(r *revision) {
 	if len(r.ISR) < int(r.MinISR) {
 		// The high watermark stands still, so whoever is complete stays so.
 		r.Eligible, r.LastKnown = without(r.complete, r.ISR...), r.doubted
-		if d.level >= metadata.LossLevel {
+		if d.Level >= metadata.LossLevel {
 			r.Lost = r.lost
 		}
 	}
@@ -146,9 +138,9 @@ func (r *revision) doubt(node messages.NodeID) {
 
 // Report judges a replica's report. The draft may have changed even if the code is not 0.
 func (d *Draft) Report(report peer.ReplicaReport) messages.Code {
-	p := d.partition(report.Partition)
+	p := d.Partition(report.Partition)
 	switch {
-	case d.topic(report.Partition.Topic) == nil:
+	case d.TopicByID(report.Partition.Topic) == nil:
 		return kerr.UnknownTopicID.Code
 	case p == nil:
 		return kerr.UnknownTopicOrPartition.Code
@@ -207,7 +199,7 @@ func (d *Draft) withdraw(report peer.ReplicaReport, p *metadata.Partition) messa
 		r.newLeaderEpoch = true
 	})
 	d.note(slog.LevelWarn, "a replica withdrew because it may lack committed records",
-		"partition", d.partitionName(report.Partition), "broker", node, "leader", d.partition(report.Partition).Leader)
+		"partition", d.partitionName(report.Partition), "broker", node, "leader", d.Partition(report.Partition).Leader)
 	return 0
 }
 

@@ -3,52 +3,10 @@ package policy
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
-
-// load counts, for each broker, the replicas that it is to hold and those that are
-// first in their assignment.
-type load struct {
-	replicas, preferred map[messages.NodeID]int
-}
-
-func newLoad() load { return load{map[messages.NodeID]int{}, map[messages.NodeID]int{}} }
-
-func (l load) add(assignment nodes, n int) {
-	l.preferred[assignment[0]] += n
-	for _, node := range assignment {
-		l.replicas[node] += n
-	}
-}
-
-// census is the totals over all topics that creating one needs. Creation keeps it
-// up to date; whatever else changes a total drops it.
-type census struct {
-	load
-	partitions int
-	// names has each topic's name under its collision key.
-	names map[string]string
-}
-
-// collisionKey is the same for names that metrics systems cannot tell apart.
-func collisionKey(name string) string { return strings.ReplaceAll(name, ".", "_") }
-
-func (d *Draft) census() *census {
-	if d.tally == nil {
-		d.tally = &census{load: newLoad(), names: map[string]string{}}
-		for t := range d.topics() {
-			d.tally.names[collisionKey(t.Name)] = t.Name
-			d.tally.partitions += len(t.Partitions)
-			for _, p := range t.Partitions {
-				d.tally.add(target(p), 1)
-			}
-		}
-	}
-	return d.tally
-}
 
 // placer spreads one topic. Its aims, strongest first: as many racks as possible
 // for each partition, active brokers, an even spread of the topic, an even spread
@@ -64,7 +22,7 @@ type placer struct {
 type pair struct{ leader, follower messages.NodeID }
 
 func (d *Draft) placer(existing []*metadata.Partition) *placer {
-	pl := &placer{d: d, topic: newLoad(), cluster: d.census().load, follows: map[pair]int{}, seconds: map[pair]int{}}
+	pl := &placer{d: d, topic: newLoad(), cluster: d.totals.clone(), follows: map[pair]int{}, seconds: map[pair]int{}}
 	for _, p := range existing {
 		pl.topic.add(target(p), 1)
 	}
@@ -79,8 +37,8 @@ func (pl *placer) count(assignment nodes, n int) {
 	}
 }
 
-// place gives assignments for count more partitions, and leaves the census as it
-// was. There must be factor commissioned brokers, one of them active.
+// place gives assignments for count more partitions.
+// There must be factor commissioned brokers, one of them active.
 func (pl *placer) place(count, factor int) []nodes {
 	assignments := make([]nodes, count)
 	for i := range assignments {
@@ -106,7 +64,6 @@ func (pl *placer) place(count, factor int) []nodes {
 			})
 			pl.seconds[pair{a[0], a[1]}]++
 		}
-		pl.cluster.add(a, -1)
 	}
 	return assignments
 }
@@ -155,13 +112,13 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 		}
 	}
 	best, bestRank := messages.NoNode, [6]int{}
-	for i, b := range pl.d.brokers {
+	for i, b := range pl.d.Brokers {
 		if slices.Contains(assignment, b.ID) || pl.d.decommissioned(b.ID) {
 			continue
 		}
 		// Ties go round the brokers from a point that moves with each partition of the
 		// leader, or the same brokers would always be paired.
-		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.brokers)
+		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.Brokers)
 		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
 		if b.Active() && b.DiskState == metadata.DiskSound {
 			rank[1] = 0
@@ -181,7 +138,7 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 
 func (d *Draft) receivers() nodes {
 	var receivers nodes
-	for _, b := range d.brokers {
+	for _, b := range d.Brokers {
 		if d.receives(b.ID) {
 			receivers = append(receivers, b.ID)
 		}
@@ -199,7 +156,7 @@ func (d *Draft) defaultReplication() int { return min(d.commissioned(), maxDefau
 func (d *Draft) growTopics() {
 	factor := d.defaultReplication()
 	short := func(p *metadata.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
-	for t := range d.topics() {
+	for t := range d.Topics.All() {
 		if !t.DefaultReplication || !slices.ContainsFunc(t.Partitions, short) {
 			continue
 		}

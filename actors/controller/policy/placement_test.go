@@ -15,9 +15,9 @@ import (
 )
 
 // spread gives how far brokers 0 to n-1 differ in how often pick names them.
-func spread(n int, topics []*metadata.Topic, pick func(replicas []int32) []int32) int {
+func spread(n int, topics metadata.Topics, pick func(replicas []int32) []int32) int {
 	counts := make([]int, n)
-	for _, t := range topics {
+	for t := range topics.All() {
 		for _, p := range t.Partitions {
 			for _, node := range pick(p.Replicas) {
 				counts[node]++
@@ -52,12 +52,12 @@ func TestPlacementIsEvenAndSpansRacks(t *testing.T) {
 		if s := spread(brokers, c.image.Topics, every); free && s > 1 {
 			t.Fatalf("replicas differ by %d over the cluster", s)
 		}
-		for i, topic := range c.image.Topics {
-			if s := spread(brokers, c.image.Topics[i:i+1], first); free && s > 1 || s > 2 {
+		for topic := range c.image.Topics.All() {
+			if s := spread(brokers, metadata.NewTopics(topic), first); free && s > 1 || s > 2 {
 				t.Fatalf("the leaders of %s differ by %d", topic.Name, s)
 			}
 			// Spreading over racks comes first, and a leader's rack may leave its follower no choice.
-			if s := spread(brokers, c.image.Topics[i:i+1], every); free && s > 1 || brokers%racks == 0 && s > 2 {
+			if s := spread(brokers, metadata.NewTopics(topic), every); free && s > 1 || brokers%racks == 0 && s > 2 {
 				t.Fatalf("the replicas of %s differ by %d", topic.Name, s)
 			}
 			for _, p := range topic.Partitions {
@@ -135,7 +135,7 @@ func TestCreateTopicsDescribesWhatItMade(t *testing.T) {
 	response := c.draft.Admin(request).(*kmsg.CreateTopicsResponse)
 	c.commit()
 	made := response.Topics[0]
-	if response.Version != 7 || made.TopicID != c.image.Topics[0].ID || made.NumPartitions != 3 || made.ReplicationFactor != 2 {
+	if response.Version != 7 || made.TopicID != c.image.Topic(made.Topic).ID || made.NumPartitions != 3 || made.ReplicationFactor != 2 {
 		t.Errorf("got %+v", response)
 	}
 	if !slices.ContainsFunc(made.Configs, func(c kmsg.CreateTopicsResponseTopicConfig) bool {
@@ -146,7 +146,7 @@ func TestCreateTopicsDescribesWhatItMade(t *testing.T) {
 	if got := messages.CodeName(response.Topics[1].ErrorCode); got != "INVALID_TOPIC_EXCEPTION" {
 		t.Errorf("a name of 250 characters gave %s", got)
 	}
-	if c.draft.Admin(kmsg.NewPtrMetadataRequest()) != nil || c.draft.Changed() {
+	if c.draft.Admin(kmsg.NewPtrMetadataRequest()) != nil || c.draft.Delta() != nil {
 		t.Error("a request that is not the controller's was served")
 	}
 }

@@ -25,7 +25,12 @@ type Policy struct {
 	static *settings.Broker
 	random func() uint64
 
-	// offline has the partitions that have no leader in scanned, in the image's order.
+	// totals and names describe the topics of counted. names has each topic's name under its collision key.
+	counted *metadata.Image
+	totals  load
+	names   map[string]string
+
+	// outages has the partitions that have no leader in scanned, and offline lists them in order of name.
 	scanned *metadata.Image
 	offline []*outage
 	outages map[messages.PartitionID]*outage
@@ -33,26 +38,26 @@ type Policy struct {
 	absences map[messages.NodeID]absence
 }
 
-// New gives the policy for one term as controller.
+// New returns the policy for one term as controller.
 func New(static *settings.Broker, random func() uint64) *Policy {
-	return &Policy{static: static, random: random, scanned: metadata.EmptyImage(), absences: map[messages.NodeID]absence{}}
+	return &Policy{
+		static: static, random: random, absences: map[messages.NodeID]absence{},
+		counted: metadata.EmptyImage(), totals: newLoad(), names: map[string]string{},
+		scanned: metadata.EmptyImage(), outages: map[messages.PartitionID]*outage{},
+	}
 }
 
-// Draft begins the delta that will follow base.
+// Draft begins the delta that will follow base. Any earlier draft must not be used again.
 func (p *Policy) Draft(base *metadata.Image) *Draft {
+	p.count(base)
 	return &Draft{
-		policy:     p,
-		base:       base,
-		settings:   p.static.WithDynamic(base.Configs[messages.NoNode], nil),
-		generation: base.Position.Generation,
-		level:      base.Level,
-		brokers:    base.Brokers,
-		access:     base.Access,
-		producerID: base.NextProducerID,
-		edited:     map[messages.UUID]*metadata.Topic{},
-		created:    map[string]messages.UUID{},
-		resolved:   map[messages.UUID]*settings.Topic{},
-		standings:  map[messages.PartitionID]standing{},
-		configs:    map[messages.NodeID]map[string]string{},
+		Image:     *base,
+		Settings:  p.static.WithDynamic(base.Configs[messages.NoNode], nil),
+		policy:    p,
+		base:      base,
+		totals:    p.totals.clone(),
+		created:   map[string]string{},
+		resolved:  map[messages.UUID]*settings.Topic{},
+		standings: map[messages.PartitionID]standing{},
 	}
 }

@@ -166,7 +166,7 @@ func (w *world) decide() {
 		"cancel":    func() { w.run("cancel t-0") },
 		"force":     func() { w.run("elect unclean t-0") },
 		"rebalance": w.draft.Rebalance,
-		"confirm":   func() { w.draft.ConfirmRemovals(w.image.Removals) },
+		"confirm":   func() { w.draft.ConfirmRemovals(slices.Collect(w.image.Removals.All())) },
 	}
 	decisions[rapid.SampledFrom(slices.Sorted(maps.Keys(decisions))).Draw(w.t, "decision")]()
 }
@@ -226,7 +226,7 @@ func (w *world) check(was, p *metadata.Partition) {
 		require(!b.Active() || p.Leader != messages.NoNode, "a running candidate is elected")
 	}
 	for _, node := range brokerIDs {
-		ordered := slices.ContainsFunc(w.image.Removals, func(r metadata.Removal) bool { return r.Node == node })
+		ordered := slices.ContainsFunc(slices.Collect(w.image.Removals.All()), func(r metadata.Removal) bool { return r.Node == node })
 		left := in(was.Replicas, node) && !in(p.Replicas, node)
 		require(!ordered || !in(p.Replicas, node), "an assigned replica is never removed")
 		require(!left || p.LeaderEpoch > was.LeaderEpoch, "a replica that leaves raises the leader epoch")

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -21,19 +20,24 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 		}
 	}
 	response := kmsg.NewPtrAlterClientQuotasResponse()
-	var change metadata.AccessChange
+	quotas, changed := d.Access.Quotas, 0
 	for _, entry := range request.Entries {
 		entity, r := quotaEntity(entry.Entity)
-		quota, held := d.access.Quota(entity), 0
-		if quota == (rights.Quota{Entity: entity}) {
-			held = len(d.access.Quotas)
+		quota, held := d.Access.Quota(entity), 0
+		if quota == quota.Key() {
+			held = d.Access.Quotas.Len()
 		}
 		if r == nil && named[entity] > 1 {
 			r = refuse(kerr.InvalidRequest, "The request names this entity twice.")
 		}
-		r = cmp.Or(r, alterQuota(&quota, entry.Ops), roomFor("quotas", held, len(change.Quotas)))
+		r = cmp.Or(r, alterQuota(&quota, entry.Ops), roomFor("quotas", held, changed))
 		if r == nil && !request.ValidateOnly {
-			change.Quotas = append(change.Quotas, quota)
+			changed++
+			if quota == quota.Key() {
+				quotas = quotas.Without(quota)
+			} else {
+				quotas = quotas.With(quota)
+			}
 			d.note(slog.LevelInfo, "changed a quota", "user", showPart(entity.User), "client_id", showPart(entity.ClientID),
 				rights.ProduceQuotaKey, quota.Produce, rights.FetchQuotaKey, quota.Fetch)
 		}
@@ -44,7 +48,7 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 		}
 		response.Entries = append(response.Entries, result)
 	}
-	d.changeAccess(change)
+	d.Access.Quotas = quotas
 	return response
 }
 

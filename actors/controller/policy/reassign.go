@@ -67,8 +67,8 @@ func (d *Draft) beginReassignment(id messages.PartitionID, assignment nodes, may
 	if refused := d.checkAssignment(assignment); refused != nil {
 		return refused
 	}
-	before := target(d.partition(id))
-	if refused := d.checkCommissioned(without(assignment, d.partition(id).Replicas...)); refused != nil {
+	before := target(d.Partition(id))
+	if refused := d.checkCommissioned(without(assignment, d.Partition(id).Replicas...)); refused != nil {
 		return refused
 	}
 	if factor := len(before); !mayResize && len(assignment) != factor {
@@ -91,7 +91,7 @@ func (d *Draft) beginReassignment(id messages.PartitionID, assignment nodes, may
 }
 
 func (d *Draft) cancelReassignment(id messages.PartitionID) *refusal {
-	p := d.partition(id)
+	p := d.Partition(id)
 	if !reassigning(p) {
 		return refuse(kerr.NoReassignmentInProgress, "The partition is not being reassigned.")
 	}
@@ -117,10 +117,9 @@ func (d *Draft) cancelReassignment(id messages.PartitionID) *refusal {
 // overrule applies an operator's assignment. A topic whose replication factor the
 // operator has chosen grows no more by itself.
 func (d *Draft) overrule(id messages.PartitionID, decide func(*revision)) {
-	factor := len(target(d.partition(id)))
+	factor := len(target(d.Partition(id)))
 	d.update(id, decide)
-	d.tally = nil
-	if len(target(d.partition(id))) != factor {
+	if len(target(d.Partition(id))) != factor {
 		d.edit(id.Topic).DefaultReplication = false
 	}
 }
@@ -145,14 +144,14 @@ func (d *Draft) listReassignments(request *kmsg.ListPartitionReassignmentsReques
 	}
 	topics := request.Topics
 	if topics == nil {
-		for t := range d.topics() {
+		for t := range d.Topics.All() {
 			topics = append(topics, kmsg.ListPartitionReassignmentsRequestTopic{Topic: t.Name, Partitions: indexes(t)})
 		}
 	}
 	for _, asked := range topics {
 		topic := kmsg.NewListPartitionReassignmentsResponseTopic()
 		topic.Topic = asked.Topic
-		t := d.topicNamed(asked.Topic)
+		t := d.Topic(asked.Topic)
 		for _, index := range asked.Partitions {
 			if p := t.Partition(index); p != nil && reassigning(p) {
 				result := kmsg.NewListPartitionReassignmentsResponseTopicPartition()

@@ -18,7 +18,8 @@ const DataLossMessage = "possible data loss: elected a replica that is not known
 
 // outage is a partition with no leader, and what its replicas have said of their logs.
 type outage struct {
-	id messages.PartitionID
+	id    messages.PartitionID
+	topic string
 	// since is when it was first seen with no leader and, if waiting, with no eligible replica either.
 	since   time.Time
 	waiting bool
@@ -71,26 +72,31 @@ func (p *Policy) Questions(im *metadata.Image, now time.Time) []Question {
 }
 
 func (p *Policy) scan(im *metadata.Image, now time.Time) {
-	if im == p.scanned {
-		return
-	}
-	earlier := p.outages
-	p.scanned, p.offline, p.outages = im, nil, map[messages.PartitionID]*outage{}
-	for _, t := range im.Topics {
-		for index, partition := range partitions(t) {
-			if partition.Leader != messages.NoNode {
+	changed := false
+	for before, after := range im.ChangedTopics(p.scanned) {
+		t := cmp.Or(after, before)
+		for index := range partitions(t) {
+			id, partition := messages.PartitionID{Topic: t.ID, Index: index}, after.Partition(index)
+			o := p.outages[id]
+			if partition == nil || partition.Leader != messages.NoNode {
+				changed = changed || o != nil
+				delete(p.outages, id)
 				continue
 			}
-			id := messages.PartitionID{Topic: t.ID, Index: index}
-			o := earlier[id]
 			if o == nil {
-				o = &outage{id: id, since: now, answers: map[messages.NodeID]answer{}}
+				o = &outage{id: id, topic: t.Name, since: now, answers: map[messages.NodeID]answer{}}
+				p.outages[id], changed = o, true
 			}
 			if waiting := len(partition.Eligible) == 0; waiting != o.waiting {
 				o.since, o.waiting = now, waiting
 			}
-			p.offline, p.outages[id] = append(p.offline, o), o
 		}
+	}
+	p.scanned = im
+	if changed {
+		p.offline = slices.SortedFunc(maps.Values(p.outages), func(a, b *outage) int {
+			return cmp.Or(cmp.Compare(a.topic, b.topic), a.id.Compare(b.id))
+		})
 	}
 }
 
@@ -124,7 +130,7 @@ type survey struct {
 }
 
 func (d *Draft) survey(id messages.PartitionID) survey {
-	p, o := d.partition(id), d.policy.outages[id]
+	p, o := d.Partition(id), d.policy.outages[id]
 	s := survey{states: map[messages.NodeID]messages.ReplicaState{}}
 	var intact nodes
 	for _, node := range p.Replicas {
@@ -200,7 +206,7 @@ func branchesOff(log, candidate messages.ReplicaState) bool {
 func (d *Draft) Recover(now time.Time) {
 	sole := 0
 	for _, o := range d.policy.offline {
-		p := d.partition(o.id)
+		p := d.Partition(o.id)
 		if p == nil || p.Leader != messages.NoNode {
 			continue
 		}
@@ -211,7 +217,7 @@ func (d *Draft) Recover(now time.Time) {
 			d.update(o.id, func(r *revision) { r.Leader, r.ISR = s.bestActive, nodes{s.bestActive} })
 			d.note(slog.LevelInfo, "elected a replica that has all the records which another has lost", "partition", d.partitionName(o.id), "leader", s.bestActive)
 		case d.topicSettings(o.id.Topic).UncleanLeaderElection && len(p.Replicas) > 1 && !p.HasLost(s.bestActive):
-			if !slices.ContainsFunc(s.silent, d.active) || waited >= d.settings.BrokerSessionTimeout {
+			if !slices.ContainsFunc(s.silent, d.active) || waited >= d.Settings.BrokerSessionTimeout {
 				d.electUnclean(o.id, s.bestActive, s, "unclean.leader.election.enable is set")
 			}
 		case len(p.Eligible) > 0 || s.best != s.bestActive:
@@ -227,7 +233,7 @@ func (d *Draft) Recover(now time.Time) {
 			d.electNewest(o.id, s, "it has the newest log of all replicas")
 		case p.HasLost(s.best):
 			d.explain(o, "the newest log so far has lost data: start the other replicas' brokers, or force an unclean election", "unheard", s.silent)
-		case o.waiting && waited >= d.settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.silent, p.LastKnown)) == 0:
+		case o.waiting && waited >= d.Settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.silent, p.LastKnown)) == 0:
 			d.electNewest(o.id, s, "unclean.recovery.wait.ms has passed")
 		}
 	}

@@ -21,8 +21,8 @@ const (
 // members are the registry's. Any other registered process is fenced: it has ended, or it
 // serves the cluster of which this one is a copy, and no client may be sent there.
 func (d *Draft) Restore(members []registry.Member) {
-	d.generation++
-	d.producerID += restoreProducerGap
+	d.Position.Generation++
+	d.NextProducerID += restoreProducerGap
 	for _, b := range d.base.Brokers {
 		running := slices.ContainsFunc(members, func(m registry.Member) bool { return m.Incarnation == b.Incarnation })
 		d.setBroker(b, func(b *metadata.Broker) { b.Epoch, b.Fenced = d.brokerEpoch(b.ID), b.Fenced || !running })
@@ -33,7 +33,7 @@ func (d *Draft) Restore(members []registry.Member) {
 			r.Epoch += restoreEpochGap
 		})
 	}
-	d.note(slog.LevelWarn, "restored the metadata", "generation", d.generation, "sequence", d.base.Position.Sequence)
+	d.note(slog.LevelWarn, "restored the metadata", "generation", d.Position.Generation, "sequence", d.base.Position.Sequence)
 }
 
 // RestoreAsNew is a [Draft.Restore] that makes a new cluster of copies of some brokers' data
@@ -42,12 +42,12 @@ func (d *Draft) Restore(members []registry.Member) {
 // for an operator, who may start them empty.
 func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 	d.Restore(nil)
-	d.clusterID = messages.NewUUID(d.policy.random).String()
-	d.level = metadata.SupportedLevel
+	d.ClusterID = messages.NewUUID(d.policy.random).String()
+	d.Level = metadata.SupportedLevel
 	var present nodes
 	for _, m := range copies {
 		present = append(present, m.Node)
-		d.putBroker(metadata.Broker{ID: m.Node, Epoch: d.brokerEpoch(m.Node), Disk: m.Disk, PeerAddress: m.PeerAddress, Fenced: true})
+		d.Brokers = d.BrokersWith(&metadata.Broker{ID: m.Node, Epoch: d.brokerEpoch(m.Node), Disk: m.Disk, PeerAddress: m.PeerAddress, Fenced: true})
 	}
 	for _, b := range d.base.Brokers {
 		if !slices.Contains(present, b.ID) {

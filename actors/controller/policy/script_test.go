@@ -240,13 +240,13 @@ func (c *cluster) run(text string) string {
 	case "restore":
 		d.Restore(c.members(cmd.option("without")))
 	case "restore-as-new":
-		return fmt.Sprint("missing ", d.RestoreAsNew(c.members(cmd.option("without"))), ", brokers ", len(d.Brokers()))
+		return fmt.Sprint("missing ", d.RestoreAsNew(c.members(cmd.option("without"))), ", brokers ", len(d.Brokers))
 	case "raise":
 		d.RaiseLevel(metadata.SupportedLevel)
 	case "allocate":
 		return fmt.Sprintln(d.AllocateProducerIDs())
 	case "hold":
-		c.held = c.image.Removals
+		c.held = slices.Collect(c.image.Removals.All())
 	case "confirm":
 		d.ConfirmRemovals(c.held)
 	default:

@@ -19,7 +19,7 @@ func (d *Draft) createPartitions(request *kmsg.CreatePartitionsRequest) kmsg.Res
 		assignments, refused := d.planPartitions(asked, repeated, allowance)
 		allowance -= len(assignments)
 		if refused == nil && !request.ValidateOnly {
-			d.addPartitions(d.topicNamed(asked.Topic).ID, assignments, asked.Assignment != nil)
+			d.addPartitions(d.Topic(asked.Topic).ID, assignments, asked.Assignment != nil)
 			d.note(slog.LevelInfo, "added partitions", "topic", asked.Topic, "partitions", asked.Count)
 		}
 		result := kmsg.NewCreatePartitionsResponseTopic()
@@ -31,7 +31,7 @@ func (d *Draft) createPartitions(request *kmsg.CreatePartitionsRequest) kmsg.Res
 }
 
 func (d *Draft) planPartitions(asked kmsg.CreatePartitionsRequestTopic, repeated bool, allowance int) ([]nodes, *refusal) {
-	t := d.topicNamed(asked.Topic)
+	t := d.Topic(asked.Topic)
 	switch {
 	case repeated:
 		return nil, refuse(kerr.InvalidRequest, "The request names the topic more than once.")
@@ -104,14 +104,14 @@ func (d *Draft) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Response {
 }
 
 func (d *Draft) findDeletable(ref topicRef, repeated bool, version int16) (*metadata.Topic, *refusal) {
-	t := d.topic(ref.id)
+	t := d.TopicByID(ref.id)
 	if ref.named {
-		t = d.topicNamed(ref.name)
+		t = d.Topic(ref.name)
 	}
 	switch {
-	case !d.settings.DeleteTopics && version < 3:
+	case !d.Settings.DeleteTopics && version < 3:
 		return nil, refuse(kerr.InvalidRequest, "delete.topic.enable is false.")
-	case !d.settings.DeleteTopics:
+	case !d.Settings.DeleteTopics:
 		return nil, refuse(kerr.TopicDeletionDisabled, "delete.topic.enable is false.")
 	case ref.named != ref.id.IsZero():
 		return nil, refuse(kerr.InvalidRequest, "Give either a topic's name or its ID.")
@@ -128,12 +128,11 @@ func (d *Draft) findDeletable(ref topicRef, repeated bool, version int16) (*meta
 }
 
 func (d *Draft) deleteTopic(t *metadata.Topic) {
+	var orders []metadata.Removal
 	for index, p := range partitions(t) {
-		for _, node := range p.Replicas {
-			d.orderRemoval(node, messages.PartitionID{Topic: t.ID, Index: index}, t.Name)
-		}
+		orders = append(orders, d.removals(t, index, p.Replicas)...)
 	}
-	d.putTopic(t.ID, nil)
-	d.tally = nil
+	d.Topics, d.Removals = d.Topics.Without(t), d.Removals.With(orders...)
+	d.totals.addTopic(t, nil, -1)
 	d.note(slog.LevelInfo, "deleted a topic", "topic", t.Name)
 }

@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -102,9 +103,9 @@ func difference(before, after *metadata.Image) string {
 	if !reflect.DeepEqual(before.Configs, after.Configs) {
 		fmt.Fprintln(&out, "dynamic settings", after.Configs)
 	}
-	if !slices.Equal(before.Removals, after.Removals) {
+	if before.Removals != after.Removals {
 		var pending []string
-		for _, r := range after.Removals {
+		for _, r := range slices.SortedStableFunc(after.Removals.All(), func(a, b metadata.Removal) int { return cmp.Compare(a.Sequence, b.Sequence) }) {
 			pending = append(pending, fmt.Sprint(messages.PartitionName(r.TopicName, r.Partition.Index), "@", r.Node))
 		}
 		fmt.Fprintln(&out, "removals", pending)

@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
@@ -34,24 +33,30 @@ func roomFor(what string, held, taken int) *refusal {
 	return nil
 }
 
-func (d *Draft) changeAccess(change metadata.AccessChange) {
-	if len(change.Users) > 0 && d.access.Decoy.IsZero() {
-		change.Decoy = messages.NewUUID(d.policy.random)
+// PutUser adds a user, or replaces the one of that name. A user without credentials is deleted.
+func (d *Draft) PutUser(user rights.User) {
+	if d.Access.Decoy.IsZero() {
+		d.Access.Decoy = messages.NewUUID(d.policy.random)
 	}
-	d.access = d.access.With(&change)
+	if len(user.Credentials) == 0 {
+		d.Access.Users = d.Access.Users.Without(user)
+	} else {
+		d.Access.Users = d.Access.Users.With(user)
+	}
 }
 
 // bootstrap makes a broker's bootstrap user a super user, unless that name has had
 // its turn. It replaces a user of that name, whom anyone could have made while the
 // cluster was open. user may be nil.
 func (d *Draft) bootstrap(user *rights.User) {
-	if user == nil || slices.Contains(d.access.Bootstrapped, user.Name) {
+	if user == nil || slices.Contains(d.Access.Bootstrapped, user.Name) {
 		return
 	}
-	existing := d.access.User(user.Name)
+	existing := d.Access.User(user.Name)
 	made := *user
 	made.Super = true
-	d.changeAccess(metadata.AccessChange{Users: []rights.User{made}, Bootstrapped: []string{made.Name}})
+	d.PutUser(made)
+	d.Access.Bootstrapped = append(slices.Clip(d.Access.Bootstrapped), made.Name)
 	d.note(slog.LevelInfo, "made the bootstrap user", "user", made.Name, "replaced", existing != nil)
 }
 
@@ -70,7 +75,7 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 	byName := make(map[string]*userEdit)
 	edit := func(name string) *userEdit {
 		if byName[name] == nil {
-			e := &userEdit{user: *cmp.Or(d.access.User(name), &rights.User{Name: name})}
+			e := &userEdit{user: *cmp.Or(d.Access.User(name), &rights.User{Name: name})}
 			e.user.Credentials = slices.Clone(e.user.Credentials)
 			byName[name], edits = e, append(edits, e)
 		}
@@ -88,22 +93,24 @@ func (d *Draft) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.
 	}
 
 	response := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
-	var change metadata.AccessChange
+	var changed []rights.User
 	for _, e := range edits {
-		held := len(d.access.Users)
-		if d.access.User(e.user.Name) != nil {
+		held := d.Access.Users.Len()
+		if d.Access.User(e.user.Name) != nil {
 			held = 0
 		}
-		e.refusal = cmp.Or(e.refusal, roomFor("users", held, len(change.Users)))
+		e.refusal = cmp.Or(e.refusal, roomFor("users", held, len(changed)))
 		if e.refusal == nil {
-			change.Users = append(change.Users, e.user)
+			changed = append(changed, e.user)
 			d.note(slog.LevelInfo, "changed a user's credentials", "user", e.user.Name, "deleted", e.deletes, "left", len(e.user.Credentials))
 		}
 		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: e.user.Name}
 		result.ErrorCode, result.ErrorMessage = e.refusal.fields()
 		response.Results = append(response.Results, result)
 	}
-	d.changeAccess(change)
+	for _, user := range changed {
+		d.PutUser(user)
+	}
 	return response
 }
 

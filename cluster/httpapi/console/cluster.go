@@ -121,7 +121,7 @@ func describeCluster(c *call) (any, error) {
 		}
 		return byID[b.ID]
 	})
-	for _, t := range c.view.Topics {
+	for t := range c.view.Topics.All() {
 		if !c.seesTopic(t.Name) {
 			continue
 		}

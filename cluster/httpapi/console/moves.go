@@ -28,7 +28,7 @@ func listMoves(c *call) (any, error) {
 		index int32
 	}
 	var all []move
-	for _, t := range c.view.Topics {
+	for t := range c.view.Topics.All() {
 		for index, p := range t.Partitions {
 			if moving(p) {
 				all = append(all, move{t, int32(index)})

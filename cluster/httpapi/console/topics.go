@@ -54,7 +54,7 @@ func (c *call) summarize(t *metadata.Topic, s survey) topicAnswer {
 
 func listTopics(c *call) (any, error) {
 	var all []*metadata.Topic
-	for _, t := range c.view.Topics {
+	for t := range c.view.Topics.All() {
 		var h partitionCounts
 		h.add(t)
 		unhealthy := h.Offline+h.UnderMinISR+h.UnderReplicated > 0

@@ -135,7 +135,7 @@ func (s *scrape) cluster() {
 	s.put(brokers, fenced, "fenced")
 
 	var leaderless, short, belowMin, moves int64
-	for _, topic := range view.Topics {
+	for topic := range view.Topics.All() {
 		for _, p := range topic.Partitions {
 			switch p.Leader {
 			case messages.NoNode:

@@ -60,7 +60,7 @@ func (r *report) evidence(topics []client.Topic, moves map[client.TopicPartition
 				Adding: moves[client.TopicPartition{Topic: t.Name, Partition: p.Partition}].Adding,
 			})
 		}
-		image.Topics = append(image.Topics, topic)
+		image.Topics = image.Topics.With(topic)
 	}
 	return health.Evidence{Broker: messages.NoNode, Image: metadata.NewImage(image), Answers: answers}
 }
