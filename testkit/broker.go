@@ -42,11 +42,11 @@ func (b *Broker) Kill() {
 	b.stop(process.Kill)
 }
 
-func (b *Broker) stop(manner process.Manner) {
+func (b *Broker) stop(mode process.StopMode) {
 	b.cluster.t.Helper()
 	if s := b.server; s != nil {
 		b.server = nil
-		if err := s.Stop(manner); err != nil {
+		if err := s.Stop(mode); err != nil {
 			b.cluster.t.Fatalf("testkit: stop broker %d: %v", b.id, err)
 		}
 	}
@@ -66,7 +66,7 @@ func (b *Broker) Restart() {
 		b.cluster.t.Fatalf("testkit: restart broker %d: %v", b.id, err)
 	}
 	b.server = s
-	b.cluster.awaitAcquainted()
+	b.cluster.awaitAllActive()
 }
 
 // Isolate cuts the broker off from the other brokers, in both directions. Clients
@@ -82,7 +82,7 @@ func (b *Broker) Isolate() {
 func (b *Broker) Reconnect() {
 	b.cluster.t.Helper()
 	b.rejoin()
-	b.cluster.awaitAcquainted()
+	b.cluster.awaitAllActive()
 }
 
 func (b *Broker) rejoin() {
@@ -115,10 +115,10 @@ func (b *Broker) running() *process.Server {
 // connected reports whether the broker runs and takes part in the cluster.
 func (b *Broker) connected() bool { return b.server != nil && !b.isolated }
 
-func (c *Cluster) awaitAcquainted() {
+func (c *Cluster) awaitAllActive() {
 	c.t.Helper()
 	c.await("wait for the brokers to meet", func() error {
-		if !process.Acquainted(c.servers((*Broker).connected)) {
+		if !process.AllActive(c.servers((*Broker).connected)) {
 			return errors.New("one of them does not see another as active")
 		}
 		return nil

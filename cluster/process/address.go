@@ -29,9 +29,9 @@ func (a address) wildcard() bool {
 	return a.host == "" || err == nil && ip.Unmap().IsUnspecified()
 }
 
-// advertise gives the address by which others reach a port. What wanted leaves
-// open, with a wildcard or port 0, is taken from bound. guessed says that bound is
-// a wildcard too, so that ownHost had to choose.
+// advertise gives the address by which others reach a port. If wanted has a wildcard
+// host or port 0, that part is taken from bound. guessed says that the host of bound
+// is a wildcard too, so that ownHost had to choose one.
 func advertise(wanted, bound address, ownHost func() string) (a address, guessed bool) {
 	if wanted.port == 0 {
 		wanted.port = bound.port

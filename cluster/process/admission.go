@@ -5,36 +5,32 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
-
-// refusalLogInterval keeps a client that reconnects in a loop from filling the log.
-const refusalLogInterval = 10 * time.Second
 
 // admission counts client connections over all listeners, and holds them to
 // max.connections and max.connections.per.ip. Peers are not counted, so clients
 // cannot crowd them out.
 type admission struct {
-	most, mostPerHost int32
-	log               *slog.Logger
+	limit, limitPerHost int32
+	log                 *slog.Logger
 
 	mu     sync.Mutex
 	open   int32
 	byHost map[netip.Addr]int32
-	warned time.Time
 }
 
-// newAdmission leaves half of the process's files to the logs and the peers, and half
-// of the rest to other addresses, unless the settings say otherwise.
+// newAdmission lets clients have half of the process's file descriptors, and one address a
+// quarter, unless the settings say otherwise. The logs and the peers need the rest.
 func newAdmission(s *settings.Broker, openFiles int32, log *slog.Logger) *admission {
-	a := &admission{most: s.MaxConnections, mostPerHost: s.MaxConnectionsPerIP, log: log, byHost: make(map[netip.Addr]int32)}
+	a := &admission{limit: s.MaxConnections, limitPerHost: s.MaxConnectionsPerIP, log: log, byHost: make(map[netip.Addr]int32)}
 	if !s.IsSet("max.connections") {
-		a.most = min(a.most, openFiles/2)
+		a.limit = min(a.limit, openFiles/2)
 	}
 	if !s.IsSet("max.connections.per.ip") {
-		a.mostPerHost = min(a.mostPerHost, openFiles/4)
+		a.limitPerHost = min(a.limitPerHost, openFiles/4)
 	}
 	return a
 }
@@ -44,27 +40,24 @@ func hostOf(conn net.Conn) netip.Addr {
 	return address.AddrPort().Addr().Unmap()
 }
 
-// enter reports whether a connection may stay. If so, leave must follow.
-func (a *admission) enter(host netip.Addr) bool {
+// admit reports whether a connection may stay. If so, release must follow.
+func (a *admission) admit(host netip.Addr) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	setting := "max.connections"
-	if a.open < a.most {
-		if a.byHost[host] < a.mostPerHost {
+	if a.open < a.limit {
+		if a.byHost[host] < a.limitPerHost {
 			a.open++
 			a.byHost[host]++
 			return true
 		}
 		setting = "max.connections.per.ip"
 	}
-	if time.Since(a.warned) >= refusalLogInterval {
-		a.warned = time.Now()
-		a.log.Warn("refusing client connections over a limit", "setting", setting, "from", host.String())
-	}
+	a.log.Warn("refusing client connections over a limit", "setting", setting, "from", host.String(), loglimit.Key, setting)
 	return false
 }
 
-func (a *admission) leave(host netip.Addr) {
+func (a *admission) release(host netip.Addr) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.open--
@@ -74,8 +67,8 @@ func (a *admission) leave(host netip.Addr) {
 	}
 }
 
-func (a *admission) empty() bool {
+func (a *admission) count() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.open == 0
+	return int(a.open)
 }

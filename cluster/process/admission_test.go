@@ -15,8 +15,8 @@ func TestConnectionsLeaveFilesForTheLogsUnlessTheOperatorSaysOtherwise(t *testin
 		{nil, 4096, 2048, 1024},
 		{map[string]string{"max.connections": "4000", "max.connections.per.ip": "3000"}, 4096, 4000, 3000},
 	} {
-		if a := newAdmission(settings.Must(c.static), c.files, nil); a.most != c.most || a.mostPerHost != c.perHost {
-			t.Errorf("%+v gives %d, and %d for each address", c, a.most, a.mostPerHost)
+		if a := newAdmission(settings.Must(c.static), c.files, nil); a.limit != c.most || a.limitPerHost != c.perHost {
+			t.Errorf("%+v gives %d, and %d for each address", c, a.limit, a.limitPerHost)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package process makes a process's broker out of a socket-free node: it opens the
-// data folder, the registry and the ports, and closes them in the right order.
+// Package process runs a broker, which has no sockets of its own, in a real process. It
+// opens the ports, the data folder and the registry, and closes them in the right order.
 //
 // This package is the broker's own and may change in any release.
 package process
@@ -40,6 +40,9 @@ type Config struct {
 	Dial peerlink.DialFunc
 	// Intercept, if set, sees each client request before the broker does.
 	Intercept kafkaapi.Intercept
+
+	// resolve parses these from HTTP, PeerListen and PeerAdvertise. One that is not set is zero.
+	httpAt, peerAt, peerAdvertised address
 }
 
 // clustered reports whether the broker may have peers.
@@ -61,14 +64,18 @@ func (c *Config) resolve() (*settings.Broker, error) {
 	if c.clustered() {
 		c.PeerListen = cmp.Or(c.PeerListen, DefaultPeerListen)
 	}
-	for _, given := range [][2]string{{"--http", c.HTTP}, {"--peer-listen", c.PeerListen}, {"--peer-advertise", c.PeerAdvertise}} {
-		if _, err := parseAddress(given[1]); given[1] != "" && err != nil {
-			return nil, fmt.Errorf("invalid value %q for %s: %w", given[1], given[0], err)
+	parse := func(flag, value string) address {
+		parsed, invalid := parseAddress(value)
+		if value != "" && invalid != nil && err == nil {
+			err = fmt.Errorf("invalid value %q for %s: %w", value, flag, invalid)
 		}
+		return parsed
 	}
-	if c.Logger == nil {
-		c.Logger = slog.Default()
+	c.httpAt, c.peerAt, c.peerAdvertised = parse("--http", c.HTTP), parse("--peer-listen", c.PeerListen), parse("--peer-advertise", c.PeerAdvertise)
+	if err != nil {
+		return nil, err
 	}
+	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.FS == nil {
 		c.FS = vfs.OS
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// settlePoll is how often a start looks whether brokers have heard of each other.
-const settlePoll = time.Millisecond
+// startPoll is how often StartGroup checks whether the brokers see each other.
+const startPoll = time.Millisecond
 
 // StartGroup starts brokers that share a registry, all at once, and returns when
 // each knows all the others. After an error none is left running.
@@ -27,17 +27,17 @@ func StartGroup(ctx context.Context, configs []Config) ([]*Server, error) {
 	}
 	starting.Wait()
 	for ctx.Err() == nil {
-		if Acquainted(group) {
+		if AllActive(group) {
 			return group, nil
 		}
-		time.Sleep(settlePoll)
+		time.Sleep(startPoll)
 	}
 	return nil, errors.Join(context.Cause(ctx), StopGroup(group, Halt))
 }
 
-// Acquainted reports whether each broker sees every one of them, in its present
-// life, as active. Until then a new topic might get too few replicas.
-func Acquainted(group []*Server) bool {
+// AllActive reports whether each broker sees the current incarnation of
+// every one of them as active. Until then a new topic might get too few replicas.
+func AllActive(group []*Server) bool {
 	for _, s := range group {
 		view := s.node.View()
 		for _, other := range group {
@@ -50,11 +50,11 @@ func Acquainted(group []*Server) bool {
 	return true
 }
 
-// StopGroup stops brokers together. It passes over nil ones.
-func StopGroup(group []*Server, manner Manner) error {
+// StopGroup stops brokers together. It skips nil ones.
+func StopGroup(group []*Server, mode StopMode) error {
 	for _, s := range group {
 		if s != nil {
-			s.decide(manner, nil)
+			s.beginStop(mode, nil)
 		}
 	}
 	var errs []error

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// acceptPause is the rest after a failed accept, which mostly means that the
+// acceptPause is the pause after a failed accept, which mostly means that the
 // process is out of file descriptors.
 const acceptPause = 100 * time.Millisecond
 
@@ -26,10 +26,10 @@ type port struct {
 	running sync.WaitGroup
 
 	mu    sync.Mutex
-	conns map[net.Conn]struct{} // nil once the port is severed.
+	conns map[net.Conn]struct{} // nil once the port is aborted.
 }
 
-// listen opens a port for a use that flag configures.
+// listen opens a port. Its error names what the port is for, and the flag that sets it.
 func listen(ctx context.Context, at address, use, flag string) (*port, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", at.String())
 	if err != nil {
@@ -72,7 +72,7 @@ func (p *port) start(conn net.Conn, handle func(context.Context, net.Conn)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.conns == nil {
-		hangUp(conn)
+		closeSocket(conn)
 		return
 	}
 	p.conns[conn] = struct{}{}
@@ -84,17 +84,17 @@ func (p *port) start(conn net.Conn, handle func(context.Context, net.Conn)) {
 	})
 }
 
-// shut stops accepting, and asks the connections to finish. Like sever and wait, it
-// may be called again, and on nil.
-func (p *port) shut() {
+// shutdown stops accepting, and asks the connections to finish. Like abort and wait, it
+// may be called twice, and on a nil port.
+func (p *port) shutdown() {
 	if p != nil {
-		hangUp(p.listener)
+		closeSocket(p.listener)
 		p.finish()
 	}
 }
 
-// sever is shut, but no byte is sent once it has returned.
-func (p *port) sever() {
+// abort is shutdown that also closes the connections, so no byte is sent once it has returned.
+func (p *port) abort() {
 	if p == nil {
 		return
 	}
@@ -103,9 +103,9 @@ func (p *port) sever() {
 	p.conns = nil
 	p.mu.Unlock()
 	for conn := range conns {
-		hangUp(conn)
+		closeSocket(conn)
 	}
-	p.shut()
+	p.shutdown()
 }
 
 func (p *port) wait() {
@@ -114,5 +114,5 @@ func (p *port) wait() {
 	}
 }
 
-// hangUp closes a socket that is gone whatever Close reports.
-func hangUp(socket io.Closer) { _ = socket.Close() }
+// closeSocket ignores the error, since the socket is gone whatever Close reports.
+func closeSocket(socket io.Closer) { _ = socket.Close() }

@@ -2,10 +2,16 @@ package process
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
+	"os"
+	"slices"
 	"time"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi"
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
 	"github.com/troupe-mq/troupe/messages"
@@ -13,7 +19,7 @@ import (
 )
 
 // earlyClientWait is how long a client that connects before the broker is ready is
-// kept. A normal start is over by then; after it the client is better off elsewhere.
+// kept waiting. A normal start is over by then, and otherwise the client should try another broker.
 const earlyClientWait = time.Second
 
 // Info says who a broker is and where it is reached.
@@ -52,19 +58,15 @@ func (s *Server) openPorts(ctx context.Context) error {
 		s.endpoints = append(s.endpoints, metadata.Endpoint{Listener: l.Name, Host: advertised.host, Port: advertised.port})
 		s.info.Listeners = append(s.info.Listeners, Listener{l.Name, p.bound.String(), advertised.String()})
 	}
-	// Config.resolve has checked these addresses, and one that is not set parses as zero.
-	peerAt, _ := parseAddress(s.config.PeerListen)
-	peerWanted, _ := parseAddress(s.config.PeerAdvertise)
-	httpAt, _ := parseAddress(s.config.HTTP)
 	var err error
 	if s.config.clustered() {
-		if s.peerPort, err = listen(ctx, peerAt, "other brokers", "--peer-listen"); err != nil {
+		if s.peerPort, err = listen(ctx, s.config.peerAt, "other brokers", "--peer-listen"); err != nil {
 			return err
 		}
-		s.info.Peer = s.advertise(peerWanted, s.peerPort, "--peer-advertise").String()
+		s.info.Peer = s.advertise(s.config.peerAdvertised, s.peerPort, "--peer-advertise").String()
 	}
 	if s.config.HTTP != "" {
-		if s.httpPort, err = listen(ctx, httpAt, "HTTP", "--http"); err != nil {
+		if s.httpPort, err = listen(ctx, s.config.httpAt, "HTTP", "--http"); err != nil {
 			return err
 		}
 		reached, _ := advertise(address{}, s.httpPort.bound, ownHost)
@@ -86,14 +88,30 @@ func (s *Server) serveClients() {
 	for i, p := range s.clientPorts {
 		p.serve(s.log, func(ctx context.Context, conn net.Conn) {
 			host := hostOf(conn)
-			if !s.clients.enter(host) {
-				hangUp(conn)
+			if !s.clients.admit(host) {
+				closeSocket(conn)
 				return
 			}
-			defer s.clients.leave(host)
+			defer s.clients.release(host)
 			s.serveClient(ctx, conn, s.endpoints[i].Listener)
 		})
 	}
+}
+
+func (s *Server) serveHTTP() {
+	machine, _ := os.Hostname() // An empty name matches nothing.
+	hosts := []string{machine, s.config.httpAt.host, s.config.peerAt.host, s.config.peerAdvertised.host}
+	for _, l := range slices.Concat(s.settings.Listeners, s.settings.AdvertisedListeners) {
+		hosts = append(hosts, l.Host)
+	}
+	s.http = httpapi.NewServer(httpapi.Config{
+		Broker: s.readyBroker, Settings: s.currentSettings, NotReady: s.notReady, Connections: s.clients.count, Hosts: hosts, Logger: s.log,
+	})
+	s.httpPort.running.Go(func() {
+		if err := s.http.Serve(s.httpPort.listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+			s.fail(fmt.Errorf("serve HTTP on %s: %w", s.httpPort.bound, err))
+		}
+	})
 }
 
 func (s *Server) servePeers() {
@@ -112,11 +130,11 @@ func (s *Server) servePeers() {
 func (s *Server) serveKafka(ctx context.Context, conn net.Conn, origin kafkaapi.Origin) {
 	select {
 	case <-s.ready:
-		// The gateway logs the endings that deserve it.
+		// ServeConn itself logs the errors that an operator should see.
 		_ = s.node.Gateway().ServeConn(ctx, conn, origin)
 		return
 	case <-time.After(earlyClientWait):
 	case <-ctx.Done():
 	}
-	hangUp(conn)
+	closeSocket(conn)
 }

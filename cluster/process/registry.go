@@ -16,10 +16,10 @@ import (
 const RegistryFile = "registry.db"
 
 const (
-	// consulPatience lets a Consul that was started together with the broker elect
+	// consulStartTimeout lets a Consul that was started together with the broker elect
 	// its leader. It applies only to the first contact: later outages are waited out.
-	consulPatience = 10 * time.Second
-	consulRetry    = 200 * time.Millisecond
+	consulStartTimeout = 10 * time.Second
+	consulRetry        = 200 * time.Millisecond
 )
 
 // openRegistry needs the data folder to be locked.
@@ -51,9 +51,9 @@ func ReachConsul(ctx context.Context, config consul.Config) (*consul.Registry, e
 	if err != nil {
 		return nil, err
 	}
-	patient, cancel := context.WithTimeout(ctx, consulPatience)
+	bounded, cancel := context.WithTimeout(ctx, consulStartTimeout)
 	defer cancel()
-	if err := firstContact(patient, client, config.Logger); err != nil {
+	if err := awaitRegistry(bounded, client, config.Logger); err != nil {
 		client.Close()
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
@@ -63,9 +63,9 @@ func ReachConsul(ctx context.Context, config consul.Config) (*consul.Registry, e
 	return client, nil
 }
 
-// firstContact asks until the registry answers or ctx ends, and then gives the
+// awaitRegistry asks until the registry answers or ctx ends, and then gives the
 // registry's last error.
-func firstContact(ctx context.Context, store registry.Registry, log *slog.Logger) error {
+func awaitRegistry(ctx context.Context, store registry.Registry, log *slog.Logger) error {
 	last := errors.New("no answer came from Consul: check --consul")
 	for first := true; ; first = false {
 		answered := make(chan error, 1)
@@ -78,7 +78,7 @@ func firstContact(ctx context.Context, store registry.Registry, log *slog.Logger
 			return nil
 		}
 		if first {
-			log.Info("waiting for Consul", "at_most", consulPatience, "error", last)
+			log.Info("waiting for Consul", "at_most", consulStartTimeout, "error", last)
 		}
 		select {
 		case <-time.After(consulRetry):

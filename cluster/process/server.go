@@ -6,7 +6,9 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
@@ -25,6 +27,8 @@ type Server struct {
 	endpoints []metadata.Endpoint
 	clients   *admission
 	tls       certificates
+	// refusals is a rate-limited log, for the lines that any client can cause.
+	refusals *slog.Logger
 
 	// These are set in this order as the start proceeds, and not changed after it.
 	// Any may be nil when a start that failed is undone.
@@ -39,10 +43,10 @@ type Server struct {
 
 	// Each channel is closed once, when the broker reaches that state.
 	ready, stopping, stopped chan struct{}
-	// decided guards manner and err, which are read only after stopping is closed.
-	decided sync.Once
-	manner  Manner
-	err     error
+	// stopOnce guards stopMode and err, which are read only after stopping is closed.
+	stopOnce sync.Once
+	stopMode StopMode
+	err      error
 }
 
 // Start returns once the broker serves Kafka requests. ctx bounds only that wait.
@@ -52,12 +56,13 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		config: config, settings: parsed, log: config.Logger,
-		info:    Info{NodeID: parsed.NodeID, DataDir: parsed.DataDir},
-		clients: newAdmission(parsed, openFileLimit(), config.Logger),
-		ready:   make(chan struct{}), stopping: make(chan struct{}), stopped: make(chan struct{}),
+		config: config, settings: parsed,
+		info:  Info{NodeID: parsed.NodeID, DataDir: parsed.DataDir},
+		ready: make(chan struct{}), stopping: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	s.obeyLogLevel()
+	s.log = slog.New(levelHandler{config.Logger.Handler(), s.currentSettings})
+	s.refusals = loglimit.New(s.log, time.Now)
+	s.clients = newAdmission(parsed, openFileLimit(), s.refusals)
 	if err := s.open(ctx); err != nil {
 		s.fail(err)
 	}
@@ -137,6 +142,36 @@ func (s *Server) Info() Info { return s.info }
 
 // Node gives the broker behind the sockets.
 func (s *Server) Node() *broker.Broker { return s.node }
+
+// readyBroker gives the broker, or nil until it has been ready.
+func (s *Server) readyBroker() *broker.Broker {
+	if !isClosed(s.ready) {
+		return nil
+	}
+	return s.node
+}
+
+// currentSettings includes the dynamic settings once the broker is ready.
+func (s *Server) currentSettings() *settings.Broker {
+	if b := s.readyBroker(); b != nil {
+		return b.View().Settings
+	}
+	return s.settings
+}
+
+// notReady says why clients should not be sent to this broker, or gives "".
+func (s *Server) notReady() string {
+	if isClosed(s.stopping) {
+		return "stopping"
+	}
+	if !isClosed(s.ready) {
+		return "starting"
+	}
+	if view := s.node.View(); !view.Registered() || view.Broker(view.Self).Fenced {
+		return "fenced by the controller"
+	}
+	return ""
+}
 
 func isClosed(c <-chan struct{}) bool {
 	select {

@@ -64,15 +64,15 @@ func TestBestHost(t *testing.T) {
 
 func TestConnectionLimits(t *testing.T) {
 	var log strings.Builder
-	a := admission{most: 3, mostPerHost: 2, log: slog.New(slog.NewTextHandler(&log, nil)), byHost: make(map[netip.Addr]int32)}
+	a := admission{limit: 3, limitPerHost: 2, log: slog.New(slog.NewTextHandler(&log, nil)), byHost: make(map[netip.Addr]int32)}
 	one, two := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.0.2")
-	got := []bool{a.enter(one), a.enter(one), a.enter(one), a.enter(two), a.enter(two)}
-	a.leave(one)
-	got = append(got, a.enter(two))
+	got := []bool{a.admit(one), a.admit(one), a.admit(one), a.admit(two), a.admit(two)}
+	a.release(one)
+	got = append(got, a.admit(two))
 	if !slices.Equal(got, []bool{true, true, false, true, false, true}) {
 		t.Errorf("admitted %v", got)
 	}
-	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "max.connections.per.ip") {
+	if strings.Count(log.String(), "limit=max.connections.per.ip\n") != 1 || strings.Count(log.String(), "limit=max.connections\n") != 1 {
 		t.Errorf("the log is %q", &log)
 	}
 }
@@ -93,12 +93,12 @@ func (r lateRegistry) Members(reply func([]registry.Member, error)) {
 	reply(nil, nil)
 }
 
-func TestFirstContactWaitsAndThenGivesTheReason(t *testing.T) {
-	for delay, want := range map[time.Duration]error{consulPatience / 2: nil, 2 * consulPatience: errNoLeader} {
+func TestAwaitRegistryWaitsAndThenGivesTheReason(t *testing.T) {
+	for delay, want := range map[time.Duration]error{consulStartTimeout / 2: nil, 2 * consulStartTimeout: errNoLeader} {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), consulPatience)
+			ctx, cancel := context.WithTimeout(t.Context(), consulStartTimeout)
 			defer cancel()
-			if err := firstContact(ctx, lateRegistry{until: time.Now().Add(delay)}, slog.New(slog.DiscardHandler)); !errors.Is(err, want) {
+			if err := awaitRegistry(ctx, lateRegistry{until: time.Now().Add(delay)}, slog.New(slog.DiscardHandler)); !errors.Is(err, want) {
 				t.Errorf("after %v: got %v, want %v", delay, err, want)
 			}
 		})
@@ -178,7 +178,7 @@ func TestReadinessEndsWhenTheStopBegins(t *testing.T) {
 	if got := status("/readyz"); got != http.StatusOK {
 		t.Errorf("while running: %d", got)
 	}
-	s.decide(HandOver, nil)
+	s.beginStop(HandOver, nil)
 	if ready, alive := status("/readyz"), status("/healthz"); ready != http.StatusServiceUnavailable || alive != http.StatusOK {
 		t.Errorf("while stopping: ready %d, alive %d", ready, alive)
 	}

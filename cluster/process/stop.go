@@ -13,21 +13,21 @@ import (
 // instead of finding its connection gone with a request in doubt.
 const clientGrace = 500 * time.Millisecond
 
-// Manner is a way to stop.
-type Manner uint8
+// StopMode is a way to stop.
+type StopMode uint8
 
 const (
 	// HandOver moves leadership and clients to other brokers, and then stops cleanly.
-	HandOver Manner = iota
+	HandOver StopMode = iota
 	// Halt stops cleanly with no handover, as when a whole cluster stops together.
 	Halt
 	// Kill leaves the connections and the data folder as the death of the process would.
 	Kill
 )
 
-// Stop stops the broker, and gives the result of Wait. The first call decides the manner.
-func (s *Server) Stop(manner Manner) error {
-	s.decide(manner, nil)
+// Stop stops the broker, and gives the result of Wait. The first call decides the mode.
+func (s *Server) Stop(mode StopMode) error {
+	s.beginStop(mode, nil)
 	return s.Wait()
 }
 
@@ -39,11 +39,11 @@ func (s *Server) Wait() error {
 }
 
 // fail stops a broker that cannot go on. It does not block.
-func (s *Server) fail(err error) { s.decide(Halt, err) }
+func (s *Server) fail(err error) { s.beginStop(Halt, err) }
 
-func (s *Server) decide(manner Manner, cause error) {
-	s.decided.Do(func() {
-		s.manner, s.err = manner, cause
+func (s *Server) beginStop(mode StopMode, cause error) {
+	s.stopOnce.Do(func() {
+		s.stopMode, s.err = mode, cause
 		close(s.stopping)
 	})
 }
@@ -51,7 +51,7 @@ func (s *Server) decide(manner Manner, cause error) {
 // close undoes as much as open has done.
 func (s *Server) close() error {
 	var errs []error
-	if s.manner == Kill {
+	if s.stopMode == Kill {
 		s.kill()
 	} else {
 		errs = append(errs, s.halt())
@@ -68,21 +68,21 @@ func (s *Server) close() error {
 	if s.http != nil {
 		errs = append(errs, s.http.Close())
 	}
-	s.httpPort.shut()
+	s.httpPort.shutdown()
 	s.httpPort.wait()
 	s.tls.reloading.Wait()
 	return errors.Join(errs...)
 }
 
-// halt ends the connections, the node and its claim in the registry.
+// halt closes the connections, stops the broker and releases its node ID in the registry.
 func (s *Server) halt() error {
-	if s.manner == HandOver && s.settings.ControlledShutdown {
+	if s.stopMode == HandOver && s.settings.ControlledShutdown {
 		s.handOver()
 	}
 	// Clients finish before peers, since their writes may be waiting for followers.
-	s.eachClientPort((*port).shut)
+	s.eachClientPort((*port).shutdown)
 	s.eachClientPort((*port).wait)
-	s.peerPort.sever()
+	s.peerPort.abort()
 	s.peerPort.wait()
 	if s.closeRegistry != nil {
 		defer s.closeRegistry()
@@ -93,16 +93,17 @@ func (s *Server) halt() error {
 		s.node.Stop(func(err error) { done <- err })
 		return <-done
 	case s.dir != nil:
-		// Opening the folder took its mark away, and no log has been touched since.
+		// Opening the folder removed its clean-shutdown mark, and no log has been touched since.
 		return s.dir.KeepClean()
 	}
 	return nil
 }
 
-// kill falls silent first. The node's end then frees whatever the connections wait for.
+// kill closes the sockets first, so that nothing more is sent. Killing the broker then
+// releases the connections' goroutines from whatever they wait for.
 func (s *Server) kill() {
-	s.eachClientPort((*port).sever)
-	s.peerPort.sever()
+	s.eachClientPort((*port).abort)
+	s.peerPort.abort()
 	s.closeRegistry()
 	done := make(chan struct{})
 	s.node.Kill(func() { close(done) })
@@ -126,7 +127,7 @@ func (s *Server) handOver() {
 	done := make(chan struct{})
 	s.node.Drain(func() { close(done) })
 	<-done
-	if !s.clients.empty() {
+	if s.clients.count() > 0 {
 		time.Sleep(clientGrace)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -25,16 +24,14 @@ const reloadInterval = 2 * time.Second
 
 // certificates is the TLS of a broker's ports.
 type certificates struct {
-	// byListener lacks the listeners that have no TLS, as peer and http may be nil.
+	// A port that has no TLS has nil here.
 	byListener map[string]*secure.Identity
 	peer       *peerlink.TLS
 	http       *secure.Identity
 	reloading  sync.WaitGroup
-	// refusals is a log that strangers cannot fill.
-	refusals *slog.Logger
 }
 
-// loadCertificates also keeps them fresh until the broker stops.
+// loadCertificates loads them, and reloads them until the broker stops.
 func (s *Server) loadCertificates() error {
 	var all []*secure.Identity
 	var err error
@@ -48,7 +45,6 @@ func (s *Server) loadCertificates() error {
 		return id
 	}
 	transport := &s.settings.Transport
-	s.tls.refusals = loglimit.New(s.log, time.Now)
 	s.tls.byListener = make(map[string]*secure.Identity)
 	for _, l := range s.settings.Listeners {
 		s.tls.byListener[l.Name] = load("listener "+l.Name, transport.Listeners[l.Name].TLS)
@@ -76,7 +72,8 @@ func (s *Server) loadCertificates() error {
 	return err
 }
 
-// securePorts follows the opening of the ports. It says what each leaves open to the network.
+// securePorts puts the HTTP port behind TLS, and warns of each port that the network
+// can reach without encryption or authentication.
 func (s *Server) securePorts() {
 	for i, p := range s.clientPorts {
 		name := s.settings.Listeners[i].Name
@@ -98,7 +95,7 @@ func (s *Server) securePorts() {
 	}
 }
 
-// exposure gives "" for a listener that is fit for a network.
+// exposure gives the warning for a listener that is not on loopback, or "" if it is secure.
 func exposure(l settings.Security, enforced bool) string {
 	if l.SASL != nil || l.TLS != nil && l.TLS.ClientAuth == settings.ClientAuthRequired {
 		if l.TLS == nil {
@@ -121,8 +118,8 @@ func (s *Server) serveClient(ctx context.Context, conn net.Conn, listener string
 	origin := kafkaapi.Origin{Listener: listener, Principal: auth.Anonymous, SASL: s.settings.Transport.Listeners[listener].SASL}
 	if id := s.tls.byListener[listener]; id != nil {
 		secured := secure.Server(conn, id.Server(), nil)
-		patient, cancel := context.WithTimeout(ctx, s.settings.Transport.SignInTimeout)
-		err := secured.HandshakeContext(patient)
+		bounded, cancel := context.WithTimeout(ctx, s.settings.Transport.SignInTimeout)
+		err := secured.HandshakeContext(bounded)
 		cancel()
 		var user string
 		if err == nil && origin.SASL == nil {
@@ -147,7 +144,7 @@ const alertLinger = 250 * time.Millisecond
 var unexpectedMessage = []byte{0x15, 0x03, 0x03, 0x00, 0x02, 0x02, 0x0a}
 
 func (s *Server) refuseTLS(ctx context.Context, conn net.Conn, listener string, reason error) {
-	defer hangUp(conn)
+	defer closeSocket(conn)
 	if errors.Is(reason, io.EOF) || ctx.Err() != nil { // as after a check that the port is open
 		return
 	}
@@ -157,7 +154,7 @@ func (s *Server) refuseTLS(ctx context.Context, conn net.Conn, listener string, 
 	} else if errors.Is(reason, context.DeadlineExceeded) {
 		reason = errors.New("it took longer than connection.sign.in.timeout.ms")
 	}
-	s.tls.refusals.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, loglimit.Key, "failed TLS handshakes")
+	s.refusals.Warn("refused a TLS connection", "listener", listener, "client", conn.RemoteAddr().String(), "reason", reason, loglimit.Key, "failed TLS handshakes")
 	// Under TLS 1.3 the client has sent requests already. Closing with those unread would
 	// reset the connection, and it might never see the alert.
 	if tcp, ok := conn.(*net.TCPConn); ok && conn.SetDeadline(time.Now().Add(alertLinger)) == nil {

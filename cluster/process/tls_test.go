@@ -28,7 +28,7 @@ func TestCertificateIsReplacedWhileServing(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer hangUp(conn)
+		defer closeSocket(conn)
 		web := http.Client{Transport: &http.Transport{TLSClientConfig: ca.Client(), DisableKeepAlives: true}}
 		response, err := web.Get("https://" + s.Info().HTTP + "/healthz")
 		if err != nil || response.Body.Close() != nil || response.StatusCode != http.StatusOK {
@@ -69,18 +69,7 @@ func TestClientWithoutTLSIsTurnedAway(t *testing.T) {
 		if got, err := io.ReadAll(conn); err != nil || !bytes.Equal(got, c.want) {
 			t.Errorf("%q gets %q, %v", c.sent, got, err)
 		}
-		hangUp(conn)
-	}
-}
-
-func TestStrangersCannotFillTheLogThroughHTTP(t *testing.T) {
-	var logged bytes.Buffer
-	log := httpErrorLog(slog.New(slog.NewTextHandler(&logged, nil)), func() time.Time { return time.Time{} })
-	for range 100 {
-		log.Print("http: TLS handshake error")
-	}
-	if lines := strings.Count(logged.String(), "TLS handshake error"); lines != 3 {
-		t.Errorf("%d lines were logged", lines)
+		closeSocket(conn)
 	}
 }
 

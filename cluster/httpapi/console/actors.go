@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
@@ -14,10 +15,10 @@ import (
 type activity struct {
 	Kind string `json:"kind"`
 	// Parent is the name of the supervising actor, or empty at the top of the tree.
-	Parent   string `json:"parent"`
-	Mailbox  int    `json:"mailbox"`
-	Handled  wide   `json:"handled"`
-	Restarts int64  `json:"restarts"`
+	Parent   string      `json:"parent"`
+	Mailbox  int         `json:"mailbox"`
+	Handled  int64String `json:"handled"`
+	Restarts int64       `json:"restarts"`
 }
 
 type actorAnswer struct {
@@ -34,15 +35,15 @@ type branchAnswer struct {
 func actorKey(a stats.Actor) string { return a.Kind + "\x00" + a.Name }
 
 func listActors(c *call) (any, error) {
-	if err := c.needCluster(kmsg.ACLOperationDescribe); err != nil {
+	if err := c.RequireCluster(kmsg.ACLOperationDescribe); err != nil {
 		return nil, err
 	}
 	id, err := parseNumber("broker", c.r.PathValue("broker"), 0, math.MaxInt32)
 	if err != nil {
 		return nil, err
 	}
-	if c.view.Broker(int32(id)) == nil {
-		return nil, notFound("There is no broker %d.", id)
+	if c.View.Broker(int32(id)) == nil {
+		return nil, apierror.NotFound.New("There is no broker %d.", id)
 	}
 	status, err := c.statusOf(int32(id), stats.Request{Actors: true})
 	if err != nil {
@@ -58,17 +59,17 @@ func listActors(c *call) (any, error) {
 			branches = append(branches, branchAnswer{activity: activity{Kind: a.Kind, Parent: a.Parent}})
 		}
 		b := &branches[len(branches)-1]
-		b.Actors, b.Mailbox, b.Handled, b.Restarts = b.Actors+1, b.Mailbox+a.Mailbox, b.Handled+wide(a.Handled), b.Restarts+a.Restarts
+		b.Actors, b.Mailbox, b.Handled, b.Restarts = b.Actors+1, b.Mailbox+a.Mailbox, b.Handled+int64String(a.Handled), b.Restarts+a.Restarts
 		if (kind == "" || kind == a.Kind) && c.matches(a.Name) && (!c.flag("troubled") || a.Mailbox > 0 || a.Restarts > 0) {
 			all = append(all, a)
 		}
 	}
-	actors, page, err := paginate(c, all, actorKey)
+	actors, page := paginate(c, all, actorKey)
 	items := mapped(actors, func(a stats.Actor) actorAnswer {
-		return actorAnswer{a.Name, activity{a.Kind, a.Parent, a.Mailbox, wide(a.Handled), a.Restarts}, clip(a.LastFailure)}
+		return actorAnswer{a.Name, activity{a.Kind, a.Parent, a.Mailbox, int64String(a.Handled), a.Restarts}, truncate(a.LastFailure)}
 	})
 	return struct {
 		list[actorAnswer]
 		Branches []branchAnswer `json:"branches"`
-	}{list[actorAnswer]{items, page, []absence{}}, branches}, err
+	}{list[actorAnswer]{items, page, []unreachableBroker{}}, branches}, nil
 }

@@ -154,9 +154,10 @@ func TestGroupsShowLagOwnersAndAnyName(t *testing.T) {
 	}
 	commit("billing", 1, 1<<53+1)
 
-	listed := c.await("groups", http.StatusOK, "items.*.lag", `["5","4","3","2","1"]`, "items.2.id", `"billing"`, "items.2.topics", `["t"]`, "items.2.state", `"Empty"`)
+	// Only billing has committed in the second partition, so its five records count for the others.
+	listed := c.await("groups", http.StatusOK, "items.*.lag", `["10","9","3","7","6"]`, "items.2.id", `"billing"`, "items.2.topics", `["t"]`, "items.2.state", `"Empty"`)
 	for i := range names {
-		c.get("groups/"+listed.text(fmt.Sprintf("items.%d.id", i))).want(http.StatusOK, "lag", fmt.Sprintf(`"%d"`, 5-i))
+		c.get("groups/"+listed.text(fmt.Sprintf("items.%d.id", i))).want(http.StatusOK, "lag", listed.at(fmt.Sprintf("items.%d.lag", i)))
 	}
 	c.get("groups/%3Ci%3E%2F%3F%23").want(http.StatusOK, "name", `"<i>/?#"`)
 	c.get("groups/absent").refused(http.StatusNotFound, "not_found", "no group")
@@ -164,9 +165,9 @@ func TestGroupsShowLagOwnersAndAnyName(t *testing.T) {
 
 	for kind, options := range map[string][]kgo.Opt{"classic": nil, "consumer": {kgo.ServerSideBalancer()}} {
 		connect(t, cluster, slices.Concat(options, []kgo.Opt{kgo.ConsumerGroup(kind), kgo.ConsumeTopics("t"), kgo.ClientID("worker"), kgo.DisableAutoCommit(), kgo.FetchMaxWait(10 * time.Millisecond)})...)
-		c.await("groups/"+kind+"/partitions", http.StatusOK, "items.*.owner.clientId", `["worker","worker"]`, "items.*.lag", "[null,null]")
+		c.await("groups/"+kind+"/partitions", http.StatusOK, "items.*.owner.clientId", `["worker","worker"]`, "items.*.lag", `["5","5"]`)
 		c.get("groups/"+kind+"/members").want(http.StatusOK, "items.*.partitions", "[2]", "items.0.host", `"127.0.0.1"`)
-		if a := c.get("groups/"+kind).want(http.StatusOK, "type", `"`+kind+`"`, "members", "1", "lag", "null"); !strings.Contains(a.at("lastRebalance.reason"), "join") {
+		if a := c.get("groups/"+kind).want(http.StatusOK, "type", `"`+kind+`"`, "members", "1", "lag", `"10"`); !strings.Contains(a.at("lastRebalance.reason"), "join") {
 			t.Errorf("the reason for the rebalance is not the join: %s", a.body)
 		}
 	}

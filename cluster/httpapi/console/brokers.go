@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -24,22 +26,21 @@ const readTimeout, writeTimeout = 2 * time.Second, 6 * time.Second
 
 var errFenced = errors.New("fenced")
 
-// silence is a broker's failure to answer, in words that the caller may see.
-type silence struct {
-	*problem
-	absence
+// noAnswerError is a broker's failure to answer, in words that the caller may see.
+type noAnswerError struct {
+	error
+	unreachableBroker
 }
 
-func (s silence) Unwrap() error { return s.problem }
-func (s silence) Error() string { return s.Message }
+func (e noAnswerError) Unwrap() error { return e.error }
 
-// absence names a broker whose part of an answer is missing.
-type absence struct {
+// unreachableBroker names a broker whose part of an answer is missing.
+type unreachableBroker struct {
 	Broker messages.NodeID `json:"broker"`
 	Reason string          `json:"reason"`
 }
 
-func (c *call) silent(broker messages.NodeID, cause error) silence {
+func (c *call) noAnswer(broker messages.NodeID, cause error) noAnswerError {
 	reason := "It cannot be reached."
 	switch {
 	case errors.Is(cause, errFenced):
@@ -53,7 +54,7 @@ func (c *call) silent(broker messages.NodeID, cause error) silence {
 	case c.seesCluster(): // The cause may name addresses that clients are not told.
 		reason = fmt.Sprintf("It cannot be reached: %v.", cause)
 	}
-	return silence{unavailable("Broker %d does not answer. %s", broker, reason), absence{broker, reason}}
+	return noAnswerError{apierror.Unavailable.New("Broker %d does not answer. %s", broker, reason), unreachableBroker{broker, reason}}
 }
 
 // await turns a callback into a result, unless the call's time runs out first.
@@ -63,8 +64,8 @@ func await[T any](c *call, broker messages.NodeID, start func(reply func(T, erro
 		err   error
 	}
 	var r result
-	if b := c.view.Broker(broker); b != nil && b.Fenced && broker != c.view.Self {
-		return r.value, c.silent(broker, errFenced)
+	if b := c.View.Broker(broker); b != nil && b.Fenced && broker != c.View.Self {
+		return r.value, c.noAnswer(broker, errFenced)
 	}
 	done := make(chan result, 1)
 	start(func(value T, err error) { done <- result{value, err} })
@@ -74,97 +75,97 @@ func await[T any](c *call, broker messages.NodeID, start func(reply func(T, erro
 		r.err = c.ctx.Err()
 	}
 	if r.err != nil {
-		return r.value, c.silent(broker, r.err)
+		return r.value, c.noAnswer(broker, r.err)
 	}
 	return r.value, nil
 }
 
-// ask has a broker serve a request, whose version is set, as the caller.
+// ask sends a Kafka request to a broker, with the caller's rights. The request's version must
+// be set. The response is empty, and not nil, after an error.
 func ask[R kmsg.Response](c *call, broker messages.NodeID, request kmsg.Request) (R, error) {
 	relay := &peer.Relay{
-		Principal: c.principal, Host: "/" + c.address.String(), Timeout: readTimeout,
+		Principal: c.Principal, Host: "/" + c.Address.String(), Timeout: readTimeout,
 		Frame: kmsg.NewRequestFormatter(kmsg.FormatterClientID("troupe-console")).AppendRequest(nil, request, 0),
 	}
 	if key := kmsg.Key(request.Key()); key == kmsg.Produce || key == kmsg.CreateTopics {
 		relay.Timeout = writeTimeout
 	}
 	response := request.ResponseKind().(R)
-	frame, err := await(c, broker, func(reply func([]byte, error)) { c.node.Relay(broker, relay, reply) })
+	frame, err := await(c, broker, func(reply func([]byte, error)) { c.Broker.Relay(broker, relay, reply) })
 	if err == nil {
 		_, err = wire.ParseResponse(frame[min(wire.SizeLength, len(frame)):], response)
 	}
 	return response, err
 }
 
-// sole gives the answer for the one thing that a request named.
-func sole[T any](answers []T) (T, error) {
-	if len(answers) != 1 {
-		var none T
-		return none, fmt.Errorf("a broker gave %d answers to one question", len(answers))
+// sole gives the answer for the one thing that a request named. It passes on an earlier error.
+func sole[T any](answers []T, err error) (none T, _ error) {
+	if err == nil && len(answers) == 1 {
+		return answers[0], nil
 	}
-	return answers[0], nil
+	return none, cmp.Or(err, fmt.Errorf("a broker gave %d answers to one question", len(answers)))
 }
 
 // eachBroker runs f for all brokers at once, and gives those for which it failed, in order.
-func (c *call) eachBroker(f func(messages.NodeID) error) []absence {
-	errs := make([]error, len(c.view.Brokers))
+func (c *call) eachBroker(f func(messages.NodeID) error) []unreachableBroker {
+	errs := make([]error, len(c.View.Brokers))
 	var running sync.WaitGroup
-	for i, b := range c.view.Brokers {
+	for i, b := range c.View.Brokers {
 		running.Go(func() { errs[i] = f(b.ID) })
 	}
 	running.Wait()
-	absent := []absence{}
+	unreachable := []unreachableBroker{}
 	for i, err := range errs {
-		if s, ok := errors.AsType[silence](err); ok {
-			absent = append(absent, s.absence)
+		if s, ok := errors.AsType[noAnswerError](err); ok {
+			unreachable = append(unreachable, s.unreachableBroker)
 		} else if err != nil {
-			absent = append(absent, absence{c.view.Brokers[i].ID, err.Error()})
+			unreachable = append(unreachable, unreachableBroker{c.View.Brokers[i].ID, err.Error()})
 		}
 	}
-	return absent
+	return unreachable
 }
 
-// together lists each broker once.
-func together(lists ...[]absence) []absence {
-	all := append([]absence{}, slices.Concat(lists...)...)
-	slices.SortStableFunc(all, func(a, b absence) int { return int(a.Broker) - int(b.Broker) })
-	return slices.CompactFunc(all, func(a, b absence) bool { return a.Broker == b.Broker })
+// mergeUnreachable joins lists, and keeps each broker once.
+func mergeUnreachable(lists ...[]unreachableBroker) []unreachableBroker {
+	all := append([]unreachableBroker{}, slices.Concat(lists...)...)
+	slices.SortStableFunc(all, func(a, b unreachableBroker) int { return int(a.Broker) - int(b.Broker) })
+	return slices.CompactFunc(all, func(a, b unreachableBroker) bool { return a.Broker == b.Broker })
 }
 
 func (c *call) statusOf(broker messages.NodeID, question stats.Request) (*stats.Broker, error) {
 	if len(question.Topics) == 0 {
 		question.Topics = []messages.UUID{{}} // No topic has this ID, while an empty list means all.
 	}
-	return await(c, broker, func(reply func(*stats.Broker, error)) { c.node.StatusOf(broker, &question, reply) })
+	return await(c, broker, func(reply func(*stats.Broker, error)) { c.Broker.StatusOf(broker, &question, reply) })
 }
 
-// survey is what the brokers say of their replicas of some topics. No ACL has been applied to it.
-type survey struct {
-	replicas map[placed]*stats.Replica
-	absent   []absence
+// replicaStates is what the brokers say of their replicas of some topics. No ACL has been applied to it.
+type replicaStates struct {
+	replicas    map[replicaKey]*stats.Replica
+	unreachable []unreachableBroker
 }
 
-type placed struct {
+type replicaKey struct {
 	broker    messages.NodeID
 	partition messages.PartitionID
 }
 
-// survey asks only the brokers that have a replica of one of the topics.
-func (c *call) survey(topics ...*metadata.Topic) survey {
+// replicaStates asks only the brokers that have a replica of one of the topics.
+func (c *call) replicaStates(topics ...*metadata.Topic) replicaStates {
 	hosted := make(map[messages.NodeID][]messages.UUID)
-	seen := make(map[placed]bool)
+	seen := make(map[replicaKey]bool)
 	for _, t := range topics {
 		for _, p := range t.Partitions {
 			for _, broker := range p.Replicas {
-				if key := (placed{broker, messages.PartitionID{Topic: t.ID}}); !seen[key] {
+				if key := (replicaKey{broker, messages.PartitionID{Topic: t.ID}}); !seen[key] {
 					seen[key], hosted[broker] = true, append(hosted[broker], t.ID)
 				}
 			}
 		}
 	}
 	var mu sync.Mutex
-	s := survey{replicas: make(map[placed]*stats.Replica)}
-	s.absent = c.eachBroker(func(broker messages.NodeID) error {
+	s := replicaStates{replicas: make(map[replicaKey]*stats.Replica)}
+	s.unreachable = c.eachBroker(func(broker messages.NodeID) error {
 		if hosted[broker] == nil {
 			return nil
 		}
@@ -176,7 +177,7 @@ func (c *call) survey(topics ...*metadata.Topic) survey {
 		defer mu.Unlock()
 		for i, replica := range status.Replicas {
 			if replica.Role != stats.RoleOffline {
-				s.replicas[placed{broker, replica.Partition}] = &status.Replicas[i]
+				s.replicas[replicaKey{broker, replica.Partition}] = &status.Replicas[i]
 			}
 		}
 		return nil
@@ -185,16 +186,13 @@ func (c *call) survey(topics ...*metadata.Topic) survey {
 }
 
 // replica gives nil if the state of that copy is not known.
-func (s survey) replica(broker messages.NodeID, t *metadata.Topic, index int32) *stats.Replica {
-	return s.replicas[placed{broker, messages.PartitionID{Topic: t.ID, Index: index}}]
+func (s replicaStates) replica(broker messages.NodeID, t *metadata.Topic, index int32) *stats.Replica {
+	return s.replicas[replicaKey{broker, messages.PartitionID{Topic: t.ID, Index: index}}]
 }
 
-// leader is replica for the partition's leader. t may be nil.
-func (s survey) leader(t *metadata.Topic, index int32) *stats.Replica {
-	if p := t.Partition(index); p != nil {
-		return s.replica(p.Leader, t, index)
-	}
-	return nil
+// leader gives the state of the partition's leader, or nil if that is not known.
+func (s replicaStates) leader(t *metadata.Topic, index int32) *stats.Replica {
+	return s.replica(t.Partitions[index].Leader, t, index)
 }
 
 // nodeOrNull gives nil for no node.

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"sort"
@@ -17,8 +16,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/cluster/broker"
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
+	"github.com/troupe-mq/troupe/cluster/httpapi/signin"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -27,20 +26,16 @@ const defaultLimit, maxLimit = 100, 1000
 
 // call is one request to the API.
 type call struct {
-	ctx  context.Context
-	w    http.ResponseWriter
-	r    *http.Request
-	node *broker.Broker
-	// view is the metadata as the call arrived.
-	view *metadata.View
-
-	address   netip.Addr
-	principal string
-	rights    auth.Rights
+	*signin.Caller
+	ctx context.Context
+	r   *http.Request
 
 	query url.Values
+	// limit and after are the page that is asked for. after is nil for the first one.
+	limit int
+	after *string
 	body  []byte
-	// status is that of a successful answer.
+	// status is the HTTP status to send if the call succeeds.
 	status int
 }
 
@@ -48,23 +43,35 @@ type call struct {
 var flags = []string{"internal", "unhealthy", "committed", "troubled"}
 
 // parseQuery refuses what it does not know, so that a misspelt filter is not taken for none.
-func (c *call) parseQuery(known []string) (err error) {
+func (c *call) parseQuery(e endpoint) (err error) {
+	known := e.parameters
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
-		return invalid("The query cannot be read: %v.", err)
+		return apierror.Invalid.New("The query cannot be read: %v.", err)
 	}
 	for name, values := range c.query {
 		switch {
 		case !slices.Contains(known, name) && len(known) == 0:
-			return invalid("This route takes no parameters.")
+			return apierror.Invalid.New("This route takes no parameters.")
 		case !slices.Contains(known, name):
-			return invalid("There is no parameter %.60q here. This route takes %s.", name, strings.Join(known, ", "))
+			return apierror.Invalid.New("There is no parameter %.60q here. This route takes %s.", name, strings.Join(known, ", "))
 		case len(values) > 1:
-			return invalid("The parameter %s is given twice.", name)
+			return apierror.Invalid.New("The parameter %s is given twice.", name)
 		case slices.Contains(flags, name) && values[0] != "true" && values[0] != "false":
-			return invalid("The parameter %s must be true or false.", name)
+			return apierror.Invalid.New("The parameter %s must be true or false.", name)
 		}
 	}
-	return nil
+	if after := c.query.Get("after"); e.paged && after != "" {
+		encoded, prefixed := strings.CutPrefix(after, cursorPrefix)
+		key, err := base64.RawURLEncoding.DecodeString(encoded)
+		if err != nil || !prefixed {
+			return apierror.Invalid.New("The parameter after must be the page.next or page.previous of an earlier answer.")
+		}
+		c.after = new(string(key))
+	}
+	if c.query.Has("limit") {
+		c.limit, err = parseNumber("limit", c.query.Get("limit"), 1, maxLimit)
+	}
+	return err
 }
 
 func (c *call) flag(name string) bool { return c.query.Get(name) == "true" }
@@ -75,20 +82,12 @@ func (c *call) matches(name string) bool {
 	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
 }
 
-func parseNumber(name, text string, least, most int64) (int64, error) {
+func parseNumber[N int | int32 | int64](name, text string, least, most N) (N, error) {
 	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < least || n > most {
-		return 0, invalid("The %s must be a whole number from %d to %d, not %.30q.", name, least, most, text)
+	if err != nil || n < int64(least) || n > int64(most) {
+		return 0, apierror.Invalid.New("The %s must be a whole number from %d to %d, not %.30q.", name, least, most, text)
 	}
-	return n, nil
-}
-
-func (c *call) limit() (int, error) {
-	if !c.query.Has("limit") {
-		return defaultLimit, nil
-	}
-	n, err := parseNumber("limit", c.query.Get("limit"), 1, maxLimit)
-	return int(n), err
+	return N(n), nil
 }
 
 // decodeStrictly refuses unknown fields, and anything after the value.
@@ -107,39 +106,32 @@ func decodeStrictly(data []byte, into any) error {
 func (c *call) decodeBody(into any) error {
 	err := decodeStrictly(c.body, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return invalid("The body has the wrong kind of value (%.40s) at %q.", wrong.Value, "."+wrong.Field)
+		return apierror.Invalid.New("The body has the wrong kind of value (%.40s) at %q.", wrong.Value, "."+wrong.Field)
 	} else if err != nil {
-		return invalid("The body cannot be read: %.200s.", strings.TrimPrefix(err.Error(), "json: "))
+		return apierror.Invalid.New("The body cannot be read: %.200s.", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
 }
 
 // seesCluster reports whether the caller may see what Kafka shows only with Describe
 // on the cluster: disks, sizes and the state of each replica.
-func (c *call) seesCluster() bool { return c.rights.AllowsCluster(kmsg.ACLOperationDescribe) }
+func (c *call) seesCluster() bool { return c.Rights.AllowsCluster(kmsg.ACLOperationDescribe) }
 
 func (c *call) seesTopic(name string) bool {
-	return c.rights.Allows(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, name)
+	return c.Rights.Allows(kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, name)
 }
 
-func (c *call) needCluster(op kmsg.ACLOperation) error {
-	if !c.rights.AllowsCluster(op) {
-		return forbidden("%s needs an ACL that allows %s on the cluster.", c.principal, op)
-	}
-	return nil
-}
-
-// topic gives the topic that the path names. Like Kafka, it tells only those who may
+// findTopic gives the topic that the path names. Like Kafka, it tells only those who may
 // describe a topic whether it exists.
-func (c *call) topic() (*metadata.Topic, error) {
+func findTopic(c *call) (*metadata.Topic, error) {
 	name := c.r.PathValue("topic")
 	if !c.seesTopic(name) {
-		return nil, forbidden("%s needs an ACL that allows DESCRIBE on the topic %.250q.", c.principal, name)
+		return nil, apierror.Forbidden.New("%s needs an ACL that allows DESCRIBE on the topic %.250q.", c.Principal, name)
 	}
-	if t := c.view.Topic(name); t != nil {
+	if t := c.View.Topic(name); t != nil {
 		return t, nil
 	}
-	return nil, notFound("There is no topic %.250q.", name)
+	return nil, apierror.NotFound.New("There is no topic %.250q.", name)
 }
 
 // list is one page of a list.
@@ -147,7 +139,7 @@ type list[T any] struct {
 	Items []T    `json:"items"`
 	Page  paging `json:"page"`
 	// Unreachable is the brokers whose part of the answer is missing.
-	Unreachable []absence `json:"unreachable"`
+	Unreachable []unreachableBroker `json:"unreachable"`
 }
 
 type paging struct {
@@ -159,40 +151,33 @@ type paging struct {
 	Next     *string `json:"next"`
 }
 
+// cursorPrefix keeps the cursor of an empty key from being empty.
+const cursorPrefix = "k"
+
 // paginate cuts the page that the call asks for out of all, which is in order of key.
 // A cursor holds a key and no position, so changes to the list do not shift later pages.
-func paginate[T any](c *call, all []T, key func(T) string) ([]T, paging, error) {
-	limit, err := c.limit()
-	if err != nil {
-		return nil, paging{}, err
-	}
-	const mark = "k" // keeps the cursor of an empty key from being empty
+func paginate[T any](c *call, all []T, key func(T) string) ([]T, paging) {
 	from := 0
-	if after := c.query.Get("after"); after != "" {
-		encoded, marked := strings.CutPrefix(after, mark)
-		last, err := base64.RawURLEncoding.DecodeString(encoded)
-		if err != nil || !marked {
-			return nil, paging{}, invalid("The parameter after must be the page.next or page.previous of an earlier answer.")
-		}
-		from = sort.Search(len(all), func(i int) bool { return key(all[i]) > string(last) })
+	if c.after != nil {
+		from = sort.Search(len(all), func(i int) bool { return key(all[i]) > *c.after })
 	}
 	startingAt := func(i int) *string {
 		if i <= 0 {
 			return new("")
 		}
-		return new(mark + base64.RawURLEncoding.EncodeToString([]byte(key(all[i-1]))))
+		return new(cursorPrefix + base64.RawURLEncoding.EncodeToString([]byte(key(all[i-1]))))
 	}
-	to, page := min(from+limit, len(all)), paging{Total: len(all), Skipped: from}
+	to, page := min(from+c.limit, len(all)), paging{Total: len(all), Skipped: from}
 	if from > 0 {
-		page.Previous = startingAt(from - limit)
+		page.Previous = startingAt(from - c.limit)
 	}
 	if to < len(all) {
 		page.Next = startingAt(to)
 	}
-	return all[from:to], page, nil
+	return all[from:to], page
 }
 
-// mapped never gives nil, which JSON would show as null.
+// mapped applies f to each item. It never gives nil, which JSON would show as null.
 func mapped[T, U any](items []T, f func(T) U) []U {
 	out := make([]U, len(items))
 	for i, item := range items {
@@ -201,11 +186,17 @@ func mapped[T, U any](items []T, f func(T) U) []U {
 	return out
 }
 
-// clip bounds a text that a client chose.
-func clip(text string) string {
+// truncate bounds a text that a client chose.
+func truncate(text string) string {
 	const most = 1024
 	if len(text) <= most {
 		return text
 	}
 	return strings.ToValidUTF8(text[:most], "") + "…"
 }
+
+// int64String is a number that may need all its 64 bits. In JSON it is a string, because
+// JavaScript and many parsers round a number above 2^53.
+type int64String int64
+
+func (n int64String) MarshalText() ([]byte, error) { return strconv.AppendInt(nil, int64(n), 10), nil }

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
-// partitionCounts is those in each state. One partition may be in several.
+// partitionCounts counts the partitions in each state. One partition may be in several.
 type partitionCounts struct {
 	Offline         int `json:"offline"`
 	UnderMinISR     int `json:"underMinIsr"`
@@ -30,7 +30,7 @@ func (h *partitionCounts) add(t *metadata.Topic) {
 		if len(p.ISR) < int(p.MinISR) {
 			h.UnderMinISR++
 		}
-		// A replica that is being added is not yet missed.
+		// A replica that a move is still adding does not count as out of sync.
 		if len(p.ISR) < len(p.Replicas)-len(p.Adding) {
 			h.UnderReplicated++
 		}
@@ -51,10 +51,10 @@ type clusterAnswer struct {
 	Health       partitionCounts       `json:"health"`
 	Check        checkAnswer           `json:"check"`
 	Brokers      []*brokerAnswer       `json:"brokers"`
-	Unreachable  []absence             `json:"unreachable"`
+	Unreachable  []unreachableBroker   `json:"unreachable"`
 }
 
-// checkAnswer is the verdict on the whole cluster, whichever topics the caller may describe.
+// checkAnswer is the health of the whole cluster, whichever topics the caller may describe.
 type checkAnswer struct {
 	Healthy      bool             `json:"healthy"`
 	Failover     health.Failover  `json:"failover"`
@@ -83,10 +83,10 @@ type listenerAnswer struct {
 type statusAnswer struct {
 	Time          int64       `json:"time"`
 	StartedAt     int64       `json:"startedAt"`
-	BytesIn       wide        `json:"bytesIn"`
-	BytesOut      wide        `json:"bytesOut"`
-	RecordsIn     wide        `json:"recordsIn"`
-	Requests      wide        `json:"requests"`
+	BytesIn       int64String `json:"bytesIn"`
+	BytesOut      int64String `json:"bytesOut"`
+	RecordsIn     int64String `json:"recordsIn"`
+	Requests      int64String `json:"requests"`
 	ActorRestarts int64       `json:"actorRestarts"`
 	Disk          *diskAnswer `json:"disk"`
 }
@@ -108,20 +108,20 @@ func brokerState(b *metadata.Broker) string {
 
 func describeCluster(c *call) (any, error) {
 	checked := make(chan health.Report, 1)
-	c.node.Health(false, func(report health.Report) { checked <- report })
-	answer := clusterAnswer{ID: c.view.ClusterID, AnsweredBy: c.view.Self, Controller: nodeOrNull(c.view.Controller), FeatureLevel: c.view.Level.OrFirst()}
+	c.Broker.Health(false, func(report health.Report) { checked <- report })
+	answer := clusterAnswer{ID: c.View.ClusterID, AnsweredBy: c.View.Self, Controller: nodeOrNull(c.View.Controller), FeatureLevel: c.View.Level.OrFirst()}
 	byID := make(map[messages.NodeID]*brokerAnswer)
-	answer.Brokers = mapped(c.view.Brokers, func(b *metadata.Broker) *brokerAnswer {
+	answer.Brokers = mapped(c.View.Brokers, func(b *metadata.Broker) *brokerAnswer {
 		byID[b.ID] = &brokerAnswer{
 			ID: b.ID, Rack: b.Rack, State: brokerState(b), DiskState: b.DiskState.String(),
-			Decommissioned: slices.Contains(c.view.Settings.Balancer.Decommissioned, b.ID),
+			Decommissioned: slices.Contains(c.View.Settings.Balancer.Decommissioned, b.ID),
 			Listeners: mapped(b.Endpoints, func(e metadata.Endpoint) listenerAnswer {
 				return listenerAnswer{e.Listener, net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))}
 			}),
 		}
 		return byID[b.ID]
 	})
-	for t := range c.view.Topics.All() {
+	for t := range c.View.Topics.All() {
 		if !c.seesTopic(t.Name) {
 			continue
 		}
@@ -147,8 +147,8 @@ func describeCluster(c *call) (any, error) {
 			return err
 		}
 		byID[id].Status = &statusAnswer{
-			Time: s.UnixMilli, StartedAt: s.StartedAt, ActorRestarts: s.Restarts, Requests: wide(s.Requests),
-			BytesIn: wide(s.Traffic.BytesIn), BytesOut: wide(s.Traffic.BytesOut), RecordsIn: wide(s.Traffic.RecordsIn),
+			Time: s.UnixMilli, StartedAt: s.StartedAt, ActorRestarts: s.Restarts, Requests: int64String(s.Requests),
+			BytesIn: int64String(s.Traffic.BytesIn), BytesOut: int64String(s.Traffic.BytesOut), RecordsIn: int64String(s.Traffic.RecordsIn),
 		}
 		if s.Disk.Error == "" {
 			byID[id].Status.Disk = &diskAnswer{s.Disk.TotalBytes, s.Disk.UsableBytes}

@@ -1,8 +1,8 @@
 // Package console serves the web console and the JSON behind it, under /api/v1/.
 //
 // Any broker answers for the whole cluster. Records, groups, settings and writes are
-// Kafka requests, relayed to the right broker as the signed-in user, so the gateway's
-// rules judge them. The rest comes from the metadata and from each broker's status,
+// Kafka requests, relayed to the right broker as the signed-in user, so the same
+// access rules apply as to any client. The rest comes from the metadata and from each broker's status,
 // and is filtered here by the same ACLs.
 //
 // The routes and the shapes of their answers are stable: docs/console.md has them.
@@ -13,7 +13,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"maps"
 	"mime"
 	"net/http"
@@ -21,11 +20,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/cluster/broker"
-	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
+	"github.com/troupe-mq/troupe/cluster/httpapi/signin"
 )
 
 const (
@@ -38,147 +34,83 @@ const (
 	maxBody, maxSignInBody = 2 << 20, 8 << 10
 )
 
-// Config is what a console is made of.
-type Config struct {
-	// Node gives the broker, or nil until it is ready.
-	Node func() *broker.Broker
-	// Settings count until then.
-	Settings *settings.Broker
-	// Hosts are the broker's own names, which a request's Host header may have.
-	Hosts  []string
-	Logger *slog.Logger
-}
-
-// Console is an [http.Handler] for the pages and the API. It holds no goroutine.
-type Console struct {
-	config   Config
-	routes   *http.ServeMux
-	sessions sessions
-	guesses  guesses
-	// Each holds a token for a call that is being served.
+// console holds what the calls of the API share.
+type console struct {
+	authenticator *signin.Authenticator
+	// These semaphores count the calls that are being served.
 	calls, reads chan struct{}
 }
 
+type handler func(*call) (any, error)
+
 // endpoint is one method of a route.
 type endpoint struct {
-	serve func(*call) (any, error)
+	serve handler
 	// parameters are all that its query may have.
 	parameters []string
-	// open endpoints need no sign-in, and heavy ones read records.
-	open, heavy bool
+	// public endpoints need no sign-in. paged ones give a [list].
+	public, paged, readsRecords bool
 }
 
 type methods map[string]endpoint
 
-func get(serve func(*call) (any, error), parameters ...string) methods {
-	return methods{http.MethodGet: {serve: serve, parameters: parameters}}
+func get(e endpoint) methods { return methods{http.MethodGet: e} }
+
+func paged(serve handler, filters ...string) endpoint {
+	return endpoint{serve: serve, paged: true, parameters: append([]string{"after", "limit"}, filters...)}
 }
 
-func (c *Console) api() map[string]methods {
-	return map[string]methods{
-		"session": {
-			http.MethodGet:    {serve: c.describeSession, open: true},
-			http.MethodPost:   {serve: c.startSession, open: true},
-			http.MethodDelete: {serve: c.endSession, open: true},
-		},
-		"cluster": get(describeCluster),
-		"topics": {
-			http.MethodGet:  {serve: listTopics, parameters: []string{"after", "limit", "search", "internal", "unhealthy"}},
-			http.MethodPost: {serve: createTopic},
-		},
-		"topics/{topic}":            get(describeTopic),
-		"topics/{topic}/settings":   get(listSettings),
-		"topics/{topic}/partitions": get(listPartitions, "after", "limit"),
-		"topics/{topic}/records": {
-			http.MethodGet:  {serve: listRecords, heavy: true, parameters: []string{"partition", "offset", "time", "after", "before", "limit", "committed"}},
-			http.MethodPost: {serve: sendRecord},
-		},
-		"topics/{topic}/partitions/{partition}/records/{offset}": {http.MethodGet: {serve: describeRecord, heavy: true}},
-		"groups":                    get(listGroups, "after", "limit", "search"),
-		"groups/{group}":            get(describeGroup),
-		"groups/{group}/members":    get(listMembers, "after", "limit"),
-		"groups/{group}/partitions": get(listProgress, "after", "limit"),
-		"moves":                     get(listMoves, "after", "limit"),
-		"brokers/{broker}/actors":   get(listActors, "after", "limit", "search", "kind", "troubled"),
-	}
-}
-
-// New makes a console.
-func New(config Config) *Console {
-	c := &Console{config: config, routes: http.NewServeMux(), calls: make(chan struct{}, maxCalls), reads: make(chan struct{}, maxReads)}
-	for path, route := range c.api() {
-		c.routes.HandleFunc(apiRoot+path, func(w http.ResponseWriter, r *http.Request) {
-			if err := c.serve(w, r, route); err != nil {
-				refuse(w, r, err)
-			}
-		})
-	}
-	c.routes.HandleFunc("/api/", func(w http.ResponseWriter, r *http.Request) {
-		refuse(w, r, notFound("There is no such route. The API starts at %scluster and %[1]stopics.", apiRoot))
-	})
-	c.routes.HandleFunc("GET /{$}", servePage)
-	c.routes.HandleFunc("GET /static/{file...}", servePage)
-	return c
-}
-
-func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := c.screen(w, r); err != nil {
-		refuse(w, r, err)
-		return
-	}
-	c.routes.ServeHTTP(w, r)
-}
-
-// Protect puts another handler of the HTTP port behind the console's guards. Where
-// ACLs are in force, the caller must be allowed that operation on the cluster.
-func (c *Console) Protect(op kmsg.ACLOperation, next http.Handler) http.Handler {
-	admit := func(w http.ResponseWriter, r *http.Request) error {
-		if err := c.screen(w, r); err != nil || !c.settings().Access.Enforced {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(r.Context(), callTimeout)
-		defer cancel()
-		call, err := c.begin(ctx, w, r, false)
+// with gives a handler that first looks up the topic or the group that the path names.
+func with[T any](find func(*call) (T, error), serve func(*call, T) (any, error)) handler {
+	return func(c *call) (any, error) {
+		found, err := find(c)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		return call.needCluster(op)
+		return serve(c, found)
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := admit(w, r); err != nil {
-			refuse(w, r, err)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }
 
-func (c *Console) settings() *settings.Broker {
-	if n := c.config.Node(); n != nil {
-		return n.View().Settings
-	}
-	return c.config.Settings
+var api = map[string]methods{
+	"session": {
+		http.MethodGet:    {serve: describeSession, public: true},
+		http.MethodPost:   {serve: startSession, public: true},
+		http.MethodDelete: {serve: endSession, public: true},
+	},
+	"cluster":                   get(endpoint{serve: describeCluster}),
+	"topics":                    {http.MethodGet: paged(listTopics, "search", "internal", "unhealthy"), http.MethodPost: {serve: createTopic}},
+	"topics/{topic}":            get(endpoint{serve: with(findTopic, describeTopic)}),
+	"topics/{topic}/settings":   get(endpoint{serve: with(findTopic, listSettings)}),
+	"topics/{topic}/partitions": get(paged(with(findTopic, listPartitions))),
+	"topics/{topic}/records": {
+		http.MethodGet:  {serve: with(findReadableTopic, listRecords), readsRecords: true, parameters: []string{"partition", "offset", "time", "after", "before", "limit", "committed"}},
+		http.MethodPost: {serve: with(findTopic, sendRecord)},
+	},
+	"topics/{topic}/partitions/{partition}/records/{offset}": get(endpoint{serve: with(findReadableTopic, describeRecord), readsRecords: true}),
+
+	"groups":                    get(paged(listGroups, "search")),
+	"groups/{group}":            get(endpoint{serve: with(findGroup, describeGroup)}),
+	"groups/{group}/members":    get(paged(with(findGroup, listMembers))),
+	"groups/{group}/partitions": get(paged(with(findGroup, listProgress))),
+	"moves":                     get(paged(listMoves)),
+	"brokers/{broker}/actors":   get(paged(listActors, "search", "kind", "troubled")),
 }
 
-// begin finds out who calls, unless the endpoint is open to strangers.
-func (c *Console) begin(ctx context.Context, w http.ResponseWriter, r *http.Request, open bool) (*call, error) {
-	n := c.config.Node()
-	if n == nil {
-		return nil, unavailable("This broker is still starting.")
+// New gives the handler of the pages and the API. It starts no goroutine.
+func New(authenticator *signin.Authenticator) http.Handler {
+	c, routes := &console{authenticator, make(chan struct{}, maxCalls), make(chan struct{}, maxReads)}, http.NewServeMux()
+	for path, route := range api {
+		routes.Handle(apiRoot+path, apierror.Handler(func(w http.ResponseWriter, r *http.Request) error { return c.serve(w, r, route) }))
 	}
-	call := &call{ctx: ctx, w: w, r: r, node: n, view: n.View(), address: addressOf(r), status: http.StatusOK}
-	if open {
-		return call, nil
-	}
-	var err error
-	if call.principal, err = c.identify(call); err != nil {
-		return nil, err
-	}
-	call.rights = auth.For(call.view, call.principal, call.address.String())
-	return call, nil
+	routes.Handle("/api/", apierror.Handler(func(http.ResponseWriter, *http.Request) error {
+		return apierror.NotFound.New("There is no such route. The API starts at %scluster and %[1]stopics.", apiRoot)
+	}))
+	routes.HandleFunc("GET /{$}", servePage)
+	routes.HandleFunc("GET /static/{file...}", servePage)
+	return routes
 }
 
-func (c *Console) serve(w http.ResponseWriter, r *http.Request, route methods) error {
+func (c *console) serve(w http.ResponseWriter, r *http.Request, route methods) error {
 	method := r.Method
 	if method == http.MethodHead {
 		method = http.MethodGet
@@ -187,56 +119,60 @@ func (c *Console) serve(w http.ResponseWriter, r *http.Request, route methods) e
 	if !served {
 		allowed := strings.Join(slices.Sorted(maps.Keys(route)), ", ")
 		w.Header().Set("Allow", allowed)
-		return problemf(http.StatusMethodNotAllowed, "method_not_allowed", "This route takes %s.", allowed)
+		return apierror.MethodNotAllowed.New("This route takes %s.", allowed)
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), callTimeout)
 	defer cancel()
-	call, err := c.begin(ctx, w, r, e.open)
+	caller, err := c.authenticator.Caller(w, r)
+	if err == nil && !e.public {
+		err = caller.Identify()
+	}
 	if err != nil {
 		return err
 	}
-	if err := call.parseQuery(e.parameters); err != nil {
+	call := &call{Caller: caller, ctx: ctx, r: r, limit: defaultLimit, status: http.StatusOK}
+	if err := call.parseQuery(e); err != nil {
 		return err
 	}
-	// The body is read before a turn is taken, so a caller that stalls holds none.
+	// The body is read before a slot is taken, so a caller that stalls holds none.
 	if method == http.MethodPost {
-		if call.body, err = readBody(w, r, e.open); err != nil {
+		if call.body, err = readBody(w, r, e.public); err != nil {
 			return err
 		}
 	}
-	if !e.open {
-		turns := c.calls
-		if e.heavy {
-			turns = c.reads
+	if !e.public {
+		slots := c.calls
+		if e.readsRecords {
+			slots = c.reads
 		}
 		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
 		case <-ctx.Done():
-			return unavailable("This broker's console is busy with other calls.")
+			return apierror.Unavailable.New("This broker's console is busy with other calls.")
 		}
 	}
 	answer, err := e.serve(call)
 	if err == nil {
-		writeJSON(w, call.status, answer)
+		apierror.WriteJSON(w, call.status, answer)
 	}
 	return err
 }
 
-func readBody(w http.ResponseWriter, r *http.Request, stranger bool) ([]byte, error) {
-	// No form can send this type, nor any script of another site without asking first.
+func readBody(w http.ResponseWriter, r *http.Request, public bool) ([]byte, error) {
+	// No form can send this type, and a script of another site would need a CORS preflight.
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-		return nil, problemf(http.StatusUnsupportedMediaType, "not_json", "Send JSON, with the header Content-Type: application/json.")
+		return nil, apierror.NotJSON.New("Send JSON, with the header Content-Type: application/json.")
 	}
 	most := int64(maxBody)
-	if stranger {
+	if public {
 		most = maxSignInBody
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, most))
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return nil, problemf(http.StatusRequestEntityTooLarge, "too_large", "The body may have %d bytes at most.", most)
+		return nil, apierror.TooLarge.New("The body may have %d bytes at most.", most)
 	} else if err != nil {
-		return nil, invalid("The body could not be read: %v.", err)
+		return nil, apierror.Invalid.New("The body could not be read: %v.", err)
 	}
 	return body, nil
 }

@@ -1,19 +1,18 @@
 package console
 
 import (
-	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/troupe-mq/troupe/messages/recordfmt"
 )
 
 // Routes lists the API as "GET topics/{topic}".
 func Routes() (routes []string) {
-	for path, route := range new(Console).api() {
+	for path, route := range api {
 		for method := range route {
 			routes = append(routes, method+" "+path)
 		}
@@ -26,7 +25,7 @@ func TestEveryRouteAndParameterIsDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for path, route := range new(Console).api() {
+	for path, route := range api {
 		for method, e := range route {
 			_, row, found := strings.Cut(string(doc), "| `"+method+" "+path+"` |")
 			row, _, _ = strings.Cut(row, "\n")
@@ -59,55 +58,6 @@ func TestPagesParseNoMarkupAndLoadNothingFromOutside(t *testing.T) {
 	}
 }
 
-func TestGuessAllowances(t *testing.T) {
-	var g guesses
-	now, from := time.Unix(1e9, 0), netip.MustParseAddr("2001:db8::1")
-	want := func(what string, got, want time.Duration) {
-		t.Helper()
-		if got != want {
-			t.Errorf("%s: the wait is %v, want %v", what, got, want)
-		}
-	}
-	for range 5 {
-		want("within the allowance", g.settle(from, "a", true, now), 0)
-	}
-	want("the right password after five wrong ones", g.settle(from, "a", false, now), 10*time.Second)
-	want("a neighbour in the /64", g.wait(netip.MustParseAddr("2001:db8::2"), "a", now), 10*time.Second)
-	want("another network", g.wait(netip.MustParseAddr("192.0.2.1"), "a", now), 0)
-	for i := range 25 {
-		want("other names", g.settle(from, fmt.Sprint(i), true, now), 0)
-	}
-	want("a name too many", g.wait(from, "b", now), 2*time.Second)
-	now = now.Add(10 * time.Second)
-	want("after the wait", g.settle(from, "a", true, now), 0)
-	want("and again", g.wait(from, "a", now), 10*time.Second)
-
-	for i := range maxGuessers {
-		g.settle(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), "a", true, now)
-	}
-	if len(g.restored) != maxGuessers {
-		t.Errorf("the table has %d entries", len(g.restored))
-	}
-}
-
-func TestSessionsExpireAndOneUserCannotCrowdOutAnother(t *testing.T) {
-	var s sessions
-	now := time.Unix(1e9, 0)
-	other, first := s.start("other", "", now), s.start("busy", "", now)
-	for range maxSessions {
-		s.start("busy", "", now)
-	}
-	if _, live := s.find(first, now); live || len(s.all) != maxSessionsPerUser+1 {
-		t.Errorf("the oldest session lives (%v), among %d", live, len(s.all))
-	}
-	if found, live := s.find(other, now.Add(sessionLife-1)); !live || found.user != "other" {
-		t.Error("another user's session has ended")
-	}
-	if _, live := s.find(other, now.Add(sessionLife)); live {
-		t.Error("a session outlives its time")
-	}
-}
-
 func FuzzNamesAndCursors(f *testing.F) {
 	for _, seed := range []string{"", "..", "~", "~_w", "billing", "0-1.2-9223372036854775807", "\xff€"} {
 		f.Add(seed, 2)
@@ -122,10 +72,10 @@ func FuzzNamesAndCursors(f *testing.F) {
 				t.Errorf("%q gives the cursor %v", text, cursor)
 			}
 		}
-		p := newPayload(append([]byte{}, text...), max(most, 0))
+		p := recordfmt.NewPayload(append([]byte{}, text...), max(most, 0))
 		truncated := p.Truncated
 		p.Truncated = false
-		if shown, err := p.bytes(); err != nil || !strings.HasPrefix(text, string(shown)) || truncated != (len(shown) < len(text)) {
+		if shown, err := bytesOf(p); err != nil || !strings.HasPrefix(text, string(shown)) || truncated != (len(shown) < len(text)) {
 			t.Errorf("%q cut to %d gives %q, %v", text, most, shown, err)
 		}
 	})

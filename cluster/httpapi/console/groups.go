@@ -11,7 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/consumer"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -37,11 +39,11 @@ func parseGroupID(id string) (string, error) {
 	if encoded, found := strings.CutPrefix(id, "~"); found {
 		var err error
 		if name, err = base64.RawURLEncoding.DecodeString(encoded); err != nil {
-			return "", invalid("After a ~ must come the group's name in base64url, as in the id of the list of groups.")
+			return "", apierror.Invalid.New("After a ~ must come the group's name in base64url, as in the id of the list of groups.")
 		}
 	}
 	if len(name) > math.MaxInt16 {
-		return "", invalid("A group's name has %d bytes at most.", math.MaxInt16)
+		return "", apierror.Invalid.New("A group's name has %d bytes at most.", math.MaxInt16)
 	}
 	return string(name), nil
 }
@@ -55,32 +57,34 @@ type groupAnswer struct {
 	// Members and Lag are null if the group could not be described.
 	Members *int     `json:"members"`
 	Topics  []string `json:"topics"`
-	// Lag is null too if the group has committed nothing, or a leader has not answered.
-	Lag *wide `json:"lag"`
+	// Lag is null too if the leader of one of the group's partitions has not answered.
+	Lag *int64String `json:"lag"`
 }
 
-func lagOf(committed commit, leader *stats.Replica) int64 {
-	return max(leader.HighWatermark-committed.offset, 0)
+func (g *group) lag(p topicPartition, leader *stats.Replica) int64String {
+	offset := int64(consumer.NoCommit)
+	if committed, has := g.commits[p]; has {
+		offset = committed.offset
+	}
+	return int64String(consumer.Lag(offset, leader.LogStartOffset, leader.HighWatermark))
 }
 
-func (g *group) summarize(s survey) groupAnswer {
-	answer := groupAnswer{ID: groupID(g.name), Name: g.name, Type: g.kind, State: g.state, Coordinator: nodeOrNull(g.coordinator), Topics: []string{}}
+func (c *call) summarizeGroup(g *group, s replicaStates) groupAnswer {
+	answer := groupAnswer{ID: groupID(g.name), Name: g.name, Type: g.Type, State: g.State, Coordinator: nodeOrNull(g.coordinator), Topics: []string{}}
 	if g.err != nil {
 		return answer
 	}
-	topics := topicsOf(g.partitions())
-	answer.Members, answer.Topics = new(len(g.members)), mapped(topics[:min(len(topics), maxNamed)], func(t *metadata.Topic) string { return t.Name })
-	var lag int64
-	for p, committed := range g.commits {
+	topics := c.topicsOf(g)
+	answer.Members, answer.Topics = new(len(g.Members)), mapped(topics[:min(len(topics), maxNamed)], func(t *metadata.Topic) string { return t.Name })
+	var lag int64String
+	for _, p := range partitionsOf(topics...) {
 		leader := s.leader(p.topic, p.index)
 		if leader == nil {
 			return answer
 		}
-		lag += lagOf(committed, leader)
+		lag += g.lag(p, leader)
 	}
-	if len(g.commits) > 0 {
-		answer.Lag = new(wide(lag))
-	}
+	answer.Lag = &lag
 	return answer
 }
 
@@ -88,8 +92,9 @@ func listGroups(c *call) (any, error) {
 	var mu sync.Mutex
 	found := make(map[string]kmsg.ListGroupsResponseGroup)
 	unlisted := c.eachBroker(func(broker messages.NodeID) error {
-		// A broker that is down coordinates nothing, unless its groups have found no other.
-		offsets := c.view.Topic(coordination.Groups.Topic)
+		// A broker is asked if it leads a partition of the offsets topic. If such a partition is
+		// offline its replicas are asked, so that the answer names them as unreachable.
+		offsets := c.View.Topic(coordination.Groups.Topic)
 		if offsets == nil || !slices.ContainsFunc(offsets.Partitions, func(p *metadata.Partition) bool {
 			return p.Leader == broker || p.Leader == messages.NoNode && slices.Contains(p.Replicas, broker)
 		}) {
@@ -106,26 +111,17 @@ func listGroups(c *call) (any, error) {
 				found[g.Group] = g
 			}
 		}
-		return kafkaProblem(response.ErrorCode, nil)
+		return apierror.FromKafka(response.ErrorCode, nil)
 	})
-	names, page, err := paginate(c, slices.Sorted(maps.Keys(found)), func(name string) string { return name })
-	if err != nil {
-		return nil, err
-	}
+	names, page := paginate(c, slices.Sorted(maps.Keys(found)), func(name string) string { return name })
 	groups := mapped(names, func(name string) *group {
 		g := c.newGroup(name)
-		g.kind, g.state = found[name].GroupType, found[name].GroupState
+		g.Type, g.State = found[name].GroupType, found[name].GroupState
 		return g
 	})
-	undescribed := c.learn(groups)
-	topics := make(map[*metadata.Topic]bool)
-	for _, g := range groups {
-		for p := range g.commits {
-			topics[p.topic] = true
-		}
-	}
-	s := c.survey(slices.Collect(maps.Keys(topics))...)
-	return list[groupAnswer]{mapped(groups, func(g *group) groupAnswer { return g.summarize(s) }), page, together(unlisted, undescribed, s.absent)}, nil
+	undescribed := c.askCoordinators(groups...)
+	s := c.replicaStates(c.topicsOf(groups...)...)
+	return list[groupAnswer]{mapped(groups, func(g *group) groupAnswer { return c.summarizeGroup(g, s) }), page, mergeUnreachable(unlisted, undescribed, s.unreachable)}, nil
 }
 
 type rebalanceAnswer struct {
@@ -134,30 +130,26 @@ type rebalanceAnswer struct {
 }
 
 type transactionAnswer struct {
-	ProducerID wide  `json:"producerId"`
-	Since      int64 `json:"since"`
+	ProducerID int64String `json:"producerId"`
+	Since      int64       `json:"since"`
 }
 
-func describeGroup(c *call) (any, error) {
-	g, err := c.group()
-	if err != nil {
-		return nil, err
-	}
-	s := c.survey(topicsOf(g.partitions())...)
+func describeGroup(c *call, g *group) (any, error) {
+	s := c.replicaStates(c.topicsOf(g)...)
 	var rebalance *rebalanceAnswer
-	if d := g.diagnostics; d.RebalancedAt != 0 {
-		rebalance = &rebalanceAnswer{d.RebalancedAt, clip(d.Reason)}
+	if d := g.Diagnostics; d.RebalancedAt != 0 {
+		rebalance = &rebalanceAnswer{d.RebalancedAt, truncate(d.Reason)}
 	}
-	open := g.diagnostics.Transactions
+	open := g.Diagnostics.Transactions
 	return struct {
 		groupAnswer
 		Assignor         string              `json:"assignor"`
 		LastRebalance    *rebalanceAnswer    `json:"lastRebalance"`
 		OpenTransactions []transactionAnswer `json:"openTransactions"`
-		Unreachable      []absence           `json:"unreachable"`
-	}{g.summarize(s), clip(g.assignor), rebalance, mapped(open[:min(len(open), maxNamed)], func(t diagnostics.Transaction) transactionAnswer {
-		return transactionAnswer{wide(t.ProducerID), t.Since}
-	}), s.absent}, nil
+		Unreachable      []unreachableBroker `json:"unreachable"`
+	}{c.summarizeGroup(g, s), truncate(g.Assignor), rebalance, mapped(open[:min(len(open), maxNamed)], func(t diagnostics.Transaction) transactionAnswer {
+		return transactionAnswer{int64String(t.ProducerID), t.Since}
+	}), s.unreachable}, nil
 }
 
 type memberAnswer struct {
@@ -168,62 +160,48 @@ type memberAnswer struct {
 	Partitions int    `json:"partitions"`
 }
 
-func (m member) answer() *memberAnswer {
-	return &memberAnswer{clip(m.id), clip(m.instanceID), clip(m.clientID), strings.TrimPrefix(m.host, "/"), len(m.partitions)}
+func (c *call) describeMember(m consumer.Member) *memberAnswer {
+	return &memberAnswer{truncate(m.ID), truncate(m.InstanceID), truncate(m.ClientID), strings.TrimPrefix(m.Host, "/"), len(c.assigned(m))}
 }
 
-func listMembers(c *call) (any, error) {
-	g, err := c.group()
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(g.members, func(a, b member) int { return strings.Compare(a.id, b.id) })
-	members, page, err := paginate(c, g.members, func(m member) string { return m.id })
-	return list[*memberAnswer]{mapped(members, member.answer), page, []absence{}}, err
+func listMembers(c *call, g *group) (any, error) {
+	slices.SortFunc(g.Members, func(a, b consumer.Member) int { return strings.Compare(a.ID, b.ID) })
+	members, page := paginate(c, g.Members, func(m consumer.Member) string { return m.ID })
+	return list[*memberAnswer]{mapped(members, c.describeMember), page, []unreachableBroker{}}, nil
 }
 
 type progressAnswer struct {
 	Topic         string        `json:"topic"`
 	Partition     int32         `json:"partition"`
-	Committed     *wide         `json:"committedOffset"`
+	Committed     *int64String  `json:"committedOffset"`
 	CommittedAt   *int64        `json:"committedAt"`
-	HighWatermark *wide         `json:"highWatermark"`
-	Lag           *wide         `json:"lag"`
+	HighWatermark *int64String  `json:"highWatermark"`
+	Lag           *int64String  `json:"lag"`
 	Owner         *memberAnswer `json:"owner"`
 }
 
-func listProgress(c *call) (any, error) {
-	g, err := c.group()
-	if err != nil {
-		return nil, err
-	}
-	partitions, page, err := paginate(c, g.partitions(), func(p topicPartition) string { return partitionKey(p.topic.Name, p.index) })
-	if err != nil {
-		return nil, err
-	}
+func listProgress(c *call, g *group) (any, error) {
+	partitions, page := paginate(c, partitionsOf(c.topicsOf(g)...), topicPartition.key)
 	owners := make(map[topicPartition]*memberAnswer)
-	for _, m := range g.members {
-		owner := m.answer()
-		for _, p := range m.partitions {
+	for _, m := range g.Members {
+		owner := c.describeMember(m)
+		for _, p := range c.assigned(m) {
 			owners[p] = owner
 		}
 	}
-	s := c.survey(topicsOf(partitions)...)
+	s := c.replicaStates(topicsIn(partitions)...)
 	return list[progressAnswer]{mapped(partitions, func(p topicPartition) progressAnswer {
 		answer := progressAnswer{Topic: p.topic.Name, Partition: p.index, Owner: owners[p]}
 		committed, has := g.commits[p]
 		if has {
-			answer.Committed = new(wide(committed.offset))
+			answer.Committed = new(int64String(committed.offset))
 		}
 		if committed.at != 0 {
 			answer.CommittedAt = &committed.at
 		}
 		if leader := s.leader(p.topic, p.index); leader != nil {
-			answer.HighWatermark = new(wide(leader.HighWatermark))
-			if has {
-				answer.Lag = new(wide(lagOf(committed, leader)))
-			}
+			answer.HighWatermark, answer.Lag = new(int64String(leader.HighWatermark)), new(g.lag(p, leader))
 		}
 		return answer
-	}), page, s.absent}, nil
+	}), page, s.unreachable}, nil
 }

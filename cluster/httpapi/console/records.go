@@ -3,7 +3,6 @@ package console
 import (
 	"fmt"
 	"math"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,8 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/recordfmt"
 )
 
 const (
@@ -20,22 +21,24 @@ const (
 	maxScanned, scansAtOnce = 128, 4
 	// pageBudget is shared among them.
 	pageBudget = 8 << 20
+	// Of each part of a record, listedBytes are shown in a list, and singleBytes when it is asked for alone.
+	listedBytes, singleBytes = 2 << 10, 4 << 20
 )
 
 // recordsAnswer is a page of records. Each partition's are in order of offset, and the
 // partitions are merged by timestamp.
 type recordsAnswer struct {
-	Items []*recordAnswer `json:"items"`
+	Items []*recordfmt.Preview `json:"items"`
 	// Older is the before parameter of the page before, and Newer the after parameter of
 	// the page after. Both are valid even if there is nothing there yet.
-	Older       string      `json:"older"`
-	Newer       string      `json:"newer"`
-	HasOlder    bool        `json:"hasOlder"`
-	HasNewer    bool        `json:"hasNewer"`
-	Unavailable []unscanned `json:"unavailable"`
+	Older       string                 `json:"older"`
+	Newer       string                 `json:"newer"`
+	HasOlder    bool                   `json:"hasOlder"`
+	HasNewer    bool                   `json:"hasNewer"`
+	Unavailable []unavailablePartition `json:"unavailable"`
 }
 
-type unscanned struct {
+type unavailablePartition struct {
 	Partition int32  `json:"partition"`
 	Reason    string `json:"reason"`
 }
@@ -48,21 +51,28 @@ type seek struct {
 	time, offset int64
 }
 
+func (s seek) offsetIn(partition int32) int64 {
+	if offset, known := s.cursor[partition]; known {
+		return offset
+	}
+	return s.offset
+}
+
 func (c *call) parseSeek() (s seek, err error) {
 	given := slices.DeleteFunc([]string{"offset", "time", "after", "before"}, func(name string) bool { return !c.query.Has(name) })
 	s = seek{backward: true, time: -1, offset: math.MaxInt64}
 	if len(given) == 0 {
 		return s, nil
 	} else if len(given) > 1 {
-		return s, invalid("Give only one of offset, time, after and before.")
+		return s, apierror.Invalid.New("Give only one of offset, time, after and before.")
 	}
 	name, text := given[0], c.query.Get(given[0])
 	s.backward = name == "before"
 	switch name {
 	case "offset":
-		s.offset, err = parseNumber(name, text, 0, math.MaxInt64)
+		s.offset, err = parseNumber[int64](name, text, 0, math.MaxInt64)
 	case "time":
-		s.time, err = parseNumber("time, in Unix milliseconds,", text, 0, math.MaxInt64)
+		s.time, err = parseNumber[int64]("time, in Unix milliseconds,", text, 0, math.MaxInt64)
 	default:
 		// A partition that the cursor lacks is new, so all of it is after the cursor.
 		s.offset = 0
@@ -79,7 +89,7 @@ func parseCursor(text string) (map[int32]int64, error) {
 		partition, partitionErr := strconv.ParseUint(left, 10, 31)
 		offset, offsetErr := strconv.ParseUint(right, 10, 63)
 		if partitionErr != nil || offsetErr != nil || len(cursor) == maxScanned {
-			return nil, invalid("The parameters before and after take the older and newer of an earlier answer.")
+			return nil, apierror.Invalid.New("The parameters before and after take the older and newer of an earlier answer.")
 		}
 		cursor[int32(partition)] = int64(offset)
 	}
@@ -89,7 +99,7 @@ func parseCursor(text string) (map[int32]int64, error) {
 // scan is one partition's part of a page.
 type scan struct {
 	scanner
-	stretch
+	recordRange
 	start, end int64
 	err        error
 }
@@ -98,10 +108,7 @@ func (s *scan) run(where seek) (err error) {
 	if s.start, s.end, err = s.bounds(); err != nil {
 		return err
 	}
-	at, known := where.cursor[s.partition]
-	if !known {
-		at = where.offset
-	}
+	at := where.offsetIn(s.partition)
 	if where.time >= 0 {
 		if at, err = s.find(where.time); err != nil {
 			return err
@@ -111,61 +118,57 @@ func (s *scan) run(where seek) (err error) {
 	}
 	at = min(max(at, s.start), s.end)
 	if where.backward {
-		s.stretch, err = s.backward(s.start, at)
+		s.recordRange, err = s.backward(s.start, at)
 	} else {
-		s.stretch, err = s.forward(at, s.end)
+		s.recordRange, err = s.forward(at, s.end)
 	}
 	return err
 }
 
-// readable gives the topic in the path. The brokers judge each fetch, but an empty
-// partition needs none.
-func (c *call) readable() (*metadata.Topic, error) {
-	t, err := c.topic()
-	if err == nil && !c.rights.Allows(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name) {
-		return nil, forbidden("%s needs an ACL that allows READ on the topic %q.", c.principal, t.Name)
+// findReadableTopic checks the right to read itself. The brokers check each fetch too, but
+// an empty partition needs no fetch.
+func findReadableTopic(c *call) (*metadata.Topic, error) {
+	t, err := findTopic(c)
+	if err == nil && !c.Rights.Allows(kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, t.Name) {
+		return nil, apierror.Forbidden.New("%s needs an ACL that allows READ on the topic %q.", c.Principal, t.Name)
 	}
 	return t, err
 }
 
 func parsePartition(t *metadata.Topic, text string) (int32, error) {
-	index, err := parseNumber("partition", text, 0, math.MaxInt32)
-	if err == nil && t.Partition(int32(index)) == nil {
-		return 0, notFound("The topic %q has no partition %d: its last is %d.", t.Name, index, len(t.Partitions)-1)
+	index, err := parseNumber[int32]("partition", text, 0, math.MaxInt32)
+	if err == nil && t.Partition(index) == nil {
+		return 0, apierror.NotFound.New("The topic %q has no partition %d: its last is %d.", t.Name, index, len(t.Partitions)-1)
 	}
-	return int32(index), err
+	return index, err
 }
 
-func listRecords(c *call) (any, error) {
-	t, err := c.readable()
-	if err != nil {
-		return nil, err
-	}
-	partitions := indexes(t)
+func listRecords(c *call, t *metadata.Topic) (any, error) {
+	partitions := partitionsOf(t)
 	if c.query.Has("partition") {
 		index, err := parsePartition(t, c.query.Get("partition"))
 		if err != nil {
 			return nil, err
 		}
-		partitions = []int32{index}
+		partitions = []topicPartition{{t, index}}
 	} else if len(partitions) > maxScanned {
-		return nil, invalid("Only %d partitions can be read at once, so choose one with the parameter partition.", maxScanned)
-	}
-	limit, err := c.limit()
-	if err != nil {
-		return nil, err
+		return nil, apierror.Invalid.New("Only %d partitions can be read at once, so choose one with the parameter partition.", maxScanned)
 	}
 	where, err := c.parseSeek()
 	if err != nil {
 		return nil, err
 	}
+	var isolation int8
+	if c.flag("committed") {
+		isolation = 1
+	}
 	var running errgroup.Group
 	running.SetLimit(scansAtOnce)
-	scans := mapped(partitions, func(index int32) *scan {
-		s := &scan{scanner: scanner{c, t, index, c.flag("committed"), limit, pageBudget / len(partitions), listedBytes}}
+	scans := mapped(partitions, func(p topicPartition) *scan {
+		s := &scan{scanner: scanner{c, t, p.index, isolation, c.limit, pageBudget / len(partitions), listedBytes}}
 		running.Go(func() error {
 			s.err = s.run(where)
-			if s.err != nil && (len(partitions) == 1 || hasStatus(s.err, http.StatusForbidden)) {
+			if s.err != nil && (len(partitions) == 1 || apierror.Forbidden.Matches(s.err)) {
 				return s.err
 			}
 			return nil
@@ -175,22 +178,19 @@ func listRecords(c *call) (any, error) {
 	if err := running.Wait(); err != nil {
 		return nil, err
 	}
-	return assemble(scans, where, limit), nil
+	return assemble(scans, where, c.limit), nil
 }
 
 // assemble takes the first records of the scans, or the last if the page is backward,
 // and sets the cursors round those that it took, so that paging shows each record once.
 func assemble(scans []*scan, where seek, limit int) recordsAnswer {
-	answer := recordsAnswer{Unavailable: []unscanned{}}
+	answer := recordsAnswer{Unavailable: []unavailablePartition{}}
 	for _, s := range scans {
 		if s.err != nil {
-			// It keeps its place, or the one that was asked for, until it can be read.
-			at, known := where.cursor[s.partition]
-			if !known {
-				at = where.offset
-			}
-			s.stretch, s.start, s.end = stretch{from: at, to: at}, at, at
-			answer.Unavailable = append(answer.Unavailable, unscanned{s.partition, s.err.Error()})
+			// The partition's cursor stays where the request had it, until the partition can be read.
+			at := where.offsetIn(s.partition)
+			s.recordRange, s.start, s.end = recordRange{from: at, to: at}, at, at
+			answer.Unavailable = append(answer.Unavailable, unavailablePartition{s.partition, s.err.Error()})
 		} else if where.backward {
 			slices.Reverse(s.records)
 		}
@@ -199,9 +199,9 @@ func assemble(scans []*scan, where seek, limit int) recordsAnswer {
 	var older, newer []string
 	for _, s := range scans {
 		if len(s.records) > 0 && where.backward {
-			s.from = int64(s.records[0].Offset) + 1
+			s.from = s.records[0].Offset + 1
 		} else if len(s.records) > 0 {
-			s.to = int64(s.records[0].Offset)
+			s.to = s.records[0].Offset
 		}
 		older, newer = append(older, fmt.Sprintf("%d-%d", s.partition, s.from)), append(newer, fmt.Sprintf("%d-%d", s.partition, s.to))
 		answer.HasOlder, answer.HasNewer = answer.HasOlder || s.from > s.start, answer.HasNewer || s.to < s.end
@@ -211,8 +211,8 @@ func assemble(scans []*scan, where seek, limit int) recordsAnswer {
 }
 
 // merge takes records off the front of each scan. It gives them oldest first.
-func merge(scans []*scan, backward bool, limit int) []*recordAnswer {
-	taken := []*recordAnswer{}
+func merge(scans []*scan, backward bool, limit int) []*recordfmt.Preview {
+	taken := []*recordfmt.Preview{}
 	for len(taken) < limit {
 		var best *scan
 		for _, s := range scans {
@@ -224,7 +224,7 @@ func merge(scans []*scan, backward bool, limit int) []*recordAnswer {
 			break
 		}
 		taken, best.records = append(taken, best.records[0]), best.records[1:]
-		// What its budget left unread may come before the others' records.
+		// If this scan stopped at its budget, its unread records may come before the others', so the page ends.
 		if len(best.records) == 0 && (backward && best.from > best.start || !backward && best.to < best.end) {
 			break
 		}
@@ -235,20 +235,16 @@ func merge(scans []*scan, backward bool, limit int) []*recordAnswer {
 	return taken
 }
 
-func describeRecord(c *call) (any, error) {
-	t, err := c.readable()
-	if err != nil {
-		return nil, err
-	}
+func describeRecord(c *call, t *metadata.Topic) (any, error) {
 	index, err := parsePartition(t, c.r.PathValue("partition"))
 	if err != nil {
 		return nil, err
 	}
-	offset, err := parseNumber("offset", c.r.PathValue("offset"), 0, math.MaxInt64)
+	offset, err := parseNumber[int64]("offset", c.r.PathValue("offset"), 0, math.MaxInt64)
 	if err != nil {
 		return nil, err
 	}
-	s := scanner{call: c, topic: t, partition: index, limit: 1, budget: 1, most: soleBytes}
+	s := scanner{call: c, topic: t, partition: index, limit: 1, budget: 1, shownBytes: singleBytes}
 	start, end, err := s.bounds()
 	if err != nil {
 		return nil, err
@@ -261,5 +257,5 @@ func describeRecord(c *call) (any, error) {
 			return got.records[0], nil
 		}
 	}
-	return nil, notFound("%s has no record at offset %d.", messages.PartitionName(t.Name, index), offset)
+	return nil, apierror.NotFound.New("%s has no record at offset %d.", messages.PartitionName(t.Name, index), offset)
 }

@@ -1,14 +1,17 @@
 package console
 
 import (
-	"slices"
+	"cmp"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/consumer"
 	"github.com/troupe-mq/troupe/messages/metadata"
+	"github.com/troupe-mq/troupe/messages/recordfmt"
 )
 
 // fetchBytes is asked for at a time. A larger batch comes whole all the same.
@@ -19,31 +22,26 @@ type scanner struct {
 	call      *call
 	topic     *metadata.Topic
 	partition int32
-	committed bool
-	// limit bounds the records of a stretch, budget the bytes fetched and kept for
-	// it, and most those shown of each part of a record.
-	limit, budget, most int
+	// isolation is Kafka's isolation level: 1 hides open and aborted transactions.
+	isolation int8
+	// limit bounds the records of a range, and budget the bytes that are fetched and kept for it.
+	limit, budget int
+	// shownBytes bounds each part of a record.
+	shownBytes int
 }
 
-// stretch has every record from one offset up to, but not including, another.
-type stretch struct {
+// recordRange has every record from one offset up to, but not including, another.
+type recordRange struct {
 	from, to int64
-	records  []*recordAnswer
+	records  []*recordfmt.Preview
 }
 
 func (s *scanner) leader() (messages.NodeID, error) {
 	leader := s.topic.Partitions[s.partition].Leader
 	if leader == messages.NoNode {
-		return leader, unavailable("The partition has no leader.")
+		return leader, apierror.Unavailable.New("The partition has no leader.")
 	}
 	return leader, nil
-}
-
-func (s *scanner) isolation() int8 {
-	if s.committed {
-		return 1
-	}
-	return 0
 }
 
 // find gives the offset for a time or for one of Kafka's special timestamps, or -1.
@@ -53,23 +51,14 @@ func (s *scanner) find(timestamp int64) (int64, error) {
 		return 0, err
 	}
 	response, err := ask[*kmsg.ListOffsetsResponse](s.call, leader, &kmsg.ListOffsetsRequest{
-		Version: 7, ReplicaID: -1, IsolationLevel: s.isolation(),
+		Version: 7, ReplicaID: -1, IsolationLevel: s.isolation,
 		Topics: []kmsg.ListOffsetsRequestTopic{{Topic: s.topic.Name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
 			{Partition: s.partition, CurrentLeaderEpoch: -1, Timestamp: timestamp},
 		}}},
 	})
-	if err != nil {
-		return 0, err
-	}
-	topic, err := sole(response.Topics)
-	if err != nil {
-		return 0, err
-	}
-	found, err := sole(topic.Partitions)
-	if err != nil {
-		return 0, err
-	}
-	return found.Offset, kafkaProblem(found.ErrorCode, nil)
+	topic, err := sole(response.Topics, err)
+	found, err := sole(topic.Partitions, err)
+	return found.Offset, cmp.Or(err, apierror.FromKafka(found.ErrorCode, nil))
 }
 
 // bounds gives the first offset that can be read, and the one after the last.
@@ -88,31 +77,24 @@ func (s *scanner) fetch(offset int64) (none kmsg.FetchResponseTopicPartition, er
 	wanted := kmsg.NewFetchRequestTopicPartition()
 	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = s.partition, offset, int32(min(fetchBytes, s.budget))
 	request := kmsg.NewPtrFetchRequest()
-	request.Version, request.IsolationLevel = 13, s.isolation()
+	request.Version, request.IsolationLevel = 13, s.isolation
 	request.Topics = []kmsg.FetchRequestTopic{{TopicID: s.topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	response, err := ask[*kmsg.FetchResponse](s.call, leader, request)
-	if err == nil {
-		err = kafkaProblem(response.ErrorCode, nil)
+	err = cmp.Or(err, apierror.FromKafka(response.ErrorCode, nil))
+	if err == nil && len(response.Topics) == 0 {
+		return none, apierror.Unavailable.New("The broker held the read back, as it does when a quota is used up.")
 	}
-	if err != nil {
-		return none, err
-	}
-	if len(response.Topics) == 0 {
-		return none, unavailable("The broker held the read back, as it does when a quota is used up.")
-	}
-	got, err := sole(response.Topics[0].Partitions)
-	if err != nil {
-		return none, err
-	}
+	topic, err := sole(response.Topics, err)
+	got, err := sole(topic.Partitions, err)
 	if got.ErrorCode == kerr.OffsetOutOfRange.Code {
-		return none, unavailable("The records were deleted while they were being read.")
+		return none, apierror.Unavailable.New("The records were deleted while they were being read.")
 	}
-	return got, kafkaProblem(got.ErrorCode, nil)
+	return got, cmp.Or(err, apierror.FromKafka(got.ErrorCode, nil))
 }
 
 // forward reads from an offset towards another, as far as the limit and the budget go.
-func (s *scanner) forward(from, until int64) (stretch, error) {
-	out, spent := stretch{from: from, to: from}, 0
+func (s *scanner) forward(from, until int64) (recordRange, error) {
+	out, spent := recordRange{from: from, to: from}, 0
 	full := func() bool { return out.to >= until || len(out.records) >= s.limit }
 	for !full() && spent < s.budget {
 		got, err := s.fetch(out.to)
@@ -121,29 +103,28 @@ func (s *scanner) forward(from, until int64) (stretch, error) {
 		}
 		rest, err := batch.Sound(got.RecordBatches, out.to, got.HighWatermark)
 		if err != nil {
-			return out, unavailable("The batch at offset %d is damaged: %v.", out.to, err)
+			return out, apierror.Unavailable.New("The batch at offset %d is damaged: %v.", out.to, err)
 		}
-		before, kept, aborted := out.to, 0, got.AbortedTransactions
+		before, kept, filter := out.to, 0, consumer.NewBatchFilter(got.AbortedTransactions)
 		for len(rest) > 0 && !full() && kept < s.budget {
 			b := batch.Batch(rest[:batch.Batch(rest).Size()])
 			rest = rest[len(b):]
 			next := b.NextOffset()
-			aborted = passOver(b, aborted)
-			if !b.IsControl() && !inAborted(b, aborted) {
+			if !filter.Skip(b) {
 				err = b.Each(func(r *batch.Record) bool {
 					if r.Offset >= until || len(out.records) >= s.limit || kept >= s.budget {
 						next = r.Offset
 						return false
 					}
 					if r.Offset >= out.to {
-						record := newRecord(s.partition, b, r, s.most)
-						out.records, kept = append(out.records, record), kept+record.weight
+						record := recordfmt.NewPreview(s.partition, b, r, s.shownBytes)
+						out.records, kept = append(out.records, record), kept+record.MemoryBytes
 					}
 					return true
 				})
 			}
 			if err != nil {
-				return out, unavailable("The batch at offset %d cannot be read: %v.", b.BaseOffset(), err)
+				return out, apierror.Unavailable.New("The batch at offset %d cannot be read: %v.", b.BaseOffset(), err)
 			}
 			out.to = min(max(out.to, next), until)
 		}
@@ -155,33 +136,15 @@ func (s *scanner) forward(from, until int64) (stretch, error) {
 	return out, nil
 }
 
-type abortedList = []kmsg.FetchResponseTopicPartitionAbortedTransaction
-
-// passOver drops the aborted transaction that a marker ends.
-func passOver(b batch.Batch, aborted abortedList) abortedList {
-	if !b.IsControl() {
-		return aborted
-	}
-	return slices.DeleteFunc(aborted, func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
-		return t.ProducerID == b.ProducerID() && t.FirstOffset <= b.BaseOffset()
-	})
-}
-
-func inAborted(b batch.Batch, aborted abortedList) bool {
-	return b.IsTransactional() && slices.ContainsFunc(aborted, func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
-		return t.ProducerID == b.ProducerID() && t.FirstOffset <= b.LastOffset()
-	})
-}
-
-// maxLooks bounds the stretches that backward reads.
-const maxLooks = 12
+// maxAttempts bounds the ranges that backward reads.
+const maxAttempts = 12
 
 // backward reads the records just before an offset. A log is read only forwards, so it
-// guesses a start: a later one if the guess had more than fits, and then an earlier one
-// while compaction or transactions have left too few records.
-func (s *scanner) backward(start, until int64) (stretch, error) {
-	out, span, weight := stretch{from: until, to: until}, int64(s.limit), 0
-	for look := 0; look < maxLooks && out.from > start && len(out.records) < s.limit && weight < s.budget; look++ {
+// guesses a start. If that range is over the budget, it tries a later start. It then adds
+// earlier ranges for as long as compaction or transactions have left too few records.
+func (s *scanner) backward(start, until int64) (recordRange, error) {
+	out, span, memory := recordRange{from: until, to: until}, int64(s.limit), 0
+	for attempt := 0; attempt < maxAttempts && out.from > start && len(out.records) < s.limit && memory < s.budget; attempt++ {
 		from := max(start, out.from-span)
 		got, err := s.forward(from, out.from)
 		if err != nil {
@@ -195,7 +158,7 @@ func (s *scanner) backward(start, until int64) (stretch, error) {
 			continue
 		}
 		for _, r := range got.records {
-			weight += r.weight
+			memory += r.MemoryBytes
 		}
 		out.from, out.records = from, append(got.records, out.records...)
 		if int64(len(got.records)) == got.to-from && span < int64(s.limit) {

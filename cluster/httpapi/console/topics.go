@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/health"
@@ -26,11 +27,11 @@ type topicAnswer struct {
 	MinISR            int32           `json:"minIsr"`
 	Health            partitionCounts `json:"health"`
 	// Records and SizeBytes are null unless every leader has answered.
-	Records   *wide  `json:"records"`
-	SizeBytes *int64 `json:"sizeBytes"`
+	Records   *int64String `json:"records"`
+	SizeBytes *int64       `json:"sizeBytes"`
 }
 
-func (c *call) summarize(t *metadata.Topic, s survey) topicAnswer {
+func (c *call) summarizeTopic(t *metadata.Topic, s replicaStates) topicAnswer {
 	first := t.Partitions[0]
 	answer := topicAnswer{
 		Name: t.Name, ID: t.ID.String(), Internal: coordination.IsInternalTopic(t.Name), Partitions: len(t.Partitions),
@@ -45,7 +46,7 @@ func (c *call) summarize(t *metadata.Topic, s survey) topicAnswer {
 		}
 		records, size = records+leader.HighWatermark-leader.LogStartOffset, size+leader.SizeBytes
 	}
-	answer.Records = new(wide(records))
+	answer.Records = new(int64String(records))
 	if c.seesCluster() {
 		answer.SizeBytes = &size
 	}
@@ -54,7 +55,7 @@ func (c *call) summarize(t *metadata.Topic, s survey) topicAnswer {
 
 func listTopics(c *call) (any, error) {
 	var all []*metadata.Topic
-	for t := range c.view.Topics.All() {
+	for t := range c.View.Topics.All() {
 		var h partitionCounts
 		h.add(t)
 		unhealthy := h.Offline+h.UnderMinISR+h.UnderReplicated > 0
@@ -62,24 +63,17 @@ func listTopics(c *call) (any, error) {
 			all = append(all, t)
 		}
 	}
-	topics, page, err := paginate(c, all, func(t *metadata.Topic) string { return t.Name })
-	if err != nil {
-		return nil, err
-	}
-	s := c.survey(topics...)
-	return list[topicAnswer]{mapped(topics, func(t *metadata.Topic) topicAnswer { return c.summarize(t, s) }), page, s.absent}, nil
+	topics, page := paginate(c, all, func(t *metadata.Topic) string { return t.Name })
+	s := c.replicaStates(topics...)
+	return list[topicAnswer]{mapped(topics, func(t *metadata.Topic) topicAnswer { return c.summarizeTopic(t, s) }), page, s.unreachable}, nil
 }
 
-func describeTopic(c *call) (any, error) {
-	t, err := c.topic()
-	if err != nil {
-		return nil, err
-	}
-	s := c.survey(t)
+func describeTopic(c *call, t *metadata.Topic) (any, error) {
+	s := c.replicaStates(t)
 	return struct {
 		topicAnswer
-		Unreachable []absence `json:"unreachable"`
-	}{c.summarize(t, s), s.absent}, nil
+		Unreachable []unreachableBroker `json:"unreachable"`
+	}{c.summarizeTopic(t, s), s.unreachable}, nil
 }
 
 type partitionAnswer struct {
@@ -90,35 +84,35 @@ type partitionAnswer struct {
 	Replicas    []replicaAnswer   `json:"replicas"`
 	// Wait is nil unless the partition is offline.
 	Wait *health.Wait `json:"wait"`
-	// The rest is the leader's word.
-	LogStartOffset   *wide  `json:"logStartOffset"`
-	LastStableOffset *wide  `json:"lastStableOffset"`
-	HighWatermark    *wide  `json:"highWatermark"`
-	LogEndOffset     *wide  `json:"logEndOffset"`
-	SizeBytes        *int64 `json:"sizeBytes"`
+	// The rest comes from the leader, and is null if that does not answer.
+	LogStartOffset   *int64String `json:"logStartOffset"`
+	LastStableOffset *int64String `json:"lastStableOffset"`
+	HighWatermark    *int64String `json:"highWatermark"`
+	LogEndOffset     *int64String `json:"logEndOffset"`
+	SizeBytes        *int64       `json:"sizeBytes"`
 }
 
 type replicaAnswer struct {
 	Broker       messages.NodeID `json:"broker"`
-	LogEndOffset *wide           `json:"logEndOffset"`
+	LogEndOffset *int64String    `json:"logEndOffset"`
 	SizeBytes    *int64          `json:"sizeBytes"`
 }
 
-func (c *call) describePartition(t *metadata.Topic, index int32, s survey) partitionAnswer {
+func (c *call) describePartition(t *metadata.Topic, index int32, s replicaStates) partitionAnswer {
 	p := t.Partitions[index]
 	answer := partitionAnswer{Partition: index, Leader: nodeOrNull(p.Leader), LeaderEpoch: p.LeaderEpoch, ISR: sorted(p.ISR)}
 	if p.Leader == messages.NoNode {
-		answer.Wait = new(health.Explain(c.view.Image, t, index))
+		answer.Wait = new(health.Explain(c.View.Image, t, index))
 	}
 	answer.Replicas = mapped(p.Replicas, func(broker messages.NodeID) replicaAnswer {
 		if r := s.replica(broker, t, index); r != nil && c.seesCluster() {
-			return replicaAnswer{broker, new(wide(r.LogEndOffset)), &r.SizeBytes}
+			return replicaAnswer{broker, new(int64String(r.LogEndOffset)), &r.SizeBytes}
 		}
 		return replicaAnswer{Broker: broker}
 	})
 	if r := s.leader(t, index); r != nil {
-		answer.LogStartOffset, answer.LastStableOffset = new(wide(r.LogStartOffset)), new(wide(r.LastStableOffset))
-		answer.HighWatermark, answer.LogEndOffset = new(wide(r.HighWatermark)), new(wide(r.LogEndOffset))
+		answer.LogStartOffset, answer.LastStableOffset = new(int64String(r.LogStartOffset)), new(int64String(r.LastStableOffset))
+		answer.HighWatermark, answer.LogEndOffset = new(int64String(r.HighWatermark)), new(int64String(r.LogEndOffset))
 		if c.seesCluster() {
 			answer.SizeBytes = &r.SizeBytes
 		}
@@ -133,28 +127,32 @@ func sorted(ids []messages.NodeID) []messages.NodeID {
 	return out
 }
 
-func indexes(t *metadata.Topic) []int32 {
-	all := make([]int32, len(t.Partitions))
-	for i := range all {
-		all[i] = int32(i)
+type topicPartition struct {
+	topic *metadata.Topic
+	index int32
+}
+
+// key sorts as the topic's name and then the index do.
+func (p topicPartition) key() string { return fmt.Sprintf("%s %010d", p.topic.Name, p.index) }
+
+func partitionsOf(topics ...*metadata.Topic) (all []topicPartition) {
+	for _, t := range topics {
+		for index := range int32(len(t.Partitions)) {
+			all = append(all, topicPartition{t, index})
+		}
 	}
 	return all
 }
 
-// partitionKey sorts as the topic's name and then the index do.
-func partitionKey(topic string, index int32) string { return fmt.Sprintf("%s %010d", topic, index) }
+// topicsIn gives the topics of sorted partitions, once each.
+func topicsIn(partitions []topicPartition) []*metadata.Topic {
+	return slices.Compact(mapped(partitions, func(p topicPartition) *metadata.Topic { return p.topic }))
+}
 
-func listPartitions(c *call) (any, error) {
-	t, err := c.topic()
-	if err != nil {
-		return nil, err
-	}
-	chosen, page, err := paginate(c, indexes(t), func(index int32) string { return partitionKey("", index) })
-	if err != nil {
-		return nil, err
-	}
-	s := c.survey(t)
-	return list[partitionAnswer]{mapped(chosen, func(index int32) partitionAnswer { return c.describePartition(t, index, s) }), page, s.absent}, nil
+func listPartitions(c *call, t *metadata.Topic) (any, error) {
+	chosen, page := paginate(c, partitionsOf(t), topicPartition.key)
+	s := c.replicaStates(t)
+	return list[partitionAnswer]{mapped(chosen, func(p topicPartition) partitionAnswer { return c.describePartition(t, p.index, s) }), page, s.unreachable}, nil
 }
 
 type settingAnswer struct {
@@ -163,18 +161,11 @@ type settingAnswer struct {
 	Source string  `json:"source"`
 }
 
-func listSettings(c *call) (any, error) {
-	t, err := c.topic()
-	if err != nil {
-		return nil, err
-	}
-	response, err := ask[*kmsg.DescribeConfigsResponse](c, c.view.Self, &kmsg.DescribeConfigsRequest{
+func listSettings(c *call, t *metadata.Topic) (any, error) {
+	response, err := ask[*kmsg.DescribeConfigsResponse](c, c.View.Self, &kmsg.DescribeConfigsRequest{
 		Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.Name}},
 	})
-	if err != nil {
-		return nil, err
-	}
-	resource, err := sole(response.Resources)
+	resource, err := sole(response.Resources, err)
 	if err != nil {
 		return nil, err
 	}
@@ -191,7 +182,7 @@ func listSettings(c *call) (any, error) {
 		return settingAnswer{config.Name, config.Value, source}
 	})
 	slices.SortFunc(all, func(a, b settingAnswer) int { return strings.Compare(a.Name, b.Name) })
-	return map[string]any{"items": all}, kafkaProblem(resource.ErrorCode, resource.ErrorMessage)
+	return map[string]any{"items": all}, apierror.FromKafka(resource.ErrorCode, resource.ErrorMessage)
 }
 
 func createTopic(c *call) (any, error) {
@@ -206,24 +197,21 @@ func createTopic(c *call) (any, error) {
 		return nil, err
 	}
 	if len(c.body) > maxTopicBody {
-		return nil, problemf(http.StatusRequestEntityTooLarge, "too_large", "A topic's description may have %d bytes at most.", maxTopicBody)
+		return nil, apierror.TooLarge.New("A topic's description may have %d bytes at most.", maxTopicBody)
 	}
 	topic := kmsg.CreateTopicsRequestTopic{Topic: given.Name, NumPartitions: given.Partitions, ReplicationFactor: given.ReplicationFactor}
 	for _, name := range slices.Sorted(maps.Keys(given.Settings)) {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: new(given.Settings[name])})
 	}
-	response, err := ask[*kmsg.CreateTopicsResponse](c, c.view.Self, &kmsg.CreateTopicsRequest{
+	response, err := ask[*kmsg.CreateTopicsResponse](c, c.View.Self, &kmsg.CreateTopicsRequest{
 		Version: 7, TimeoutMillis: int32((writeTimeout - time.Second).Milliseconds()), Topics: []kmsg.CreateTopicsRequestTopic{topic},
 	})
-	if err != nil {
-		return nil, err
-	}
-	created, err := sole(response.Topics)
+	created, err := sole(response.Topics, err)
 	if err != nil {
 		return nil, err
 	}
 	c.status = http.StatusCreated
-	return map[string]string{"name": created.Topic, "id": messages.UUID(created.TopicID).String()}, kafkaProblem(created.ErrorCode, created.ErrorMessage)
+	return map[string]string{"name": created.Topic, "id": messages.UUID(created.TopicID).String()}, apierror.FromKafka(created.ErrorCode, created.ErrorMessage)
 }
 
 // maxTopicBody keeps each text within what a Kafka request can carry.

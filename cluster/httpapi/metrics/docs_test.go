@@ -12,7 +12,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the table of docs/monitoring.md")
 
-const pagePath, rulesPath = "../../../docs/monitoring.md", "../../docs/alerts.yml"
+const pagePath, rulesPath = "../../../docs/monitoring.md", "../../../docs/alerts.yml"
 
 func readDoc(t *testing.T, path string) string {
 	t.Helper()

@@ -68,6 +68,6 @@ var (
 	actorRestarts = define(counter, "actor_restarts_total", "Failures of actors of the kind, each followed by a restart.", "kind")
 
 	groupMembers = define(gauge, "group_members", "Members of a group that this broker coordinates.", "group")
-	groupLag     = define(gauge, "group_lag", "The partition's high watermark less the group's committed offset.", "group", "topic", "partition")
-	lagUnknown   = define(gauge, "group_lag_unknown_partitions", "Committed offsets of the group that have no lag series in this scrape.", "group")
+	groupLag     = define(gauge, "group_lag", "Offsets that the group has left to read in the partition. With no commit, all that are kept.", "group", "topic", "partition")
+	lagUnknown   = define(gauge, "group_lag_unknown_partitions", "Partitions of the group's topics that have no lag series in this scrape.", "group")
 )

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -11,15 +12,17 @@ import (
 	"unicode/utf8"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/consumer"
 	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
 const (
-	// surveyTimeout is how long a scrape waits for this broker's coordinators.
-	surveyTimeout = 2 * time.Second
-	// maxGroups and maxLagSeries bound a scrape, as any client can make groups. Those
-	// beyond the first have no series, and offsets beyond the second count as unknown.
+	// coordinatorTimeout is how long a scrape waits for this broker's coordinators.
+	coordinatorTimeout = 2 * time.Second
+	// maxGroups and maxLagSeries bound a scrape, as any client can make groups. Further
+	// groups have no series, and further partitions count as unknown.
 	maxGroups    = 20_000
 	maxLagSeries = 100_000
 	// maxLabelBytes bounds a name, which may have 32 KiB and is repeated in every series.
@@ -27,47 +30,69 @@ const (
 )
 
 // groups gives the lag of the groups that this broker coordinates, so that each series
-// comes from one broker. It reads the commits first and the ends after, so that no
+// comes from one broker. It reads the commits before the high watermarks, so that no
 // commit seems to lie beyond its partition's end.
 func (s *scrape) groups() {
-	groups := s.survey()
+	groups := s.committedOffsets()
 	groups = groups[:min(len(groups), maxGroups)]
-	ends, room := s.highWatermarks(groups), maxLagSeries
-	for _, g := range groups {
-		name, unknown := label(g.Group), int64(0)
-		for _, id := range slices.SortedFunc(maps.Keys(g.Offsets), messages.PartitionID.Compare) {
-			switch end, known := ends[id]; {
-			case g.Offsets[id] < 0: // Some clients commit -1 for no position.
-			case !known || room == 0:
-				unknown++
-			default:
-				room--
-				s.put(groupLag, max(end-g.Offsets[id], 0), name, s.view.TopicByID(id.Topic).Name, strconv.Itoa(int(id.Index)))
+	topics := make([][]*metadata.Topic, len(groups))
+	for i, g := range groups {
+		topics[i] = s.topicsOf(g)
+	}
+	leaders, left := s.leaders(slices.Concat(topics...)), maxLagSeries
+	for i, g := range groups {
+		name, unknown := label(g.Group), 0
+		for _, t := range topics[i] {
+			n := min(len(t.Partitions), left)
+			left, unknown = left-n, unknown+len(t.Partitions)-n
+			for index := range int32(n) {
+				id := messages.PartitionID{Topic: t.ID, Index: index}
+				committed, has := g.Offsets[id]
+				if !has {
+					committed = consumer.NoCommit
+				}
+				if leader := leaders[id]; leader != nil {
+					s.put(groupLag, consumer.Lag(committed, leader.LogStartOffset, leader.HighWatermark), name, t.Name, strconv.Itoa(int(index)))
+				} else {
+					unknown++
+				}
 			}
 		}
 		s.put(groupMembers, int64(g.Members), name)
-		s.put(lagUnknown, unknown, name)
+		s.put(lagUnknown, int64(unknown), name)
 	}
 }
 
-// survey leaves out the groups of a coordinator that does not answer in time.
-func (s *scrape) survey() (groups []coordination.GroupOffsets) {
+// topicsOf gives, in order of name, the topics that a group has committed to.
+func (s *scrape) topicsOf(g coordination.GroupOffsets) []*metadata.Topic {
+	topics := make(map[*metadata.Topic]bool)
+	for id, offset := range g.Offsets {
+		if offset >= 0 { // Some clients commit -1 for no position.
+			topics[s.view.TopicByID(id.Topic)] = true
+		}
+	}
+	delete(topics, nil) // The coordinator's view may have topics that the scrape's lacks.
+	return slices.SortedFunc(maps.Keys(topics), func(a, b *metadata.Topic) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// committedOffsets leaves out the groups of a coordinator that does not answer in time.
+func (s *scrape) committedOffsets() (groups []coordination.GroupOffsets) {
 	topic := s.view.Topic(coordination.Groups.Topic)
 	if topic == nil {
 		return nil
 	}
 	answers, asked := make(chan []coordination.GroupOffsets, len(topic.Partitions)), 0
 	for index := range int32(len(topic.Partitions)) {
-		if coordinator := s.node.Coordinator(coordination.Groups, index); coordinator != nil {
+		if coordinator := s.broker.Coordinator(coordination.Groups, index); coordinator != nil {
 			asked++
-			coordinator.Send(&coordination.ListCommittedOffsets{Reply: func(share []coordination.GroupOffsets) { answers <- share }})
+			coordinator.Send(&coordination.ListCommittedOffsets{Reply: func(some []coordination.GroupOffsets) { answers <- some }})
 		}
 	}
-	timeout := time.After(surveyTimeout)
+	timeout := time.After(coordinatorTimeout)
 	for ; asked > 0; asked-- {
 		select {
-		case share := <-answers:
-			groups = append(groups, share...)
+		case some := <-answers:
+			groups = append(groups, some...)
 		case <-timeout:
 			asked = 0
 		}
@@ -76,39 +101,33 @@ func (s *scrape) survey() (groups []coordination.GroupOffsets) {
 	return groups
 }
 
-// highWatermarks asks the leaders of the groups' partitions, all at once.
-func (s *scrape) highWatermarks(groups []coordination.GroupOffsets) map[messages.PartitionID]int64 {
-	topicsByLeader := make(map[messages.NodeID]map[messages.UUID]bool)
-	for _, g := range groups {
-		for id := range g.Offsets {
-			if p := s.view.Partition(id); p != nil && p.Leader != messages.NoNode {
-				if topicsByLeader[p.Leader] == nil {
-					topicsByLeader[p.Leader] = make(map[messages.UUID]bool)
-				}
-				topicsByLeader[p.Leader][id.Topic] = true
-			}
+// leaders asks the leaders of the topics' partitions for their offsets, all at once.
+func (s *scrape) leaders(topics []*metadata.Topic) map[messages.PartitionID]*stats.Replica {
+	led, seen := make(map[messages.NodeID][]messages.UUID), make(map[*metadata.Topic]bool)
+	for _, t := range topics {
+		for i := 0; i < len(t.Partitions) && !seen[t]; i++ {
+			led[t.Partitions[i].Leader] = append(led[t.Partitions[i].Leader], t.ID)
 		}
+		seen[t] = true
 	}
+	delete(led, messages.NoNode)
 	var answers []<-chan *stats.Broker
-	for leader, topics := range topicsByLeader {
-		answers = append(answers, s.ask(leader, &stats.Request{Replicas: true, Topics: slices.Collect(maps.Keys(topics))}))
+	for leader, ids := range led {
+		answers = append(answers, s.ask(leader, &stats.Request{Replicas: true, Topics: slices.Compact(ids)}))
 	}
-	ends := make(map[messages.PartitionID]int64)
+	leaders := make(map[messages.PartitionID]*stats.Replica)
 	for _, answer := range answers {
-		status := <-answer
-		if status == nil {
-			continue
-		}
-		for _, r := range status.Replicas {
+		status := cmp.Or(<-answer, new(stats.Broker))
+		for i, r := range status.Replicas {
 			if p := s.view.Partition(r.Partition); p != nil && p.Leader == status.Node && r.Role == stats.RoleLeader {
-				ends[r.Partition] = r.HighWatermark
+				leaders[r.Partition] = &status.Replicas[i]
 			}
 		}
 	}
-	return ends
+	return leaders
 }
 
-// label makes any bytes a label's value, which must be UTF-8. No two names get the same one.
+// label turns a name of any bytes into a label value, which must be UTF-8. No two names get the same one.
 func label(name string) string {
 	if len(name) > maxLabelBytes {
 		digest := sha256.Sum256([]byte(name))

@@ -1,5 +1,5 @@
-// Package metrics shows one broker to Prometheus, and to Go's profiler. It keeps no
-// state: each scrape reads the counters that the actors and the gateway keep.
+// Package metrics shows one broker to Prometheus. It keeps no state: each scrape
+// reads the counters of the actors and of the Kafka handlers.
 //
 // This package is the broker's own and may change in any release.
 package metrics
@@ -21,14 +21,14 @@ import (
 const (
 	// maxScrapes bounds the scrapes under way. One more is answered 503.
 	maxScrapes = 4
-	// compressAbove spares a small answer compression, which would be much of its cost.
+	// compressAbove is the least that is compressed. For a small answer that would be much of the cost.
 	compressAbove = 128 << 10
 )
 
 // Config is where the metrics come from. Its functions are called at each scrape.
 type Config struct {
-	// Node gives the broker, or nil while it starts.
-	Node func() *broker.Broker
+	// Broker gives nil until the broker is ready.
+	Broker func() *broker.Broker
 	// Ready reports whether clients should be sent to the broker.
 	Ready func() bool
 	// Connections counts the clients' open connections.
@@ -62,16 +62,16 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	s := scrape{out: out, node: c.Node()}
-	s.put(ready, truth(c.Ready()))
+	s := scrape{out: out, broker: c.Broker()}
+	s.put(ready, oneIf(c.Ready()))
 	s.put(connections, int64(c.Connections()))
-	if s.node == nil {
+	if s.broker == nil {
 		return
 	}
-	s.view = s.node.View()
+	s.view = s.broker.View()
 	// The check runs beside the rest, since both may wait for a silent broker.
 	checked := make(chan health.Report, 1)
-	s.node.Health(false, func(report health.Report) { checked <- report })
+	s.broker.Health(false, func(report health.Report) { checked <- report })
 	s.requests()
 	s.status()
 	s.cluster()
@@ -79,7 +79,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.health(<-checked)
 }
 
-func truth(b bool) int64 {
+func oneIf(b bool) int64 {
 	if b {
 		return 1
 	}

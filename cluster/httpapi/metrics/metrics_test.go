@@ -234,7 +234,7 @@ func TestProfiles(t *testing.T) {
 		"": "goroutine", "heap": gzip, "goroutine?debug=2": "TestProfiles", "profile?seconds=1": gzip,
 		"profile?seconds=0": "from 1 to 300", "trace?seconds=x": "from 1 to 300", "heap?seconds=5": "snapshot", "other": "no such profile",
 	} {
-		if _, body := s.get(s.brokers[0], metrics.ProfilePath+path); !strings.Contains(body, want) {
+		if _, body := s.get(s.brokers[0], "/debug/pprof/"+path); !strings.Contains(body, want) {
 			t.Errorf("%s gave %.100q", path, body)
 		}
 	}

@@ -17,9 +17,9 @@ import (
 
 // scrape is one reading of a broker.
 type scrape struct {
-	out  chan<- prometheus.Metric
-	node *broker.Broker
-	view *metadata.View
+	out    chan<- prometheus.Metric
+	broker *broker.Broker
+	view   *metadata.View
 }
 
 func (s *scrape) put(f *family, value int64, labels ...string) {
@@ -31,7 +31,7 @@ func (s *scrape) put(f *family, value int64, labels ...string) {
 }
 
 func (s *scrape) requests() {
-	for _, api := range s.node.Gateway().Stats() {
+	for _, api := range s.broker.Gateway().Stats() {
 		s.put(requests, api.Requests, api.Name)
 		// Codes that have no name share one, and a series may appear only once.
 		byName := make(map[string]int64)
@@ -56,7 +56,7 @@ func (s *scrape) requests() {
 // ask starts to get a broker's status. The channel gives nil if the broker does not.
 func (s *scrape) ask(id messages.NodeID, ask *stats.Request) <-chan *stats.Broker {
 	answer := make(chan *stats.Broker, 1)
-	s.node.StatusOf(id, ask, func(status *stats.Broker, _ error) { answer <- status })
+	s.broker.StatusOf(id, ask, func(status *stats.Broker, _ error) { answer <- status })
 	return answer
 }
 
@@ -75,9 +75,9 @@ func (s *scrape) status() {
 	s.put(elections, status.Changes.Elections)
 	s.put(unclean, status.Changes.UncleanElections)
 
-	s.put(diskUp, truth(status.Disk.Error == ""))
+	s.put(diskUp, oneIf(status.Disk.Error == ""))
 	for _, state := range []metadata.DiskState{metadata.DiskSound, metadata.DiskFull, metadata.DiskFailing} {
-		s.put(diskState, truth(status.Disk.State == state), state.String())
+		s.put(diskState, oneIf(status.Disk.State == state), state.String())
 	}
 	if status.Disk.Error == "" {
 		s.put(diskSize, status.Disk.TotalBytes)
@@ -97,7 +97,7 @@ func (s *scrape) status() {
 func (s *scrape) actors(all []stats.Actor) {
 	type sum struct{ actors, mail, deepest, restarts int64 }
 	byKind := make(map[string]sum)
-	for kind, restarts := range s.node.Stage().Restarts() {
+	for kind, restarts := range s.broker.Stage().Restarts() {
 		byKind[kind] = sum{restarts: restarts}
 	}
 	for _, a := range all {
@@ -117,7 +117,7 @@ func (s *scrape) cluster() {
 	view := s.view
 	self := cmp.Or(view.Broker(view.Self), new(metadata.Broker))
 	s.put(info, 1, view.ClusterID, strconv.Itoa(int(view.Self)), label(self.Rack))
-	s.put(controller, truth(view.Controller == view.Self))
+	s.put(controller, oneIf(view.Controller == view.Self))
 	s.put(featureLevel, int64(view.Level.OrFirst()))
 	var active, draining, fenced int64
 	for _, b := range view.Brokers {
@@ -141,9 +141,9 @@ func (s *scrape) cluster() {
 			case messages.NoNode:
 				leaderless++
 			case view.Self:
-				short += truth(health.Lagging(p))
-				belowMin += truth(len(p.ISR) < int(p.MinISR))
-				moves += truth(len(p.Adding)+len(p.Removing) > 0)
+				short += oneIf(health.Lagging(p))
+				belowMin += oneIf(len(p.ISR) < int(p.MinISR))
+				moves += oneIf(len(p.Adding)+len(p.Removing) > 0)
 			}
 		}
 	}
@@ -154,11 +154,11 @@ func (s *scrape) cluster() {
 }
 
 func (s *scrape) health(report health.Report) {
-	s.put(healthy, truth(report.Healthy()))
+	s.put(healthy, oneIf(report.Healthy()))
 	if report.Failover != health.Untested {
-		s.put(failover, truth(report.Failover != health.Impossible))
+		s.put(failover, oneIf(report.Failover != health.Impossible))
 	}
 	for _, kind := range health.Kinds() {
-		s.put(problems, truth(slices.ContainsFunc(report.Problems, func(p health.Problem) bool { return p.Kind == kind })), string(kind))
+		s.put(problems, oneIf(slices.ContainsFunc(report.Problems, func(p health.Problem) bool { return p.Kind == kind })), string(kind))
 	}
 }

@@ -5,15 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe-mq/troupe/actors/controller"
+	"github.com/troupe-mq/troupe/actors/metasync"
+	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/process"
 	"github.com/troupe-mq/troupe/cluster/registry/consul"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages/registry"
+	"github.com/troupe-mq/troupe/storage/datadir"
+	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
 // restoreTimeout leaves a broker time to take the controller lock and ask the others.
@@ -80,6 +86,7 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 	return cmd
 }
 
+// restoreAsLone makes the backup of a broker's data folder that of a lone broker, in a cluster of its own.
 func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order registry.RestoreOrder, yes bool) error {
 	if !order.AsNew {
 		return errors.New("--data-dir takes the folder out of its cluster for good, so it needs --as-new")
@@ -88,10 +95,21 @@ func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order registry
 	if err := session.Confirm(cmd.Context(), yes, "%s can never rejoin its cluster. Is it a copy?", dataDir); err != nil {
 		return err
 	}
-	node, outcome, err := process.RestoreAsLone(dataDir)
+	if !datadir.Exists(vfs.OS, dataDir) {
+		return fmt.Errorf("%s is no data folder: it has no troupe.identity", dataDir)
+	}
+	dir, err := datadir.Open(vfs.OS, dataDir, stage.System{}.Uint64)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%s\nStart it with this --data-dir, --node-id %d and no --consul.\n", outcome, node)
+	outcome, err := metasync.RestoreAsLone(vfs.OS, dir)
+	if err == nil {
+		// An embedded registry belongs to the old cluster. The broker makes a new one from its copy of the metadata.
+		err = os.RemoveAll(filepath.Join(dataDir, process.RegistryFile))
+	}
+	if err := errors.Join(err, dir.KeepClean(), dir.Close()); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s\nStart it with this --data-dir, --node-id %d and no --consul.\n", outcome, dir.Identity().NodeID)
 	return nil
 }

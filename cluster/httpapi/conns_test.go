@@ -1,4 +1,4 @@
-package process
+package httpapi
 
 import (
 	"net"
@@ -16,8 +16,8 @@ func (c *closeRecorder) Close() error {
 	return nil
 }
 
-func TestNewHTTPConnectionDisplacesTheQuietest(t *testing.T) {
-	conns := httpConns{most: 3}
+func TestNewHTTPConnectionDisplacesTheLongestIdle(t *testing.T) {
+	conns := connLimiter{limit: 3}
 	var c [6]closeRecorder
 	closed := func(want [6]bool) {
 		t.Helper()

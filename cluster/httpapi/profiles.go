@@ -1,4 +1,4 @@
-package metrics
+package httpapi
 
 import (
 	"cmp"
@@ -12,18 +12,20 @@ import (
 	"time"
 )
 
-// ProfilePath is where [Profiles] is mounted.
-const ProfilePath = "/debug/pprof/"
+const profilePath = "/debug/pprof/"
 
 // maxRecordingSeconds bounds a CPU profile or a trace.
 const maxRecordingSeconds = 300
 
-// Profiles serves what `go tool pprof` and `go tool trace` fetch. It stands in for
+// serveProfile serves what `go tool pprof` and `go tool trace` fetch. It stands in for
 // net/http/pprof, whose mere import would put the profiles on the default ServeMux of
 // every program that embeds a broker.
-func Profiles(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	switch name := strings.TrimPrefix(r.URL.Path, ProfilePath); name {
+func (c Config) serveProfile(w http.ResponseWriter, r *http.Request) {
+	if !c.Settings().Monitoring.Pprof {
+		http.Error(w, "profiles are off: start the broker with --pprof", http.StatusNotFound)
+		return
+	}
+	switch name := strings.TrimPrefix(r.URL.Path, profilePath); name {
 	case "":
 		fmt.Fprintln(w, "profile?seconds=30\ntrace?seconds=1")
 		for _, p := range pprof.Profiles() {
@@ -38,7 +40,7 @@ func Profiles(w http.ResponseWriter, r *http.Request) {
 		debug, err := strconv.Atoi(cmp.Or(r.FormValue("debug"), "0"))
 		switch {
 		case profile == nil:
-			http.Error(w, "there is no such profile; "+ProfilePath+" lists them", http.StatusNotFound)
+			http.Error(w, "there is no such profile; "+profilePath+" lists them", http.StatusNotFound)
 		case err != nil || r.FormValue("seconds") != "":
 			http.Error(w, "this profile is a snapshot, and takes only debug=1 or debug=2; compare two with pprof -diff_base", http.StatusBadRequest)
 		default:

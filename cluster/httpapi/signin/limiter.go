@@ -1,4 +1,4 @@
-package console
+package signin
 
 import (
 	"crypto/sha256"
@@ -10,46 +10,42 @@ import (
 // maxGuessers bounds the table. When it is full, an entry chosen at random is forgotten.
 const maxGuessers = 1 << 14
 
-// allowance lets burst wrong passwords through at once, and then one each period.
-type allowance struct {
+// rateLimit lets burst wrong passwords through at once, and then one each period.
+type rateLimit struct {
 	burst  int
 	period time.Duration
 }
 
-// An address has an allowance for each name, so that a script with an old password
+// An address has a limit for each name, so that a script with an old password
 // does not lock out its neighbours, and a larger one for all names together. There
 // is none for a name alone, with which a stranger could lock a user out.
 var (
-	perName    = allowance{5, 10 * time.Second}
-	perAddress = allowance{30, 2 * time.Second}
+	perName    = rateLimit{5, 10 * time.Second}
+	perAddress = rateLimit{30, 2 * time.Second}
 )
 
 type guesser struct {
-	allowance
+	rateLimit
 	network netip.Prefix
 	name    [sha256.Size]byte
 }
 
-// guesses counts wrong passwords. The zero value knows of none.
-type guesses struct {
+// guessLimiter limits the rate of wrong passwords. The zero value is ready to use.
+type guessLimiter struct {
 	mu sync.Mutex
-	// restored is when each has its whole allowance again.
+	// restored is when each guesser may use its whole burst again.
 	restored map[guesser]time.Time
 }
 
 func guessers(from netip.Addr, user string) [2]guesser {
 	// One IPv6 host commonly has a whole /64.
 	network, _ := from.Prefix(min(from.BitLen(), 64)) // The length is in range.
-	return [2]guesser{{perName, network, sha256.Sum256([]byte(user))}, {allowance: perAddress, network: network}}
+	return [2]guesser{{perName, network, sha256.Sum256([]byte(user))}, {rateLimit: perAddress, network: network}}
 }
 
-// wait says how long it is until a password from there may be tried.
-func (g *guesses) wait(from netip.Addr, user string, now time.Time) time.Duration {
-	return g.settle(from, user, false, now)
-}
-
-// settle is wait, and counts a wrong password if it came within the allowance.
-func (g *guesses) settle(from netip.Addr, user string, wrong bool, now time.Time) (wait time.Duration) {
+// record says how long it is until that address may try a password for the user. If it
+// may now, and wrong is set, that counts as one wrong password.
+func (g *guessLimiter) record(from netip.Addr, user string, wrong bool, now time.Time) (wait time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	both := guessers(from, user)

@@ -1,4 +1,4 @@
-package console
+package signin
 
 import (
 	"crypto/rand"
@@ -15,10 +15,10 @@ const (
 )
 
 type session struct {
-	// digest is that of the token, so comparing it shows nothing by its timing.
+	// digest is the hash of the token, so the time that a comparison takes reveals nothing.
 	digest [sha256.Size]byte
 	user   string
-	// stamp is that of the user's password at the sign-in.
+	// stamp identifies the password that the user had at the sign-in.
 	stamp string
 	ends  time.Time
 }
