@@ -21,9 +21,8 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/metadata"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 // Config is what a group coordinator is made of.
@@ -36,30 +35,20 @@ type Config struct {
 // New makes a coordinator. It takes [*coordination.Call], and [coordination.TopicsDeleted].
 // While it has no group it holds no timer.
 func New(config Config) stage.Actor {
-	a := new(actor)
-	a.Actor = journal.New(journal.Config{
-		Replica:     config.Replica,
-		LeaderEpoch: config.LeaderEpoch,
+	return journal.New(journal.Config{
+		Placement: config.Placement,
 		New: func(env journal.Env) journal.Machine {
-			a.machine.release()
-			a.machine = newCoordinator(config, env)
-			return a.machine
+			return &coordinator{
+				config: config, env: env,
+				groups: map[string]*group{}, transactions: map[int64][]string{}, offsetsByTopic: map[string]map[string]int{},
+			}
 		},
-		Limits:  func() journal.Limits { return limits(config.View()) },
+		Limits: func() journal.Limits {
+			view := config.View()
+			return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(config.Kind.MaxMessageBytes(view), maxMembershipBatch)}
+		},
 		Loading: whileLoading,
 	})
-	return a
-}
-
-// actor is the journal's, and gives back the memory of each machine that it is done with.
-type actor struct {
-	stage.Actor
-	machine *coordinator
-}
-
-func (a *actor) Stop(ctx *stage.Context) {
-	defer a.machine.release()
-	a.Actor.Stop(ctx)
 }
 
 // maxMembershipBatch bounds a change to a group's members, which must commit whole and
@@ -67,18 +56,14 @@ func (a *actor) Stop(ctx *stage.Context) {
 // group.max.bytes with the largest SyncGroup, and fits a frame of the peer link.
 const maxMembershipBatch = 100 << 20
 
-func limits(view *metadata.View) journal.Limits {
-	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(coordination.Groups.MaxMessageBytes(view), maxMembershipBatch)}
-}
-
 // whileLoading answers as Kafka does. Clients do not expect to hear of a load in
 // a heartbeat or a sync, and every session starts afresh when the load ends.
-func whileLoading(request kmsg.Request) kmsg.Response {
+func whileLoading(request kmsg.Request) messages.Code {
 	switch request.(type) {
 	case *kmsg.HeartbeatRequest:
-		return wire.ErrorResponse(request, 0)
+		return 0
 	case *kmsg.SyncGroupRequest:
-		return wire.ErrorResponse(request, kerr.RebalanceInProgress.Code)
+		return kerr.RebalanceInProgress.Code
 	}
-	return wire.ErrorResponse(request, kerr.CoordinatorLoadInProgress.Code)
+	return kerr.CoordinatorLoadInProgress.Code
 }

@@ -26,7 +26,7 @@ func (c *coordinator) Apply(entry journal.Entry) error {
 	}
 	if value == nil {
 		if g := c.groups[key.Group]; g != nil {
-			g.clear(key)
+			c.clear(g, key)
 			c.forgetIfUnused(g)
 		}
 		return nil
@@ -49,10 +49,10 @@ func (c *coordinator) Apply(entry journal.Entry) error {
 	return nil
 }
 
-func (g *group) clear(key record.Key) {
+func (c *coordinator) clear(g *group, key record.Key) {
 	switch {
 	case key.Kind == record.OffsetKind:
-		g.clearOffset(topicPartition{key.Topic, key.Partition})
+		c.clearOffset(g, topicPartition{key.Topic, key.Partition})
 		return
 	case key.Kind == record.ClassicKind:
 		g.stored, g.storedBytes = nil, 0

@@ -83,8 +83,6 @@ type classicMember struct {
 	bytes, loadedBytes int
 }
 
-func (m *classicMember) metadata(name string) []byte { return metadataFor(m.protocols, name) }
-
 func metadataFor(protocols []protocol, name string) []byte {
 	for _, p := range protocols {
 		if p.Name == name {
@@ -129,8 +127,8 @@ func (cg *classicGroup) uninvite(id string) bool {
 
 // remove takes a member out, and answers its parked requests with code.
 func (cg *classicGroup) remove(m *classicMember, code messages.Code) {
-	refuse(cg.takeJoin(m), code)
-	refuse(m.takeSync(), code)
+	cg.takeJoin(m).Answer(code)
+	m.takeSync().Answer(code)
 	delete(cg.members, m.id)
 	if m.instanceID != nil {
 		delete(cg.byInstance, *m.instanceID)
@@ -144,10 +142,7 @@ func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
 		cg.support[p.Name]++
 	}
 	for _, p := range m.protocols {
-		cg.support[p.Name]--
-		if cg.support[p.Name] == 0 {
-			delete(cg.support, p.Name)
-		}
+		addCount(cg.support, p.Name, -1)
 	}
 	m.protocols = protocols
 	cg.resize(m, m.size())
@@ -167,15 +162,6 @@ func (m *classicMember) takeSync() *coordination.Call {
 	call := m.sync
 	m.sync = nil
 	return call
-}
-
-// ordered gives the members in order of ID.
-func (cg *classicGroup) ordered() []*classicMember {
-	members := make([]*classicMember, 0, len(cg.members))
-	for _, id := range sortedKeys(cg.members) {
-		members = append(members, cg.members[id])
-	}
-	return members
 }
 
 // member finds the member that a request comes from.
@@ -239,7 +225,7 @@ func (cg *classicGroup) subscriptions() (topics map[string]bool, known bool) {
 	topics = map[string]bool{}
 	for _, m := range cg.members {
 		// Every version of a consumer's metadata starts with a version and the topics.
-		r := kbin.Reader{Src: m.metadata(cg.protocol)}
+		r := kbin.Reader{Src: metadataFor(m.protocols, cg.protocol)}
 		r.Int16()
 		for range r.ArrayLen() {
 			topics[r.String()] = true
@@ -259,11 +245,11 @@ func (cg *classicGroup) snapshot(assignments map[string][]byte, unixMilli int64)
 	if len(cg.members) > 0 {
 		value.Protocol, value.Leader = new(cg.protocol), new(cg.leader)
 	}
-	for _, m := range cg.ordered() {
+	for _, m := range sortedValues(cg.members) {
 		value.Members = append(value.Members, kmsg.GroupMetadataValueMember{
 			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host,
 			RebalanceTimeoutMillis: m.rebalanceMillis, SessionTimeoutMillis: m.sessionMillis,
-			Subscription: m.metadata(cg.protocol), Assignment: assignments[m.id],
+			Subscription: metadataFor(m.protocols, cg.protocol), Assignment: assignments[m.id],
 		})
 	}
 	return value

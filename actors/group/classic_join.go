@@ -12,7 +12,6 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 const (
@@ -39,7 +38,7 @@ type joiner struct {
 }
 
 func (j *joiner) refuse(memberID string, code messages.Code) {
-	response := wire.ErrorResponse(j.JoinGroupRequest, code).(*kmsg.JoinGroupResponse)
+	response := j.call.Refusal(j.JoinGroupRequest, code).(*kmsg.JoinGroupResponse)
 	response.MemberID = memberID
 	j.call.Reply.Send(response)
 }
@@ -69,13 +68,13 @@ func (c *coordinator) joinGroup(call *coordination.Call, request *kmsg.JoinGroup
 	session, settings := millis(request.SessionTimeoutMillis), c.view.Settings
 	switch {
 	case !validID(request.Group):
-		refuse(call, kerr.InvalidGroupID.Code)
+		call.Answer(kerr.InvalidGroupID.Code)
 	case !fits:
-		refuse(call, kerr.InvalidRequest.Code)
+		call.Answer(kerr.InvalidRequest.Code)
 	case session < settings.GroupMinSessionTimeout || session > settings.GroupMaxSessionTimeout:
-		refuse(call, kerr.InvalidSessionTimeout.Code)
+		call.Answer(kerr.InvalidSessionTimeout.Code)
 	default:
-		c.submit(request.Group, task{joiner: j, refuse: refuser(call), run: func(g *group) { c.join(g, j) }})
+		c.submit(request.Group, task{joiner: j, refuse: call.Answer, run: func(g *group) { c.join(g, j) }})
 	}
 }
 
@@ -99,7 +98,7 @@ func (c *coordinator) join(g *group, j *joiner) {
 	case j.MemberID != "" && (!g.exists || g.consumer != nil):
 		j.refuse(j.MemberID, kerr.UnknownMemberID.Code)
 	case g.consumer != nil:
-		c.write(g.consumerTombstones(), &write{group: g, refuse: refuser(j.call), then: func() { c.join(g, j) }})
+		c.write(g.consumerTombstones(), &write{group: g, refuse: j.call.Answer, then: func() { c.join(g, j) }})
 	case !c.hasRoomFor(cg, j):
 		c.reached("group.max.size", g)
 		j.refuse("", kerr.GroupMaxSizeReached.Code)
@@ -190,7 +189,7 @@ func (c *coordinator) addMember(g *group, j *joiner, id string) {
 
 // park notes what a member has asked for, and holds its request.
 func (cg *classicGroup) park(m *classicMember, j *joiner) {
-	refuse(cg.takeJoin(m), kerr.RebalanceInProgress.Code)
+	cg.takeJoin(m).Answer(kerr.RebalanceInProgress.Code)
 	m.client, m.sessionMillis, m.rebalanceMillis = j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis
 	cg.setProtocols(m, j.protocols)
 	m.join = j.call
@@ -223,9 +222,9 @@ func (cg *classicGroup) joinResponse(call *coordination.Call, m *classicMember) 
 	response.Generation, response.LeaderID, response.MemberID = cg.generation, cg.leader, m.id
 	response.ProtocolType, response.Protocol = new(cg.protocolType), new(cg.protocol)
 	if m.id == cg.leader {
-		for _, other := range cg.ordered() {
+		for _, other := range sortedValues(cg.members) {
 			response.Members = append(response.Members, kmsg.JoinGroupResponseMember{
-				MemberID: other.id, InstanceID: other.instanceID, ProtocolMetadata: other.metadata(cg.protocol),
+				MemberID: other.id, InstanceID: other.instanceID, ProtocolMetadata: metadataFor(other.protocols, cg.protocol),
 			})
 		}
 	}

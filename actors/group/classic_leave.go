@@ -18,14 +18,14 @@ func (c *coordinator) leaveGroup(call *coordination.Call, request *kmsg.LeaveGro
 			response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{MemberID: leaver.MemberID, InstanceID: leaver.InstanceID})
 		}
 		if g.consumer != nil {
-			c.leaveConsumerGroup(g, response.Members, refuser(call))
+			c.leaveConsumerGroup(g, response.Members, call.Answer)
 		} else {
 			c.leaveClassic(g, response.Members, leavers)
 		}
 		if request.Version < 3 {
 			response.ErrorCode, response.Members = response.Members[0].ErrorCode, nil
 		}
-		g.next(task{run: func(*group) { call.Reply.Send(response) }, refuse: refuser(call)})
+		g.next(task{run: func(*group) { call.Reply.Send(response) }, refuse: call.Answer})
 	})
 }
 

@@ -15,10 +15,10 @@ func (c *coordinator) rebalance(g *group, reason string) {
 	cg := &g.classic
 	if cg.state != preparing {
 		c.noteRebalance(g, reason)
-		for _, m := range cg.ordered() {
+		for _, m := range sortedValues(cg.members) {
 			m.needsSync = false
 			if m.sync != nil {
-				refuse(m.takeSync(), kerr.RebalanceInProgress.Code)
+				m.takeSync().Answer(kerr.RebalanceInProgress.Code)
 				c.heardFrom(g, m)
 			}
 		}
@@ -47,7 +47,7 @@ func (cg *classicGroup) rebalanceTimeout() time.Duration {
 func (c *coordinator) endJoinPhase(g *group) {
 	cg := &g.classic
 	cg.gatherUntil, cg.phaseEnds = time.Time{}, time.Time{}
-	for _, m := range cg.ordered() {
+	for _, m := range sortedValues(cg.members) {
 		if m.join == nil && m.instanceID == nil {
 			c.evict(g, m, "it did not rejoin within the rebalance timeout")
 		} else if leader := cg.members[cg.leader]; m.join != nil && (leader == nil || leader.join == nil) {
@@ -70,7 +70,7 @@ func (c *coordinator) endJoinPhase(g *group) {
 	cg.protocol = cg.vote()
 	c.enter(g, completing)
 	cg.phaseEnds = c.after(g, cg.rebalanceTimeout())
-	for _, m := range cg.ordered() {
+	for _, m := range sortedValues(cg.members) {
 		m.isNew, m.needsSync = false, true
 		if call := cg.takeJoin(m); call != nil {
 			c.heardFrom(g, m)
@@ -95,7 +95,7 @@ func (c *coordinator) expireClassic(g *group) {
 		}
 	}
 	evicted, phaseOver := "", c.due(g, cg.phaseEnds)
-	for _, m := range cg.ordered() {
+	for _, m := range sortedValues(cg.members) {
 		// A member cannot send heartbeats while its request is parked.
 		parked := !m.isNew && (m.join != nil || m.sync != nil)
 		if !parked && c.due(g, m.expires) {

@@ -29,7 +29,7 @@ func (c *coordinator) joinStatic(g *group, j *joiner) {
 	}
 	w.refuse = func(code messages.Code) {
 		for _, j := range joiners {
-			refuse(j.call, code)
+			j.call.Answer(code)
 		}
 	}
 	w.then = func() {

@@ -14,7 +14,7 @@ import (
 
 func (c *coordinator) syncGroup(call *coordination.Call, request *kmsg.SyncGroupRequest) {
 	if request.Version >= 5 && (request.ProtocolType == nil || request.Protocol == nil) {
-		refuse(call, kerr.InconsistentGroupProtocol.Code)
+		call.Answer(kerr.InconsistentGroupProtocol.Code)
 		return
 	}
 	c.serveInTurn(request.Group, call, func(g *group) {
@@ -26,13 +26,13 @@ func (c *coordinator) syncGroup(call *coordination.Call, request *kmsg.SyncGroup
 		m, code := cg.memberOf(request.Generation, request.MemberID, request.InstanceID)
 		switch {
 		case code != 0:
-			refuse(call, code)
+			call.Answer(code)
 		case !namesProtocol(request, cg.protocolType, cg.protocol):
-			refuse(call, kerr.InconsistentGroupProtocol.Code)
+			call.Answer(kerr.InconsistentGroupProtocol.Code)
 		case cg.state == preparing:
-			refuse(call, kerr.RebalanceInProgress.Code)
+			call.Answer(kerr.RebalanceInProgress.Code)
 		default:
-			refuse(m.takeSync(), kerr.RebalanceInProgress.Code)
+			m.takeSync().Answer(kerr.RebalanceInProgress.Code)
 			m.sync, m.needsSync = call, false
 			// The request may be parked for minutes, and must not keep bytes that are not counted.
 			dealt := request.GroupAssignment
@@ -73,9 +73,9 @@ func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGr
 			c.env.Logger.Info("group rebalanced", "group", g.id, "generation", cg.generation, "members", len(cg.members))
 		},
 		refuse: func(code messages.Code) {
-			for _, m := range cg.ordered() {
+			for _, m := range sortedValues(cg.members) {
 				c.heardFrom(g, m)
-				refuse(m.takeSync(), code)
+				m.takeSync().Answer(code)
 			}
 		},
 		failed: func() { c.rebalance(g, "the assignment could not be stored") },
@@ -115,6 +115,6 @@ func (c *coordinator) heartbeat(call *coordination.Call, request *kmsg.Heartbeat
 				code = kerr.RebalanceInProgress.Code
 			}
 		}
-		refuse(call, code)
+		call.Answer(code)
 	})
 }

@@ -39,7 +39,19 @@ type consumerGroup struct {
 	holders map[messages.PartitionID]int
 	// bytes is the sum of the members' own, and dealt counts the partitions in targets.
 	bytes, dealt int
+	// assignorVotes counts the members that ask for each assignor.
+	assignorVotes map[string]int
+	// classicMembers counts the members on the classic protocol, and support those of them
+	// that offer each protocol name.
+	classicMembers int
+	support        map[string]int
 
+	// scannedAt is when the coordinator last went through all the members' subscriptions.
+	scannedAt time.Time
+	// deferredTopics has the topics that members have subscribed to since targetEpoch. Their
+	// partitions, deferredPartitions in all, count as memory before they are assigned.
+	deferredTopics     map[messages.UUID]bool
+	deferredPartitions int
 	// checked is the version of the topics at which topicsHash was last found right.
 	checked uint64
 }
@@ -65,6 +77,7 @@ func newConsumerGroup() *consumerGroup {
 		epoch: firstEpoch, targetEpoch: firstEpoch,
 		members: map[string]*consumer{}, byInstance: map[string]*consumer{},
 		targets: map[string][]messages.PartitionID{}, holders: map[messages.PartitionID]int{},
+		assignorVotes: map[string]int{}, support: map[string]int{},
 	}
 }
 
@@ -75,6 +88,7 @@ func (cg *consumerGroup) set(memberID string, value record.Value) {
 		cg.epoch, cg.topicsHash, cg.checked = v.Epoch, v.TopicsHash, 0
 	case *record.TargetEpoch:
 		cg.targetEpoch, cg.dealtAt = v.Epoch, v.UnixMilli
+		cg.deferredTopics, cg.deferredPartitions = nil, 0
 	case *record.Target:
 		cg.dealt += len(v.Partitions) - len(cg.targets[memberID])
 		cg.targets[memberID] = v.Partitions
@@ -114,7 +128,9 @@ func (cg *consumerGroup) setMember(m *consumer, v record.Member) {
 	if m.InstanceID != nil && cg.byInstance[*m.InstanceID] == m {
 		delete(cg.byInstance, *m.InstanceID)
 	}
+	cg.countChoices(m, -1)
 	m.Member = v
+	cg.countChoices(m, 1)
 	if m.InstanceID != nil {
 		cg.byInstance[*m.InstanceID] = m
 	}
@@ -123,26 +139,27 @@ func (cg *consumerGroup) setMember(m *consumer, v record.Member) {
 	m.bytes = size
 }
 
+// countChoices adds a member's assignor and protocols to the group's counts, or takes them out.
+func (cg *consumerGroup) countChoices(m *consumer, delta int) {
+	if m.Assignor != nil {
+		addCount(cg.assignorVotes, *m.Assignor, delta)
+	}
+	if m.Classic != nil {
+		cg.classicMembers += delta
+		for _, p := range m.Classic.Protocols {
+			addCount(cg.support, p.Name, delta)
+		}
+	}
+}
+
 func (cg *consumerGroup) setCurrent(m *consumer, v record.Current) {
 	for _, p := range slices.Concat(v.Assigned, v.Revoking) {
 		cg.holders[p]++
 	}
 	for _, p := range slices.Concat(m.Assigned, m.Revoking) {
-		cg.holders[p]--
-		if cg.holders[p] == 0 {
-			delete(cg.holders, p)
-		}
+		addCount(cg.holders, p, -1)
 	}
 	m.Current = v
-}
-
-// ordered gives the members in order of ID.
-func (cg *consumerGroup) ordered() []*consumer {
-	members := make([]*consumer, 0, len(cg.members)+1)
-	for _, id := range sortedKeys(cg.members) {
-		members = append(members, cg.members[id])
-	}
-	return members
 }
 
 func (cg *consumerGroup) state() string {
@@ -171,7 +188,7 @@ func (g *group) memberTombstones(id string) []journal.Record {
 // consumerTombstones deletes the consumer group and its members, but not the offsets.
 func (g *group) consumerTombstones() []journal.Record {
 	var records []journal.Record
-	for _, m := range g.consumer.ordered() {
+	for _, m := range sortedValues(g.consumer.members) {
 		records = append(records, g.memberTombstones(m.id)...)
 	}
 	return append(records, tombstone(g.key(record.TargetEpochKind)), tombstone(g.key(record.GroupEpochKind)))
@@ -202,7 +219,7 @@ func (c *coordinator) expectStep(g *group, m *consumer) {
 func (c *coordinator) expireConsumers(g *group) {
 	var gone []*consumer
 	w := &write{group: g, failed: func() { c.after(g, retryWait) }}
-	for _, m := range g.consumer.ordered() {
+	for _, m := range sortedValues(g.consumer.members) {
 		reason := "its session timed out"
 		if c.due(g, m.actBy) {
 			reason = "it did not rebalance within its timeout"
@@ -228,12 +245,12 @@ func (c *coordinator) removeConsumers(g *group, gone []*consumer, w *write) {
 			records = append(records, g.memberTombstones(m.id)...)
 		}
 	}
-	rest := slices.DeleteFunc(g.consumer.ordered(), func(m *consumer) bool { return leaving[m] })
-	epoch := &record.GroupEpoch{Epoch: g.consumer.epoch + 1, TopicsHash: hashTopics(c.subscribers(rest))}
-	records = append(records, put(g.key(record.GroupEpochKind), epoch))
-	if len(rest) == 0 {
+	epoch := &record.GroupEpoch{Epoch: g.consumer.epoch + 1, TopicsHash: g.consumer.topicsHash}
+	if len(leaving) == len(g.consumer.members) {
+		epoch.TopicsHash = hashTopics(nil)
 		records = append(records, put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch.Epoch, UnixMilli: c.now.UnixMilli}))
 	}
+	records = append(records, put(g.key(record.GroupEpochKind), epoch))
 	w.then, w.cause = func() { c.downgrade(g) }, cmp.Or(w.cause, "member "+gone[0].id+" left")
 	c.write(records, w)
 }

@@ -195,29 +195,23 @@ func (c *coordinator) consumerBeats(g *group, b beat) {
 	}
 	s.after.sight = b.call.Authorizer
 	c.advance(s, owned)
-	reserved, p := c.checkStep(s)
-	if p != nil {
-		b.refuse(p)
-		return
-	}
 
 	// A client sends every field after an error, when it may have missed an assignment.
 	full := b.RebalanceTimeoutMillis != -1 && owned != nil && (b.SubscribedTopicNames != nil || b.SubscribedTopicRegex != nil)
 	tell := full || !slices.Equal(s.before.Assigned, s.after.Assigned)
 	progressed := s.before == nil || !slices.Equal(s.before.Revoking, s.after.Revoking)
-	if s.before != nil {
-		c.heardFromConsumer(g, s.before)
-	}
-	c.write(s.records, &write{group: g, cause: s.raised, reserved: reserved, refuse: refuser(b.call), then: func() {
+	p = c.commitUpdate(s, b.call, func(m *consumer) {
 		g.classic = classicGroup{}
-		m := g.consumer.members[s.after.id]
 		m.sight = s.after.sight
 		if progressed {
 			m.actBy = time.Time{}
 		}
 		c.heardFromConsumer(g, m)
 		b.call.Reply.Send(b.response(m, tell, c.view.Settings.ConsumerHeartbeatInterval))
-	}})
+	})
+	if p != nil {
+		b.refuse(p)
+	}
 }
 
 // update takes over the fields that the heartbeat has. The others have not changed.
@@ -265,7 +259,7 @@ func (c *coordinator) consumerLeaves(g *group, b beat) {
 		b.refuse(p)
 		return
 	}
-	w := &write{group: g, refuse: refuser(b.call)}
+	w := &write{group: g, refuse: b.call.Answer}
 	if b.MemberEpoch == awayEpoch {
 		// The member keeps its partitions for the rest of its session.
 		away := m.Current
@@ -279,5 +273,5 @@ func (c *coordinator) consumerLeaves(g *group, b beat) {
 	}
 	response := respond[*kmsg.ConsumerGroupHeartbeatResponse](b.call.Request)
 	response.MemberID, response.MemberEpoch = &b.MemberID, b.MemberEpoch
-	g.next(task{run: func(*group) { b.call.Reply.Send(response) }, refuse: refuser(b.call)})
+	g.next(task{run: func(*group) { b.call.Reply.Send(response) }, refuse: b.call.Answer})
 }

@@ -2,12 +2,15 @@ package group
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/troupe-mq/troupe/actors/group/assign"
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // ownership is the partitions that a member says it owns. It is nil if the member
@@ -37,6 +40,8 @@ type step struct {
 	raised string
 	// newlyDealt is how many more partitions the targets have after the records.
 	newlyDealt int
+	// deferredTopics is to be added to the group's own.
+	deferredTopics []*metadata.Topic
 }
 
 // advance brings the group epoch up to date, then the targets, then the member.
@@ -58,31 +63,107 @@ func (c *coordinator) advance(s *step, owned ownership) {
 		s.put(g.memberKey(record.MemberKind, m.id), &m.Member)
 	}
 
-	targetEpoch := cg.targetEpoch
-	resubscribed := !m.SameSubscription(&known.Member)
-	if resubscribed || text(m.Assignor) != text(known.Assignor) || cg.checked != c.topics.version || cg.epoch > cg.targetEpoch {
-		members := s.members()
-		subscribers, assignor := c.subscribers(members), c.assignor(members)
-		epoch, hash := cg.epoch, hashTopics(subscribers)
-		if resubscribed || hash != cg.topicsHash || assignor != c.assignor(cg.ordered()) || c.lostSight(cg, members, subscribers) {
-			epoch++
-			s.raised = s.cause(resubscribed, hash != cg.topicsHash)
-		} else {
-			cg.checked = c.topics.version
-		}
-		if epoch > cg.epoch || cg != g.consumer {
-			s.put(g.key(record.GroupEpochKind), &record.GroupEpoch{Epoch: epoch, TopicsHash: hash})
-		}
-		if epoch > targetEpoch {
-			targetEpoch, target = epoch, s.deal(assign.Named(assignor), members, subscribers, target)
-			s.put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch, UnixMilli: c.now.UnixMilli})
-		}
-	}
-
+	targetEpoch, target := c.updateTargets(s, &known.Member, target)
 	m.Current = cg.reconcile(m.Current, targetEpoch, target, owned)
 	if known.id != m.id || !sameCurrent(m.Current, known.Current) {
 		s.put(g.memberKey(record.CurrentKind, m.id), &m.Current)
 	}
+}
+
+// updateTargets raises the group epoch if the member's update or the topics call for it, and
+// computes new targets if they are behind it and [coordinator.mayScan] allows. It takes what
+// the member had said before and its target, and gives the target epoch and its new target.
+func (c *coordinator) updateTargets(s *step, known *record.Member, target []messages.PartitionID) (int32, []messages.PartitionID) {
+	g, cg, m := s.g, s.cg, s.after
+	resubscribed, assignor := !m.SameSubscription(known), c.assignor(cg, text(known.Assignor), text(m.Assignor))
+	switch {
+	case resubscribed && s.before == nil:
+		s.raised = "member " + m.id + " joined"
+	case resubscribed:
+		s.raised = "member " + m.id + " changed its subscription"
+	case assignor != c.assignor(cg, "", ""):
+		s.raised = "the members chose another assignor"
+	}
+	behind, hash := s.raised != "" || cg.epoch > cg.targetEpoch, cg.topicsHash
+	var members []*consumer
+	var subscribers []assign.Member
+	if (behind || cg.checked != c.topics.version) && c.mayScan(cg) {
+		members, cg.scannedAt = s.members(), c.now.Clock
+		subscribers = c.subscribers(members)
+		hash = hashTopics(subscribers)
+		switch {
+		case behind:
+		case hash != cg.topicsHash || c.lostSight(cg, members, subscribers):
+			behind, s.raised = true, "the subscribed topics or their partitions changed"
+		default:
+			cg.checked = c.topics.version
+		}
+	}
+	epoch := cg.epoch
+	if s.raised != "" {
+		epoch++
+	}
+	if epoch > cg.epoch || hash != cg.topicsHash || cg != g.consumer {
+		s.put(g.key(record.GroupEpochKind), &record.GroupEpoch{Epoch: epoch, TopicsHash: hash})
+	}
+	if behind && members != nil {
+		target = s.deal(assign.Named(assignor), members, subscribers, target)
+		s.put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch, UnixMilli: c.now.UnixMilli})
+		return epoch, target
+	}
+	if resubscribed {
+		target = c.deferAssignment(s, target)
+	}
+	return cg.targetEpoch, target
+}
+
+// mayScan reports whether the coordinator may go through all of a group's members now. If not,
+// the first heartbeat after the [scanInterval] does so for all the changes that have come meanwhile.
+func (c *coordinator) mayScan(cg *consumerGroup) bool {
+	return c.now.Clock.Sub(cg.scannedAt) >= scanInterval(len(cg.members), cg.dealt)
+}
+
+// deferAssignment does the part of a new subscription that cannot wait for the next assignment.
+// It takes the topics that the member no longer wants out of its target, and counts the memory
+// that the partitions of the others will take.
+func (c *coordinator) deferAssignment(s *step, target []messages.PartitionID) []messages.PartitionID {
+	wanted := map[messages.UUID]bool{}
+	for _, topic := range c.subscribed(s.after) {
+		wanted[topic.ID] = true
+		if !s.cg.deferredTopics[topic.ID] {
+			s.deferredTopics = append(s.deferredTopics, topic)
+			s.newlyDealt += len(topic.Partitions)
+		}
+	}
+	kept := slices.DeleteFunc(slices.Clone(target), func(p messages.PartitionID) bool { return !wanted[p.Topic] })
+	if len(kept) < len(target) {
+		s.put(s.g.memberKey(record.TargetKind, s.after.id), &record.Target{Partitions: kept})
+	}
+	return kept
+}
+
+// commitUpdate writes an update's records, unless that would pass a limit on memory. Once they
+// have been applied, it calls then with the member as the group has it.
+func (c *coordinator) commitUpdate(s *step, call *coordination.Call, then func(*consumer)) *problem {
+	reserved, p := c.checkStep(s)
+	if p != nil {
+		return p
+	}
+	if s.before != nil {
+		c.heardFromConsumer(s.g, s.before)
+	}
+	c.write(s.records, &write{group: s.g, cause: s.raised, reserved: reserved, refuse: call.Answer, then: func() {
+		cg := s.g.consumer
+		for _, topic := range s.deferredTopics {
+			if cg.deferredTopics == nil {
+				cg.deferredTopics = map[messages.UUID]bool{}
+			}
+			cg.deferredTopics[topic.ID] = true
+			cg.deferredPartitions += len(topic.Partitions)
+		}
+		then(cg.members[s.after.id])
+	}})
+	return nil
 }
 
 func (s *step) put(key record.Key, value record.Value) {
@@ -91,7 +172,7 @@ func (s *step) put(key record.Key, value record.Value) {
 
 // members gives the members as they will be, in order of ID.
 func (s *step) members() []*consumer {
-	members := slices.DeleteFunc(s.cg.ordered(), func(m *consumer) bool { return m == s.before })
+	members := slices.DeleteFunc(sortedValues(s.cg.members), func(m *consumer) bool { return m == s.before })
 	at, _ := slices.BinarySearchFunc(members, s.after.id, func(m *consumer, id string) int { return cmp.Compare(m.id, id) })
 	return slices.Insert(members, at, s.after)
 }
@@ -126,11 +207,14 @@ func (c *coordinator) subscribers(members []*consumer) []assign.Member {
 	return subscribers
 }
 
-// assignor gives the assignor that most members ask for, or else the broker's first.
-func (c *coordinator) assignor(members []*consumer) string {
-	votes := map[string]int{}
-	for _, m := range members {
-		votes[text(m.Assignor)]++
+// assignor gives the assignor that most members ask for, or else the broker's first. It counts
+// as if one member had moved its vote from one name to another, either of which may be empty.
+func (c *coordinator) assignor(cg *consumerGroup, from, to string) string {
+	votes := cg.assignorVotes
+	if from != to {
+		votes = maps.Clone(votes)
+		votes[from]--
+		votes[to]++
 	}
 	return slices.MaxFunc(c.view.Settings.ConsumerAssignors, func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
 }
@@ -139,7 +223,9 @@ func (c *coordinator) assignor(members []*consumer) string {
 // it must, staying in its epoch. Then it enters the target's epoch and gets each
 // partition as soon as nobody holds it. What it keeps is never taken away.
 func (cg *consumerGroup) reconcile(now record.Current, targetEpoch int32, target []messages.PartitionID, owned ownership) record.Current {
-	if now.Progress == record.Stable && now.Epoch == targetEpoch || now.Progress == record.Revoking && owned.mayOwnAny(now.Revoking) {
+	// Within one epoch a target can only shrink, so its length tells whether it has changed.
+	atTarget := now.Progress == record.Stable && now.Epoch == targetEpoch && len(now.Assigned) == len(target)
+	if atTarget || now.Progress == record.Revoking && owned.mayOwnAny(now.Revoking) {
 		return now
 	}
 	next := record.Current{Epoch: now.Epoch, PreviousEpoch: now.PreviousEpoch, Since: map[messages.PartitionID]int32{}}

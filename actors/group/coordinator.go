@@ -23,10 +23,11 @@ type coordinator struct {
 	groups map[string]*group
 	// transactions lists, by producer ID, the groups that may have offsets pending.
 	transactions map[int64][]string
-	agenda       journal.Agenda[*group]
-	// nextSweep is when to look for expired offsets. It is zero while there is no group.
-	nextSweep time.Time
-	topics    topics
+	// offsetsByTopic counts the committed and pending offsets by topic name and group ID, so
+	// that the deletion of a topic visits only the groups that have read it.
+	offsetsByTopic map[string]map[string]int
+	timers         journal.Timers[*group]
+	topics         topicCache
 	// counted is the sum of the groups' own.
 	counted usage
 
@@ -38,13 +39,10 @@ type coordinator struct {
 	callBytes int
 }
 
-func newCoordinator(config Config, env journal.Env) *coordinator {
-	return &coordinator{config: config, env: env, groups: map[string]*group{}, transactions: map[int64][]string{}}
-}
-
 // Handle implements [journal.Machine].
 func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	c.now, c.view, c.writes, c.callBytes = now, c.config.View(), nil, 0
+	c.catchUpTopics()
 	switch m := message.(type) {
 	case journal.Loaded:
 		c.takeOver()
@@ -57,13 +55,22 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	case *coordination.Call:
 		c.serve(m)
 	case coordination.TopicsDeleted:
-		c.noticeTopics()
+		for _, name := range m.Names {
+			c.sweep(sortedKeys(c.offsetsByTopic[name]), false)
+		}
 	case *coordination.ListCommittedOffsets:
 		m.Reply.Send(c.survey())
 	case messages.Aborter:
 		m.Abort()
 	}
-	return journal.Effects{Writes: c.writes, Deadline: c.deadline()}
+	deadline := c.timers.Next(now.Clock, len(c.groups) > 0, c.view.Settings.OffsetsRetentionCheckInterval)
+	// Old metadata must not stay in memory for an idle coordinator. One with a timer soon
+	// handles another message, and moves on to the current image then.
+	c.view = nil
+	if c.timers.Empty() {
+		c.topics = topicCache{version: c.topics.version}
+	}
+	return journal.Effects{Writes: c.writes, Deadline: deadline}
 }
 
 func (c *coordinator) serve(call *coordination.Call) {
@@ -71,7 +78,6 @@ func (c *coordinator) serve(call *coordination.Call) {
 		call.Abort()
 		return
 	}
-	c.noticeTopics()
 	c.callBytes = call.Bytes
 	switch request := call.Request.(type) {
 	case *kmsg.JoinGroupRequest:
@@ -89,7 +95,7 @@ func (c *coordinator) serve(call *coordination.Call) {
 	case *kmsg.TxnOffsetCommitRequest:
 		c.txnOffsetCommit(call, request)
 	case *kmsg.WriteTxnMarkersRequest:
-		c.writeMarkers(call, request)
+		c.writeMarker(call, request.Markers[0])
 	case *kmsg.OffsetFetchRequest:
 		call.Reply.Send(c.offsetFetch(request))
 	case *kmsg.OffsetDeleteRequest:
@@ -110,26 +116,44 @@ func (c *coordinator) serve(call *coordination.Call) {
 // takeOver carries on with the loaded groups. Every member gets a whole session
 // in which to find its new coordinator.
 func (c *coordinator) takeOver() {
-	for _, id := range sortedKeys(c.groups) {
-		g := c.groups[id]
+	for _, g := range sortedValues(c.groups) {
 		c.restoreClassic(g)
 		c.restartSessions(g)
 		c.forgetIfUnused(g)
 	}
-	c.noticeTopics()
-	c.sweep(false)
+	c.sweep(sortedKeys(c.groups), false)
 }
 
 // serveInTurn runs a call when its group is ready for it.
 func (c *coordinator) serveInTurn(groupID string, call *coordination.Call, run func(*group)) {
 	if !validID(groupID) {
-		refuse(call, kerr.InvalidGroupID.Code)
+		call.Answer(kerr.InvalidGroupID.Code)
 		return
 	}
-	c.submit(groupID, task{run: run, refuse: refuser(call)})
+	c.submit(groupID, task{run: run, refuse: call.Answer})
 }
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+
+// sortedValues gives a map's values in the order of their keys.
+func sortedValues[K cmp.Ordered, V any](m map[K]V) []V {
+	values := make([]V, 0, len(m))
+	for _, key := range sortedKeys(m) {
+		values = append(values, m[key])
+	}
+	return values
+}
+
+// addCount changes a count, and deletes it when it reaches zero.
+func addCount[K comparable](counts map[K]int, key K, delta int) {
+	counts[key] += delta
+	if counts[key] == 0 {
+		delete(counts, key)
+	}
+}
+
+// respond makes the empty response to a request, at its version.
+func respond[R kmsg.Response](request kmsg.Request) R { return request.ResponseKind().(R) }
 
 func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 

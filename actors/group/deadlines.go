@@ -9,41 +9,42 @@ import (
 // retryWait is the pause before a deadline is acted on again after a failed write.
 const retryWait = time.Second
 
+// scanInterval is the least time between two passes over all the members of a group, to
+// assign partitions or to expire sessions. A small group gets a pass for each change. In a
+// large one the interval grows with the cost of a pass, so that passes take a fixed share of
+// the CPU however fast members come and go.
+func scanInterval(members, partitions int) time.Duration {
+	const smallGroup, perItem, longest = 100, 500 * time.Microsecond, 5 * time.Second
+	if members <= smallGroup {
+		return 0
+	}
+	return min(time.Duration(members+partitions)*perItem, longest)
+}
+
 // after gives the deadline d from now, and sees to it that the group is awake then.
 func (c *coordinator) after(g *group, d time.Duration) time.Time {
 	deadline := c.now.Clock.Add(d)
-	c.agenda.WakeBy(g, deadline)
+	c.timers.WakeBy(g, deadline)
 	return deadline
 }
 
-// due reports whether a deadline has come. If it is still to come, the group will
-// be awake for it. A zero deadline never comes.
+// due reports whether a deadline has come. A zero deadline never comes. For one in the
+// future it sets the group's timer, which in a large group may fire late by its [scanInterval].
 func (c *coordinator) due(g *group, deadline time.Time) bool {
-	if deadline.After(c.now.Clock) {
-		c.agenda.WakeBy(g, deadline)
+	if wait := deadline.Sub(c.now.Clock); wait > 0 {
+		c.after(g, max(wait, scanInterval(g.memberCount()+len(g.classic.invited), 0)))
 		return false
 	}
 	return !deadline.IsZero()
 }
 
-// deadline gives the time of the next tick, or zero.
-func (c *coordinator) deadline() time.Time {
-	if len(c.groups) == 0 {
-		c.nextSweep = time.Time{}
-	} else if c.nextSweep.IsZero() {
-		c.nextSweep = c.now.Clock.Add(c.view.Settings.OffsetsRetentionCheckInterval)
-	}
-	return c.agenda.Next(c.nextSweep)
-}
-
 func (c *coordinator) tick() {
-	c.noticeTopics()
-	for _, g := range c.agenda.TakeDue(c.now.Clock) {
+	groups, sweep := c.timers.TakeDue(c.now.Clock)
+	for _, g := range groups {
 		c.submit(g.id, task{run: c.expireMembers, refuse: func(messages.Code) { c.after(g, retryWait) }})
 	}
-	if !c.nextSweep.IsZero() && !c.nextSweep.After(c.now.Clock) {
-		c.nextSweep = time.Time{}
-		c.sweep(true)
+	if sweep {
+		c.sweep(sortedKeys(c.groups), true)
 	}
 }
 

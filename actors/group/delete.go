@@ -54,11 +54,11 @@ func (c *coordinator) dropGroup(g *group, then func(), refuse func(messages.Code
 func (c *coordinator) offsetDelete(call *coordination.Call, request *kmsg.OffsetDeleteRequest) {
 	c.serveInTurn(request.Group, call, func(g *group) {
 		if !g.exists {
-			refuse(call, kerr.GroupIDNotFound.Code)
+			call.Answer(kerr.GroupIDNotFound.Code)
 			return
 		}
 		if g.consumer == nil && !g.empty() && g.classic.protocolType != consumerProtocolType {
-			refuse(call, kerr.NonEmptyGroup.Code)
+			call.Answer(kerr.NonEmptyGroup.Code)
 			return
 		}
 		response, doomed := respond[*kmsg.OffsetDeleteResponse](request), map[topicPartition]bool{}
@@ -80,7 +80,7 @@ func (c *coordinator) offsetDelete(call *coordination.Call, request *kmsg.Offset
 			response.Topics = append(response.Topics, topic)
 		}
 		partitions := g.partitions(func(p topicPartition, _ offset) bool { return doomed[p] })
-		c.dropOffsets(g, partitions, func() { call.Reply.Send(response) }, refuser(call))
+		c.dropOffsets(g, partitions, func() { call.Reply.Send(response) }, call.Answer)
 	})
 }
 

@@ -17,9 +17,8 @@ func (c *coordinator) listGroups(request *kmsg.ListGroupsRequest) kmsg.Response 
 		return len(filter) == 0 || slices.ContainsFunc(filter, func(s string) bool { return strings.EqualFold(strings.TrimSpace(s), value) })
 	}
 	response := respond[*kmsg.ListGroupsResponse](request)
-	for _, id := range sortedKeys(c.groups) {
-		g := c.groups[id]
-		entry := kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.classic.protocolType, GroupState: g.classic.state.String(), GroupType: "classic"}
+	for _, g := range sortedValues(c.groups) {
+		entry := kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.classic.protocolType, GroupState: g.classic.state.String(), GroupType: "classic"}
 		if g.consumer != nil {
 			entry.ProtocolType, entry.GroupState, entry.GroupType = consumerProtocolType, g.consumer.state(), "consumer"
 		}
@@ -59,12 +58,12 @@ func (c *coordinator) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.R
 
 func (cg *classicGroup) describe(entry *kmsg.DescribeGroupsResponseGroup) {
 	entry.State, entry.ProtocolType = cg.state.String(), cg.protocolType
-	for _, m := range cg.ordered() {
+	for _, m := range sortedValues(cg.members) {
 		member := kmsg.DescribeGroupsResponseGroupMember{
 			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host, MemberAssignment: m.assignment,
 		}
 		if cg.state == stable {
-			entry.Protocol, member.ProtocolMetadata = cg.protocol, m.metadata(cg.protocol)
+			entry.Protocol, member.ProtocolMetadata = cg.protocol, metadataFor(m.protocols, cg.protocol)
 		}
 		entry.Members = append(entry.Members, member)
 	}
@@ -90,9 +89,8 @@ func (c *coordinator) describeConsumerGroups(request *kmsg.ConsumerGroupDescribe
 }
 
 func (c *coordinator) describeConsumerGroup(cg *consumerGroup, entry *kmsg.ConsumerGroupDescribeResponseGroup) {
-	members := cg.ordered()
-	entry.State, entry.Epoch, entry.AssignmentEpoch, entry.AssignorName = cg.state(), cg.epoch, cg.targetEpoch, c.assignor(members)
-	for _, m := range members {
+	entry.State, entry.Epoch, entry.AssignmentEpoch, entry.AssignorName = cg.state(), cg.epoch, cg.targetEpoch, c.assignor(cg, "", "")
+	for _, m := range sortedValues(cg.members) {
 		owned := slices.Concat(m.Assigned, m.Revoking)
 		slices.SortFunc(owned, messages.PartitionID.Compare)
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{

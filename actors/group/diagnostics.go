@@ -31,19 +31,6 @@ func withClientReason(reason string, said *string) string {
 	return reason + " (the client says: " + *said + ")"
 }
 
-// cause says why a step raises the group's epoch.
-func (s *step) cause(resubscribed, topicsChanged bool) string {
-	switch {
-	case s.before == nil:
-		return "member " + s.after.id + " joined"
-	case resubscribed:
-		return "member " + s.after.id + " changed its subscription"
-	case topicsChanged:
-		return "the subscribed topics or their partitions changed"
-	}
-	return "the members chose another assignor"
-}
-
 // diagnose describes a group, if the request asks for that.
 func (c *coordinator) diagnose(g *group, request, entry *kmsg.Tags) {
 	if !diagnostics.Asked(request) {
@@ -77,15 +64,11 @@ func (c *coordinator) survey() []coordination.GroupOffsets {
 		return nil
 	}
 	var all []coordination.GroupOffsets
-	for _, id := range sortedKeys(c.groups) {
-		g := c.groups[id]
+	for _, g := range sortedValues(c.groups) {
 		if !g.exists {
 			continue
 		}
-		entry := coordination.GroupOffsets{Group: id, Members: len(g.classic.members), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
-		if g.consumer != nil {
-			entry.Members = len(g.consumer.members)
-		}
+		entry := coordination.GroupOffsets{Group: g.id, Members: g.memberCount(), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
 		for p, o := range g.offsets {
 			if !c.orphaned(p, o) {
 				entry.Offsets[messages.PartitionID{Topic: c.view.Topic(p.topic).ID, Index: p.index}] = o.offset

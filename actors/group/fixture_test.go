@@ -16,6 +16,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 
@@ -92,7 +93,7 @@ func (f *fixture) setTopic(name string, partitions int) {
 	}
 	f.publish()
 	if partitions == 0 {
-		f.ref.Send(coordination.TopicsDeleted{})
+		f.ref.Send(coordination.TopicsDeleted{Names: []string{name}})
 	}
 }
 
@@ -118,7 +119,7 @@ func (f *fixture) call(client string, request kmsg.Request, reply func(kmsg.Resp
 		}
 	}
 	f.unanswered++
-	f.ref.Send(&coordination.Call{Request: decoded, Bytes: size, Client: coordination.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
+	f.ref.Send(&coordination.Call{Request: decoded, Bytes: size, Refusal: wire.ErrorResponse, Client: coordination.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
 		f.unanswered--
 		if response == nil {
 			reply(nil)

@@ -59,6 +59,13 @@ func (g *group) empty() bool {
 	return g.classic.state == empty
 }
 
+func (g *group) memberCount() int {
+	if g.consumer != nil {
+		return len(g.consumer.members)
+	}
+	return len(g.classic.members)
+}
+
 // task is something that may change a group.
 type task struct {
 	run func(*group)
@@ -116,7 +123,7 @@ func (c *coordinator) entry(id string) *group {
 func (c *coordinator) forgetIfUnused(g *group) {
 	c.account(g)
 	if !g.exists && g.writes == 0 && len(g.queue) == 0 && !g.draining {
-		c.agenda.Remove(g)
+		c.timers.Remove(g)
 		delete(c.groups, g.id)
 	}
 }

@@ -23,11 +23,6 @@ type usage struct {
 func (u usage) plus(v usage) usage  { return usage{u.members + v.members, u.offsets + v.offsets} }
 func (u usage) minus(v usage) usage { return usage{u.members - v.members, u.offsets - v.offsets} }
 
-func (m *Memory) add(u usage) {
-	m.members.Add(int64(u.members))
-	m.offsets.Add(int64(u.offsets))
-}
-
 // account brings the broker's count up to date with a group.
 func (c *coordinator) account(g *group) {
 	now := g.size().plus(g.reserved)
@@ -47,15 +42,12 @@ func (c *coordinator) account(g *group) {
 
 func (c *coordinator) count(change usage) {
 	c.counted = c.counted.plus(change)
-	c.config.Memory.add(change)
+	c.config.Memory.members.Add(int64(change.members))
+	c.config.Memory.offsets.Add(int64(change.offsets))
 }
 
-// release takes all that a coordinator keeps out of the broker's count. c may be nil.
-func (c *coordinator) release() {
-	if c != nil {
-		c.count(usage{}.minus(c.counted))
-	}
-}
+// Close implements [journal.Machine].
+func (c *coordinator) Close() { c.count(usage{}.minus(c.counted)) }
 
 // shrink makes the group's maps anew, since a map keeps the memory of deleted entries.
 func (g *group) shrink() {
@@ -64,6 +56,7 @@ func (g *group) shrink() {
 	cg.members, cg.byInstance, cg.support, cg.invited = refit(cg.members), refit(cg.byInstance), refit(cg.support), refit(cg.invited)
 	if cg := g.consumer; cg != nil {
 		cg.members, cg.byInstance, cg.targets, cg.holders = refit(cg.members), refit(cg.byInstance), refit(cg.targets), refit(cg.holders)
+		cg.support = refit(cg.support)
 	}
 }
 

@@ -49,8 +49,8 @@ func (c *coordinator) upgrade(g *group, b beat) {
 			put(g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: m.Assigned}),
 			put(g.memberKey(record.CurrentKind, m.id), &m.Current))
 	}
-	c.write(records, &write{group: g, reserved: reserved, refuse: refuser(b.call), then: func() {
-		for _, m := range cg.ordered() {
+	c.write(records, &write{group: g, reserved: reserved, refuse: b.call.Answer, then: func() {
+		for _, m := range sortedValues(cg.members) {
 			cg.remove(m, kerr.RebalanceInProgress.Code)
 		}
 		g.classic = classicGroup{}
@@ -80,7 +80,7 @@ func (c *coordinator) asConsumers(cg *classicGroup) (members []*consumer, reason
 		}
 		return slices.SortedFunc(maps.Keys(partitions), messages.PartitionID.Compare)
 	}
-	for _, old := range cg.ordered() {
+	for _, old := range sortedValues(cg.members) {
 		var assignment kmsg.ConsumerMemberAssignment
 		subscription, ok := subscriptionOf(old.protocols)
 		if !ok || len(old.assignment) > 0 && assignment.ReadFrom(old.assignment) != nil {
@@ -120,15 +120,10 @@ func (c *coordinator) asConsumers(cg *classicGroup) (members []*consumer, reason
 // leads will watch for new partitions.
 func (c *coordinator) downgrade(g *group) {
 	cg := g.consumer
-	if !c.mayMigrate("downgrade") || len(cg.members) == 0 || len(cg.members) > int(c.view.Settings.GroupMaxSize) {
+	if !c.mayMigrate("downgrade") || len(cg.members) == 0 || cg.classicMembers < len(cg.members) || len(cg.members) > int(c.view.Settings.GroupMaxSize) {
 		return
 	}
-	for _, m := range cg.members {
-		if m.Classic == nil {
-			return
-		}
-	}
-	members := cg.ordered()
+	members := sortedValues(cg.members)
 	common := cg.commonProtocol(members[0].Classic.Protocols)
 	if common < 0 {
 		return

@@ -43,34 +43,22 @@ func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
 	}
 	s.after.Member = classicAsMember(s.after.InstanceID, j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis, j.protocols, subscription)
 	c.advance(s, c.ownedBy(subscription))
-	reserved, p := c.checkStep(s)
-	if p != nil {
-		j.refuse(j.MemberID, p.code)
-		return
-	}
-	c.write(s.records, &write{group: g, cause: s.raised, reserved: reserved, refuse: refuser(j.call), then: func() {
-		m := cg.members[id]
+	p = c.commitUpdate(s, j.call, func(m *consumer) {
 		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
 		c.heardFromConsumer(g, m)
 		response := respond[*kmsg.JoinGroupResponse](j.JoinGroupRequest)
 		response.MemberID, response.Generation = id, m.Epoch
 		response.ProtocolType, response.Protocol = new(consumerProtocolType), new(j.protocols[0].Name)
 		j.call.Reply.Send(response)
-	}})
+	})
+	if p != nil {
+		j.refuse(j.MemberID, p.code)
+	}
 }
 
 // commonProtocol gives the index of the first protocol that every classic member offers, or -1.
 func (cg *consumerGroup) commonProtocol(protocols []protocol) int {
-	classics, support := 0, map[string]int{}
-	for _, m := range cg.members {
-		if m.Classic != nil {
-			classics++
-			for _, p := range m.Classic.Protocols {
-				support[p.Name]++
-			}
-		}
-	}
-	return slices.IndexFunc(protocols, func(p protocol) bool { return support[p.Name] == classics })
+	return slices.IndexFunc(protocols, func(p protocol) bool { return cg.support[p.Name] == cg.classicMembers })
 }
 
 // subscriptionOf reads a classic consumer's metadata for the protocol that it prefers.
@@ -133,12 +121,12 @@ func (c *coordinator) syncConsumerGroup(g *group, call *coordination.Call, reque
 	m, code := g.consumer.classicMember(request.Generation, request.MemberID, request.InstanceID)
 	switch {
 	case code != 0:
-		refuse(call, code)
+		call.Answer(code)
 	case g.consumer.targetEpoch > m.Epoch && m.Progress != record.Revoking:
 		c.expectStep(g, m)
-		refuse(call, kerr.RebalanceInProgress.Code)
+		call.Answer(kerr.RebalanceInProgress.Code)
 	case !namesProtocol(request, consumerProtocolType, m.Classic.Protocols[0].Name):
-		refuse(call, kerr.InconsistentGroupProtocol.Code)
+		call.Answer(kerr.InconsistentGroupProtocol.Code)
 	default:
 		m.actBy = time.Time{}
 		c.heardFromConsumer(g, m)
@@ -150,7 +138,7 @@ func (c *coordinator) heartbeatConsumerGroup(g *group, call *coordination.Call, 
 	cg := g.consumer
 	m, code := cg.classicMember(request.Generation, request.MemberID, request.InstanceID)
 	if code != 0 {
-		refuse(call, code)
+		call.Answer(code)
 		return
 	}
 	c.heardFromConsumer(g, m)
@@ -158,22 +146,25 @@ func (c *coordinator) heartbeatConsumerGroup(g *group, call *coordination.Call, 
 	allFree := m.Progress == record.Awaiting && !slices.ContainsFunc(cg.targets[m.id], func(p messages.PartitionID) bool {
 		return cg.holders[p] > 0 && !has(m.Assigned, p)
 	})
-	if m.Epoch < cg.epoch || m.Progress == record.Revoking || allFree || c.topicsChanged(cg) {
+	if m.Epoch < cg.targetEpoch || m.Progress == record.Revoking || allFree || c.needsAssignment(cg) {
 		c.expectStep(g, m)
 		code = kerr.RebalanceInProgress.Code
 	}
-	refuse(call, code)
+	call.Answer(code)
 	if code == 0 {
 		c.downgrade(g)
 	}
 }
 
-// topicsChanged reports whether the subscribed topics differ from those of the group's epoch.
-func (c *coordinator) topicsChanged(cg *consumerGroup) bool {
-	if cg.checked != c.topics.version && hashTopics(c.subscribers(cg.ordered())) == cg.topicsHash {
-		cg.checked = c.topics.version
+// needsAssignment reports whether a member that joined now would cause a new target assignment.
+func (c *coordinator) needsAssignment(cg *consumerGroup) bool {
+	if !c.mayScan(cg) {
+		return false
 	}
-	return cg.checked != c.topics.version
+	if cg.epoch == cg.targetEpoch && cg.checked != c.topics.version && hashTopics(c.subscribers(sortedValues(cg.members))) == cg.topicsHash {
+		cg.checked, cg.scannedAt = c.topics.version, c.now.Clock
+	}
+	return cg.epoch > cg.targetEpoch || cg.checked != c.topics.version
 }
 
 // leaveConsumerGroup removes the leavers, and sets the code of each.

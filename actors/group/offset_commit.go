@@ -1,6 +1,8 @@
 package group
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,10 +26,10 @@ type commit struct {
 	modern bool
 	// expiresAt is -1 unless the client chose a retention time.
 	expiresAt int64
-	// items follow the order of the request.
-	items []commitItem
-	// answer sends the response, given the code of each item.
-	answer func(code func(item int) messages.Code)
+	items     []commitItem
+	call      *coordination.Call
+	// response is sent once each item has its code.
+	response kmsg.Response
 }
 
 type commitItem struct {
@@ -36,8 +38,10 @@ type commitItem struct {
 	offset      int64
 	leaderEpoch int32
 	metadata    string
-	// unknown is the code for a partition that does not exist, else 0.
-	unknown messages.Code
+	// code points into the response.
+	code *messages.Code
+	// unknown is set for a partition that does not exist, whose code is final from the start.
+	unknown bool
 }
 
 // add appends an item for a partition of a topic that was named, or else given by ID.
@@ -47,54 +51,40 @@ func (cm *commit) add(view *metadata.View, byID bool, name string, id messages.U
 		item.topic = view.TopicByID(id)
 	}
 	if byID && item.topic == nil {
-		item.unknown = kerr.UnknownTopicID.Code
+		item.unknown, *item.code = true, kerr.UnknownTopicID.Code
 	} else if item.topic.Partition(item.index) == nil {
-		item.unknown = kerr.UnknownTopicOrPartition.Code
+		item.unknown, *item.code = true, kerr.UnknownTopicOrPartition.Code
 	}
 	cm.items = append(cm.items, item)
 }
 
 // refuse fails every item, with the code unless it has one of its own.
 func (cm *commit) refuse(code messages.Code) {
-	cm.answer(func(i int) messages.Code {
-		if cm.items[i].unknown != 0 {
-			return cm.items[i].unknown
+	for _, item := range cm.items {
+		if !item.unknown {
+			*item.code = code
 		}
-		return code
-	})
+	}
+	cm.call.Reply.Send(cm.response)
 }
 
 func (c *coordinator) offsetCommit(call *coordination.Call, request *kmsg.OffsetCommitRequest) {
+	response := call.Refusal(request, 0).(*kmsg.OffsetCommitResponse)
 	cm := &commit{
 		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
-		modern: request.Version >= 9, expiresAt: -1,
-		answer: func(code func(int) messages.Code) { call.Reply.Send(commitResponse(request, code)) },
+		modern: request.Version >= 9, expiresAt: -1, call: call, response: response,
 	}
 	if retention := request.RetentionTimeMillis; request.Version >= 2 && request.Version <= 4 && retention != -1 {
 		cm.expiresAt = max(c.now.UnixMilli+min(retention, 1<<62), 0)
 	}
-	for _, t := range request.Topics {
-		for _, p := range t.Partitions {
-			item := commitItem{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: text(p.Metadata)}
+	for i, t := range request.Topics {
+		for j, p := range t.Partitions {
+			item := commitItem{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: text(p.Metadata), code: &response.Topics[i].Partitions[j].ErrorCode}
 			cm.add(c.view, request.Version >= 10, t.Topic, t.TopicID, item)
 		}
 	}
+	response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.OffsetCommitResponseTopic) bool { return len(t.Partitions) == 0 })
 	c.commit(request.Group, cm)
-}
-
-func commitResponse(request *kmsg.OffsetCommitRequest, code func(item int) messages.Code) kmsg.Response {
-	response, item := respond[*kmsg.OffsetCommitResponse](request), 0
-	for _, t := range request.Topics {
-		partitions := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		for i, p := range t.Partitions {
-			partitions[i].Partition, partitions[i].ErrorCode = p.Partition, code(item)
-			item++
-		}
-		if len(partitions) > 0 {
-			response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions})
-		}
-	}
-	return response
 }
 
 func (c *coordinator) commit(groupID string, cm *commit) {
@@ -118,19 +108,18 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 
 // storeOffsets writes the items that pass, and answers when they have committed.
 func (c *coordinator) storeOffsets(g *group, cm *commit) {
-	codes := make([]messages.Code, len(cm.items))
 	records := make([]journal.Record, 0, len(cm.items))
 	room, reserved, short := coordination.Groups.MaxMessageBytes(c.view), 0, false
 	c.account(g)
-	for i, item := range cm.items {
-		codes[i] = c.checkItem(item)
-		if codes[i] != 0 {
+	for _, item := range cm.items {
+		*item.code = c.checkItem(item)
+		if *item.code != 0 {
 			continue
 		}
 		p := topicPartition{item.topic.Name, item.index}
 		bytes, code := c.checkOffset(g, p, item.metadata, reserved)
 		if code != 0 {
-			codes[i], short = code, true
+			*item.code, short = code, true
 			continue
 		}
 		r := put(g.offsetKey(p), cm.value(item, c.now.UnixMilli))
@@ -144,7 +133,7 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 	if short {
 		c.reached("broker.max.offset.bytes", g)
 	}
-	done := func() { cm.answer(func(i int) messages.Code { return codes[i] }) }
+	done := func() { cm.call.Reply.Send(cm.response) }
 	if len(records) == 0 {
 		done()
 		return
@@ -155,8 +144,8 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 
 func (c *coordinator) checkItem(item commitItem) messages.Code {
 	switch {
-	case item.unknown != 0:
-		return item.unknown
+	case item.unknown:
+		return *item.code
 	case c.view.TopicByID(item.topic.ID) == nil: // It was deleted while the request waited.
 		return kerr.UnknownTopicOrPartition.Code
 	case len(item.metadata) > min(int(c.view.Settings.OffsetMetadataMaxBytes), record.MaxString):
@@ -214,7 +203,7 @@ func (cg *consumerGroup) mayCommit(cm *commit) messages.Code {
 	}
 	stale := cm.epoch > m.Epoch
 	for _, item := range cm.items {
-		if item.unknown == 0 && cm.epoch < m.Epoch {
+		if !item.unknown && cm.epoch < m.Epoch {
 			since, owned := m.Since[messages.PartitionID{Topic: item.topic.ID, Index: item.index}]
 			stale = stale || !owned || cm.epoch < since
 		}

@@ -42,11 +42,15 @@ func newOffset(v *kmsg.OffsetCommitValue, position int64) offset {
 
 // setOffset stores an offset, or holds it until the producer's transaction ends.
 func (c *coordinator) setOffset(g *group, p topicPartition, o offset, producer *journal.Producer) {
+	if c.offsetsByTopic[p.topic] == nil {
+		c.offsetsByTopic[p.topic] = map[string]int{}
+	}
+	c.offsetsByTopic[p.topic][g.id]++
 	if producer == nil {
 		if g.offsets == nil {
 			g.offsets = map[topicPartition]offset{}
 		}
-		g.offsetBytes += offsetSize(p, o.metadata) - remove(g.offsets, p, offsetSize)
+		g.offsetBytes += offsetSize(p, o.metadata) - c.removeOffset(g, g.offsets, p, offsetSize)
 		g.offsets[p] = o
 		return
 	}
@@ -57,26 +61,30 @@ func (c *coordinator) setOffset(g *group, p topicPartition, o offset, producer *
 		g.pending[producer.ID] = map[topicPartition]offset{}
 		c.transactions[producer.ID] = append(c.transactions[producer.ID], g.id)
 	}
-	g.pendingBytes += pendingSize(p, o.metadata) - remove(g.pending[producer.ID], p, pendingSize)
+	g.pendingBytes += pendingSize(p, o.metadata) - c.removeOffset(g, g.pending[producer.ID], p, pendingSize)
 	g.pending[producer.ID][p] = o
 }
 
-// remove deletes a partition's offset, and gives the size that it had.
-func remove(offsets map[topicPartition]offset, p topicPartition, size func(topicPartition, string) int) int {
+// removeOffset deletes a partition's offset, and gives the size that it had.
+func (c *coordinator) removeOffset(g *group, offsets map[topicPartition]offset, p topicPartition, size func(topicPartition, string) int) int {
 	o, found := offsets[p]
 	if !found {
 		return 0
 	}
 	delete(offsets, p)
+	addCount(c.offsetsByTopic[p.topic], g.id, -1)
+	if len(c.offsetsByTopic[p.topic]) == 0 {
+		delete(c.offsetsByTopic, p.topic)
+	}
 	return size(p, o.metadata)
 }
 
 // clearOffset also drops what transactions hold for the partition: compaction
 // would drop those records for the same tombstone.
-func (g *group) clearOffset(p topicPartition) {
-	g.offsetBytes -= remove(g.offsets, p, offsetSize)
+func (c *coordinator) clearOffset(g *group, p topicPartition) {
+	g.offsetBytes -= c.removeOffset(g, g.offsets, p, offsetSize)
 	for producerID, offsets := range g.pending {
-		g.pendingBytes -= remove(offsets, p, pendingSize)
+		g.pendingBytes -= c.removeOffset(g, offsets, p, pendingSize)
 		if len(offsets) == 0 {
 			delete(g.pending, producerID)
 		}
@@ -93,10 +101,10 @@ func (c *coordinator) endTransaction(producerID int64, commit bool) {
 			continue
 		}
 		for p, o := range g.pending[producerID] {
-			g.pendingBytes -= pendingSize(p, o.metadata)
 			if current, found := g.offsets[p]; commit && (!found || current.position < o.position) {
 				c.setOffset(g, p, o, nil)
 			}
+			g.pendingBytes -= c.removeOffset(g, g.pending[producerID], p, pendingSize)
 		}
 		delete(g.pending, producerID)
 		c.account(g)

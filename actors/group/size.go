@@ -32,7 +32,7 @@ func (g *group) size() usage {
 	live := g.classicSize()
 	u := usage{members: live + max(live, g.storedBytes) + g.classic.invitedBytes, offsets: g.offsetBytes + g.pendingBytes}
 	if cg := g.consumer; cg != nil {
-		u.members += g.consumerSize() + max(cg.dealt, len(cg.holders))*partitionBytes
+		u.members += g.consumerSize() + (max(cg.dealt, len(cg.holders))+cg.deferredPartitions)*partitionBytes
 	}
 	own := groupBytes + len(g.id) + len(g.upheaval.reason) + len(g.classic.protocolType)
 	if u.offsets == 0 {

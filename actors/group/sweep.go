@@ -5,9 +5,9 @@ import "github.com/troupe-mq/troupe/messages"
 // sweep deletes the offsets of deleted topics. With expire it also deletes those
 // past their retention, and then the groups that have nothing left. What fails
 // is found again by the next sweep.
-func (c *coordinator) sweep(expire bool) {
+func (c *coordinator) sweep(groupIDs []string, expire bool) {
 	ignore := func(messages.Code) {}
-	for _, id := range sortedKeys(c.groups) {
+	for _, id := range groupIDs {
 		if g := c.groups[id]; len(c.garbage(g, expire)) == 0 && (!expire || !g.abandoned()) {
 			continue
 		}

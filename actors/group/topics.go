@@ -12,39 +12,48 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// maxMatchBytes bounds the cache of pattern matches, which is emptied once it is past that.
-const maxMatchBytes = 1 << 20
+// The cache of pattern matches is emptied when it passes either of these bounds.
+const (
+	maxMatchBytes   = 1 << 20
+	maxTopicChanges = 1024
+)
 
-// topics is what the coordinator has worked out about the cluster's topics.
-type topics struct {
+// topicCache is what the coordinator has worked out about the cluster's topics. Keeping it
+// up to date costs the size of each change, whatever the number of topics and groups.
+type topicCache struct {
+	// image is the metadata that the other fields describe, or nil if they are empty.
 	image *metadata.Image
-	// version is not 0, and changes when a topic is made, grown or deleted, or rights change.
-	version    uint64
-	matches    map[string][]*metadata.Topic
+	// version rises when a topic is created, grown or deleted, or when ACLs change.
+	version uint64
+	// changed names those topics, oldest first.
+	changed    []string
+	matches    map[string]patternMatches
 	matchBytes int
 }
 
-// noticeTopics catches up with the view.
-func (c *coordinator) noticeTopics() {
-	before := c.topics.image
-	if before == c.view.Image {
+type patternMatches struct {
+	topics []*metadata.Topic
+	// applied is how many of [topicCache.changed] the list reflects.
+	applied int
+}
+
+func (c *coordinator) catchUpTopics() {
+	cache, before := &c.topics, c.topics.image
+	cache.image = c.view.Image
+	if before == nil || c.view.Access.RightsDiffer(&before.Access) {
+		cache.version++
+	}
+	if before == nil || before == cache.image {
 		return
 	}
-	c.topics.image = c.view.Image
-	changed, deleted := before == nil || len(c.groups) == 0 || c.view.Access.RightsDiffer(&before.Access), false
-	if before != nil && len(c.groups) > 0 {
-		for old, now := range c.view.ChangedTopics(before) {
-			gone := old != nil && (now == nil || now.ID != old.ID)
-			deleted = deleted || gone
-			changed = changed || gone || old == nil || len(old.Partitions) != len(now.Partitions)
+	for old, now := range c.view.ChangedTopics(before) {
+		if old == nil || now == nil || len(old.Partitions) != len(now.Partitions) {
+			cache.version++
+			cache.changed = append(cache.changed, cmp.Or(now, old).Name)
 		}
 	}
-	if changed {
-		c.topics.version++
-		c.topics.matches = nil
-	}
-	if deleted {
-		c.sweep(false)
+	if len(cache.changed) > maxTopicChanges {
+		cache.changed, cache.matches = nil, nil
 	}
 }
 
@@ -52,7 +61,7 @@ func (c *coordinator) noticeTopics() {
 func (c *coordinator) subscribed(m *consumer) []*metadata.Topic {
 	all := c.visible(m, slices.Clone(c.matching(m.Pattern)))
 	for _, name := range m.Topics {
-		if topic := c.topics.image.Topic(name); topic != nil {
+		if topic := c.view.Topic(name); topic != nil {
 			all = append(all, topic)
 		}
 	}
@@ -64,24 +73,43 @@ func byName(a, b *metadata.Topic) int { return cmp.Compare(a.Name, b.Name) }
 
 // matching gives the topics whose whole name matches an RE2 pattern, in order of name.
 func (c *coordinator) matching(pattern string) []*metadata.Topic {
-	found, known := c.topics.matches[pattern]
-	if known || pattern == "" {
-		return found
+	cache := &c.topics
+	cached, known := cache.matches[pattern]
+	if pattern == "" || known && cached.applied == len(cache.changed) {
+		return cached.topics
 	}
-	// A heartbeat with a pattern that does not compile is refused.
-	if re, err := regexp.Compile(pattern); err == nil {
-		re.Longest()
-		for topic := range c.topics.image.Topics.All() {
-			if at := re.FindStringIndex(topic.Name); at != nil && at[1]-at[0] == len(topic.Name) {
+	re, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil // A heartbeat with such a pattern is refused.
+	}
+	re.Longest()
+	found := cached.topics
+	if known {
+		for _, name := range cache.changed[cached.applied:] {
+			i, listed := slices.BinarySearchFunc(found, &metadata.Topic{Name: name}, byName)
+			if listed {
+				found = slices.Delete(found, i, i+1)
+			}
+			if topic := c.view.Topic(name); topic != nil && re.FindString(name) == name {
+				found = slices.Insert(found, i, topic)
+			}
+		}
+	} else {
+		for topic := range c.view.Topics.All() {
+			if re.FindString(topic.Name) == topic.Name {
 				found = append(found, topic)
 			}
 		}
 	}
-	if c.topics.matches == nil || c.topics.matchBytes > maxMatchBytes {
-		c.topics.matches, c.topics.matchBytes = map[string][]*metadata.Topic{}, 0
+	if cache.matches == nil || cache.matchBytes > maxMatchBytes {
+		cache.matches, cache.matchBytes = map[string]patternMatches{}, 0
 	}
-	c.topics.matchBytes += entryBytes + len(pattern) + 8*cap(found)
-	c.topics.matches[pattern] = found
+	if old, counted := cache.matches[pattern]; counted {
+		cache.matchBytes += 8 * (cap(found) - cap(old.topics))
+	} else {
+		cache.matchBytes += entryBytes + len(pattern) + 8*cap(found)
+	}
+	cache.matches[pattern] = patternMatches{found, len(cache.changed)}
 	return found
 }
 

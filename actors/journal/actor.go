@@ -14,14 +14,13 @@ import (
 
 // Config ties a machine to one leader epoch of one partition.
 type Config struct {
-	Replica     messages.Mailbox
-	LeaderEpoch int32
+	coordination.Placement
 	// New makes an empty machine, for each load.
 	New func(Env) Machine
 	// Limits is asked at each write.
 	Limits func() Limits
-	// Loading gives the answer to a request that has waited too long for the load.
-	Loading func(kmsg.Request) kmsg.Response
+	// Loading gives the code for a request that has waited too long for the load.
+	Loading func(kmsg.Request) messages.Code
 }
 
 // Limits bounds a write.
@@ -123,7 +122,7 @@ func (a *actor) call(call *coordination.Call) {
 		a.waiting = append(a.waiting, waitingCall{call, until})
 		a.alarm.By(until)
 	default:
-		call.Reply.Send(a.Loading(call.Request))
+		call.Answer(a.Loading(call.Request))
 	}
 }
 
@@ -158,6 +157,9 @@ func (a *actor) serve() {
 
 // discard gives up the machine.
 func (a *actor) discard() {
+	if a.machine != nil {
+		a.machine.Close()
+	}
 	a.machine, a.serving, a.deadline = nil, false, time.Time{}
 	a.unwatch()
 	for _, call := range a.held {
@@ -174,7 +176,7 @@ func (a *actor) ring() {
 			a.alarm.By(first.until)
 			break
 		}
-		first.call.Reply.Send(a.Loading(first.call.Request))
+		first.call.Answer(a.Loading(first.call.Request))
 		a.waiting = a.waiting[1:]
 	}
 	if !a.serving {

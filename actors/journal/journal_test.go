@@ -60,7 +60,7 @@ func (m *machine) Handle(now journal.Now, message any) journal.Effects {
 	var writes []*journal.Write
 	answer := func(w *journal.Write, code messages.Code) {
 		if call, ok := w.Purpose.(*coordination.Call); ok {
-			call.Reply.Send(wire.ErrorResponse(call.Request, code))
+			call.Answer(code)
 		}
 	}
 	switch v := message.(type) {
@@ -86,6 +86,8 @@ func (m *machine) Handle(now journal.Now, message any) journal.Effects {
 	return journal.Effects{Writes: writes, Deadline: m.deadline}
 }
 
+func (*machine) Close() {}
+
 func newFixture(t *testing.T, keys ...string) *fixture {
 	f := &fixture{t: t, kit: actortest.New(t), replica: new(journaltest.Replica)}
 	for _, key := range keys {
@@ -110,10 +112,10 @@ func (f *fixture) add(key string, value []byte) {
 func (f *fixture) start() {
 	f.ref = stage.New(f.kit.Runtime(), slog.New(slog.NewTextHandler(&f.logs, nil))).Spawn("journal", func() stage.Actor {
 		return journal.New(journal.Config{
-			Replica: f.replica,
-			New:     func(env journal.Env) journal.Machine { f.env = env; return &machine{fixture: f} },
-			Limits:  func() journal.Limits { return journal.Limits{CommitTimeout: 5 * time.Second, MaxBatchBytes: 1000} },
-			Loading: func(r kmsg.Request) kmsg.Response { return wire.ErrorResponse(r, kerr.CoordinatorLoadInProgress.Code) },
+			Placement: coordination.Placement{Replica: f.replica},
+			New:       func(env journal.Env) journal.Machine { f.env = env; return &machine{fixture: f} },
+			Limits:    func() journal.Limits { return journal.Limits{CommitTimeout: 5 * time.Second, MaxBatchBytes: 1000} },
+			Loading:   func(kmsg.Request) messages.Code { return kerr.CoordinatorLoadInProgress.Code },
 		})
 	})
 }
@@ -123,7 +125,7 @@ func (f *fixture) note(format string, args ...any) {
 }
 
 func (f *fixture) write(key string) {
-	f.ref.Send(&coordination.Call{Request: &kmsg.HeartbeatRequest{Group: key}, Reply: func(r kmsg.Response) {
+	f.ref.Send(&coordination.Call{Request: &kmsg.HeartbeatRequest{Group: key}, Refusal: wire.ErrorResponse, Reply: func(r kmsg.Response) {
 		if r == nil {
 			f.note("%.5s: aborted", key)
 		} else {

@@ -27,6 +27,8 @@ type Machine interface {
 	// Handle takes [Loaded] first, then [Tick], [Overdue], [Finished] and whatever
 	// is sent to the actor. It must see to it that each [coordination.Call] is answered.
 	Handle(now Now, message any) Effects
+	// Close is the last call. It gives back what the machine has taken from the broker's limits.
+	Close()
 }
 
 // Now is the time at which a message is handled.

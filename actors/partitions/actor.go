@@ -91,17 +91,19 @@ func (a *actor) reconcile(view *metadata.View) {
 		}
 	}
 	a.startRemovals()
-	topicDeleted := false
+	var deleted []string
 	for old, topic := range view.ChangedTopics(before.Image) {
 		a.updateReplicas(old, topic, before)
-		topicDeleted = topicDeleted || topic == nil
+		if topic == nil {
+			deleted = append(deleted, old.Name)
+		}
 	}
 
 	if !first && (view.Settings != before.Settings || !slices.Equal(view.Brokers, before.Brokers)) {
 		a.tellReplicas(view)
 		a.wakeFetchers(before)
 	}
-	a.updateCoordinators(topicDeleted)
+	a.updateCoordinators(deleted)
 	a.logListChanged()
 	if shown := a.View(); shown != nil {
 		for old, topic := range view.ChangedTopics(shown.Image) {

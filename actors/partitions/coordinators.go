@@ -34,15 +34,15 @@ func (s *Supervisor) Coordinator(kind *coordination.Kind, index int32) messages.
 
 // updateCoordinators keeps one coordinator on each internal partition that this
 // broker leads, and a new one for each leader epoch.
-func (a *actor) updateCoordinators(topicDeleted bool) {
+func (a *actor) updateCoordinators(deletedTopics []string) {
 	for _, kind := range coordination.Kinds {
 		for id, p := range partitionsOf(a.view.Topic(kind.Topic)) {
 			key, r := coordinatorKey{kind, id.Index}, a.replicas[id]
 			wanted := r != nil && r.parent == a && p.Leader == a.view.Self
 			c, running := a.coordinators[key]
 			if running && wanted && c.replica == r && c.epoch == p.LeaderEpoch {
-				if topicDeleted && kind.WatchesTopics {
-					c.ref.Send(coordination.TopicsDeleted{})
+				if len(deletedTopics) > 0 && kind.WatchesTopics {
+					c.ref.Send(coordination.TopicsDeleted{Names: deletedTopics})
 				}
 				continue
 			}

@@ -121,7 +121,7 @@ func (a *actor) startReplica(topic string, id messages.PartitionID) {
 		}
 		a.locked(func() { a.replicas[id] = &route{topic: topic, id: id, handle: handle, ref: handle.Ref, parent: a} })
 		if waits {
-			a.updateCoordinators(false)
+			a.updateCoordinators(nil)
 		}
 	})
 }

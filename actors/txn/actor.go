@@ -47,14 +47,13 @@ type Config struct {
 // transactional ID it holds no timer.
 func New(config Config) stage.Actor {
 	return journal.New(journal.Config{
-		Replica:     config.Replica,
-		LeaderEpoch: config.LeaderEpoch,
+		Placement: config.Placement,
 		New: func(env journal.Env) journal.Machine {
 			return &coordinator{config: config, env: env, transactions: map[string]*transaction{}}
 		},
 		// A record's size is checked as partitions are added. The one that ends the
 		// transaction is a little larger, and must not be refused.
 		Limits:  func() journal.Limits { return journal.Limits{CommitTimeout: commitTimeout, MaxBatchBytes: math.MaxInt} },
-		Loading: func(request kmsg.Request) kmsg.Response { return refusal(request, kerr.CoordinatorLoadInProgress.Code) },
+		Loading: func(kmsg.Request) messages.Code { return kerr.CoordinatorLoadInProgress.Code },
 	})
 }

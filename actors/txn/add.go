@@ -23,7 +23,7 @@ type addition struct {
 func (c *coordinator) addPartitions(call *coordination.Call, request *kmsg.AddPartitionsToTxnRequest) {
 	a := &addition{claim: producer{request.ProducerID, request.ProducerEpoch}}
 	// If one partition is at fault, none is added.
-	refused, faulty := refusal(request, kerr.OperationNotAttempted.Code).(*kmsg.AddPartitionsToTxnResponse), false
+	refused, faulty := call.Refusal(request, kerr.OperationNotAttempted.Code).(*kmsg.AddPartitionsToTxnResponse), false
 	for i, topic := range request.Topics {
 		for j, index := range topic.Partitions {
 			switch code := &refused.Topics[i].Partitions[j].ErrorCode; {
@@ -40,34 +40,21 @@ func (c *coordinator) addPartitions(call *coordination.Call, request *kmsg.AddPa
 		call.Reply.Send(refused)
 		return
 	}
-	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return refusal(request, 0) })
+	c.add(call, request.TransactionalID, a, func(*transaction) { call.Answer(0) })
 }
 
 func (c *coordinator) addOffsets(call *coordination.Call, request *kmsg.AddOffsetsToTxnRequest) {
-	offsets := c.view.Topic(coordination.Groups.Topic)
-	if offsets == nil { // It is being made.
+	index, _, exists := coordination.Groups.Locate(c.view, request.Group)
+	if !exists { // The topic is being created.
 		refuse(call, kerr.CoordinatorLoadInProgress.Code)
 		return
 	}
 	a := &addition{
 		claim:      producer{request.ProducerID, request.ProducerEpoch},
-		partitions: []partition{{offsets.Name, coordination.PartitionFor(request.Group, len(offsets.Partitions))}},
+		partitions: []partition{{coordination.Groups.Topic, index}},
 	}
-	c.add(call, request.TransactionalID, a, func(*transaction) kmsg.Response { return request.ResponseKind() })
+	c.add(call, request.TransactionalID, a, func(*transaction) { call.Answer(0) })
 }
-
-// enlistRequest and enlistResponse carry a leader's question in a [coordination.Call], so
-// that the journal holds it during a load and aborts it after a failure. They are never encoded.
-type (
-	enlistRequest struct {
-		kmsg.AddPartitionsToTxnRequest
-		*peer.VerifyPartition
-	}
-	enlistResponse struct {
-		kmsg.AddPartitionsToTxnResponse
-		word peer.PartitionVerified
-	}
-)
 
 func (c *coordinator) enlist(call *coordination.Call, request *peer.VerifyPartition) {
 	// Were the topic new to this broker, the marker would be skipped as if it had been deleted.
@@ -81,20 +68,18 @@ func (c *coordinator) enlist(call *coordination.Call, request *peer.VerifyPartit
 		partitions: []partition{{topic.Name, request.Partition.Index}},
 		implicit:   request.Transaction.Implicit, verifyOnly: !request.Transaction.Implicit,
 	}
-	c.add(call, request.Transaction.ID, a, func(t *transaction) kmsg.Response {
-		return &enlistResponse{word: peer.PartitionVerified{Position: c.stamp(t)}}
-	})
+	c.add(call, request.Transaction.ID, a, func(t *transaction) { call.Reply.Send(&internalResponse{position: c.stamp(t)}) })
 }
 
 // add answers with success once the log shows the partitions in an ongoing transaction.
-func (c *coordinator) add(call *coordination.Call, id string, a *addition, success func(*transaction) kmsg.Response) {
+func (c *coordinator) add(call *coordination.Call, id string, a *addition, succeed func(*transaction)) {
 	c.submit(id, &task{call: call, adding: a, try: func(t *transaction) bool {
 		s := t.state
 		switch code := mismatch(s, a.claim); {
 		case code != 0:
 			refuse(call, code)
 		case s.ongoing() && !slices.ContainsFunc(a.partitions, func(p partition) bool { return !s.includes(p) }):
-			call.Reply.Send(success(t))
+			succeed(t)
 		case a.verifyOnly:
 			refuse(call, kerr.TransactionAbortable.Code)
 		case s.prepared() || c.extend(t, a):

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,8 +12,6 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
-	"github.com/troupe-mq/troupe/messages/peer"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 // coordinator implements [journal.Machine].
@@ -23,9 +20,7 @@ type coordinator struct {
 	env    journal.Env
 
 	transactions map[string]*transaction
-	agenda       journal.Agenda[*transaction]
-	// nextSweep is when to look for expired IDs. It is zero while there is no ID.
-	nextSweep time.Time
+	timers       journal.Timers[*transaction]
 
 	// These describe the message in hand.
 	now    journal.Now
@@ -73,8 +68,13 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	case messages.Aborter:
 		m.Abort()
 	}
-	return journal.Effects{Writes: c.writes, Deadline: c.deadline()}
+	deadline := c.timers.Next(now.Clock, len(c.transactions) > 0, c.view.Settings.TransactionCleanupInterval)
+	c.view = nil // An idle coordinator must not keep old metadata in memory.
+	return journal.Effects{Writes: c.writes, Deadline: deadline}
 }
+
+// Close implements [journal.Machine].
+func (*coordinator) Close() {}
 
 func (c *coordinator) serve(call *coordination.Call) {
 	if c.config.Deposed(c.view) {
@@ -93,7 +93,7 @@ func (c *coordinator) serve(call *coordination.Call) {
 	case *kmsg.EndTxnRequest:
 		c.endTxn(call, request)
 	case *kmsg.DescribeTransactionsRequest:
-		call.Reply.Send(c.describe(request))
+		call.Reply.Send(c.describe(call, request))
 	case *kmsg.ListTransactionsRequest:
 		call.Reply.Send(c.list(request))
 	default:
@@ -107,21 +107,15 @@ func (c *coordinator) stamp(t *transaction) messages.CoordinatorPosition {
 	return messages.CoordinatorPosition{CoordinatorEpoch: c.config.LeaderEpoch, Offset: t.offset}
 }
 
-// refuse answers all of a call with a code.
+// refuse answers all of a call with a code. A client too old to know PRODUCER_FENCED
+// gets INVALID_PRODUCER_EPOCH in its place.
 func refuse(call *coordination.Call, code messages.Code) {
-	call.Reply.Send(refusal(call.Request, code))
-}
-
-func refusal(request kmsg.Request, code messages.Code) kmsg.Response {
-	if _, ok := request.(*enlistRequest); ok {
-		return &enlistResponse{word: peer.PartitionVerified{Code: code}}
-	}
 	knowsFenced := int16(2)
-	if request.Key() == kmsg.InitProducerID.Int16() {
+	if call.Request.Key() == kmsg.InitProducerID.Int16() {
 		knowsFenced = 4
 	}
-	if code == kerr.ProducerFenced.Code && request.GetVersion() < knowsFenced {
+	if code == kerr.ProducerFenced.Code && call.Request.GetVersion() < knowsFenced {
 		code = kerr.InvalidProducerEpoch.Code
 	}
-	return wire.ErrorResponse(request, code)
+	call.Answer(code)
 }

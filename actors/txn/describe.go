@@ -6,10 +6,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
-func (c *coordinator) describe(request *kmsg.DescribeTransactionsRequest) kmsg.Response {
-	response := refusal(request, kerr.TransactionalIDNotFound.Code).(*kmsg.DescribeTransactionsResponse)
+func (c *coordinator) describe(call *coordination.Call, request *kmsg.DescribeTransactionsRequest) kmsg.Response {
+	response := call.Refusal(request, kerr.TransactionalIDNotFound.Code).(*kmsg.DescribeTransactionsResponse)
 	for i, id := range request.TransactionalIDs {
 		out, t := &response.TransactionStates[i], c.transactions[id]
 		if id == "" {

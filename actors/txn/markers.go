@@ -69,7 +69,7 @@ func (c *coordinator) sendMarkers(t *transaction) {
 	}
 	m.pause = backoff.Next(m.pause, firstMarkerPause, lastMarkerPause)
 	m.nextRound = c.now.Clock.Add(m.pause)
-	c.agenda.WakeBy(t, m.nextRound)
+	c.timers.WakeBy(t, m.nextRound)
 
 	shares := c.share(m)
 	for _, leader := range slices.Sorted(maps.Keys(shares)) {

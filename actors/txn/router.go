@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -39,12 +40,7 @@ type Router struct {
 // VerifyPartition puts a leader's question to the transaction's coordinator.
 func (c *Router) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
 	view := c.View()
-	topic := view.Topic(coordination.Transactions.Topic)
-	if topic == nil {
-		reply(peer.PartitionVerified{Code: kerr.CoordinatorNotAvailable.Code})
-		return
-	}
-	leader := topic.Partitions[coordination.PartitionFor(request.Transaction.ID, len(topic.Partitions))].Leader
+	_, leader, _ := coordination.Transactions.Locate(view, request.Transaction.ID)
 	c.call(view, leader, request, func(answer peer.Message) {
 		if word, ok := answer.(*peer.PartitionVerified); ok {
 			reply(*word)
@@ -93,19 +89,42 @@ func (c *Router) ServePeer(request peer.Message, reply func(peer.Message)) {
 	}
 }
 
-func (c *Router) serveEnlist(request *peer.VerifyPartition, reply func(peer.Message)) {
-	call := &coordination.Call{Request: &enlistRequest{VerifyPartition: request}, Reply: func(response kmsg.Response) {
-		if enlisted, ok := response.(*enlistResponse); ok {
-			reply(&enlisted.word)
-		} else {
-			reply(&peer.PartitionVerified{Code: kerr.NotCoordinator.Code})
-		}
-	}}
-	var coordinator messages.Mailbox
-	if topic := c.View().Topic(coordination.Transactions.Topic); topic != nil {
-		coordinator = c.Broker.Coordinator(coordination.Transactions, coordination.PartitionFor(request.Transaction.ID, len(topic.Partitions)))
+// enlistRequest and internalResponse let the broker's own questions travel in a [coordination.Call],
+// so that the journal holds them during a load and aborts them after a failure. They are never encoded.
+type (
+	enlistRequest struct {
+		kmsg.AddPartitionsToTxnRequest
+		*peer.VerifyPartition
 	}
-	deliver(coordinator, call)
+	internalResponse struct {
+		kmsg.AddPartitionsToTxnResponse
+		code     messages.Code
+		position messages.CoordinatorPosition
+	}
+)
+
+// internalCall makes a call that replies with the code aborted if no coordinator answers it.
+func internalCall(request kmsg.Request, aborted *kerr.Error, reply func(*internalResponse)) *coordination.Call {
+	return &coordination.Call{
+		Request: request,
+		Refusal: func(_ kmsg.Request, code messages.Code) kmsg.Response { return &internalResponse{code: code} },
+		Reply: func(response kmsg.Response) {
+			answer, _ := response.(*internalResponse)
+			reply(cmp.Or(answer, &internalResponse{code: aborted.Code}))
+		},
+	}
+}
+
+func (c *Router) serveEnlist(request *peer.VerifyPartition, reply func(peer.Message)) {
+	var coordinator messages.Mailbox
+	if index, _, exists := coordination.Transactions.Locate(c.View(), request.Transaction.ID); exists {
+		coordinator = c.Broker.Coordinator(coordination.Transactions, index)
+	}
+	question := &enlistRequest{VerifyPartition: request}
+	question.Version = question.MaxVersion() // so that the answer may be PRODUCER_FENCED
+	deliver(coordinator, internalCall(question, kerr.NotCoordinator, func(r *internalResponse) {
+		reply(&peer.PartitionVerified{Code: r.code, Position: r.position})
+	}))
 }
 
 func (c *Router) serveMarkers(request *peer.WriteMarkers, reply func(peer.Message)) {
@@ -149,27 +168,17 @@ func (c *Router) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarge
 
 // markOffsets goes through the group coordinator, which alone writes to its partition.
 func (c *Router) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
-	index := target.Partition.Index
 	// The view is read second, so the coordinator writes in no later epoch than it shows.
-	coordinator := c.Broker.Coordinator(coordination.Groups, index)
+	coordinator := c.Broker.Coordinator(coordination.Groups, target.Partition.Index)
 	if p := c.View().Partition(target.Partition); p == nil || p.LeaderEpoch != target.LeaderEpoch {
 		coordinator = nil
 	}
-	deliver(coordinator, &coordination.Call{
-		Request: &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
-			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
-			Committed: request.Commit, CoordinatorEpoch: request.Position.CoordinatorEpoch,
-			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: coordination.Groups.Topic, Partitions: []int32{index}}},
-		}}},
-		DecisionOffset: request.Position.Offset,
-		Reply: func(response kmsg.Response) {
-			if written, ok := response.(*kmsg.WriteTxnMarkersResponse); ok {
-				reply(written.Markers[0].Topics[0].Partitions[0].ErrorCode)
-			} else {
-				reply(kerr.NotLeaderForPartition.Code)
-			}
-		},
-	})
+	call := internalCall(&kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
+		ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
+		Committed: request.Commit, CoordinatorEpoch: request.Position.CoordinatorEpoch,
+	}}}, kerr.NotLeaderForPartition, func(r *internalResponse) { reply(r.code) })
+	call.DecisionOffset = request.Position.Offset
+	deliver(coordinator, call)
 }
 
 func deliver(to messages.Mailbox, message messages.Aborter) {

@@ -65,7 +65,7 @@ func (c *coordinator) entry(id string) *transaction {
 
 func (c *coordinator) forgetIfUnused(t *transaction) {
 	if t.state == nil && !t.busy && len(t.queue) == 0 {
-		c.agenda.Remove(t)
+		c.timers.Remove(t)
 		delete(c.transactions, t.id)
 	}
 }
@@ -84,7 +84,7 @@ func (c *coordinator) submit(id string, k *task) {
 	t.queue = append(t.queue, k)
 	c.advance(t)
 	if k.call.Reply != nil {
-		c.agenda.WakeBy(t, k.until)
+		c.timers.WakeBy(t, k.until)
 	}
 }
 
@@ -100,7 +100,7 @@ func (c *coordinator) advance(t *transaction) {
 		}
 		if t.busy {
 			first.until = c.now.Clock.Add(commitTimeout)
-			c.agenda.WakeBy(t, first.until)
+			c.timers.WakeBy(t, first.until)
 		}
 		break
 	}

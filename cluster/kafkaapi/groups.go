@@ -70,6 +70,7 @@ func (x *exchange) groupCoordinator(view *metadata.View, group string) messages.
 func (x *exchange) call(coordinator messages.Mailbox, request kmsg.Request, carrier *stage.Carrier, reply func(kmsg.Response)) {
 	call := &coordination.Call{
 		Request:    request,
+		Refusal:    wire.ErrorResponse,
 		Client:     coordination.Client{ID: x.clientID, Host: x.conn.origin.Host},
 		Bytes:      x.bodyBytes,
 		Authorizer: sight{x.conn.origin.Principal, x.conn.origin.Host},

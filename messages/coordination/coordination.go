@@ -31,16 +31,30 @@ type Call struct {
 	Authorizer metadata.TopicAuthorizer
 	// DecisionOffset goes with a WriteTxnMarkers, for [messages.Append.DecisionOffset].
 	DecisionOffset int64
+	// Refusal makes a response to Request that has an entry for everything that the request
+	// names, in the same order, and the code wherever a client looks for one.
+	Refusal func(kmsg.Request, messages.Code) kmsg.Response
 	// Reply gets the response, or nil when the coordinator is not there to give
 	// one, which the gateway reports as NOT_COORDINATOR.
 	Reply messages.Reply[kmsg.Response]
 }
 
+// Answer replies with a code for all that the request names. It does nothing if the call
+// is nil or has been answered.
+func (c *Call) Answer(code messages.Code) {
+	if c != nil && c.Reply != nil {
+		c.Reply.Send(c.Refusal(c.Request, code))
+	}
+}
+
 // Abort implements [messages.Aborter].
 func (c *Call) Abort() { c.Reply.Send(nil) }
 
-// TopicsDeleted tells a coordinator that the current view lacks a topic which an earlier one had.
-type TopicsDeleted struct{}
+// TopicsDeleted tells a coordinator of topics that its broker's current view no longer has.
+// A name may belong to a new topic already.
+type TopicsDeleted struct {
+	Names []string
+}
 
 // ListCommittedOffsets asks a group coordinator for all its groups, in order of ID. One that is
 // loading or has been deposed answers with none.
