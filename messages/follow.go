@@ -15,8 +15,14 @@ type Follow struct {
 	Offset         int64
 	LastEpoch      int32
 	LogStartOffset int64
-	// CanWait says that the partition can wait for the fetch that is under way.
+	// CanWait says that the fetch that is under way need not be interrupted for this partition.
 	CanWait bool
+}
+
+// SameEnd reports whether the leader's answer to f also answers other, which may be nil.
+// The log start does not matter.
+func (f *Follow) SameEnd(other *Follow) bool {
+	return other != nil && f.LeaderEpoch == other.LeaderEpoch && f.Offset == other.Offset && f.LastEpoch == other.LastEpoch
 }
 
 // Unfollow withdraws a replica's [Follow].
@@ -42,18 +48,14 @@ type Fetched struct {
 
 // Release gives up Batches. Only the first call has an effect.
 func (f *Fetched) Release() {
-	buffer := f.Buffer
-	f.Batches, f.Buffer = nil, nil
-	if buffer != nil {
-		buffer.Release()
-	}
+	f.Batches = nil
+	releaseOnce(&f.Buffer)
 }
 
-// Abort implements [Aborter]. The replica sent its Unfollow when it went down.
+// Abort implements [Aborter]. The replica sent its Unfollow when it stopped.
 func (f *Fetched) Abort() { f.Release() }
 
-// Copied tells a copier, the fetcher for replicas that moves are adding, to count
-// bytes against the throttle before it fetches again.
-type Copied struct {
+// ChargeThrottle tells a throttled fetcher to count bytes against the throttle before it fetches again.
+type ChargeThrottle struct {
 	Bytes int64
 }

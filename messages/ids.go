@@ -32,13 +32,13 @@ func NewUUID(random func() uint64) UUID {
 	}
 }
 
-// String gives the ID as Kafka prints it.
+// String returns the ID as Kafka prints it.
 func (id UUID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
 // IsZero reports whether the ID is unset.
 func (id UUID) IsZero() bool { return id == UUID{} }
 
-// PartitionID names a partition of one life of a topic: a topic that is deleted
+// PartitionID names a partition by its topic's ID, so a topic that is deleted
 // and made again has other PartitionIDs.
 type PartitionID struct {
 	Topic UUID  `msgpack:"t"`
@@ -50,7 +50,7 @@ func (p PartitionID) Compare(q PartitionID) int {
 	return cmp.Or(bytes.Compare(p.Topic[:], q.Topic[:]), cmp.Compare(p.Index, q.Index))
 }
 
-// PartitionName gives a partition's name in logs and on disk, such as "orders-3".
+// PartitionName returns a partition's name in logs and on disk, such as "orders-3".
 func PartitionName(topic string, index int32) string {
 	return topic + "-" + strconv.Itoa(int(index))
 }

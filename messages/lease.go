@@ -11,7 +11,7 @@ type Lease interface {
 	io.ReaderAt
 	// Len is the length of the run, never 0.
 	Len() int
-	// Descriptor gives the open file and the run's position in it, for sendfile.
+	// Descriptor returns the open file and the run's position in it, for sendfile.
 	// ok is false when the bytes are not in a file of the operating system.
 	Descriptor() (fd uintptr, position int64, ok bool)
 	// Release ends the lease. It must be called exactly once.

@@ -19,6 +19,13 @@ type Releaser interface {
 	Release()
 }
 
+func releaseOnce(reference *Releaser) {
+	if r := *reference; r != nil {
+		*reference = nil
+		r.Release()
+	}
+}
+
 // Origin says who wrote a batch, which decides how it is checked.
 type Origin uint8
 
@@ -40,9 +47,9 @@ type Append struct {
 	Buffer Releaser
 	Origin Origin
 	// Transaction goes with a client's transactional batch. Unless that transaction is
-	// open here, the batch waits for its coordinator's word, and so do the producer's later ones.
+	// open here, the batch waits until its coordinator has verified it, and so do the producer's later batches.
 	Transaction *Transaction
-	// DecisionOffset goes with a marker: it is the offset of the decision's [CoordinatorPosition].
+	// DecisionOffset goes with a transaction marker. It is [CoordinatorPosition.Offset] of the decision to commit or abort.
 	DecisionOffset int64
 	// LeaderEpoch is the epoch in which the sender means to write, or AnyEpoch.
 	LeaderEpoch int32
@@ -62,18 +69,15 @@ type Appended struct {
 	Message string
 	// BaseOffset is -1 with an error.
 	BaseOffset int64
-	// LogAppendTime is -1 unless the topic stamps batches itself.
+	// LogAppendTime is -1 unless the topic's timestamp type is LogAppendTime.
 	LogAppendTime  int64
 	LogStartOffset int64
 }
 
 // ReleaseBuffer gives up Batch. Only the first call has an effect.
 func (a *Append) ReleaseBuffer() {
-	buffer := a.Buffer
-	a.Batch, a.Buffer = nil, nil
-	if buffer != nil {
-		buffer.Release()
-	}
+	a.Batch = nil
+	releaseOnce(&a.Buffer)
 }
 
 // Fail answers with an error.
@@ -135,8 +139,8 @@ type Records struct {
 	Lease Lease
 	// Sent, if set, is a counter to raise by the length of Lease on sending it to the reader.
 	Sent *atomic.Int64
-	// More is true when the reader could have had batches beyond Lease but for
-	// MaxBytes or the end of a segment, so that waiting would be pointless.
+	// More is true when MaxBytes or the end of a segment kept further batches out of
+	// Lease, so that the reader should not wait for more.
 	More             bool
 	HighWatermark    int64
 	LastStableOffset int64

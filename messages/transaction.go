@@ -6,11 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// This file holds what passes between a partition's leader and a transaction
-// coordinator. The leader lets a producer begin to write only on the coordinator's
-// word that a marker will follow, and it uses the stamps on both to tell which came first.
-
-// Transaction is what a write says of the transaction that it is part of.
+// Transaction names the transaction that a write is part of.
 type Transaction struct {
 	ID string `msgpack:"id"`
 	// Implicit is version 2 of the protocol (KIP-890), in which a write adds its
@@ -18,31 +14,32 @@ type Transaction struct {
 	Implicit bool `msgpack:"implicit,omitempty"`
 }
 
-// CoordinatorPosition orders all that coordinators say about one transactional ID.
+// CoordinatorPosition orders the verifications and markers of one transactional ID,
+// so that a partition's leader can tell which of two came first.
 type CoordinatorPosition struct {
 	CoordinatorEpoch int32 `msgpack:"epoch"`
-	// Offset is that of the record in __transaction_state that the word rests on.
+	// Offset is that of the record in __transaction_state that the verification or the marker rests on.
 	Offset int64 `msgpack:"offset"`
 }
 
-// Before reports whether s is older than t.
-func (s CoordinatorPosition) Before(t CoordinatorPosition) bool {
-	return cmp.Or(cmp.Compare(s.CoordinatorEpoch, t.CoordinatorEpoch), cmp.Compare(s.Offset, t.Offset)) < 0
+// Before reports whether p is older than q.
+func (p CoordinatorPosition) Before(q CoordinatorPosition) bool {
+	return cmp.Or(cmp.Compare(p.CoordinatorEpoch, q.CoordinatorEpoch), cmp.Compare(p.Offset, q.Offset)) < 0
 }
 
-// VerifyTransaction asks a leader to let a producer's transaction into its partition, ahead of
+// VerifyTransaction asks a leader to verify a producer's transaction for its partition, ahead of
 // a batch that a coordinator will write for it. That [Append] cannot wait, and is
-// refused with INVALID_TXN_STATE unless the admission still stands.
+// refused with INVALID_TXN_STATE unless the verification still holds.
 type VerifyTransaction struct {
 	Transaction   *Transaction
 	ProducerID    int64
 	ProducerEpoch int16
-	// Reply gets NOT_ENOUGH_REPLICAS if the coordinator cannot say yet.
+	// Reply gets NOT_ENOUGH_REPLICAS if the coordinator cannot answer yet.
 	Reply Reply[Code]
 }
 
 // Abort implements [Aborter].
-func (a *VerifyTransaction) Abort() { a.Reply.Send(kerr.NotLeaderForPartition.Code) }
+func (v *VerifyTransaction) Abort() { v.Reply.Send(kerr.NotLeaderForPartition.Code) }
 
 // DescribeProducers asks a leader what it knows of the producers that have written to it.
 type DescribeProducers struct {
@@ -58,7 +55,7 @@ type Producers struct {
 // Abort implements [Aborter].
 func (d *DescribeProducers) Abort() { d.Reply.Send(Producers{Code: kerr.NotLeaderForPartition.Code}) }
 
-// ProducerState is what a log says of one producer. Unknown values are -1.
+// ProducerState is what a log knows of one producer. Unknown values are -1.
 type ProducerState struct {
 	ID                             int64
 	Epoch                          int16

@@ -2,8 +2,8 @@
 // follows it. It keeps one Fetch under way on an incremental session, and hands
 // each partition's answer to its replica; see [messages.Follow].
 //
-// A copier is a second fetcher for the same leader, which keeps to a throttle. It serves
-// the replicas that moves are adding, so that they never hold up one that is in sync.
+// A second, throttled fetcher for the same leader serves the replicas that moves
+// are adding, so that they never hold up one that is in sync.
 //
 // This package is the broker's own and may change in any release.
 package fetcher
@@ -24,9 +24,9 @@ import (
 )
 
 const (
-	// patience is how long the next fetch waits for a replica to digest the last.
-	// One that is busy with something else for longer falls behind alone.
-	patience = 50 * time.Millisecond
+	// busyWait is how long the next fetch waits for a replica to store the last answer.
+	// A replica that takes longer is left out of the fetch, so that it holds up no other.
+	busyWait = 50 * time.Millisecond
 	// interruptAfter is how long a new partition waits for a parked fetch to return
 	// before the fetch is given up. It lets the partitions of one change gather.
 	interruptAfter = 2 * time.Millisecond
@@ -41,70 +41,72 @@ type Config struct {
 	// Started is called at the start of each life. The fetcher knows no partitions
 	// then, so the leader's followers must state their positions again.
 	Started func()
-	// Throttle, which a broker's copiers share, makes the fetcher one of them.
+	// Throttle, if set, makes the fetcher a throttled one. All of a broker's share one Throttle.
 	Throttle *Throttle
 }
 
 type fetcher struct {
 	Config
 	ctx     *stage.Context
-	session *session
-	// pacer is nil but in a copier.
-	pacer *pacer
+	session session
+	// limiter is nil unless the fetcher is throttled.
+	limiter *limiter
 
 	link    peer.FetchLink
 	address string
-	// flight numbers the fetch under way, and is 0 when there is none.
-	flight, flights uint64
-	onAnswer        func(answer)
+	// inFlight is the fetch under way, or nil.
+	inFlight *kmsg.FetchRequest
+	onAnswer func(answer)
 	// interruptAt, if set, is when to give up the fetch under way.
 	interruptAt time.Time
-	// joined is true if a partition has come since the last fetch began. The next is
-	// then brief: it does not park, and so is not given up. Otherwise partitions that
+	// added is true if a partition has been added since the last fetch began. The next fetch then
+	// does not wait at the leader, and so need not be interrupted. Otherwise partitions that
 	// come one by one, as those of a large new topic do, would let no fetch finish.
-	joined, brief bool
-	// patientUntil bounds the wait for busy replicas, and retryAt is the end of a backoff.
-	patientUntil, retryAt time.Time
-	backoff               time.Duration
-	alarm                 *stage.Alarm
+	added bool
+	// busyUntil bounds the wait for busy replicas, and retryAt is the end of a backoff.
+	busyUntil, retryAt time.Time
+	backoff            time.Duration
+	alarm              *stage.Alarm
 }
 
 // New makes one life of a fetcher. Besides Follow and Unfollow it takes a
 // *[metadata.View] whenever the leader's registration has changed.
-func New(config Config) stage.Actor { return &fetcher{Config: config, session: newSession()} }
+func New(config Config) stage.Actor {
+	return &fetcher{Config: config, session: session{partitions: map[messages.PartitionID]*partition{}}}
+}
 
 func (f *fetcher) Start(ctx *stage.Context) {
 	f.ctx = ctx
 	f.alarm = ctx.NewAlarm(func() {}) // Idle follows every message.
 	f.onAnswer = stage.CarriedCallback(ctx, f.answered)
 	if f.Throttle != nil {
-		f.pacer = &pacer{leader: f.Leader, receiving: f.Throttle}
+		f.limiter = &limiter{leader: f.Leader, receiving: f.Throttle}
 	}
 	f.Started()
 }
 
-func (f *fetcher) Stop(*stage.Context) { f.hangUp() }
+func (f *fetcher) Stop(*stage.Context) { f.disconnect() }
 
 func (f *fetcher) Receive(ctx *stage.Context, message any) {
 	switch m := message.(type) {
 	case *messages.Follow:
 		expected := f.session.follow(m)
-		if !expected && f.pacer != nil {
-			f.pacer.charge(0, f.View(), ctx.Now())
+		if !expected && f.limiter != nil {
+			f.limiter.charge(0, f.View(), ctx.Now())
 		}
 		if !expected && !m.CanWait {
-			f.retryAt, f.joined = time.Time{}, true
-			// A copier's fetch is not parked but full of data, which would be sent again.
-			if f.flight != 0 && f.pacer == nil && !f.brief && f.interruptAt.IsZero() {
+			f.retryAt, f.added = time.Time{}, true
+			// A throttled fetch is not parked but full of data, which would be sent again.
+			if f.inFlight != nil && f.inFlight.MaxWaitMillis > 0 && f.limiter == nil && f.interruptAt.IsZero() {
 				f.interruptAt = ctx.Now().Add(interruptAfter)
 			}
 		}
-	case messages.Copied:
-		f.pacer.charge(m.Bytes, f.View(), ctx.Now())
+	case messages.ChargeThrottle:
+		f.limiter.charge(m.Bytes, f.View(), ctx.Now())
 	case messages.Unfollow:
 		f.session.unfollow(m)
 	case *metadata.View:
-		f.hangUp()
+		f.disconnect()
 		f.retryAt = time.Time{}
 	}
 }
@@ -112,22 +114,22 @@ func (f *fetcher) Receive(ctx *stage.Context, message any) {
 // Idle decides what to do next, once all that has arrived is known.
 func (f *fetcher) Idle(ctx *stage.Context) {
 	now := ctx.Now()
-	if f.flight != 0 {
-		if f.interruptAt.IsZero() || !f.due(now, f.interruptAt) {
+	if f.inFlight != nil {
+		if f.interruptAt.IsZero() || !f.reached(now, f.interruptAt) {
 			return
 		}
-		f.hangUp()
+		f.disconnect()
 	}
-	if f.pacer != nil && !f.due(now, f.pacer.readyAt(f.View(), now)) {
+	if f.limiter != nil && !f.reached(now, f.limiter.readyAt(f.View(), now)) {
 		return
 	}
-	if f.due(now, f.retryAt) && (f.session.busy == 0 || f.due(now, f.patientUntil)) {
+	if f.reached(now, f.retryAt) && (f.session.busy == 0 || f.reached(now, f.busyUntil)) {
 		f.fetch()
 	}
 }
 
-// due reports whether a time has come, and sets the alarm for it if not.
-func (f *fetcher) due(now, at time.Time) bool {
+// reached reports whether a time has come, and sets the alarm for it if not.
+func (f *fetcher) reached(now, at time.Time) bool {
 	if now.Before(at) {
 		f.alarm.By(at)
 		return false
@@ -135,14 +137,13 @@ func (f *fetcher) due(now, at time.Time) bool {
 	return true
 }
 
-// hangUp gives up the connection, and with it the session and any fetch under way.
-func (f *fetcher) hangUp() {
+// disconnect gives up the connection, and with it the session and any fetch under way.
+func (f *fetcher) disconnect() {
 	if f.link != nil {
 		f.link.Close()
 	}
-	f.link, f.flight, f.interruptAt = nil, 0, time.Time{}
-	f.session.id = 0
-	f.session.restart()
+	f.link, f.inFlight, f.interruptAt = nil, nil, time.Time{}
+	f.session.id, f.session.epoch = 0, fullFetch
 }
 
 func (f *fetcher) fetch() {
@@ -152,7 +153,7 @@ func (f *fetcher) fetch() {
 		return
 	}
 	if f.address != leader.PeerAddress {
-		f.hangUp()
+		f.disconnect()
 		f.address = leader.PeerAddress
 	}
 	config := view.Settings
@@ -160,31 +161,29 @@ func (f *fetcher) fetch() {
 	request.Version = wire.FollowerFetchVersion
 	request.ReplicaState.ID, request.ReplicaState.Epoch = view.Self, view.BrokerEpoch
 	request.MinBytes, request.MaxBytes = config.ReplicaFetchMinBytes, config.ReplicaFetchResponseMaxBytes
-	f.brief, f.joined = f.joined, false
-	if !f.brief {
+	if !f.added {
 		request.MaxWaitMillis = int32(config.ReplicaFetchWaitMax.Milliseconds())
 	}
-	if f.pacer != nil {
-		request.MaxBytes = f.pacer.limit(request.MaxBytes)
+	if f.limiter != nil {
+		request.MaxBytes = f.limiter.limit(request.MaxBytes)
 	}
 	f.session.fill(request, config.ReplicaFetchMaxBytes)
+	f.added = false
 	if len(f.session.partitions) == 0 {
-		f.hangUp()
+		f.disconnect()
 		return
 	}
 	if f.link == nil {
 		f.link = f.Network.Follow(f.address)
 	}
-	f.flights++
-	f.flight = f.flights
-	flight, onAnswer := f.flight, f.onAnswer
+	f.inFlight = request
 	f.link.Fetch(request, config.ReplicaFetchWaitMax+config.ReplicaSocketTimeout, func(response *kmsg.FetchResponse, buffer messages.Releaser, err error) {
-		onAnswer(answer{flight: flight, response: response, buffer: buffer, err: err})
+		f.onAnswer(answer{request, response, buffer, err})
 	})
 }
 
 type answer struct {
-	flight   uint64
+	request  *kmsg.FetchRequest
 	response *kmsg.FetchResponse
 	buffer   messages.Releaser
 	err      error
@@ -197,38 +196,38 @@ func (a answer) Abort() {
 }
 
 func (f *fetcher) answered(a answer) {
-	if a.flight != f.flight {
+	if a.request != f.inFlight {
 		a.Abort()
 		return
 	}
-	f.flight, f.interruptAt = 0, time.Time{}
+	f.inFlight, f.interruptAt = nil, time.Time{}
 	if a.err == nil {
 		a.err = kerr.ErrorForCode(a.response.ErrorCode)
 	}
 	if a.err != nil {
 		a.Abort()
-		f.failed(a.err)
+		f.backOff(a.err)
 		return
 	}
 	f.backoff = 0
-	f.session.answered(a.response.SessionID)
-	f.patientUntil = f.ctx.Now().Add(patience)
-	f.deal(a)
+	f.session.advance(a.response.SessionID)
+	f.busyUntil = f.ctx.Now().Add(busyWait)
+	f.distribute(a)
 }
 
-func (f *fetcher) failed(err error) {
+func (f *fetcher) backOff(err error) {
 	if f.backoff == 0 {
 		f.ctx.Logger().Info("a fetch from a leader failed and will be retried", "leader", f.Leader, "error", err)
 	}
-	f.hangUp()
+	f.disconnect()
 	f.backoff = backoff.Next(f.backoff, firstBackoff, max(f.View().Settings.ReplicaFetchBackoff, firstBackoff))
 	f.retryAt = f.ctx.Now().Add(f.backoff)
 }
 
-// deal hands each partition's answer to its replica.
-func (f *fetcher) deal(a answer) {
+// distribute hands each partition's answer to its replica.
+func (f *fetcher) distribute(a answer) {
 	buffer := &sharedBuffer{buffer: a.buffer}
-	buffer.holders.Store(1)
+	buffer.references.Store(1)
 	defer buffer.Release()
 	for i := range a.response.Topics {
 		topic := &a.response.Topics[i]
@@ -245,7 +244,7 @@ func (f *fetcher) deal(a answer) {
 			if p.DivergingEpoch.EndOffset >= 0 {
 				fetched.Diverging = &messages.EpochEnd{Epoch: p.DivergingEpoch.Epoch, EndOffset: p.DivergingEpoch.EndOffset}
 			}
-			buffer.holders.Add(1)
+			buffer.references.Add(1)
 			f.ctx.Send(position.Replica, fetched)
 		}
 	}
@@ -253,12 +252,12 @@ func (f *fetcher) deal(a answer) {
 
 // sharedBuffer releases a response's buffer when the last replica is done with it.
 type sharedBuffer struct {
-	buffer  messages.Releaser
-	holders atomic.Int32
+	buffer     messages.Releaser
+	references atomic.Int32
 }
 
 func (b *sharedBuffer) Release() {
-	if b.holders.Add(-1) == 0 && b.buffer != nil {
+	if b.references.Add(-1) == 0 && b.buffer != nil {
 		b.buffer.Release()
 	}
 }

@@ -10,16 +10,19 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
+// fullFetch is the session epoch of a request that names every partition. It also closes the old session.
+const fullFetch = 0
+
 // partition is one followed partition.
 type partition struct {
-	// want is the replica's latest position.
-	want *messages.Follow
-	// told is the position that the leader's session holds, or nil if it holds none.
-	told *messages.Follow
-	// busy is true from a Fetched until the replica's next word.
+	// latest is the replica's latest position, or nil after an Unfollow.
+	latest *messages.Follow
+	// sent is the position that the leader's session holds, or nil if it holds none.
+	sent *messages.Follow
+	// busy is true from a Fetched until the replica's next Follow or Unfollow.
 	busy bool
-	// unread says that this word was Unfollow, so the replica may have dropped the answer.
-	unread bool
+	// dropped is true if an Unfollow came while busy, so that the replica may have ignored the answer.
+	dropped bool
 }
 
 // session is the follower's side of an incremental fetch session: it turns the
@@ -27,14 +30,10 @@ type partition struct {
 type session struct {
 	id, epoch  int32
 	partitions map[messages.PartitionID]*partition
-	// changed holds each partition whose told may be out of date, maybe repeatedly.
+	// changed holds each partition whose position at the leader may be out of date. It may hold one twice.
 	changed []messages.PartitionID
-	// busy counts the partitions that are.
+	// busy counts the busy partitions.
 	busy int
-}
-
-func newSession() *session {
-	return &session{partitions: make(map[messages.PartitionID]*partition)}
 }
 
 // follow takes a position. It reports whether the fetcher was expecting it.
@@ -44,27 +43,27 @@ func (s *session) follow(f *messages.Follow) (expected bool) {
 		p = &partition{}
 		s.partitions[f.Partition] = p
 	}
-	if p.unread {
+	if p.dropped {
 		// The leader would not repeat the high watermark that it believes the replica has.
-		p.unread = false
-		s.restart()
+		p.dropped = false
+		s.epoch = fullFetch
 	}
-	expected = s.settle(p)
-	p.want = f
+	expected = s.clearBusy(p)
+	p.latest = f
 	s.changed = append(s.changed, f.Partition)
 	return expected
 }
 
 func (s *session) unfollow(u messages.Unfollow) {
 	p := s.partitions[u.Partition]
-	if p == nil || p.want == nil || p.want.Replica != u.Replica {
+	if p == nil || p.latest == nil || p.latest.Replica != u.Replica {
 		return
 	}
-	p.unread, p.want = s.settle(p), nil
+	p.dropped, p.latest = s.clearBusy(p), nil
 	s.changed = append(s.changed, u.Partition)
 }
 
-func (s *session) settle(p *partition) (wasBusy bool) {
+func (s *session) clearBusy(p *partition) (wasBusy bool) {
 	wasBusy, p.busy = p.busy, false
 	if wasBusy {
 		s.busy--
@@ -72,45 +71,37 @@ func (s *session) settle(p *partition) (wasBusy bool) {
 	return wasBusy
 }
 
-// restart makes the next request a full one, which also closes the old session.
-func (s *session) restart() { s.epoch = 0 }
-
-// answered moves on after a response with no error. A leader that has no room for
-// a session answers with ID 0, and then every request is a full one.
-func (s *session) answered(id int32) {
-	s.id = id
-	switch {
-	case id == 0:
-		s.epoch = 0
-	case s.epoch == math.MaxInt32:
-		s.epoch = 1
-	default:
-		s.epoch++
+// advance moves to the next epoch after a response with no error. A leader that has no
+// room for a session answers with ID 0, and then every request is a full one.
+func (s *session) advance(id int32) {
+	s.id, s.epoch = id, s.epoch%math.MaxInt32+1
+	if id == 0 {
+		s.epoch = fullFetch
 	}
 }
 
-// claim gives the position that an answer about a partition refers to, and marks the
-// partition busy. It gives nil if the replica has moved on since the request.
+// claim returns the position that an answer about a partition refers to, and marks the
+// partition busy. It returns nil if the replica has moved on since the request.
 func (s *session) claim(id messages.PartitionID) *messages.Follow {
 	p := s.partitions[id]
-	if p == nil || p.busy || p.want == nil {
+	if p == nil || p.busy || p.latest == nil {
 		return nil
 	}
-	if p.told == nil || p.want.LeaderEpoch != p.told.LeaderEpoch || p.want.Offset != p.told.Offset || p.want.LastEpoch != p.told.LastEpoch {
-		// The leader will not repeat what it believes it has said.
-		s.restart()
+	if !p.latest.SameEnd(p.sent) {
+		// The leader would not repeat this answer in the same session.
+		s.epoch = fullFetch
 		return nil
 	}
 	p.busy = true
 	s.busy++
 	s.changed = append(s.changed, id)
-	return p.want
+	return p.latest
 }
 
 // fill puts the changes since the last request into the next. A partition whose
 // replica is still busy is left out of the session until it is not.
 func (s *session) fill(request *kmsg.FetchRequest, partitionBytes int32) {
-	full := s.epoch == 0
+	full := s.epoch == fullFetch
 	if full {
 		s.changed = slices.AppendSeq(s.changed[:0], maps.Keys(s.partitions))
 	}
@@ -118,24 +109,24 @@ func (s *session) fill(request *kmsg.FetchRequest, partitionBytes int32) {
 	request.SessionID, request.SessionEpoch = s.id, s.epoch
 	for _, id := range slices.Compact(s.changed) {
 		p := s.partitions[id]
-		if s.settle(p) {
-			p.want = nil
+		if s.clearBusy(p) {
+			p.latest = nil
 		}
 		switch {
-		case p.want == nil:
-			if p.told != nil && !full {
-				forget(request, id)
+		case p.latest == nil:
+			if p.sent != nil && !full {
+				addForgotten(request, id)
 			}
 			delete(s.partitions, id)
-		case full || p.want != p.told:
-			ask(request, p.want, partitionBytes)
-			p.told = p.want
+		case full || p.latest != p.sent:
+			addPartition(request, p.latest, partitionBytes)
+			p.sent = p.latest
 		}
 	}
 	s.changed = s.changed[:0]
 }
 
-func ask(request *kmsg.FetchRequest, f *messages.Follow, maxBytes int32) {
+func addPartition(request *kmsg.FetchRequest, f *messages.Follow, maxBytes int32) {
 	if n := len(request.Topics); n == 0 || request.Topics[n-1].TopicID != f.Partition.Topic {
 		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{TopicID: f.Partition.Topic})
 	}
@@ -147,7 +138,7 @@ func ask(request *kmsg.FetchRequest, f *messages.Follow, maxBytes int32) {
 	topic.Partitions = append(topic.Partitions, p)
 }
 
-func forget(request *kmsg.FetchRequest, id messages.PartitionID) {
+func addForgotten(request *kmsg.FetchRequest, id messages.PartitionID) {
 	if n := len(request.ForgottenTopics); n == 0 || request.ForgottenTopics[n-1].TopicID != id.Topic {
 		request.ForgottenTopics = append(request.ForgottenTopics, kmsg.FetchRequestForgottenTopic{TopicID: id.Topic})
 	}

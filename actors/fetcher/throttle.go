@@ -17,7 +17,7 @@ const (
 	recheckAfter = time.Second
 )
 
-// Throttle shares a rate among copiers. Bytes are paid for after they have come, in
+// Throttle shares a rate among fetchers. Bytes are paid for after they have come, in
 // the order in which they came. The zero value is ready, and safe for concurrent use.
 type Throttle struct {
 	mu sync.Mutex
@@ -34,7 +34,7 @@ func (t *Throttle) accrue(rate int64, now time.Time) {
 	}
 }
 
-// take counts bytes, and gives the ticket to wait with.
+// take counts bytes, and returns the ticket to wait with.
 func (t *Throttle) take(bytes, rate int64, now time.Time) (ticket float64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -43,7 +43,7 @@ func (t *Throttle) take(bytes, rate int64, now time.Time) (ticket float64) {
 	return t.taken
 }
 
-// wait gives how long to wait before asking again, or 0 if the ticket's turn has come.
+// wait returns how long to wait before asking again, or 0 if the ticket's turn has come.
 func (t *Throttle) wait(ticket float64, rate int64, now time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -54,56 +54,57 @@ func (t *Throttle) wait(ticket float64, rate int64, now time.Time) time.Duration
 	return time.Duration(min((ticket-t.allowed)/float64(rate), recheckAfter.Seconds())*float64(time.Second)) + time.Microsecond
 }
 
-// pacer is what makes a fetcher a copier: it keeps to the broker's rate for receiving,
+// limiter holds a throttled fetcher to the broker's rate for receiving,
 // and to this broker's part of the leader's rate for sending.
-type pacer struct {
+type limiter struct {
 	leader                    messages.NodeID
 	receiving                 *Throttle
 	sending                   Throttle
 	receiveTicket, sendTicket float64
 
-	// The rates are as of view.
-	view                  *metadata.View
+	// The rates are as of this position in the metadata, and 0 before the first refresh.
+	position              metadata.Position
 	receiveRate, sendRate int64
 }
 
-func (p *pacer) refresh(view *metadata.View) {
-	if view == p.view {
+func (l *limiter) refresh(view *metadata.View) {
+	if view.Position == l.position && l.receiveRate != 0 {
 		return
 	}
-	p.view, p.receiveRate = view, view.Settings.Balancer.ReceiveRate()
-	p.sendRate = view.Settings.WithDynamic(view.Configs[messages.NoNode], view.Configs[p.leader]).Balancer.SendRate()
-	if p.sendRate == settings.Unthrottled {
+	l.position, l.receiveRate = view.Position, view.Settings.Balancer.ReceiveRate()
+	l.sendRate = view.Settings.WithDynamic(view.Configs[messages.NoNode], view.Configs[l.leader]).Balancer.SendRate()
+	if l.sendRate == settings.Unthrottled {
 		return
 	}
-	copiers := map[messages.NodeID]bool{view.Self: true}
+	// The leader's rate is shared among the brokers that it is copying to.
+	receivers := map[messages.NodeID]bool{view.Self: true}
 	for t := range view.Topics.All() {
 		for _, partition := range t.Partitions {
 			for _, node := range partition.Adding {
-				if partition.Leader == p.leader && partition.Throttles(node) {
-					copiers[node] = true
+				if partition.Leader == l.leader && partition.Throttles(node) {
+					receivers[node] = true
 				}
 			}
 		}
 	}
-	p.sendRate = max(p.sendRate/int64(len(copiers)), 1)
+	l.sendRate = max(l.sendRate/int64(len(receivers)), 1)
 }
 
 // charge counts bytes. With none, it only takes a place in the queue.
-func (p *pacer) charge(bytes int64, view *metadata.View, now time.Time) {
-	p.refresh(view)
-	p.receiveTicket, p.sendTicket = p.receiving.take(bytes, p.receiveRate, now), p.sending.take(bytes, p.sendRate, now)
+func (l *limiter) charge(bytes int64, view *metadata.View, now time.Time) {
+	l.refresh(view)
+	l.receiveTicket, l.sendTicket = l.receiving.take(bytes, l.receiveRate, now), l.sending.take(bytes, l.sendRate, now)
 }
 
-// readyAt gives a time before which no fetch may begin.
-func (p *pacer) readyAt(view *metadata.View, now time.Time) time.Time {
-	p.refresh(view)
-	return now.Add(max(p.receiving.wait(p.receiveTicket, p.receiveRate, now), p.sending.wait(p.sendTicket, p.sendRate, now)))
+// readyAt returns a time before which no fetch may begin.
+func (l *limiter) readyAt(view *metadata.View, now time.Time) time.Time {
+	l.refresh(view)
+	return now.Add(max(l.receiving.wait(l.receiveTicket, l.receiveRate, now), l.sending.wait(l.sendTicket, l.sendRate, now)))
 }
 
 // limit lowers a fetch's size to a burst's worth, so that a low rate is a steady one.
-func (p *pacer) limit(bytes int32) int32 {
-	for _, rate := range []int64{p.receiveRate, p.sendRate} {
+func (l *limiter) limit(bytes int32) int32 {
+	for _, rate := range []int64{l.receiveRate, l.sendRate} {
 		if rate != settings.Unthrottled {
 			bytes = int32(min(int64(bytes), rate/int64(time.Second/burst)+1))
 		}

@@ -18,9 +18,9 @@ import (
 // source is a leader with no end of data, and the replica that pays for all of it.
 type source struct {
 	peer.Network
-	kit    *actortest.Kit
-	copier *stage.Ref
-	bytes  int64
+	kit     *actortest.Kit
+	fetcher *stage.Ref
+	bytes   int64
 }
 
 func (s *source) Follow(string) peer.FetchLink { return s }
@@ -37,28 +37,30 @@ func (s *source) Fetch(request *kmsg.FetchRequest, _ time.Duration, reply func(*
 func (s *source) Send(message any) {
 	if fetched, ok := message.(*messages.Fetched); ok {
 		s.bytes += int64(len(fetched.Batches))
-		s.copier.Send(messages.Copied{Bytes: int64(len(fetched.Batches))})
+		s.fetcher.Send(messages.ChargeThrottle{Bytes: int64(len(fetched.Batches))})
 	}
-	s.copier.Send(&messages.Follow{Partition: messages.PartitionID{Topic: topic}, Replica: s, Offset: s.bytes})
+	s.fetcher.Send(&messages.Follow{Partition: messages.PartitionID{Topic: topic}, Replica: s, Offset: s.bytes})
 }
 
-func TestCopiersShareTheRatesInForce(t *testing.T) {
+func TestThrottledFetchersShareTheRatesInForce(t *testing.T) {
 	kit := actortest.New(t)
 	st := stage.New(kit.Runtime(), kit.Logger())
 	var view *metadata.View
+	var position metadata.Position
 	configure := func(configs map[messages.NodeID]map[string]string) {
+		position.Sequence++
 		// Broker 4 copies from broker 2 as well.
 		moving := &metadata.Partition{Leader: 2, Replicas: []int32{2, 4}, ISR: []int32{2}, Adding: []int32{4}}
 		view = metadata.NewView(metadata.NewImage(metadata.Image{
 			Brokers: []*metadata.Broker{{ID: 1}, {ID: 2, PeerAddress: "two"}, {ID: 3, PeerAddress: "three"}},
-			Topics:  metadata.NewTopics(&metadata.Topic{ID: topic, Name: "t", Partitions: []*metadata.Partition{moving}}), Configs: configs,
+			Topics:  metadata.NewTopics(&metadata.Topic{ID: topic, Name: "t", Partitions: []*metadata.Partition{moving}}), Configs: configs, Position: position,
 		}), 1, messages.UUID{}, settings.Must(map[string]string{"balancer.throttle.bytes.per.second": "20000"}))
 	}
 	configure(nil)
 	var throttle fetcher.Throttle
 	sources := []*source{{kit: kit}, {kit: kit}}
 	for i, s := range sources {
-		s.copier = st.Spawn("copier", func() stage.Actor {
+		s.fetcher = st.Spawn("fetcher", func() stage.Actor {
 			return fetcher.New(fetcher.Config{Leader: int32(i + 2), Network: s, View: func() *metadata.View { return view }, Started: func() {}, Throttle: &throttle})
 		})
 		s.Send(nil)

@@ -6,19 +6,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/storage"
 )
 
-// writeQueued puts the appends of this wake in the log with one write, and answers
-// those that have nothing to wait for.
+// writeQueued puts the queued appends in the log with one write, and answers those that have nothing to wait for.
 func (r *replica) writeQueued() {
-	if len(r.queued) == 0 {
-		return
-	}
 	for i, a := range r.queued {
-		if code, message := r.appendRefusal(a); code != 0 {
+		if code, message := r.checkAppend(a); code != 0 {
 			r.queued[i] = nil
 			a.Fail(code, message)
 			continue
@@ -27,56 +24,59 @@ func (r *replica) writeQueued() {
 	}
 	if len(r.entries) > 0 {
 		r.write()
+		clear(r.entries)
 	}
-	clear(r.entries)
 	r.queued, r.entries = r.queued[:0], r.entries[:0]
 }
 
-func (r *replica) appendRefusal(a *messages.Append) (messages.Code, string) {
-	if code := r.refusal(a.LeaderEpoch); code != 0 {
+// checkAppend returns the reason to refuse an append, or 0.
+func (r *replica) checkAppend(a *messages.Append) (messages.Code, string) {
+	const noSpace = "The broker's disk has less than disk.reserve.bytes free. Writes resume when there is room."
+	switch code := r.checkLeader(a.LeaderEpoch); {
+	case code != 0:
 		return code, ""
-	}
-	if code, message := r.roomRefusal(a); code != 0 {
-		return code, message
-	}
-	if p := r.partition; a.WaitForCommit && r.leader.quorum.underMinISR() {
-		return kerr.NotEnoughReplicas.Code, fmt.Sprintf("%s has %d in-sync replicas, and min.insync.replicas asks for %d", r.name, len(p.ISR), p.MinISR)
+	case a.Origin == messages.FromClient && !r.space.Allows(disk.Records):
+		return kerr.KafkaStorageError.Code, noSpace
+	case a.Origin != messages.FromClient && !r.space.Allows(disk.CoordinatorState):
+		// This code tells a coordinator that nothing was written. After a storage error
+		// it would have to load its log again, and could serve no reader meanwhile.
+		return kerr.NotEnoughReplicas.Code, noSpace
+	case a.WaitForCommit && r.leader.isr.underMinISR():
+		return kerr.NotEnoughReplicas.Code, fmt.Sprintf("%s has %d in-sync replicas, and min.insync.replicas asks for %d", r.name, len(r.partition.ISR), r.partition.MinISR)
 	}
 	return 0, ""
 }
 
+// write appends entries, which has one entry for each of queued that is not nil.
 func (r *replica) write() {
-	l, now, before := r.leader, r.ctx.Now(), r.log.EndOffset()
-	size := r.log.Size()
-	l.fresh.appending(before, now)
-	err := r.log.Append(r.entries, l.epoch, r.ctx.UnixMilli())
-	r.memory.meter.appended(r.log.EndOffset()-before, r.log.Size()-size)
-	r.remember()
+	l, now, end, size := r.leader, r.ctx.Now(), r.log.EndOffset(), r.log.Size()
+	l.recent.add(end, now)
+	err := r.log.Append(r.entries, l.isr.epoch, r.ctx.UnixMilli())
+	r.memory.meter.recordsIn.Add(r.log.EndOffset() - end)
+	r.memory.meter.bytesIn.Add(r.log.Size() - size)
+	r.rememberOffsets()
 	next := 0
 	for i, a := range r.queued {
 		if a != nil {
 			r.queued[i] = nil
-			if r.entries[next].Code == storage.TooManyProducers {
-				loglimit.Reached(r.ctx.Logger(), "partition.max.producer.ids", "partition", r.name)
-			}
-			l.await(a, &r.entries[next], now)
+			r.awaitAck(a, &r.entries[next], now)
 			next++
 		}
 	}
 	r.noteWrite(r.log.Size()-size, err)
-	if err != nil && r.checkLog() {
+	if err != nil && r.handleLogFailure() {
 		return
 	}
-	l.quorum.appended(r.log.EndOffset(), now)
+	l.isr.appended(r.log.EndOffset(), now)
 	r.advance(now)
-	if r.log.EndOffset() != before {
-		l.atEnd.wake()
+	if r.log.EndOffset() != end {
+		l.atLogEnd.wake()
 	}
 }
 
-// noteWrite tells the disk's watcher, and logs the start and the end of a run of failed writes.
+// noteWrite counts a write against the disk's space, and logs the start and the end of a run of failed writes.
 func (r *replica) noteWrite(bytes int64, err error) {
-	r.room.RecordWrite(bytes, err)
+	r.space.RecordWrite(bytes, err)
 	switch {
 	case err != nil && !r.writesFail:
 		r.ctx.Logger().Error("cannot write to a log", "partition", r.name, "error", err)
@@ -86,22 +86,24 @@ func (r *replica) noteWrite(bytes int64, err error) {
 	r.writesFail = err != nil
 }
 
-// await fails an append that the log refused, and lines any other up for its
-// answer. A duplicate waits as the original does.
-func (l *leader) await(a *messages.Append, e *storage.Entry, now time.Time) {
-	if e.Code != 0 {
-		a.Fail(e.Code, e.Message)
-		return
+// awaitAck fails an append that the log refused, and makes any other wait until it may be
+// acknowledged. A duplicate waits as the original does.
+func (r *replica) awaitAck(a *messages.Append, e *storage.Entry, now time.Time) {
+	if e.Code == storage.TooManyProducers {
+		loglimit.Reached(r.ctx.Logger(), "partition.max.producer.ids", "partition", r.name)
 	}
 	w := waiter{request: a, base: e.BaseOffset, end: e.LastOffset + 1, appendTime: e.LogAppendTime}
-	if !a.WaitForCommit {
-		l.flushing.add(w)
-	} else {
+	switch {
+	case e.Code != 0:
+		a.Fail(e.Code, e.Message)
+	case !a.WaitForCommit:
+		r.leader.awaitingFlush.add(w)
+	default:
 		if a.Timeout > 0 {
 			w.deadline = now.Add(a.Timeout)
-			l.alarm.By(w.deadline)
+			r.alarm.By(w.deadline)
 		}
-		l.committing.add(w)
+		r.leader.awaitingCommit.add(w)
 	}
 	a.ReleaseBuffer()
 }

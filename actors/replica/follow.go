@@ -2,146 +2,172 @@ package replica
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/backoff"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/storage"
 )
 
-// patientAfter is the backoff from which a partition no longer cuts short the fetch
-// that its leader's other followers are waiting on.
-const patientAfter = 200 * time.Millisecond
+// canWaitAfter is the backoff from which a follower's next try no longer interrupts the
+// fetch that is under way, on which the other followers of the same leader are waiting.
+const canWaitAfter = 200 * time.Millisecond
 
 // follower is the state of a replica that follows one leader in one epoch.
 type follower struct {
 	leader  messages.NodeID
 	epoch   int32
 	fetcher messages.Mailbox
-	// backlog is set while fetcher is the leader's copier.
+	// backlog is set while the replica is throttled. fetcher is then the leader's throttled fetcher.
 	backlog *backlog
-	// asked is the position that the fetcher has, or nil if it is owed one.
-	asked *messages.Follow
-	// committed becomes the high watermark once any fsync that is owed has finished.
+	// sent is the position that the fetcher is asking about, or nil if it needs a new one.
+	sent *messages.Follow
+	// committed becomes the high watermark once any fsync that flush.messages demands has finished.
 	committed int64
 	// retry is set during a backoff.
 	retry   stage.Timer
 	backoff time.Duration
 }
 
+// follow begins to follow, or takes in a change of metadata while following.
 func (r *replica) follow() {
-	p := r.partition
-	if f := r.follower; f != nil && f.leader == p.Leader && f.epoch == p.LeaderEpoch {
-		if f.backlog != nil && !p.Throttles(r.view.Self) {
+	p, throttled := r.partition, r.partition.Throttles(r.self.Node)
+	r.memory.noteClaim()
+	if f := r.follower; r.phase == following && f.leader == p.Leader && f.epoch == p.LeaderEpoch {
+		if f.backlog != nil && !throttled {
 			r.unthrottle()
-			r.ask(false)
+			r.sendPosition(false)
 		}
 		return
 	}
-	r.unfollow()
-	r.follower = &follower{leader: p.Leader, epoch: p.LeaderEpoch}
-	r.choosePace()
-	r.memory.withdrawn = false
-	r.ask(false)
+	r.stopFollowing()
+	r.phase, r.follower = following, &follower{leader: p.Leader, epoch: p.LeaderEpoch}
+	if throttled {
+		r.follower.fetcher, r.follower.backlog = r.host.Copier(p.Leader), newBacklog()
+	} else {
+		r.follower.fetcher = r.host.Fetcher(p.Leader)
+	}
+	r.sendPosition(false)
 }
 
-func (r *replica) unfollow() {
-	f := r.follower
-	if f == nil {
+func (r *replica) stopFollowing() {
+	if r.phase != following {
 		return
 	}
-	r.follower = nil
-	if f.retry != nil {
-		f.retry.Stop()
+	if retry := r.follower.retry; retry != nil {
+		retry.Stop()
 	}
-	f.fetcher.Send(messages.Unfollow{Partition: r.id, Replica: r.ctx.Self()})
+	r.leaveFetcher()
+	r.phase, r.follower = standby, nil
 }
 
-// ask states this replica's position. The leader counts that as an acknowledgement,
-// so it waits for any fsync that flush.messages demands.
-func (r *replica) ask(patient bool) {
+func (r *replica) leaveFetcher() {
+	r.follower.fetcher.Send(messages.Unfollow{Partition: r.id, Replica: r.ctx.Self()})
+}
+
+// sendPosition tells the fetcher where the log ends. The leader counts that as an
+// acknowledgement, so it is put off until any fsync that flush.messages demands has finished.
+func (r *replica) sendPosition(canWait bool) {
 	f := r.follower
 	if f.retry != nil || r.log.AckableOffset() < r.log.EndOffset() {
-		f.asked = nil
+		f.sent = nil
 		return
 	}
 	r.log.SetHighWatermark(f.committed)
-	r.remember()
-	f.asked = &messages.Follow{
-		Partition: r.id, Replica: r.ctx.Self(), LeaderEpoch: f.epoch, CanWait: patient,
+	r.rememberOffsets()
+	f.sent = &messages.Follow{
+		Partition: r.id, Replica: r.ctx.Self(), LeaderEpoch: f.epoch, CanWait: canWait,
 		Offset: r.log.EndOffset(), LastEpoch: r.log.LastEpoch(), LogStartOffset: r.log.DurableStartOffset(),
 	}
-	r.ctx.Send(f.fetcher, f.asked)
+	r.ctx.Send(f.fetcher, f.sent)
 }
 
-// askIfOwed states the position if background work has made that possible or changed it.
-func (r *replica) askIfOwed() {
-	if asked := r.follower.asked; asked == nil || asked.LogStartOffset != r.log.DurableStartOffset() {
-		r.ask(false)
+// sendPositionIfChanged follows a job, which may have been the awaited fsync or have stored a new log start.
+func (r *replica) sendPositionIfChanged() {
+	if sent := r.follower.sent; sent == nil || sent.LogStartOffset != r.log.DurableStartOffset() {
+		r.sendPosition(false)
 	}
 }
 
 func (r *replica) fetched(m *messages.Fetched) {
 	defer m.Release()
-	f := r.follower
-	// The position may have been stated again meanwhile, with a new log start. The
-	// answer still holds then, and the leader will not repeat its high watermark.
-	if f == nil || f.asked == nil || m.For.LeaderEpoch != f.epoch || m.For.Offset != f.asked.Offset || m.For.LastEpoch != f.asked.LastEpoch {
+	if r.phase != following || !m.For.SameEnd(r.follower.sent) {
 		return
 	}
-	f.asked = nil
+	r.follower.sent = nil
+	start, end := r.log.StartOffset(), r.log.EndOffset()
 	switch {
-	case m.Code == kerr.OffsetOutOfRange.Code:
-		r.outOfRange(m.LogStartOffset)
+	case m.Code == kerr.OffsetOutOfRange.Code && (m.LogStartOffset > end || start == end && m.LogStartOffset >= 0 && m.LogStartOffset < end):
+		// The log ends before the leader's starts, or is empty and stands beyond the leader's end.
+		r.resetLog(m.LogStartOffset)
 	case m.Code != 0:
 		r.backOff()
 	case m.Diverging != nil && m.Diverging.Epoch == messages.AnyEpoch:
-		r.startAgain(m.Diverging.EndOffset)
+		r.resetLog(m.Diverging.EndOffset)
 	case m.Diverging != nil:
 		r.truncate(*m.Diverging)
+	case len(m.Batches) > 0 && !r.space.Allows(r.replicationPurpose()):
+		// The leader's log start may be what frees the disk.
+		r.log.AdvanceStart(m.LogStartOffset)
+		r.backOff()
 	default:
 		r.store(m)
 	}
 }
 
-func (r *replica) store(m *messages.Fetched) {
-	if len(m.Batches) > 0 && !r.mayCopy() {
-		// The leader's log start may be what frees the disk.
-		r.log.AdvanceStart(m.LogStartOffset)
-		r.backOff()
-		return
+// replicationPurpose says how much of the disk the leader's batches may take. Commits wait
+// for a follower that is in the ISR, so that one may go on into the reserve.
+func (r *replica) replicationPurpose() disk.Use {
+	switch {
+	case coordination.IsInternalTopic(r.topic):
+		return disk.CoordinatorState
+	case slices.Contains(r.partition.ISR, r.self.Node):
+		return disk.InSyncCopies
+	case slices.Contains(r.partition.Adding, r.self.Node):
+		// A move that filled the disk would take every other replica here out of its ISR.
+		return disk.Moves
+	default:
+		return disk.Records
 	}
+}
+
+func (r *replica) store(m *messages.Fetched) {
+	f := r.follower
 	if len(m.Batches) > 0 {
-		err := r.log.AppendReplicated(m.Batches, r.follower.epoch, m.HighWatermark, r.ctx.UnixMilli())
+		err := r.log.AppendReplicated(m.Batches, f.epoch, m.HighWatermark, r.ctx.UnixMilli())
 		if errors.Is(err, storage.ErrRefused) {
-			r.ctx.Logger().Warn("refused batches from the leader", "partition", r.name, "leader", r.follower.leader, "error", err)
+			r.ctx.Logger().Warn("refused batches from the leader", "partition", r.name, "leader", f.leader, "error", err)
 		} else {
 			r.noteWrite(int64(len(m.Batches)), err)
 		}
 		if err != nil {
-			if !r.checkLog() {
+			if !r.handleLogFailure() {
 				r.backOff()
 			}
 			return
 		}
 		r.memory.meter.replicationIn.Add(int64(len(m.Batches)))
 	}
-	r.follower.committed = min(m.HighWatermark, r.log.EndOffset())
-	r.log.SetHighWatermark(min(r.follower.committed, r.log.AckableOffset()))
+	f.committed, f.backoff = min(m.HighWatermark, r.log.EndOffset()), 0
+	r.log.SetHighWatermark(min(f.committed, r.log.AckableOffset()))
 	r.log.AdvanceStart(m.LogStartOffset)
-	r.follower.backoff = 0
-	r.pay(m)
-	r.ask(false)
+	if f.backlog != nil {
+		r.chargeThrottle(m)
+	}
+	r.sendPosition(false)
 }
 
-// truncate cuts the log where the leader's epochs and this replica's may part. The
-// next fetch shows whether they part earlier still.
-func (r *replica) truncate(leaders messages.EpochEnd) {
-	offset := leaders.EndOffset
-	if own := r.log.EpochEnd(leaders.Epoch); own.EndOffset >= 0 {
+// truncate cuts the log at the last offset at which its epochs may agree with the
+// leader's. The next fetch shows whether they diverge earlier still.
+func (r *replica) truncate(leaderEnd messages.EpochEnd) {
+	offset := leaderEnd.EndOffset
+	if own := r.log.EpochEnd(leaderEnd.Epoch); own.EndOffset >= 0 {
 		offset = min(offset, own.EndOffset)
 	}
 	if offset >= r.log.EndOffset() {
@@ -156,18 +182,7 @@ func (r *replica) truncate(leaders messages.EpochEnd) {
 	r.cut(r.log.Truncate(offset, r.ctx.UnixMilli()))
 }
 
-// outOfRange starts the log again at the leader's start, if this one ends before
-// that, or is empty and stands beyond the leader's end.
-func (r *replica) outOfRange(leaderStart int64) {
-	start, end := r.log.StartOffset(), r.log.EndOffset()
-	if leaderStart < 0 || leaderStart == end || leaderStart < end && start < end {
-		r.backOff()
-		return
-	}
-	r.startAgain(leaderStart)
-}
-
-func (r *replica) startAgain(leaderStart int64) {
+func (r *replica) resetLog(leaderStart int64) {
 	r.ctx.Logger().Info("starting a log again at the leader's log start", "partition", r.name, "end", r.log.EndOffset(), "start", leaderStart)
 	r.cut(r.log.Reset(leaderStart, r.ctx.UnixMilli()))
 }
@@ -176,10 +191,10 @@ func (r *replica) startAgain(leaderStart int64) {
 // to hear of its election.
 func (r *replica) backOff() {
 	f := r.follower
-	f.fetcher.Send(messages.Unfollow{Partition: r.id, Replica: r.ctx.Self()})
-	f.backoff = backoff.Next(f.backoff, firstRetry, max(r.view.Settings.ReplicaFetchBackoff, firstRetry))
+	r.leaveFetcher()
+	f.backoff = backoff.Next(f.backoff, firstRetry, max(r.brokerSettings.ReplicaFetchBackoff, firstRetry))
 	f.retry = r.ctx.After(f.backoff, func() {
 		f.retry = nil
-		r.ask(f.backoff >= patientAfter)
+		r.sendPosition(f.backoff >= canWaitAfter)
 	})
 }

@@ -20,15 +20,15 @@ import (
 
 // Host is what a replica needs from its broker.
 type Host interface {
-	// View gives the latest metadata. It never goes back.
+	// View returns the latest metadata. Its position rises with every change.
 	View() *metadata.View
 	// OpenLog opens or makes a partition's log. It waits for the disk.
 	OpenLog(topic string, id messages.PartitionID, config storage.Config) (*storage.Log, error)
-	// SpaceBudget says what the disk takes.
+	// SpaceBudget says which writes the disk has room for.
 	SpaceBudget() *disk.SpaceBudget
-	// Fetcher gives the fetcher that pulls from a leader.
+	// Fetcher returns the fetcher that pulls from a leader.
 	Fetcher(leader messages.NodeID) messages.Mailbox
-	// Copier gives the one that does so at the throttle's rate.
+	// Copier returns the throttled fetcher for a leader, which serves the replicas that moves are adding.
 	Copier(leader messages.NodeID) messages.Mailbox
 	// Report is [peer.Controller.Report].
 	Report(report peer.ReplicaReport, reply func(code messages.Code))
@@ -41,8 +41,8 @@ type FetcherRestarted struct {
 	Leader messages.NodeID
 }
 
-// Handle is a replica actor, across its restarts. Besides requests it takes a
-// *[metadata.View] when its partition, its topic's settings or a broker has changed.
+// Handle is a replica actor, across its restarts. Besides requests it takes a *[metadata.View]
+// when its partition, its topic's settings or a broker has changed, which makes it look at [Host.View].
 type Handle struct {
 	*stage.Ref
 	memory memory
@@ -51,32 +51,25 @@ type Handle struct {
 // memory is what one life of the actor leaves to the next.
 type memory struct {
 	// ledEpoch is the last leader epoch in which this replica led, or -1. Proposals
-	// made in it may still be on their way.
+	// made in it may still be on their way to the controller.
 	ledEpoch int32
-	// admissions has, by producer ID, the transactions let in during ledEpoch.
-	admissions map[int64]admission
-	// logEnd and highWatermark are as far as this replica may have told anyone. A log
-	// that reopens shorter has lost something.
+	trust    trust
+	// closedCleanly is true once the log has been synced and closed.
+	closedCleanly bool
+	// verified has, by producer ID, the transactions that were verified during ledEpoch.
+	verified map[int64]verifiedTransaction
+	// logEnd and highWatermark are no less than any that this replica has told anyone.
 	logEnd, highWatermark int64
-	// doubt is true from a sign of lost records until the controller has taken the
-	// replica out of the ISR. Meanwhile it neither leads nor follows.
-	doubt bool
-	// withdrawn is true while the replica has claimed nothing since then.
-	withdrawn bool
-	// recorded is what the log should hold. It is nil from when the log is known to hold
-	// that, or the controller knows that it does not, until the log is closed.
-	recorded atomic.Pointer[datadir.Extent]
-	// lost is true while the log falls short of recorded. It implies doubt.
-	lost bool
-	// closed is true once the log is whole on the disk.
-	closed bool
-	meter  meter
+	// expected is what the log should hold. It is nil from when the log is known to hold that, or the
+	// controller knows that it does not, until the log is closed. It is set whenever trust is lost.
+	expected atomic.Pointer[datadir.Extent]
+	meter    meter
 }
 
-// Spawn starts the actor for a partition, whose log should hold at least recorded.
-func Spawn(parent stage.Parent, host Host, topic string, id messages.PartitionID, recorded datadir.Extent) *Handle {
-	h := &Handle{memory: memory{ledEpoch: -1, admissions: map[int64]admission{}}}
-	h.memory.recorded.Store(&recorded)
+// Spawn starts the actor for a partition, whose log should hold at least expected.
+func Spawn(parent stage.Parent, host Host, topic string, id messages.PartitionID, expected datadir.Extent) *Handle {
+	h := &Handle{memory: memory{ledEpoch: -1}}
+	h.memory.expected.Store(&expected)
 	h.Respawn(parent, host, topic, id)
 	return h
 }
@@ -86,16 +79,16 @@ func Spawn(parent stage.Parent, host Host, topic string, id messages.PartitionID
 func (h *Handle) Respawn(parent stage.Parent, host Host, topic string, id messages.PartitionID) {
 	name := messages.PartitionName(topic, id.Index)
 	h.Ref = parent.Spawn("replica "+name, func() stage.Actor {
-		return &replica{host: host, room: host.SpaceBudget(), topic: topic, id: id, name: name, memory: &h.memory}
+		return &replica{host: host, space: host.SpaceBudget(), topic: topic, id: id, name: name, memory: &h.memory}
 	})
 }
 
-// closing tells the actor that the stop which follows is an orderly one.
-type closing struct{}
+// syncOnStop tells the actor that the stop which follows is an orderly one.
+type syncOnStop struct{}
 
 // Close stops the actor and syncs its log, which Stop alone does not. whole is true
 // if the replica still has, on the disk, all that it ever claimed to have.
 func (h *Handle) Close(done func(whole bool)) {
-	h.Send(closing{})
-	h.Stop(func() { done(h.memory.closed && !h.memory.doubt) })
+	h.Send(syncOnStop{})
+	h.Stop(func() { done(h.memory.closedCleanly && h.memory.trust < suspect) })
 }

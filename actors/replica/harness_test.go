@@ -38,11 +38,11 @@ type nodes = []messages.NodeID
 // controller, the fetcher, the other brokers and the clients.
 type broker struct {
 	*actortest.Kit
-	t    *testing.T
-	disk *simdisk.Disk
-	fs   vfs.FS
-	room *disk.SpaceBudget
-	// watched, if set, is the room of the lives to come.
+	t     *testing.T
+	disk  *simdisk.Disk
+	fs    vfs.FS
+	space *disk.SpaceBudget
+	// watched, if set, is the space budget of the lives to come.
 	watched *disk.SpaceBudget
 	store   *storage.Store
 	replica *replica.Handle
@@ -50,12 +50,13 @@ type broker struct {
 	brokers   []*metadata.Broker
 	partition metadata.Partition
 	config    map[string]string
+	published metadata.Position
 	view      *metadata.View
 
 	reports []report
 	// questions are those that the transaction coordinator has yet to answer.
 	questions []func(peer.PartitionVerified)
-	// position is the replica's standing word to the fetcher.
+	// position is the last one that the replica gave the fetcher, unless it has left.
 	position *messages.Follow
 }
 
@@ -93,8 +94,8 @@ func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
 func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
 
 func (b *broker) SpaceBudget() *disk.SpaceBudget {
-	b.room = cmp.Or(b.watched, disk.NewSpaceBudget())
-	return b.room
+	b.space = cmp.Or(b.watched, disk.NewSpaceBudget())
+	return b.space
 }
 
 func (b *broker) Report(r peer.ReplicaReport, reply func(messages.Code)) {
@@ -106,9 +107,10 @@ type fetcher struct{ *broker }
 func (f fetcher) Send(message any) { f.position, _ = message.(*messages.Follow) }
 
 func (b *broker) publish() {
+	b.published.Sequence++
 	partition := b.partition
 	topic := &metadata.Topic{ID: partitionID.Topic, Name: "orders", Config: b.config, Partitions: []*metadata.Partition{&partition}}
-	image := metadata.NewImage(metadata.Image{Brokers: slices.Clone(b.brokers), Topics: metadata.NewTopics(topic)})
+	image := metadata.NewImage(metadata.Image{Position: b.published, Brokers: slices.Clone(b.brokers), Topics: metadata.NewTopics(topic)})
 	b.view = metadata.NewView(image, self, messages.UUID{}, settings.Default())
 	if b.replica != nil {
 		b.send(b.view)

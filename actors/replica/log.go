@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/datadir"
 )
 
 // The wait before trying the disk or the leader again doubles between these.
@@ -17,76 +18,64 @@ const (
 
 // open recovers the log in the background, and keeps trying until it can.
 func (r *replica) open(retry time.Duration) {
-	if r.settings == nil {
-		return // The topic is gone, and the stop is on its way.
-	}
-	var (
-		config = r.logConfig()
-		log    *storage.Log
-		err    error
-	)
-	if retry == firstRetry {
-		r.ctx.OnExit(r.closeUnclaimed)
-	}
-	r.ctx.GoLimited(func() {
-		log, err = r.host.OpenLog(r.topic, r.id, config)
-		r.unclaimed = log
-	}, func() {
+	var err error
+	config := r.logConfig()
+	r.ctx.GoLimited(func() { r.justOpened, err = r.host.OpenLog(r.topic, r.id, config) }, func() {
 		if err == nil {
-			r.unclaimed = nil
-			r.opened(log)
+			r.opened()
 			return
 		}
 		r.ctx.Logger().Error("cannot open a log, and will try again", "partition", r.name, "error", err)
-		r.unopenable = true
-		r.room.RequestProbe()
-		r.distrust()
-		r.abortHeld()
+		r.phase = openFailed
+		r.space.RequestProbe()
+		r.memory.notePossibleLoss()
+		abortAll(&r.held)
 		r.takeRole()
 		r.ctx.After(retry, func() { r.open(backoff.Next(retry, firstRetry, longestRetry)) })
 	})
 }
 
-func (r *replica) opened(log *storage.Log) {
+func (r *replica) opened() {
 	r.refresh()
-	r.log, r.unopenable = log, false
-	log.Configure(r.logConfig())
-	r.checkExtent()
-	if log.EndOffset() < r.memory.logEnd {
-		r.ctx.Logger().Error("a log reopened shorter than it was", "partition", r.name, "end", log.EndOffset(), "was", r.memory.logEnd)
-		r.distrust()
-	} else if log.Err() == nil {
-		log.SetHighWatermark(r.memory.highWatermark)
+	r.phase, r.log, r.justOpened = standby, r.justOpened, nil
+	r.log.Configure(r.logConfig())
+	// A loss that an earlier life found stands until the controller has heard of it.
+	if r.memory.trust != lost {
+		r.checkExtent()
 	}
-	r.remember()
-	if !r.checkLog() {
+	r.rememberOffsets()
+	r.resume()
+}
+
+// resume takes up a role, and the requests that were held, after the log was opened or cut.
+func (r *replica) resume() {
+	r.phase = standby
+	if !r.handleLogFailure() {
+		r.rememberOffsets()
 		r.takeRole()
 	}
-	r.release()
+	r.serveHeld()
 }
 
-// remember notes how far the log goes, before anyone is told.
-func (r *replica) remember() {
-	r.memory.logEnd, r.memory.highWatermark = r.log.EndOffset(), r.log.HighWatermark()
-}
-
-// checkLog is called when an operation on the log may have failed. If the log is of
-// no more use, it steps back from its role and reports true.
-func (r *replica) checkLog() (broken bool) {
-	err := r.log.Err()
-	if err == nil {
+// handleLogFailure is called when an operation on the log may have failed. If the log is of
+// no more use, the replica gives up its role and the result is true.
+func (r *replica) handleLogFailure() (failed bool) {
+	err, damage := r.log.Err(), r.log.Damage()
+	switch {
+	case err == nil:
 		return false
-	}
-	if damage := r.log.Damage(); damage == nil {
-		r.room.RequestProbe()
-		r.distrust()
+	case damage == nil:
+		r.space.RequestProbe()
+		r.memory.notePossibleLoss()
 		r.ctx.Fail(fmt.Errorf("log of %s: %w", r.name, err))
-	} else if !r.damageReported {
-		r.damageReported = true
-		r.distrust()
+	case r.phase != damaged:
+		r.memory.notePossibleLoss()
+		r.stopLeading()
+		r.stopFollowing()
+		r.phase = damaged
 		r.ctx.Logger().Error("a log is damaged; it stays offline until another replica heals it or an operator salvages it", "partition", r.name, "damage", damage)
 		if damage.Unreadable {
-			// If no other replica has healed it by then, the disk may have come back.
+			// If no other replica has healed it by then, restart, since the disk may have come back.
 			r.ctx.After(longestRetry, func() {
 				if r.logReady() && r.log.Damage() == damage {
 					r.ctx.Fail(damage)
@@ -98,86 +87,80 @@ func (r *replica) checkLog() (broken bool) {
 	return true
 }
 
-// startJobs hands the log's due work to the background, and sets the alarm for the rest.
+// startJobs runs the log's jobs that are due, and sets the alarm for the next one.
 func (r *replica) startJobs() {
 	if !r.logReady() {
 		return
 	}
 	now, start := r.ctx.UnixMilli(), r.log.StartOffset()
 	for job := r.log.NextJob(now); job != nil; job = r.log.NextJob(now) {
-		r.run(job)
+		r.runJob(job)
 	}
 	if wait, ok := r.log.NextDue(now); ok {
-		r.jobAlarm.By(r.ctx.Now().Add(wait))
+		r.alarm.By(r.ctx.Now().Add(wait))
 	}
-	if r.log.StartOffset() != start && r.leader != nil {
-		r.leader.wakeAll()
+	if r.log.StartOffset() != start && r.phase == leading {
+		r.leader.wakeReaders()
 	}
 }
 
-func (r *replica) run(job *storage.Job) {
+func (r *replica) runJob(job *storage.Job) {
 	r.ctx.Go(job.Run, func() {
-		wasCut := r.log.Busy()
-		if err := r.log.Finish(job, r.ctx.UnixMilli()); err != nil {
-			r.checkLog()
-			r.release()
-			return
-		}
+		err := r.log.Finish(job, r.ctx.UnixMilli())
 		switch {
-		case r.log.Busy():
-		case wasCut:
-			r.damageReported = false
-			r.remember()
-			r.takeRole()
-			r.release()
-		case r.leader != nil:
+		case r.log.Busy(): // The job began before the cut that is under way.
+		case r.phase == cutting:
+			r.resume()
+		case err != nil:
+			r.handleLogFailure()
+		case r.phase == leading:
 			r.advance(r.ctx.Now())
-		case r.follower != nil:
-			r.askIfOwed()
+		case r.phase == following:
+			r.sendPositionIfChanged()
 		}
 	})
 }
 
 // cut runs a job that shortens the log. Until it is done the replica has no role.
 func (r *replica) cut(job *storage.Job) {
+	r.stopFollowing()
+	r.phase, r.holdUntil = cutting, r.ctx.Now().Add(holdLimit)
 	r.memory.logEnd, r.memory.highWatermark = 0, 0
-	r.unfollow()
-	if job == nil {
-		r.remember()
-		r.takeRole()
-		return
-	}
-	r.hold()
-	r.run(job)
+	r.runJob(job)
 }
 
-func (r *replica) closeLog(ctx *stage.Context) {
-	switch log := r.log; {
+func (r *replica) closeLog() {
+	switch {
+	case r.phase < cutting:
+	case r.syncOnStop:
+		r.ctx.GoLimited(func() { r.closeCleanly(r.log) }, nil)
+	default:
+		r.log.Abandon()
+	}
+}
+
+// closeJustOpened closes a log whose opening outlasted this life.
+func (r *replica) closeJustOpened() {
+	switch log := r.justOpened; {
 	case log == nil:
-	case r.closing:
-		ctx.GoLimited(func() { r.close(log) }, nil)
+	case r.syncOnStop && log.EndOffset() >= r.memory.logEnd:
+		r.closeCleanly(log)
 	default:
 		log.Abandon()
 	}
 }
 
-// closeUnclaimed closes a log whose opening outlasted this life.
-func (r *replica) closeUnclaimed() {
-	switch log := r.unclaimed; {
-	case log == nil:
-	case r.closing && log.EndOffset() >= r.memory.logEnd:
-		r.close(log)
-	default:
-		log.Abandon()
-	}
-}
-
-func (r *replica) close(log *storage.Log) {
+// closeCleanly syncs and closes the log, and records its extent unless the last one has yet to be checked.
+func (r *replica) closeCleanly(log *storage.Log) {
 	err := log.Close()
-	r.memory.closed = err == nil
+	r.memory.closedCleanly = err == nil
 	if err != nil {
 		r.ctx.Logger().Error("cannot close a log cleanly", "partition", r.name, "error", err)
 		return
 	}
-	r.recordClosed(log)
+	extent := &datadir.Extent{}
+	if end := log.EndOffset(); end > 0 {
+		extent.Committed, extent.Start, extent.End = log.HighWatermark(), log.StartOffset(), messages.EpochEnd{Epoch: log.EpochAt(end - 1), EndOffset: end}
+	}
+	r.memory.expected.CompareAndSwap(nil, extent)
 }

@@ -3,12 +3,10 @@ package replica
 import (
 	"sync/atomic"
 
-	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
-// meter is what a replica shows of itself without being asked. The actor writes it
-// and anyone reads it.
+// meter holds a replica's gauges and counters. The actor writes them, and any goroutine may read them.
 type meter struct {
 	role                                     atomic.Int64
 	start, stable, highWatermark, end, bytes atomic.Int64
@@ -20,52 +18,39 @@ type meter struct {
 	bytesOut, replicationOut atomic.Int64
 }
 
-// show brings the meter up to date, at the end of each wake.
-func (r *replica) show() {
+// updateGauges runs whenever the actor has emptied its mailbox.
+func (r *replica) updateGauges() {
 	m, role := &r.memory.meter, stats.RoleOffline
 	switch {
-	case r.leader != nil:
+	case r.phase == leading:
 		role = stats.RoleLeader
-	case r.follower != nil:
+	case r.phase == following:
 		role = stats.RoleFollower
-	case r.logReady() && r.log.Err() == nil && !r.memory.doubt:
+	case r.sound():
 		role = stats.RoleWaiting
 	}
 	if r.logReady() {
-		set(&m.end, r.log.EndOffset())
-		set(&m.highWatermark, r.log.HighWatermark())
-		set(&m.stable, r.log.LastStableOffset())
-		set(&m.start, r.log.StartOffset())
-		set(&m.durable, min(r.log.HighWatermark(), r.log.SyncedOffset()))
-		set(&m.bytes, r.log.Size())
+		setGauge(&m.end, r.log.EndOffset())
+		setGauge(&m.highWatermark, r.log.HighWatermark())
+		setGauge(&m.stable, r.log.LastStableOffset())
+		setGauge(&m.start, r.log.StartOffset())
+		setGauge(&m.durable, min(r.log.HighWatermark(), r.log.SyncedOffset()))
+		setGauge(&m.bytes, r.log.Size())
 	}
-	set(&m.role, int64(role))
+	setGauge(&m.role, int64(role))
 }
 
-// set skips a store that changes nothing, as a load costs far less.
-func set(gauge *atomic.Int64, value int64) {
+// setGauge skips a store that changes nothing, since a load costs far less.
+func setGauge(gauge *atomic.Int64, value int64) {
 	if gauge.Load() != value {
 		gauge.Store(value)
 	}
 }
 
-func (m *meter) appended(records, bytes int64) {
-	m.recordsIn.Add(records)
-	m.bytesIn.Add(bytes)
-}
-
-// sent gives the counter for what goes to a reader.
-func (m *meter) sent(read *messages.Read) *atomic.Int64 {
-	if read.Follower != nil {
-		return &m.replicationOut
-	}
-	return &m.bytesOut
-}
-
-// Status describes the replica, but for its ID, without waiting for its actor.
+// Status describes the replica without waiting for its actor. It leaves the partition ID unset.
 func (h *Handle) Status() stats.Replica {
-	// Reading in the reverse order of the writes keeps rising offsets in order. Only
-	// a cut lowers them, for which there are the bounds.
+	// Reading in the reverse order of the writes keeps the offsets in order while they rise.
+	// A cut lowers them, so they are clamped as well.
 	m := &h.memory.meter
 	role := stats.Role(m.role.Load())
 	start, stable, highWatermark, end := m.start.Load(), m.stable.Load(), m.highWatermark.Load(), m.end.Load()
@@ -76,7 +61,7 @@ func (h *Handle) Status() stats.Replica {
 	}
 }
 
-// Traffic gives what has passed through the replica since it was spawned.
+// Traffic returns what has passed through the replica since it was spawned.
 func (h *Handle) Traffic() stats.Traffic {
 	m := &h.memory.meter
 	return stats.Traffic{

@@ -6,75 +6,79 @@ import (
 	"github.com/troupe-mq/troupe/actors/disk"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/metadata"
-	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/stats"
 	"github.com/troupe-mq/troupe/storage"
 )
 
-// holdLimit is how long requests wait for the log to open or to be cut. They hold
+// holdLimit is how long requests wait for the log to be opened or cut. They hold
 // their connections' credit, so after that they are refused instead.
 const holdLimit = time.Second
 
-// maxTail bounds the leader epochs in an answer to Inspect.
-const maxTail = 64
+// phase is what one life of the actor is doing. The order matters: the log exists from
+// cutting on, can answer requests from damaged on, and can be written from standby on.
+// A replica that changes its role passes through standby.
+type phase uint8
 
-// replica is one life of the actor.
+const (
+	opening    phase = iota // the log is being recovered in the background
+	openFailed              // as opening, after an attempt that failed
+	cutting                 // the log is being truncated or emptied in the background
+	damaged                 // the log has a hole, which has been reported
+	standby                 // the log is open, and the replica neither leads nor follows
+	leading
+	following
+)
+
+// replica is one life of the actor. A broker may hold 100,000 of them, most of them idle,
+// so its maps and slices are allocated on first use.
 type replica struct {
 	host   Host
-	room   *disk.SpaceBudget
+	space  *disk.SpaceBudget
 	topic  string
 	id     messages.PartitionID
 	name   string
 	memory *memory
 	ctx    *stage.Context
+	// alarm serves the deadlines of held requests, of the leader and of the log's jobs.
+	alarm *stage.Alarm
+	localMetadata
 
-	// view is the metadata last acted on. partition is nil if it does not assign
-	// the partition to this broker.
-	view      *metadata.View
-	partition *metadata.Partition
-	settings  *settings.Topic
-
-	// log is nil until it is open.
-	log *storage.Log
-	// unclaimed is the log between its opening in the background and the actor's hearing of it.
-	unclaimed *storage.Log
-	// unopenable is true while attempts to open the log fail.
-	unopenable bool
-	// damageReported and writesFail keep one fault to one line in the broker's log.
-	damageReported, writesFail bool
-	jobAlarm                   *stage.Alarm
-
-	// held waits for the log, until holdTimer fires.
-	held      []messages.Aborter
-	holdTimer stage.Timer
-	// loading waits for the disk.
-	loading []*messages.Read
-
-	// At most one of leader and follower is set.
+	phase phase
+	// log is set from cutting on, leader only while leading, and follower only while following.
+	log      *storage.Log
 	leader   *leader
 	follower *follower
-	// withdrawing is true while a withdrawal is with the controller or waits to be resent.
-	withdrawing bool
+	// justOpened is the log from when the background has opened it until the actor hears of that.
+	justOpened *storage.Log
 
-	// queued is the appends of this wake, which go to the log in one write.
+	// held waits until the log can be used, or until holdUntil.
+	held      []messages.Aborter
+	holdUntil time.Time
+	// loading has the reads that wait for the disk.
+	loading []*messages.Read
+	// queued has the appends that will go to the log in the next write. It is empty whenever the actor is idle.
 	queued  []*messages.Append
 	entries []storage.Entry
 
-	closing bool
+	// withdrawing is true while a withdrawal is with the controller or waits to be sent again.
+	withdrawing bool
+	// writesFail is true if the last write failed, so that a run of failures is logged once.
+	writesFail bool
+	// syncOnStop is true once [Handle.Close] has been called.
+	syncOnStop bool
 }
 
 func (r *replica) Start(ctx *stage.Context) {
-	r.ctx = ctx
-	r.jobAlarm = ctx.NewAlarm(func() {}) // Idle follows every message.
-	r.refresh()
-	r.hold()
-	r.open(firstRetry)
+	r.ctx, r.alarm, r.holdUntil = ctx, ctx.NewAlarm(r.checkDeadlines), ctx.Now().Add(holdLimit)
+	r.applyView(r.host.View())
+	// If the topic is gone, the actor is about to be stopped.
+	if r.topicSettings != nil {
+		ctx.OnExit(r.closeJustOpened)
+		r.open(firstRetry)
+	}
 }
 
 func (r *replica) Receive(_ *stage.Context, message any) {
-	// Acting on the broker's latest view, not on the last one sent here, means that
-	// a replica is never behind the Metadata answer that a client came with.
 	r.refresh()
 	if a, ok := message.(*messages.Append); ok && r.logReady() {
 		r.queue(a)
@@ -85,11 +89,11 @@ func (r *replica) Receive(_ *stage.Context, message any) {
 	case *messages.Fetched:
 		r.fetched(m)
 	case FetcherRestarted:
-		if r.follower != nil && r.follower.leader == m.Leader {
-			r.ask(false)
+		if r.phase == following && r.follower.leader == m.Leader {
+			r.sendPosition(false)
 		}
-	case closing:
-		r.closing = true
+	case syncOnStop:
+		r.syncOnStop = true
 	case messages.Aborter:
 		r.serve(m)
 	}
@@ -97,12 +101,7 @@ func (r *replica) Receive(_ *stage.Context, message any) {
 
 func (r *replica) serve(request messages.Aborter) {
 	if !r.logReady() {
-		// A follower's fetch covers many partitions, and their commits must not wait for this one.
-		if read, ok := request.(*messages.Read); r.holdTimer == nil || ok && read.Follower != nil {
-			request.Abort()
-		} else {
-			r.held = append(r.held, request)
-		}
+		r.hold(request)
 		return
 	}
 	switch m := request.(type) {
@@ -115,7 +114,7 @@ func (r *replica) serve(request messages.Aborter) {
 	case *messages.DeleteRecords:
 		r.deleteRecords(m)
 	case *messages.VerifyTransaction:
-		r.admit(m)
+		r.verify(producerRequest{verify: m, transaction: m.Transaction, producer: m.ProducerID, epoch: m.ProducerEpoch})
 	case *messages.DescribeProducers:
 		r.describeProducers(m)
 	case *messages.Inspect:
@@ -129,19 +128,17 @@ func (r *replica) serve(request messages.Aborter) {
 func (r *replica) Idle(*stage.Context) {
 	r.writeQueued()
 	r.startJobs()
-	r.show()
+	r.updateGauges()
 }
 
-func (r *replica) Stop(ctx *stage.Context) {
-	set(&r.memory.meter.role, int64(stats.RoleOffline))
+func (r *replica) Stop(*stage.Context) {
+	setGauge(&r.memory.meter.role, int64(stats.RoleOffline))
 	// Each step is deferred, so that a panic in one does not skip the others.
-	defer r.closeLog(ctx)
-	defer r.abortHeld()
-	defer r.resign()
-	defer r.unfollow()
-	for _, m := range r.loading {
-		m.Abort()
-	}
+	defer r.closeLog()
+	defer abortAll(&r.held)
+	defer r.stopLeading()
+	defer r.stopFollowing()
+	abortAll(&r.loading)
 	for _, a := range r.queued {
 		if a != nil {
 			a.Abort()
@@ -149,62 +146,73 @@ func (r *replica) Stop(ctx *stage.Context) {
 	}
 }
 
-func (r *replica) logReady() bool { return r.log != nil && !r.log.Busy() }
+func (r *replica) logReady() bool { return r.phase >= damaged }
 
-// hold makes requests wait for the log.
-func (r *replica) hold() {
-	if r.holdTimer == nil {
-		r.holdTimer = r.ctx.After(holdLimit, r.abortHeld)
+// takeRole leads, follows or does neither, as the metadata and the state of the log allow.
+func (r *replica) takeRole() {
+	p := r.partition
+	switch {
+	case p == nil || p.Leader == messages.NoNode || !r.sound():
+		r.stopLeading()
+		r.stopFollowing()
+		r.repair()
+	case p.Leader == r.self.Node:
+		r.stopFollowing()
+		r.lead()
+	default:
+		r.stopLeading()
+		r.follow()
 	}
 }
 
-// release serves the requests that waited for the log.
-func (r *replica) release() {
-	for len(r.held) > 0 && r.logReady() {
-		request := r.held[0]
-		r.Receive(r.ctx, request)
-		r.held = r.held[1:]
+// checkDeadlines runs when the alarm rings. The log's jobs start in Idle, which follows.
+func (r *replica) checkDeadlines() {
+	r.refresh()
+	now := r.ctx.Now()
+	if !now.Before(r.holdUntil) {
+		abortAll(&r.held)
+	} else if len(r.held) > 0 {
+		r.alarm.By(r.holdUntil)
 	}
-	if r.logReady() {
-		r.abortHeld()
+	if r.phase == leading {
+		r.advance(now)
+		r.wakeBy(r.leader.awaitingCommit.expire(now))
 	}
 }
 
-func (r *replica) abortHeld() {
-	held := r.held
-	if r.holdTimer != nil {
-		r.holdTimer.Stop()
+// wakeBy sets the alarm, unless the deadline is zero.
+func (r *replica) wakeBy(deadline time.Time) {
+	if !deadline.IsZero() {
+		r.alarm.By(deadline)
 	}
-	r.held, r.holdTimer = nil, nil
-	for _, request := range held {
+}
+
+// hold makes a request wait for the log. A follower's read is refused instead, because its
+// fetch covers many partitions, whose commits must not wait for this one.
+func (r *replica) hold(request messages.Aborter) {
+	read, isRead := request.(*messages.Read)
+	if r.phase == openFailed || isRead && read.Follower != nil || !r.ctx.Now().Before(r.holdUntil) {
 		request.Abort()
-	}
-}
-
-func (r *replica) inspect(m *messages.Inspect) {
-	// No election may rest on a log whose loss the controller has yet to hear of.
-	if r.partition == nil || r.memory.lost {
-		m.Abort()
 		return
 	}
-	// An election may rest on this answer, so a later loss must be reported again.
-	r.memory.withdrawn = false
-	m.Reply.Send(messages.ReplicaState{
-		LeaderEpoch: r.partition.LeaderEpoch, LastEpoch: r.log.LastEpoch(),
-		LogStartOffset: r.log.StartOffset(), HighWatermark: r.log.HighWatermark(), LogEndOffset: r.log.EndOffset(),
-		SizeBytes: r.log.Size(), Damaged: r.log.Err() != nil, Tail: r.tail(),
-	})
+	r.held = append(r.held, request)
+	r.alarm.By(r.holdUntil)
 }
 
-// tail gives [messages.ReplicaState.Tail].
-func (r *replica) tail() (tail []messages.EpochEnd) {
-	offset := max(r.log.HighWatermark()-1, r.log.StartOffset())
-	for offset < r.log.EndOffset() && len(tail) < maxTail {
-		end := r.log.EpochEnd(r.log.EpochAt(offset))
-		if end.EndOffset <= offset {
-			break
-		}
-		tail, offset = append(tail, end), end.EndOffset
+// serveHeld serves the requests that waited for the log. Each stays in held until it has
+// been served, so that a panic leaves none unanswered.
+func (r *replica) serveHeld() {
+	for len(r.held) > 0 && r.logReady() {
+		r.Receive(r.ctx, r.held[0])
+		r.held[0], r.held = nil, r.held[1:]
 	}
-	return tail
+}
+
+// abortAll empties a list of requests, and aborts them.
+func abortAll[T messages.Aborter](list *[]T) {
+	requests := *list
+	*list = nil
+	for _, request := range requests {
+		request.Abort()
+	}
 }

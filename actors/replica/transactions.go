@@ -2,9 +2,7 @@ package replica
 
 import (
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -14,185 +12,189 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// A transaction that opens in a log and gets no marker holds the last stable offset
-// for ever, and one that gets another's marker is torn. So a producer's first write
-// waits at a gate for the coordinator's word, and each word and marker has a stamp:
+// A transaction that opens in a log and gets no marker holds back the last stable offset for ever,
+// and one that gets another transaction's marker is cut in two. So a producer's first write waits
+// until the coordinator has verified that the partition is in its transaction. Verifications and
+// markers both carry a [messages.CoordinatorPosition], which tells which of two came first:
 //
-//   - A word that is older than a marker which came meanwhile is asked for again.
-//   - A marker that is older than the word on the open transaction is a late copy.
+//   - If a newer marker arrived while we waited for the coordinator, its answer is stale, so we ask again.
+//   - A marker that is older than the verification of the open transaction is a late duplicate, and is refused.
 
 const (
-	// maxAtGate bounds what waits for one producer. A client has five requests in flight.
-	maxAtGate = 1024
-	// maxFirstSequences bounds a leader's notes, which only spare producers an abort.
+	// maxAwaitingVerification bounds the requests of one producer that wait. A client has five in flight.
+	maxAwaitingVerification = 1024
+	// maxFirstSequences bounds leader.firstSequences. Forgetting one costs its producer an abort at worst.
 	maxFirstSequences = 4096
 )
 
-// admission is a coordinator's word on a transaction that has had no marker since.
-type admission struct {
-	epoch int16
-	stamp messages.CoordinatorPosition
+// verifiedTransaction is a transaction that its coordinator has verified, and that has had no marker since.
+type verifiedTransaction struct {
+	epoch    int16
+	position messages.CoordinatorPosition
 }
 
-// gate holds a producer's requests in order, while the coordinator is asked about the first.
-type gate struct {
-	waiting []entrant
-	// marked is the newest marker for the producer since the question was put.
-	marked messages.CoordinatorPosition
+// pendingVerification holds a producer's requests in order, while the coordinator is asked about the first.
+type pendingVerification struct {
+	waiting []producerRequest
+	// lastMarker is the position of the producer's newest marker since the coordinator was asked.
+	lastMarker messages.CoordinatorPosition
 }
 
-// entrant is an append or else an admit.
-type entrant struct {
+// producerRequest is a request that may have to wait for a verification. Exactly one of append and verify is set.
+type producerRequest struct {
 	append *messages.Append
-	admit  *messages.VerifyTransaction
-	// transaction is nil for a batch that needs no admission.
+	verify *messages.VerifyTransaction
+	// transaction is nil for a batch that is not transactional.
 	transaction *messages.Transaction
 	producer    int64
 	epoch       int16
 }
 
-func (e entrant) fail(code messages.Code, message string) {
-	if e.append != nil {
-		e.append.Fail(code, message)
+func (q producerRequest) fail(code messages.Code, message string) {
+	if q.append != nil {
+		q.append.Fail(code, message)
 	} else {
-		e.admit.Reply.Send(code)
+		q.verify.Reply.Send(code)
 	}
 }
 
-// firstSequence is the lowest that has been seen of a producer that the log does not know.
+// Abort implements [messages.Aborter].
+func (q producerRequest) Abort() { q.fail(kerr.NotLeaderForPartition.Code, "") }
+
+// firstSequence is the lowest sequence that has been seen from a producer that the log does not know.
 type firstSequence struct {
 	epoch    int16
 	sequence int32
 }
 
-// queue lines an append up for the next write, unless a transaction says otherwise.
+// queue adds an append to the next write, unless its transaction has to be verified first.
 func (r *replica) queue(a *messages.Append) {
 	b := batch.Batch(a.Batch)
 	switch {
-	case r.leader == nil:
+	case r.phase != leading:
 		// Left in the queue, it would skip the checks below if this replica were elected before the write.
-		a.Fail(r.refusal(a.LeaderEpoch), "")
-	case len(b) < batch.HeaderSize || len(r.leader.gates) == 0 && !b.IsTransactional():
+		a.Fail(r.checkLeader(a.LeaderEpoch), "")
+	case len(b) < batch.HeaderSize || len(r.leader.verifying) == 0 && !b.IsTransactional():
 		r.queued = append(r.queued, a)
 	case b.IsControl():
-		r.mark(a)
+		r.writeMarker(a)
 	case a.Origin == messages.FromClient:
-		r.enter(entrant{append: a, transaction: a.Transaction, producer: b.ProducerID(), epoch: b.ProducerEpoch()})
-	case b.IsTransactional() && !r.admitted(b.ProducerID(), b.ProducerEpoch()):
+		r.verify(producerRequest{append: a, transaction: a.Transaction, producer: b.ProducerID(), epoch: b.ProducerEpoch()})
+	case b.IsTransactional() && !r.isVerified(b.ProducerID(), b.ProducerEpoch()):
 		a.Fail(kerr.InvalidTxnState.Code, "")
 	default:
 		r.queued = append(r.queued, a)
 	}
 }
 
-func (r *replica) admit(m *messages.VerifyTransaction) {
-	r.enter(entrant{admit: m, transaction: m.Transaction, producer: m.ProducerID, epoch: m.ProducerEpoch})
+func (r *replica) isVerified(producer int64, epoch int16) bool {
+	v, ok := r.memory.verified[producer]
+	return ok && v.epoch == epoch || r.log.HasOpenTransaction(producer, epoch)
 }
 
-func (r *replica) admitted(producer int64, epoch int16) bool {
-	a, ok := r.memory.admissions[producer]
-	return ok && a.epoch == epoch || r.log.HasOpenTransaction(producer, epoch)
-}
-
-func (r *replica) enter(e entrant) {
-	code, message := r.entryRefusal(e)
-	if code != 0 {
-		e.fail(code, message)
+// verify lets a request go ahead, refuses it, or makes it wait for the coordinator.
+func (r *replica) verify(q producerRequest) {
+	if r.phase != leading {
+		q.Abort()
 		return
 	}
-	switch l := r.leader; {
-	case l.gates[e.producer] != nil:
-		l.gates[e.producer].waiting = append(l.gates[e.producer].waiting, e)
-	case e.transaction != nil && !r.admitted(e.producer, e.epoch):
-		g := &gate{waiting: []entrant{e}}
-		l.gates[e.producer] = g
+	pending := r.leader.verifying[q.producer]
+	switch {
+	case pending != nil && len(pending.waiting) >= maxAwaitingVerification:
+		q.fail(kerr.NotEnoughReplicas.Code, "too many batches wait for the transaction coordinator")
+		return
+	case pending != nil:
+		pending.waiting = append(pending.waiting, q)
+		return
+	}
+	switch code, message := r.checkProducer(q); {
+	case code != 0:
+		q.fail(code, message)
+	case q.transaction != nil && !r.isVerified(q.producer, q.epoch):
+		pending := &pendingVerification{waiting: []producerRequest{q}}
+		put(&r.leader.verifying, q.producer, pending)
 		r.host.VerifyPartition(
-			&peer.VerifyPartition{Transaction: *e.transaction, ProducerID: e.producer, ProducerEpoch: e.epoch, Partition: r.id},
-			stage.Callback(r.ctx, func(word peer.PartitionVerified) { r.openGate(g, word) }))
-	case e.append != nil:
-		r.queued = append(r.queued, e.append)
+			&peer.VerifyPartition{Transaction: *q.transaction, ProducerID: q.producer, ProducerEpoch: q.epoch, Partition: r.id},
+			stage.Callback(r.ctx, func(answer peer.PartitionVerified) { r.finishVerification(pending, answer) }))
+	case q.append != nil:
+		r.queued = append(r.queued, q.append)
 	default:
-		e.admit.Reply.Send(0)
+		q.verify.Reply.Send(0)
 	}
 }
 
-func (r *replica) entryRefusal(e entrant) (messages.Code, string) {
-	if code := r.refusal(messages.AnyEpoch); code != 0 {
-		return code, ""
-	}
-	if g := r.leader.gates[e.producer]; g != nil {
-		if len(g.waiting) >= maxAtGate {
-			return kerr.NotEnoughReplicas.Code, "too many batches wait for the transaction coordinator"
-		}
-		return 0, ""
-	}
-	known, ok := r.log.Producer(e.producer)
+// checkProducer refuses a transactional request that is sure to be wrong, whatever the coordinator says.
+func (r *replica) checkProducer(q producerRequest) (messages.Code, string) {
+	known, ok := r.log.Producer(q.producer)
 	switch {
-	case e.transaction == nil:
-	case ok && e.epoch < known.Epoch:
-		return kerr.InvalidProducerEpoch.Code, fmt.Sprintf("producer %d has epoch %d, not %d", e.producer, known.Epoch, e.epoch)
-	case !ok && e.append != nil:
-		return r.sequenceRefusal(e)
+	case q.transaction == nil:
+	case ok && q.epoch < known.Epoch:
+		return kerr.InvalidProducerEpoch.Code, fmt.Sprintf("producer %d has epoch %d, not %d", q.producer, known.Epoch, q.epoch)
+	case !ok && q.append != nil:
+		return r.checkFirstSequence(q)
 	}
 	return 0, ""
 }
 
-// sequenceRefusal keeps a producer's second batch from overtaking a first that was
-// turned away at the gate. The log would take either, as it knows of neither.
-func (r *replica) sequenceRefusal(e entrant) (messages.Code, string) {
+// checkFirstSequence keeps a new producer's second batch from overtaking a first one that failed
+// verification. The log would accept either, since it knows of neither.
+func (r *replica) checkFirstSequence(q producerRequest) (messages.Code, string) {
+	// The first batch may be in the queue.
 	r.writeQueued()
-	if code := r.refusal(messages.AnyEpoch); code != 0 {
-		return code, ""
+	if r.phase != leading {
+		return kerr.NotLeaderForPartition.Code, ""
 	}
-	if _, known := r.log.Producer(e.producer); known {
+	if _, known := r.log.Producer(q.producer); known {
 		return 0, ""
 	}
-	l, sequence := r.leader, batch.Batch(e.append.Batch).BaseSequence()
-	first, seen := l.firstSequences[e.producer]
+	l, sequence := r.leader, batch.Batch(q.append.Batch).BaseSequence()
+	first, seen := l.firstSequences[q.producer]
 	switch {
-	case e.transaction.Implicit: // Each transaction has an epoch of its own.
+	case q.transaction.Implicit: // Each transaction has an epoch of its own.
 		first.sequence = 0
-	case !seen || first.epoch != e.epoch || sequence < first.sequence:
+	case !seen || first.epoch != q.epoch || sequence < first.sequence:
 		if len(l.firstSequences) >= maxFirstSequences {
 			clear(l.firstSequences)
 		}
-		first = firstSequence{e.epoch, sequence}
-		l.firstSequences[e.producer] = first
+		first = firstSequence{q.epoch, sequence}
+		put(&l.firstSequences, q.producer, first)
 	}
 	if sequence != first.sequence {
-		return kerr.OutOfOrderSequenceNumber.Code, fmt.Sprintf("producer %d sent sequence %d where %d is due", e.producer, sequence, first.sequence)
+		return kerr.OutOfOrderSequenceNumber.Code, fmt.Sprintf("producer %d sent sequence %d where %d is due", q.producer, sequence, first.sequence)
 	}
 	return 0, ""
 }
 
-// openGate acts on the coordinator's word. Whatever that does not settle enters again.
-func (r *replica) openGate(g *gate, word peer.PartitionVerified) {
+// finishVerification acts on the coordinator's answer. An error fails the requests of the
+// transaction that was asked about. All other requests go through verify again.
+func (r *replica) finishVerification(pending *pendingVerification, answer peer.PartitionVerified) {
 	r.refresh()
-	first := g.waiting[0]
-	if r.leader == nil || r.leader.gates[first.producer] != g {
-		return
+	if len(pending.waiting) == 0 {
+		return // The replica has stopped leading, which aborted them.
 	}
-	if known, ok := r.log.Producer(first.producer); ok && word.Code == 0 && word.Position.CoordinatorEpoch < known.CoordinatorEpoch {
-		word.Code = kerr.NotCoordinator.Code
+	first := pending.waiting[0]
+	known, ok := r.log.Producer(first.producer)
+	if ok && answer.Code == 0 && answer.Position.CoordinatorEpoch < known.CoordinatorEpoch {
+		answer.Code = kerr.NotCoordinator.Code
 	}
-	if word.Code == 0 && !word.Position.Before(g.marked) {
-		r.memory.admissions[first.producer] = admission{first.epoch, word.Position}
+	if answer.Code == 0 && !answer.Position.Before(pending.lastMarker) {
+		put(&r.memory.verified, first.producer, verifiedTransaction{first.epoch, answer.Position})
 	}
-	// The gate no longer holds them, so a panic must not leave them unanswered.
-	delete(r.leader.gates, first.producer)
-	rest := g.waiting
-	defer func() { abortEntrants(rest) }()
-	for ; len(rest) > 0; rest = rest[1:] {
-		if e := rest[0]; word.Code != 0 && e.epoch == first.epoch && e.transaction != nil && *e.transaction == *first.transaction {
-			e.fail(gateRefusal(word.Code))
+	// The leader no longer holds the requests, so a panic must not leave them unanswered.
+	delete(r.leader.verifying, first.producer)
+	defer abortAll(&pending.waiting)
+	for ; len(pending.waiting) > 0; pending.waiting = pending.waiting[1:] {
+		q := pending.waiting[0]
+		if answer.Code != 0 && q.epoch == first.epoch && q.transaction != nil && *q.transaction == *first.transaction {
+			q.fail(verificationError(answer.Code))
 		} else {
-			r.enter(e)
+			r.verify(q)
 		}
 	}
 }
 
-// gateRefusal puts a coordinator's error in terms that producers expect of a leader.
-func gateRefusal(code messages.Code) (messages.Code, string) {
+// verificationError turns a coordinator's error into one that producers expect of a leader.
+func verificationError(code messages.Code) (messages.Code, string) {
 	switch code {
 	case kerr.ProducerFenced.Code:
 		return kerr.InvalidProducerEpoch.Code, "the transaction has timed out, or a newer producer has its transactional ID"
@@ -208,58 +210,46 @@ func gateRefusal(code messages.Code) (messages.Code, string) {
 	return kerr.NotEnoughReplicas.Code, "the transaction coordinator cannot admit the partition yet: " + messages.CodeName(code)
 }
 
-// mark writes a marker by itself, so that whatever comes next finds the transaction ended.
-func (r *replica) mark(a *messages.Append) {
+// writeMarker writes a marker by itself, so that whatever comes next finds the transaction ended.
+func (r *replica) writeMarker(a *messages.Append) {
 	r.writeQueued()
-	marker, _ := batch.Batch(a.Batch).Marker()
-	stamp := messages.CoordinatorPosition{CoordinatorEpoch: marker.CoordinatorEpoch, Offset: a.DecisionOffset}
-	if code := r.refusal(a.LeaderEpoch); code != 0 {
+	if code := r.checkLeader(a.LeaderEpoch); code != 0 {
 		a.Fail(code, "")
 		return
 	}
+	marker, _ := batch.Batch(a.Batch).Marker()
+	position := messages.CoordinatorPosition{CoordinatorEpoch: marker.CoordinatorEpoch, Offset: a.DecisionOffset}
 	if a.DecisionOffset == 0 {
 		// An operator's abort ends whatever is open, but must not fence the coordinator.
-		stamp = messages.CoordinatorPosition{CoordinatorEpoch: math.MaxInt32}
+		position.CoordinatorEpoch = math.MaxInt32
 		if known, _ := r.log.Producer(marker.ProducerID); marker.CoordinatorEpoch > known.CoordinatorEpoch {
 			marker.CoordinatorEpoch = known.CoordinatorEpoch
 			a.Batch = marker.Build(r.ctx.UnixMilli())
 		}
 	}
-	if open, ok := r.memory.admissions[marker.ProducerID]; ok && stamp.Before(open.stamp) {
+	if open, ok := r.memory.verified[marker.ProducerID]; ok && position.Before(open.position) {
 		a.Fail(kerr.InvalidTxnState.Code, "the marker is for an earlier transaction")
 		return
 	}
-	if g := r.leader.gates[marker.ProducerID]; g != nil && g.marked.Before(stamp) {
-		g.marked = stamp
+	if pending := r.leader.verifying[marker.ProducerID]; pending != nil && pending.lastMarker.Before(position) {
+		pending.lastMarker = position
 	}
 	delete(r.leader.firstSequences, marker.ProducerID)
-	log, end := r.log, r.log.EndOffset()
-	// Deferred, so that no admission outlives its marker even if the write panics.
+	end := r.log.EndOffset()
+	// This is deferred so that no verification outlives its marker, even if the write panics.
 	defer func() {
-		if log.EndOffset() != end {
-			delete(r.memory.admissions, marker.ProducerID)
+		if r.log.EndOffset() != end {
+			delete(r.memory.verified, marker.ProducerID)
 		}
 	}()
 	r.queued = append(r.queued, a)
 	r.writeQueued()
 }
 
-func (l *leader) abortGates() {
-	for _, producer := range slices.Sorted(maps.Keys(l.gates)) {
-		abortEntrants(l.gates[producer].waiting)
+// put sets an entry in a map by producer ID, which it allocates on first use.
+func put[V any](m *map[int64]V, producer int64, value V) {
+	if *m == nil {
+		*m = map[int64]V{}
 	}
-}
-
-func abortEntrants(entrants []entrant) {
-	for _, e := range entrants {
-		e.fail(kerr.NotLeaderForPartition.Code, "")
-	}
-}
-
-func (r *replica) describeProducers(m *messages.DescribeProducers) {
-	if code := r.refusal(messages.AnyEpoch); code != 0 {
-		m.Reply.Send(messages.Producers{Code: code})
-	} else {
-		m.Reply.Send(messages.Producers{States: r.log.Producers()})
-	}
+	(*m)[producer] = value
 }

@@ -25,15 +25,15 @@ func (b *broker) VerifyPartition(_ *peer.VerifyPartition, reply func(peer.Partit
 	b.questions = append(b.questions, reply)
 }
 
-// word answers the one question that the coordinator should have by now.
-func (b *broker) word(word peer.PartitionVerified) {
+// verified answers the one question that the coordinator should have by now.
+func (b *broker) verified(answer peer.PartitionVerified) {
 	b.t.Helper()
 	if len(b.questions) != 1 {
 		b.t.Fatalf("the coordinator has %d questions, want 1", len(b.questions))
 	}
 	reply := b.questions[0]
 	b.questions = nil
-	reply(word)
+	reply(answer)
 	b.Settle()
 }
 
@@ -67,9 +67,9 @@ func within(transaction *messages.Transaction, epoch int16, sequence int32) mess
 	return a
 }
 
-func marker(epoch int16, decidedAt int64) messages.Append {
+func marker(epoch int16, decisionOffset int64) messages.Append {
 	m := batch.Marker{ProducerID: producerID, ProducerEpoch: epoch, CoordinatorEpoch: coordinatorEpoch}
-	return messages.Append{Batch: m.Build(1000), Origin: messages.FromCoordinator, DecisionOffset: decidedAt}
+	return messages.Append{Batch: m.Build(1000), Origin: messages.FromCoordinator, DecisionOffset: decisionOffset}
 }
 
 func (b *broker) expectStable(want int64) {
@@ -79,36 +79,36 @@ func (b *broker) expectStable(want int64) {
 	}
 }
 
-// opened gives a leader with a transaction open at offset 0, on the word stamped 10.
+// opened gives a leader with a transaction open at offset 0, verified at position 10.
 func opened(t *testing.T, transaction *messages.Transaction) *broker {
 	b := start(t, self, nodes{1}, 1)
 	first := b.append(within(transaction, 0, 0))
-	b.word(yes(10))
+	b.verified(yes(10))
 	b.expectAt(first, 0)
 	return b
 }
 
-func TestBatchesWaitInOrderForOneWordOfTheCoordinator(t *testing.T) {
+func TestBatchesWaitInOrderForOneVerification(t *testing.T) {
 	b := start(t, self, nodes{1}, 1)
 	first, second := b.append(within(explicit, 0, 0)), b.append(within(explicit, 0, 1))
 	b.expectAt(b.produce(true, record(nil)), 0)
 	b.expectWaiting(first)
-	b.word(yes(10))
+	b.verified(yes(10))
 	b.expectAt(first, 1)
 	b.expectAt(second, 2)
 	b.expectAt(b.append(within(explicit, 0, 2)), 3)
 	b.expectStable(1)
 }
 
-func TestMarkerBetweenWordAndWriteOpensNothing(t *testing.T) {
-	for name, decidedAt := range map[string]int64{"coordinator": 11, "operator": 0} {
+func TestMarkerBetweenVerificationAndWriteOpensNothing(t *testing.T) {
+	for name, decisionOffset := range map[string]int64{"coordinator": 11, "operator": 0} {
 		t.Run(name, func(t *testing.T) {
 			b := start(t, self, nodes{1}, 1)
 			late := b.append(within(explicit, 0, 0))
-			b.expectAt(b.append(marker(0, decidedAt)), 0)
-			b.word(yes(10))
+			b.expectAt(b.append(marker(0, decisionOffset)), 0)
+			b.verified(yes(10))
 			b.expectWaiting(late)
-			b.word(no(kerr.TransactionAbortable))
+			b.verified(no(kerr.TransactionAbortable))
 			b.expectError(late, kerr.TransactionAbortable)
 			b.expectStable(1)
 		})
@@ -119,7 +119,7 @@ func TestBatchRightBehindAMarkerIsAskedAbout(t *testing.T) {
 	b := opened(t, explicit)
 	b.post(marker(0, 11))
 	late := b.append(within(explicit, 0, 1))
-	b.word(no(kerr.TransactionAbortable))
+	b.verified(no(kerr.TransactionAbortable))
 	b.expectError(late, kerr.TransactionAbortable)
 	b.expectStable(2)
 }
@@ -128,7 +128,7 @@ func TestMarkerOfTheTransactionBeforeCostsNoSecondQuestion(t *testing.T) {
 	b := opened(t, implicit)
 	next := b.append(within(implicit, 1, 0))
 	b.expectAt(b.append(marker(1, 11)), 1)
-	b.word(yes(13))
+	b.verified(yes(13))
 	b.expectAt(next, 2)
 	b.expectError(b.append(within(implicit, 0, 1)), kerr.InvalidProducerEpoch)
 }
@@ -143,7 +143,7 @@ func TestLateCopyOfAMarkerDoesNotEndTheNextTransaction(t *testing.T) {
 			b := opened(t, c.transaction)
 			b.expectAt(b.append(marker(c.epoch, 11)), 1)
 			next := b.append(within(c.transaction, c.epoch, c.sequence))
-			b.word(yes(13))
+			b.verified(yes(13))
 			b.expectAt(next, 2)
 			b.expectError(b.append(marker(c.epoch, 11)), kerr.InvalidTxnState)
 			b.panicAndRestart()
@@ -156,42 +156,42 @@ func TestLateCopyOfAMarkerDoesNotEndTheNextTransaction(t *testing.T) {
 	}
 }
 
-func TestWordOfADeposedCoordinatorIsNotTaken(t *testing.T) {
+func TestVerificationByADeposedCoordinatorIsNotTaken(t *testing.T) {
 	b := opened(t, explicit)
 	b.append(marker(0, 11))
 	late := b.append(within(explicit, 0, 1))
-	b.word(peer.PartitionVerified{Position: messages.CoordinatorPosition{CoordinatorEpoch: coordinatorEpoch - 1, Offset: 10}})
+	b.verified(peer.PartitionVerified{Position: messages.CoordinatorPosition{CoordinatorEpoch: coordinatorEpoch - 1, Offset: 10}})
 	b.expectError(late, kerr.NotEnoughReplicas)
 }
 
-func TestSecondBatchDoesNotOvertakeAFirstThatWasTurnedAway(t *testing.T) {
+func TestSecondBatchDoesNotOvertakeAFirstThatWasRefused(t *testing.T) {
 	for _, transaction := range []*messages.Transaction{explicit, implicit} {
 		b := start(t, self, nodes{1}, 1)
 		first := b.append(within(transaction, 0, 0))
-		b.word(no(kerr.ConcurrentTransactions))
+		b.verified(no(kerr.ConcurrentTransactions))
 		b.expectError(first, kerr.NotEnoughReplicas)
 		b.expectError(b.append(within(transaction, 0, 1)), kerr.OutOfOrderSequenceNumber)
 		first, second := b.append(within(transaction, 0, 0)), b.append(within(transaction, 0, 1))
-		b.word(yes(10))
+		b.verified(yes(10))
 		b.expectAt(first, 0)
 		b.expectAt(second, 1)
 	}
 }
 
-func TestDeposedLeaderFailsWhatWaitsAtItsGates(t *testing.T) {
+func TestDeposedLeaderFailsWhatAwaitsVerification(t *testing.T) {
 	b := start(t, self, nodes{1}, 1)
 	waiting := b.append(within(explicit, 0, 0))
 	b.elect(2, 2)
-	b.word(yes(10))
+	b.verified(yes(10))
 	b.expectError(waiting, kerr.NotLeaderForPartition)
 }
 
-func TestCoordinatorsBatchNeedsAnAdmissionThatStillStands(t *testing.T) {
+func TestCoordinatorsBatchNeedsAVerificationThatStillStands(t *testing.T) {
 	b := start(t, self, nodes{1}, 1)
 	b.expectError(b.append(within(nil, 0, -1)), kerr.InvalidTxnState)
 	p := b.Probe()
 	b.send(&messages.VerifyTransaction{Transaction: explicit, ProducerID: producerID, Reply: actortest.Reply[messages.Code](p)})
-	b.word(yes(10))
+	b.verified(yes(10))
 	if code := actortest.Expect[messages.Code](p); code != 0 {
 		t.Fatalf("not admitted: %s", messages.CodeName(code))
 	}

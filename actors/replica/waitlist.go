@@ -14,20 +14,20 @@ type waiter struct {
 	request    *messages.Append
 	base, end  int64
 	appendTime int64
-	// deadline is zero for an append that waits as long as the leader lasts.
+	// deadline is zero for an append that waits as long as the replica leads.
 	deadline time.Time
 }
 
 // waitlist holds waiters in log order.
 type waitlist struct {
-	// waiters[head:] are waiting.
+	// waiters[:head] have been answered. Their places are reused, so that waiting allocates nothing.
 	waiters []waiter
 	head    int
 }
 
 func (l *waitlist) add(w waiter) {
 	if l.head > 0 && l.head >= len(l.waiters)/2 {
-		l.compact()
+		l.waiters, l.head = slices.Delete(l.waiters, 0, l.head), 0
 	}
 	i := len(l.waiters)
 	for i > l.head && l.waiters[i-1].end > w.end {
@@ -36,32 +36,17 @@ func (l *waitlist) add(w waiter) {
 	l.waiters = slices.Insert(l.waiters, i, w)
 }
 
-func (l *waitlist) compact() {
-	l.waiters, l.head = slices.Delete(l.waiters, 0, l.head), 0
-}
-
-func (l *waitlist) pop() waiter {
-	w := l.waiters[l.head]
-	l.waiters[l.head] = waiter{}
-	l.head++
-	return w
-}
-
-// release answers the waiters whose batches end at or before offset.
-func (l *waitlist) release(offset, logStart int64) {
+// complete answers the waiters whose batches end at or before offset.
+func (l *waitlist) complete(offset, logStart int64) {
 	for l.head < len(l.waiters) && l.waiters[l.head].end <= offset {
-		w := l.pop()
+		w := l.waiters[l.head]
+		l.waiters[l.head] = waiter{}
+		l.head++
 		w.request.Reply.Send(messages.Appended{BaseOffset: w.base, LogAppendTime: w.appendTime, LogStartOffset: logStart})
 	}
 }
 
-func (l *waitlist) abort() {
-	for l.head < len(l.waiters) {
-		l.pop().request.Abort()
-	}
-}
-
-// expire fails the waiters whose time is up, and gives the next deadline, or zero.
+// expire fails the waiters whose time is up, and returns the next deadline, or zero.
 func (l *waitlist) expire(now time.Time) (next time.Time) {
 	l.fail(kerr.RequestTimedOut.Code, func(w waiter) bool { return !w.deadline.IsZero() && !now.Before(w.deadline) })
 	for _, w := range l.waiters {
@@ -70,22 +55,33 @@ func (l *waitlist) expire(now time.Time) (next time.Time) {
 	return next
 }
 
-// failTimed fails every waiter that has a deadline.
-func (l *waitlist) failTimed(code messages.Code) {
-	l.fail(code, func(w waiter) bool { return !w.deadline.IsZero() })
+// fail fails the waiters that match. They leave the list only afterwards, in case a reply panics.
+func (l *waitlist) fail(code messages.Code, match func(waiter) bool) {
+	for _, w := range l.waiters[l.head:] {
+		if match(w) {
+			w.request.Fail(code, "")
+		}
+	}
+	l.waiters, l.head = slices.DeleteFunc(l.waiters, func(w waiter) bool { return w.request == nil || match(w) }), 0
 }
 
-func (l *waitlist) fail(code messages.Code, which func(waiter) bool) {
-	l.compact()
-	var failed []*messages.Append
-	l.waiters = slices.DeleteFunc(l.waiters, func(w waiter) bool {
-		if !which(w) {
-			return false
-		}
-		failed = append(failed, w.request)
-		return true
-	})
-	for _, a := range failed {
-		a.Fail(code, "")
+// watchlist holds parked readers.
+type watchlist []*messages.Watch
+
+func (l *watchlist) park(w *messages.Watch) {
+	if !w.Park() {
+		return
 	}
+	if len(*l) == cap(*l) {
+		// On an idle partition nothing else would ever drop the readers that have left.
+		*l = slices.DeleteFunc(*l, (*messages.Watch).Cancelled)
+	}
+	*l = append(*l, w)
+}
+
+func (l *watchlist) wake() {
+	for _, w := range *l {
+		w.Fire()
+	}
+	*l = slices.Delete(*l, 0, len(*l))
 }

@@ -12,7 +12,7 @@ type VerifyPartition struct {
 }
 
 // PartitionVerified answers [VerifyPartition]. Without an error, the partition will get a marker
-// whose stamp is after this one.
+// whose position is after this one.
 type PartitionVerified struct {
 	Code     messages.Code                `msgpack:"code"`
 	Position messages.CoordinatorPosition `msgpack:"stamp"`
@@ -29,8 +29,8 @@ type WriteMarkers struct {
 }
 
 // MarkerTarget is a partition, and the only leader epoch in which it may take the
-// marker. A leader knows the stamps of the transactions that it has admitted in its
-// epoch, so it recognises a late copy of a marker. Its successor could not.
+// marker. A leader knows the positions of the transactions that it has verified in its
+// epoch, so it recognises a late duplicate of a marker. The next leader could not.
 type MarkerTarget struct {
 	Partition   messages.PartitionID `msgpack:"p"`
 	LeaderEpoch int32                `msgpack:"le"`

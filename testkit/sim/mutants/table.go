@@ -4,21 +4,21 @@ package main
 var mutants = []mutant{
 	{"truncate to the high watermark", "", []edit{{
 		"actors/replica/follow.go",
-		"	r.follower = &follower{",
+		"	r.phase, r.follower = following, ",
 		`	if r.log.EndOffset() > r.log.HighWatermark() {
 		r.cut(r.log.Truncate(r.log.HighWatermark(), r.ctx.UnixMilli()))
 		return
 	}
-	r.follower = &follower{`,
+	r.phase, r.follower = following, `,
 	}}},
 	{"acknowledge before replication", "", []edit{{
 		"actors/replica/append.go",
-		"if !a.WaitForCommit {",
-		"if true {",
+		"case !a.WaitForCommit:",
+		"case true:",
 	}}},
 	{"ignore a pending ISR addition", "", []edit{{
-		"actors/replica/quorum.go",
-		" || q.pending.has(p.Node)",
+		"actors/replica/isr.go",
+		" || t.pending.has(p.Node)",
 		"",
 	}}},
 	{"let an uncleanly restarted replica lead", "", []edit{{
@@ -46,13 +46,13 @@ var mutants = []mutant{
 		"!t.keys.superseded(r.Key, r.Offset-1)",
 	}}},
 	{"expire what a replica lacks", "", []edit{{
-		"actors/replica/config.go",
+		"actors/replica/metadata.go",
 		" || len(p.ISR) < len(p.Replicas)",
 		"",
 	}, {
 		"actors/replica/read.go",
-		"m.Follower != nil && r.missedPurge(m, m.Offset)",
-		"false",
+		"case r.missedPurge(p, m):",
+		"case diverging != nil && r.missedPurge(p, m):",
 	}}},
 	{"take an old data folder for the last", "data folder", []edit{{
 		"actors/controller/policy/loss.go",
@@ -60,9 +60,9 @@ var mutants = []mutant{
 		"false",
 	}}},
 	{"trust a log that is behind its record", "partition folder", []edit{{
-		"actors/replica/extent.go",
-		"case headLost || tailLost:",
-		"case false && (headLost || tailLost):",
+		"actors/replica/trust.go",
+		"if headLost || tailLost {",
+		"if false {",
 	}}},
 	{"let a copy displace a running broker", "old copy", []edit{{
 		"actors/metasync/claim.go",
@@ -95,7 +95,7 @@ var mutants = []mutant{
 	}}},
 	{"take a compacted gap for lost records", "", []edit{{
 		"actors/replica/read.go",
-		"m.Follower != nil && r.missedPurge(m, min(m.Offset, end.EndOffset))",
-		"false",
+		"inRange && m.Follower != nil",
+		"inRange && diverging == nil && m.Follower != nil",
 	}}},
 }

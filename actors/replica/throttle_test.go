@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A copier at 100 records a second serves a backlog of 10,000, whatever the rate of writes.
+// A throttled fetcher at 100 records a second serves a backlog of 10,000, whatever the rate of writes.
 func TestABacklogIsPaidForOnceAndNewWritesAreFree(t *testing.T) {
 	const size, rate, fetchRecords = 10, 100, 50
 	for _, writeRate := range []int64{0, 50, 400} {

@@ -16,15 +16,15 @@ func TestALeaderWithoutRoomRefusesClientsAndStoresNothing(t *testing.T) {
 	b := start(t, self, nodes{1}, 1)
 	b.fill(1)
 	const everything = 1<<63 - 1
-	b.room.RecordWrite(everything, nil)
-	b.room.RecordWrite(1, nil)
+	b.space.RecordWrite(everything, nil)
+	b.space.RecordWrite(1, nil)
 	b.expectError(b.produce(true, record(nil)), kerr.KafkaStorageError)
-	b.room.RecordWrite(-1<<40, nil)
+	b.space.RecordWrite(-1<<40, nil)
 	b.expectAt(b.produce(true, record(nil)), 1)
 	b.expectNoReport()
 }
 
-func TestOnlyAMoveStopsCopyingOnACrampedDisk(t *testing.T) {
+func TestOnlyAMoveStopsCopyingOnANearlyFullDisk(t *testing.T) {
 	b := start(t, 2, nodes{2}, 1)
 	volume := simdisk.New(1)
 	volume.SetCapacity(1_000_000)
