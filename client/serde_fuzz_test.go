@@ -39,3 +39,18 @@ func FuzzMsgpack(f *testing.F) {
 		}
 	})
 }
+
+// FuzzStringIn checks that no charset guesses: the text that it reads is written as the same bytes again.
+func FuzzStringIn(f *testing.F) {
+	for _, seed := range []string{"", "a", "a\x00", "\xff\xfd", "\xef\xbf\xbd", "\xd8\x00\x00a", "\xd8\x3d\xde\x00", "\xc3"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, charset := range []client.Charset{client.UTF8, client.UTF16BE, client.UTF16LE, client.Latin1, client.ASCII} {
+			serde := client.StringIn(charset)
+			if text, err := serde.Deserialize(data, client.Envelope{}); err == nil {
+				expect(t, "the bytes", string(must(serde.Serialize(nil, text, client.Envelope{}))), string(data))
+			}
+		}
+	})
+}

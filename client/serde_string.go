@@ -1,13 +1,18 @@
 package client
 
 import (
-	"encoding/binary"
+	"bytes"
 	"fmt"
-	"unicode/utf16"
+	"slices"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
 )
 
-// String is text in UTF-8. The bytes pass through unchecked, as in a Go conversion.
+// String passes a string's bytes through unchecked, as a Go conversion does. To refuse text that is not
+// valid UTF-8, use StringIn(UTF8).
 func String() Serde[string] { return utf8Serde{} }
 
 type utf8Serde struct{}
@@ -45,103 +50,55 @@ const (
 	ASCII
 )
 
-// StringIn is text in a charset, with the same bytes as Java's StringSerializer.
-// Where Java would put "?" for what the charset cannot hold, it gives an error.
+// StringIn is text in a charset, with the same bytes as Java's StringSerializer. Where Java would substitute
+// "?" or U+FFFD, because the text is not valid or the charset cannot represent it, this serde returns an error.
 func StringIn(charset Charset) Serde[string] {
-	switch charset {
-	case UTF8:
-		return String()
-	case UTF16, UTF16BE, UTF16LE:
-		return utf16Serde{charset}
-	case Latin1:
-		return narrowSerde{"ISO-8859-1", 0xff}
-	case ASCII:
-		return narrowSerde{"US-ASCII", 0x7f}
-	default:
+	big, little := unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	serde, ok := map[Charset]*charsetSerde{
+		UTF8:    {name: "UTF-8", forms: []encoding.Encoding{unicode.UTF8}},
+		UTF16:   {name: "UTF-16", forms: []encoding.Encoding{unicode.UTF16(unicode.BigEndian, unicode.UseBOM), unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), big}},
+		UTF16BE: {name: "UTF-16BE", forms: []encoding.Encoding{big}},
+		UTF16LE: {name: "UTF-16LE", forms: []encoding.Encoding{little}},
+		Latin1:  {name: "ISO-8859-1", forms: []encoding.Encoding{charmap.ISO8859_1}},
+		ASCII:   {name: "US-ASCII", forms: []encoding.Encoding{charmap.ISO8859_1}, ascii: true},
+	}[charset]
+	if !ok {
 		panic(fmt.Sprintf("client.StringIn: %d is not one of the Charset constants", charset))
 	}
+	return serde
 }
 
-// narrowSerde is a charset whose bytes are the first code points of Unicode.
-type narrowSerde struct {
+type charsetSerde struct {
 	name string
-	last rune
+	// forms are the ways in which valid text may be stored. The first is written, and reads all of them.
+	forms []encoding.Encoding
+	// ascii narrows Latin-1 to the characters that take one byte in UTF-8 too.
+	ascii bool
 }
 
-func (s narrowSerde) Serialize(buf []byte, v string, _ Envelope) ([]byte, error) {
-	for _, r := range v {
-		if r > s.last {
-			return nil, fmt.Errorf("%s cannot hold %q", s.name, r)
-		}
-		buf = append(buf, byte(r))
+func (s *charsetSerde) Serialize(buf []byte, v string, _ Envelope) ([]byte, error) {
+	if v == "" {
+		return notNull(buf), nil // Java writes no byte-order mark for it.
 	}
-	return notNull(buf), nil
+	data, err := s.forms[0].NewEncoder().Bytes([]byte(v))
+	if err != nil || !utf8.ValidString(v) || s.ascii && len(data) != len(v) {
+		return nil, fmt.Errorf("%.40q cannot be written in %s", v, s.name)
+	}
+	return data, nil
 }
 
-func (s narrowSerde) Deserialize(data []byte, _ Envelope) (string, error) {
+func (s *charsetSerde) Deserialize(data []byte, _ Envelope) (string, error) {
 	if data == nil {
 		return "", ErrNull
 	}
-	text := make([]byte, 0, len(data))
-	for _, b := range data {
-		if rune(b) > s.last {
-			return "", fmt.Errorf("the byte %#x is not %s", b, s.name)
-		}
-		text = utf8.AppendRune(text, rune(b))
-	}
-	return string(text), nil
-}
-
-const byteOrderMark = 0xfeff
-
-type utf16Serde struct{ charset Charset }
-
-func (s utf16Serde) Serialize(buf []byte, v string, _ Envelope) ([]byte, error) {
-	if !utf8.ValidString(v) {
-		return nil, fmt.Errorf("%.40q is not UTF-8, so it has no UTF-16 form", v)
-	}
-	var order binary.AppendByteOrder = binary.BigEndian
-	if s.charset == UTF16LE {
-		order = binary.LittleEndian
-	}
-	if s.charset == UTF16 && v != "" {
-		buf = order.AppendUint16(buf, byteOrderMark)
-	}
-	var units [2]uint16
-	for _, r := range v {
-		for _, unit := range utf16.AppendRune(units[:0], r) {
-			buf = order.AppendUint16(buf, unit)
-		}
-	}
-	return notNull(buf), nil
-}
-
-func (s utf16Serde) Deserialize(data []byte, _ Envelope) (string, error) {
-	if data == nil {
-		return "", ErrNull
-	}
-	if len(data)%2 != 0 {
-		return "", fmt.Errorf("UTF-16 has an even number of bytes, and the field has %d", len(data))
-	}
-	var order binary.ByteOrder = binary.BigEndian
-	marked := s.charset == UTF16 && len(data) > 0
-	if s.charset == UTF16LE || marked && binary.LittleEndian.Uint16(data) == byteOrderMark {
-		order = binary.LittleEndian
-	}
-	if marked && order.Uint16(data) == byteOrderMark {
-		data = data[2:]
-	}
-	text := make([]byte, 0, len(data))
-	for ; len(data) > 0; data = data[2:] {
-		r := rune(order.Uint16(data))
-		if utf16.IsSurrogate(r) {
-			if len(data) < 4 || utf16.DecodeRune(r, rune(order.Uint16(data[2:]))) == utf8.RuneError {
-				return "", fmt.Errorf("the UTF-16 surrogate %#x has no partner", r)
-			}
-			data = data[2:]
-			r = utf16.DecodeRune(r, rune(order.Uint16(data)))
-		}
-		text = utf8.AppendRune(text, r)
+	text, err := s.forms[0].NewDecoder().Bytes(data)
+	// The decoders put U+FFFD in place of invalid bytes. If the text really has it, encoding gives the same bytes again.
+	replaced := bytes.ContainsRune(text, utf8.RuneError) && !slices.ContainsFunc(s.forms, func(form encoding.Encoding) bool {
+		again, err := form.NewEncoder().Bytes(text)
+		return err == nil && bytes.Equal(again, data)
+	})
+	if err != nil || replaced || s.ascii && len(text) != len(data) {
+		return "", fmt.Errorf("the bytes %.40q are not valid %s: check the producer's charset, or read them as []byte", data, s.name)
 	}
 	return string(text), nil
 }

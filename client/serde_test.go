@@ -36,21 +36,32 @@ func TestSerdes(t *testing.T) {
 	for charset := client.UTF8; charset <= client.ASCII; charset++ {
 		roundTrip(t, client.StringIn(charset), "", "")
 	}
+	roundTrip(t, client.StringIn(client.UTF8), "\ufeff\ufffd", "efbbbfefbfbd")
+	roundTrip(t, client.StringIn(client.UTF16), "\ufffd", "fefffffd")
+	roundTrip(t, client.StringIn(client.Latin1), "\u0080\u00ff", "80ff")
+	roundTrip(t, client.String(), "\xff", "ff")
+	for _, stored := range []string{"\xff\xfe\xfd\xff", "\xff\xfd"} {
+		expect(t, "U+FFFD in another form", must(client.StringIn(client.UTF16).Deserialize([]byte(stored), client.Envelope{})), "\ufffd")
+	}
 	expect(t, "little-endian mark", must(client.StringIn(client.UTF16).Deserialize([]byte{0xff, 0xfe, 'a', 0}, client.Envelope{})), "a")
 }
 
 func TestSerdesRefuseWhatTheyCannotHold(t *testing.T) {
 	var in client.Envelope
 	for name, err := range map[string]error{
-		"short integer":     errorOf(client.Int64().Deserialize([]byte{1}, in)),
-		"empty float":       errorOf(client.Float32().Deserialize([]byte{}, in)),
-		"bad JSON":          errorOf(client.JSON[int]().Deserialize([]byte("1 2"), in)),
-		"bad msgpack":       errorOf(client.Msgpack[string]().Deserialize([]byte{0xa5, 'a'}, in)),
-		"euro in Latin-1":   errorOf(client.StringIn(client.Latin1).Serialize(nil, "€", in)),
-		"high ASCII":        errorOf(client.StringIn(client.ASCII).Deserialize([]byte{0x80}, in)),
-		"odd UTF-16":        errorOf(client.StringIn(client.UTF16).Deserialize([]byte{0}, in)),
-		"lone surrogate":    errorOf(client.StringIn(client.UTF16BE).Deserialize([]byte{0xd8, 0}, in)),
-		"bad UTF-8 to send": errorOf(client.StringIn(client.UTF16).Serialize(nil, "\xff", in)),
+		"short integer":      errorOf(client.Int64().Deserialize([]byte{1}, in)),
+		"empty float":        errorOf(client.Float32().Deserialize([]byte{}, in)),
+		"bad JSON":           errorOf(client.JSON[int]().Deserialize([]byte("1 2"), in)),
+		"bad msgpack":        errorOf(client.Msgpack[string]().Deserialize([]byte{0xa5, 'a'}, in)),
+		"euro in Latin-1":    errorOf(client.StringIn(client.Latin1).Serialize(nil, "€", in)),
+		"high ASCII":         errorOf(client.StringIn(client.ASCII).Deserialize([]byte{0x80}, in)),
+		"odd UTF-16":         errorOf(client.StringIn(client.UTF16).Deserialize([]byte{0}, in)),
+		"lone surrogate":     errorOf(client.StringIn(client.UTF16BE).Deserialize([]byte{0xd8, 0}, in)),
+		"accent in ASCII":    errorOf(client.StringIn(client.ASCII).Serialize(nil, "é", in)),
+		"swapped surrogates": errorOf(client.StringIn(client.UTF16LE).Deserialize([]byte{0, 0xdc, 0, 0xd8}, in)),
+		"bad UTF-8 to read":  errorOf(client.StringIn(client.UTF8).Deserialize([]byte{'a', 0xff}, in)),
+		"bad UTF-8 as UTF-8": errorOf(client.StringIn(client.UTF8).Serialize(nil, "\xff", in)),
+		"bad UTF-8 to send":  errorOf(client.StringIn(client.UTF16).Serialize(nil, "\xff", in)),
 	} {
 		if err == nil {
 			t.Errorf("%s was accepted", name)
