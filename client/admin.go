@@ -16,16 +16,15 @@ import (
 
 // Admin inspects and changes a cluster. It is safe for concurrent use.
 //
-// A call retries until its context's deadline, or for Config.AdminTimeout if there is none.
-// If a connection breaks under a change, the retry may find the change made, and say for
-// instance that the topic already exists. A change reaches the other brokers a moment
-// after its call returns.
+// A call retries until its context's deadline, or for Config.AdminTimeout if there is none. If a connection
+// breaks during a change, the retry may find the change already made, and report for example that the topic
+// exists. A change reaches the other brokers shortly after its call returns.
 type Admin struct {
 	cluster *cluster.Cluster
 	client  *Client
 }
 
-// Admin gives the client's admin, which needs no closing.
+// Admin returns the client's admin, which needs no closing.
 func (c *Client) Admin() *Admin { return &Admin{c.cluster, c} }
 
 func (a *Admin) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -35,9 +34,9 @@ func (a *Admin) withTimeout(ctx context.Context) (context.Context, context.Cance
 	return context.WithTimeout(ctx, a.client.config.AdminTimeout)
 }
 
-// withShare bounds a step that the call can do without, so that a broker which never
+// withStepTimeout returns an optional step a third of the time that is left, so that a broker which never
 // answers leaves time for the other steps. ctx must have a deadline.
-func withShare(ctx context.Context) (context.Context, context.CancelFunc) {
+func withStepTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, _ := ctx.Deadline()
 	return context.WithTimeout(ctx, time.Until(deadline)/3)
 }
@@ -53,7 +52,7 @@ func (a *Admin) retry(ctx context.Context, what string, try func(context.Context
 			// A topic that has just been made takes a moment to be known everywhere.
 			unknownSince = cmp.Or(unknownSince, time.Now())
 			if time.Since(unknownSince) > time.Second {
-				return cluster.Final(err)
+				return cluster.Permanent(err)
 			}
 		}
 		return err
@@ -64,9 +63,9 @@ func (a *Admin) retry(ctx context.Context, what string, try func(context.Context
 	return nil
 }
 
-// change sends a request that the controller decides, and has judge read the answer.
-// timeout is the request's own field for how long the broker may take.
-func change[R kmsg.Response](ctx context.Context, a *Admin, what string, request kmsg.Request, timeout *int32, judge func(R) error) error {
+// askAny sends a request that any broker answers or forwards to the controller, and has check read each
+// response. timeout, if not nil, points to the request's own timeout field.
+func askAny[R kmsg.Response](ctx context.Context, a *Admin, what string, request kmsg.Request, timeout *int32, check func(R) error) error {
 	direct := false
 	return a.retry(ctx, what, func(ctx context.Context) error {
 		conn, err := a.controllerConn(ctx, direct)
@@ -82,13 +81,21 @@ func change[R kmsg.Response](ctx context.Context, a *Admin, what string, request
 		if err != nil {
 			return err
 		}
-		err = judge(answer.(R))
+		err = check(answer.(R))
 		direct = errors.Is(err, kerr.NotController)
 		return err
 	})
 }
 
-// controllerConn gives any broker, since brokers forward, unless one has just declined to.
+// Do sends a request for which Admin has no method. It must be of a kind that any broker answers or forwards
+// to the controller. Do chooses the version, and calls check with each response. If check returns an error
+// that package kerr considers retriable, the request is sent again.
+func (a *Admin) Do(ctx context.Context, request kmsg.Request, check func(kmsg.Response) error) error {
+	return askAny(ctx, a, kmsg.NameForKey(request.Key()), request, nil, check)
+}
+
+// controllerConn returns a connection to any broker, since brokers forward. With direct, it prefers the
+// controller.
 func (a *Admin) controllerConn(ctx context.Context, direct bool) (*cluster.Conn, error) {
 	if direct {
 		m, err := a.cluster.Describe(ctx, []string{})
@@ -114,40 +121,12 @@ func (a *Admin) askBroker(ctx context.Context, m *cluster.Metadata, id int32, re
 	return conn.Do(ctx, request)
 }
 
-// sole judges the one entry that answers a request about one thing.
-func sole[T any](entries []T, judge func(T) error) error {
+// checkOnly checks the single result of a request about one thing.
+func checkOnly[T any](entries []T, check func(T) error) error {
 	if len(entries) != 1 {
 		return cluster.Corrupt("%d results answer a request about one thing", len(entries))
 	}
-	return judge(entries[0])
-}
-
-func orEmpty(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
-}
-
-// ClusterInfo describes a cluster.
-type ClusterInfo struct {
-	ID string
-	// Controller is a broker's ID, or -1. Kafka with KRaft names a broker at random.
-	Controller int32
-	// Brokers are the live ones, by ID.
-	Brokers []Broker
-}
-
-// Cluster describes the cluster. It is also the way to check that one can be reached.
-func (a *Admin) Cluster(ctx context.Context) (info ClusterInfo, err error) {
-	err = a.retry(ctx, "describing the cluster", func(ctx context.Context) error {
-		m, err := a.cluster.Describe(ctx, []string{})
-		if err == nil {
-			info = ClusterInfo{m.ClusterID, m.Controller, brokersOf(m)}
-		}
-		return err
-	})
-	return info, err
+	return check(entries[0])
 }
 
 // fanOut asks all the brokers at once, so that a slow one does not use up the time of the

@@ -48,10 +48,10 @@ const (
 	twoPhaseCommitByName Operation         = "TWO_PHASE_COMMIT"
 )
 
-// ACL allows or denies a principal one operation on some resources. A denial beats any
-// number of allowances.
+// ACL allows or denies a principal one operation on some resources. An ACL that denies overrides all that
+// allow.
 type ACL struct {
-	// Principal is such as "User:billing". "User:*" is everybody.
+	// Principal has the form "User:billing". "User:*" matches every user.
 	Principal string
 	Operation Operation
 	Resource  ResourceType
@@ -77,9 +77,10 @@ func encodeACLs(acls []ACL) (encoded []rights.ACL, err error) {
 		if err != nil || e.Resource == kmsg.ACLResourceTypeAny {
 			return nil, fmt.Errorf("%q is not a type of resource", acl.Resource)
 		}
+		e.Operation, err = kmsg.ParseACLOperation(string(acl.Operation))
 		if acl.Operation == twoPhaseCommitByName {
 			e.Operation = twoPhaseCommit
-		} else if e.Operation, err = kmsg.ParseACLOperation(string(acl.Operation)); err != nil || e.Operation == kmsg.ACLOperationAny {
+		} else if err != nil || e.Operation == kmsg.ACLOperationAny {
 			return nil, fmt.Errorf("%q is not an operation", acl.Operation)
 		}
 		if e.Resource == kmsg.ACLResourceTypeCluster {
@@ -114,33 +115,25 @@ func (a *Admin) ACLs(ctx context.Context) ([]ACL, error) {
 		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
 		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
 	}
-	var response *kmsg.DescribeACLsResponse
-	err := a.retry(ctx, "listing the ACLs", func(ctx context.Context) error {
-		answer, err := a.cluster.Shared().Any(ctx, request)
-		if err != nil {
-			return err
+	var found []rights.ACL
+	err := askAny(ctx, a, "listing the ACLs", request, nil, func(response *kmsg.DescribeACLsResponse) error {
+		found = nil
+		for _, r := range response.Resources {
+			for _, e := range r.ACLs {
+				found = append(found, rights.ACL{
+					Resource: r.ResourceType, Pattern: r.ResourcePatternType, Name: r.ResourceName,
+					Principal: e.Principal, Host: e.Host, Operation: e.Operation, Permission: e.PermissionType,
+				})
+			}
 		}
-		response = answer.(*kmsg.DescribeACLsResponse)
 		return cluster.Err(response.ErrorCode, response.ErrorMessage)
 	})
-	if err != nil {
-		return nil, err
-	}
-	var found []rights.ACL
-	for _, r := range response.Resources {
-		for _, e := range r.ACLs {
-			found = append(found, rights.ACL{
-				Resource: r.ResourceType, Pattern: r.ResourcePatternType, Name: r.ResourceName,
-				Principal: e.Principal, Host: e.Host, Operation: e.Operation, Permission: e.PermissionType,
-			})
-		}
-	}
 	slices.SortFunc(found, func(a, b rights.ACL) int { return cmp.Or(cmp.Compare(a.Principal, b.Principal), a.Compare(b)) })
 	var acls []ACL
 	for _, e := range found {
 		acls = append(acls, decodeACL(e))
 	}
-	return acls, nil
+	return acls, err
 }
 
 // aclsPerRequest keeps a request within what a broker takes at once.
@@ -157,7 +150,7 @@ func (a *Admin) CreateACLs(ctx context.Context, acls ...ACL) error {
 				Principal: e.Principal, Host: e.Host, Operation: e.Operation, PermissionType: e.Permission,
 			})
 		}
-		return change(ctx, a, what, request, nil, func(response *kmsg.CreateACLsResponse) (err error) {
+		return askAny(ctx, a, what, request, nil, func(response *kmsg.CreateACLsResponse) (err error) {
 			for _, r := range response.Results {
 				err = cmp.Or(err, cluster.Err(r.ErrorCode, r.ErrorMessage))
 			}
@@ -177,7 +170,7 @@ func (a *Admin) DeleteACLs(ctx context.Context, acls ...ACL) error {
 				Principal: &e.Principal, Host: &e.Host, Operation: e.Operation, PermissionType: e.Permission,
 			})
 		}
-		return change(ctx, a, what, request, nil, func(response *kmsg.DeleteACLsResponse) (err error) {
+		return askAny(ctx, a, what, request, nil, func(response *kmsg.DeleteACLsResponse) (err error) {
 			for _, r := range response.Results {
 				err = cmp.Or(err, cluster.Err(r.ErrorCode, r.ErrorMessage))
 				for _, match := range r.MatchingACLs {

@@ -23,20 +23,15 @@ type Backlog struct {
 	CommittedAt time.Time
 }
 
-// Backlog is [Admin.Lag] for a person who is looking into a group. It does not wait for
-// partitions that are offline, and it reads one record from each in which the group lags.
+// Backlog is [Admin.Lag] with details for troubleshooting. It does not wait for offline partitions. To find
+// the lag in time, it reads one record from each partition in which the group lags.
 func (a *Admin) Backlog(ctx context.Context, group string) ([]Backlog, error) {
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
-	described, err := a.Group(ctx, group)
+	topics, committed, times, err := a.groupTopics(ctx, group)
 	if err != nil {
 		return nil, err
 	}
-	committed, times, err := a.commits(ctx, group)
-	if err != nil {
-		return nil, err
-	}
-	topics := described.topics(committed)
 	extents, m, err := a.extents(ctx, topics)
 	if err != nil {
 		return nil, err
@@ -68,7 +63,7 @@ func (a *Admin) Backlog(ctx context.Context, group string) ([]Backlog, error) {
 	return backlog, nil
 }
 
-// firstAges gives the age of the first record of each range, or 0 for one that holds only
+// firstAges returns the age of the first record of each range, or 0 for one that holds only
 // the markers of transactions. It leaves out what it cannot read.
 func (a *Admin) firstAges(ctx context.Context, ranges map[TopicPartition]Extent) (ages map[TopicPartition]time.Duration, err error) {
 	reader, err := NewReader(a.client, ReaderConfig[None, None]{Fetch: FetchConfig{
@@ -85,31 +80,31 @@ func (a *Admin) firstAges(ctx context.Context, ranges map[TopicPartition]Extent)
 		}
 	}
 	ages = map[TopicPartition]time.Duration{}
-	settle := func(tp TopicPartition, age time.Duration) {
+	setAge := func(tp TopicPartition, age time.Duration) {
 		if _, open := waiting[tp]; open {
 			ages[tp] = age
 			delete(waiting, tp)
 			reader.Unassign(tp)
 		}
 	}
-	reading, cancel := withShare(ctx)
+	reading, cancel := withStepTimeout(ctx)
 	defer cancel()
 	for len(waiting) > 0 {
 		messages, err := reader.Poll(reading)
 		if failed, ok := errors.AsType[*PartitionError](err); ok {
-			settle(failed.Partition, -1)
+			setAge(failed.Partition, -1)
 		} else if err != nil && !isTruncation(err) {
 			break
 		}
 		for _, m := range messages {
 			if m.Timestamp.IsZero() {
-				settle(m.TopicPartition(), -1)
+				setAge(m.TopicPartition(), -1)
 			}
-			settle(m.TopicPartition(), max(time.Since(m.Timestamp), 0))
+			setAge(m.TopicPartition(), max(time.Since(m.Timestamp), 0))
 		}
 		for tp, at := range reader.Positions() {
 			if at.Next >= ranges[tp].End {
-				settle(tp, 0)
+				setAge(tp, 0)
 			}
 		}
 	}

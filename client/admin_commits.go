@@ -16,13 +16,13 @@ import (
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
-// GroupOffsets gives all that a group has committed.
+// GroupOffsets returns all that a group has committed.
 func (a *Admin) GroupOffsets(ctx context.Context, group string) (map[TopicPartition]Offset, error) {
 	offsets, _, err := a.commits(ctx, group)
 	return offsets, err
 }
 
-// commits also gives the time of each commit, if the broker says.
+// commits also returns the time of each commit, if the broker says.
 func (a *Admin) commits(ctx context.Context, group string) (map[TopicPartition]Offset, map[TopicPartition]time.Time, error) {
 	// The request names the group in the layouts from before and after version 8.
 	request := kmsg.NewPtrOffsetFetchRequest()
@@ -32,38 +32,24 @@ func (a *Admin) commits(ctx context.Context, group string) (map[TopicPartition]O
 	diagnostics.Ask(&request.UnknownTags)
 	var offsets map[TopicPartition]Offset
 	times := map[TopicPartition]time.Time{}
-	err := a.retry(ctx, fmt.Sprintf("reading the offsets of group %q", group), func(ctx context.Context) error {
+	err := askGroup(ctx, a, "reading the offsets of", group, request, func(r *kmsg.OffsetFetchResponse) error {
+		if err := cluster.FlattenOffsetFetch(r); err != nil {
+			return err
+		}
 		offsets = map[TopicPartition]Offset{}
 		var errs []error
-		note := func(topic string, p kmsg.OffsetFetchResponseTopicPartition) {
-			if err := partitionError(topic, p.Partition, p.ErrorCode, nil); err != nil {
-				errs = append(errs, err)
-			} else if p.Offset >= 0 {
-				offset := offsetAt(p.Offset, p.LeaderEpoch)
-				offset.Metadata = orEmpty(p.Metadata)
-				offsets[TopicPartition{topic, p.Partition}] = offset
-				commit, _ := diagnostics.Get[diagnostics.Commit](&p.UnknownTags)
-				times[TopicPartition{topic, p.Partition}] = timeAt(commit.UnixMilli)
+		for _, t := range r.Topics {
+			for _, p := range t.Partitions {
+				errs = append(errs, partitionError(t.Topic, p.Partition, p.ErrorCode, nil))
+				if p.Offset >= 0 {
+					tp, offset := TopicPartition{t.Topic, p.Partition}, offsetAt(p.Offset, p.LeaderEpoch)
+					offset.Metadata = cluster.OrEmpty(p.Metadata)
+					commit, _ := diagnostics.Get[diagnostics.Commit](&p.UnknownTags)
+					offsets[tp], times[tp] = offset, timeAt(commit.UnixMilli)
+				}
 			}
 		}
-		return askGroup(ctx, a, group, request, func(r *kmsg.OffsetFetchResponse) error {
-			if r.Version < 8 {
-				for _, t := range r.Topics {
-					for _, p := range t.Partitions {
-						note(t.Topic, p)
-					}
-				}
-				return cmp.Or(cluster.Err(r.ErrorCode, nil), errors.Join(errs...))
-			}
-			return sole(r.Groups, func(g kmsg.OffsetFetchResponseGroup) error {
-				for _, t := range g.Topics {
-					for _, p := range t.Partitions {
-						note(t.Topic, kmsg.OffsetFetchResponseTopicPartition(p))
-					}
-				}
-				return cmp.Or(cluster.Err(g.ErrorCode, nil), errors.Join(errs...))
-			})
-		})
+		return errors.Join(errs...)
 	})
 	if err != nil {
 		return nil, nil, err
@@ -73,67 +59,59 @@ func (a *Admin) commits(ctx context.Context, group string) (map[TopicPartition]O
 
 // SetGroupOffsets commits offsets for a group, which must have no members.
 func (a *Admin) SetGroupOffsets(ctx context.Context, group string, offsets map[TopicPartition]Offset) error {
-	what := fmt.Sprintf("setting the offsets of group %q", group)
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group = group
-	for name, partitions := range partitionsByTopic(offsets) {
+	for name, partitions := range partitionsByTopic(maps.Keys(offsets)) {
 		topic := kmsg.OffsetCommitRequestTopic{Topic: name}
 		for _, partition := range partitions {
 			tp := TopicPartition{name, partition}
 			o := offsets[tp]
 			if o.Next < 0 {
-				return fmt.Errorf("%s: %v has the negative offset %d", what, tp, o.Next)
+				return fmt.Errorf("setting the offsets of group %q: %v has the negative offset %d", group, tp, o.Next)
 			}
-			// The epoch is left out: the caller may have moved Next to where it no longer holds.
+			// The leader epoch is left out, since the caller may have moved Next to an offset of another
+			// epoch.
 			topic.Partitions = append(topic.Partitions,
 				kmsg.OffsetCommitRequestTopicPartition{Partition: partition, Offset: o.Next, LeaderEpoch: -1, Metadata: &o.Metadata})
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	return a.retry(ctx, what, func(ctx context.Context) error {
-		return askGroup(ctx, a, group, request, func(r *kmsg.OffsetCommitResponse) error {
-			var errs []error
-			for _, t := range r.Topics {
-				for _, p := range t.Partitions {
-					if p.ErrorCode == kerr.UnknownMemberID.Code {
-						return fmt.Errorf("stop its members first: %w", kerr.NonEmptyGroup)
-					}
-					errs = append(errs, partitionError(t.Topic, p.Partition, p.ErrorCode, nil))
+	return askGroup(ctx, a, "setting the offsets of", group, request, func(r *kmsg.OffsetCommitResponse) error {
+		var errs []error
+		for _, t := range r.Topics {
+			for _, p := range t.Partitions {
+				if p.ErrorCode == kerr.UnknownMemberID.Code {
+					return fmt.Errorf("stop its members first: %w", kerr.NonEmptyGroup)
 				}
+				errs = append(errs, partitionError(t.Topic, p.Partition, p.ErrorCode, nil))
 			}
-			if len(errs) != len(offsets) {
-				return cluster.Corrupt("%d offsets were sent and %d answered", len(offsets), len(errs))
-			}
-			return errors.Join(errs...)
-		})
+		}
+		if len(errs) != len(offsets) {
+			return cluster.Corrupt("%d offsets were sent and %d answered", len(offsets), len(errs))
+		}
+		return errors.Join(errs...)
 	})
 }
 
-// DeleteGroupOffsets makes a group forget partitions of topics that it no longer subscribes to.
+// DeleteGroupOffsets deletes a group's offsets for partitions of topics that it no longer subscribes to.
 func (a *Admin) DeleteGroupOffsets(ctx context.Context, group string, partitions ...TopicPartition) error {
-	set := map[TopicPartition]bool{}
-	for _, tp := range partitions {
-		set[tp] = true
-	}
 	request := kmsg.NewPtrOffsetDeleteRequest()
 	request.Group = group
-	for name, partitions := range partitionsByTopic(set) {
+	for name, partitions := range partitionsByTopic(slices.Values(partitions)) {
 		topic := kmsg.OffsetDeleteRequestTopic{Topic: name}
 		for _, partition := range partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: partition})
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	return a.retry(ctx, fmt.Sprintf("deleting offsets of group %q", group), func(ctx context.Context) error {
-		return askGroup(ctx, a, group, request, func(r *kmsg.OffsetDeleteResponse) error {
-			var errs []error
-			for _, t := range r.Topics {
-				for _, p := range t.Partitions {
-					errs = append(errs, partitionError(t.Topic, p.Partition, p.ErrorCode, nil))
-				}
+	return askGroup(ctx, a, "deleting offsets of", group, request, func(r *kmsg.OffsetDeleteResponse) error {
+		var errs []error
+		for _, t := range r.Topics {
+			for _, p := range t.Partitions {
+				errs = append(errs, partitionError(t.Topic, p.Partition, p.ErrorCode, nil))
 			}
-			return cmp.Or(cluster.Err(r.ErrorCode, nil), errors.Join(errs...))
-		})
+		}
+		return cmp.Or(cluster.Err(r.ErrorCode, nil), errors.Join(errs...))
 	})
 }
 
@@ -147,19 +125,14 @@ type Lag struct {
 	Records int64
 }
 
-// Lag gives a group's lag in every partition of the topics that it has committed to or is assigned, in order.
+// Lag returns a group's lag in every partition of the topics that it has committed to or is assigned, in order.
 func (a *Admin) Lag(ctx context.Context, group string) ([]Lag, error) {
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
-	described, err := a.Group(ctx, group)
+	topics, committed, _, err := a.groupTopics(ctx, group)
 	if err != nil {
 		return nil, err
 	}
-	committed, err := a.GroupOffsets(ctx, group)
-	if err != nil {
-		return nil, err
-	}
-	topics := described.topics(committed)
 	starts, err := a.offsets(ctx, queryStart, topics)
 	if err != nil {
 		return nil, err
@@ -175,14 +148,15 @@ func (a *Admin) Lag(ctx context.Context, group string) ([]Lag, error) {
 	return lags, nil
 }
 
-// topics lists, once each, those that the group has committed to or is assigned.
-func (g *Group) topics(committed map[TopicPartition]Offset) []string {
-	topics := slices.Collect(maps.Keys(partitionsByTopic(committed)))
-	for _, member := range g.Members {
-		for _, tp := range member.Partitions {
-			topics = append(topics, tp.Topic)
-		}
+// groupTopics lists, in order, the topics that a group has committed to or is assigned, with its commits.
+func (a *Admin) groupTopics(ctx context.Context, group string) (topics []string, committed map[TopicPartition]Offset, times map[TopicPartition]time.Time, err error) {
+	described, err := a.Group(ctx, group)
+	if err == nil {
+		committed, times, err = a.commits(ctx, group)
 	}
-	slices.Sort(topics)
-	return slices.Compact(topics)
+	partitions := slices.Collect(maps.Keys(committed))
+	for _, member := range described.Members {
+		partitions = append(partitions, member.Partitions...)
+	}
+	return slices.Sorted(maps.Keys(partitionsByTopic(slices.Values(partitions)))), committed, times, err
 }

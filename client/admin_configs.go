@@ -61,12 +61,12 @@ func (a *Admin) askAbout(ctx context.Context, r Resource, request kmsg.Request) 
 		return nil, err
 	}
 	if _, ok := m.Brokers[int32(id)]; !ok {
-		return nil, cluster.Final(fmt.Errorf("%w: it is not among the live ones", ErrUnreachable))
+		return nil, cluster.Permanent(fmt.Errorf("%w: it is not among the live ones", ErrUnreachable))
 	}
 	return a.askBroker(ctx, m, int32(id), request)
 }
 
-// Configs gives a resource's settings, in order of name.
+// Configs returns a resource's settings, in order of name.
 func (a *Admin) Configs(ctx context.Context, resource Resource) (settings []Setting, err error) {
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: resource.kind, ResourceName: resource.name}}
@@ -75,12 +75,12 @@ func (a *Admin) Configs(ctx context.Context, resource Resource) (settings []Sett
 		if err != nil {
 			return err
 		}
-		return sole(answer.(*kmsg.DescribeConfigsResponse).Resources, func(r kmsg.DescribeConfigsResponseResource) error {
+		return checkOnly(answer.(*kmsg.DescribeConfigsResponse).Resources, func(r kmsg.DescribeConfigsResponseResource) error {
 			if err := cluster.Err(r.ErrorCode, r.ErrorMessage); err != nil {
 				return err
 			}
 			for _, c := range r.Configs {
-				settings = append(settings, Setting{c.Name, orEmpty(c.Value), c.Source.String(), c.ReadOnly, c.IsSensitive})
+				settings = append(settings, Setting{c.Name, cluster.OrEmpty(c.Value), c.Source.String(), c.ReadOnly, c.IsSensitive})
 			}
 			return nil
 		})
@@ -106,7 +106,7 @@ func (a *Admin) AlterConfigs(ctx context.Context, resource Resource, set map[str
 		if err != nil {
 			return err
 		}
-		return sole(answer.(*kmsg.IncrementalAlterConfigsResponse).Resources, func(r kmsg.IncrementalAlterConfigsResponseResource) error {
+		return checkOnly(answer.(*kmsg.IncrementalAlterConfigsResponse).Resources, func(r kmsg.IncrementalAlterConfigsResponseResource) error {
 			return cluster.Err(r.ErrorCode, r.ErrorMessage)
 		})
 	})

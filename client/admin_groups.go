@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,12 +28,12 @@ type GroupListing struct {
 // Group describes a group.
 type Group struct {
 	GroupListing
-	// Assignor is the way in which partitions are shared out, such as "range".
+	// Assignor is the name of the assignment strategy, such as "range".
 	Assignor string
 	// Members are in order of ID.
 	Members []GroupMember
 
-	// The rest is known only to Troupe.
+	// Only Troupe reports the fields below.
 
 	// RebalancedAt is when the last rebalance began, and RebalanceReason why. The reason may
 	// quote what a client said. Both can be lost when the group's coordinator moves.
@@ -76,7 +75,7 @@ func (g *Group) fill(described consumer.Group) {
 	}
 }
 
-// timeAt gives the zero time for the protocol's ways of saying that there is none.
+// timeAt converts Unix milliseconds. The protocol's 0 and -1, which mean none, become the zero time.
 func timeAt(unixMilli int64) time.Time {
 	if unixMilli <= 0 {
 		return time.Time{}
@@ -120,30 +119,23 @@ func (a *Admin) Groups(ctx context.Context) ([]GroupListing, error) {
 	return slices.SortedFunc(maps.Values(groups), func(a, b GroupListing) int { return cmp.Compare(a.Name, b.Name) }), nil
 }
 
-// askGroup sends a request to a group's coordinator, once, and has judge read the answer.
-func askGroup[R kmsg.Response](ctx context.Context, a *Admin, group string, request kmsg.Request, judge func(R) error) error {
-	answer, err := a.cluster.Shared().Coordinator(ctx, cluster.Group, group, request, func(kmsg.Response) int16 { return 0 })
-	if err != nil {
+// askGroup sends a request to a group's coordinator, with retries, and has check read each response.
+func askGroup[R kmsg.Response](ctx context.Context, a *Admin, what, group string, request kmsg.Request, check func(R) error) error {
+	return a.retry(ctx, fmt.Sprintf("%s group %q", what, group), func(ctx context.Context) error {
+		_, err := cluster.AskCoordinator(ctx, a.cluster.Shared(), cluster.Group, group, request, check)
 		return err
-	}
-	err = judge(answer.(R))
-	if errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorNotAvailable) {
-		a.cluster.ForgetCoordinator(cluster.Group, group)
-	}
-	return err
+	})
 }
 
 // Group describes a group of either type. If there is none, the error is kerr.GroupIDNotFound.
 func (a *Admin) Group(ctx context.Context, name string) (Group, error) {
-	var group Group
-	err := a.retry(ctx, fmt.Sprintf("describing group %q", name), func(ctx context.Context) error {
-		group = Group{GroupListing: GroupListing{Name: name}}
-		err := a.describeConsumerGroup(ctx, &group)
-		if errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, ErrUnsupported) || errors.Is(err, kerr.UnsupportedVersion) {
-			return a.describeClassicGroup(ctx, &group)
-		}
-		return err
-	})
+	ctx, cancel := a.withTimeout(ctx)
+	defer cancel()
+	group := Group{GroupListing: GroupListing{Name: name}}
+	err := a.describeConsumerGroup(ctx, &group)
+	if cluster.IsAny(err, kerr.GroupIDNotFound, ErrUnsupported, kerr.UnsupportedVersion) {
+		err = a.describeClassicGroup(ctx, &group)
+	}
 	if err != nil {
 		return Group{}, err
 	}
@@ -162,8 +154,8 @@ func (a *Admin) describeConsumerGroup(ctx context.Context, group *Group) error {
 	request := kmsg.NewPtrConsumerGroupDescribeRequest()
 	diagnostics.Ask(&request.UnknownTags)
 	request.Groups = []string{group.Name}
-	return askGroup(ctx, a, group.Name, request, func(r *kmsg.ConsumerGroupDescribeResponse) error {
-		return sole(r.Groups, func(g kmsg.ConsumerGroupDescribeResponseGroup) error {
+	return askGroup(ctx, a, "describing", group.Name, request, func(r *kmsg.ConsumerGroupDescribeResponse) error {
+		return checkOnly(r.Groups, func(g kmsg.ConsumerGroupDescribeResponseGroup) error {
 			if err := cluster.Err(g.ErrorCode, g.ErrorMessage); err != nil {
 				return err
 			}
@@ -177,8 +169,8 @@ func (a *Admin) describeClassicGroup(ctx context.Context, group *Group) error {
 	request := kmsg.NewPtrDescribeGroupsRequest()
 	diagnostics.Ask(&request.UnknownTags)
 	request.Groups = []string{group.Name}
-	return askGroup(ctx, a, group.Name, request, func(r *kmsg.DescribeGroupsResponse) error {
-		return sole(r.Groups, func(g kmsg.DescribeGroupsResponseGroup) error {
+	return askGroup(ctx, a, "describing", group.Name, request, func(r *kmsg.DescribeGroupsResponse) error {
+		return checkOnly(r.Groups, func(g kmsg.DescribeGroupsResponseGroup) error {
 			if err := cluster.Err(g.ErrorCode, g.ErrorMessage); err != nil {
 				return err
 			}
@@ -195,9 +187,7 @@ func (a *Admin) describeClassicGroup(ctx context.Context, group *Group) error {
 func (a *Admin) DeleteGroup(ctx context.Context, name string) error {
 	request := kmsg.NewPtrDeleteGroupsRequest()
 	request.Groups = []string{name}
-	return a.retry(ctx, fmt.Sprintf("deleting group %q", name), func(ctx context.Context) error {
-		return askGroup(ctx, a, name, request, func(r *kmsg.DeleteGroupsResponse) error {
-			return sole(r.Groups, func(g kmsg.DeleteGroupsResponseGroup) error { return cluster.Err(g.ErrorCode, nil) })
-		})
+	return askGroup(ctx, a, "deleting", name, request, func(r *kmsg.DeleteGroupsResponse) error {
+		return checkOnly(r.Groups, func(g kmsg.DeleteGroupsResponseGroup) error { return cluster.Err(g.ErrorCode, nil) })
 	})
 }

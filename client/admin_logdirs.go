@@ -35,11 +35,7 @@ type ReplicaLog struct {
 func (a *Admin) LogDirs(ctx context.Context, topics ...string) ([]LogDir, error) {
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
-	var m *cluster.Metadata
-	err := a.retry(ctx, "describing the data folders", func(ctx context.Context) (err error) {
-		m, err = a.describe(ctx, topics)
-		return err
-	})
+	m, err := a.metadata(ctx, "describing the data folders", topics...)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +57,7 @@ func (a *Admin) LogDirs(ctx context.Context, topics ...string) ([]LogDir, error)
 }
 
 func (a *Admin) logDirsOf(ctx context.Context, m *cluster.Metadata, id int32, topics []kmsg.DescribeLogDirsRequestTopic) ([]LogDir, error) {
-	ctx, cancel := withShare(ctx)
+	ctx, cancel := withStepTimeout(ctx)
 	defer cancel()
 	request := kmsg.NewPtrDescribeLogDirsRequest()
 	request.Topics = topics

@@ -14,7 +14,8 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 )
 
-// offsetQuery is a timestamp, or one of the protocol's stand-ins for one, with an isolation level.
+// offsetQuery is a ListOffsets timestamp, which may be one of the special negative values, and an isolation
+// level.
 type offsetQuery struct {
 	timestamp int64
 	isolation int8
@@ -32,12 +33,12 @@ var (
 // debuggingReplica is the replica ID by which ListOffsets asks about a broker's own copy.
 const debuggingReplica = -2
 
-// StartOffsets gives the first offset that each partition of the topics still has.
+// StartOffsets returns the first offset that each partition of the topics still has.
 func (a *Admin) StartOffsets(ctx context.Context, topics ...string) (map[TopicPartition]int64, error) {
 	return a.offsets(ctx, queryStart, topics)
 }
 
-// EndOffsets gives each partition's high watermark: one past the last record that can be read.
+// EndOffsets returns each partition's high watermark: one past the last record that can be read.
 func (a *Admin) EndOffsets(ctx context.Context, topics ...string) (map[TopicPartition]int64, error) {
 	return a.offsets(ctx, queryEnd, topics)
 }
@@ -47,12 +48,12 @@ func (a *Admin) StableOffsets(ctx context.Context, topics ...string) (map[TopicP
 	return a.offsets(ctx, queryStable, topics)
 }
 
-// OffsetsAt gives the offset of each partition's first record with a timestamp at or
-// after t. Where there is none, it gives the end offset.
+// OffsetsAt returns the offset of each partition's first record with a timestamp at or
+// after t. Where there is none, it returns the end offset.
 func (a *Admin) OffsetsAt(ctx context.Context, t time.Time, topics ...string) (map[TopicPartition]int64, error) {
 	ctx, cancel := a.withTimeout(ctx)
 	defer cancel()
-	// The ends come first, so that a record written between the two questions is not passed over.
+	// The ends are listed first, so that a record written between the two requests is not skipped.
 	offsets, err := a.offsets(ctx, queryEnd, topics)
 	if err != nil {
 		return nil, err
@@ -74,23 +75,8 @@ func (a *Admin) offsets(ctx context.Context, query offsetQuery, topics []string)
 		if err != nil {
 			return err
 		}
-		byLeader := map[int32]map[TopicPartition]bool{}
-		for _, name := range topics {
-			for i, p := range m.Topics[name].Partitions {
-				tp := TopicPartition{name, int32(i)}
-				if _, ok := found[tp]; ok {
-					continue
-				}
-				if p.Leader < 0 {
-					return fmt.Errorf("%v: %w", tp, kerr.LeaderNotAvailable)
-				}
-				if byLeader[p.Leader] == nil {
-					byLeader[p.Leader] = map[TopicPartition]bool{}
-				}
-				byLeader[p.Leader][tp] = true
-			}
-		}
-		for leader, wanted := range byLeader {
+		for leader, wanted := range partitionsByBroker(m, topics, leaderOnly) {
+			maps.DeleteFunc(wanted, func(tp TopicPartition, _ bool) bool { _, known := found[tp]; return known })
 			if err := a.offsetsFrom(ctx, m, leader, query, wanted, found); err != nil {
 				return err
 			}
@@ -103,14 +89,40 @@ func (a *Admin) offsets(ctx context.Context, query offsetQuery, topics []string)
 	return found, nil
 }
 
+func leaderOnly(p cluster.Partition) []int32 { return []int32{p.Leader} }
+
+// partitionsByBroker groups the topics' partitions under the brokers that choose picks for each.
+func partitionsByBroker(m *cluster.Metadata, topics []string, choose func(cluster.Partition) []int32) map[int32]map[TopicPartition]bool {
+	byBroker := map[int32]map[TopicPartition]bool{}
+	for _, name := range topics {
+		for i, p := range m.Topics[name].Partitions {
+			for _, id := range choose(p) {
+				if byBroker[id] == nil {
+					byBroker[id] = map[TopicPartition]bool{}
+				}
+				byBroker[id][TopicPartition{name, int32(i)}] = true
+			}
+		}
+	}
+	return byBroker
+}
+
 // offsetsFrom moves what it learns from wanted to found, even if it fails for other partitions.
 func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int32, query offsetQuery, wanted map[TopicPartition]bool, found map[TopicPartition]int64) error {
+	for tp := range wanted {
+		if leader < 0 {
+			return fmt.Errorf("%v: %w", tp, kerr.LeaderNotAvailable)
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.IsolationLevel = query.isolation
 	if query.ownCopy {
 		request.ReplicaID = debuggingReplica
 	}
-	for name, partitions := range partitionsByTopic(wanted) {
+	for name, partitions := range partitionsByTopic(maps.Keys(wanted)) {
 		topic := kmsg.ListOffsetsRequestTopic{Topic: name}
 		for _, partition := range partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{
@@ -119,7 +131,7 @@ func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	answer, err := a.askBroker(ctx, m, leader, &cluster.Tuned{Request: request, Min: 2})
+	answer, err := a.askBroker(ctx, m, leader, &cluster.WithOptions{Request: request, Min: 2})
 	if err != nil {
 		return err
 	}
@@ -165,8 +177,8 @@ func (a *Admin) DeleteRecords(ctx context.Context, tp TopicPartition, before int
 		if err != nil {
 			return err
 		}
-		return sole(answer.(*kmsg.DeleteRecordsResponse).Topics, func(t kmsg.DeleteRecordsResponseTopic) error {
-			return sole(t.Partitions, func(p kmsg.DeleteRecordsResponseTopicPartition) error { return cluster.Err(p.ErrorCode, nil) })
+		return checkOnly(answer.(*kmsg.DeleteRecordsResponse).Topics, func(t kmsg.DeleteRecordsResponseTopic) error {
+			return checkOnly(t.Partitions, func(p kmsg.DeleteRecordsResponseTopicPartition) error { return cluster.Err(p.ErrorCode, nil) })
 		})
 	})
 }

@@ -20,12 +20,12 @@ const (
 	FetchRate   = rights.FetchQuotaKey
 )
 
-// QuotaEntity says whom a quota binds: a user, a client ID, or a user's client ID.
-// Clients that differ only in a part that is left out share the quota.
+// QuotaEntity says whom a quota applies to: a user, a client ID, or one client ID of one user. All clients
+// that match it share the quota.
 type QuotaEntity struct {
 	User, ClientID string
-	// DefaultUser stands in place of User, for each user who has no quota by name.
-	// DefaultClientID does the same for ClientID.
+	// DefaultUser is set instead of User for the quota of each user that has none of its own. DefaultClientID
+	// does the same for ClientID.
 	DefaultUser, DefaultClientID bool
 }
 
@@ -53,12 +53,7 @@ type Quota struct {
 
 // Quotas lists the quotas of users and client IDs, by user and then by client ID.
 func (a *Admin) Quotas(ctx context.Context) (quotas []Quota, err error) {
-	err = a.retry(ctx, "listing the quotas", func(ctx context.Context) error {
-		answer, err := a.cluster.Shared().Any(ctx, kmsg.NewPtrDescribeClientQuotasRequest())
-		if err != nil {
-			return err
-		}
-		response := answer.(*kmsg.DescribeClientQuotasResponse)
+	err = askAny(ctx, a, "listing the quotas", kmsg.NewPtrDescribeClientQuotasRequest(), nil, func(response *kmsg.DescribeClientQuotasResponse) error {
 		quotas = nil
 		for _, entry := range response.Entries {
 			if quota := decodeQuota(entry); quota.Entity != (QuotaEntity{}) {
@@ -79,9 +74,9 @@ func decodeQuota(entry kmsg.DescribeClientQuotasResponseEntry) Quota {
 	for _, part := range entry.Entity {
 		switch part.Type {
 		case rights.QuotaUser:
-			quota.Entity.User, quota.Entity.DefaultUser = orEmpty(part.Name), part.Name == nil
+			quota.Entity.User, quota.Entity.DefaultUser = cluster.OrEmpty(part.Name), part.Name == nil
 		case rights.QuotaClientID:
-			quota.Entity.ClientID, quota.Entity.DefaultClientID = orEmpty(part.Name), part.Name == nil
+			quota.Entity.ClientID, quota.Entity.DefaultClientID = cluster.OrEmpty(part.Name), part.Name == nil
 		}
 	}
 	for _, value := range entry.Values {
@@ -113,7 +108,7 @@ func (a *Admin) AlterQuota(ctx context.Context, entity QuotaEntity, set map[stri
 		entry.Ops = append(entry.Ops, kmsg.AlterClientQuotasRequestEntryOp{Key: key, Remove: true})
 	}
 	request := &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{entry}}
-	return change(ctx, a, what, request, nil, func(response *kmsg.AlterClientQuotasResponse) error {
-		return sole(response.Entries, func(r kmsg.AlterClientQuotasResponseEntry) error { return cluster.Err(r.ErrorCode, r.ErrorMessage) })
+	return askAny(ctx, a, what, request, nil, func(response *kmsg.AlterClientQuotasResponse) error {
+		return checkOnly(response.Entries, func(r kmsg.AlterClientQuotasResponseEntry) error { return cluster.Err(r.ErrorCode, r.ErrorMessage) })
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,7 +17,7 @@ import (
 
 // Reassignment is a move of a partition that is under way.
 type Reassignment struct {
-	// Replicas has the brokers of both Adding and Removing, until the move ends.
+	// Replicas includes the brokers in Adding and those in Removing, until the move ends.
 	Replicas, Adding, Removing []int32
 }
 
@@ -26,12 +28,11 @@ func partitionError(topic string, partition int32, code int16, message *string) 
 	return nil
 }
 
-// Reassign starts to move partitions to the given brokers, preferred leader first. A
-// nil list cancels a partition's move. Each partition is judged by itself, and the
-// error names those that were refused.
+// Reassign starts moving partitions to the given brokers, preferred leader first. A nil list cancels a
+// partition's move. Each partition succeeds or fails separately, and the error names those that failed.
 func (a *Admin) Reassign(ctx context.Context, replicas map[TopicPartition][]int32) error {
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	for name, partitions := range partitionsByTopic(replicas) {
+	for name, partitions := range partitionsByTopic(maps.Keys(replicas)) {
 		topic := kmsg.AlterPartitionAssignmentsRequestTopic{Topic: name}
 		for _, partition := range partitions {
 			topic.Partitions = append(topic.Partitions,
@@ -39,7 +40,7 @@ func (a *Admin) Reassign(ctx context.Context, replicas map[TopicPartition][]int3
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	return change(ctx, a, "reassigning", request, &request.TimeoutMillis, func(r *kmsg.AlterPartitionAssignmentsResponse) error {
+	return askAny(ctx, a, "reassigning", request, &request.TimeoutMillis, func(r *kmsg.AlterPartitionAssignmentsResponse) error {
 		var errs []error
 		for _, t := range r.Topics {
 			for _, p := range t.Partitions {
@@ -50,11 +51,11 @@ func (a *Admin) Reassign(ctx context.Context, replicas map[TopicPartition][]int3
 	})
 }
 
-// Reassignments gives the moves that are under way.
+// Reassignments returns the moves that are under way.
 func (a *Admin) Reassignments(ctx context.Context) (map[TopicPartition]Reassignment, error) {
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	var moves map[TopicPartition]Reassignment
-	err := change(ctx, a, "listing reassignments", request, &request.TimeoutMillis, func(r *kmsg.ListPartitionReassignmentsResponse) error {
+	err := askAny(ctx, a, "listing reassignments", request, &request.TimeoutMillis, func(r *kmsg.ListPartitionReassignmentsResponse) error {
 		if err := cluster.Err(r.ErrorCode, r.ErrorMessage); err != nil {
 			return err
 		}
@@ -69,36 +70,32 @@ func (a *Admin) Reassignments(ctx context.Context) (map[TopicPartition]Reassignm
 	return moves, err
 }
 
-// ElectPreferredLeaders gives each partition back to its first replica. With no
-// partitions it does so for all. One that is led by it already is no error.
+// ElectPreferredLeaders makes each partition's first replica its leader. With no partitions it does so for
+// all. It is no error if that replica already leads.
 func (a *Admin) ElectPreferredLeaders(ctx context.Context, partitions ...TopicPartition) error {
 	return a.elect(ctx, 0, partitions)
 }
 
-// ElectUncleanLeader gives a partition without a leader to a replica that is out of
-// sync. The records that this replica lacks are lost. A partition with a leader keeps it.
+// ElectUncleanLeader elects an out-of-sync replica for a partition that has no leader. The records that this
+// replica lacks are lost. A partition with a leader keeps it.
 func (a *Admin) ElectUncleanLeader(ctx context.Context, partition TopicPartition) error {
 	return a.elect(ctx, 1, []TopicPartition{partition})
 }
 
-// AcceptLoss is [Admin.ElectUncleanLeader] for partitions in which every replica that had all
-// records has lost data. One that only waits for a broker keeps waiting, and gives
+// AcceptLoss is [Admin.ElectUncleanLeader] for partitions in which every replica that had all the records has
+// lost data. A partition that is only waiting for a broker to return is left as it is, with the error
 // kerr.EligibleLeadersNotAvailable. Kafka has no such request.
 func (a *Admin) AcceptLoss(ctx context.Context, partitions ...TopicPartition) error {
 	return a.elect(ctx, diagnostics.AcceptLossElection, partitions)
 }
 
 func (a *Admin) elect(ctx context.Context, kind int8, partitions []TopicPartition) error {
-	set := map[TopicPartition]bool{}
-	for _, tp := range partitions {
-		set[tp] = true
-	}
 	request := kmsg.NewPtrElectLeadersRequest()
 	request.ElectionType = kind
-	for name, partitions := range partitionsByTopic(set) {
+	for name, partitions := range partitionsByTopic(slices.Values(partitions)) {
 		request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: name, Partitions: partitions})
 	}
-	return change(ctx, a, "electing leaders", request, &request.TimeoutMillis, func(r *kmsg.ElectLeadersResponse) error {
+	return askAny(ctx, a, "electing leaders", request, &request.TimeoutMillis, func(r *kmsg.ElectLeadersResponse) error {
 		var errs []error
 		for _, t := range r.Topics {
 			for _, p := range t.Partitions {
@@ -109,7 +106,7 @@ func (a *Admin) elect(ctx context.Context, kind int8, partitions []TopicPartitio
 		}
 		err := cmp.Or(cluster.Err(r.ErrorCode, nil), errors.Join(errs...))
 		if errors.Is(err, kerr.PreferredLeaderNotAvailable) || errors.Is(err, kerr.EligibleLeadersNotAvailable) {
-			return cluster.Final(err) // a broker that is down may stay so for long
+			return cluster.Permanent(err) // a broker that is down may stay so for long
 		}
 		return err
 	})

@@ -52,8 +52,8 @@ func (a *Admin) CreateTopic(ctx context.Context, spec TopicSpec) error {
 	}
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics = append(request.Topics, topic)
-	return change(ctx, a, fmt.Sprintf("creating topic %q", spec.Name), request, &request.TimeoutMillis, func(r *kmsg.CreateTopicsResponse) error {
-		return sole(r.Topics, func(t kmsg.CreateTopicsResponseTopic) error { return cluster.Err(t.ErrorCode, t.ErrorMessage) })
+	return askAny(ctx, a, fmt.Sprintf("creating topic %q", spec.Name), request, &request.TimeoutMillis, func(r *kmsg.CreateTopicsResponse) error {
+		return checkOnly(r.Topics, func(t kmsg.CreateTopicsResponseTopic) error { return cluster.Err(t.ErrorCode, t.ErrorMessage) })
 	})
 }
 
@@ -61,8 +61,8 @@ func (a *Admin) CreateTopic(ctx context.Context, spec TopicSpec) error {
 func (a *Admin) DeleteTopic(ctx context.Context, name string) error {
 	request := kmsg.NewPtrDeleteTopicsRequest()
 	request.TopicNames = []string{name}
-	return change(ctx, a, fmt.Sprintf("deleting topic %q", name), request, &request.TimeoutMillis, func(r *kmsg.DeleteTopicsResponse) error {
-		return sole(r.Topics, func(t kmsg.DeleteTopicsResponseTopic) error { return cluster.Err(t.ErrorCode, t.ErrorMessage) })
+	return askAny(ctx, a, fmt.Sprintf("deleting topic %q", name), request, &request.TimeoutMillis, func(r *kmsg.DeleteTopicsResponse) error {
+		return checkOnly(r.Topics, func(t kmsg.DeleteTopicsResponseTopic) error { return cluster.Err(t.ErrorCode, t.ErrorMessage) })
 	})
 }
 
@@ -71,8 +71,8 @@ func (a *Admin) GrowTopic(ctx context.Context, name string, total int32) error {
 	request := kmsg.NewPtrCreatePartitionsRequest()
 	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: total}}
 	defer a.cluster.Refresh()
-	return change(ctx, a, fmt.Sprintf("adding partitions to topic %q", name), request, &request.TimeoutMillis, func(r *kmsg.CreatePartitionsResponse) error {
-		return sole(r.Topics, func(t kmsg.CreatePartitionsResponseTopic) error { return cluster.Err(t.ErrorCode, t.ErrorMessage) })
+	return askAny(ctx, a, fmt.Sprintf("adding partitions to topic %q", name), request, &request.TimeoutMillis, func(r *kmsg.CreatePartitionsResponse) error {
+		return checkOnly(r.Topics, func(t kmsg.CreatePartitionsResponseTopic) error { return cluster.Err(t.ErrorCode, t.ErrorMessage) })
 	})
 }
 
@@ -92,15 +92,21 @@ func (a *Admin) Topics(ctx context.Context) (topics []Topic, err error) {
 }
 
 // Topic describes one topic. If there is none, the error is kerr.UnknownTopicOrPartition.
-func (a *Admin) Topic(ctx context.Context, name string) (topic Topic, err error) {
-	err = a.retry(ctx, "describing a topic", func(ctx context.Context) error {
-		m, err := a.describe(ctx, []string{name})
-		if err == nil {
-			topic = topicOf(m.Topics[name])
-		}
+func (a *Admin) Topic(ctx context.Context, name string) (Topic, error) {
+	m, err := a.metadata(ctx, "describing a topic", name)
+	if err != nil {
+		return Topic{}, err
+	}
+	return topicOf(m.Topics[name]), nil
+}
+
+// metadata is describe with retries. what names the call in its error.
+func (a *Admin) metadata(ctx context.Context, what string, topics ...string) (m *cluster.Metadata, err error) {
+	err = a.retry(ctx, what, func(ctx context.Context) (err error) {
+		m, err = a.describe(ctx, topics)
 		return err
 	})
-	return topic, err
+	return m, err
 }
 
 // describe fails unless all the topics exist.

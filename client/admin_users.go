@@ -24,12 +24,7 @@ type User struct {
 
 // Users lists the users, in order of name.
 func (a *Admin) Users(ctx context.Context) (users []User, err error) {
-	err = a.retry(ctx, "listing the users", func(ctx context.Context) error {
-		answer, err := a.cluster.Shared().Any(ctx, kmsg.NewPtrDescribeUserSCRAMCredentialsRequest())
-		if err != nil {
-			return err
-		}
-		response := answer.(*kmsg.DescribeUserSCRAMCredentialsResponse)
+	err = askAny(ctx, a, "listing the users", kmsg.NewPtrDescribeUserSCRAMCredentialsRequest(), nil, func(response *kmsg.DescribeUserSCRAMCredentialsResponse) error {
 		users = nil
 		for _, result := range response.Results {
 			user := User{Name: result.User}
@@ -45,8 +40,8 @@ func (a *Admin) Users(ctx context.Context) (users []User, err error) {
 	return users, err
 }
 
-// SetPassword gives a user a password for every mechanism, and makes the user if there
-// is none. What is sent is salted, but is enough to sign in with by SCRAM: use TLS.
+// SetPassword sets a user's password for every mechanism, and creates the user if necessary. Only the salted
+// password is sent, but that is enough to authenticate by SCRAM, so use TLS.
 func (a *Admin) SetPassword(ctx context.Context, user, password string) error {
 	what := fmt.Sprintf("setting the password of user %q", user)
 	if password == "" {
@@ -77,7 +72,8 @@ func (a *Admin) DeleteUser(ctx context.Context, user string) error {
 	for _, m := range rights.Mechanisms() {
 		deletions = append(deletions, kmsg.AlterUserSCRAMCredentialsRequestDeletion{Name: user, Mechanism: int8(m)})
 	}
-	// Asking which the user has could reach a broker that has not heard of the latest.
+	// Both mechanisms are deleted without checking which the user has, since a broker may have stale
+	// metadata.
 	missing := 0
 	err := togetherOrInTurn(deletions, func(some []kmsg.AlterUserSCRAMCredentialsRequestDeletion) error {
 		err := a.alterUser(ctx, what, &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: some})
@@ -93,9 +89,8 @@ func (a *Admin) DeleteUser(ctx context.Context, user string) error {
 	return err
 }
 
-// togetherOrInTurn changes a user's credentials in one step, so that no moment sees
-// half of them. If that is refused it goes one by one: Kafka takes one credential of a
-// user at a time, and a user may lack one.
+// togetherOrInTurn changes a user's credentials atomically if it can, and otherwise one at a time. Kafka
+// accepts only one credential of a user in a request, and a user may lack one that is to be deleted.
 func togetherOrInTurn[T any](changes []T, send func([]T) error) error {
 	err := send(changes)
 	if !errors.Is(err, kerr.DuplicateResource) && !errors.Is(err, kerr.ResourceNotFound) {
@@ -110,8 +105,8 @@ func togetherOrInTurn[T any](changes []T, send func([]T) error) error {
 }
 
 func (a *Admin) alterUser(ctx context.Context, what string, request *kmsg.AlterUserSCRAMCredentialsRequest) error {
-	return change(ctx, a, what, request, nil, func(response *kmsg.AlterUserSCRAMCredentialsResponse) error {
-		return sole(response.Results, func(r kmsg.AlterUserSCRAMCredentialsResponseResult) error {
+	return askAny(ctx, a, what, request, nil, func(response *kmsg.AlterUserSCRAMCredentialsResponse) error {
+		return checkOnly(response.Results, func(r kmsg.AlterUserSCRAMCredentialsResponseResult) error {
 			return cluster.Err(r.ErrorCode, r.ErrorMessage)
 		})
 	})

@@ -1,8 +1,8 @@
 // Package client is a Go client for Troupe, and for any other broker that speaks
 // Kafka's protocol.
 //
-// A [Client] knows how to reach a cluster. Producers, consumers and the [Admin] are
-// made from it, and share what it knows:
+// A [Client] holds the connections and the metadata of a cluster. Producers, consumers and the [Admin] are
+// created from it and share them:
 //
 //	c, err := client.New(client.Config{Brokers: []string{"localhost:9092"}})
 //	...
@@ -11,9 +11,9 @@
 //	...
 //	result, err := p.Send(ctx, client.Record[string, string]{Topic: "orders", Key: "ada", Value: "tea"})
 //
-// The zero value of every setting is a safe default. Name the fields in a struct
-// literal, since structs gain fields. An error that a broker reported wraps the one
-// of package [github.com/twmb/franz-go/pkg/kerr], for [errors.Is].
+// The zero value of every setting is a safe default. Use field names in struct literals, since later releases
+// add fields. An error from a broker wraps the matching error of package [github.com/twmb/franz-go/pkg/kerr],
+// so it can be tested with [errors.Is].
 //
 // This package's API is stable.
 package client
@@ -34,10 +34,10 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 )
 
-// Discovery finds brokers. A client asks at first, and again whenever none of the
-// brokers that it knows answers. Package discovery has one for Consul.
+// Discovery finds brokers. A client calls it to bootstrap, and again whenever none of the brokers that it
+// knows answers. Package discovery has an implementation for Consul.
 type Discovery interface {
-	// Brokers gives HOST:PORT addresses. It may be called concurrently.
+	// Brokers returns HOST:PORT addresses. It may be called concurrently.
 	Brokers(ctx context.Context) ([]string, error)
 }
 
@@ -48,25 +48,24 @@ type Config struct {
 	Brokers []string
 	// Discovery takes the place of Brokers, for a cluster whose addresses change.
 	Discovery Discovery
-	// TLS, if set, encrypts every connection. An empty config trusts the system's
-	// authorities, and checks each broker against the address that was dialed.
+	// TLS, if set, encrypts every connection. An empty config trusts the system's certificate authorities,
+	// and verifies each broker's certificate against the address that was dialed.
 	TLS *tls.Config
-	// SASL, if set, signs every connection in, and again before its session ends.
+	// SASL, if set, authenticates every connection, and does so again before its session expires.
 	SASL SASL
 	// ClientID names the application in brokers' logs and quotas. The default is "troupe-go".
 	ClientID string
 	// Rack is where the client runs, so that a consumer can read from a replica nearby.
 	Rack string
-	// Logger hears of trouble that no call reports. The default is [slog.Default].
+	// Logger gets the problems that no call returns. The default is [slog.Default].
 	Logger *slog.Logger
-	// Dial makes connections, beneath any TLS. The default is TCP.
+	// Dial opens connections. TLS, if set, runs on top of them. The default is TCP.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// DialTimeout bounds one attempt to connect, or to ask Discovery. The default is 5 s.
 	DialTimeout time.Duration
-	// RequestTimeout is how long a broker may take over one request before the client
-	// hangs up and tries again. The default is 30 s. Less notices a frozen broker
-	// sooner, and adds to the load of a slow one.
+	// RequestTimeout is how long a broker may take to answer before the client reconnects and retries. The
+	// default is 30 s. A shorter one notices a frozen broker sooner, but adds to the load of a slow one.
 	RequestTimeout time.Duration
 	// AdminTimeout bounds a call of [Admin], with its retries, if its context has no
 	// deadline. The default is 1 minute.
@@ -133,22 +132,17 @@ type Client struct {
 	mu     sync.Mutex
 	closed bool
 	// children are the open producers and consumers, oldest first.
-	children []*child
+	children []child
 }
 
-type child struct {
-	closer interface{ Close(context.Context) error }
-}
+type child interface{ Close(context.Context) error }
 
-// New checks config and gives a client. It does not connect: the first call that
+// New checks config and returns a client. It does not connect: the first call that
 // needs a broker does, so a client can be made before its cluster is up.
 func New(config Config) (*Client, error) {
 	config, err := config.withDefaults()
-	if err != nil {
-		return nil, fmt.Errorf("client config: %w", err)
-	}
-	account, err := config.SASL.account()
-	if err != nil {
+	credentials, saslErr := config.SASL.credentials()
+	if err := cmp.Or(err, saslErr); err != nil {
 		return nil, fmt.Errorf("client config: %w", err)
 	}
 	seeds := func(context.Context) ([]string, error) { return config.Brokers, nil }
@@ -157,16 +151,16 @@ func New(config Config) (*Client, error) {
 	}
 	return &Client{config: config, log: config.Logger, cluster: cluster.New(cluster.Config{
 		Seeds: seeds, Dial: config.Dial, ClientID: config.ClientID, Logger: config.Logger,
-		TLS: config.TLS.Clone(), Account: account,
+		TLS: config.TLS.Clone(), Credentials: credentials,
 		DialTimeout: config.DialTimeout, RequestTimeout: config.RequestTimeout,
 		MinBackoff: config.RetryBackoff, MaxBackoff: config.MaxRetryBackoff,
 		MetadataMaxAge: config.MetadataMaxAge, MaxResponseBytes: config.MaxResponseBytes,
 	})}, nil
 }
 
-// Close closes the producers and consumers that are still open, newest first, and
-// then the connections. They finish their work until ctx ends, and drop the rest.
-// No goroutine of the client outlives Close. A second call does nothing.
+// Close closes the producers and consumers that are still open, newest first, and then the connections. Work
+// that is unfinished when ctx ends is dropped. No goroutine of the client outlives Close. A second call does
+// nothing.
 func (c *Client) Close(ctx context.Context) error {
 	c.mu.Lock()
 	children, again := c.children, c.closed
@@ -177,24 +171,25 @@ func (c *Client) Close(ctx context.Context) error {
 	}
 	var errs []error
 	for _, open := range slices.Backward(children) {
-		errs = append(errs, open.closer.Close(ctx))
+		errs = append(errs, open.Close(ctx))
 	}
 	c.cluster.Close()
 	return errors.Join(errs...)
 }
 
-// adopt has the client's Close close a producer or consumer, until forget is called.
-func (c *Client) adopt(closer interface{ Close(context.Context) error }) (forget func(), err error) {
+// addChild has the client's Close close a producer or consumer, until removeChild is called.
+func (c *Client) addChild(added child) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return nil, ErrClosed
+		return ErrClosed
 	}
-	adopted := &child{closer}
-	c.children = append(c.children, adopted)
-	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.children = slices.DeleteFunc(c.children, func(other *child) bool { return other == adopted })
-	}, nil
+	c.children = append(c.children, added)
+	return nil
+}
+
+func (c *Client) removeChild(removed child) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.children = slices.DeleteFunc(c.children, func(other child) bool { return other == removed })
 }

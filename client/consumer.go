@@ -14,10 +14,10 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/member"
 )
 
-// Consumer reads its share of some topics, as a member of a group. It joins at the
-// first Poll, and its share changes only inside Poll. It is safe for concurrent use.
+// Consumer reads topics as a member of a group, which assigns it some of their partitions. It joins at the
+// first Poll, and its assignment changes only inside Poll. It is safe for concurrent use.
 type Consumer[K, V any] struct {
-	*intake[K, V]
+	*poller[K, V]
 	config ConsumerConfig[K, V]
 	member *member.Member
 
@@ -25,8 +25,8 @@ type Consumer[K, V any] struct {
 	// commitTimer sets commitDue.
 	commitTimer *time.Timer
 	commitDue   atomic.Bool
-	// committing is held from choosing offsets until they are stored. So commits
-	// keep their order, and no partition is given up while one of its is under way.
+	// committing is held from choosing offsets until they are stored. That keeps commits in order, and keeps
+	// a partition from being released while a commit for it is in flight.
 	committing chan struct{}
 	background sync.WaitGroup
 
@@ -35,14 +35,14 @@ type Consumer[K, V any] struct {
 	committed map[TopicPartition]int64
 }
 
-// NewConsumer checks config and gives a consumer. It does no I/O.
+// NewConsumer checks config and returns a consumer. It does no I/O.
 func NewConsumer[K, V any](c *Client, config ConsumerConfig[K, V]) (*Consumer[K, V], error) {
 	config, configErr := config.withDefaults()
-	in, settings, err := newIntake(c, ReaderConfig[K, V]{Key: config.Key, Value: config.Value, Reset: config.Reset, Fetch: config.Fetch})
+	in, settings, err := newPoller(c, ReaderConfig[K, V]{Key: config.Key, Value: config.Value, Reset: config.Reset, Fetch: config.Fetch})
 	if err := errors.Join(configErr, err); err != nil {
 		return nil, fmt.Errorf("consumer config: %w", err)
 	}
-	consumer := &Consumer[K, V]{intake: in, config: config, committing: make(chan struct{}, 1), committed: map[TopicPartition]int64{}}
+	consumer := &Consumer[K, V]{poller: in, config: config, committing: make(chan struct{}, 1), committed: map[TopicPartition]int64{}}
 	in.group = consumer
 	consumer.automatic.Store(!config.ManualCommit)
 	err = in.start(consumer, func() {
@@ -50,13 +50,13 @@ func NewConsumer[K, V any](c *Client, config ConsumerConfig[K, V]) (*Consumer[K,
 			Cluster: c.cluster, Group: config.Group, InstanceID: config.InstanceID, Rack: c.config.Rack,
 			Topics: config.Topics, Pattern: config.Pattern, PatternInterval: c.config.MetadataMaxAge, Assignor: assignors[config.Balancer],
 			SessionTimeout: config.SessionTimeout, HeartbeatInterval: config.HeartbeatInterval, PollTimeout: config.PollTimeout,
-			Wake: in.wake, Logger: c.log,
+			Wake: in.wake.Raise, Logger: c.log,
 		})
 		settings.Committed = consumer.member.Committed
 		in.fetcher = fetch.New(settings)
 		consumer.commitTimer = time.AfterFunc(config.CommitInterval, func() {
 			consumer.commitDue.Store(true)
-			in.wake()
+			in.wake.Raise()
 		})
 	})
 	if err != nil {
@@ -67,8 +67,8 @@ func NewConsumer[K, V any](c *Client, config ConsumerConfig[K, V]) (*Consumer[K,
 
 // Membership is what [Producer.SendOffsets] needs to commit for this consumer.
 func (c *Consumer[K, V]) Membership() Membership {
-	standing := c.member.Standing()
-	return Membership{Group: c.config.Group, MemberID: standing.ID, InstanceID: c.config.InstanceID, Generation: standing.Generation}
+	identity := c.member.Identity()
+	return Membership{Group: c.config.Group, MemberID: identity.ID, InstanceID: c.config.InstanceID, Generation: identity.Generation}
 }
 
 // Close ends a Poll that is waiting, runs OnRevoked, commits unless commits are
@@ -76,23 +76,23 @@ func (c *Consumer[K, V]) Membership() Membership {
 // ctx ends, and at most for the client's RequestTimeout. An error means that the last
 // commit may not have been stored. The consumer is closed either way.
 func (c *Consumer[K, V]) Close(ctx context.Context) error {
-	return c.close(ctx, func(ctx context.Context, alone bool) (err error) {
-		if alone {
-			err = c.resign(ctx)
+	return c.close(ctx, func(ctx context.Context, pollEnded bool) (err error) {
+		if pollEnded {
+			err = c.releaseAll(ctx)
 		} else {
 			err = fmt.Errorf("closing the consumer: a callback is still running: %w", ctx.Err())
 		}
-		c.stopGrace()
+		c.stopWaiting()
 		c.member.Close(ctx)
 		c.commitTimer.Stop()
 		return err
 	})
 }
 
-// resign gives up all partitions.
-func (c *Consumer[K, V]) resign(ctx context.Context) error {
+// releaseAll gives up all partitions, after a last automatic commit.
+func (c *Consumer[K, V]) releaseAll(ctx context.Context) error {
 	c.member.Poll()
-	if c.member.Term().Over() {
+	if c.member.Session().Over() {
 		c.notify(ctx, c.config.OnLost, c.fetcher.Assigned())
 	} else {
 		c.notify(ctx, c.config.OnRevoked, c.fetcher.Assigned())
@@ -110,7 +110,7 @@ func (c *Consumer[K, V]) resign(ctx context.Context) error {
 
 func (c *Consumer[K, V]) polling() { c.member.Poll() }
 
-func (c *Consumer[K, V]) settle(ctx context.Context) (bool, error) {
+func (c *Consumer[K, V]) beforeTake(ctx context.Context) (bool, error) {
 	for {
 		change, err := c.member.Take()
 		switch {
@@ -120,7 +120,7 @@ func (c *Consumer[K, V]) settle(ctx context.Context) (bool, error) {
 			return false, err
 		case change != nil:
 			c.apply(ctx, change)
-		case c.member.Term().Over(): // The loss is about to be offered.
+		case c.member.Session().Over(): // The member is about to report the partitions as lost.
 			return false, nil
 		default:
 			if c.commitDue.Load() {
@@ -143,7 +143,7 @@ func (c *Consumer[K, V]) apply(ctx context.Context, change *member.Change) {
 		c.notify(ctx, c.config.OnRevoked, change.Revoke)
 	default:
 		defer change.Done()
-		c.forgetCommits(outward(change.Assign))
+		c.forgetCommits(convert[TopicPartition](change.Assign))
 		c.fetcher.Assign(fetch.Start{Kind: fetch.AtCommit}, change.Assign...)
 		c.notify(ctx, c.config.OnAssigned, change.Assign)
 	}
@@ -156,16 +156,16 @@ func (c *Consumer[K, V]) notify(ctx context.Context, callback func(context.Conte
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.config.PollTimeout)
 	defer cancel()
 	defer context.AfterFunc(c.closed, cancel)()
-	callback(ctx, outward(partitions))
+	callback(ctx, convert[TopicPartition](partitions))
 }
 
-// release stops reading partitions at once. The group hears of it after their last
-// commit, which Poll does not wait for.
+// release stops reading partitions at once. The group is told after their last commit, which runs in the
+// background.
 func (c *Consumer[K, V]) release(change *member.Change, partitions []fetch.Partition) {
-	term, last := c.member.Term(), map[TopicPartition]Offset{}
+	session, last := c.member.Session(), map[TopicPartition]Offset{}
 	if c.automatic.Load() && !change.Lost {
 		positions := c.Positions()
-		for _, p := range outward(partitions) {
+		for _, p := range convert[TopicPartition](partitions) {
 			if offset, known := positions[p]; known {
 				last[p] = offset
 			}
@@ -175,8 +175,8 @@ func (c *Consumer[K, V]) release(change *member.Change, partitions []fetch.Parti
 	c.background.Go(func() {
 		defer change.Done()
 		if acquire(c.closed, c.committing) == nil {
-			c.storeUnattended(term, c.changed(last))
-			c.forgetCommits(outward(partitions))
+			c.storeOrLog(session, c.changed(last))
+			c.forgetCommits(convert[TopicPartition](partitions))
 			<-c.committing
 		}
 	})

@@ -22,30 +22,30 @@ func (c *Consumer[K, V]) commitInBackground() {
 	default:
 		return
 	}
-	term, offsets := c.member.Term(), c.changed(c.Positions())
+	session, offsets := c.member.Session(), c.changed(c.Positions())
 	c.background.Go(func() {
-		c.storeUnattended(term, offsets)
+		c.storeOrLog(session, offsets)
 		<-c.committing
 	})
 }
 
-func (c *Consumer[K, V]) storeUnattended(term *member.Term, offsets map[TopicPartition]Offset) {
+func (c *Consumer[K, V]) storeOrLog(session *member.Session, offsets map[TopicPartition]Offset) {
 	ctx, cancel := context.WithTimeout(c.closed, c.client.config.RequestTimeout)
 	defer cancel()
-	if err := c.store(ctx, term, offsets); err != nil {
+	if err := c.store(ctx, session, offsets); err != nil {
 		c.client.log.Warn("an automatic commit failed, so messages may be read again", "group", c.config.Group, "error", err)
 	}
 }
 
-// Commit stores the positions of the consumer's partitions: all that has been handed
-// out. It retries through failures and rebalances until ctx ends, or the group evicts
-// the consumer, which is [ErrEvicted].
+// Commit stores the consumer's position in each of its partitions, which covers every message that Poll has
+// returned. It retries through failures and rebalances until ctx ends. If the group evicts the consumer, it
+// returns [ErrEvicted].
 func (c *Consumer[K, V]) Commit(ctx context.Context) error {
 	return c.commit(ctx, func() (map[TopicPartition]Offset, error) { return c.changed(c.Positions()), nil })
 }
 
 // CommitOffsets is [Consumer.Commit] for chosen offsets, such as those of [Message.Next].
-// If a partition is not the consumer's, it stores nothing and gives [ErrNotAssigned].
+// If a partition is not the consumer's, it stores nothing and returns [ErrNotAssigned].
 func (c *Consumer[K, V]) CommitOffsets(ctx context.Context, offsets map[TopicPartition]Offset) error {
 	return c.commit(ctx, func() (map[TopicPartition]Offset, error) {
 		for p, offset := range offsets {
@@ -65,20 +65,21 @@ func (c *Consumer[K, V]) commit(ctx context.Context, choose func() (map[TopicPar
 		return err
 	}
 	defer func() { <-c.committing }()
-	// The term comes first: if it is a new one, the last one's partitions are gone.
-	term := c.member.Term()
+	// The session is read before the offsets. If it is a new one, the previous one's partitions are already
+	// unassigned.
+	session := c.member.Session()
 	offsets, err := choose()
 	if err == nil {
-		err = c.store(ctx, term, offsets)
+		err = c.store(ctx, session, offsets)
 	}
-	// A consumer that is closed has no positions, which must not pass for success.
+	// A closed consumer has no positions, and committing none of them must not be reported as success.
 	if c.closed.Err() != nil && (err == nil && len(offsets) == 0 || err != nil && ctx.Err() == nil) {
 		return ErrClosed
 	}
 	return err
 }
 
-func (c *Consumer[K, V]) store(ctx context.Context, term *member.Term, offsets map[TopicPartition]Offset) error {
+func (c *Consumer[K, V]) store(ctx context.Context, session *member.Session, offsets map[TopicPartition]Offset) error {
 	if len(offsets) == 0 {
 		return nil
 	}
@@ -86,7 +87,7 @@ func (c *Consumer[K, V]) store(ctx context.Context, term *member.Term, offsets m
 	for p, offset := range offsets {
 		commits[fetch.Partition(p)] = member.Commit{Position: At(offset).start.Position, Metadata: offset.Metadata}
 	}
-	err := c.member.Commit(ctx, term, commits)
+	err := c.member.Commit(ctx, session, commits)
 	c.noteCommits(offsets, err == nil)
 	if err != nil {
 		return fmt.Errorf("committing for group %q: %w", c.config.Group, err)

@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/client/internal/assign"
+	"github.com/troupe-mq/troupe/client/internal/cluster"
 	"github.com/troupe-mq/troupe/client/internal/member"
 )
 
-// Balancer is the way in which a group shares out partitions. The classic members of
-// one group must agree on it, whatever language they are written in.
+// Balancer is how a group assigns partitions to its members. All members that use the classic protocol must
+// have the same one, whatever client library they use.
 type Balancer int8
 
 const (
@@ -32,9 +33,9 @@ const (
 )
 
 var assignors = map[Balancer]*member.Assignor{
-	BalanceSticky:     {Name: "cooperative-sticky", Deal: assign.CooperativeSticky, Cooperative: true},
-	BalanceRange:      {Name: "range", Deal: assign.Range},
-	BalanceRoundRobin: {Name: "roundrobin", Deal: assign.RoundRobin},
+	BalanceSticky:     {Name: "cooperative-sticky", Assign: assign.CooperativeSticky, Cooperative: true},
+	BalanceRange:      {Name: "range", Assign: assign.Range},
+	BalanceRoundRobin: {Name: "roundrobin", Assign: assign.RoundRobin},
 	BalanceOnBroker:   nil,
 }
 
@@ -53,28 +54,27 @@ type ConsumerConfig[K, V any] struct {
 	Reset Reset
 	Fetch FetchConfig
 
-	// ManualCommit leaves commits to the application. Otherwise a Poll takes the
-	// messages of earlier ones as processed, and commits them every CommitInterval (by
-	// default 5 s) and before it gives up a partition. Close commits all that was handed
-	// out. An application that is still working on messages by then must commit manually.
+	// ManualCommit leaves commits to the application. Otherwise each Poll assumes that the messages of
+	// earlier ones have been processed, and commits them every CommitInterval (by default 5 s) and before a
+	// partition is revoked. Close commits all messages that were returned. An application that may still be
+	// processing messages at those times must commit manually.
 	ManualCommit   bool
 	CommitInterval time.Duration
 
 	Balancer Balancer
-	// InstanceID makes the member static. Its partitions wait for SessionTimeout after
-	// it stops, and it gets them back without a rebalance. It must be unique in the group.
+	// InstanceID makes the member static. If it stops and returns within SessionTimeout, it gets its
+	// partitions back without a rebalance. It must be unique in the group.
 	InstanceID string
-	// SessionTimeout is how long a silent member keeps its partitions, and
-	// HeartbeatInterval how often it speaks, and so how soon it learns of a rebalance.
-	// The defaults are 45 s, and 3 s or a third of the session if that is less. With
-	// BalanceOnBroker they are the broker's to set.
+	// SessionTimeout is how long a member that sends no heartbeats keeps its partitions. The default is 45 s.
+	// HeartbeatInterval decides how soon a member learns of a rebalance. The default is 3 s, or a third of
+	// SessionTimeout if that is less. With BalanceOnBroker, the broker sets both.
 	SessionTimeout, HeartbeatInterval time.Duration
 	// PollTimeout is how long the application may take between polls before the consumer
 	// leaves the group, and so how long a rebalance may wait for it. The default is 5 minutes.
 	PollTimeout time.Duration
 
-	// The callbacks run inside Poll or Close, never with no partitions. They may call
-	// any method of the consumer but those two. Their context outlasts that of Poll.
+	// The callbacks run inside Poll or Close, and always with at least one partition. They may call any
+	// method of the consumer except those two. Their context is not cancelled when that of Poll is.
 	//
 	// OnAssigned runs before any message of new partitions is handed out, and may Seek.
 	OnAssigned func(ctx context.Context, partitions []TopicPartition)
@@ -100,7 +100,7 @@ func (c ConsumerConfig[K, V]) withDefaults() (ConsumerConfig[K, V], error) {
 	check(c.Balancer != BalanceOnBroker || c.SessionTimeout == 0 && c.HeartbeatInterval == 0,
 		"with BalanceOnBroker, SessionTimeout and HeartbeatInterval are the broker's to set")
 	for _, topic := range c.Topics {
-		errs = append(errs, checkTopicName(topic))
+		errs = append(errs, cluster.CheckTopicName(topic))
 	}
 	errs = append(errs, orDefault("SessionTimeout", &c.SessionTimeout, 45*time.Second))
 	errs = append(errs,

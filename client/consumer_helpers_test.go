@@ -118,7 +118,7 @@ func (s *scene) writeWith(other *kgo.Client, topic string, partition int32, valu
 	s.ok(other.ProduceSync(s.ctx, records...).FirstErr())
 }
 
-// commit gives group g's offset, or -1.
+// commit returns group g's offset, or -1.
 func (s *scene) commit(topic string, partition int32) int64 {
 	s.t.Helper()
 	var offsets kadm.OffsetResponses
@@ -134,7 +134,7 @@ func (s *scene) commit(topic string, partition int32) int64 {
 	return -1
 }
 
-// connect gives a client whose connections go through line, which may be nil.
+// connect returns a client whose connections go through line, which may be nil.
 func (s *scene) connect(line *tappedLine) *client.Client {
 	config := client.Config{
 		Brokers: s.Addrs(), RetryBackoff: 5 * time.Millisecond, MaxRetryBackoff: 50 * time.Millisecond, MetadataMaxAge: 100 * time.Millisecond,
@@ -165,7 +165,7 @@ func (s *scene) reader(topic string) *client.Reader[client.None, string] {
 	return r
 }
 
-// consumer gives a member of group g, by default on topic "in".
+// consumer returns a member of group g, by default on topic "in".
 func (s *scene) consumer(c *client.Client, config textConfig) *textConsumer {
 	s.t.Helper()
 	config.Group, config.Fetch.MaxWait = "g", quickFetch.MaxWait

@@ -80,7 +80,7 @@ func TestGroupSharesPartitionsAndReadsEachRecordOnce(t *testing.T) {
 			return consumer
 		}
 		var want []string
-		settle := func(members ...*textConsumer) {
+		awaitBalanced := func(members ...*textConsumer) {
 			s.until("the shares are even", func() bool {
 				return !slices.ContainsFunc(members, func(m *textConsumer) bool { return len(m.Assigned()) != 6/len(members) })
 			})
@@ -91,18 +91,18 @@ func TestGroupSharesPartitionsAndReadsEachRecordOnce(t *testing.T) {
 			s.until("all is read", func() bool { return len(read.list()) >= len(want) })
 		}
 		a := join("a")
-		settle(a)
+		awaitBalanced(a)
 		b := join("b")
-		settle(a, b)
+		awaitBalanced(a, b)
 		if balancer == client.BalanceSticky || balancer == client.BalanceOnBroker {
 			s.same(revoked.list(), "[a3]")
 		} else {
 			s.same(revoked.list(), "[a6]")
 		}
 		c := join("c")
-		settle(a, b, c)
+		awaitBalanced(a, b, c)
 		s.ok(a.Close(s.ctx))
-		settle(b, c)
+		awaitBalanced(b, c)
 		s.same(slices.Sorted(slices.Values(read.list())), fmt.Sprint(want))
 	})
 }

@@ -16,12 +16,13 @@ var (
 	// ErrAdvertisedAddress comes with ErrUnreachable when the address is one that the
 	// cluster gave out. If that broker is running, it advertises the wrong address.
 	ErrAdvertisedAddress = cluster.ErrAdvertised
-	// ErrSignIn means that a broker refused the user, the password or the mechanism.
+	// ErrSignIn means that SASL authentication failed: a broker refused the user, the password or the
+	// mechanism.
 	ErrSignIn = cluster.ErrSignIn
-	// ErrTLS means that the client did not trust a broker's certificate, or the
-	// broker the client's, or that a broker speaks TLS and the client does not.
+	// ErrTLS means that the client or a broker did not trust the other's certificate, or that a broker uses
+	// TLS and the client does not.
 	ErrTLS = cluster.ErrTLS
-	// ErrCorruptResponse means that a broker's bytes made no sense.
+	// ErrCorruptResponse means that a broker's response could not be decoded, or did not match the request.
 	ErrCorruptResponse = cluster.ErrCorrupt
 	// ErrUnsupported means that the broker is too old for what was asked.
 	ErrUnsupported = cluster.ErrUnsupported

@@ -117,7 +117,7 @@ func expectError(t *testing.T, err error, wants ...error) {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-// readLog gives a topic's committed records, as an independent client sees them.
+// readLog returns a topic's committed records, as an independent client sees them.
 func readLog(t *testing.T, brokers *testkit.Cluster, topic string) []*kgo.Record {
 	t.Helper()
 	ctx := testContext(t)

@@ -7,14 +7,13 @@ import (
 	"slices"
 )
 
-// Interceptor watches or changes what a producer sends. Its methods may be called
-// concurrently. An error or a panic in one is logged and goes no further.
+// Interceptor observes or changes what a producer sends. Its methods may be called concurrently. An error or
+// a panic in one is logged, and does not fail the send.
 type Interceptor[K, V any] interface {
-	// OnSend gives the record to send, before it is serialized. If it fails, the next
-	// interceptor gets the record that this one got.
+	// OnSend returns the record to send, before it is serialized. If it fails, the record goes on unchanged.
 	OnSend(ctx context.Context, record Record[K, V]) (Record[K, V], error)
-	// OnAcknowledge is called once for each OnSend, with success or failure, before the
-	// application hears of it. It must not block.
+	// OnAcknowledge is called once for each OnSend, with success or failure, before the application gets the
+	// result. It must not block.
 	OnAcknowledge(result Result, err error)
 	// Close is called when the producer closes, after the last OnAcknowledge.
 	Close() error
@@ -22,7 +21,7 @@ type Interceptor[K, V any] interface {
 
 func (p *Producer[K, V]) intercept(ctx context.Context, interceptor Interceptor[K, V], record Record[K, V]) Record[K, V] {
 	record.Headers = slices.Clip(record.Headers) // an append must not write into the application's array
-	p.contain(interceptor, "OnSend", func() error {
+	p.callSafely(interceptor, "OnSend", func() error {
 		changed, err := interceptor.OnSend(ctx, record)
 		if err == nil {
 			record = changed
@@ -34,7 +33,7 @@ func (p *Producer[K, V]) intercept(ctx context.Context, interceptor Interceptor[
 
 func (p *Producer[K, V]) acknowledge(result Result, err error) {
 	for _, interceptor := range p.interceptors {
-		p.contain(interceptor, "OnAcknowledge", func() error {
+		p.callSafely(interceptor, "OnAcknowledge", func() error {
 			interceptor.OnAcknowledge(result, err)
 			return nil
 		})
@@ -43,11 +42,11 @@ func (p *Producer[K, V]) acknowledge(result Result, err error) {
 
 func (p *Producer[K, V]) closeInterceptors() {
 	for _, interceptor := range p.interceptors {
-		p.contain(interceptor, "Close", interceptor.Close)
+		p.callSafely(interceptor, "Close", interceptor.Close)
 	}
 }
 
-func (p *Producer[K, V]) contain(interceptor Interceptor[K, V], method string, call func() error) {
+func (p *Producer[K, V]) callSafely(interceptor Interceptor[K, V], method string, call func() error) {
 	defer func() {
 		if reason := recover(); reason != nil {
 			p.client.log.Error("an interceptor panicked",

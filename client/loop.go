@@ -6,35 +6,31 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/deadletter"
 	"github.com/troupe-mq/troupe/client/internal/fetch"
 	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
 // LoopConfig says what a loop does with a message that its handler fails on, or that
-// cannot be deserialized. With the zero value, the loop stops and gives the error.
+// cannot be deserialized. With the zero value, the loop stops and returns the error.
 type LoopConfig struct {
 	// Retries is how many more times the handler is called. Later messages wait
 	// meanwhile, and all attempts at one message must fit in the consumer's PollTimeout.
 	Retries int
-	// RetryBackoff is the pause before the first retry. It doubles, up to 32 times
-	// itself. The default is 100 ms.
+	// RetryBackoff is the pause before the first retry. It doubles with each retry, up to 32 times the first.
+	// The default is 100 ms.
 	RetryBackoff time.Duration
-	// DeadLetterTopic gets the message as it was stored, and the loop goes on. It gains
-	// the headers dead-letter.topic, .partition, .offset, .timestamp (in Unix
-	// milliseconds), .group and .error.
+	// DeadLetterTopic, if set, gets a failed message as it was stored, and the loop goes on. The message
+	// gains the headers dead-letter.topic, .partition, .offset, .timestamp (in Unix milliseconds), .group and
+	// .error.
 	DeadLetterTopic string
 }
 
-const (
-	// maxRound is how long a loop goes on taking messages before it commits.
-	maxRound = time.Second
-	// maxDeadLetterReason bounds the text of the error in a dead letter.
-	maxDeadLetterReason = 1024
-)
+// maxRound is how long a loop goes on taking messages before it commits.
+const maxRound = time.Second
 
 type rawMessage = Message[[]byte, []byte]
 
@@ -42,16 +38,15 @@ type rawMessage = Message[[]byte, []byte]
 type loop[K, V any] struct {
 	*Consumer[K, V]
 	LoopConfig
-	raw *decoder[[]byte, []byte]
-	one []rawMessage
-	// bury writes a dead letter.
-	bury func(context.Context, Record[[]byte, []byte]) error
+	raw            *decoder[[]byte, []byte]
+	one            []rawMessage
+	sendDeadLetter func(context.Context, Record[[]byte, []byte]) error
 }
 
 func newLoop[K, V any](c *Consumer[K, V], config LoopConfig) (*loop[K, V], error) {
 	err := errors.Join(orDefault("Retries", &config.Retries, 0), orDefault("RetryBackoff", &config.RetryBackoff, 100*time.Millisecond))
 	if topic := config.DeadLetterTopic; topic != "" {
-		err = errors.Join(err, checkTopicName(topic))
+		err = errors.Join(err, cluster.CheckTopicName(topic))
 		if slices.Contains(c.config.Topics, topic) || c.config.Pattern != nil && c.config.Pattern.MatchString(topic) {
 			err = errors.Join(err, fmt.Errorf("the consumer subscribes to its DeadLetterTopic, %q", topic))
 		}
@@ -74,13 +69,14 @@ func (c *Consumer[K, V]) runLoop(ctx context.Context, config LoopConfig, round f
 		if err != nil {
 			return err
 		}
-		// A letter that is still unsent belongs to a message that was not committed.
+		// The error is ignored: a dead letter that is still unsent belongs to a message that was not
+		// committed.
 		defer func() {
-			grace, cancel := l.grace(ctx)
+			cleanup, cancel := l.cleanupContext(ctx)
 			defer cancel()
-			_ = producer.Close(grace)
+			_ = producer.Close(cleanup)
 		}()
-		l.bury = func(ctx context.Context, letter Record[[]byte, []byte]) error {
+		l.sendDeadLetter = func(ctx context.Context, letter Record[[]byte, []byte]) error {
 			_, err := producer.Send(ctx, letter)
 			return err
 		}
@@ -91,14 +87,12 @@ func (c *Consumer[K, V]) runLoop(ctx context.Context, config LoopConfig, round f
 	return err
 }
 
-// AtLeastOnce handles messages and then commits them, so after a crash some may be
-// handled again, and none is missed. It runs until ctx ends or a message fails for
-// good, commits what was handled, and gives the reason. The message that failed is
-// the next to be read.
+// AtLeastOnce handles messages and then commits them, so after a crash some may be handled again, and none is
+// missed. It runs until ctx ends, or until a message fails and has no retries or DeadLetterTopic left. It
+// then commits what was handled and returns the reason. The message that failed is the next to be read.
 //
-// Like the other loops it turns automatic commits off for good, and must be the
-// consumer's only caller of Poll and Commit, callbacks included. It logs a truncation,
-// and stops at Poll's other errors.
+// Like the other loops, it turns automatic commits off permanently. While it runs, nothing else may call Poll
+// or Commit, not even a callback. It logs a [TruncationError], and stops at any other error of Poll.
 func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, config LoopConfig, handle func(context.Context, Message[K, V]) error) error {
 	return c.runLoop(ctx, config, func(l *loop[K, V]) error {
 		err := l.round(ctx, func(m rawMessage) error {
@@ -124,10 +118,10 @@ func (c *Consumer[K, V]) AtLeastOnce(ctx context.Context, config LoopConfig, han
 	})
 }
 
-// AtMostOnce commits messages and then handles them, so after a crash some may be
-// missed, and none is handled twice, except by Retries. When it stops in good order,
-// it gives back the messages that the handler has not seen. A whole poll, of up to
-// Fetch.MaxMessages, must be handled within PollTimeout. See [Consumer.AtLeastOnce].
+// AtMostOnce commits messages and then handles them, so after a crash some may be missed, and none is handled
+// twice, except by Retries. When it stops without a crash, it moves the commit back to the first message that
+// the handler has not seen. A whole poll, of up to Fetch.MaxMessages, must be handled within PollTimeout. See
+// also [Consumer.AtLeastOnce].
 func (c *Consumer[K, V]) AtMostOnce(ctx context.Context, config LoopConfig, handle func(context.Context, Message[K, V]) error) error {
 	return c.runLoop(ctx, config, func(l *loop[K, V]) error {
 		messages, err := l.poll(ctx, nil, c.limit)
@@ -139,7 +133,7 @@ func (c *Consumer[K, V]) AtMostOnce(ctx context.Context, config LoopConfig, hand
 			return nil
 		}
 		for err == nil && len(messages) > 0 {
-			if err = errors.Join(ctx.Err(), c.open()); err == nil {
+			if err = errors.Join(ctx.Err(), c.checkOpen()); err == nil {
 				err, messages = l.process(ctx, messages[0], handle), messages[1:]
 			}
 		}
@@ -151,14 +145,14 @@ func (c *Consumer[K, V]) AtMostOnce(ctx context.Context, config LoopConfig, hand
 	})
 }
 
-// grace gives the time to wind up in, after ctx may have ended.
-func (l *loop[K, V]) grace(ctx context.Context) (context.Context, context.CancelFunc) {
+// cleanupContext returns a context for the last commit or abort, which must run even if ctx has ended.
+func (l *loop[K, V]) cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), l.client.config.RequestTimeout)
 }
 
-// finish makes a last commit, and gives the reason for stopping.
+// finish makes a last commit, and returns the reason for stopping.
 func (l *loop[K, V]) finish(ctx context.Context, reason error) error {
-	ctx, cancel := l.grace(ctx)
+	ctx, cancel := l.cleanupContext(ctx)
 	defer cancel()
 	if err := l.Commit(ctx); err != nil && !errors.Is(err, ErrClosed) {
 		return errors.Join(reason, err)
@@ -167,11 +161,11 @@ func (l *loop[K, V]) finish(ctx context.Context, reason error) error {
 }
 
 func (l *loop[K, V]) poll(ctx context.Context, buffer []rawMessage, limit int) ([]rawMessage, error) {
-	messages, err := poll(ctx, l.intake, l.raw, buffer, limit)
-	return messages, l.tolerate(err)
+	messages, err := poll(ctx, l.poller, l.raw, buffer, limit)
+	return messages, l.ignoreTruncation(err)
 }
 
-func (l *loop[K, V]) tolerate(err error) error {
+func (l *loop[K, V]) ignoreTruncation(err error) error {
 	if isTruncation(err) {
 		l.client.log.Warn("records that were consumed have left the log", "group", l.config.Group, "error", err)
 		return nil
@@ -179,9 +173,9 @@ func (l *loop[K, V]) tolerate(err error) error {
 	return err
 }
 
-// round waits for a message, and visits it and those that are ready after it. It
-// takes them one by one, so the positions never cover one that was not visited, and
-// it stops early for a rebalance. The partitions do not change after the first.
+// round waits for a message, and visits it and those that are ready after it. It takes them one by one, so
+// the positions never cover an unvisited message. The assignment can change only before the first, so it
+// stops early when a rebalance is waiting.
 func (l *loop[K, V]) round(ctx context.Context, visit func(rawMessage) error) error {
 	messages, err := l.poll(ctx, l.one, 1)
 	began, span := time.Now(), min(maxRound, l.config.PollTimeout/4)
@@ -189,12 +183,12 @@ func (l *loop[K, V]) round(ctx context.Context, visit func(rawMessage) error) er
 		if err := visit(messages[0]); err != nil {
 			return err
 		}
-		if n == l.limit || ctx.Err() != nil || l.open() != nil || l.member.Pending() || l.member.Term().Over() || time.Since(began) > span {
+		if n == l.limit || ctx.Err() != nil || l.checkOpen() != nil || l.member.Pending() || l.member.Session().Over() || time.Since(began) > span {
 			break
 		}
 		messages, _, err = l.raw.take(l.fetcher, l.one, 1)
 	}
-	return l.tolerate(err)
+	return l.ignoreTruncation(err)
 }
 
 // unread moves each partition back to the first of its messages.
@@ -204,7 +198,7 @@ func (l *loop[K, V]) unread(messages ...rawMessage) {
 	}
 }
 
-// process gives nil once a message has been handled or buried.
+// process returns nil once a message has been handled or sent to the dead-letter topic.
 func (l *loop[K, V]) process(ctx context.Context, raw rawMessage, handle func(context.Context, Message[K, V]) error) error {
 	var m Message[K, V]
 	m = retyped(raw, m.Key, m.Value)
@@ -226,7 +220,7 @@ func (l *loop[K, V]) process(ctx context.Context, raw rawMessage, handle func(co
 	case l.DeadLetterTopic == "":
 		return failure
 	}
-	if err := l.bury(ctx, l.deadLetter(raw, err)); err != nil {
+	if err := l.sendDeadLetter(ctx, l.deadLetter(raw, err)); err != nil {
 		return fmt.Errorf("%w; and its dead letter failed: %w", failure, err)
 	}
 	return nil
@@ -251,18 +245,12 @@ func (l *loop[K, V]) attempt(ctx context.Context, m Message[K, V], handle func(c
 	}
 }
 
-// deadLetter has the time of its writing, or retention might remove it on arrival.
+// deadLetter leaves the timestamp to the producer. With the message's own, retention might delete it at once.
 func (l *loop[K, V]) deadLetter(m rawMessage, reason error) Record[[]byte, []byte] {
-	text, millis := reason.Error(), int64(-1)
+	millis := int64(-1)
 	if !m.Timestamp.IsZero() {
 		millis = m.Timestamp.UnixMilli()
 	}
-	return Record[[]byte, []byte]{Topic: l.DeadLetterTopic, Key: m.Key, Value: m.Value, Headers: append(slices.Clip(m.Headers),
-		Header{"dead-letter.topic", []byte(m.Topic)},
-		Header{"dead-letter.partition", strconv.AppendInt(nil, int64(m.Partition), 10)},
-		Header{"dead-letter.offset", strconv.AppendInt(nil, m.Offset, 10)},
-		Header{"dead-letter.timestamp", strconv.AppendInt(nil, millis, 10)},
-		Header{"dead-letter.group", []byte(l.config.Group)},
-		Header{"dead-letter.error", fmt.Appendf(nil, "%.*s", maxDeadLetterReason, text)},
-	)}
+	headers := deadletter.Headers(m.Headers, m.Topic, m.Partition, m.Offset, millis, l.config.Group, reason)
+	return Record[[]byte, []byte]{Topic: l.DeadLetterTopic, Key: m.Key, Value: m.Value, Headers: headers}
 }

@@ -10,22 +10,22 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/fetch"
 )
 
-// maxAborts is how many transactions in a row may fail, rebalances aside, before
-// [ExactlyOnce] concludes that the next would too.
+// maxAborts is how many transactions in a row may fail before [ExactlyOnce] gives up. Those that a rebalance
+// aborted do not count.
 const maxAborts = 5
 
-// ExactlyOnce reads from a consumer, and writes what transform gives in the same
+// ExactlyOnce reads from a consumer, and writes what transform returns in the same
 // transaction as the consumer's offsets and any dead letters. So readers of committed
 // records see each message's result once, whatever crashes. transform itself may see
 // a message again, and should have no other effect.
 //
-// The producer needs a TransactionalID that no other running one has, and is the
-// loop's alone while it runs. When the loop stops, it aborts the open transaction,
-// whose messages are the next to be read. See [Consumer.AtLeastOnce] for the rest.
+// The producer needs a TransactionalID that no other running producer has, and nothing else may use it while
+// the loop runs. When the loop stops, it aborts the open transaction, whose messages are the next to be read.
+// See also [Consumer.AtLeastOnce].
 func ExactlyOnce[K, V, L, W any](ctx context.Context, from *Consumer[K, V], to *Producer[L, W], config LoopConfig,
 	transform func(context.Context, Message[K, V]) ([]Record[L, W], error),
 ) error {
-	if !to.transactional() {
+	if !to.transactional {
 		return errors.New("ExactlyOnce needs a producer with a TransactionalID")
 	}
 	l, err := newLoop(from, config)
@@ -33,7 +33,7 @@ func ExactlyOnce[K, V, L, W any](ctx context.Context, from *Consumer[K, V], to *
 		return err
 	}
 	// A send that fails later fails the transaction.
-	l.bury = func(ctx context.Context, letter Record[[]byte, []byte]) error {
+	l.sendDeadLetter = func(ctx context.Context, letter Record[[]byte, []byte]) error {
 		return to.sendRaw(ctx, letter, func(Result, error) {})
 	}
 	for aborts := 0; ; {
@@ -41,12 +41,12 @@ func ExactlyOnce[K, V, L, W any](ctx context.Context, from *Consumer[K, V], to *
 		if err := to.Begin(ctx); err != nil {
 			return err
 		}
-		again, err := relay(ctx, l, to, transform)
+		again, err := runTransaction(ctx, l, to, transform)
 		if err == nil {
 			aborts = 0
 			continue
 		}
-		if !outdated(err) {
+		if !causedByRebalance(err) {
 			aborts++
 		}
 		if !again || aborts == maxAborts {
@@ -59,8 +59,8 @@ func ExactlyOnce[K, V, L, W any](ctx context.Context, from *Consumer[K, V], to *
 	}
 }
 
-// relay fills and ends one transaction. With an error, it reports whether another may succeed.
-func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W],
+// runTransaction fills and ends one transaction. With an error, it reports whether another may succeed.
+func runTransaction[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W],
 	transform func(context.Context, Message[K, V]) ([]Record[L, W], error),
 ) (again bool, err error) {
 	var firsts []rawMessage
@@ -77,10 +77,10 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 	defer func() {
 		// An application that recovers from a panic may run the loop again.
 		if !returned {
-			grace, cancel := l.grace(ctx)
+			cleanup, cancel := l.cleanupContext(ctx)
 			defer cancel()
 			l.unread(firsts...)
-			_ = to.Abort(grace) // if this fails, the next Begin completes it
+			_ = to.Abort(cleanup) // if this fails, the next Begin completes it
 		}
 	}()
 	err = l.round(ctx, func(m rawMessage) error {
@@ -97,7 +97,7 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 	returned = true
 	offsets := l.changed(l.Positions())
 	// A closed consumer has no positions, and the output must not be committed without them.
-	err = errors.Join(err, l.open())
+	err = errors.Join(err, l.checkOpen())
 	if err == nil && len(offsets) > 0 {
 		err = to.SendOffsets(ctx, l.Membership(), offsets)
 	}
@@ -105,10 +105,10 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 	if committing {
 		err = to.Commit(ctx)
 	}
-	grace, cancel := l.grace(ctx)
+	cleanup, cancel := l.cleanupContext(ctx)
 	defer cancel()
 	if committing && err != nil && errors.Is(err, ctx.Err()) {
-		err = to.Commit(grace)
+		err = to.Commit(cleanup)
 	}
 	switch {
 	case err == nil:
@@ -123,18 +123,13 @@ func relay[K, V, L, W any](ctx context.Context, l *loop[K, V], to *Producer[L, W
 		return false, err
 	}
 	l.unread(firsts...)
-	if abortErr := to.Abort(grace); abortErr != nil {
+	if abortErr := to.Abort(cleanup); abortErr != nil {
 		return false, errors.Join(err, abortErr)
 	}
 	return errors.Is(err, ErrAbortRequired), err
 }
 
-// outdated reports whether the group refused offsets because it has moved on.
-func outdated(err error) bool {
-	for _, code := range []error{kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch} {
-		if errors.Is(err, code) {
-			return true
-		}
-	}
-	return false
+// causedByRebalance reports whether the group refused offsets because the member's generation is out of date.
+func causedByRebalance(err error) bool {
+	return cluster.IsAny(err, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/member"
 )
 
-// Message is a record that was read. It is the application's to keep. Its byte slices
-// point into a whole fetch, which they keep alive: copy the few that are kept for long.
+// Message is a record that was read. The application may keep it. Its byte slices point into a whole fetch
+// response and keep that in memory, so copy those that are kept for long.
 type Message[K, V any] struct {
 	Topic     string
 	Partition int32
@@ -63,8 +63,8 @@ func (p Position) check() error {
 var (
 	// ErrNotAssigned means that a call named a partition that is not being read.
 	ErrNotAssigned = fetch.ErrNotAssigned
-	// ErrEvicted means that a commit came too late: the group has given up on the
-	// consumer, and its partitions may have new owners. The next Poll joins again.
+	// ErrEvicted means that a commit came too late: the consumer has been removed from its group, and its
+	// partitions may have new owners. The next Poll joins again.
 	ErrEvicted = member.ErrEvicted
 	// ErrReplaced means that a newer consumer has the same InstanceID. This one can only be closed.
 	ErrReplaced = errors.New("another consumer has taken the InstanceID")
@@ -108,9 +108,9 @@ func (e *PartitionError) Error() string {
 
 func (e *PartitionError) Unwrap() error { return e.Err }
 
-// TruncationError reports that the records from End up to Position, which were read,
-// are no longer in the log: a replica that lacked them was made the leader, or the
-// topic was deleted and made again. Polling again goes on from End.
+// TruncationError reports that records which were read, from End up to Position, are no longer in the log.
+// Either a replica that lacked them became the leader, or the topic was deleted and created again. The next
+// Poll continues from End.
 type TruncationError struct {
 	Partition     TopicPartition
 	Position, End int64

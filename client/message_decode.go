@@ -20,8 +20,8 @@ type decoder[K, V any] struct {
 
 	out     []Message[K, V]
 	failure *DeserializeError
-	// spare is room for headers. names has the latest record's header keys, which
-	// the next is likely to repeat.
+	// spare is preallocated space for headers. names caches the last record's header keys, which the next is
+	// likely to repeat.
 	spare []Header
 	names [8]string
 }
@@ -32,10 +32,9 @@ func newDecoder[K, V any](key Deserializer[K], value Deserializer[V]) *decoder[K
 	return d
 }
 
-// take fills buffer, or a new slice if it is nil, with up to limit of the messages
-// that have arrived. It gives either messages or an error, and reports whether there
-// is any news, which may be just that a position has moved.
-func (d *decoder[K, V]) take(from *fetch.Fetcher, buffer []Message[K, V], limit int) (messages []Message[K, V], news bool, err error) {
+// take fills buffer, or a new slice if it is nil, with up to limit of the fetched messages. It returns
+// messages or an error, never both. progress is also true when a position has only moved past hidden records.
+func (d *decoder[K, V]) take(from *fetch.Fetcher, buffer []Message[K, V], limit int) (messages []Message[K, V], progress bool, err error) {
 	d.out, d.failure = buffer[:0], nil
 	if buffer == nil {
 		d.out = make([]Message[K, V], 0, from.Ready(limit))
@@ -51,7 +50,7 @@ func (d *decoder[K, V]) take(from *fetch.Fetcher, buffer []Message[K, V], limit 
 	return messages, moved, nil
 }
 
-func (d *decoder[K, V]) add(from fetch.Partition, epoch int32, record *batch.Reader) fetch.Verdict {
+func (d *decoder[K, V]) add(from fetch.Partition, epoch int32, record *batch.Reader) fetch.Action {
 	n := len(d.out)
 	d.out = slices.Grow(d.out, 1)[:n+1]
 	m := &d.out[n]
@@ -65,15 +64,15 @@ func (d *decoder[K, V]) add(from fetch.Partition, epoch int32, record *batch.Rea
 	}
 	err := d.deserialize(m, record.Key, record.Value)
 	if err == nil {
-		return fetch.Taken
+		return fetch.Consume
 	}
 	// The messages before it are handed out first.
 	d.out = d.out[:n]
 	if n > 0 {
-		return fetch.Kept
+		return fetch.Keep
 	}
 	d.failure = &DeserializeError{Message: retyped(*m, record.Key, record.Value), Err: err}
-	return fetch.Refused
+	return fetch.SkipNextTime
 }
 
 func (d *decoder[K, V]) deserialize(m *Message[K, V], key, value []byte) (err error) {
@@ -107,7 +106,7 @@ func (d *decoder[K, V]) headers(record *batch.Reader) []Header {
 	return headers
 }
 
-// retyped gives m with another key and value.
+// retyped returns m with another key and value.
 func retyped[K, V, L, W any](m Message[K, V], key L, value W) Message[L, W] {
 	return Message[L, W]{
 		Topic: m.Topic, Partition: m.Partition, epoch: m.epoch, Offset: m.Offset,

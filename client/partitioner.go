@@ -11,10 +11,10 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 )
 
-// Partitioner places records. It must be safe for concurrent use. If it is an
+// Partitioner chooses the partition of each record. It must be safe for concurrent use. If it is an
 // [io.Closer], it is closed with its producer.
 type Partitioner interface {
-	// Partition gives a number from 0 to layout.Partitions()-1. The key and value are
+	// Partition returns a number from 0 to layout.Partitions()-1. The key and value are
 	// serialized, nil for null, and valid only during the call.
 	Partition(topic string, key, value []byte, layout Layout) (int32, error)
 }
@@ -44,7 +44,7 @@ type Layout struct {
 // Partitions is the number of the topic's partitions, which is at least 1.
 func (l Layout) Partitions() int32 { return int32(len(l.topic.Partitions)) }
 
-// Leader gives a partition's leader, or false while the partition is unavailable.
+// Leader returns a partition's leader, or false while the partition is unavailable.
 func (l Layout) Leader(partition int32) (Broker, bool) {
 	if partition < 0 || partition >= l.Partitions() {
 		return Broker{}, false
@@ -65,24 +65,24 @@ func brokersOf(m *cluster.Metadata) []Broker {
 	return brokers
 }
 
-// PartitionForKey is where the default partitioner, and Java's, put a serialized key
-// in a topic with that many partitions, which must be at least 1.
+// PartitionForKey returns the partition in which the default partitioner, like Java's, puts a serialized key.
+// partitions is the topic's number of partitions, and must be at least 1.
 func PartitionForKey(key []byte, partitions int32) int32 { return batch.KeyHash(key) % partitions }
 
-// RoundRobinPartitioner deals each topic's records to its available partitions in turn, whatever their keys.
-func RoundRobinPartitioner() Partitioner { return &dealer{next: map[string]int32{}} }
+// RoundRobinPartitioner sends each topic's records to its available partitions in turn, whatever their keys.
+func RoundRobinPartitioner() Partitioner { return &roundRobin{next: map[string]int32{}} }
 
-type dealer struct {
+type roundRobin struct {
 	mu   sync.Mutex
 	next map[string]int32
 }
 
-func (d *dealer) Partition(topic string, _, _ []byte, layout Layout) (int32, error) {
+func (d *roundRobin) Partition(topic string, _, _ []byte, layout Layout) (int32, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	n := layout.Partitions()
 	partition := d.next[topic] % n
-	// With no partition available, this comes full circle.
+	// If no partition is available, this ends where it started.
 	for range n {
 		if _, ok := layout.Leader(partition); ok {
 			break

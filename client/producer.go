@@ -25,31 +25,30 @@ var (
 // batches better than many. Records that one goroutine sends to a partition are
 // written in that order.
 //
-// A record passes through the interceptors, the serializers and the partitioner, and
-// is copied into a batch, before the sending call returns. Its memory may then be
-// reused. The call blocks while the topic's metadata is unknown or the buffer is
-// full, and its context bounds only that: an accepted record is not called back.
+// Before a send call returns, the record has passed through the interceptors, the serializers and the
+// partitioner, and has been copied into a batch, so its memory may be reused. The call blocks while the
+// topic's metadata is unknown or the buffer is full. Its context bounds only that wait: cancelling it does
+// not withdraw a record that has been queued.
 type Producer[K, V any] struct {
-	client       *Client
-	engine       *produce.Engine
-	key          Serializer[K]
-	value        Serializer[V]
-	interceptors []Interceptor[K, V]
-	partitioner  Partitioner
-	inTxns       bool
+	client        *Client
+	engine        *produce.Engine
+	key           Serializer[K]
+	value         Serializer[V]
+	interceptors  []Interceptor[K, V]
+	partitioner   Partitioner
+	transactional bool
 
-	forget func()
-	// plugins is held for reading while a sending call may be inside one, so that
-	// Close does not close it under the call.
+	// plugins is read-locked while a send may be inside an interceptor, serializer or partitioner, so that
+	// Close does not close one that is in use.
 	plugins sync.RWMutex
 	closed  atomic.Bool
-	// gone is closed when the first Close returns.
-	gone chan struct{}
-	// unheard is the first failure since the last Flush of a record without a callback.
-	unheard atomic.Pointer[error]
+	// closeDone is closed when the first Close returns.
+	closeDone chan struct{}
+	// unreported is the first failure since the last Flush of a record that has no callback.
+	unreported atomic.Pointer[error]
 }
 
-// NewProducer checks config and gives a producer, which must be closed, by itself or with c.
+// NewProducer checks config and returns a producer. Close it, or close c, which closes its producers.
 func NewProducer[K, V any](c *Client, config ProducerConfig[K, V]) (*Producer[K, V], error) {
 	engineConfig, err := config.engineConfig()
 	key, keyErr := serializerFor(config.Key, "key")
@@ -62,13 +61,11 @@ func NewProducer[K, V any](c *Client, config ProducerConfig[K, V]) (*Producer[K,
 	}
 	p := &Producer[K, V]{
 		client: c, key: key, value: value, interceptors: slices.Clone(config.Interceptors),
-		partitioner: config.Partitioner, inTxns: config.TransactionalID != "", gone: make(chan struct{}),
+		partitioner: config.Partitioner, transactional: config.TransactionalID != "", closeDone: make(chan struct{}),
 	}
 	engineConfig.Logger, engineConfig.RequestTimeout, engineConfig.Report = c.log, c.config.RequestTimeout, p.report
 	p.engine = produce.New(c.cluster, engineConfig)
-	p.plugins.Lock() // keeps a Close by the client from reading forget before it is set
-	defer p.plugins.Unlock()
-	if p.forget, err = c.adopt(p); err != nil {
+	if err := c.addChild(p); err != nil {
 		return nil, errors.Join(err, p.engine.Close(context.Background()))
 	}
 	return p, nil
@@ -77,15 +74,15 @@ func NewProducer[K, V any](c *Client, config ProducerConfig[K, V]) (*Producer[K,
 // Send writes a record and waits for the result. If ctx ends first, the record may
 // still be written. For throughput, call it from many goroutines or use [Producer.SendFunc].
 func (p *Producer[K, V]) Send(ctx context.Context, record Record[K, V]) (Result, error) {
-	return p.promise(ctx, record, true).Wait(ctx)
+	return p.sendFuture(ctx, record, true).Wait(ctx)
 }
 
-// SendAsync queues a record, and gives the future of its result.
+// SendAsync queues a record, and returns a future for its result.
 func (p *Producer[K, V]) SendAsync(ctx context.Context, record Record[K, V]) *Future {
-	return p.promise(ctx, record, false)
+	return p.sendFuture(ctx, record, false)
 }
 
-func (p *Producer[K, V]) promise(ctx context.Context, record Record[K, V], urgent bool) *Future {
+func (p *Producer[K, V]) sendFuture(ctx context.Context, record Record[K, V], urgent bool) *Future {
 	f := &Future{done: make(chan struct{}), topic: record.Topic}
 	if err := p.send(ctx, record, f, urgent); err != nil {
 		f.complete(failed(record.Topic), err)
@@ -103,42 +100,42 @@ func (p *Producer[K, V]) SendFunc(ctx context.Context, record Record[K, V], done
 	return p.send(ctx, record, done, false)
 }
 
-// Flush sends what lingers, and waits until every record sent before the call has its result.
+// Flush sends all queued records without waiting for Linger, and waits until each has its result.
 func (p *Producer[K, V]) Flush(ctx context.Context) error {
 	if err := p.engine.Flush(ctx); err != nil {
 		return err
 	}
-	return p.takeUnheard()
+	return p.takeUnreported()
 }
 
-func (p *Producer[K, V]) takeUnheard() error {
-	if err := p.unheard.Swap(nil); err != nil {
+func (p *Producer[K, V]) takeUnreported() error {
+	if err := p.unreported.Swap(nil); err != nil {
 		return *err
 	}
 	return nil
 }
 
-// Close waits for the records that were sent, aborts an open transaction, and closes
-// the interceptors, serializers and partitioner. When ctx ends it stops waiting, fails
-// the records that are left with [ErrClosed], and says so. A second call only waits for the first.
+// Close waits for the records that were sent, aborts an open transaction, and closes the interceptors,
+// serializers and partitioner. If ctx ends first, the remaining records fail with [ErrClosed] and Close
+// returns an error. A second call only waits for the first.
 func (p *Producer[K, V]) Close(ctx context.Context) error {
 	if p.closed.Swap(true) {
 		select {
-		case <-p.gone:
+		case <-p.closeDone:
 		case <-ctx.Done():
 		}
 		return nil
 	}
-	defer close(p.gone)
+	defer close(p.closeDone)
 	err := p.engine.Close(ctx)
 	if err != nil {
 		err = fmt.Errorf("the producer closed with work unfinished: %w", err)
 	}
 	p.plugins.Lock()
 	defer p.plugins.Unlock()
-	p.forget()
+	p.client.removeChild(p)
 	p.closeInterceptors()
-	return errors.Join(err, p.takeUnheard(), closeAll(p.key, p.value, p.partitioner))
+	return errors.Join(err, p.takeUnreported(), closeAll(p.key, p.value, p.partitioner))
 }
 
 func failed(topic string) Result { return Result{Topic: topic, Partition: -1, Offset: -1} }
@@ -156,17 +153,17 @@ var scratches = sync.Pool{New: func() any {
 	return &scratch{key: both[:0:128], value: both[128:128]}
 }}
 
-// fit gives a buffer that would have held used. It cannot keep used, which may be the application's.
-func fit(buffer, used []byte) []byte {
+// growToFit returns a buffer with room for used. It cannot reuse used, which may be the application's memory.
+func growToFit(buffer, used []byte) []byte {
 	if len(used) > cap(buffer) && len(used) <= maxScratch {
 		return make([]byte, 0, 2*len(used))
 	}
 	return buffer
 }
 
-// enter takes plugins for reading, unless the producer is closed. It never waits, so
-// that a plugin that sends cannot deadlock with Close.
-func (p *Producer[K, V]) enter() bool {
+// lockPlugins read-locks plugins, unless the producer is closed. It never waits, so a plugin that itself
+// sends cannot deadlock with Close.
+func (p *Producer[K, V]) lockPlugins() bool {
 	if !p.plugins.TryRLock() {
 		return false
 	}
@@ -179,7 +176,7 @@ func (p *Producer[K, V]) enter() bool {
 
 // send runs the pipeline. tag is a *Future or a callback.
 func (p *Producer[K, V]) send(ctx context.Context, record Record[K, V], tag any, urgent bool) error {
-	if !p.enter() {
+	if !p.lockPlugins() {
 		return ErrClosed
 	}
 	defer p.plugins.RUnlock()
@@ -191,25 +188,25 @@ func (p *Producer[K, V]) send(ctx context.Context, record Record[K, V], tag any,
 	in := Envelope{record.Topic, record.Headers}
 	key, err := p.key.Serialize(s.key, record.Key, in)
 	if err != nil {
-		return p.refuse(record.Topic, fmt.Errorf("serializing the key: %w", err))
+		return p.rejected(record.Topic, fmt.Errorf("serializing the key: %w", err))
 	}
 	value, err := p.value.Serialize(s.value, record.Value, in)
 	if err != nil {
-		return p.refuse(record.Topic, fmt.Errorf("serializing the value: %w", err))
+		return p.rejected(record.Topic, fmt.Errorf("serializing the value: %w", err))
 	}
 	raw := Record[[]byte, []byte]{record.Topic, record.Partition, key, value, record.Headers, record.Timestamp}
 	err = p.enqueue(ctx, &raw, s, tag, urgent)
-	s.key, s.value = fit(s.key, key), fit(s.value, value)
-	return p.refuse(record.Topic, err)
+	s.key, s.value = growToFit(s.key, key), growToFit(s.value, value)
+	return p.rejected(record.Topic, err)
 }
 
 // sendRaw is SendFunc for a record that needs no interceptor or serializer.
 func (p *Producer[K, V]) sendRaw(ctx context.Context, record Record[[]byte, []byte], done func(Result, error)) error {
-	if !p.enter() {
+	if !p.lockPlugins() {
 		return ErrClosed
 	}
 	defer p.plugins.RUnlock()
-	return p.refuse(record.Topic, p.enqueue(ctx, &record, new(scratch), done, false))
+	return p.rejected(record.Topic, p.enqueue(ctx, &record, new(scratch), done, false))
 }
 
 func (p *Producer[K, V]) enqueue(ctx context.Context, record *Record[[]byte, []byte], s *scratch, tag any, urgent bool) error {
@@ -217,21 +214,21 @@ func (p *Producer[K, V]) enqueue(ctx context.Context, record *Record[[]byte, []b
 		return err
 	}
 	r := produce.Record{Topic: record.Topic, Key: record.Key, Value: record.Value, Urgent: urgent}
-	r.Tag = tag
+	r.Tag, r.Timestamp = tag, record.Timestamp.UnixMilli()
 	if record.Timestamp.IsZero() {
 		r.Timestamp = time.Now().UnixMilli()
-	} else if r.Timestamp = record.Timestamp.UnixMilli(); r.Timestamp < 0 {
+	} else if r.Timestamp < 0 {
 		return fmt.Errorf("the timestamp %v is before 1970", record.Timestamp)
 	}
 	switch {
 	case record.Partition != nil:
-		r.Partition, r.Placed = *record.Partition, true
+		r.Partition, r.HasPartition = *record.Partition, true
 	case p.partitioner != nil:
 		partition, err := p.place(ctx, record)
 		if err != nil {
 			return err
 		}
-		r.Partition, r.Placed = partition, true
+		r.Partition, r.HasPartition = partition, true
 	}
 	s.headers = s.headers[:0]
 	for _, h := range record.Headers {
@@ -243,10 +240,10 @@ func (p *Producer[K, V]) enqueue(ctx context.Context, record *Record[[]byte, []b
 	return err
 }
 
-// refuse accounts for a record that was not queued, if err says that it was not.
-func (p *Producer[K, V]) refuse(topic string, err error) error {
+// rejected tells the transaction and the interceptors of a record that was not queued, if err is not nil.
+func (p *Producer[K, V]) rejected(topic string, err error) error {
 	if err != nil {
-		p.engine.Doom(err)
+		p.engine.FailTransaction(err)
 		p.acknowledge(failed(topic), err)
 	}
 	return err
@@ -276,7 +273,7 @@ func (p *Producer[K, V]) report(outcome produce.Outcome, entries []produce.Entry
 			if waiter != nil {
 				waiter(result, err)
 			} else if err != nil {
-				p.unheard.CompareAndSwap(nil, new(err))
+				p.unreported.CompareAndSwap(nil, new(err))
 			}
 		}
 	}
@@ -298,7 +295,7 @@ func (f *Future) complete(result Result, err error) {
 // Done is closed when Wait would not block.
 func (f *Future) Done() <-chan struct{} { return f.done }
 
-// Wait gives the result. If ctx ends first it gives the context's error, and may be called again.
+// Wait returns the result. If ctx ends first it returns the context's error, and may be called again.
 func (f *Future) Wait(ctx context.Context) (Result, error) {
 	select {
 	case <-f.done:

@@ -9,7 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 )
 
-// Acks says who must have a record before it counts as written.
+// Acks says which replicas must have a record before it counts as written.
 type Acks int
 
 const (
@@ -42,8 +42,8 @@ type ProducerConfig[K, V any] struct {
 	Value Serializer[V]
 	// Interceptors see every record and result, in this order.
 	Interceptors []Interceptor[K, V]
-	// Partitioner places the records that name no partition. By default a key goes where
-	// Java's client puts it, and records without keys fill one partition's batch at a time.
+	// Partitioner chooses the partition of records that name none. By default a key goes to the same
+	// partition as with Java's client, and records without keys fill one partition's batch at a time.
 	Partitioner Partitioner
 
 	Acks Acks
@@ -57,22 +57,22 @@ type ProducerConfig[K, V any] struct {
 	// is 256 KiB. A batch takes only the memory that it needs, and is split if its
 	// topic refuses it as too large.
 	BatchBytes int
-	// Linger is how long a batch waits for more records: up to that much latency buys
-	// fewer and larger requests. The default is 5 ms, and time.Nanosecond turns it off.
-	// Send, Flush and Commit do not wait for it.
+	// Linger is how long a batch waits for more records. More gives fewer and larger requests, and adds up to
+	// that much latency. The default is 5 ms, and time.Nanosecond turns it off. Send, Flush and Commit do not
+	// wait for it.
 	Linger time.Duration
-	// BufferBytes bounds the memory of records not yet acknowledged. Past it, sending
-	// blocks. The default is 32 MiB.
+	// BufferBytes bounds the memory of records that are not yet acknowledged. When it is used up, sending
+	// blocks, which is the producer's backpressure. The default is 32 MiB.
 	BufferBytes int
 	// MaxRecordBytes bounds a record's key, value and headers together, before
 	// compression. The default is 1 MiB, or BufferBytes if that is less.
 	MaxRecordBytes int
-	// MaxInFlight is the number of requests that may await an answer on one connection.
-	// The default is 5, which is the most by which a broker can recognize a retry.
+	// MaxInFlight is the number of requests that may await a response on one connection. The default and the
+	// maximum is 5, since a broker recognizes a retry only among a producer's last 5 batches.
 	MaxInFlight int
 
-	// MaxAttempts bounds how often a batch is sent, so 1 means no retry. By default only
-	// DeliveryTimeout does.
+	// MaxAttempts bounds how often a batch is sent, so 1 means no retry. By default a batch is retried until
+	// DeliveryTimeout.
 	MaxAttempts int
 	// DeliveryTimeout bounds the time from a record's acceptance to its result. It also
 	// bounds the wait for a topic's metadata, and each transactional call. The default
@@ -82,9 +82,9 @@ type ProducerConfig[K, V any] struct {
 	// By default a misspelt name is an error.
 	CreateTopics bool
 
-	// TransactionalID makes the producer transactional: it then sends only between Begin
-	// and Commit or Abort. Give each instance of an application its own, and keep it
-	// across restarts, so that a new life ends what the last one left open.
+	// TransactionalID makes the producer transactional: it then sends only between Begin and Commit or Abort.
+	// Give each instance of an application its own ID and keep it across restarts, so that a restarted
+	// instance ends the transaction that it left open.
 	TransactionalID string
 	// TransactionTimeout is how long a transaction may stay open, and so hold up readers,
 	// before the broker aborts it. The default is 1 minute.

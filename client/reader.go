@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/troupe-mq/troupe/client/internal/cluster"
 	"github.com/troupe-mq/troupe/client/internal/fetch"
 )
 
@@ -31,13 +32,13 @@ type FetchConfig struct {
 	ReadUncommitted bool
 	// MaxMessages bounds one Poll. The default is 500.
 	MaxMessages int
-	// MinBytes is how much a broker gathers before it answers, for up to MaxWait. The
-	// defaults are 1 and 500 ms. More saves requests, and delays records. A Seek or
-	// Resume may wait for MaxWait too, behind a fetch that is under way.
+	// MinBytes is how much data a broker waits for before it answers a fetch, and MaxWait is how long it
+	// waits at most. The defaults are 1 and 500 ms. Larger values save requests but delay records. A Seek or
+	// Resume may also take up to MaxWait, if a fetch is in flight.
 	MinBytes int
 	MaxWait  time.Duration
-	// MaxBytes bounds a response, and MaxPartitionBytes one partition's part of it. The
-	// defaults are 16 MiB and 1 MiB. A batch that is larger still comes, by itself.
+	// MaxBytes bounds a response, and MaxPartitionBytes one partition's part of it. The defaults are 16 MiB
+	// and 1 MiB. A single batch that is larger is still delivered.
 	MaxBytes, MaxPartitionBytes int
 }
 
@@ -70,17 +71,16 @@ type ReaderConfig[K, V any] struct {
 
 // Reader is the simple consumer. It belongs to no group: the application assigns its
 // partitions, and keeps its positions. It is safe for concurrent use.
-type Reader[K, V any] struct{ *intake[K, V] }
+type Reader[K, V any] struct{ *poller[K, V] }
 
-// NewReader gives a reader with no partitions.
+// NewReader returns a reader with no partitions.
 func NewReader[K, V any](c *Client, config ReaderConfig[K, V]) (*Reader[K, V], error) {
-	in, settings, err := newIntake(c, config)
+	in, settings, err := newPoller(c, config)
 	if err != nil {
 		return nil, fmt.Errorf("reader config: %w", err)
 	}
 	r := &Reader[K, V]{in}
-	err = in.start(r, func() { in.fetcher = fetch.New(settings) })
-	if err != nil {
+	if err := in.start(r, func() { in.fetcher = fetch.New(settings) }); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -90,23 +90,24 @@ func NewReader[K, V any](c *Client, config ReaderConfig[K, V]) (*Reader[K, V], e
 // that does not exist is waited for.
 func (r *Reader[K, V]) Assign(from Position, partitions ...TopicPartition) error {
 	for _, p := range partitions {
-		if err := checkTopicName(p.Topic); err != nil {
+		if err := cluster.CheckTopicName(p.Topic); err != nil {
 			return err
 		}
 		if p.Partition < 0 {
 			return fmt.Errorf("topic %q has no partition %d", p.Topic, p.Partition)
 		}
 	}
-	if err := errors.Join(r.open(), from.check()); err != nil {
+	if err := errors.Join(r.checkOpen(), from.check()); err != nil {
 		return err
 	}
-	r.fetcher.Assign(from.start, inward(partitions)...)
+	r.fetcher.Assign(from.start, convert[fetch.Partition](partitions)...)
 	return nil
 }
 
 // AssignTopic assigns all the partitions that a topic has now.
 func (r *Reader[K, V]) AssignTopic(ctx context.Context, from Position, topic string) error {
-	// This waits for a topic that is new, but may then give an old number of partitions.
+	// This waits for a new topic to appear. Its cached number of partitions may be old, so that is asked for
+	// below.
 	if _, err := r.client.cluster.Topic(ctx, topic, false); err != nil {
 		return err
 	}
@@ -128,17 +129,10 @@ func (r *Reader[K, V]) AssignTopic(ctx context.Context, from Position, topic str
 
 // Unassign stops reading partitions, and forgets their positions.
 func (r *Reader[K, V]) Unassign(partitions ...TopicPartition) {
-	r.fetcher.Unassign(inward(partitions)...)
+	r.fetcher.Unassign(convert[fetch.Partition](partitions)...)
 }
 
 // Close ends a Poll that is waiting, and closes the deserializers. It never waits for a broker.
 func (r *Reader[K, V]) Close(ctx context.Context) error {
 	return r.close(ctx, func(context.Context, bool) error { return nil })
-}
-
-func checkTopicName(name string) error {
-	if name == "" || len(name) > 249 {
-		return fmt.Errorf("topic %.40q: a name has 1 to 249 characters", name)
-	}
-	return nil
 }

@@ -183,7 +183,7 @@ func TestReaderNoticesATopicThatWasMadeAgain(t *testing.T) {
 	s.same(s.read(r, 2), "[a b]")
 }
 
-// tapped gives a reader of topic "in" whose fetches pass through a function.
+// tapped returns a reader of topic "in" whose fetches pass through a function.
 func (s *scene) tapped(config client.FetchConfig, onFetch func(*kmsg.FetchRequest, *kmsg.FetchResponse)) *client.Reader[client.None, string] {
 	r, err := client.NewReader(s.connect(&tappedLine{onFetch: onFetch}), client.ReaderConfig[client.None, string]{Fetch: config})
 	s.ok(errors.Join(err, r.AssignTopic(s.ctx, client.AtStart(), "in")))

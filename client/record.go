@@ -1,6 +1,8 @@
 package client
 
 import (
+	"iter"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -43,11 +45,11 @@ type TopicPartition struct {
 	Partition int32
 }
 
-// String gives Kafka's spelling, such as "orders-3".
+// String returns Kafka's spelling, such as "orders-3".
 func (tp TopicPartition) String() string { return tp.Topic + "-" + strconv.Itoa(int(tp.Partition)) }
 
-// Offset is a group's place in a partition. One that came from a consumer also
-// remembers the leader epoch, by which a truncated log is noticed.
+// Offset is a group's position in a partition. An Offset that came from a consumer also holds the leader
+// epoch, which lets a consumer detect that the log was truncated.
 type Offset struct {
 	// Next is the offset of the next record to read: one past the last that was processed.
 	Next int64
@@ -65,12 +67,20 @@ func offsetAt(next int64, leaderEpoch int32) Offset {
 // leaderEpoch is -1 when it is unknown.
 func (o Offset) leaderEpoch() int32 { return o.epoch - 1 }
 
-// Membership is a consumer's standing in its group at one moment. With it, a broker
-// refuses the offsets of a member that has lost its partitions. An application that
-// assigns partitions itself sets only Group.
+// Membership identifies a consumer in its group at one moment. It lets a broker refuse the offsets of a
+// member that has lost its partitions. An application that assigns partitions itself sets only Group.
 type Membership struct {
 	Group                string
 	MemberID, InstanceID string
 	// Generation is the group's generation, or the member's epoch under KIP-848.
 	Generation int32
+}
+
+// partitionsByTopic groups partition numbers by topic, once each, as requests list them.
+func partitionsByTopic(partitions iter.Seq[TopicPartition]) map[string][]int32 {
+	topics := map[string][]int32{}
+	for _, tp := range slices.Compact(slices.SortedFunc(partitions, byTopicThenPartition)) {
+		topics[tp.Topic] = append(topics[tp.Topic], tp.Partition)
+	}
+	return topics
 }

@@ -51,15 +51,15 @@ func TestDeletedTopicIsMadeAgainOnlyForARecord(t *testing.T) {
 			}
 			return frame
 		}))
-	settle := func() {
+	awaitRefresh := func() {
 		then := refreshes.Load()
 		s.until("the metadata has been refreshed", func() bool { return refreshes.Load() > then+5 })
 	}
 	p, admin := must(client.NewProducer(c, textProducerConfig{CreateTopics: true})), s.connect(nil).Admin()
 	must(p.Send(s.ctx, toT("old")))
-	settle()
+	awaitRefresh()
 	s.ok(admin.DeleteTopic(s.ctx, "t"))
-	settle()
+	awaitRefresh()
 	s.is(errorOf(admin.Topic(s.ctx, "t")), kerr.UnknownTopicOrPartition)
 	s.same(must(p.Send(s.ctx, toT("new"))).Offset, "0")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 )
 
-// Mechanism is a way to prove a password. Its value is the mechanism's SASL name.
+// Mechanism is the name of a SASL authentication mechanism.
 type Mechanism string
 
 const (
@@ -18,19 +18,19 @@ const (
 	// that it knows the user too.
 	ScramSHA512 Mechanism = "SCRAM-SHA-512"
 	ScramSHA256 Mechanism = "SCRAM-SHA-256"
-	// Plain sends the password itself, so it belongs inside TLS.
+	// Plain sends the password itself, so use it only with TLS.
 	Plain Mechanism = "PLAIN"
 )
 
-// SASL says as whom a client signs in. With the zero value it does not. Printed or
-// logged, it leaves the password out.
+// SASL holds the credentials with which a client authenticates. The zero value turns authentication off. The
+// password is left out when a SASL is printed or logged.
 type SASL struct {
 	User, Password string
 	// Mechanism is [ScramSHA512] by default.
 	Mechanism Mechanism
 }
 
-// String gives the user and the mechanism.
+// String returns the user and the mechanism.
 func (s SASL) String() string {
 	if s.User == "" {
 		return "no sign-in"
@@ -44,8 +44,8 @@ func (s SASL) GoString() string { return s.String() }
 // LogValue implements [slog.LogValuer].
 func (s SASL) LogValue() slog.Value { return slog.StringValue(s.String()) }
 
-// account gives nil for the zero value.
-func (s SASL) account() (*cluster.Account, error) {
+// credentials returns nil for the zero value.
+func (s SASL) credentials() (*cluster.Credentials, error) {
 	switch {
 	case s == SASL{}:
 		return nil, nil
@@ -54,5 +54,5 @@ func (s SASL) account() (*cluster.Account, error) {
 	case strings.ContainsRune(s.User+s.Password, 0):
 		return nil, errors.New("SASL's User and Password cannot hold a zero byte")
 	}
-	return cluster.NewAccount(string(cmp.Or(s.Mechanism, ScramSHA512)), s.User, s.Password)
+	return cluster.NewCredentials(string(cmp.Or(s.Mechanism, ScramSHA512)), s.User, s.Password)
 }

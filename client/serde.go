@@ -26,8 +26,8 @@ type Envelope struct {
 // Serializer turns keys or values into bytes. It must be safe for concurrent use.
 // If it is an [io.Closer], it is closed with its producer.
 type Serializer[T any] interface {
-	// Serialize gives the bytes of v, or nil for null. buf is empty, never nil, and
-	// there to be appended to, which saves an allocation. It must not be kept.
+	// Serialize returns the bytes of v, or nil for null. It may append them to buf, which is empty and never
+	// nil, to save an allocation. It must not keep buf.
 	Serialize(buf []byte, v T, in Envelope) ([]byte, error)
 }
 
@@ -161,9 +161,9 @@ func (m *marshaled[T]) Deserialize(data []byte, _ Envelope) (v T, err error) {
 	return v, err
 }
 
-// Nullable extends a serde to null, which is a nil pointer. A null value deletes its
-// key from a compacted topic. Of the serdes here, only [Bytes] and this one read
-// null. The others give [ErrNull] rather than let it pass for "" or 0.
+// Nullable adds null to a serde, as a nil pointer. A null value deletes its key from a compacted topic. Only
+// [Bytes] and Nullable can read null. The other serdes return [ErrNull], so that null is not mistaken for ""
+// or 0.
 func Nullable[T any](inner Serde[T]) Serde[*T] { return &nullable[T]{inner} }
 
 type nullable[T any] struct{ inner Serde[T] }
@@ -188,7 +188,14 @@ func (n *nullable[T]) Deserialize(data []byte, in Envelope) (*T, error) {
 
 func (n *nullable[T]) wrapped() any { return n.inner }
 
-// defaultSerde gives the serde of a type that has only one natural encoding.
+// DefaultSerde returns the serde that is used for T when none is named. Only []byte,
+// string, *string, numbers and [None] have one.
+func DefaultSerde[T any]() (Serde[T], bool) {
+	serde, err := defaultSerde[T]("value")
+	return serde, err == nil
+}
+
+// defaultSerde returns the serde of a type that has only one natural encoding.
 func defaultSerde[T any](field string) (Serde[T], error) {
 	for _, serde := range []any{Bytes(), String(), Nullable(String()), noneSerde{}, Int16(), Int32(), Int64(), Float32(), Float64()} {
 		if match, ok := serde.(Serde[T]); ok {

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"maps"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,10 +18,11 @@ var (
 	// ErrFenced means that a newer producer has the same TransactionalID or, before
 	// Kafka 4, that a transaction timed out. This producer can only be closed.
 	ErrFenced = produce.ErrFenced
-	// ErrCommitInDoubt means that Commit gave up before it heard the outcome. Only
-	// another Commit can learn it.
+	// ErrCommitInDoubt means that Commit stopped waiting before the coordinator answered. Call Commit again
+	// to learn the outcome.
 	ErrCommitInDoubt = produce.ErrCommitInDoubt
-	// ErrTransactionState means a call out of turn, such as a Send before Begin.
+	// ErrTransactionState means that a call is not allowed in the transaction's state, such as a Send before
+	// Begin.
 	ErrTransactionState = produce.ErrTransactionState
 )
 
@@ -31,19 +33,20 @@ func (p *Producer[K, V]) Transact(ctx context.Context, do func(context.Context) 
 	if err := p.Begin(ctx); err != nil {
 		return err
 	}
-	settled := false
+	ended := false
 	defer func() {
-		if settled {
+		if ended {
 			return
 		}
-		// The abort is worth a try even if ctx has ended: until then, readers are held up.
+		// The abort is tried even if ctx has ended, because an open transaction blocks readers of committed
+		// records.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.client.config.DialTimeout)
 		defer cancel()
 		err = errors.Join(err, p.Abort(ctx))
 	}()
 	if err = do(ctx); err == nil {
 		err = p.Commit(ctx)
-		settled = err == nil || errors.Is(err, ErrCommitInDoubt) || errors.Is(err, ErrFenced)
+		ended = err == nil || errors.Is(err, ErrCommitInDoubt) || errors.Is(err, ErrFenced)
 	}
 	return err
 }
@@ -62,7 +65,7 @@ func (p *Producer[K, V]) Commit(ctx context.Context) error { return p.engine.Com
 func (p *Producer[K, V]) Abort(ctx context.Context) error {
 	err := p.engine.Abort(ctx)
 	if err == nil {
-		p.unheard.Store(nil)
+		p.unreported.Store(nil)
 	}
 	return err
 }
@@ -77,7 +80,7 @@ func (p *Producer[K, V]) SendOffsets(ctx context.Context, member Membership, off
 	if member.InstanceID != "" {
 		request.InstanceID = &member.InstanceID
 	}
-	for name, partitions := range partitionsByTopic(offsets) {
+	for name, partitions := range partitionsByTopic(maps.Keys(offsets)) {
 		topic := kmsg.TxnOffsetCommitRequestTopic{Topic: name}
 		for _, partition := range partitions {
 			o := offsets[TopicPartition{name, partition}]
@@ -88,14 +91,4 @@ func (p *Producer[K, V]) SendOffsets(ctx context.Context, member Membership, off
 		request.Topics = append(request.Topics, topic)
 	}
 	return p.engine.SendOffsets(ctx, request)
-}
-
-func (p *Producer[K, V]) transactional() bool { return p.inTxns }
-
-func partitionsByTopic[T any](set map[TopicPartition]T) map[string][]int32 {
-	topics := map[string][]int32{}
-	for tp := range set {
-		topics[tp.Topic] = append(topics[tp.Topic], tp.Partition)
-	}
-	return topics
 }

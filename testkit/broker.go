@@ -18,13 +18,13 @@ type Broker struct {
 	isolated  bool
 }
 
-// ID gives the broker's node ID.
+// ID returns the broker's node ID.
 func (b *Broker) ID() int32 { return b.id }
 
-// Addr gives the HOST:PORT at which clients reach the broker.
+// Addr returns the HOST:PORT at which clients reach the broker.
 func (b *Broker) Addr() string { return b.addr }
 
-// DataDir gives the data folder, which a test may change while the broker is down.
+// DataDir returns the data folder, which a test may change while the broker is down.
 func (b *Broker) DataDir() string { return b.dir }
 
 // Stop stops the broker as SIGTERM would: it hands its partitions to other brokers
@@ -59,7 +59,7 @@ func (b *Broker) Restart() {
 	b.cluster.t.Helper()
 	b.Stop()
 	b.rejoin()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	s, err := process.Start(ctx, b.config())
 	if err != nil {

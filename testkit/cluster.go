@@ -9,9 +9,8 @@
 // They are the production brokers, with two things swapped for speed: an in-memory
 // registry stands in for Consul, and files are not synced to the disk.
 //
-// A method returns once its effect shows on the running brokers, and fails the test
-// if it cannot be brought about. So, like t.Fatal, methods must be called from the
-// test's own goroutine, except where they say otherwise.
+// A method returns once the running brokers show its effect, and fails the test if they never do. So, like
+// t.Fatal, methods must be called from the test's own goroutine, unless their comment says otherwise.
 //
 // This package's API is stable.
 package testkit
@@ -29,13 +28,12 @@ import (
 	"github.com/troupe-mq/troupe/cluster/auth/secure/securetest"
 	"github.com/troupe-mq/troupe/cluster/process"
 	"github.com/troupe-mq/troupe/cluster/registry/local"
+	"github.com/troupe-mq/troupe/messages/backoff"
+	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-const (
-	// patience bounds each wait. It is only ever used up by a failure.
-	patience = 30 * time.Second
-	poll     = time.Millisecond
-)
+// waitTimeout bounds each wait. Only a test that fails waits that long.
+const waitTimeout = 30 * time.Second
 
 // TB is the part of [testing.TB] that a cluster uses. A TestMain that wants one
 // cluster for all its tests can implement it.
@@ -84,7 +82,7 @@ type Cluster struct {
 // are stopped, their folders are removed, and no goroutine of theirs is left.
 func NewCluster(t TB, opts ...Option) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, registry: local.NewMemory(), options: options{
+	c := &Cluster{t: t, registry: local.NewMemory(), links: links{isolated: map[int32]string{}, open: map[*link]struct{}{}}, options: options{
 		brokers:  1,
 		settings: map[string]string{"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3"},
 		logger:   slog.New(slog.NewTextHandler(testLog{t}, nil)),
@@ -108,7 +106,7 @@ func NewCluster(t TB, opts ...Option) *Cluster {
 		c.brokers = append(c.brokers, b)
 		configs = append(configs, b.config())
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	servers, err := process.StartGroup(ctx, configs)
 	if err != nil {
@@ -128,7 +126,7 @@ func (b *Broker) config() process.Config {
 	maps.Copy(settings, map[string]string{"node.id": strconv.Itoa(int(b.id)), "log.dirs": b.dir, "listeners": b.cluster.options.protocol() + "://" + b.addr})
 	return process.Config{
 		Settings: settings, PeerListen: anyPort, HTTP: b.cluster.options.http, Logger: b.cluster.options.logger.With("node", b.id),
-		Shared: b.cluster.registry, FS: unsyncedDisk(), Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,
+		Shared: b.cluster.registry, FS: unsyncedFS{vfs.OS}, Dial: b.cluster.links.dialer(b.id), Intercept: b.cluster.traps.intercept,
 	}
 }
 
@@ -141,7 +139,7 @@ func (c *Cluster) close() {
 	}
 }
 
-// Addrs gives every broker's HOST:PORT, in order of ID, to bootstrap a client with.
+// Addrs returns every broker's HOST:PORT, in order of ID, to bootstrap a client with.
 // They stay the same across restarts. It may be called from any goroutine.
 func (c *Cluster) Addrs() []string {
 	var addrs []string
@@ -151,10 +149,10 @@ func (c *Cluster) Addrs() []string {
 	return addrs
 }
 
-// Bootstrap gives Addrs as a value for bootstrap.servers.
+// Bootstrap returns Addrs as a value for bootstrap.servers.
 func (c *Cluster) Bootstrap() string { return strings.Join(c.Addrs(), ",") }
 
-// Broker gives the broker with that ID, running or not.
+// Broker returns the broker with that ID, running or not.
 func (c *Cluster) Broker(id int32) *Broker {
 	c.t.Helper()
 	if id < 1 || int(id) > len(c.brokers) {
@@ -163,7 +161,7 @@ func (c *Cluster) Broker(id int32) *Broker {
 	return c.brokers[id-1]
 }
 
-// servers gives the running brokers that match.
+// servers returns the running brokers that match.
 func (c *Cluster) servers(match func(*Broker) bool) []*process.Server {
 	var servers []*process.Server
 	for _, b := range c.brokers {
@@ -177,16 +175,16 @@ func (c *Cluster) servers(match func(*Broker) bool) []*process.Server {
 // await fails the test unless try succeeds in time.
 func (c *Cluster) await(what string, try func() error) {
 	c.t.Helper()
-	deadline := time.Now().Add(patience)
-	for pause := poll; ; pause = min(2*pause, 20*poll) {
+	deadline := time.Now().Add(waitTimeout)
+	for attempt := 0; ; attempt++ {
 		err := try()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			c.t.Fatalf("testkit: %s: gave up after %v: %v", what, patience, err)
+			c.t.Fatalf("testkit: %s: gave up after %v: %v", what, waitTimeout, err)
 		}
-		time.Sleep(pause)
+		time.Sleep(backoff.Nth(attempt, time.Millisecond, 20*time.Millisecond))
 	}
 }
 

@@ -4,7 +4,7 @@ package testkit
 // the metrics. [Broker.URL] says where.
 func HTTP() Option { return func(o *options) { o.http = anyPort } }
 
-// URL gives the address of a running broker's HTTP port, such as
+// URL returns the address of a running broker's HTTP port, such as
 // "http://127.0.0.1:40123". It changes at a restart. The cluster needs the [HTTP] option.
 func (b *Broker) URL() string {
 	b.cluster.t.Helper()

@@ -2,9 +2,7 @@ package testkit
 
 import "github.com/troupe-mq/troupe/storage/vfs"
 
-// unsyncedDisk is the real disk without fsync, which only a power cut could tell apart.
-func unsyncedDisk() vfs.FS { return unsyncedFS{vfs.OS} }
-
+// unsyncedFS is a disk without fsync. Only a power cut could show the difference.
 type unsyncedFS struct{ vfs.FS }
 
 func (unsyncedFS) SyncDir(string) error { return nil }

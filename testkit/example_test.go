@@ -119,7 +119,7 @@ func ExampleCluster_StallNext() {
 	// held up: offset 0
 }
 
-// producer gives a function that writes a record and prints what became of it.
+// producer returns a function that writes a record and prints what became of it.
 func producer(t testkit.TB, cluster *testkit.Cluster) func(value string) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.MetadataMinAge(20*time.Millisecond))
 	if err != nil {

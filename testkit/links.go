@@ -50,9 +50,6 @@ func (ls *links) dialer(from int32) peerlink.DialFunc {
 		if err != nil {
 			return nil, err
 		}
-		if ls.open == nil {
-			ls.open = make(map[*link]struct{})
-		}
 		ls.open[l] = struct{}{}
 		return l, nil
 	}
@@ -70,9 +67,6 @@ func (ls *links) isCut(l *link) bool {
 func (ls *links) cut(id int32, address string) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if ls.isolated == nil {
-		ls.isolated = make(map[int32]string)
-	}
 	ls.isolated[id] = address
 	for l := range ls.open {
 		if ls.isCut(l) {

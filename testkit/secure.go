@@ -10,13 +10,13 @@ import (
 // certificate made for the test. [Cluster.TLSConfig] trusts it.
 func TLS() Option { return func(o *options) { o.tls = true } }
 
-// SASL makes clients sign in, by SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN, and puts
-// ACLs in force. The cluster starts with this one user, whom no ACL binds.
+// SASL makes clients authenticate, by SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN, and enforces ACLs. The cluster
+// starts with this one user, who is a superuser.
 func SASL(user, password string) Option {
 	return func(o *options) { o.sasl, o.settings["bootstrap.user"] = true, user+":"+password }
 }
 
-// TLSConfig gives a new config with which a client trusts the brokers, or nil for a
+// TLSConfig returns a new config with which a client trusts the brokers, or nil for a
 // cluster without [TLS]. It may be called from any goroutine.
 func (c *Cluster) TLSConfig() *tls.Config {
 	if c.authority == nil {
@@ -25,7 +25,7 @@ func (c *Cluster) TLSConfig() *tls.Config {
 	return c.authority.Client()
 }
 
-// issueCertificate adds the settings that the TLS option needs, under the test's own.
+// issueCertificate adds the settings that the TLS option needs, unless the test has set them.
 func (c *Cluster) issueCertificate() {
 	c.t.Helper()
 	if !c.options.tls {

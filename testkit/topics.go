@@ -28,7 +28,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32, configs ...string) 
 	response, err := c.admin(&kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{topic}})
 	if err == nil {
 		made := response.(*kmsg.CreateTopicsResponse).Topics[0]
-		err = refusal(made.ErrorCode, made.ErrorMessage)
+		err = errorFor(made.ErrorCode, made.ErrorMessage)
 	}
 	if err != nil {
 		c.t.Fatalf("testkit: create topic %q: %v", name, err)
@@ -39,14 +39,14 @@ func (c *Cluster) CreateTopic(name string, partitions int32, configs ...string) 
 	})
 }
 
-// Leader gives a partition's leader. After a fault it waits for the election: the
+// Leader returns a partition's leader. After a fault it waits for the election: the
 // result is running and not isolated, and all such brokers agree on it.
 func (c *Cluster) Leader(topic string, partition int32) *Broker {
 	c.t.Helper()
-	return c.Broker(c.led(topic, partition).Leader)
+	return c.Broker(c.awaitLeader(topic, partition).Leader)
 }
 
-// Controller gives the broker that runs the controller, and waits as Leader does.
+// Controller returns the broker that runs the controller, and waits as Leader does.
 func (c *Cluster) Controller() *Broker {
 	c.t.Helper()
 	var id messages.NodeID
@@ -70,7 +70,7 @@ func (c *Cluster) MoveLeader(topic string, partition int32, to *Broker) {
 	c.t.Helper()
 	to.running()
 	what := fmt.Sprintf("move the leader of %s to broker %d", messages.PartitionName(topic, partition), to.id)
-	before := c.led(topic, partition)
+	before := c.awaitLeader(topic, partition)
 	replaced := before.Leader
 	if slices.Contains(before.Replicas, to.id) {
 		replaced = to.id
@@ -81,7 +81,7 @@ func (c *Cluster) MoveLeader(topic string, partition int32, to *Broker) {
 	}}})
 	if err == nil {
 		moved := response.(*kmsg.AlterPartitionAssignmentsResponse).Topics[0].Partitions[0]
-		err = refusal(moved.ErrorCode, moved.ErrorMessage)
+		err = errorFor(moved.ErrorCode, moved.ErrorMessage)
 	}
 	if err != nil {
 		c.t.Fatalf("testkit: %s: %v", what, err)
@@ -99,8 +99,8 @@ func (c *Cluster) MoveLeader(topic string, partition int32, to *Broker) {
 	})
 }
 
-// led waits until a connected broker leads the partition.
-func (c *Cluster) led(topic string, partition int32) *metadata.Partition {
+// awaitLeader waits until a connected broker leads the partition.
+func (c *Cluster) awaitLeader(topic string, partition int32) *metadata.Partition {
 	c.t.Helper()
 	var p *metadata.Partition
 	c.await("find the leader of "+messages.PartitionName(topic, partition), func() (err error) {
@@ -113,7 +113,7 @@ func (c *Cluster) led(topic string, partition int32) *metadata.Partition {
 	return p
 }
 
-// agreed gives a partition's state if the connected brokers all have the same.
+// agreed returns a partition's state if the connected brokers all have the same.
 func (c *Cluster) agreed(topic string, partition int32) (*metadata.Partition, error) {
 	views, err := c.views()
 	if err != nil {
@@ -133,7 +133,7 @@ func (c *Cluster) agreed(topic string, partition int32) (*metadata.Partition, er
 
 var errNoBroker = errors.New("every broker is down or isolated")
 
-// views gives the metadata of each connected broker, of which there is at least one.
+// views returns the metadata of each connected broker, of which there is at least one.
 func (c *Cluster) views() ([]*metadata.View, error) {
 	var views []*metadata.View
 	for _, s := range c.servers((*Broker).connected) {
@@ -145,22 +145,22 @@ func (c *Cluster) views() ([]*metadata.View, error) {
 	return views, nil
 }
 
-// admin goes round the gateway, so that it springs no trap that is meant for a client.
+// admin bypasses the client listener, so that a trap meant for a client does not catch its request.
 func (c *Cluster) admin(request kmsg.Request) (response kmsg.Response, err error) {
 	servers := c.servers((*Broker).connected)
 	if len(servers) == 0 {
 		return nil, errNoBroker
 	}
 	done := make(chan struct{})
-	servers[0].Node().Controller().Admin(request, patience, func(r kmsg.Response, code messages.Code) {
-		response, err = r, refusal(code, nil)
+	servers[0].Node().Controller().Admin(request, waitTimeout, func(r kmsg.Response, code messages.Code) {
+		response, err = r, errorFor(code, nil)
 		close(done)
 	})
 	<-done
 	return response, err
 }
 
-func refusal(code messages.Code, message *string) error {
+func errorFor(code messages.Code, message *string) error {
 	if code != 0 && message != nil {
 		return fmt.Errorf("%s: %s", messages.CodeName(code), *message)
 	}

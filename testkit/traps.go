@@ -56,8 +56,8 @@ func (t *Trap) Wait() {
 	t.cluster.t.Helper()
 	select {
 	case <-t.caught:
-	case <-time.After(patience):
-		t.cluster.t.Fatalf("testkit: no %s request came within %v", t.kind.Name(), patience)
+	case <-time.After(waitTimeout):
+		t.cluster.t.Fatalf("testkit: no %s request came within %v", t.kind.Name(), waitTimeout)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/actors/controller/admin"
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -99,8 +98,8 @@ func (t *term) receive(r *request) {
 // refused while a running replica has yet to answer, and mostly that takes only a moment.
 func (t *term) due(now time.Time) (due, held []*request) {
 	for _, r := range t.commits.queued {
-		message, ok := r.message.(*peer.AdminRequest)
-		if ok && message.Key == kmsg.ElectLeaders.Int16() && now.Sub(r.arrived) < electionHold && len(t.policy.LogEndQueries(t.image, now)) > 0 {
+		admin, ok := r.message.(*peer.AdminRequest)
+		if ok && admin.Key == kmsg.ElectLeaders.Int16() && now.Sub(r.arrived) < electionHold && len(t.policy.Questions(t.image, now)) > 0 {
 			held = append(held, r)
 		} else {
 			due = append(due, r)
@@ -164,7 +163,7 @@ func decision(draft *policy.Draft, message peer.Message) *peer.Decision {
 	var d peer.Decision
 	switch message := message.(type) {
 	case *peer.AdminRequest:
-		d.Body, d.Code = handleAdmin(draft, message)
+		d.Body, d.Code = admin(draft, message)
 	case *peer.Reports:
 		for _, report := range message.Reports {
 			d.Codes = append(d.Codes, draft.Report(report))
@@ -181,7 +180,7 @@ func decision(draft *policy.Draft, message peer.Message) *peer.Decision {
 	return &d
 }
 
-func handleAdmin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Code) {
+func admin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Code) {
 	request := kmsg.RequestForKey(message.Key)
 	if request == nil || message.Version < 0 || message.Version > request.MaxVersion() {
 		return nil, kerr.UnsupportedVersion.Code
@@ -190,7 +189,7 @@ func handleAdmin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messa
 	if request.ReadFrom(message.Body) != nil {
 		return nil, kerr.InvalidRequest.Code
 	}
-	response := admin.Handle(draft, request)
+	response := draft.Admin(request)
 	if response == nil {
 		return nil, kerr.UnsupportedVersion.Code
 	}

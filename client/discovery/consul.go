@@ -1,6 +1,6 @@
-// Package discovery finds Troupe's brokers in Consul, so that a client outlives
-// every broker that it first knew. It is apart from package client so that only
-// programs that use it link Consul's library.
+// Package discovery finds Troupe's brokers in Consul, so that a client keeps working when all the brokers
+// that it first knew are replaced. It is a separate package so that only programs that use it link Consul's
+// library.
 //
 // This package's API is stable.
 package discovery
@@ -39,7 +39,7 @@ type Consul struct {
 	address string
 
 	mu sync.Mutex
-	// cluster is fixed by the first answer, so that a client never strays into another.
+	// cluster is fixed by the first answer, so that a client never switches to another cluster.
 	cluster string
 }
 
@@ -52,7 +52,7 @@ func NewConsul(config ConsulConfig) (*Consul, error) {
 	return c, nil
 }
 
-// connect makes a client for one question, so that a token file is read again each time.
+// connect makes a Consul client for one query, so that a token file is read again each time.
 func (c *Consul) connect() (*api.Client, error) {
 	settings := api.DefaultNonPooledConfig()
 	settings.Address, settings.Datacenter = c.address, c.config.Datacenter
@@ -66,7 +66,7 @@ func (c *Consul) connect() (*api.Client, error) {
 	return consul, nil
 }
 
-// Brokers gives the addresses of the brokers whose health checks pass.
+// Brokers returns the addresses of the brokers whose health checks pass.
 func (c *Consul) Brokers(ctx context.Context) ([]string, error) {
 	consul, err := c.connect()
 	if err != nil {

@@ -63,7 +63,7 @@ func Aggregate[K, V, A any](s Stream[K, V], name string, serde client.Serde[A], 
 }
 
 func aggregate[K, V, A any](s Stream[K, V], name string, f fold[K, V, A]) Table[K, A] {
-	s = s.gathered(name)
+	s = s.partitionedByKey(name)
 	return stored(s, name, f.serde, func(t *engine.Task, store *state.Store, r *rows[K, A]) engine.Handler[K, V] {
 		return func(key K, value V, timestamp int64) {
 			k := s.keyBytes(t, r.key, key, value, timestamp)

@@ -22,15 +22,14 @@ type Config struct {
 	// CacheBytes bounds the memory for recently used state and for changes that have not
 	// committed. When changes fill half of it, they commit early. The default is 16 MiB.
 	CacheBytes int
-	// CommitInterval is how long work may wait for its commit. The default is 100 ms. More
-	// lets more changes to a key merge into one, and delays results.
+	// CommitInterval is how often work is committed. The default is 100 ms. A longer one merges more changes
+	// to a key into one record, and delays results.
 	CommitInterval time.Duration
 	// EveryUpdate has tables pass on every change at once. By default they pass on each
 	// key's last change at a commit, which ends in the same result with fewer records.
 	EveryUpdate bool
-	// MaxIdle is how long a task with several inputs waits for one that has nothing to
-	// read, in case its producer is only slow. The default is not to. A task always
-	// waits for records that a broker is known to have.
+	// MaxIdle is how long a task with several inputs waits for an empty one, in case its producer is only
+	// slow. By default it does not wait. A task always waits for records that a broker is known to have.
 	MaxIdle time.Duration
 
 	// A bad record is one that cannot be deserialized or serialized, has no valid time, or
@@ -44,20 +43,20 @@ type Config struct {
 	Replicas int16
 	// Compression is for all that the application writes. The default is none.
 	Compression client.Compression
-	// InstanceID names this copy, and must differ from that of every other. A copy that
-	// restarts with it within SessionTimeout gets its tasks back, with no rebalance.
-	// Their work waits that long for a copy that does not.
+	// InstanceID makes this copy a static member, and must be unique. A copy that restarts within
+	// SessionTimeout gets its tasks back without a rebalance. If it does not return, its tasks are stalled
+	// for that long.
 	InstanceID string
 	// SessionTimeout is how long a silent copy keeps its tasks. The default is 45 s.
 	SessionTimeout time.Duration
-	// TransactionTimeout is how long a crashed copy can hold up the readers of what it
-	// wrote. One record must not take that long. The default is CommitInterval and 10 s.
+	// TransactionTimeout is how long a crashed copy can block the readers of its output. Processing one
+	// record must take less. The default is CommitInterval plus 10 s.
 	TransactionTimeout time.Duration
 	// CloseTimeout is how long Run may take to commit and leave once its context has ended. The default is 30 s.
 	CloseTimeout time.Duration
 }
 
-// Storage is a place for state. The zero value is memory, and package disk gives another.
+// Storage is a place for state. The zero value is memory, and package disk returns another.
 type Storage = engine.Storage
 
 var (
@@ -87,20 +86,20 @@ type App struct{ engine *engine.App }
 
 // New checks a topology and a config. It does no I/O. One topology may serve many apps.
 func New(c *client.Client, t *Topology, config Config) (*App, error) {
-	site, err := engine.NewSite((*engine.Graph)(t), engine.Config(config))
+	env, err := engine.NewEnv((*engine.Graph)(t), engine.Config(config))
 	if err != nil {
 		return nil, err
 	}
-	return &App{engine.NewApp(c, site)}, nil
+	return &App{engine.NewApp(c, env)}, nil
 }
 
-// Run makes the internal topics, joins the other copies and works on the calling
-// goroutine until ctx ends. Then it commits, leaves the group, closes its stores and
-// returns nil. It rides out rebalances and the failures of brokers.
+// Run creates the internal topics, joins the other copies and processes records on the calling goroutine
+// until ctx ends. Then it commits, leaves the group, closes its stores and returns nil. It keeps running
+// through rebalances and broker failures.
 //
-// An error means that trying again would not help until something is put right: a
-// [*RecordError], [ErrNotCopartitioned], a missing topic, a refusal or a disk's failure.
-// Nothing is lost by it, and Run may be called again. Close the client only after Run has returned.
+// An error needs fixing before a retry can succeed. It is a [*RecordError], [ErrNotCopartitioned], a missing
+// topic, a broker's refusal or a disk failure. No data is lost, and Run may be called again. Close the client
+// only after Run has returned.
 func (a *App) Run(ctx context.Context) error {
 	err := a.engine.Run(ctx)
 	if bad, ok := errors.AsType[*engine.BadRecord](err); ok {
@@ -112,12 +111,13 @@ func (a *App) Run(ctx context.Context) error {
 // State is the committed state of the tasks that one copy is running. See [Table.Get].
 type State engine.Directory
 
-// State gives the app's state, which stays current.
+// State returns the app's state, which stays current.
 func (a *App) State() *State { return (*State)(a.engine.Directory) }
 
 // Stats is what one copy has done since it was made. Records count once their work has committed.
 type Stats struct {
-	// Processed counts the records read from inputs and repartition topics, but for those that could not be decoded.
+	// Processed counts the records read from inputs and repartition topics, except those that could not be
+	// decoded.
 	Processed int64
 	// Late counts the records that came too late: once for each window that they missed,
 	// and once if a join no longer keeps records of their time.
@@ -133,5 +133,5 @@ type Stats struct {
 	Running, Restoring int
 }
 
-// Stats gives the app's counts.
+// Stats returns the app's counts.
 func (a *App) Stats() Stats { return Stats(a.engine.Stats()) }

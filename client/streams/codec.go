@@ -10,7 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/client/streams/internal/state"
 )
 
-// serdeFor gives the first candidate that fits T, or else T's default, or else nil.
+// serdeFor returns the first candidate that fits T, or else T's default, or else nil.
 func serdeFor[T any](candidates ...any) client.Serde[T] {
 	for _, candidate := range candidates {
 		if serde, ok := candidate.(client.Serde[T]); ok {
@@ -21,8 +21,8 @@ func serdeFor[T any](candidates ...any) client.Serde[T] {
 	return serde
 }
 
-// need notes a serde that is missing.
-func need[T any](g *engine.Graph, serde client.Serde[T], field, operator, name string) {
+// requireSerde records a mistake in the topology if serde is nil.
+func requireSerde[T any](g *engine.Graph, serde client.Serde[T], field, operator, name string) {
 	if serde == nil {
 		g.Fail("%s %q: a %s of type %v has no default encoding: give it a serde, such as client.JSON", operator, name, field, reflect.TypeFor[T]())
 	}
@@ -36,16 +36,16 @@ type codec[T any] struct {
 	serde client.Serde[T]
 	in    client.Envelope
 	buf   []byte
-	// flat says that a T cannot point into the bytes that it was read from.
-	flat bool
+	// scalar says that a T cannot point into the bytes that it was read from.
+	scalar bool
 }
 
 func newCodec[T any](serde client.Serde[T], topic string) *codec[T] {
 	kind := reflect.TypeFor[T]().Kind()
-	return &codec[T]{serde: serde, in: client.Envelope{Topic: topic}, buf: make([]byte, 0, 64), flat: reflect.Bool <= kind && kind <= reflect.Complex128}
+	return &codec[T]{serde: serde, in: client.Envelope{Topic: topic}, buf: make([]byte, 0, 64), scalar: reflect.Bool <= kind && kind <= reflect.Complex128}
 }
 
-// encode gives bytes that are valid until its next call, or nil for null.
+// encode returns bytes that are valid until its next call, or nil for null.
 func (c *codec[T]) encode(v T) ([]byte, error) {
 	out, err := c.serde.Serialize(c.buf, v, c.in)
 	if len(out) > cap(c.buf) && len(out) <= maxScratch {
@@ -54,9 +54,9 @@ func (c *codec[T]) encode(v T) ([]byte, error) {
 	return out, err
 }
 
-// decode reads bytes that are about to change, whereas a deserializer may keep its input.
+// decode copies data first, because the store reuses it and a deserializer may keep its input.
 func (c *codec[T]) decode(data []byte) (T, error) {
-	if !c.flat {
+	if !c.scalar {
 		data = bytes.Clone(data)
 	}
 	return c.serde.Deserialize(data, c.in)
@@ -83,8 +83,8 @@ func (r *rows[K, V]) plain(key []byte) []byte {
 	return r.entryBuf
 }
 
-func (r *rows[K, V]) timed(kind state.Kind, key []byte, time, tie int64) []byte {
-	r.entryBuf = state.TimedKey(r.entryBuf[:0], kind, key, time, tie)
+func (r *rows[K, V]) timed(kind state.Kind, key []byte, time, seq int64) []byte {
+	r.entryBuf = state.TimedKey(r.entryBuf[:0], kind, key, time, seq)
 	return r.entryBuf
 }
 
@@ -129,7 +129,8 @@ func (s Stream[K, V]) reject(t *engine.Task, key K, value V, timestamp int64, re
 	})
 }
 
-// keyBytes gives the key of a record of s, or nil after dealing with one that has no usable key.
+// keyBytes serializes a record's key. It returns nil for a key that is null, which it counts, or bad, which
+// it rejects.
 func (s Stream[K, V]) keyBytes(t *engine.Task, c *codec[K], key K, value V, timestamp int64) []byte {
 	data, err := c.encode(key)
 	if err != nil {

@@ -19,10 +19,10 @@
 //	...
 //	err = app.Run(ctx)
 //
-// An operator that keeps the types of its stream is a method, and one that may change
-// them is a function. One that keeps state or moves records between copies takes a name,
-// from which its topics are named. State is found again by that name alone, so the rest
-// of a topology can be edited. Mistakes in a topology are reported together by [New].
+// An operator that keeps the types of its stream is a method, and one that may change them is a function. An
+// operator that keeps state or repartitions takes a name, from which its internal topics are named. State is
+// found by that name alone, so the rest of a topology can be edited. [New] reports all the mistakes in a
+// topology together.
 //
 // An App calls the functions of its topology on one goroutine. They may see a record
 // again after a failure, and should have no other effect than their result.

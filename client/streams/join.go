@@ -16,16 +16,16 @@ type JoinWindow struct {
 	Grace time.Duration
 }
 
-// Join has a result for each pair of records with one key that are within the window. Its
-// time is the later of theirs. Each side keeps its records until its own stream time is
-// Before, After and Grace past them.
+// Join emits a result for each pair of records that have the same key and are within the window. Its time is
+// the later of theirs. Each side keeps a record until its own stream time has passed it by Before plus After
+// plus Grace.
 func Join[K, V, W, R any](left Stream[K, V], right Stream[K, W], name string, window JoinWindow, join func(key K, left V, right W) R) Stream[K, R] {
 	return joinStreams(left, right, name, window, false, innerJoining(join))
 }
 
-// LeftJoin is [Join] with a result too for each left record that finds no right one, for
-// which it passes nil. That result comes when the join's stream time is over After and
-// Grace past the record, or at once if it was over After past it when the record came.
+// LeftJoin is [Join], but a left record that matches no right one also has a result, for which join gets nil.
+// That result is emitted when the join's stream time passes the record's time by more than After plus Grace.
+// If the record arrives more than After behind the stream time, it is emitted at once.
 func LeftJoin[K, V, W, R any](left Stream[K, V], right Stream[K, W], name string, window JoinWindow, join func(key K, left V, right *W) R) Stream[K, R] {
 	return joinStreams(left, right, name, window, true, leftJoining(join))
 }
@@ -47,7 +47,7 @@ type streamJoin[K, V, W, R any] struct {
 	task                 *engine.Task
 	store                *state.Store
 	out                  engine.Handler[K, R]
-	unmatched            engine.Sweep
+	unmatched            engine.Expiry
 }
 
 // joinSide is what a join keeps of one stream.
@@ -66,27 +66,27 @@ func joinStreams[K, V, W, R any](left Stream[K, V], right Stream[K, W], name str
 	if err := wholeMillis(window.Before, window.After, window.Grace); err != nil {
 		g.Fail("the window of %q: %w", name, err)
 	}
-	need(g, left.value, "value", "the left side of", name)
-	need(g, right.value, "value", "the right side of", name)
+	requireSerde(g, left.value, "value", "the left side of", name)
+	requireSerde(g, right.value, "value", "the right side of", name)
 	key := serdeFor[K](left.key, right.key)
-	left, right = left.WithKey(key).gathered(name+"-left"), right.WithKey(key).gathered(name+"-right")
+	left, right = left.WithKey(key).partitionedByKey(name+"-left"), right.WithKey(key).partitionedByKey(name+"-right")
 	joined := Stream[K, R]{key: key, value: serdeFor[R](left.value)}
 	joined.node = left.node.Then(func(t *engine.Task) {
 		j := &streamJoin[K, V, W, R]{
 			before: window.Before.Milliseconds(), after: window.After.Milliseconds(), grace: window.Grace.Milliseconds(),
-			outer: outer, join: join, task: t, store: t.Store(joined.node), out: engine.Outlet[K, R](t, joined.node),
+			outer: outer, join: join, task: t, store: t.Store(joined.node), out: engine.Output[K, R](t, joined.node),
 		}
 		retention := max(j.before+j.after+j.grace, 1)
 		j.left = joinSide[K, V]{left, newRows(t, joined.node, key, left.value), j.store, state.Left, leftTimeMark, retention}
 		j.right = joinSide[K, W]{right, newRows(t, joined.node, key, right.value), j.store, state.Right, rightTimeMark, retention}
-		j.unmatched = engine.Sweep{Store: j.store, Kind: state.Unmatched, Swept: j.giveUp, Horizon: func() int64 { return j.streamTime() - j.after - j.grace - 1 }}
-		t.Sweeps(j.unmatched,
-			engine.Sweep{Store: j.store, Kind: state.Left, Horizon: j.left.expired},
-			engine.Sweep{Store: j.store, Kind: state.Right, Horizon: j.right.expired})
+		j.unmatched = engine.Expiry{Store: j.store, Kind: state.Unmatched, Expired: j.emitUnmatched, Horizon: func() int64 { return j.streamTime() - j.after - j.grace - 1 }}
+		t.AddExpiries(j.unmatched,
+			engine.Expiry{Store: j.store, Kind: state.Left, Horizon: j.left.expired},
+			engine.Expiry{Store: j.store, Kind: state.Right, Horizon: j.right.expired})
 		engine.Listen(t, right.node, j.handleRight)
 		engine.Listen(t, left.node, j.handleLeft)
 	}, right.node)
-	joined.node.Keeps(name)
+	joined.node.SetStore(name)
 	return joined
 }
 
@@ -94,10 +94,11 @@ func (j *streamJoin[K, V, W, R]) streamTime() int64 {
 	return max(j.store.Marks[leftTimeMark], j.store.Marks[rightTimeMark])
 }
 
-// expired gives the latest time of a record that is no longer kept.
+// expired returns the latest time of a record that is no longer kept.
 func (s *joinSide[K, V]) expired() int64 { return s.store.Marks[s.mark] - s.retention }
 
-// keep stores a record, unless it is late. It gives its key, which is nil if that is null or the record is bad, and its cell.
+// keep stores a record, unless it is late. It returns the serialized key, which is nil for a null key or a
+// bad record, and the stored value.
 func (s *joinSide[K, V]) keep(t *engine.Task, key K, value V, timestamp int64) (k, cell []byte, bad bool) {
 	k, err := s.rows.key.encode(key)
 	var data []byte
@@ -154,7 +155,7 @@ func (j *streamJoin[K, V, W, R]) handleLeft(key K, value V, timestamp int64) {
 		return
 	}
 	// The results of older records go first, or this one's could make them late downstream.
-	j.task.SweepNow(&j.unmatched)
+	j.task.ExpireNow(&j.unmatched)
 	matched := false
 	j.right.each(k, timestamp-j.before, timestamp+j.after, func(right W, at, _ int64) {
 		matched = true
@@ -177,7 +178,7 @@ func (j *streamJoin[K, V, W, R]) handleRight(key K, value W, timestamp int64) {
 		}
 		return
 	}
-	j.task.SweepNow(&j.unmatched)
+	j.task.ExpireNow(&j.unmatched)
 	j.left.each(k, timestamp-j.after, timestamp+j.before, func(left V, at, serial int64) {
 		if j.outer {
 			j.store.Set(j.store.Entry(j.right.rows.timed(state.Unmatched, k, at, serial)), nil)
@@ -186,8 +187,8 @@ func (j *streamJoin[K, V, W, R]) handleRight(key K, value W, timestamp int64) {
 	})
 }
 
-// giveUp passes on a left record that has found no right one.
-func (j *streamJoin[K, V, W, R]) giveUp(entry string, cell []byte) {
+// emitUnmatched emits the result for a left record that has matched no right one.
+func (j *streamJoin[K, V, W, R]) emitUnmatched(entry string, cell []byte) {
 	var none W
 	key, ok := j.left.rows.keyOf(entry)
 	if value, timestamp, read := j.left.rows.valueOf(cell); ok && read {

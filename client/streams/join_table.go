@@ -5,8 +5,8 @@ import "github.com/troupe-mq/troupe/client/streams/internal/engine"
 // JoinTable joins each record with its key's row at the record's time, and drops it if
 // there is none. A change in the table has no result of its own.
 //
-// A task takes its inputs' records in order of event time, and the table has one row for
-// a key. So a record that comes out of order meets the latest row, not the one of its time.
+// A task processes its inputs in order of event time, and the table keeps only a key's latest row. So a
+// record that arrives out of order is joined with the latest row, not the row as of its own time.
 func JoinTable[K, V, W, R any](s Stream[K, V], table Table[K, W], name string, join func(key K, value V, row W) R) Stream[K, R] {
 	return joinTable(s, table, name, innerJoining(join))
 }
@@ -38,10 +38,10 @@ func leftJoining[K, V, W, R any](join func(K, V, *W) R) joiner[K, V, W, R] {
 }
 
 func joinTable[K, V, W, R any](s Stream[K, V], table Table[K, W], name string, join joiner[K, V, W, R]) Stream[K, R] {
-	s = s.WithKey(table.key).gathered(name)
+	s = s.WithKey(table.key).partitionedByKey(name)
 	joined := Stream[K, R]{key: s.key, value: serdeFor[R](s.value)}
 	joined.node = s.node.Then(func(t *engine.Task) {
-		out, rows := engine.Outlet[K, R](t, joined.node), table.rows(t)
+		out, rows := engine.Output[K, R](t, joined.node), table.rows(t)
 		engine.Listen(t, s.node, func(key K, value V, timestamp int64) {
 			row, _, found := rows(key)
 			if result, ok := join(key, value, row, found); ok {
@@ -77,12 +77,12 @@ func joinTables[K, V, W, R any](left Table[K, V], right Table[K, W], join joiner
 		}
 	}
 	joined.node = left.node.Then(func(t *engine.Task) {
-		if !t.Heard(joined.node) {
+		if !t.HasListeners(joined.node) {
 			return
 		}
-		out, rows := engine.Outlet[K, *R](t, joined.node), joined.rows(t)
-		// Every deletion is passed on. Both sides may have gone since the last commit,
-		// and then neither can tell that there was a row.
+		out, rows := engine.Output[K, *R](t, joined.node), joined.rows(t)
+		// Every deletion is forwarded. If both sides were deleted since the last commit, neither can tell
+		// whether the joined table had a row.
 		changed := func(key K, deleted bool, timestamp int64) {
 			if result, latest, found := rows(key); found {
 				out(key, &result, max(timestamp, latest))

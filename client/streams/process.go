@@ -26,8 +26,8 @@ type Processor[K, V, S, W any] interface {
 // commit with it, and survive a crash. A key has at most one for a clock and a millisecond.
 type Timer struct {
 	At time.Time
-	// Wall has it go by the wall clock, to within about 100 ms. Otherwise it fires after
-	// the record that takes the task's stream time to At or beyond.
+	// Wall makes the timer use the wall clock, to within about 100 ms. Otherwise it fires after the record
+	// that advances the task's stream time to At or beyond.
 	Wall bool
 }
 
@@ -68,10 +68,10 @@ func (c *Context[K, S, W]) Time() time.Time { return time.UnixMilli(c.timestamp)
 // Now is the wall clock, which in a test driver is virtual.
 func (c *Context[K, S, W]) Now() time.Time { return c.task.Now() }
 
-// Headers gives the record's headers, which must not be changed.
+// Headers returns the record's headers, which must not be changed.
 func (c *Context[K, S, W]) Headers() []client.Header { return c.task.Headers() }
 
-// State gives the key's state, and whether it has one. A change to it counts only with SetState.
+// State returns the key's state, and whether it has one. A change to it counts only with SetState.
 func (c *Context[K, S, W]) State() (S, bool) { return c.state, c.has }
 
 // SetState sets the key's state. One that serializes to null clears it.
@@ -89,13 +89,13 @@ func (c *Context[K, S, W]) CancelTimer(t Timer) { c.timers = append(c.timers, ti
 // Emit passes on a record with the key.
 func (c *Context[K, S, W]) Emit(value W) { c.emitted = append(c.emitted, value) }
 
-// Process runs a processor. It gives what the processor emits, and its states as a table.
+// Process runs a processor. It returns what the processor emits, and its states as a table.
 // serde is for the state, and may be nil if S has a default.
 func Process[K, V, S, W any](s Stream[K, V], name string, serde client.Serde[S], p Processor[K, V, S, W]) (Stream[K, W], Table[K, S]) {
-	s = s.gathered(name)
+	s = s.partitionedByKey(name)
 	emitted := Stream[K, W]{key: s.key, value: serdeFor[W](s.value)}
 	states := stored(s, name, serdeFor[S](serde), func(t *engine.Task, store *state.Store, r *rows[K, S]) engine.Handler[K, V] {
-		c := &Context[K, S, W]{task: t, store: store, rows: r, out: engine.Outlet[K, W](t, emitted.node)}
+		c := &Context[K, S, W]{task: t, store: store, rows: r, out: engine.Output[K, W](t, emitted.node)}
 		fire := func(entry string, _ []byte) {
 			at, _ := state.Times(entry)
 			timer := Timer{At: time.UnixMilli(at), Wall: state.Kind(entry[0]) == state.WallTimer}
@@ -113,9 +113,9 @@ func Process[K, V, S, W any](s Stream[K, V], name string, serde client.Serde[S],
 			store.Marks[streamTimeMark] = max(store.Marks[streamTimeMark], t.StreamTime)
 			return store.Marks[streamTimeMark]
 		}
-		t.Sweeps(
-			engine.Sweep{Store: store, Kind: state.EventTimer, Swept: fire, Horizon: streamTime},
-			engine.Sweep{Store: store, Kind: state.WallTimer, Swept: fire, Horizon: func() int64 { return t.WallTime }},
+		t.AddExpiries(
+			engine.Expiry{Store: store, Kind: state.EventTimer, Expired: fire, Horizon: streamTime},
+			engine.Expiry{Store: store, Kind: state.WallTimer, Expired: fire, Horizon: func() int64 { return t.WallTime }},
 		)
 		return func(key K, value V, timestamp int64) {
 			if k := s.keyBytes(t, r.key, key, value, timestamp); k != nil {

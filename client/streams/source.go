@@ -19,7 +19,7 @@ type Source[K, V any] struct {
 	// Key and Value may be left nil for []byte, string, *string, numbers and [client.None].
 	Key   client.Serde[K]
 	Value client.Serde[V]
-	// Time gives a record's event time, which is kept to the millisecond. The default is the record's timestamp.
+	// Time returns a record's event time, which is kept to the millisecond. The default is the record's timestamp.
 	Time func(key K, value V) time.Time
 }
 
@@ -50,8 +50,8 @@ func TableFrom[K, V any](t *Topology, name string, source Source[K, V]) Table[K,
 
 func (s Source[K, V]) serdes(g *engine.Graph) (client.Serde[K], client.Serde[V]) {
 	key, value := serdeFor[K](s.Key), serdeFor[V](s.Value)
-	need(g, key, "key", "reading", s.Topic)
-	need(g, value, "value", "reading", s.Topic)
+	requireSerde(g, key, "key", "reading", s.Topic)
+	requireSerde(g, value, "value", "reading", s.Topic)
 	return key, value
 }
 
@@ -62,11 +62,11 @@ var errNoTime = errors.New("its time is missing, before 1970 or out of range")
 
 func read[K, V any](g *engine.Graph, topic engine.Topic, table bool, keys client.Serde[K], values client.Serde[V], clock func(K, V, int64) int64) Stream[K, V] {
 	s := Stream[K, V]{key: keys, value: values}
-	s.node = g.Source(topic, table, func(t *engine.Task) engine.Inlet {
+	s.node = g.Source(topic, table, func(t *engine.Task) engine.SourceOperator {
 		var key K
 		var value V
-		out := engine.Outlet[K, V](t, s.node)
-		return engine.Inlet{
+		out := engine.Output[K, V](t, s.node)
+		return engine.SourceOperator{
 			Decode: func(r *engine.Record) (timestamp int64, err error) {
 				in := client.Envelope{Topic: r.Topic, Headers: r.Headers}
 				if key, err = keys.Deserialize(r.Key, in); err != nil {
@@ -103,12 +103,12 @@ func (s Stream[K, V]) Repartition(name string) Stream[K, V] {
 	return read(s.node.Graph(), topic, false, s.key, s.value, nil)
 }
 
-// gathered gives s with the records of each key in one task.
-func (s Stream[K, V]) gathered(name string) Stream[K, V] {
-	if s.scattered {
+// partitionedByKey returns s with all the records of a key in one task, repartitioning it if necessary.
+func (s Stream[K, V]) partitionedByKey(name string) Stream[K, V] {
+	if s.needsRepartition {
 		return s.Repartition(name)
 	}
-	need(s.node.Graph(), s.key, "key", "operator", name)
+	requireSerde(s.node.Graph(), s.key, "key", "operator", name)
 	return s
 }
 
@@ -117,8 +117,8 @@ func (s Stream[K, V]) write(topic engine.Topic) {
 	if topic.Internal {
 		operator = "repartitioning for"
 	}
-	need(s.node.Graph(), s.key, "key", operator, topic.Name)
-	need(s.node.Graph(), s.value, "value", operator, topic.Name)
+	requireSerde(s.node.Graph(), s.key, "key", operator, topic.Name)
+	requireSerde(s.node.Graph(), s.value, "value", operator, topic.Name)
 	s.node.Then(func(t *engine.Task) {
 		name := topic.In(t.Name)
 		keys, values := newCodec(s.key, name), newCodec(s.value, name)

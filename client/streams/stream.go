@@ -15,18 +15,18 @@ type Stream[K, V any] struct {
 	node  *engine.Node
 	key   client.Serde[K]
 	value client.Serde[V]
-	// scattered says that the records of one key may be in several tasks.
-	scattered bool
+	// needsRepartition says that the records of one key may be in several tasks.
+	needsRepartition bool
 }
 
-// WithKey gives the stream with another serde for its keys. Streams and tables that are
+// WithKey returns the stream with another serde for its keys. Streams and tables that are
 // joined must encode their keys alike, or equal keys are not in the same partition.
 func (s Stream[K, V]) WithKey(serde client.Serde[K]) Stream[K, V] {
 	s.key = serde
 	return s
 }
 
-// WithValue gives the stream with another serde for its values.
+// WithValue returns the stream with another serde for its values.
 func (s Stream[K, V]) WithValue(serde client.Serde[V]) Stream[K, V] {
 	s.value = serde
 	return s
@@ -34,22 +34,22 @@ func (s Stream[K, V]) WithValue(serde client.Serde[V]) Stream[K, V] {
 
 // derive adds a stateless operator. handler makes it for one task.
 func derive[K, V, L, W any](s Stream[K, V], rekeys bool, handler func(t *engine.Task, out engine.Handler[L, W]) engine.Handler[K, V]) Stream[L, W] {
-	d := Stream[L, W]{key: serdeFor[L](s.key), value: serdeFor[W](s.value), scattered: s.scattered || rekeys}
-	d.node = s.node.Then(func(t *engine.Task) { engine.Listen(t, s.node, handler(t, engine.Outlet[L, W](t, d.node))) })
+	d := Stream[L, W]{key: serdeFor[L](s.key), value: serdeFor[W](s.value), needsRepartition: s.needsRepartition || rekeys}
+	d.node = s.node.Then(func(t *engine.Task) { engine.Listen(t, s.node, handler(t, engine.Output[L, W](t, d.node))) })
 	return d
 }
 
 // Filter keeps the records for which keep is true.
 func (s Stream[K, V]) Filter(keep func(key K, value V) bool) Stream[K, V] { return s.Branch(keep)[0] }
 
-// Branch sends each record to the stream of the first test that it passes. It gives one
+// Branch sends each record to the stream of the first test that it passes. It returns one
 // stream more than there are tests, for the records that pass none.
 func (s Stream[K, V]) Branch(tests ...func(key K, value V) bool) []Stream[K, V] {
 	nodes := make([]*engine.Node, len(tests)+1)
 	fork := s.node.Then(func(t *engine.Task) {
 		var outs []engine.Handler[K, V]
 		for _, n := range nodes {
-			outs = append(outs, engine.Outlet[K, V](t, n))
+			outs = append(outs, engine.Output[K, V](t, n))
 		}
 		engine.Listen(t, s.node, func(key K, value V, timestamp int64) {
 			i := 0
@@ -68,15 +68,15 @@ func (s Stream[K, V]) Branch(tests ...func(key K, value V) bool) []Stream[K, V] 
 	return branches
 }
 
-// Merge gives the records of all the streams, with the serdes of s.
+// Merge returns the records of all the streams, with the serdes of s.
 func (s Stream[K, V]) Merge(others ...Stream[K, V]) Stream[K, V] {
 	merged := s
 	var nodes []*engine.Node
 	for _, other := range others {
-		nodes, merged.scattered = append(nodes, other.node), merged.scattered || other.scattered
+		nodes, merged.needsRepartition = append(nodes, other.node), merged.needsRepartition || other.needsRepartition
 	}
 	merged.node = s.node.Then(func(t *engine.Task) {
-		out := engine.Outlet[K, V](t, merged.node)
+		out := engine.Output[K, V](t, merged.node)
 		engine.Listen(t, s.node, out)
 		for _, n := range nodes {
 			engine.Listen(t, n, out)
@@ -85,14 +85,14 @@ func (s Stream[K, V]) Merge(others ...Stream[K, V]) Stream[K, V] {
 	return merged
 }
 
-// ForEach calls do for each record. No guarantee covers its effects: after a failure it
-// may see a record again. An error makes the record a bad one.
+// ForEach calls do for each record. Its side effects are not exactly-once: after a failure it may see a
+// record again. An error makes the record a bad record.
 func (s Stream[K, V]) ForEach(do func(key K, value V) error) {
 	FlatMapValues(s, func(key K, value V, _ func(client.None)) error { return do(key, value) })
 }
 
-// Map changes each record's key and value. The next stateful operator repartitions the
-// stream, which [MapValues] spares it.
+// Map changes each record's key and value. The next stateful operator then has to repartition the stream, so
+// use [MapValues] if the key stays the same.
 func Map[K, V, L, W any](s Stream[K, V], f func(key K, value V) (L, W)) Stream[L, W] {
 	return derive(s, true, func(_ *engine.Task, out engine.Handler[L, W]) engine.Handler[K, V] {
 		return func(key K, value V, timestamp int64) {

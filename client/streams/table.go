@@ -10,28 +10,28 @@ import (
 
 // Table is the latest value of each key. Like a [Stream], it is only a description.
 //
-// A table that was given a name has a store. One that is made from other tables has
-// none, and works its rows out from theirs.
+// A table that was given a name has a store. A table derived from others has none, and computes its rows from
+// theirs.
 type Table[K, V any] struct {
-	// node puts out the changes, as keys with a *V.
+	// node emits the changes, as keys with a *V.
 	node  *engine.Node
 	key   client.Serde[K]
 	value client.Serde[V]
 	// store is one of those that the rows come from.
 	store *engine.Node
-	// rows gives the lookup for one partition.
+	// rows returns the lookup for one partition.
 	rows func(engine.Reader) lookup[K, V]
 }
 
 type lookup[K, V any] func(key K) (value V, timestamp int64, found bool)
 
-// WithValue gives the table with another serde for writing its values. It does not change how they are stored.
+// WithValue returns the table with another serde for writing its values. It does not change how they are stored.
 func (t Table[K, V]) WithValue(serde client.Serde[V]) Table[K, V] {
 	t.value = serde
 	return t
 }
 
-// Changes gives the table's changes, with nil for a deletion. See [Config.EveryUpdate].
+// Changes returns the table's changes, with nil for a deletion. See [Config.EveryUpdate].
 // A table that is made from others may report the deletion of a key that it did not have.
 func (t Table[K, V]) Changes() Stream[K, *V] {
 	changes := Stream[K, *V]{node: t.node, key: t.key}
@@ -57,10 +57,9 @@ func values[K, V any](changes Stream[K, *V]) Stream[K, V] {
 // To writes the table's changes to a topic, with null for a deletion.
 func (t Table[K, V]) To(topic string) { t.Changes().To(topic) }
 
-// Get gives a key's value as of the last commit, and whether it has one. It may be called
-// from any goroutine, which then runs the serdes and the functions of a table that is made
-// from others. For a key that another copy has, the error is [ErrNotHere], provided
-// that the input's producer put it in the partition that [client.PartitionForKey] gives.
+// Get returns a key's value as of the last commit, and whether it has one. It may be called from any
+// goroutine, and runs the serdes and a derived table's functions there. If another copy has the key, the
+// error is [ErrNotHere]. That relies on the input being partitioned as by [client.PartitionForKey].
 func (t Table[K, V]) Get(from *State, key K) (value V, found bool, err error) {
 	err = find(from, t.store, t.key, key, func(v *engine.View, _ []byte) bool {
 		value, _, found = t.rows(v)(key)
@@ -82,17 +81,17 @@ func find[K any](from *State, store *engine.Node, serde client.Serde[K], key K, 
 
 // stored adds an operator whose store is a table. handler makes it for one task.
 func stored[K, V, A any](s Stream[K, V], name string, serde client.Serde[A], handler func(*engine.Task, *state.Store, *rows[K, A]) engine.Handler[K, V]) Table[K, A] {
-	need(s.node.Graph(), serde, "value", "operator", name)
+	requireSerde(s.node.Graph(), serde, "value", "operator", name)
 	table := Table[K, A]{key: s.key, value: serde}
 	table.node = s.node.Then(func(t *engine.Task) {
 		store := t.Store(table.node)
-		if t.Heard(table.node) {
-			r, out := newRows(t, table.node, s.key, serde), engine.Outlet[K, *A](t, table.node)
-			store.OnChange = func(entry string, cell []byte, timestamp int64) { r.announce(t, entry, cell, timestamp, out) }
+		if t.HasListeners(table.node) {
+			r, out := newRows(t, table.node, s.key, serde), engine.Output[K, *A](t, table.node)
+			store.OnChange = func(entry string, cell []byte, timestamp int64) { r.forward(t, entry, cell, timestamp, out) }
 		}
 		engine.Listen(t, s.node, handler(t, store, newRows(t, table.node, s.key, serde)))
 	})
-	table.node.Keeps(name)
+	table.node.SetStore(name)
 	table.store = table.node
 	table.rows = func(from engine.Reader) lookup[K, A] {
 		r := newRows(from, table.store, s.key, serde)
@@ -107,8 +106,8 @@ func stored[K, V, A any](s Stream[K, V], name string, serde client.Serde[A], han
 	return table
 }
 
-// announce passes on a change in a store.
-func (r *rows[K, V]) announce(t *engine.Task, entry string, cell []byte, timestamp int64, out engine.Handler[K, *V]) {
+// forward sends a change in a store to the operators downstream.
+func (r *rows[K, V]) forward(t *engine.Task, entry string, cell []byte, timestamp int64, out engine.Handler[K, *V]) {
 	defer t.Resume(t.Suspend())
 	key, ok := r.keyOf(entry)
 	if ok && cell == nil {
@@ -128,7 +127,7 @@ func (r *rows[K, V]) put(store *state.Store, e *state.Entry, value []byte, times
 
 // ToTable keeps the last value of each key. One that serializes to null deletes its key.
 func ToTable[K, V any](s Stream[K, V], name string) Table[K, V] {
-	return materialize(s.gathered(name), name, s.value)
+	return materialize(s.partitionedByKey(name), name, s.value)
 }
 
 // materialize stores the values of s, which serde must be able to read.

@@ -15,8 +15,8 @@ import (
 
 // Windows is [TimeWindows] or [SessionWindows].
 //
-// Windows close by stream time: the latest event time that their operator has seen in
-// its partition. So only a later record closes one, and no wall clock does.
+// Windows close by stream time, which is the latest event time that their operator has seen in its partition.
+// So a window is closed only by a later record, never by the wall clock.
 type Windows interface{ plan() (windowing, error) }
 
 // TimeWindows are windows of one size, aligned to the start of 1970. Each includes its start and not its end.
@@ -126,10 +126,10 @@ type WindowTable[K, V any] struct {
 	value client.Serde[V]
 }
 
-// Changes gives the table's changes. A nil value deletes a session that has grown or
+// Changes returns the table's changes. A nil value deletes a session that has grown or
 // merged into another. A window's expiry is no change.
 func (t WindowTable[K, V]) Changes() Stream[Windowed[K], *V] {
-	return Stream[Windowed[K], *V]{node: t.node, key: WindowedKey(t.key), value: client.Nullable(t.value), scattered: true}
+	return Stream[Windowed[K], *V]{node: t.node, key: WindowedKey(t.key), value: client.Nullable(t.value), needsRepartition: true}
 }
 
 // Stream is [WindowTable.Changes] without the deletions, of which only sessions that are not Final have any.
@@ -146,8 +146,8 @@ type Window[V any] struct {
 	Value      V
 }
 
-// Get is [Table.Get] for a key's windows that end at or after since, earliest first.
-// They are those that are open, and those that Keep has kept.
+// Get is [Table.Get] for a key's windows that end at or after since, earliest first. It finds open windows,
+// and closed ones for as long as Keep.
 func (t WindowTable[K, V]) Get(from *State, key K, since time.Time) (windows []Window[V], err error) {
 	err = find(from, t.node, t.key, key, func(v *engine.View, key []byte) bool {
 		r := newRows(v, t.node, t.key, t.value)

@@ -19,7 +19,7 @@ type windower[K, V, A any] struct {
 	task  *engine.Task
 	store *state.Store
 	rows  *rows[K, A]
-	// touched is the start and end of the sessions that a record is near.
+	// touched has the start and end of each session that the current record extends or merges.
 	touched [][2]int64
 }
 
@@ -32,40 +32,40 @@ func aggregateWindows[K, V, A any](s Stream[K, V], name string, windows Windows,
 	if err != nil {
 		g.Fail("the windows of %q: %w", name, err)
 	}
-	need(g, f.serde, "value", "operator", name)
-	s = s.gathered(name)
+	requireSerde(g, f.serde, "value", "operator", name)
+	s = s.partitionedByKey(name)
 	table := WindowTable[K, A]{key: s.key, value: f.serde}
 	table.node = s.node.Then(func(t *engine.Task) {
 		w := &windower[K, V, A]{windowing: plan, fold: f, name: name, input: s, task: t, store: t.Store(table.node), rows: newRows(t, table.node, s.key, f.serde)}
 		w.report(table.node)
 		engine.Listen(t, s.node, w.handle)
 	})
-	table.node.Keeps(name)
+	table.node.SetStore(name)
 	return table
 }
 
-// closed gives the latest end of a window that has closed.
+// closed returns the latest end of a window that has closed.
 func (w *windower[K, V, A]) closed() int64 { return w.store.Marks[streamTimeMark] - w.closing }
 
 // report arranges for results to be passed on, and for windows to expire after that.
 func (w *windower[K, V, A]) report(n *engine.Node) {
-	r, out := newRows(w.task, n, w.input.key, w.serde), engine.Outlet[Windowed[K], *A](w.task, n)
-	announce := func(entry string, cell []byte, timestamp int64) {
+	r, out := newRows(w.task, n, w.input.key, w.serde), engine.Output[Windowed[K], *A](w.task, n)
+	forward := func(entry string, cell []byte, timestamp int64) {
 		end, start := state.Times(entry)
-		r.announce(w.task, entry, cell, timestamp, func(key K, value *A, timestamp int64) { out(windowed(key, start, end), value, timestamp) })
+		r.forward(w.task, entry, cell, timestamp, func(key K, value *A, timestamp int64) { out(windowed(key, start, end), value, timestamp) })
 	}
-	if !w.final && w.task.Heard(n) {
-		w.store.OnChange = announce
+	if !w.final && w.task.HasListeners(n) {
+		w.store.OnChange = forward
 	}
-	w.task.Sweeps(
-		engine.Sweep{Store: w.store, Kind: state.Unreported, Horizon: w.closed, Swept: func(marker string, _ []byte) {
+	w.task.AddExpiries(
+		engine.Expiry{Store: w.store, Kind: state.Unreported, Horizon: w.closed, Expired: func(marker string, _ []byte) {
 			end, start := state.Times(marker)
 			if e := w.store.Entry(r.timed(state.Window, state.UserKey(marker), end, start)); e.Value() != nil {
 				timestamp, _ := state.SplitCell(e.Value())
-				announce(e.Key(), e.Value(), timestamp)
+				forward(e.Key(), e.Value(), timestamp)
 			}
 		}},
-		engine.Sweep{Store: w.store, Kind: state.Window, Horizon: func() int64 { return w.closed() - w.keep }},
+		engine.Expiry{Store: w.store, Kind: state.Window, Horizon: func() int64 { return w.closed() - w.keep }},
 	)
 }
 
@@ -143,7 +143,7 @@ func (w *windower[K, V, A]) addToSession(k []byte, key K, value V, timestamp int
 	return nil
 }
 
-// mark notes whether a window has a final result to come.
+// mark records whether a window still has to emit its final result.
 func (w *windower[K, V, A]) mark(k []byte, start, end int64, due bool) {
 	if !w.final {
 		return

@@ -99,10 +99,10 @@ func run(t rig.T, o options, folder string, out io.Writer) {
 	out = io.MultiWriter(out, timeline)
 	fmt.Fprintf(out, "seed %d, for %v\n", o.load.Seed, o.duration)
 
-	s := startSite(t, folder)
+	s := deploy(t, folder)
 	o.load.Bootstrap = s.bootstrap()
-	n := &nemesis{
-		site: s, load: workload.Start(t, s.cluster, o.load), kinds: o.kinds, timeline: out,
+	n := &injector{
+		deployment: s, load: workload.Start(t, s.cluster, o.load), kinds: o.kinds, timeline: out,
 		injected: map[string]int{}, plan: rand.New(rand.NewPCG(o.load.Seed, 0)),
 	}
 	n.run(o.duration)

@@ -45,7 +45,7 @@ func (a Anomaly) String() string { return fmt.Sprintf("%s: %s: %s", a.Kind, a.Su
 // maxAnomalies bounds a report: one lost segment is thousands of lost writes.
 const maxAnomalies = 100
 
-// Report is the verdict on a run.
+// Report is the result of checking a run.
 type Report struct {
 	// Anomalies holds the first hundred found, and Omitted counts the rest.
 	Anomalies []Anomaly

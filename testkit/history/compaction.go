@@ -2,20 +2,17 @@ package history
 
 // keyState is what the whole run shows of one key of a compacted partition.
 type keyState struct {
-	// last is the highest offset of a write that readers are owed, or may be.
+	// last is the highest offset of a write that is, or may be, visible to readers.
 	last int64
 	// deletedAt is the highest offset of a tombstone that certainly committed.
 	deletedAt int64
-	// hidden says that a write may have removed any record of the key, and gone
-	// unseen: a tombstone that expired, or anything in a topic that was deleted.
+	// hidden says that a write which nobody saw may have superseded any record of the key. That can be a
+	// tombstone that expired, or any write to a topic that was deleted.
 	hidden bool
 }
 
 func (p *Partition) noteKey(v Value) {
 	w := &p.h.writes[v]
-	if p.keys == nil {
-		p.keys = map[Key]*keyState{}
-	}
 	k := p.keys[w.key]
 	if k == nil {
 		k = &keyState{last: -1, deletedAt: -1}
@@ -25,12 +22,12 @@ func (p *Partition) noteKey(v Value) {
 	if w.is(refused) || !committed && p.h.txns[w.txn].outcome != unknown {
 		return
 	}
-	fleeting := w.is(tombstone) || p.end == nil
-	if committed || fleeting {
+	mayVanish := w.is(tombstone) || p.end == nil
+	if committed || mayVanish {
 		k.last = max(k.last, w.offset)
 	}
 	// A retry without sequence numbers may have left a later copy that nobody saw.
-	if fleeting && (w.offset < 0 || p.h.producers[w.producer].delivery != Idempotent) {
+	if mayVanish && (w.offset < 0 || p.h.producers[w.producer].delivery != Idempotent) {
 		k.hidden = true
 	}
 	if w.is(tombstone) && committed && !p.excuses(v) {

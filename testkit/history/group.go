@@ -4,7 +4,7 @@ import "slices"
 
 // Group is a consumer group: its committed offsets, and who owns what.
 type Group struct {
-	promise
+	guarantee
 	h    *History
 	name string
 
@@ -36,7 +36,7 @@ func (h *History) Group(name string, settings Settings) *Group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	g := &Group{h: h, name: name, commits: map[*Partition][]*Commit{}, owners: map[ownership]owner{}}
-	h.addPromise(&g.promise, settings)
+	h.addGuarantee(&g.guarantee, settings)
 	return g
 }
 
@@ -64,24 +64,21 @@ func (g *Group) Commit(p *Partition, offset int64, in *Transaction) *Commit {
 }
 
 // Acknowledge records that the commit succeeded.
-func (c *Commit) Acknowledge() {
-	c.group.h.mu.Lock()
-	defer c.group.h.mu.Unlock()
-	c.end(succeeded)
-}
+func (c *Commit) Acknowledge() { c.end(succeeded) }
 
 // Refuse records an error which says that the commit was not written.
-func (c *Commit) Refuse() {
+func (c *Commit) Refuse() { c.end(failed) }
+
+func (c *Commit) end(result outcome) {
 	c.group.h.mu.Lock()
 	defer c.group.h.mu.Unlock()
-	c.end(failed)
+	c.setOutcome(result)
 }
 
-func (c *Commit) end(result outcome) { c.outcome, c.ended = result, c.group.h.tick() }
+func (c *Commit) setOutcome(result outcome) { c.outcome, c.ended = result, c.group.h.tick() }
 
-// Fetched records the offset, or -1, that the group's current coordinator gave
-// to a request sent after the moment asked. It must be that of a commit which no
-// acknowledged commit had wholly followed by then.
+// Fetched records the offset, or -1, that the group's current coordinator returned for a request sent after
+// the moment asked. It must come from a commit that no acknowledged commit had overwritten by then.
 func (g *Group) Fetched(p *Partition, offset int64, asked Moment) {
 	g.h.mu.Lock()
 	defer g.h.mu.Unlock()
@@ -142,9 +139,9 @@ func (g *Group) Holds(member string, partitions ...*Partition) {
 	}
 }
 
-// Confirmed records that the coordinator wrote a commit that the member sent after
-// the moment asked. An expelled member may go on reading until it hears so; two
-// holders are a fault once each is confirmed after the other began.
+// Confirmed records that the coordinator accepted a commit that the member sent after the moment asked. An
+// evicted member may go on reading until it finds out, so two holders of a partition are an anomaly only when
+// each is confirmed after the other began.
 func (g *Group) Confirmed(member string, asked Moment) {
 	g.h.mu.Lock()
 	defer g.h.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package history records what the clients of a cluster did and saw, and finds
-// in it what a log must never do. The simulator and the chaos run share it.
+// Package history records what the clients of a cluster did and saw, and checks it for anomalies such as lost
+// or repeated writes. The simulator and the chaos run share it.
 //
 // A run declares its partitions, tells the history of each write, poll, commit
 // and assignment as it happens, heals its faults, reads every partition to the
@@ -24,7 +24,7 @@ type History struct {
 	producers  []*Producer
 	txns       []*Transaction // index 0 is unused
 	partitions []*Partition
-	promises   []*promise
+	guarantees []*guarantee
 	losses     map[int32]Loss
 	healedAt   Value // the first write made after the faults healed, or 0
 	report     Report
@@ -39,11 +39,11 @@ func New() *History {
 	}
 }
 
-// Moment is a place in the order in which the history was told of things.
+// Moment is a logical time: a position in the order in which events were recorded.
 type Moment int64
 
-// Now gives a moment later than all that has been recorded. A client takes one
-// before it sends a request whose answer is judged by what came before it.
+// Now returns a moment later than all that has been recorded. A client takes one before it sends a request
+// whose response must reflect the earlier events.
 func (h *History) Now() Moment {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -71,15 +71,15 @@ func (h *History) Failed() bool {
 	return len(h.report.Anomalies) > 0
 }
 
-// Found gives what has shown so far, for a run that stops before its end.
+// Found returns what has shown so far, for a run that stops before its end.
 func (h *History) Found() Report {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.snapshot()
 }
 
-// Check judges the finished run. Call it once, after [Partition.Final] or
-// [Partition.Deleted] for every partition.
+// Check checks the finished run. Call it once, after [Partition.Final] or [Partition.Deleted] for every
+// partition.
 func (h *History) Check() Report {
 	h.mu.Lock()
 	defer h.mu.Unlock()

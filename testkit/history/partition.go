@@ -6,9 +6,9 @@ type Record struct {
 	Value  Value
 }
 
-// Partition is one partition of one life of a topic.
+// Partition is one partition of a topic. A topic that is created again has new ones.
 type Partition struct {
-	promise
+	guarantee
 	h    *History
 	id   uint32
 	name string
@@ -26,8 +26,8 @@ type Partition struct {
 func (h *History) Partition(name string, settings Settings) *Partition {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	p := &Partition{h: h, id: uint32(len(h.partitions)), name: name, values: offsetTable{}}
-	h.addPromise(&p.promise, settings)
+	p := &Partition{h: h, id: uint32(len(h.partitions)), name: name, values: offsetTable{}, keys: map[Key]*keyState{}}
+	h.addGuarantee(&p.guarantee, settings)
 	h.partitions = append(h.partitions, p)
 	return p
 }
@@ -47,7 +47,7 @@ func (p *Partition) Deleted() {
 	p.deleted = true
 }
 
-// End is the state of a partition when the run is over and all has settled.
+// End is the state of a partition when the run is over and the cluster has recovered.
 type End struct {
 	LogStart, LastStable, HighWatermark int64
 	// Replicas and InSync count the assigned replicas and the ISR.
@@ -61,15 +61,15 @@ func (p *Partition) Final(records []Record, end End) {
 	defer p.h.mu.Unlock()
 	p.end = &end
 	for _, r := range records {
-		if w := p.place(r); w != nil {
+		if w := p.observe(r); w != nil {
 			w.flags |= kept
 			p.h.expose(w)
 		}
 	}
 }
 
-// place notes where a value was seen. It gives nil for a value never sent here.
-func (p *Partition) place(r Record) *write {
+// observe records the offset at which a value was seen. It returns nil for a value that was never sent here.
+func (p *Partition) observe(r Record) *write {
 	h := p.h
 	if r.Value == 0 || int(r.Value) >= len(h.writes) || h.writes[r.Value].partition != p.id || r.Offset < 0 {
 		h.flag(false, UnwrittenRead, p.name, "offset %d holds value %d, which was not sent there", r.Offset, r.Value)
@@ -91,8 +91,8 @@ func (p *Partition) place(r Record) *write {
 	return w
 }
 
-// mayForget reports whether a leader can be ignorant of the write at an offset. A
-// replica that begins at a log start knows nothing of the sequences before it.
+// mayForget reports whether a leader may lack the producer state for the write at an offset. A replica that
+// starts copying at the log start has no state for the records before it.
 func (p *Partition) mayForget(offset int64) bool { return p.Retention || offset < p.trimmedTo }
 
 // mayDrop reports whether retention, deletion or compaction can have removed v.

@@ -24,8 +24,8 @@ type Reader struct {
 	next      int64 // -1 until the first record, if the start is not known
 }
 
-// gap is a run of offsets that a reader passed over. Markers, aborted records
-// and compaction make honest gaps, so they are judged at the end.
+// gap is a range of offsets that a reader skipped. Markers, aborted records and compaction make legitimate
+// gaps, so gaps are checked at the end of the run.
 type gap struct {
 	reader   *Reader
 	from, to int64
@@ -52,7 +52,7 @@ func (r *Reader) Poll(records ...Record) {
 			p.gaps = append(p.gaps, gap{r, r.next, record.Offset})
 		}
 		r.next = record.Offset + 1
-		if w := p.place(record); w != nil {
+		if w := p.observe(record); w != nil {
 			w.flags |= polled
 			if r.isolation == ReadCommitted {
 				h.expose(w)
@@ -67,15 +67,15 @@ func (p *Partition) checkGaps() {
 	}
 	pages := slices.Sorted(maps.Keys(p.values))
 	for _, g := range p.gaps {
-		if r, found := p.firstOwed(g, pages); found {
+		if r, found := p.firstSkipped(g, pages); found {
 			p.h.flag(p.excusesAt(g.reader.opened) || p.excuses(r.Value), SkippedPoll, p.name,
 				"%s went from offset %d to %d, past value %d at %d", g.reader.name, g.from, g.to, r.Value, r.Offset)
 		}
 	}
 }
 
-// firstOwed finds a record in the gap that its reader should have been given.
-func (p *Partition) firstOwed(g gap, pages []int64) (Record, bool) {
+// firstSkipped finds a record in the gap that its reader should have been given.
+func (p *Partition) firstSkipped(g gap, pages []int64) (Record, bool) {
 	first, _ := slices.BinarySearch(pages, g.from/pageSize)
 	for _, page := range pages[first:] {
 		base := page * pageSize

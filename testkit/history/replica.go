@@ -25,9 +25,9 @@ type Replica struct {
 	Entries []Entry
 }
 
-// Compare checks that copies agree wherever both claim to hold committed data.
-// Brokers compact at their own pace, so there an offset may be missing from one,
-// unless the other has it as the last word on its key.
+// Compare checks that replicas agree on all offsets that both hold as committed. Brokers compact at their own
+// pace, so in a compacted partition one may lack an offset, unless it is the other's last record for that
+// key.
 func (p *Partition) Compare(replicas ...Replica) {
 	p.h.mu.Lock()
 	defer p.h.mu.Unlock()
@@ -60,7 +60,7 @@ func (p *Partition) compare(a, b Replica, sums bool) {
 			return
 		case !found && e.Lasting && last[e.Key] == e.Offset:
 			// Committed records that were lost may have superseded it on one broker alone.
-			lossy := slices.ContainsFunc(p.h.promises, func(q *promise) bool { return q.excusesAt(0) })
+			lossy := slices.ContainsFunc(p.h.guarantees, func(q *guarantee) bool { return q.excusesAt(0) })
 			p.h.flag(lossy, ReplicasDiffer, p.name, "offset %d is its key's last on broker %d, and broker %d lacks it", e.Offset, a.Node, b.Node)
 			return
 		case found && sums && b.Entries[i].Sum != e.Sum:

@@ -48,17 +48,17 @@ func (t *Transaction) Aborted() { t.end(failed) }
 func (t *Transaction) end(result outcome) {
 	t.h.mu.Lock()
 	defer t.h.mu.Unlock()
-	t.settle(result)
+	t.setOutcome(result)
 }
 
-func (t *Transaction) settle(result outcome) {
+func (t *Transaction) setOutcome(result outcome) {
 	t.outcome = result
 	for _, c := range t.commits {
-		c.end(result)
+		c.setOutcome(result)
 	}
 }
 
-// committed reports whether read_committed readers are owed the write.
+// committed reports whether read_committed readers must see the write.
 func (h *History) committed(w *write) bool { return w.txn == 0 || h.txns[w.txn].outcome == succeeded }
 
 // expose notes that a read_committed reader saw a write. If its transaction's outcome
@@ -66,12 +66,12 @@ func (h *History) committed(w *write) bool { return w.txn == 0 || h.txns[w.txn].
 func (h *History) expose(w *write) {
 	w.flags |= exposed
 	if t := h.txns[w.txn]; t != nil && t.outcome == unknown {
-		t.settle(succeeded)
+		t.setOutcome(succeeded)
 	}
 }
 
-// checkTransactions finds reads of aborted data, and settles each unknown
-// outcome: a transaction of which any part was seen has committed.
+// checkTransactions finds reads of aborted data, and resolves each unknown outcome: a transaction of which
+// any part was seen has committed.
 func (h *History) checkTransactions() {
 	for _, t := range h.txns[1:] {
 		aborted := t.outcome == unasked || t.outcome == failed

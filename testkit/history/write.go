@@ -91,7 +91,7 @@ func (h *History) Acknowledge(v Value, offset int64) {
 	}
 	if h.producers[w.producer].delivery != BestEffort {
 		w.flags |= acked
-		p.place(Record{offset, v})
+		p.observe(Record{offset, v})
 	}
 }
 
@@ -133,7 +133,7 @@ func (h *History) checkOrder() {
 	}
 }
 
-// checkWrites holds each write against the final log.
+// checkWrites compares each write with the final log.
 func (h *History) checkWrites() {
 	for i := range h.writes[1:] {
 		v := Value(i + 1)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/actors/controller/admin"
 	"github.com/troupe-mq/troupe/actors/internal/transcript"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -54,7 +53,7 @@ func (c *cluster) admin(request kmsg.Request) string {
 	if err := decoded.ReadFrom(request.AppendTo(nil)); err != nil {
 		panic(err)
 	}
-	response := admin.Handle(c.draft, decoded)
+	response := c.draft.Admin(decoded)
 	said := errorsIn(reflect.ValueOf(response).Elem())
 	if list, isList := response.(*kmsg.ListPartitionReassignmentsResponse); isList {
 		for _, t := range list.Topics {

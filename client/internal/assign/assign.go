@@ -1,5 +1,5 @@
-// Package assign holds the assignors that the leader of a classic consumer group
-// runs. They give the results, or keep the promises, of Java's of the same name.
+// Package assign holds the assignors that the leader of a classic consumer group runs. Range and RoundRobin
+// match the results of Java's, and CooperativeSticky keeps the same guarantees as Java's.
 package assign
 
 import (
@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// Share is a set of partitions, by topic.
-type Share map[string][]int32
+// Assignment is a set of partitions, by topic.
+type Assignment map[string][]int32
 
 // Member is what one consumer told the group.
 type Member struct {
@@ -17,40 +17,34 @@ type Member struct {
 	// InstanceID is empty unless the member is static.
 	InstanceID string
 	Topics     []string
-	// Owned is what it still holds from Generation.
-	Owned      Share
+	// Owned is what the member still holds from its assignment in Generation.
+	Owned      Assignment
 	Generation int32
 }
 
-// Func deals out topics, of which it is given the numbers of partitions. The
-// result has a share for each member, in the same order.
-type Func func(members []Member, partitions map[string]int32) []Share
+// Func assigns partitions, given how many each topic has. It returns an assignment for each member, in order.
+type Func func(members []Member, partitions map[string]int32) []Assignment
 
-// Range gives each subscriber a run of each topic, so that topics with equally
-// many partitions are dealt alike.
-func Range(members []Member, partitions map[string]int32) []Share {
-	shares := emptyShares(len(members))
-	for topic, audience := range audiences(members, ranked(members)) {
-		each, extra := int(partitions[topic])/len(audience), int(partitions[topic])%len(audience)
-		next := int32(0)
-		for i, m := range audience {
-			count := each
-			if i < extra {
-				count++
-			}
-			for range count {
-				shares[m][topic] = append(shares[m][topic], next)
+// Range gives each subscriber a contiguous range of each topic, so topics of one size are assigned alike.
+func Range(members []Member, partitions map[string]int32) []Assignment {
+	assignments := emptyAssignments(len(members))
+	for topic, subscribed := range subscribersByTopic(members, sortedMembers(members)) {
+		// The first members get one more each when the partitions do not divide evenly.
+		count, next := int(partitions[topic]), int32(0)
+		for i, m := range subscribed {
+			for range (count + len(subscribed) - 1 - i) / len(subscribed) {
+				assignments[m][topic] = append(assignments[m][topic], next)
 				next++
 			}
 		}
 	}
-	return shares
+	return assignments
 }
 
-// RoundRobin deals all partitions in turn, passing over members that do not subscribe.
-func RoundRobin(members []Member, partitions map[string]int32) []Share {
-	shares, order := emptyShares(len(members)), ranked(members)
-	subscribers := audiences(members, order)
+// RoundRobin assigns all partitions in turn, skipping the members that do not subscribe to the topic.
+func RoundRobin(members []Member, partitions map[string]int32) []Assignment {
+	assignments, order := emptyAssignments(len(members)), sortedMembers(members)
+	subscribers := subscribersByTopic(members, order)
 	turn := 0
 	for _, topic := range slices.Sorted(maps.Keys(subscribers)) {
 		wants := make([]bool, len(members))
@@ -62,24 +56,24 @@ func RoundRobin(members []Member, partitions map[string]int32) []Share {
 				turn++
 			}
 			m := order[turn%len(order)]
-			shares[m][topic] = append(shares[m][topic], partition)
+			assignments[m][topic] = append(assignments[m][topic], partition)
 			turn++
 		}
 	}
-	return shares
+	return assignments
 }
 
-func emptyShares(n int) []Share {
-	shares := make([]Share, n)
-	for i := range shares {
-		shares[i] = Share{}
+func emptyAssignments(n int) []Assignment {
+	assignments := make([]Assignment, n)
+	for i := range assignments {
+		assignments[i] = Assignment{}
 	}
-	return shares
+	return assignments
 }
 
-// ranked orders the members' positions. Static members come first, by the name
-// that outlasts a restart, so that a restart moves nothing.
-func ranked(members []Member) []int {
+// sortedMembers returns the members' indexes in a stable order. Static members come first, by instance ID, so
+// that restarting one moves no partition.
+func sortedMembers(members []Member) []int {
 	order := make([]int, len(members))
 	for i := range order {
 		order[i] = i
@@ -94,13 +88,13 @@ func ranked(members []Member) []int {
 	return order
 }
 
-// audiences lists each topic's subscribers, once each and in the given order.
-func audiences(members []Member, order []int) map[string][]int {
+// subscribersByTopic lists each topic's subscribers, once each and in the given order.
+func subscribersByTopic(members []Member, order []int) map[string][]int {
 	all := map[string][]int{}
 	for _, m := range order {
 		for _, topic := range members[m].Topics {
-			if audience := all[topic]; len(audience) == 0 || audience[len(audience)-1] != m {
-				all[topic] = append(audience, m)
+			if subscribed := all[topic]; len(subscribed) == 0 || subscribed[len(subscribed)-1] != m {
+				all[topic] = append(subscribed, m)
 			}
 		}
 	}

@@ -20,20 +20,20 @@ func TestEagerAssignors(t *testing.T) {
 	}
 }
 
-func TestStickySettlesClaims(t *testing.T) {
+func TestStickyResolvesCompetingClaims(t *testing.T) {
 	topics := []string{"a"}
 	got := CooperativeSticky([]Member{
-		{ID: "stale", Topics: topics, Generation: 1, Owned: Share{"a": {0, -1, 99}, "gone": {0}}},
-		{ID: "x", Topics: topics, Generation: 2, Owned: Share{"a": {0, 1}}},
-		{ID: "y", Topics: topics, Generation: 2, Owned: Share{"a": {1, 2, 2}}},
+		{ID: "stale", Topics: topics, Generation: 1, Owned: Assignment{"a": {0, -1, 99}, "gone": {0}}},
+		{ID: "x", Topics: topics, Generation: 2, Owned: Assignment{"a": {0, 1}}},
+		{ID: "y", Topics: topics, Generation: 2, Owned: Assignment{"a": {1, 2, 2}}},
 	}, map[string]int32{"a": 3})
 	if want := "[map[] map[a:[0]] map[a:[2]]]"; fmt.Sprint(got) != want {
 		t.Errorf("dealt %v, want %s", got, want)
 	}
 }
 
-func size(share Share) (n int) {
-	for _, partitions := range share {
+func size(assignment Assignment) (n int) {
+	for _, partitions := range assignment {
 		n += len(partitions)
 	}
 	return n
@@ -55,16 +55,16 @@ func TestStickyRebalances(t *testing.T) {
 			}
 			before := slices.Clone(members)
 			for range 2 {
-				shares := CooperativeSticky(members, partitions)
-				for m, share := range shares {
+				assignments := CooperativeSticky(members, partitions)
+				for m, assignment := range assignments {
 					for other := range members {
-						if other != m && (overlap(share, members[other].Owned) > 0 || overlap(share, shares[other]) > 0) {
-							t.Fatalf("%v were dealt %v", members, shares)
+						if other != m && (overlap(assignment, members[other].Owned) > 0 || overlap(assignment, assignments[other]) > 0) {
+							t.Fatalf("%v were dealt %v", members, assignments)
 						}
 					}
 				}
 				for m := range members {
-					members[m].Owned = shares[m]
+					members[m].Owned = assignments[m]
 				}
 			}
 			var loads []int
@@ -93,7 +93,7 @@ func TestStickyWithUnlikeSubscriptions(t *testing.T) {
 	}
 }
 
-func overlap(a, b Share) (n int) {
+func overlap(a, b Assignment) (n int) {
 	for topic, partitions := range a {
 		for _, p := range partitions {
 			if slices.Contains(b[topic], p) {

@@ -15,22 +15,17 @@ import (
 const (
 	// unknownTopicGrace is how long a new topic may take to become known to every broker.
 	unknownTopicGrace = 2 * time.Second
-	// firstPatience is how long a refresh waits before it tries another broker. It
-	// doubles with each failure, so that a slow cluster is still heard.
-	firstPatience = 2 * time.Second
+	// firstRefreshTimeout is how long a refresh waits before it tries another broker. It doubles with each
+	// failure, so that a slow cluster can still answer.
+	firstRefreshTimeout = 2 * time.Second
 )
 
-// Metadata gives the cache, which holds the brokers and the tracked topics. It is
+// Metadata returns the cache, which holds the brokers and the tracked topics. It is
 // empty before the first refresh.
 func (c *Cluster) Metadata() *Metadata { return c.metadata.Load() }
 
 // Refresh asks for the cache to be renewed soon. It does not wait.
-func (c *Cluster) Refresh() {
-	select {
-	case c.nudge <- struct{}{}:
-	default:
-	}
-}
+func (c *Cluster) Refresh() { c.refreshNeeded.Raise() }
 
 // Track keeps topics in the cache from the next refresh on.
 func (c *Cluster) Track(names ...string) {
@@ -39,7 +34,7 @@ func (c *Cluster) Track(names ...string) {
 	}
 }
 
-// Create has the next refresh, and no later one, give a broker leave to make a missing topic.
+// Create allows the next refresh, and only that one, to create the topic if it is missing.
 func (c *Cluster) Create(name string) { c.track(name, true) }
 
 func (c *Cluster) track(name string, create bool) {
@@ -51,15 +46,23 @@ func (c *Cluster) track(name string, create bool) {
 	}
 }
 
-// Topic tracks a topic and waits until the cache has its partitions. With create,
-// a broker that is set to do so makes a missing topic.
-func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, error) {
+// CheckTopicName refuses a name that is empty, or longer than Kafka allows.
+func CheckTopicName(name string) error {
 	if name == "" || len(name) > 249 {
-		return nil, fmt.Errorf("topic %.40q: a name has 1 to 249 characters: %w", name, kerr.InvalidTopicException)
+		return fmt.Errorf("topic %.40q: a name has 1 to 249 characters: %w", name, kerr.InvalidTopicException)
+	}
+	return nil
+}
+
+// Topic tracks a topic and waits until the cache has its partitions. With create, a missing topic is created
+// if the broker has auto.create.topics.enable.
+func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, error) {
+	if err := CheckTopicName(name); err != nil {
+		return nil, err
 	}
 	var unknownSince time.Time
 	var last error
-	// What the cache says against the topic at first may be old, and is not believed.
+	// An error that is already in the cache may be out of date, so only one from a later refresh counts.
 	for m, fresh := c.Metadata(), false; ; m, fresh = c.Metadata(), true {
 		topic := m.Topics[name]
 		switch {
@@ -74,7 +77,7 @@ func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, 
 				if unknownSince.IsZero() {
 					unknownSince = time.Now()
 				} else if time.Since(unknownSince) > unknownTopicGrace {
-					return nil, Final(last)
+					return nil, Permanent(last)
 				}
 			}
 		}
@@ -86,26 +89,27 @@ func (c *Cluster) Topic(ctx context.Context, name string, create bool) (*Topic, 
 		select {
 		case <-m.Stale:
 		case <-ctx.Done():
-			return nil, gaveUp(ctx.Err(), last)
+			return nil, withLastFailure(ctx.Err(), last)
 		case <-c.ctx.Done():
 			return nil, ErrClosed
 		}
 	}
 }
 
-// keepFresh is the only writer of the cache.
-func (c *Cluster) keepFresh(pool *Pool) {
-	defer close(c.refreshed)
+// refreshLoop is the only writer of the cache.
+func (c *Cluster) refreshLoop() {
+	pool := c.NewPool()
+	defer pool.Close()
 	var expired <-chan time.Time
 	for failures := 0; ; {
 		select {
-		case <-c.nudge:
+		case <-c.refreshNeeded:
 		case <-expired:
 		case <-c.ctx.Done():
 			return
 		}
 		old := c.Metadata()
-		next, err := c.load(pool, backoff.Nth(failures, firstPatience, c.config.RequestTimeout))
+		next, err := c.load(pool, backoff.Nth(failures, firstRefreshTimeout, c.config.RequestTimeout))
 		if c.ctx.Err() != nil {
 			return
 		}
@@ -131,7 +135,7 @@ func (c *Cluster) keepFresh(pool *Pool) {
 	}
 }
 
-func (c *Cluster) load(pool *Pool, patience time.Duration) (*Metadata, error) {
+func (c *Cluster) load(pool *Pool, timeout time.Duration) (*Metadata, error) {
 	conn, err := pool.AnyConn(c.ctx)
 	if err != nil {
 		return nil, err
@@ -140,11 +144,11 @@ func (c *Cluster) load(pool *Pool, patience time.Duration) (*Metadata, error) {
 	c.mu.Lock()
 	tracked := maps.Clone(c.tracked)
 	for name := range tracked {
-		// A leave that stood would bring back a topic that has been deleted.
+		// If the permission to create stayed set, a topic that has been deleted would come back.
 		names, c.tracked[name] = append(names, name), false
 	}
 	c.mu.Unlock()
-	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	ctx, cancel := context.WithTimeout(c.ctx, timeout)
 	defer cancel()
 	m, err := describe(ctx, conn, names, false)
 	if err == nil {
@@ -152,7 +156,7 @@ func (c *Cluster) load(pool *Pool, patience time.Duration) (*Metadata, error) {
 	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		err = conn.disconnected(fmt.Errorf("no metadata within %v", patience))
+		err = conn.disconnected(fmt.Errorf("no metadata within %v", timeout))
 	case errors.Is(err, kerr.RebootstrapRequired):
 		for _, b := range c.Metadata().Brokers {
 			c.noteFailure(b.Addr)
@@ -162,14 +166,14 @@ func (c *Cluster) load(pool *Pool, patience time.Duration) (*Metadata, error) {
 		err = conn.disconnected(errors.New("it knows no live broker"))
 	}
 	if err != nil {
-		conn.HangUp()
+		conn.Disconnect()
 		c.noteFailure(conn.addr)
 		return nil, err
 	}
 	return m, nil
 }
 
-// createMissing asks again, with leave to create, about the missing topics that have it.
+// createMissing repeats the request, with auto-creation allowed, for the missing topics that may be created.
 func createMissing(ctx context.Context, conn *Conn, m *Metadata, tracked map[string]bool) error {
 	var missing []string
 	for name, create := range tracked {
@@ -187,7 +191,7 @@ func createMissing(ctx context.Context, conn *Conn, m *Metadata, tracked map[str
 	return err
 }
 
-// keepNewer undoes what a broker that lags behind would make the client forget.
+// keepNewer keeps the partitions and leader epochs that the client knows and a lagging broker does not.
 func keepNewer(next, old *Metadata) {
 	for name, topic := range next.Topics {
 		known := old.Topics[name]

@@ -8,21 +8,24 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"maps"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupe-mq/troupe/client/internal/wakeup"
 )
 
-// Config has no defaults: every field must be set, but for TLS and Account.
+// Config has no defaults: every field must be set, except TLS and Credentials.
 type Config struct {
-	// Seeds gives addresses to try when no known broker answers.
-	Seeds    func(context.Context) ([]string, error)
-	Dial     func(ctx context.Context, network, address string) (net.Conn, error)
-	ClientID string
-	Logger   *slog.Logger
-	TLS      *tls.Config
-	Account  *Account
+	// Seeds returns addresses to try when no known broker answers.
+	Seeds       func(context.Context) ([]string, error)
+	Dial        func(ctx context.Context, network, address string) (net.Conn, error)
+	ClientID    string
+	Logger      *slog.Logger
+	TLS         *tls.Config
+	Credentials *Credentials
 
 	DialTimeout, RequestTimeout time.Duration
 	MinBackoff, MaxBackoff      time.Duration
@@ -30,19 +33,17 @@ type Config struct {
 	MaxResponseBytes            int
 }
 
-// Cluster is a client's knowledge of one cluster. It is safe for concurrent use.
+// Cluster holds what a client knows about one cluster. It is safe for concurrent use.
 type Cluster struct {
-	config Config
-	ctx    context.Context
-	cancel context.CancelFunc
-	// refreshed is closed when the refreshing goroutine has ended.
-	refreshed chan struct{}
-	nudge     chan struct{}
-	shared    *Pool
-	metadata  atomic.Pointer[Metadata]
+	config        Config
+	ctx           context.Context
+	cancel        context.CancelFunc
+	refresher     sync.WaitGroup
+	refreshNeeded wakeup.Signal
+	shared        *Pool
+	metadata      atomic.Pointer[Metadata]
 
-	mu    sync.Mutex
-	pools map[*Pool]struct{}
+	mu sync.Mutex
 	// tracked holds the topics to keep fresh, and whether the next refresh may create each.
 	tracked      map[string]bool
 	coordinators map[coordinatorKey]Broker
@@ -53,52 +54,40 @@ type Cluster struct {
 // New does no I/O. The first request connects.
 func New(config Config) *Cluster {
 	c := &Cluster{
-		config:       config,
-		refreshed:    make(chan struct{}),
-		nudge:        make(chan struct{}, 1),
-		pools:        map[*Pool]struct{}{},
-		tracked:      map[string]bool{},
-		coordinators: map[coordinatorKey]Broker{},
-		failed:       map[string]time.Time{},
+		config:        config,
+		refreshNeeded: wakeup.New(),
+		tracked:       map[string]bool{},
+		coordinators:  map[coordinatorKey]Broker{},
+		failed:        map[string]time.Time{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.metadata.Store(&Metadata{Controller: -1, Stale: make(chan struct{})})
 	c.shared = c.NewPool()
-	go c.keepFresh(c.NewPool())
+	c.refresher.Go(c.refreshLoop)
 	return c
 }
 
 // Context ends when the cluster is closed.
 func (c *Cluster) Context() context.Context { return c.ctx }
 
-// Shared gives the pool for requests that a broker answers promptly.
+// Shared returns the pool for requests that a broker answers promptly.
 func (c *Cluster) Shared() *Pool { return c.shared }
 
-// Close fails all requests, closes all pools and waits for their goroutines.
+// Close fails all requests and waits for the cluster's own goroutines.
 func (c *Cluster) Close() {
 	c.cancel()
-	c.mu.Lock()
-	pools := c.pools
-	c.pools = map[*Pool]struct{}{}
-	c.mu.Unlock()
-	for pool := range pools {
-		pool.Close()
-	}
-	<-c.refreshed
+	c.shared.Close()
+	c.refresher.Wait()
 }
 
-// failureMemory is how long a failure counts against an address.
+// failureMemory is how long an address is avoided after it has failed.
 const failureMemory = 5 * time.Minute
 
 func (c *Cluster) noteFailure(addr string) {
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for other, at := range c.failed {
-		if now.Sub(at) > failureMemory {
-			delete(c.failed, other)
-		}
-	}
+	maps.DeleteFunc(c.failed, func(_ string, at time.Time) bool { return now.Sub(at) > failureMemory })
 	c.failed[addr] = now
 }
 

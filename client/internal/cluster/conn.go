@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -28,8 +29,8 @@ type Conn struct {
 	versions map[int16]versionRange
 	features map[string]int16
 
-	// turn is a lock that a context can give up on. It guards the four fields below.
-	turn      chan struct{}
+	// writeLock is a mutex whose wait a context can cancel. It guards the four fields below.
+	writeLock chan struct{}
 	formatter *kmsg.RequestFormatter
 	out       []byte
 	nextID    int32
@@ -40,8 +41,8 @@ type Conn struct {
 	waiting []call
 	err     error
 	// ended is closed when err is set.
-	ended      chan struct{}
-	quietUntil time.Time
+	ended          chan struct{}
+	throttledUntil time.Time
 
 	// unacknowledged is set once a Produce that gets no answer has been written.
 	unacknowledged atomic.Bool
@@ -85,13 +86,13 @@ func (c *Conn) Start(ctx context.Context, request kmsg.Request, done func(kmsg.R
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	t := tune(request)
+	t := optionsOf(request)
 	if err := c.negotiate(t); err != nil {
 		return err
 	}
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.writeLock <- struct{}{}:
+		defer func() { <-c.writeLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -104,8 +105,8 @@ func (c *Conn) Start(ctx context.Context, request kmsg.Request, done func(kmsg.R
 	return c.send(ctx, t, done)
 }
 
-// send is Start for a caller that holds the turn.
-func (c *Conn) send(ctx context.Context, t Tuned, done func(kmsg.Response, error)) error {
+// send is Start for a caller that holds writeLock.
+func (c *Conn) send(ctx context.Context, t WithOptions, done func(kmsg.Response, error)) error {
 	c.nextID++
 	frame := c.formatter.AppendRequest(c.out[:0], t.Request, c.nextID)
 	if len(frame) == 0 {
@@ -122,7 +123,7 @@ func (c *Conn) send(ctx context.Context, t Tuned, done func(kmsg.Response, error
 	if err := c.expect(call{c.nextID, t.ResponseKind(), c.cluster.config.RequestTimeout + t.Wait, done}); err != nil {
 		return err
 	}
-	_ = c.write(ctx, frame) // a failure reaches done by way of the reader
+	_ = c.write(ctx, frame) // if this fails, the reading goroutine calls done
 	return nil
 }
 
@@ -149,18 +150,18 @@ func (c *Conn) expect(next call) error {
 	}
 	c.waiting = append(c.waiting, next)
 	if len(c.waiting) == 1 {
-		c.startClock()
+		c.resetReadDeadline()
 	}
 	return nil
 }
 
-// startClock times the oldest request: a broker starts on one when it has answered the one before.
-func (c *Conn) startClock() {
+// resetReadDeadline times only the oldest request, because a broker handles them one at a time.
+func (c *Conn) resetReadDeadline() {
 	var deadline time.Time
 	if len(c.waiting) > 0 {
 		deadline = time.Now()
-		if deadline.Before(c.quietUntil) {
-			deadline = c.quietUntil
+		if deadline.Before(c.throttledUntil) {
+			deadline = c.throttledUntil
 		}
 		deadline = deadline.Add(c.waiting[0].timeout)
 	}
@@ -168,11 +169,11 @@ func (c *Conn) startClock() {
 }
 
 func (c *Conn) disconnected(cause error) error {
-	// Under TLS 1.3 a broker judges the client's certificate after the handshake.
+	// Under TLS 1.3 a broker checks the client's certificate after the handshake.
 	if refusal := certificateError(c.addr, cause); refusal != nil {
 		return refusal
 	}
-	// The cause is not wrapped: a socket's timeout must not pass for the caller's.
+	// The cause is not wrapped, or errors.Is would take a socket's timeout for the caller's deadline.
 	return fmt.Errorf("%w to %s: %s", ErrDisconnected, c.addr, cause.Error())
 }
 
@@ -187,14 +188,17 @@ func (c *Conn) fail(reason error) {
 	}
 }
 
-// Err says why the connection has ended, or gives nil while it is open.
+// Disconnect closes the connection, which fails the requests that wait on it.
+func (c *Conn) Disconnect() { c.fail(c.disconnected(errors.New("the client hung up"))) }
+
+// Err says why the connection has ended, or returns nil while it is open.
 func (c *Conn) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.err
 }
 
-func (c *Conn) load() int {
+func (c *Conn) inFlight() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.waiting)
@@ -215,7 +219,7 @@ func (c *Conn) read() {
 	if len(left) > 0 && !errors.Is(err, ErrClosed) {
 		c.cluster.noteFailure(c.addr)
 	}
-	// Hanging up is a broker's only way to tell such a producer that it no longer leads.
+	// Closing the connection is a broker's only way to tell an acks=0 producer that it no longer leads.
 	if c.unacknowledged.Load() && !errors.Is(err, ErrClosed) {
 		c.cluster.Refresh()
 	}
@@ -256,13 +260,11 @@ func (c *Conn) readOne(in *bufio.Reader) error {
 	c.waiting[0] = call{}
 	c.waiting = c.waiting[1:]
 	c.noteThrottle(oldest.response)
-	c.startClock()
+	c.resetReadDeadline()
 	c.mu.Unlock()
 	oldest.done(oldest.response, nil)
 	return nil
 }
-
-var errHeader = errors.New("the header is cut short")
 
 // decode reads what follows a response's correlation ID.
 func decode(body []byte, response kmsg.Response) (err error) {
@@ -272,28 +274,12 @@ func decode(body []byte, response kmsg.Response) (err error) {
 		}
 	}()
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
-		if body, err = skipTags(body); err != nil {
-			return err
+		header := kbin.Reader{Src: body}
+		kmsg.SkipTags(&header)
+		if !header.Ok() {
+			return errors.New("the header is cut short")
 		}
+		body = header.Src
 	}
 	return response.ReadFrom(body)
-}
-
-func skipTags(b []byte) ([]byte, error) {
-	count, n := binary.Uvarint(b)
-	if n <= 0 {
-		return nil, errHeader
-	}
-	for b = b[n:]; count > 0; count-- {
-		_, n = binary.Uvarint(b)
-		if n <= 0 {
-			return nil, errHeader
-		}
-		size, m := binary.Uvarint(b[n:])
-		if m <= 0 || size > uint64(len(b)-n-m) {
-			return nil, errHeader
-		}
-		b = b[n+m+int(size):]
-	}
-	return b, nil
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -26,25 +25,26 @@ type coordinatorKey struct {
 	name string
 }
 
-// Coordinator sends a request to the coordinator of a group or a transactional ID,
-// once. code picks the error code out of the response. If that is not 0, both the
-// response and its error are returned.
-func (p *Pool) Coordinator(ctx context.Context, kind Kind, name string, request kmsg.Request, code func(kmsg.Response) int16) (kmsg.Response, error) {
+// AskCoordinator sends a request to the coordinator of a group or a transactional ID, once. If a response
+// comes, it is returned together with the error that check finds in it.
+func AskCoordinator[R kmsg.Response](ctx context.Context, p *Pool, kind Kind, name string, request kmsg.Request, check func(R) error) (R, error) {
+	var response R
 	conn, err := p.CoordinatorConn(ctx, kind, name)
 	if err != nil {
-		return nil, err
+		return response, err
 	}
-	response, err := conn.Do(ctx, request)
+	answer, err := conn.Do(ctx, request)
 	if err == nil {
-		err = Err(code(response), nil)
+		response = answer.(R)
+		err = check(response)
 	}
-	if response == nil || errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorNotAvailable) {
+	if answer == nil || IsAny(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
 		p.cluster.ForgetCoordinator(kind, name)
 	}
 	return response, err
 }
 
-// CoordinatorConn gives the connection to a coordinator, which it looks up if need be.
+// CoordinatorConn returns the connection to a coordinator, which it looks up if need be.
 func (p *Pool) CoordinatorConn(ctx context.Context, kind Kind, name string) (*Conn, error) {
 	broker, err := p.cluster.findCoordinator(ctx, coordinatorKey{kind, name})
 	if err != nil {
@@ -89,4 +89,23 @@ func (c *Cluster) findCoordinator(ctx context.Context, key coordinatorKey) (Brok
 	}
 	c.coordinators[key] = broker
 	return broker, nil
+}
+
+// FlattenOffsetFetch copies the one group of a response of version 8 or later into the fields that earlier
+// versions use, so that callers read a single layout.
+func FlattenOffsetFetch(r *kmsg.OffsetFetchResponse) error {
+	if r.Version >= 8 && len(r.Groups) != 1 {
+		return Corrupt("%d groups answer a request for the offsets of one", len(r.Groups))
+	}
+	for _, group := range r.Groups {
+		r.ErrorCode = group.ErrorCode
+		for _, t := range group.Topics {
+			topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+			for _, p := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+			}
+			r.Topics = append(r.Topics, topic)
+		}
+	}
+	return Err(r.ErrorCode, nil)
 }

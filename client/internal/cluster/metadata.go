@@ -82,16 +82,9 @@ func parseMetadata(response *kmsg.MetadataResponse) (*Metadata, error) {
 	if err := Err(response.ErrorCode, nil); err != nil {
 		return nil, err
 	}
-	m := &Metadata{Controller: response.ControllerID, Brokers: map[int32]Broker{}, Topics: map[string]*Topic{}}
-	if response.ClusterID != nil {
-		m.ClusterID = *response.ClusterID
-	}
+	m := &Metadata{ClusterID: OrEmpty(response.ClusterID), Controller: response.ControllerID, Brokers: map[int32]Broker{}, Topics: map[string]*Topic{}}
 	for _, b := range response.Brokers {
-		broker := Broker{ID: b.NodeID, Addr: address(b.Host, b.Port)}
-		if b.Rack != nil {
-			broker.Rack = *b.Rack
-		}
-		m.Brokers[b.NodeID] = broker
+		m.Brokers[b.NodeID] = Broker{ID: b.NodeID, Addr: address(b.Host, b.Port), Rack: OrEmpty(b.Rack)}
 	}
 	for _, t := range response.Topics {
 		if t.Topic == nil {

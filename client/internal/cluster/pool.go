@@ -26,7 +26,7 @@ type Pool struct {
 	dials map[string]*dial
 }
 
-// dial is a connection from the first attempt to its end.
+// dial is an attempt to connect and, if it succeeds, the connection.
 type dial struct {
 	// ready is closed once conn or err is set.
 	ready chan struct{}
@@ -34,7 +34,7 @@ type dial struct {
 	err   error
 }
 
-func (d *dial) settled() bool {
+func (d *dial) finished() bool {
 	select {
 	case <-d.ready:
 		return true
@@ -43,13 +43,10 @@ func (d *dial) settled() bool {
 	}
 }
 
-// NewPool gives an empty pool, which the cluster's Close closes too.
+// NewPool returns an empty pool, which its owner must close. Closing the cluster fails its requests.
 func (c *Cluster) NewPool() *Pool {
 	p := &Pool{cluster: c, dials: map[string]*dial{}}
 	p.ctx, p.cancel = context.WithCancel(c.ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.pools[p] = struct{}{}
 	return p
 }
 
@@ -59,9 +56,6 @@ func (p *Pool) Close() {
 	p.cancel()
 	p.mu.Unlock()
 	p.running.Wait()
-	p.cluster.mu.Lock()
-	defer p.cluster.mu.Unlock()
-	delete(p.cluster.pools, p)
 }
 
 // Do sends a request to one broker, once.
@@ -82,7 +76,7 @@ func (p *Pool) Any(ctx context.Context, request kmsg.Request) (kmsg.Response, er
 	return conn.Do(ctx, request)
 }
 
-// Conn gives the connection to a broker that the cached metadata names.
+// Conn returns the connection to a broker that the cached metadata names.
 func (p *Pool) Conn(ctx context.Context, broker int32) (*Conn, error) {
 	b, ok := p.cluster.Metadata().Brokers[broker]
 	if !ok {
@@ -92,7 +86,7 @@ func (p *Pool) Conn(ctx context.Context, broker int32) (*Conn, error) {
 	return p.To(ctx, b)
 }
 
-// To gives the connection to a broker whose address the cluster has advertised.
+// To returns the connection to a broker whose address the cluster has advertised.
 func (p *Pool) To(ctx context.Context, b Broker) (*Conn, error) {
 	conn, err := p.connect(ctx, b.Addr)
 	if errors.Is(err, ErrUnreachable) {
@@ -102,21 +96,18 @@ func (p *Pool) To(ctx context.Context, b Broker) (*Conn, error) {
 	return conn, err
 }
 
-// HangUp ends the pool's open connections. Later requests make new ones.
-func (p *Pool) HangUp() {
+// Disconnect ends the pool's open connections. Later requests make new ones.
+func (p *Pool) Disconnect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, d := range p.dials {
-		if d.settled() && d.err == nil {
-			d.conn.HangUp()
+		if d.finished() && d.err == nil {
+			d.conn.Disconnect()
 		}
 	}
 }
 
-// HangUp ends the connection, which fails the requests that wait on it.
-func (c *Conn) HangUp() { c.fail(c.disconnected(errors.New("the client hung up"))) }
-
-// AnyConn gives a connection to the least loaded broker that has not just failed.
+// AnyConn returns a connection to the least loaded broker that has not just failed.
 // When there is none it starts again from the seeds.
 func (p *Pool) AnyConn(ctx context.Context) (*Conn, error) {
 	var known []string
@@ -125,7 +116,7 @@ func (p *Pool) AnyConn(ctx context.Context) (*Conn, error) {
 			known = append(known, b.Addr)
 		}
 	}
-	conn, err := p.first(ctx, known)
+	conn, err := p.connectAny(ctx, known)
 	if conn != nil || ctx.Err() != nil || errors.Is(err, ErrClosed) {
 		return conn, cmp.Or(err, ctx.Err())
 	}
@@ -143,7 +134,7 @@ func (p *Pool) AnyConn(ctx context.Context) (*Conn, error) {
 			all = append(all, b.Addr)
 		}
 	}
-	conn, err = p.first(ctx, all)
+	conn, err = p.connectAny(ctx, all)
 	if conn == nil && seedErr != nil {
 		if p.ctx.Err() != nil {
 			return nil, ErrClosed
@@ -153,8 +144,9 @@ func (p *Pool) AnyConn(ctx context.Context) (*Conn, error) {
 	return conn, err
 }
 
-// first tries addresses from the most promising on. With none it gives nil, nil.
-func (p *Pool) first(ctx context.Context, addrs []string) (conn *Conn, err error) {
+// connectAny tries the addresses, the least loaded of those that have not failed first. With no addresses it
+// returns nil, nil.
+func (p *Pool) connectAny(ctx context.Context, addrs []string) (conn *Conn, err error) {
 	type candidate struct {
 		addr   string
 		failed time.Time
@@ -165,7 +157,7 @@ func (p *Pool) first(ctx context.Context, addrs []string) (conn *Conn, err error
 		// Connecting costs more than an idle connection and less than a busy one.
 		candidates[i] = candidate{addrs[j], p.cluster.lastFailure(addrs[j]), 1}
 		if open := p.open(addrs[j]); open != nil {
-			candidates[i].cost = 2 * open.load()
+			candidates[i].cost = 2 * open.inFlight()
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Or(a.failed.Compare(b.failed), a.cost-b.cost) })
@@ -181,14 +173,14 @@ func (p *Pool) first(ctx context.Context, addrs []string) (conn *Conn, err error
 func (p *Pool) open(addr string) *Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if d := p.dials[addr]; d != nil && d.settled() && d.err == nil && d.conn.Err() == nil {
+	if d := p.dials[addr]; d != nil && d.finished() && d.err == nil && d.conn.Err() == nil {
 		return d.conn
 	}
 	return nil
 }
 
-// connect joins the attempt that is under way, if any, so that one caller's
-// context does not decide for the others.
+// connect waits for the attempt that is under way, or starts one. The attempt does not run under ctx, so one
+// caller that gives up does not fail the others.
 func (p *Pool) connect(ctx context.Context, addr string) (*Conn, error) {
 	p.mu.Lock()
 	if p.ctx.Err() != nil {
@@ -196,7 +188,7 @@ func (p *Pool) connect(ctx context.Context, addr string) (*Conn, error) {
 		return nil, ErrClosed
 	}
 	d := p.dials[addr]
-	if d == nil || d.settled() && (d.err != nil || d.conn.Err() != nil) {
+	if d == nil || d.finished() && (d.err != nil || d.conn.Err() != nil) {
 		d = &dial{ready: make(chan struct{})}
 		p.dials[addr] = d
 		p.running.Go(func() { p.serve(addr, d) })
@@ -224,27 +216,27 @@ func (p *Pool) serve(addr string, d *dial) {
 	defer cancel()
 	socket, err := config.dial(ctx, addr)
 	if err != nil {
-		p.settle(addr, d, nil, err)
+		p.finishDial(addr, d, nil, err)
 		return
 	}
 	conn := &Conn{
-		cluster: p.cluster, addr: addr, socket: socket, turn: make(chan struct{}, 1), ended: make(chan struct{}),
+		cluster: p.cluster, addr: addr, socket: socket, writeLock: make(chan struct{}, 1), ended: make(chan struct{}),
 		formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(config.ClientID)),
 	}
 	defer context.AfterFunc(p.ctx, func() { conn.fail(ErrClosed) })()
-	var greeting sync.WaitGroup
-	greeting.Go(func() {
+	var handshaking sync.WaitGroup
+	handshaking.Go(func() {
 		err := conn.handshake(ctx)
 		if err != nil {
 			conn.fail(conn.disconnected(err))
 		}
-		p.settle(addr, d, conn, err)
+		p.finishDial(addr, d, conn, err)
 	})
 	conn.read()
-	greeting.Wait()
+	handshaking.Wait()
 }
 
-func (p *Pool) settle(addr string, d *dial, conn *Conn, err error) {
+func (p *Pool) finishDial(addr string, d *dial, conn *Conn, err error) {
 	defer close(d.ready)
 	switch {
 	case p.ctx.Err() != nil:
@@ -254,10 +246,10 @@ func (p *Pool) settle(addr string, d *dial, conn *Conn, err error) {
 		d.conn = conn
 		p.cluster.noteSuccess(addr)
 		return
-	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrUnsupported), errors.Is(err, ErrSignIn), errors.Is(err, ErrTLS):
+	case IsAny(err, ErrCorrupt, ErrUnsupported, ErrSignIn, ErrTLS):
 		d.err = err
 	default:
-		// The cause is not wrapped: the dial's timeout must not pass for the caller's.
+		// The cause is not wrapped, or errors.Is would take the dial's timeout for the caller's deadline.
 		d.err = fmt.Errorf("%w at %s (%s)", ErrUnreachable, addr, err.Error())
 	}
 	p.cluster.noteFailure(addr)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,66 +25,73 @@ var (
 	ErrUnreachable = errors.New("cannot reach a broker")
 	// ErrDisconnected means that a connection broke, so a request's outcome is unknown.
 	ErrDisconnected = errors.New("lost the connection")
-	// ErrAdvertised comes with ErrUnreachable when the address was the cluster's own word.
+	// ErrAdvertised comes with ErrUnreachable when the address is one that the cluster advertised.
 	ErrAdvertised = errors.New("the broker is down, or advertises an address that this client cannot reach")
 )
 
-// Err gives the error for a Kafka error code and the broker's message, or nil for code 0.
+// Err returns the error for a Kafka error code and the broker's message, or nil for code 0.
 func Err(code int16, message *string) error {
 	if code == 0 {
 		return nil
 	}
 	err := kerr.TypedErrorForCode(code)
-	if message == nil || *message == "" {
+	if OrEmpty(message) == "" {
 		return err
 	}
-	return &explained{err, *message}
+	return &brokerError{err, *message}
 }
 
-// explained replaces a code's stock description with the broker's.
-type explained struct {
+// OrEmpty reads one of the protocol's nullable strings.
+func OrEmpty(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+// brokerError replaces an error code's standard description with the broker's message.
+type brokerError struct {
 	code    *kerr.Error
 	message string
 }
 
-func (e *explained) Error() string { return e.code.Message + ": " + e.message }
-func (e *explained) Unwrap() error { return e.code }
+func (e *brokerError) Error() string { return e.code.Message + ": " + e.message }
+func (e *brokerError) Unwrap() error { return e.code }
 
-// Corrupt gives an [ErrCorrupt] that says what is wrong.
+// Corrupt returns an [ErrCorrupt] that says what is wrong.
 func Corrupt(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrCorrupt, fmt.Sprintf(format, args...))
 }
 
-type final struct{ error }
+type permanent struct{ error }
 
-func (f final) Unwrap() error { return f.error }
+func (f permanent) Unwrap() error { return f.error }
 
-// Final marks err as not worth a retry, whatever it wraps.
-func Final(err error) error {
-	if err == nil {
-		return nil
-	}
-	return final{err}
-}
+// Permanent marks err as not worth a retry, whatever it wraps.
+func Permanent(err error) error { return permanent{err} }
 
 // Retriable reports whether the same request may succeed later.
 func Retriable(err error) bool {
-	if errors.As(err, new(final)) {
+	if errors.As(err, new(permanent)) {
 		return false
 	}
-	return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrDisconnected) ||
-		errors.Is(err, kerr.ConcurrentTransactions) || kerr.IsRetriable(err)
+	return IsAny(err, ErrUnreachable, ErrDisconnected, kerr.ConcurrentTransactions) || kerr.IsRetriable(err)
 }
 
-// Backoff gives the pause after a number of failures, counted from 0. It doubles
+// IsAny is [errors.Is] for several targets.
+func IsAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// Backoff returns the pause after a number of failures, counted from 0. It doubles
 // up to the maximum, with jitter so that clients do not return in step.
 func (c *Cluster) Backoff(attempt int) time.Duration {
 	d := backoff.Nth(attempt, c.config.MinBackoff, c.config.MaxBackoff)
 	return d - rand.N(d/5+1)
 }
 
-// Pause gives the wait before a retry after err, and has the metadata renewed meanwhile.
-func (c *Cluster) Pause(err error, attempt int) time.Duration {
+// RetryDelay returns the wait before a retry after err, and starts a refresh of the metadata.
+func (c *Cluster) RetryDelay(err error, attempt int) time.Duration {
 	if errors.Is(err, kerr.ConcurrentTransactions) {
 		// The previous transaction's markers are being written, which takes a round trip.
 		return min(c.Backoff(attempt), backoff.Nth(attempt, time.Millisecond, time.Second))
@@ -92,15 +100,13 @@ func (c *Cluster) Pause(err error, attempt int) time.Duration {
 	return c.Backoff(attempt)
 }
 
-// Millis gives a duration as the protocol has it.
+// Millis converts a duration to the protocol's 32-bit milliseconds.
 func Millis(d time.Duration) int32 { return int32(min(d.Milliseconds(), math.MaxInt32)) }
 
-// Sleep waits for d, or gives the context's error.
+// Sleep waits for d, or returns the context's error.
 func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -115,25 +121,24 @@ func (c *Cluster) Retry(ctx context.Context, try func() error) error {
 		err := try()
 		if !Retriable(err) {
 			if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-				return gaveUp(err, last)
+				return withLastFailure(err, last)
 			}
 			return err
 		}
 		last = err
-		timer := time.NewTimer(c.Pause(err, attempt))
 		select {
-		case <-timer.C:
+		case <-time.After(c.RetryDelay(err, attempt)):
 		case <-ctx.Done():
-			return gaveUp(ctx.Err(), last)
+			return withLastFailure(ctx.Err(), last)
 		case <-c.ctx.Done():
 			return ErrClosed
 		}
 	}
 }
 
-func gaveUp(reason, last error) error {
+func withLastFailure(reason, last error) error {
 	if last == nil {
 		return reason
 	}
-	return Final(fmt.Errorf("%w; last failure: %w", reason, last))
+	return Permanent(fmt.Errorf("%w; last failure: %w", reason, last))
 }

@@ -13,23 +13,23 @@ import (
 	"github.com/xdg-go/scram"
 )
 
-// ErrSignIn means that a broker and the client did not accept each other's proof.
+// ErrSignIn means that SASL authentication failed.
 var ErrSignIn = errors.New("cannot sign in")
 
-// signInTag is diagnostics.SignInTag, whose package would link the broker's settings.
+// signInTag repeats diagnostics.SignInTag, because importing that package would link the broker's settings.
 const signInTag = 10000
 
-// Account is a user and a way to prove the password.
-type Account struct {
+// Credentials are a user, a password and a SASL mechanism.
+type Credentials struct {
 	mechanism, user string
 	// One of these is set. scram keeps the stretched password for later connections.
 	scram *scram.Client
 	plain string
 }
 
-// NewAccount takes the mechanism's SASL name.
-func NewAccount(mechanism, user, password string) (a *Account, err error) {
-	a = &Account{mechanism: mechanism, user: user}
+// NewCredentials takes the mechanism's SASL name.
+func NewCredentials(mechanism, user, password string) (a *Credentials, err error) {
+	a = &Credentials{mechanism: mechanism, user: user}
 	// Kafka hashes a password as it is given, without SASLprep.
 	switch mechanism {
 	case "SCRAM-SHA-512":
@@ -44,8 +44,8 @@ func NewAccount(mechanism, user, password string) (a *Account, err error) {
 	return a, err
 }
 
-// renewSession signs in again if the session is about to end.
-// The caller holds the turn, so nothing comes between the messages.
+// renewSession authenticates again if the session is about to end. The caller holds writeLock, so no other
+// request comes between the SASL messages.
 func (c *Conn) renewSession(ctx context.Context) error {
 	if c.renewAt.IsZero() || time.Now().Before(c.renewAt) {
 		return nil
@@ -59,29 +59,29 @@ func (c *Conn) renewSession(ctx context.Context) error {
 }
 
 func (c *Conn) signIn(ctx context.Context) error {
-	account := c.cluster.config.Account
-	answer, err := c.ask(ctx, &kmsg.SASLHandshakeRequest{Mechanism: account.mechanism})
+	credentials := c.cluster.config.Credentials
+	answer, err := c.doLocked(ctx, &kmsg.SASLHandshakeRequest{Mechanism: credentials.mechanism})
 	if err != nil {
 		return err
 	}
 	offer := answer.(*kmsg.SASLHandshakeResponse)
 	switch err := Err(offer.ErrorCode, nil); {
 	case errors.Is(err, kerr.UnsupportedSaslMechanism):
-		return c.refused(&explained{kerr.UnsupportedSaslMechanism, fmt.Sprintf("it offers %q", strings.Join(offer.SupportedMechanisms, ", "))})
+		return c.signInError(&brokerError{kerr.UnsupportedSaslMechanism, fmt.Sprintf("it offers %q", strings.Join(offer.SupportedMechanisms, ", "))})
 	case errors.Is(err, kerr.IllegalSaslState):
-		return c.refused(&explained{kerr.IllegalSaslState, "this listener has no sign-in"})
+		return c.signInError(&brokerError{kerr.IllegalSaslState, "this listener has no sign-in"})
 	case err != nil:
-		return c.refused(err)
+		return c.signInError(err)
 	}
-	if account.scram == nil {
-		_, err := c.authenticate(ctx, account.plain)
+	if credentials.scram == nil {
+		_, err := c.authenticate(ctx, credentials.plain)
 		return err
 	}
-	conversation := account.scram.NewConversation()
+	conversation := credentials.scram.NewConversation()
 	for challenge := ""; ; {
 		token, err := conversation.Step(challenge)
 		if err != nil {
-			return c.refused(fmt.Errorf("the broker did not prove that it knows the user: %w", err))
+			return c.signInError(fmt.Errorf("the broker did not prove that it knows the user: %w", err))
 		}
 		if conversation.Done() {
 			return nil
@@ -92,37 +92,38 @@ func (c *Conn) signIn(ctx context.Context) error {
 	}
 }
 
-// authenticate trades one token for the broker's.
+// authenticate sends one SASL token and returns the broker's.
 func (c *Conn) authenticate(ctx context.Context, token string) (string, error) {
 	sent := time.Now()
-	answer, err := c.ask(ctx, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte(token)})
+	answer, err := c.doLocked(ctx, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte(token)})
 	if err != nil {
 		return "", err
 	}
 	response := answer.(*kmsg.SASLAuthenticateResponse)
 	if err := Err(response.ErrorCode, response.ErrorMessage); err != nil {
-		return "", c.refused(err)
+		return "", c.signInError(err)
 	}
 	c.renewAt = time.Time{}
 	if ms := response.SessionLifetimeMillis; ms > 0 {
-		// Early enough for requests on their way, and not in step with other connections.
+		// Renewing early leaves time for requests in flight, and the jitter keeps connections from renewing
+		// together.
 		lifetime := time.Duration(min(ms, longestSession.Milliseconds())) * time.Millisecond
 		c.renewAt = sent.Add(lifetime*3/4 + rand.N(lifetime/8))
 	}
 	return string(response.SASLAuthBytes), nil
 }
 
-// longestSession keeps a broker's word from overflowing a duration.
+// longestSession keeps the lifetime that a broker states from overflowing a duration.
 const longestSession = 365 * 24 * time.Hour
 
-func (c *Conn) refused(reason error) error {
-	account := c.cluster.config.Account
-	return Final(fmt.Errorf("%w at %s as %q by %s: %w", ErrSignIn, c.addr, account.user, account.mechanism, reason))
+func (c *Conn) signInError(reason error) error {
+	credentials := c.cluster.config.Credentials
+	return Permanent(fmt.Errorf("%w at %s as %q by %s: %w", ErrSignIn, c.addr, credentials.user, credentials.mechanism, reason))
 }
 
-// ask is Do for a caller that holds the turn.
-func (c *Conn) ask(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	t := tune(request)
+// doLocked is Do for a caller that holds writeLock.
+func (c *Conn) doLocked(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	t := optionsOf(request)
 	if err := c.negotiate(t); err != nil {
 		return nil, err
 	}

@@ -7,13 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// noteThrottle records a broker's wish to hear nothing for a while, because the
-// client is over a quota. The caller holds c.mu.
+// noteThrottle records the throttle time that a broker sets when the client is over a quota. The caller holds
+// c.mu.
 func (c *Conn) noteThrottle(response kmsg.Response) {
 	if r, ok := response.(kmsg.ThrottleResponse); ok {
 		// At older versions the broker has already waited that long before it answered.
 		if ms, clientWaits := r.Throttle(); ms > 0 && clientWaits {
-			c.quietUntil = time.Now().Add(time.Duration(ms) * time.Millisecond)
+			c.throttledUntil = time.Now().Add(time.Duration(ms) * time.Millisecond)
 		}
 	}
 }
@@ -22,7 +22,7 @@ func (c *Conn) noteThrottle(response kmsg.Response) {
 func (c *Conn) awaitThrottle(ctx context.Context) error {
 	for {
 		c.mu.Lock()
-		until := c.quietUntil
+		until := c.throttledUntil
 		c.mu.Unlock()
 		if until.IsZero() || !time.Now().Before(until) {
 			return nil

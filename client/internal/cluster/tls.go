@@ -19,7 +19,7 @@ func (c *Config) dial(ctx context.Context, addr string) (net.Conn, error) {
 		return socket, err
 	}
 	config := c.TLS.Clone()
-	config.DynamicRecordSizingDisabled = true // a request is of no use until all of it has come
+	config.DynamicRecordSizingDisabled = true // a broker needs the whole request anyway
 	if config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(addr) // it has just been dialed
 	}
@@ -34,8 +34,8 @@ func (c *Config) dial(ctx context.Context, addr string) (net.Conn, error) {
 	return tlsSocket{secured}, nil
 }
 
-// tlsSocket closes without TLS's farewell, which may wait for seconds on a broker
-// that does not read. Every frame states its length, so none can be cut unnoticed.
+// tlsSocket closes without sending close_notify, which can block for seconds on a broker that does not read.
+// Every frame states its length, so truncation is still noticed.
 type tlsSocket struct{ *tls.Conn }
 
 func (s tlsSocket) Close() error { return s.NetConn().Close() }
@@ -43,7 +43,7 @@ func (s tlsSocket) Close() error { return s.NetConn().Close() }
 // certificateAlerts are how a server turns down a client's certificate, or the lack of one.
 var certificateAlerts = []tls.AlertError{42, 43, 44, 45, 46, 48, 116}
 
-// certificateError gives nil unless cause is about a certificate.
+// certificateError returns nil unless cause is about a certificate.
 func certificateError(addr string, cause error) error {
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](cause); ok {
 		return fmt.Errorf("%w: the client does not trust %s: %w", ErrTLS, addr, untrusted.Err)

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Tuned is a request with demands on how it is sent.
-type Tuned struct {
+// WithOptions is a request with constraints on how it is sent.
+type WithOptions struct {
 	kmsg.Request
 	// Min and Max narrow the versions that may be used. A Max of 0 narrows nothing.
 	Min, Max int16
@@ -21,9 +21,9 @@ type Tuned struct {
 
 type versionRange struct{ min, max int16 }
 
-// spoken pins the requests whose meaning changes with the version, so that a newer
-// kmsg or broker cannot move the SDK to a layout that it does not fill in.
-var spoken = map[kmsg.Key]versionRange{
+// supportedVersions pins the requests whose meaning changes with the version, so that a newer kmsg or broker
+// cannot move the SDK to a layout that it does not fill in.
+var supportedVersions = map[kmsg.Key]versionRange{
 	kmsg.Produce:                {3, 12}, // 13 names topics by ID
 	kmsg.Fetch:                  {4, 17},
 	kmsg.ListOffsets:            {1, 11},
@@ -40,16 +40,16 @@ var spoken = map[kmsg.Key]versionRange{
 	kmsg.ConsumerGroupHeartbeat: {0, 1},
 }
 
-// tune gives request with what its kind implies filled in.
-func tune(request kmsg.Request) Tuned {
-	t := Tuned{Request: request}
-	if given, ok := request.(*Tuned); ok {
+// optionsOf returns a request's options, with the defaults for its API filled in.
+func optionsOf(request kmsg.Request) WithOptions {
+	t := WithOptions{Request: request}
+	if given, ok := request.(*WithOptions); ok {
 		t = *given
 	}
 	if t.Max == 0 || t.Max > t.MaxVersion() {
 		t.Max = t.MaxVersion()
 	}
-	if known, ok := spoken[kmsg.Key(t.Key())]; ok {
+	if known, ok := supportedVersions[kmsg.Key(t.Key())]; ok {
 		t.Min, t.Max = max(t.Min, known.min), min(t.Max, known.max)
 	}
 	switch r := t.Request.(type) {
@@ -62,7 +62,7 @@ func tune(request kmsg.Request) Tuned {
 }
 
 // negotiate sets the highest version that both sides speak.
-func (c *Conn) negotiate(t Tuned) error {
+func (c *Conn) negotiate(t WithOptions) error {
 	served, ok := c.versions[t.Key()]
 	if !ok {
 		return fmt.Errorf("%w: %s does not serve %s", ErrUnsupported, c.addr, kmsg.NameForKey(t.Key()))
@@ -76,7 +76,7 @@ func (c *Conn) negotiate(t Tuned) error {
 	return nil
 }
 
-// Feature gives the level at which the cluster had finalized a feature when the
+// Feature returns the level at which the cluster had finalized a feature when the
 // connection was made, or 0.
 func (c *Conn) Feature(name string) int16 { return c.features[name] }
 
@@ -86,7 +86,7 @@ func (c *Conn) handshake(ctx context.Context) error {
 	request.ClientSoftwareName, request.ClientSoftwareVersion = "troupe-go", "1"
 	// Every broker since Kafka 2.4 serves version 3, the first that states features.
 	c.versions = map[int16]versionRange{request.Key(): {3, 3}}
-	if c.cluster.config.Account == nil {
+	if c.cluster.config.Credentials == nil {
 		request.UnknownTags.Set(signInTag, nil)
 	}
 	answer, err := c.Do(ctx, request)
@@ -106,7 +106,7 @@ func (c *Conn) handshake(ctx context.Context) error {
 	for _, feature := range response.FinalizedFeatures {
 		c.features[feature.Name] = feature.MaxVersionLevel
 	}
-	if c.cluster.config.Account != nil {
+	if c.cluster.config.Credentials != nil {
 		return c.signIn(ctx)
 	}
 	response.UnknownTags.Each(func(tag uint32, _ []byte) {

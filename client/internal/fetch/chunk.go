@@ -22,18 +22,18 @@ type chunk struct {
 	// records estimates how many are left.
 	records int
 
-	// rest follows current, which reader walks and which is nil between batches.
+	// current is the batch that reader is in, or nil between batches. rest is the batches after it.
 	rest    []byte
 	current batch.Batch
 	reader  batch.Reader
-	// last is what the consumer said of the reader's record.
-	last Verdict
+	// last is the visitor's action for the reader's record.
+	last Action
 
 	filter consumer.BatchFilter
 }
 
-// newChunk takes the sound batches at the start of data, which was fetched from offset.
-// It gives an error only if there is data, and its first batch is not sound.
+// newChunk takes the valid batches at the start of data, which was fetched from offset. It returns an error
+// only if the first batch is invalid.
 func newChunk(data []byte, offset, highWatermark int64) (*chunk, error) {
 	data, err := batch.Sound(data, offset, highWatermark)
 	if err != nil {
@@ -56,7 +56,7 @@ func (c *chunk) release() {
 	c.from.chunks--
 	if c.from.chunks == 0 {
 		c.from.source.responses--
-		c.from.source.wake.raise()
+		c.from.source.wake.Raise()
 	}
 }
 

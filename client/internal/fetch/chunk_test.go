@@ -23,21 +23,21 @@ func build(base int64, codec batch.Codec, count int) batch.Batch {
 	return b
 }
 
-// queued gives a fetcher with no goroutines, to which data was delivered for a partition at offset.
+// queued returns a fetcher with no goroutines, to which data was delivered for a partition at offset.
 func queued(data []byte, offset int64) (*Fetcher, *partition) {
 	f := &Fetcher{config: Config{Wake: func() {}}}
 	p := &partition{start: Start{Kind: AtOffset}, position: Position{offset, -1}, leader: leader{Broker: -1}, replica: -1}
-	d := delivery{wish: wish{ticket: p.ticket()}, replica: -1}
+	d := partitionResult{fetchState: fetchState{ref: p.ref()}, replica: -1}
 	d.chunk, d.corrupt = newChunk(data, offset, math.MaxInt64)
-	(&source{Fetcher: f}).deliver([]delivery{d})
+	(&source{Fetcher: f}).deliver([]partitionResult{d})
 	return f, p
 }
 
 func offsets(f *Fetcher) (seen []int64, failure *Failure) {
 	for moved := true; failure == nil && (moved || len(f.failures) > 0); {
-		moved, failure = f.Take(2, func(_ Partition, _ int32, r *batch.Reader) Verdict {
+		moved, failure = f.Take(2, func(_ Partition, _ int32, r *batch.Reader) Action {
 			seen = append(seen, r.Offset)
-			return Taken
+			return Consume
 		})
 	}
 	return seen, failure
@@ -58,7 +58,7 @@ func TestCompactionGapsAndACutTail(t *testing.T) {
 func TestTakeAllocatesNothing(t *testing.T) {
 	f, _ := queued(slices.Concat(build(0, batch.None, 600), build(600, batch.None, 600)), 0)
 	taken := 0
-	visit := func(Partition, int32, *batch.Reader) Verdict { taken++; return Taken }
+	visit := func(Partition, int32, *batch.Reader) Action { taken++; return Consume }
 	if n := testing.AllocsPerRun(10, func() { f.Take(100, visit) }); n != 0 || taken != 1100 {
 		t.Errorf("%v allocations in a Take, and %d records in all", n, taken)
 	}

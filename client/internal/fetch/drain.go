@@ -1,25 +1,24 @@
 package fetch
 
 import (
-	"slices"
 	"time"
 
 	"github.com/troupe-mq/troupe/messages/batch"
 )
 
-// heldPause bounds a long poll while a partition is held, and so its wait once it is let go.
+// heldPause bounds a long poll while a partition is held, so that fetching it resumes soon after its release.
 const heldPause = 5 * time.Millisecond
 
 // Cursor walks what one fetch brought for one partition. It shares nothing with the fetcher.
 type Cursor struct{ chunk *chunk }
 
-// Next gives the next record, which is valid until the next call, or nil at the end.
+// Next returns the next record, which is valid until the next call, or nil at the end.
 func (c Cursor) Next() (*batch.Reader, error) {
 	found, err := c.chunk.next()
 	if !found {
 		return nil, err
 	}
-	c.chunk.pass()
+	c.chunk.advance()
 	return &c.chunk.reader, nil
 }
 
@@ -34,9 +33,7 @@ func (f *Fetcher) Drain(keep func(Partition, Cursor)) *Failure {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.failures) > 0 {
-		first := f.failures[0]
-		f.failures = slices.Delete(f.failures, 0, 1)
-		return &first
+		return f.popFailure()
 	}
 	for _, c := range f.queue {
 		p := c.partition
@@ -60,8 +57,8 @@ func (f *Fetcher) Hold(name Partition, held bool) {
 	}
 }
 
-// Behind reports whether a partition is known to have records that are yet to be
-// drained. Until a fetch has told where its log ends, that is taken to be end.
+// Behind reports whether a partition is known to have records that have not been drained. The argument end
+// stands for the end of its log until a fetch has reported one.
 func (f *Fetcher) Behind(name Partition, end int64) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()

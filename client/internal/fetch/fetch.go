@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/wakeup"
 )
 
 // Partition names a partition.
@@ -33,7 +34,7 @@ type Position struct {
 	Epoch  int32
 }
 
-// Start says where to read from: at a [Position], or where a lookup leads.
+// Start says where to read from: a known [Position], or one that has to be looked up.
 type Start struct {
 	Kind Kind
 	Position
@@ -59,7 +60,7 @@ type leader struct{ Broker, Epoch int32 }
 // Config is what a [Fetcher] needs. Its functions must return once their context ends.
 type Config struct {
 	Cluster *cluster.Cluster
-	// Committed gives a group's commits: a negative offset for a partition that has
+	// Committed returns a group's commits: a negative offset for a partition that has
 	// none, and no entry for one that should be asked about again.
 	Committed func(ctx context.Context, partitions []Partition) (map[Partition]Position, error)
 	// Wake says that Take has something to give. It must not block.
@@ -70,7 +71,7 @@ type Config struct {
 	ReadCommitted                         bool
 	MinBytes, MaxBytes, MaxPartitionBytes int32
 	MaxWait                               time.Duration
-	// Rack lets a leader name a nearer replica, and ReplicaLease is how long its word holds.
+	// Rack lets a leader name a nearer replica, and ReplicaLease is how long that replica is then read.
 	Rack         string
 	ReplicaLease time.Duration
 	Logger       *slog.Logger
@@ -85,7 +86,7 @@ var (
 // ErrNotAssigned is for a partition that the fetcher does not read.
 var ErrNotAssigned = errors.New("the partition is not assigned to this consumer")
 
-// Failure is trouble with one partition, which the consumer must hear of.
+// Failure is a problem with one partition that must be reported to the consumer.
 type Failure struct {
 	Partition Partition
 	// Offset is the position, or -1 if there is none yet.
@@ -96,7 +97,7 @@ type Failure struct {
 }
 
 const (
-	// retryPause follows an error that should pass, and reportPause one that was reported.
+	// retryPause is the wait after a transient error, and reportPause after one that was reported.
 	retryPause  = 100 * time.Millisecond
 	reportPause = time.Second
 )
@@ -106,35 +107,35 @@ type partition struct {
 	name Partition
 	// start is how to find the position, until its kind is AtOffset.
 	start Start
-	// position is where the consumer is, and ahead is where fetching is. They are
-	// equal unless chunks, the number queued, is positive.
+	// position is the next offset to consume, and ahead is the next to fetch. They differ only while chunks,
+	// the number that are queued for the partition, is positive.
 	position, ahead Position
 	chunks          int
-	// life rises whenever the answer to a request under way would no longer fit.
-	life uint64
+	// version is incremented to invalidate the requests in flight, for example by a seek.
+	version uint64
 
 	topicID [16]byte
 	leader  leader
-	// proven is set once a broker has accepted topicID.
-	proven bool
+	// topicIDConfirmed is set once a broker has accepted topicID.
+	topicIDConfirmed bool
 	// replica is the follower that the leader named as nearer, to be read until replicaUntil, or -1.
 	replica      int32
 	replicaUntil time.Time
-	// unchecked is set until this leader has confirmed that its log reaches position.
-	unchecked bool
+	// needsValidation is set until this leader has confirmed that its log reaches position.
+	needsValidation bool
 	// behindSince is when the leader's epoch was first seen to be older than position's.
 	behindSince time.Time
 
 	// end is how far the log could be read at the last fetch, or -1.
 	end int64
-	// paused drops what was fetched ahead, and held only fetches no more.
+	// Pausing a partition drops what was fetched ahead. Holding it only stops further fetches.
 	paused, held bool
 	notBefore    time.Time
 }
 
-func (p *partition) placed() bool { return p.start.Kind == AtOffset }
+func (p *partition) hasPosition() bool { return p.start.Kind == AtOffset }
 
-// broker is whom to ask about the partition next. Only a leader answers lookups.
+// broker returns the broker that gets the partition's next request. Only a leader answers lookups.
 func (p *partition) broker() int32 {
 	if p.replica >= 0 {
 		return p.replica
@@ -149,8 +150,8 @@ type Fetcher struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	// unrouted and uncommitted say that a partition needs its leader, or its commit.
-	unrouted, uncommitted signal
+	// needLeaders and uncommitted say that a partition needs its leader, or its commit.
+	needLeaders, needCommits wakeup.Signal
 
 	mu         sync.Mutex
 	partitions map[Partition]*partition
@@ -158,14 +159,14 @@ type Fetcher struct {
 	queue      []*chunk
 	// failures has at most one entry for each partition.
 	failures []Failure
-	// placing is closed, and dropped, when a call of Position should look again.
-	placing chan struct{}
+	// positionChanged is closed, and dropped, when a call of Position should look again.
+	positionChanged chan struct{}
 }
 
 // New starts a fetcher with no partitions.
 func New(config Config) *Fetcher {
 	f := &Fetcher{
-		config: config, pool: config.Cluster.NewPool(), unrouted: newSignal(), uncommitted: newSignal(),
+		config: config, pool: config.Cluster.NewPool(), needLeaders: wakeup.New(), needCommits: wakeup.New(),
 		partitions: map[Partition]*partition{}, sources: map[int32]*source{},
 	}
 	f.ctx, f.stop = context.WithCancel(context.Background())
@@ -186,28 +187,14 @@ func (f *Fetcher) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.partitions, f.queue, f.failures = map[Partition]*partition{}, nil, nil
-	f.replaced()
-}
-
-// signal wakes one goroutine, and remembers if it was not waiting.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	f.notifyPositionWaiters()
 }
 
 // await waits for a signal, which may be nil, or for d. It reports false once the fetcher is closed.
-func (f *Fetcher) await(s signal, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
+func (f *Fetcher) await(s wakeup.Signal, d time.Duration) bool {
 	select {
 	case <-s:
-	case <-timer.C:
+	case <-time.After(d):
 	case <-f.ctx.Done():
 	}
 	return f.ctx.Err() == nil

@@ -18,9 +18,9 @@ func (f *Fetcher) Assign(start Start, names ...Partition) {
 			p = &partition{name: name, leader: leader{Broker: -1, Epoch: -1}, replica: -1, end: -1}
 			f.partitions[name] = p
 			f.config.Cluster.Track(name.Topic)
-			f.unrouted.raise()
+			f.needLeaders.Raise()
 		}
-		f.forgive(p)
+		f.clearFailure(p)
 		f.seek(p, start)
 	}
 }
@@ -32,11 +32,11 @@ func (f *Fetcher) Unassign(names ...Partition) {
 	for _, name := range names {
 		if p := f.partitions[name]; p != nil {
 			f.rewind(p)
-			f.forgive(p)
+			f.clearFailure(p)
 			delete(f.partitions, name)
 		}
 	}
-	f.replaced()
+	f.notifyPositionWaiters()
 }
 
 // Assigned lists the partitions, in order.
@@ -49,7 +49,7 @@ func (f *Fetcher) Assigned() []Partition {
 // Seek moves partitions: all of them, or with an error none.
 func (f *Fetcher) Seek(start Start, names ...Partition) error {
 	return f.each(names, func(p *partition) {
-		f.forgive(p)
+		f.clearFailure(p)
 		f.seek(p, start)
 	})
 }
@@ -65,7 +65,7 @@ func (f *Fetcher) Pause(paused bool, names ...Partition) error {
 	})
 }
 
-// Check gives an error unless all the partitions are assigned.
+// Check returns an error unless all the partitions are assigned.
 func (f *Fetcher) Check(names ...Partition) error {
 	return f.each(names, func(*partition) {})
 }
@@ -84,13 +84,13 @@ func (f *Fetcher) each(names []Partition, change func(*partition)) error {
 	return nil
 }
 
-// Positions gives the positions that are known.
+// Positions returns the positions that are known.
 func (f *Fetcher) Positions() map[Partition]Position {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	positions := make(map[Partition]Position, len(f.partitions))
 	for name, p := range f.partitions {
-		if p.placed() {
+		if p.hasPosition() {
 			positions[name] = p.position
 		}
 	}
@@ -103,17 +103,17 @@ func (f *Fetcher) Position(ctx context.Context, name Partition) (position Positi
 		var wait chan struct{}
 		missing := f.each([]Partition{name}, func(p *partition) {
 			position = p.position
-			if p.placed() {
+			if p.hasPosition() {
 				return
 			}
 			if i := f.failureOf(p); i >= 0 && f.failures[i].Err != nil {
 				err = fmt.Errorf("%s-%d: %w", name.Topic, name.Partition, f.failures[i].Err)
 				return
 			}
-			if f.placing == nil {
-				f.placing = make(chan struct{})
+			if f.positionChanged == nil {
+				f.positionChanged = make(chan struct{})
 			}
-			wait = f.placing
+			wait = f.positionChanged
 		})
 		if missing != nil {
 			return position, missing
@@ -131,10 +131,10 @@ func (f *Fetcher) Position(ctx context.Context, name Partition) (position Positi
 
 // The methods below need the lock.
 
-func (f *Fetcher) replaced() {
-	if f.placing != nil {
-		close(f.placing)
-		f.placing = nil
+func (f *Fetcher) notifyPositionWaiters() {
+	if f.positionChanged != nil {
+		close(f.positionChanged)
+		f.positionChanged = nil
 	}
 }
 
@@ -144,15 +144,15 @@ func (f *Fetcher) seek(p *partition, start Start) {
 	switch start.Kind {
 	case AtOffset:
 		p.position = start.Position
-		f.replaced()
+		f.notifyPositionWaiters()
 	case AtCommit:
-		f.uncommitted.raise()
+		f.needCommits.Raise()
 	}
-	p.unchecked, p.replica = p.position.Epoch >= 0, -1
+	p.needsValidation, p.replica = p.position.Epoch >= 0, -1
 	f.rewind(p)
 }
 
-// rewind drops what was fetched ahead, and disowns the requests under way.
+// rewind drops what was fetched ahead, and invalidates the requests in flight.
 func (f *Fetcher) rewind(p *partition) {
 	if p.chunks > 0 {
 		f.queue = slices.DeleteFunc(f.queue, func(c *chunk) bool {
@@ -162,7 +162,7 @@ func (f *Fetcher) rewind(p *partition) {
 			return c.partition == p
 		})
 	}
-	p.life++
+	p.version++
 	p.ahead = p.position
 	f.dispatch(p)
 }
@@ -173,7 +173,7 @@ func (f *Fetcher) reset(p *partition, reason error) {
 		f.fail(p, reason)
 		return
 	}
-	if p.placed() {
+	if p.hasPosition() {
 		f.config.Logger.Warn("the consumer's position is outside the log, and is reset",
 			"topic", p.name.Topic, "partition", p.name.Partition, "offset", p.position.Offset)
 	}
@@ -186,13 +186,13 @@ func (f *Fetcher) fail(p *partition, err error) {
 	if f.failureOf(p) < 0 {
 		f.failures = append(f.failures, Failure{Partition: p.name, Offset: p.position.Offset, Err: err})
 	}
-	f.replaced()
+	f.notifyPositionWaiters()
 	f.config.Wake()
 }
 
 // truncate reports that the log was cut back to end, and goes on from start.
 func (f *Fetcher) truncate(p *partition, end int64, start Start) {
-	f.forgive(p)
+	f.clearFailure(p)
 	f.failures = append(f.failures, Failure{Partition: p.name, Offset: p.position.Offset, End: end})
 	f.seek(p, start)
 	f.config.Wake()
@@ -202,28 +202,33 @@ func (f *Fetcher) failureOf(p *partition) int {
 	return slices.IndexFunc(f.failures, func(failure Failure) bool { return failure.Partition == p.name })
 }
 
-// forgive withdraws a failure that the consumer has not seen yet.
-func (f *Fetcher) forgive(p *partition) {
-	if i := f.failureOf(p); i >= 0 {
-		f.failures = slices.Delete(f.failures, i, i+1)
-	}
+// clearFailure removes a failure that the consumer has not seen yet.
+func (f *Fetcher) clearFailure(p *partition) {
+	f.failures = slices.DeleteFunc(f.failures, func(failure Failure) bool { return failure.Partition == p.name })
 }
 
-// ticket names a partition in a request. The answer counts only while it is valid.
-type ticket struct {
+func (f *Fetcher) popFailure() *Failure {
+	first := f.failures[0]
+	f.failures = f.failures[1:]
+	return &first
+}
+
+// partitionRef is a partition as it was when a request was made. A response is used only while the reference
+// is valid.
+type partitionRef struct {
 	*partition
-	issued uint64
+	issuedAt uint64
 }
 
-func (p *partition) ticket() ticket { return ticket{p, p.life} }
+func (p *partition) ref() partitionRef { return partitionRef{p, p.version} }
 
-func (t ticket) valid() bool { return t.partition != nil && t.life == t.issued }
+func (t partitionRef) valid() bool { return t.partition != nil && t.version == t.issuedAt }
 
-// lookUpCommits places the partitions that start at the group's commit.
+// lookUpCommits finds the positions of the partitions that start at the group's committed offset.
 func (f *Fetcher) lookUpCommits() {
-	for pause := time.Hour; f.await(f.uncommitted, pause); {
+	for pause := time.Hour; f.await(f.needCommits, pause); {
 		var names []Partition
-		var tickets []ticket
+		var refs []partitionRef
 		pause = time.Hour
 		f.mu.Lock()
 		for name, p := range f.partitions {
@@ -232,7 +237,7 @@ func (f *Fetcher) lookUpCommits() {
 			}
 			pause = retryPause
 			if !time.Now().Before(p.notBefore) {
-				names, tickets = append(names, name), append(tickets, p.ticket())
+				names, refs = append(names, name), append(refs, p.ref())
 			}
 		}
 		f.mu.Unlock()
@@ -241,7 +246,7 @@ func (f *Fetcher) lookUpCommits() {
 		}
 		commits, err := f.config.Committed(f.ctx, names)
 		f.mu.Lock()
-		for _, t := range tickets {
+		for _, t := range refs {
 			switch commit, answered := commits[t.name]; {
 			case !t.valid():
 			case err != nil:

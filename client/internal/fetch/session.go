@@ -15,18 +15,18 @@ import (
 // names only the partitions that have changed. The zero value asks for a new one.
 type session struct {
 	id, epoch int32
-	known     map[slot]wish
+	known     map[sessionKey]fetchState
 }
 
-// slot is a partition of one incarnation of a topic.
-type slot struct {
+// sessionKey includes the topic ID, so that a topic that was created again is a new entry.
+type sessionKey struct {
 	Partition
 	topicID [16]byte
 }
 
-// wish is what was asked of a slot.
-type wish struct {
-	ticket      ticket
+// fetchState is what a request asked for one partition.
+type fetchState struct {
+	ref         partitionRef
 	offset      int64
 	leaderEpoch int32
 }
@@ -34,22 +34,22 @@ type wish struct {
 // restart makes the next request a full one, which also closes the old session.
 func (s *session) restart() { s.epoch, s.known = 0, nil }
 
-func (s *session) advance(id int32, wishes map[slot]wish) {
+func (s *session) advance(id int32, states map[sessionKey]fetchState) {
 	s.id = id
 	if id == 0 { // The broker has no room for a session.
 		s.restart()
 		return
 	}
-	s.epoch, s.known = s.epoch%math.MaxInt32+1, wishes
+	s.epoch, s.known = s.epoch%math.MaxInt32+1, states
 }
 
-func (s *source) fetch(ready []ticket, wait time.Duration) func() {
-	wishes := make(map[slot]wish, len(ready))
+func (s *source) fetch(ready []partitionRef, wait time.Duration) func() {
+	states := make(map[sessionKey]fetchState, len(ready))
 	for _, t := range ready {
-		wishes[slot{t.name, t.topicID}] = wish{t, t.ahead.Offset, t.leader.Epoch}
+		states[sessionKey{t.name, t.topicID}] = fetchState{t, t.ahead.Offset, t.leader.Epoch}
 	}
 	return func() {
-		answer, err := s.pool.Do(s.ctx, s.broker, s.fetchRequest(wishes, wait))
+		answer, err := s.pool.Do(s.ctx, s.broker, s.fetchRequest(states, wait))
 		if err != nil {
 			s.config.Logger.Debug("the consumer could not fetch", "broker", s.broker, "error", err)
 			s.session.restart()
@@ -70,19 +70,19 @@ func (s *source) fetch(ready []ticket, wait time.Duration) func() {
 			s.session = session{}
 			return
 		}
-		s.session.advance(response.SessionID, wishes)
-		s.deliver(unpack(response, wishes))
+		s.session.advance(response.SessionID, states)
+		s.deliver(unpack(response, states))
 	}
 }
 
-func (s *source) fetchRequest(wishes map[slot]wish, wait time.Duration) *kmsg.FetchRequest {
+func (s *source) fetchRequest(states map[sessionKey]fetchState, wait time.Duration) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.IsolationLevel, request.Rack = -1, s.isolation(), s.config.Rack
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), s.config.MinBytes, s.config.MaxBytes
 	request.SessionID, request.SessionEpoch = s.session.id, s.session.epoch
 
 	places := map[string]int{}
-	for at, w := range wishes {
+	for at, w := range states {
 		if s.session.known[at] == w {
 			continue
 		}
@@ -99,7 +99,7 @@ func (s *source) fetchRequest(wishes map[slot]wish, wait time.Duration) *kmsg.Fe
 	// Without a session the broker fills a response in the request's order, so that must vary.
 	rand.Shuffle(len(request.Topics), func(i, j int) { request.Topics[i], request.Topics[j] = request.Topics[j], request.Topics[i] })
 	for at := range s.session.known {
-		if _, wanted := wishes[at]; !wanted {
+		if _, wanted := states[at]; !wanted {
 			request.ForgottenTopics = append(request.ForgottenTopics,
 				kmsg.FetchRequestForgottenTopic{Topic: at.Topic, TopicID: at.topicID, Partitions: []int32{at.Partition.Partition}})
 		}
@@ -107,9 +107,9 @@ func (s *source) fetchRequest(wishes map[slot]wish, wait time.Duration) *kmsg.Fe
 	return request
 }
 
-// delivery is the news of one partition: an error code, a chunk, or corruption.
-type delivery struct {
-	wish
+// partitionResult is one partition's part of a response: an error code, a chunk, or corruption.
+type partitionResult struct {
+	fetchState
 	code    int16
 	replica int32
 	// high and stable are the high watermark and the last stable offset.
@@ -119,14 +119,14 @@ type delivery struct {
 }
 
 // unpack checks the batches of a response. That is the slow part, and needs no lock.
-func unpack(response *kmsg.FetchResponse, wishes map[slot]wish) (deliveries []delivery) {
+func unpack(response *kmsg.FetchResponse, states map[sessionKey]fetchState) (results []partitionResult) {
 	type label struct {
 		name      string
 		id        [16]byte
 		partition int32
 	}
-	asked := make(map[label]wish, len(wishes))
-	for at, w := range wishes {
+	asked := make(map[label]fetchState, len(states))
+	for at, w := range states {
 		if response.Version >= 13 {
 			asked[label{id: at.topicID, partition: at.Partition.Partition}] = w
 		} else {
@@ -142,35 +142,35 @@ func unpack(response *kmsg.FetchResponse, wishes map[slot]wish) (deliveries []de
 			if !wanted {
 				continue
 			}
-			d := delivery{wish: w, code: answer.ErrorCode, replica: answer.PreferredReadReplica, high: answer.HighWatermark, stable: answer.LastStableOffset}
+			d := partitionResult{fetchState: w, code: answer.ErrorCode, replica: answer.PreferredReadReplica, high: answer.HighWatermark, stable: answer.LastStableOffset}
 			if d.code == 0 {
 				d.chunk, d.corrupt = newChunk(answer.RecordBatches, w.offset, d.high)
 			}
 			if d.chunk != nil {
 				d.chunk.filter = consumer.NewBatchFilter(answer.AbortedTransactions)
 			}
-			deliveries = append(deliveries, d)
+			results = append(results, d)
 		}
 	}
-	return deliveries
+	return results
 }
 
-func (s *source) deliver(deliveries []delivery) {
+func (s *source) deliver(results []partitionResult) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	from := &response{source: s}
-	for _, d := range deliveries {
-		if !d.ticket.valid() {
+	for _, d := range results {
+		if !d.ref.valid() {
 			continue
 		}
-		p := d.ticket.partition
+		p := d.ref.partition
 		if d.code == 0 {
-			p.proven, p.end = true, d.high
+			p.topicIDConfirmed, p.end = true, d.high
 			if s.config.ReadCommitted {
 				p.end = d.stable
 			}
 		}
-		// An error waits until the records before it have been consumed, and is then met again.
+		// An error is not reported while earlier records are queued. A later fetch meets it again.
 		switch {
 		case d.chunk != nil:
 			d.chunk.partition, d.chunk.from = p, from
@@ -179,19 +179,19 @@ func (s *source) deliver(deliveries []delivery) {
 			from.chunks++
 			s.queue = append(s.queue, d.chunk)
 		case p.replica >= 0 && (d.code != 0 || d.corrupt != nil):
-			s.unanswered(d.ticket, nil)
+			s.unanswered(d.ref, nil)
 		case d.code == 0 && d.replica >= 0 && d.replica != s.broker && p.replica < 0:
 			s.redirect(p, d.replica)
 		case d.corrupt != nil:
-			s.refuse(p, d.corrupt)
+			s.handleError(p, d.corrupt)
 		case d.code == kerr.OffsetOutOfRange.Code && p.chunks == 0:
 			s.reset(p, kerr.OffsetOutOfRange)
 		case d.code == kerr.CorruptMessage.Code:
-			s.refuse(p, ErrCorrupt)
+			s.handleError(p, ErrCorrupt)
 		case d.code == kerr.UnknownServerError.Code:
 			s.retry(p)
 		case d.code != 0:
-			s.refuse(p, kerr.ErrorForCode(d.code))
+			s.handleError(p, kerr.ErrorForCode(d.code))
 		}
 	}
 	if from.chunks > 0 {

@@ -1,26 +1,22 @@
 package fetch
 
-import (
-	"slices"
+import "github.com/troupe-mq/troupe/messages/batch"
 
-	"github.com/troupe-mq/troupe/messages/batch"
-)
-
-// Verdict is what the consumer says of a record that it was shown.
-type Verdict int8
+// Action is what a [Visitor] wants done with a record.
+type Action int8
 
 const (
-	// Taken moves the position past the record.
-	Taken Verdict = iota
-	// Kept ends the Take. The next one shows the record again.
-	Kept
-	// Refused ends the Take with the position at the record. The next one passes over it.
-	Refused
+	// Consume moves the position past the record.
+	Consume Action = iota
+	// Keep ends the Take. The next Take visits the record again.
+	Keep
+	// SkipNextTime ends the Take with the position still at the record. The next Take skips it.
+	SkipNextTime
 )
 
-// Visitor is shown a record and its leader epoch. It runs under the fetcher's lock.
-// The reader is valid only during the call, and the bytes that it gives for good.
-type Visitor func(from Partition, epoch int32, record *batch.Reader) Verdict
+// Visitor is called with a record and its leader epoch, under the fetcher's lock. The reader is valid only
+// during the call, but the bytes that it returns stay valid.
+type Visitor func(from Partition, epoch int32, record *batch.Reader) Action
 
 // Ready estimates how many records a Take of that limit would show.
 func (f *Fetcher) Ready(limit int) (n int) {
@@ -41,16 +37,14 @@ func (f *Fetcher) Take(limit int, visit Visitor) (moved bool, failure *Failure) 
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.failures) > 0 {
-		first := f.failures[0]
-		f.failures = slices.Delete(f.failures, 0, 1)
-		return false, &first
+		return false, f.popFailure()
 	}
 	for limit > 0 && len(f.queue) > 0 {
 		c := f.queue[0]
 		p := c.partition
-		if c.last != Kept {
-			if c.last == Refused {
-				c.pass()
+		if c.last != Keep {
+			if c.last == SkipNextTime {
+				c.advance()
 			}
 			before := p.position.Offset
 			found, err := c.next()
@@ -66,22 +60,22 @@ func (f *Fetcher) Take(limit int, visit Visitor) (moved bool, failure *Failure) 
 				continue
 			}
 		}
-		// Should visit panic, the record is not lost.
-		c.last = Kept
+		// This is set first so that the record is not lost if visit panics.
+		c.last = Keep
 		c.last = visit(p.name, c.current.LeaderEpoch(), &c.reader)
-		if c.last != Taken {
+		if c.last != Consume {
 			break
 		}
-		c.pass()
+		c.advance()
 		moved = true
 		limit--
 	}
 	return moved, nil
 }
 
-// pass moves the position past the reader's record.
-func (c *chunk) pass() {
+// advance moves the position past the reader's record.
+func (c *chunk) advance() {
 	c.partition.position = Position{c.reader.Offset + 1, c.current.LeaderEpoch()}
-	c.last = Taken
+	c.last = Consume
 	c.records--
 }

@@ -15,18 +15,18 @@ import (
 
 const protocolType = "consumer"
 
-// classic is a term under the protocol of JoinGroup, SyncGroup and Heartbeat.
+// classic is a session under the protocol of JoinGroup, SyncGroup and Heartbeat.
 type classic struct {
 	*Member
 	id         string
 	generation int32
 	owned      []fetch.Partition
-	// joinedWith is the subscription that the group knows, and dealtFrom the sizes of
-	// the topics that this member dealt out, if it leads.
-	joinedWith []string
-	dealtFrom  map[string]int32
-	rejoin     bool
-	failures   int
+	// joinedWith is the subscription in the last JoinGroup. assignedSizes has the partition counts that the
+	// last assignment was computed from, if this member is the leader.
+	joinedWith    []string
+	assignedSizes map[string]int32
+	rejoin        bool
+	failures      int
 }
 
 func (c *classic) serve(ctx context.Context) error {
@@ -36,19 +36,19 @@ func (c *classic) serve(ctx context.Context) error {
 				return err
 			}
 		}
-		share, err := c.enter(ctx)
+		assigned, err := c.rebalance(ctx)
 		if err != nil {
 			return err
 		}
-		// What is given up now is dealt in another round, which this member must start.
-		revoked, gained := without(c.owned, share), without(share, c.owned)
+		// Partitions that are revoked now are assigned in a second rebalance, which this member must start.
+		revoked, gained := without(c.owned, assigned), without(assigned, c.owned)
 		c.rejoin = len(revoked) > 0
 		if err := c.revoke(ctx, revoked); err != nil {
 			return err
 		}
-		c.owned = share
+		c.owned = assigned
 		if len(gained) > 0 {
-			if err := c.hand(ctx, Change{Assign: gained}, c.config.HeartbeatInterval, c.beat); err != nil {
+			if err := c.handOver(ctx, Change{Assign: gained}, c.config.HeartbeatInterval, c.heartbeat); err != nil {
 				return err
 			}
 		}
@@ -56,7 +56,7 @@ func (c *classic) serve(ctx context.Context) error {
 			if err := cluster.Sleep(ctx, pause); err != nil {
 				return err
 			}
-			if pause, err = c.beat(ctx); err != nil {
+			if pause, err = c.heartbeat(ctx); err != nil {
 				return err
 			}
 		}
@@ -68,51 +68,48 @@ func (c *classic) revoke(ctx context.Context, partitions []fetch.Partition) erro
 		return nil
 	}
 	c.owned = without(c.owned, partitions)
-	return c.hand(ctx, Change{Revoke: partitions}, c.config.HeartbeatInterval, c.beat)
+	return c.handOver(ctx, Change{Revoke: partitions}, c.config.HeartbeatInterval, c.heartbeat)
 }
 
-func (c *classic) beat(ctx context.Context) (time.Duration, error) {
+func (c *classic) heartbeat(ctx context.Context) (time.Duration, error) {
 	if err := c.checkPolls(); err != nil {
 		return 0, err
 	}
 	request := &kmsg.HeartbeatRequest{Group: c.config.Group, Generation: c.generation, MemberID: c.id, InstanceID: optional(c.config.InstanceID)}
-	_, err := c.askBriefly(ctx, c.fit(request, 3), func(r kmsg.Response) int16 { return r.(*kmsg.HeartbeatResponse).ErrorCode })
+	_, err := sendHeartbeat(ctx, c.Member, c.staticFrom(request, 3), func(r *kmsg.HeartbeatResponse) error { return cluster.Err(r.ErrorCode, nil) })
 	if err != nil && !errors.Is(err, kerr.RebalanceInProgress) {
 		c.failures++
-		return c.setback(ctx, err, c.failures-1)
+		return c.handleError(ctx, err, c.failures-1)
 	}
 	c.failures = 0
-	c.rejoin = c.rejoin || err != nil || !slices.Equal(c.joinedWith, c.subscription()) || c.resized(c.dealtFrom)
+	c.rejoin = c.rejoin || err != nil || !slices.Equal(c.joinedWith, c.subscription()) || c.countsChanged(c.assignedSizes)
 	return c.config.HeartbeatInterval, nil
 }
 
-// fit keeps a static member from a version that would drop its name.
-func (c *classic) fit(request kmsg.Request, static int16) *cluster.Tuned {
+// staticFrom makes a static member use a version of the request that has the instance ID.
+func (c *classic) staticFrom(request kmsg.Request, static int16) *cluster.WithOptions {
 	if c.config.InstanceID == "" {
 		static = 0
 	}
-	return &cluster.Tuned{Request: request, Min: static}
+	return &cluster.WithOptions{Request: request, Min: static}
 }
 
-// enter goes through a rebalance, and gives the member's share.
-func (c *classic) enter(ctx context.Context) ([]fetch.Partition, error) {
+// rebalance joins and syncs, with retries, and returns the member's assignment.
+func (c *classic) rebalance(ctx context.Context) ([]fetch.Partition, error) {
 	for attempt := 0; ; attempt++ {
 		if err := c.checkPolls(); err != nil {
 			return nil, err
 		}
-		share, err := c.round(ctx)
+		assigned, err := c.joinAndSync(ctx)
 		if err == nil {
-			return share, nil
+			return assigned, nil
 		}
-		if errors.Is(err, kerr.MemberIDRequired) && attempt == 0 {
-			continue
-		}
-		pause, over := reportPause/10, error(nil)
+		// The first MemberIDRequired is part of joining, and needs no pause.
+		pause := time.Duration(min(attempt, 1)) * reportPause / 10
 		if !errors.Is(err, kerr.MemberIDRequired) {
-			pause, over = c.setback(ctx, err, attempt)
-		}
-		if over != nil {
-			return nil, over
+			if pause, err = c.handleError(ctx, err, attempt); err != nil {
+				return nil, err
+			}
 		}
 		if err := cluster.Sleep(ctx, pause); err != nil {
 			return nil, err
@@ -120,50 +117,50 @@ func (c *classic) enter(ctx context.Context) ([]fetch.Partition, error) {
 	}
 }
 
-func (c *classic) round(ctx context.Context) ([]fetch.Partition, error) {
-	c.joinedWith, c.dealtFrom = c.subscription(), nil
+func (c *classic) joinAndSync(ctx context.Context) ([]fetch.Partition, error) {
+	c.joinedWith, c.assignedSizes = c.subscription(), nil
 	join := kmsg.NewPtrJoinGroupRequest()
 	join.Group, join.MemberID, join.InstanceID = c.config.Group, c.id, optional(c.config.InstanceID)
-	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = int32(c.config.SessionTimeout.Milliseconds()), int32(c.config.PollTimeout.Milliseconds())
-	join.ProtocolType, join.Protocols = protocolType, []kmsg.JoinGroupRequestProtocol{{Name: c.config.Assignor.Name, Metadata: c.introduction()}}
-	answer, err := c.ask(ctx, c.fit(join, 5), func(r kmsg.Response) int16 { return r.(*kmsg.JoinGroupResponse).ErrorCode })
-	joined, answered := answer.(*kmsg.JoinGroupResponse)
-	if answered && errors.Is(err, kerr.MemberIDRequired) {
+	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = cluster.Millis(c.config.SessionTimeout), cluster.Millis(c.config.PollTimeout)
+	join.ProtocolType, join.Protocols = protocolType, []kmsg.JoinGroupRequestProtocol{{Name: c.config.Assignor.Name, Metadata: c.encodeSubscription()}}
+	joined, err := ask(ctx, c.Member, c.staticFrom(join, 5), func(r *kmsg.JoinGroupResponse) error { return cluster.Err(r.ErrorCode, nil) })
+	if joined != nil && errors.Is(err, kerr.MemberIDRequired) {
 		c.id = joined.MemberID
 	}
 	if err != nil {
 		return nil, err
 	}
 	c.id, c.generation = joined.MemberID, joined.Generation
-	c.standing.Store(&Standing{c.id, c.generation})
+	c.identity.Store(&Identity{c.id, c.generation})
 
 	request := &kmsg.SyncGroupRequest{
 		Group: c.config.Group, Generation: c.generation, MemberID: c.id, InstanceID: join.InstanceID,
 		ProtocolType: new(protocolType), Protocol: &c.config.Assignor.Name,
 	}
 	if joined.LeaderID == c.id {
-		if request.GroupAssignment, err = c.lead(ctx, joined); err != nil {
+		if request.GroupAssignment, err = c.assignGroup(ctx, joined); err != nil {
 			return nil, err
 		}
 	}
-	sync := c.fit(request, 3)
-	sync.Wait = c.config.SessionTimeout // The leader has that long to deal.
-	if answer, err = c.ask(ctx, sync, func(r kmsg.Response) int16 { return r.(*kmsg.SyncGroupResponse).ErrorCode }); err != nil {
+	sync := c.staticFrom(request, 3)
+	sync.Wait = c.config.SessionTimeout // The leader has that long to assign.
+	synced, err := ask(ctx, c.Member, sync, func(r *kmsg.SyncGroupResponse) error { return cluster.Err(r.ErrorCode, nil) })
+	if err != nil {
 		return nil, err
 	}
-	return parseShare(answer.(*kmsg.SyncGroupResponse).MemberAssignment)
+	return parseAssignment(synced.MemberAssignment)
 }
 
-func (c *classic) farewell() (kmsg.Request, func(kmsg.Response) int16) {
-	// A static member's partitions wait for its return.
+func (c *classic) leave(ctx context.Context) error {
+	// A static member does not leave, so that it gets its partitions back when it returns.
 	if c.id == "" || c.config.InstanceID != "" {
-		return nil, nil
+		return nil
 	}
-	return &kmsg.LeaveGroupRequest{Group: c.config.Group, MemberID: c.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: c.id}}},
-		func(r kmsg.Response) int16 { return r.(*kmsg.LeaveGroupResponse).ErrorCode }
+	request := &kmsg.LeaveGroupRequest{Group: c.config.Group, MemberID: c.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: c.id}}}
+	return askShared(ctx, c.Member, request, func(r *kmsg.LeaveGroupResponse) error { return cluster.Err(r.ErrorCode, nil) })
 }
 
-// without gives the elements of a that are not in b.
+// without returns the elements of a that are not in b.
 func without[T comparable](a, b []T) []T {
 	drop := make(map[T]bool, len(b))
 	for _, x := range b {

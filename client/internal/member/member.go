@@ -1,10 +1,9 @@
 // Package member keeps a consumer in its group, under the classic protocol or that
 // of KIP-848.
 //
-// One goroutine speaks to the coordinator. It never changes what the consumer reads:
-// it offers a [Change], goes on with its heartbeats, and waits until the consumer
-// has applied it between two polls. So the coordinator hears that a partition is
-// free only when the application has finished with its records.
+// One goroutine talks to the coordinator. It never changes what the consumer reads. It offers a [Change] and
+// keeps sending heartbeats until the consumer has applied the change between two polls. So the coordinator
+// learns that a partition is free only when the application has finished with its records.
 package member
 
 import (
@@ -45,8 +44,8 @@ type Config struct {
 
 // Assignor is a strategy of the classic protocol.
 type Assignor struct {
-	Name string
-	Deal assign.Func
+	Name   string
+	Assign assign.Func
 	// Cooperative members keep their partitions while they join again.
 	Cooperative bool
 }
@@ -60,34 +59,34 @@ type Change struct {
 	done chan struct{}
 }
 
-// Done lets the member go on.
+// Done tells the member that the change has been applied.
 func (c *Change) Done() { close(c.done) }
 
-// Standing is how the coordinator knows the member.
-type Standing struct {
+// Identity is the member ID and the generation or member epoch that the coordinator has granted.
+type Identity struct {
 	ID         string
 	Generation int32
 }
 
 var (
-	// ErrEvicted means that the member's term has ended.
+	// ErrEvicted means that the member's session has ended.
 	ErrEvicted     = errors.New("the consumer has lost its place in the group")
 	errPollTimeout = errors.New("it did not poll within its PollTimeout")
 )
 
-// reportPause follows an error that the application was told of.
+// reportPause is the wait after an error that was reported to the application.
 const reportPause = time.Second
 
-// protocol is one term's dealings with the coordinator.
+// protocol is the classic or the KIP-848 exchange with the coordinator, for one session.
 type protocol interface {
-	// serve joins, and returns only when the term is over, with the reason.
+	// serve joins the group, and returns only when the session is over, with the reason.
 	serve(ctx context.Context) error
-	// farewell gives the request that leaves the group, or nil if none is to be sent.
-	farewell() (kmsg.Request, func(kmsg.Response) int16)
+	// leave makes one attempt to tell the coordinator that the member is leaving.
+	leave(ctx context.Context) error
 }
 
-// Term is an unbroken stay in the group. It ends when the member is evicted.
-type Term struct {
+// Session is one continuous membership of the group. It outlasts rebalances, and ends with an eviction.
+type Session struct {
 	ctx context.Context
 	end context.CancelCauseFunc
 }
@@ -100,13 +99,13 @@ type Member struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	term     atomic.Pointer[Term]
-	standing atomic.Pointer[Standing]
+	session  atomic.Pointer[Session]
+	identity atomic.Pointer[Identity]
 	topics   atomic.Pointer[[]string]
 	change   atomic.Pointer[Change]
-	problem  atomic.Pointer[error]
-	// polls counts entries to and exits from a poll, so it is odd during one. That
-	// costs the consumer less than a look at the clock.
+	lastErr  atomic.Pointer[error]
+	// polls counts entries to and exits from a poll, so it is odd during one. Counting is cheaper than
+	// reading the clock.
 	polls atomic.Uint64
 
 	// These belong to the member's goroutine, and to Close once that has ended.
@@ -119,8 +118,8 @@ type Member struct {
 func New(config Config) *Member {
 	m := &Member{config: config, pool: config.Cluster.NewPool()}
 	m.ctx, m.stop = context.WithCancel(context.Background())
-	m.standing.Store(&Standing{Generation: -1})
-	m.beginTerm()
+	m.identity.Store(&Identity{Generation: -1})
+	m.beginSession()
 	m.running.Go(m.run)
 	return m
 }
@@ -131,43 +130,44 @@ func (m *Member) Poll() { m.polls.Add(1) }
 // Pending reports whether a change waits.
 func (m *Member) Pending() bool { return m.change.Load() != nil }
 
-// Take gives the change that waits, or else an error to pass on, if there is either.
-// Only [kerr.FencedInstanceID] is final, and is given again and again.
+// Take returns the pending change, or else an error to report, or neither. [kerr.FencedInstanceID] is
+// permanent, and is returned by every later call.
 func (m *Member) Take() (*Change, error) {
 	if m.Pending() {
 		return m.change.Swap(nil), nil
 	}
-	problem := m.problem.Load()
-	if problem == nil {
+	lastErr := m.lastErr.Load()
+	if lastErr == nil {
 		return nil, nil
 	}
-	if !errors.Is(*problem, kerr.FencedInstanceID) {
-		m.problem.CompareAndSwap(problem, nil)
+	if !errors.Is(*lastErr, kerr.FencedInstanceID) {
+		m.lastErr.CompareAndSwap(lastErr, nil)
 	}
-	return nil, *problem
+	return nil, *lastErr
 }
 
-// Standing gives the latest that the coordinator granted, even if that is void by now.
-func (m *Member) Standing() Standing { return *m.standing.Load() }
+// Identity returns the last one that the coordinator granted, which may no longer be valid.
+func (m *Member) Identity() Identity { return *m.identity.Load() }
 
-// Term gives the current term. A new one begins only after the consumer has applied the loss of the last.
-func (m *Member) Term() *Term { return m.term.Load() }
+// Session returns the current session. A new one begins only after the consumer has applied the loss of its
+// partitions.
+func (m *Member) Session() *Session { return m.session.Load() }
 
-// Over reports whether the term has ended.
-func (t *Term) Over() bool { return t.ctx.Err() != nil }
+// Over reports whether the session has ended.
+func (t *Session) Over() bool { return t.ctx.Err() != nil }
 
 // Close stops the member, and tries until ctx ends to tell the coordinator.
 func (m *Member) Close(ctx context.Context) {
 	m.stop()
 	m.pool.Close()
 	m.running.Wait()
-	m.leave(ctx)
+	m.leaveGroup(ctx)
 }
 
-func (m *Member) beginTerm() {
-	term := new(Term)
-	term.ctx, term.end = context.WithCancelCause(m.ctx)
-	m.term.Store(term)
+func (m *Member) beginSession() {
+	session := new(Session)
+	session.ctx, session.end = context.WithCancelCause(m.ctx)
+	m.session.Store(session)
 }
 
 func (m *Member) run() {
@@ -176,18 +176,18 @@ func (m *Member) run() {
 		return
 	}
 	for {
-		term := m.Term()
+		session := m.Session()
 		m.pollsSeenAt = time.Now()
 		if m.config.Assignor != nil {
 			m.protocol = &classic{Member: m, generation: -1}
 		} else {
 			m.protocol = newIncremental(m)
 		}
-		term.end(m.protocol.serve(term.ctx))
+		session.end(m.protocol.serve(session.ctx))
 		if m.ctx.Err() != nil {
 			return
 		}
-		reason := context.Cause(term.ctx)
+		reason := context.Cause(session.ctx)
 		m.config.Logger.Warn("the consumer has lost its partitions", "group", m.config.Group, "reason", reason)
 		loss := m.offer(Change{Lost: true})
 		if errors.Is(reason, kerr.FencedInstanceID) {
@@ -195,31 +195,25 @@ func (m *Member) run() {
 			m.report(fmt.Errorf("instance %q: %w", m.config.InstanceID, reason))
 			return
 		}
-		m.leave(m.ctx)
+		m.leaveGroup(m.ctx)
 		if !m.await(loss) {
 			return
 		}
-		m.beginTerm()
+		m.beginSession()
 	}
 }
 
-// leave spares the group the wait for a session to expire. As it is only a
-// courtesy, it makes few attempts.
-func (m *Member) leave(ctx context.Context) {
+// leaveGroup saves the group from waiting for the session to time out. That is optional, so it makes few
+// attempts.
+func (m *Member) leaveGroup(ctx context.Context) {
 	if m.protocol == nil {
 		return
 	}
-	request, code := m.protocol.farewell()
-	m.protocol = nil
-	if request == nil {
-		return
-	}
+	defer func() { m.protocol = nil }()
 	ctx, cancel := context.WithTimeout(ctx, min(m.config.SessionTimeout, 5*time.Second))
 	defer cancel()
 	for attempt := range 3 {
-		// The member's own connection may be held up by a join.
-		_, err := m.config.Cluster.Shared().Coordinator(ctx, cluster.Group, m.config.Group, request, code)
-		if !cluster.Retriable(err) || cluster.Sleep(ctx, m.config.Cluster.Backoff(attempt)) != nil {
+		if !cluster.Retriable(m.protocol.leave(ctx)) || cluster.Sleep(ctx, m.config.Cluster.Backoff(attempt)) != nil {
 			return
 		}
 	}
@@ -242,21 +236,21 @@ func (m *Member) await(change *Change) bool {
 	}
 }
 
-// hand offers a change and calls beat, which gives the pause before its next call,
-// until the change is applied or the term is over.
-func (m *Member) hand(ctx context.Context, change Change, pause time.Duration, beat func(context.Context) (time.Duration, error)) (err error) {
+// handOver offers a change, and sends heartbeats until the change is applied or the session is over.
+// heartbeat returns the wait before the next one.
+func (m *Member) handOver(ctx context.Context, change Change, pause time.Duration, heartbeat func(context.Context) (time.Duration, error)) (err error) {
 	offered := m.offer(change)
 	for err == nil {
 		select {
 		case <-offered.done:
 			return nil
 		case <-time.After(pause):
-			pause, err = beat(ctx)
+			pause, err = heartbeat(ctx)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 	}
-	m.Term().end(err)
+	m.Session().end(err)
 	if !m.change.CompareAndSwap(offered, nil) {
 		m.await(offered)
 	}
@@ -264,11 +258,11 @@ func (m *Member) hand(ctx context.Context, change Change, pause time.Duration, b
 }
 
 func (m *Member) report(err error) {
-	m.problem.Store(new(fmt.Errorf("group %q: %w", m.config.Group, err)))
+	m.lastErr.Store(new(fmt.Errorf("group %q: %w", m.config.Group, err)))
 	m.config.Wake()
 }
 
-// checkPolls gives an error once the consumer has stayed away for too long.
+// checkPolls returns an error once the consumer has not polled for PollTimeout.
 func (m *Member) checkPolls() error {
 	if polls := m.polls.Load(); polls%2 == 1 || polls != m.pollsSeen {
 		m.pollsSeen, m.pollsSeenAt = polls, time.Now()
@@ -278,29 +272,35 @@ func (m *Member) checkPolls() error {
 	return nil
 }
 
-// ask makes one attempt at a request to the coordinator.
-func (m *Member) ask(ctx context.Context, request kmsg.Request, code func(kmsg.Response) int16) (kmsg.Response, error) {
-	return m.pool.Coordinator(ctx, cluster.Group, m.config.Group, request, code)
+// ask makes one attempt at a request to the coordinator, on the member's own connection.
+func ask[R kmsg.Response](ctx context.Context, m *Member, request kmsg.Request, check func(R) error) (R, error) {
+	return cluster.AskCoordinator(ctx, m.pool, cluster.Group, m.config.Group, request, check)
 }
 
-// askBriefly is ask for a heartbeat. It gives up on a silent coordinator while there
-// is still time to find its successor within the session.
-func (m *Member) askBriefly(ctx context.Context, request kmsg.Request, code func(kmsg.Response) int16) (kmsg.Response, error) {
-	brief, cancel := context.WithTimeout(ctx, max(m.config.SessionTimeout/3, time.Second))
+// askShared is ask on the client's shared connection, which a JoinGroup that is waiting does not block.
+func askShared[R kmsg.Response](ctx context.Context, m *Member, request kmsg.Request, check func(R) error) error {
+	_, err := cluster.AskCoordinator(ctx, m.config.Cluster.Shared(), cluster.Group, m.config.Group, request, check)
+	return err
+}
+
+// sendHeartbeat is ask with a short timeout. It gives up on a silent coordinator while the session still
+// leaves time to find the next one.
+func sendHeartbeat[R kmsg.Response](ctx context.Context, m *Member, request kmsg.Request, check func(R) error) (R, error) {
+	ctx, cancel := context.WithTimeout(ctx, max(m.config.SessionTimeout/3, time.Second))
 	defer cancel()
-	response, err := m.ask(brief, request, code)
+	response, err := ask(ctx, m, request, check)
 	if errors.Is(err, context.DeadlineExceeded) {
 		// It may be the connection that is dead, and the next heartbeat must not queue on it.
-		m.pool.HangUp()
+		m.pool.Disconnect()
 		m.config.Cluster.ForgetCoordinator(cluster.Group, m.config.Group)
 		err = fmt.Errorf("%w: the coordinator did not answer a heartbeat", cluster.ErrDisconnected)
 	}
 	return response, err
 }
 
-// setback sorts an error of a request. It gives either the pause before another
-// attempt, or the reason why the term is over.
-func (m *Member) setback(ctx context.Context, err error, attempt int) (time.Duration, error) {
+// handleError returns the wait before a failed request is tried again, or else the error that ends the
+// session.
+func (m *Member) handleError(ctx context.Context, err error, attempt int) (time.Duration, error) {
 	switch {
 	case ctx.Err() != nil:
 		return 0, ctx.Err()
@@ -315,10 +315,10 @@ func (m *Member) setback(ctx context.Context, err error, attempt int) (time.Dura
 }
 
 func evicts(err error) bool {
-	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.FencedMemberEpoch) || errors.Is(err, kerr.FencedInstanceID)
+	return cluster.IsAny(err, kerr.UnknownMemberID, kerr.FencedMemberEpoch, kerr.FencedInstanceID)
 }
 
-// optional gives nil for the empty string.
+// optional returns nil for the empty string.
 func optional(s string) *string {
 	if s == "" {
 		return nil

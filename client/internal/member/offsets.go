@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,15 +19,15 @@ type Commit struct {
 	Metadata string
 }
 
-// Commit stores offsets of partitions that the consumer owns in term, and must keep
-// until Commit returns. It retries through rebalances, for as long as the term lasts.
-func (m *Member) Commit(ctx context.Context, term *Term, commits map[fetch.Partition]Commit) error {
-	if term.Over() {
+// Commit stores offsets for partitions that the consumer owns in session, and must not release until Commit
+// returns. It retries through rebalances until the session ends.
+func (m *Member) Commit(ctx context.Context, session *Session, commits map[fetch.Partition]Commit) error {
+	if session.Over() {
 		return ErrEvicted
 	}
 	within, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(term.ctx, cancel)()
+	defer context.AfterFunc(session.ctx, cancel)()
 
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group, request.InstanceID = m.config.Group, optional(m.config.InstanceID)
@@ -40,26 +41,28 @@ func (m *Member) Commit(ctx context.Context, term *Term, commits map[fetch.Parti
 		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{Topic: topic, Partitions: partitions})
 	}
 	err := m.config.Cluster.Retry(within, func() error {
-		// Should the next term have begun, its standing must not vouch for this one's partitions.
-		standing := m.Standing()
-		if term.Over() {
+		// The identity is read first. A later session's identity must not be used to commit this one's
+		// partitions.
+		identity := m.Identity()
+		if session.Over() {
 			return ErrEvicted
 		}
-		request.MemberID, request.Generation = standing.ID, standing.Generation
+		request.MemberID, request.Generation = identity.ID, identity.Generation
 		return m.tryCommit(within, request, len(commits))
 	})
 	if evicts(err) {
-		term.end(err)
+		session.end(err)
 	}
-	if err != nil && term.Over() {
-		return fmt.Errorf("%w: %s", ErrEvicted, context.Cause(term.ctx).Error())
+	if err != nil && session.Over() {
+		return fmt.Errorf("%w: %s", ErrEvicted, context.Cause(session.ctx).Error())
 	}
 	return err
 }
 
 func (m *Member) tryCommit(ctx context.Context, request *kmsg.OffsetCommitRequest, asked int) error {
-	_, err := m.config.Cluster.Shared().Coordinator(ctx, cluster.Group, m.config.Group, request, func(r kmsg.Response) (code int16) {
-		for _, topic := range r.(*kmsg.OffsetCommitResponse).Topics {
+	err := askShared(ctx, m, request, func(r *kmsg.OffsetCommitResponse) error {
+		var code int16
+		for _, topic := range r.Topics {
 			for _, p := range topic.Partitions {
 				asked--
 				if code == 0 || code == kerr.UnknownTopicOrPartition.Code && p.ErrorCode != 0 {
@@ -67,15 +70,15 @@ func (m *Member) tryCommit(ctx context.Context, request *kmsg.OffsetCommitReques
 				}
 			}
 		}
-		return code
+		return cluster.Err(code, nil)
 	})
 	switch {
 	case err == nil && asked != 0:
 		return cluster.Corrupt("the answer to a commit does not match its partitions")
 	case errors.Is(err, kerr.UnknownTopicOrPartition): // The topic was deleted.
-		return cluster.Final(err)
-	case errors.Is(err, kerr.RebalanceInProgress), errors.Is(err, kerr.IllegalGeneration), errors.Is(err, kerr.StaleMemberEpoch):
-		// The member is about to learn its new generation, or that its term is over.
+		return cluster.Permanent(err)
+	case cluster.IsAny(err, kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.StaleMemberEpoch):
+		// This is made retriable: the member is about to learn its new generation, or that it was evicted.
 		return fmt.Errorf("%w: %s", kerr.CoordinatorLoadInProgress, err.Error())
 	}
 	return err
@@ -97,30 +100,18 @@ func (m *Member) Committed(ctx context.Context, partitions []fetch.Partition) (m
 	request.Groups = append(request.Groups, group)
 
 	commits := map[fetch.Partition]fetch.Position{}
-	_, err := m.config.Cluster.Shared().Coordinator(ctx, cluster.Group, m.config.Group, request, func(r kmsg.Response) int16 {
-		response := r.(*kmsg.OffsetFetchResponse)
-		code := response.ErrorCode
-		note := func(topic string, p kmsg.OffsetFetchResponseTopicPartition) {
-			if p.ErrorCode == 0 {
-				commits[fetch.Partition{Topic: topic, Partition: p.Partition}] = fetch.Position{Offset: p.Offset, Epoch: p.LeaderEpoch}
-			} else if code == 0 && !kerr.IsRetriable(kerr.ErrorForCode(p.ErrorCode)) {
-				code = p.ErrorCode
-			}
-		}
-		for _, topic := range response.Topics {
+	err := askShared(ctx, m, request, func(r *kmsg.OffsetFetchResponse) error {
+		err := cluster.FlattenOffsetFetch(r)
+		for _, topic := range r.Topics {
 			for _, p := range topic.Partitions {
-				note(topic.Topic, p)
-			}
-		}
-		for _, group := range response.Groups {
-			code = group.ErrorCode
-			for _, topic := range group.Topics {
-				for _, p := range topic.Partitions {
-					note(topic.Topic, kmsg.OffsetFetchResponseTopicPartition(p))
+				if p.ErrorCode == 0 {
+					commits[fetch.Partition{Topic: topic.Topic, Partition: p.Partition}] = fetch.Position{Offset: p.Offset, Epoch: p.LeaderEpoch}
+				} else if refusal := cluster.Err(p.ErrorCode, nil); !kerr.IsRetriable(refusal) {
+					err = cmp.Or(err, refusal)
 				}
 			}
 		}
-		return code
+		return err
 	})
 	if cluster.Retriable(err) {
 		return nil, nil

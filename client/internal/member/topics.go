@@ -41,7 +41,7 @@ func (m *Member) match() bool {
 			m.topics.Store(&topics)
 			return true
 		}
-		pause, over := m.setback(m.ctx, err, attempt)
+		pause, over := m.handleError(m.ctx, err, attempt)
 		if over != nil || cluster.Sleep(m.ctx, pause) != nil {
 			return false
 		}
@@ -51,8 +51,9 @@ func (m *Member) match() bool {
 // subscription is sorted, and must not be changed.
 func (m *Member) subscription() []string { return *m.topics.Load() }
 
-// sizes waits for fresh metadata, and gives the topics' numbers of partitions: 0 for one that is missing.
-func (m *Member) sizes(ctx context.Context, topics []string) (map[string]int32, error) {
+// partitionCounts waits for fresh metadata, and returns each topic's number of partitions, or 0 if it is
+// missing.
+func (m *Member) partitionCounts(ctx context.Context, topics []string) (map[string]int32, error) {
 	m.config.Cluster.Track(topics...)
 	for metadata := m.config.Cluster.Metadata(); ; {
 		m.config.Cluster.Refresh()
@@ -74,9 +75,9 @@ func (m *Member) sizes(ctx context.Context, topics []string) (map[string]int32, 
 	}
 }
 
-// resized reports whether the cached metadata has left sizes behind. While a topic
-// is missing, it keeps the cache looking.
-func (m *Member) resized(sizes map[string]int32) bool {
+// countsChanged reports whether the cached metadata differs from sizes. While a topic is missing, it asks for
+// a refresh.
+func (m *Member) countsChanged(sizes map[string]int32) bool {
 	metadata := m.config.Cluster.Metadata()
 	for name, size := range sizes {
 		if topic := metadata.Topics[name]; topic != nil && int32(len(topic.Partitions)) != size {

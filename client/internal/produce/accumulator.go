@@ -19,11 +19,11 @@ var ErrPartition = errors.New("no such partition")
 // Record is a serialized record. Append copies its bytes.
 type Record struct {
 	Topic string
-	// Partition counts only if Placed. Otherwise the key decides, or else the engine.
-	Partition  int32
-	Placed     bool
-	Key, Value []byte
-	Headers    []batch.Header
+	// Partition is used only if HasPartition is set. Otherwise the key or the sticky partitioner decides.
+	Partition    int32
+	HasPartition bool
+	Key, Value   []byte
+	Headers      []batch.Header
 	Entry
 	// Urgent means that somebody waits for the record, so that its batch must not linger.
 	Urgent bool
@@ -31,15 +31,15 @@ type Record struct {
 
 type topic struct {
 	name string
-	// partitions only grows. The first count of them exist, and none while the topic does not.
+	// partitions never shrinks. count is how many of them exist now, which is 0 while the topic is missing.
 	partitions []*partition
 	count      int32
 	// batchBytes is BatchBytes, or less once the topic has refused a batch as too large.
 	batchBytes int
-	// sticky takes the records without keys, until its batch is full or sent.
-	sticky *partition
-	moveOn bool
-	// missingSince is when the metadata began to deny the topic.
+	// sticky gets the records without keys. stickyDone is set when its batch is full or sent.
+	sticky     *partition
+	stickyDone bool
+	// missingSince is when the metadata first reported the topic as unknown.
 	missingSince time.Time
 }
 
@@ -51,7 +51,7 @@ func (e *Engine) Append(ctx context.Context, r *Record) error {
 		return fmt.Errorf("the record has %d bytes, and MaxRecordBytes is %d: %w", payload, e.config.MaxRecordBytes, kerr.MessageTooLarge)
 	}
 	var hash int32
-	if !r.Placed && r.Key != nil {
+	if !r.HasPartition && r.Key != nil {
 		hash = batch.KeyHash(r.Key)
 	}
 	for refreshes := 0; ; {
@@ -68,7 +68,7 @@ func (e *Engine) Append(ctx context.Context, r *Record) error {
 			}
 			continue
 		}
-		if count := t.count; r.Placed && (r.Partition < 0 || r.Partition >= count) {
+		if count := t.count; r.HasPartition && (r.Partition < 0 || r.Partition >= count) {
 			e.mu.Unlock()
 			// The partition may be new. The second refresh is sure to have begun after this call.
 			refreshes++
@@ -84,14 +84,14 @@ func (e *Engine) Append(ctx context.Context, r *Record) error {
 			e.mu.Unlock()
 			return nil
 		}
-		if e.room == nil {
-			e.room = make(chan struct{})
-			e.hurry()
+		if e.memoryFreed == nil {
+			e.memoryFreed = make(chan struct{})
+			e.endLinger()
 		}
-		room := e.room
+		memoryFreed := e.memoryFreed
 		e.mu.Unlock()
 		select {
-		case <-room:
+		case <-memoryFreed:
 		case <-e.closing.Done():
 		case <-ctx.Done():
 			return fmt.Errorf("waiting for room among the %d BufferBytes: %w", e.config.BufferBytes, ctx.Err())
@@ -100,7 +100,7 @@ func (e *Engine) Append(ctx context.Context, r *Record) error {
 }
 
 func (e *Engine) accepting() error {
-	if e.closed {
+	if e.phase != engineRunning {
 		return cluster.ErrClosed
 	}
 	if e.transactional() {
@@ -109,7 +109,7 @@ func (e *Engine) accepting() error {
 	return nil
 }
 
-// Topic gives a topic's metadata, and waits for it for at most the delivery timeout.
+// Topic returns a topic's metadata, and waits for it for at most the delivery timeout.
 func (e *Engine) Topic(ctx context.Context, name string) (*cluster.Topic, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.config.DeliveryTimeout)
 	defer cancel()
@@ -117,7 +117,7 @@ func (e *Engine) Topic(ctx context.Context, name string) (*cluster.Topic, error)
 	described, err := e.cluster.Topic(ctx, name, e.config.CreateTopics)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.phase != engineRunning {
 		return nil, cluster.ErrClosed
 	}
 	if err != nil {
@@ -126,7 +126,7 @@ func (e *Engine) Topic(ctx context.Context, name string) (*cluster.Topic, error)
 	if e.topics[name] == nil {
 		e.topics[name] = &topic{name: name, batchBytes: e.config.BatchBytes}
 	}
-	// The watcher may have passed over a later version while the topic was not yet listed.
+	// The monitor may have skipped newer metadata, which came before the topic was in e.topics.
 	if latest := e.cluster.Metadata().Topics[name]; latest.Err == nil {
 		described = latest
 	}
@@ -147,37 +147,38 @@ func (e *Engine) awaitRefresh(ctx context.Context, name string) error {
 	return err
 }
 
-// place reports false if there is no memory for the record.
+// place chooses the record's partition and adds it to a batch. It reports false if there is no memory for it.
 func (e *Engine) place(t *topic, r *Record, hash int32, payload int) bool {
 	var p *partition
 	switch {
-	case r.Placed:
+	case r.HasPartition:
 		p = t.partitions[r.Partition]
 	case r.Key != nil:
 		p = t.partitions[hash%t.count]
 	default:
-		for p = t.stick(); e.overflows(p, r.Timestamp, payload); {
-			p = t.stick()
+		for p = t.stickyPartition(); e.sealIfFull(p, r.Timestamp, payload); {
+			p = t.stickyPartition()
 		}
 		return e.add(p, r, payload)
 	}
-	e.overflows(p, r.Timestamp, payload)
+	e.sealIfFull(p, r.Timestamp, payload)
 	return e.add(p, r, payload)
 }
 
-// stick gives the partition for records without keys.
-func (t *topic) stick() *partition {
-	if t.sticky != nil && !t.moveOn && t.sticky.index < t.count && t.sticky.sender != nil {
+// stickyPartition returns the partition for records without keys.
+func (t *topic) stickyPartition() *partition {
+	if t.sticky != nil && !t.stickyDone && t.sticky.index < t.count && t.sticky.sender != nil {
 		return t.sticky
 	}
-	// Going round from a random start spreads producers, and each producer's batches, evenly.
+	// Round-robin from a random start spreads the load evenly, both across producers and across one's
+	// batches.
 	start := rand.N(t.count)
 	if t.sticky != nil {
 		start = t.sticky.index + 1
 	}
-	t.sticky, t.moveOn = t.partitions[start%t.count], false
+	t.sticky, t.stickyDone = t.partitions[start%t.count], false
 	for i := range t.count {
-		if p := t.partitions[(start+i)%t.count]; p.sender != nil && p.trouble == nil {
+		if p := t.partitions[(start+i)%t.count]; p.sender != nil && p.lastErr == nil {
 			t.sticky = p
 			break
 		}
@@ -185,10 +186,10 @@ func (t *topic) stick() *partition {
 	return t.sticky
 }
 
-// overflows closes the partition's open batch if the record does not fit in it.
-func (e *Engine) overflows(p *partition, timestamp int64, payload int) bool {
+// sealIfFull closes the partition's open batch if the record does not fit in it, and reports whether it did.
+func (e *Engine) sealIfFull(p *partition, timestamp int64, payload int) bool {
 	b := p.open()
-	if b == nil || b.draft.SizeWith(timestamp, payload) <= p.topic.batchBytes {
+	if b == nil || b.builder.SizeWith(timestamp, payload) <= p.topic.batchBytes {
 		return false
 	}
 	p.seal(b)
@@ -198,11 +199,11 @@ func (e *Engine) overflows(p *partition, timestamp int64, payload int) bool {
 
 func (e *Engine) add(p *partition, r *Record, payload int) bool {
 	b := p.open()
-	draft := &batch.Builder{}
+	builder := &batch.Builder{}
 	if b != nil {
-		draft = &b.draft
+		builder = &b.builder
 	}
-	size, have := draft.SizeWith(r.Timestamp, payload), cap(draft.Bytes())
+	size, have := builder.SizeWith(r.Timestamp, payload), cap(builder.Bytes())
 	need := entrySize
 	if size > have {
 		// Starting at the size of the last batch saves copying, when memory is plentiful.
@@ -220,7 +221,7 @@ func (e *Engine) add(p *partition, r *Record, payload int) bool {
 	if size > have {
 		e.grow(b, size)
 	}
-	b.draft.AddSized(r.Timestamp, payload, r.Key, r.Value, r.Headers)
+	b.builder.AddSized(r.Timestamp, payload, r.Key, r.Value, r.Headers)
 	b.entries = append(b.entries, r.Entry)
 	b.charge, e.used = b.charge+entrySize, e.used+entrySize
 	if r.Urgent && !b.due.IsZero() {
@@ -231,21 +232,21 @@ func (e *Engine) add(p *partition, r *Record, payload int) bool {
 }
 
 // begin opens a batch at the end of a partition's queue.
-func (e *Engine) begin(p *partition) *pending {
-	b, now := pendings.Get().(*pending), time.Now()
+func (e *Engine) begin(p *partition) *producerBatch {
+	b, now := batchPool.Get().(*producerBatch), time.Now()
 	e.serial++
 	b.serial, b.deadline = e.serial, now.Add(e.config.DeliveryTimeout)
-	if e.room == nil {
+	if e.memoryFreed == nil {
 		b.due = now.Add(e.config.Linger)
 	}
 	p.queue = append(p.queue, b)
 	e.live++
 	if e.live == 1 {
-		e.wakeWatcher.raise()
+		e.wakeMonitor.Raise()
 	}
-	if !e.enrolled(p) {
-		e.wakeEnroller.raise()
+	if !e.registered(p) {
+		e.wakeRegistrar.Raise()
 	}
-	p.list()
+	p.activate()
 	return b
 }

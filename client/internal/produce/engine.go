@@ -1,10 +1,10 @@
-// Package produce is the producer from serialized records on: the accumulator, a
-// sender for each broker, idempotence and transactions.
+// Package produce takes the producer's serialized records to the brokers. It has the accumulator, a sender
+// for each broker, idempotence and transactions.
 //
-// One mutex guards all state. A record is encoded into its batch under it, and nothing
-// else happens per record: waking, compressing, sending and reporting are per batch.
+// One mutex guards all state. Encoding a record into its batch, under that mutex, is the only work done for
+// each record. Waking, compressing, sending and reporting are done once for each batch.
 //
-//	Append -> partition's queue -> broker's sender -> connection -> settle -> reporter
+//	Append -> partition's queue -> broker's sender -> connection -> handleAnswers -> reporter
 //
 // This package is the SDK's own and may change in any release.
 package produce
@@ -13,10 +13,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/wakeup"
 	"github.com/troupe-mq/troupe/messages/batch"
 )
 
@@ -30,7 +32,7 @@ type Config struct {
 	Codec      batch.Codec
 
 	BatchBytes, BufferBytes, MaxRecordBytes int
-	// MaxInFlight is at most 5, the number of batches by which a broker knows a retry.
+	// MaxInFlight is at most 5, since a broker recognizes a retry only among a producer's last 5 batches.
 	MaxInFlight int
 	// MaxAttempts is 0 for no limit.
 	MaxAttempts int
@@ -42,8 +44,8 @@ type Config struct {
 	TransactionTimeout time.Duration
 
 	Logger *slog.Logger
-	// Report is told the fate of every batch, on one goroutine, in each partition's order.
-	// It must not keep the entries.
+	// Report is called with the outcome of every batch, on one goroutine, in each partition's order. It must
+	// not keep the entries.
 	Report func(Outcome, []Entry)
 }
 
@@ -53,7 +55,7 @@ type Entry struct {
 	Timestamp int64
 }
 
-// Outcome is the fate of a batch.
+// Outcome is the result of a batch.
 type Outcome struct {
 	Topic     string
 	Partition int32
@@ -62,65 +64,60 @@ type Outcome struct {
 	Err                       error
 }
 
+type enginePhase uint8
+
+const (
+	engineRunning  enginePhase = iota
+	engineDraining             // Close has begun, and no more records are accepted.
+	engineStopped              // Every batch has been handed to the reporter.
+)
+
 // Engine is safe for concurrent use.
 type Engine struct {
 	config  Config
 	cluster *cluster.Cluster
-	// data carries Produce, and control what goes to coordinators.
+	// data carries Produce requests, and control carries the requests to coordinators.
 	data, control *cluster.Pool
 	// ctx ends when the engine stops working, and closing when it stops accepting.
 	ctx, closing    context.Context
 	stop, stopInput context.CancelFunc
 	workers         sync.WaitGroup
 
-	wakeWatcher, wakeSweeper, wakeEnroller, wakeReporter signal
+	wakeMonitor, txnFailed, wakeRegistrar, wakeReporter wakeup.Signal
 	// reported is closed when the reporter has ended.
 	reported chan struct{}
-	// txnTurn is held through each transactional call.
-	txnTurn chan struct{}
+	// txnLock is held throughout each transactional call.
+	txnLock chan struct{}
 
 	mu      sync.Mutex
-	closed  bool
-	stopped bool
+	phase   enginePhase
 	topics  map[string]*topic
 	senders map[int32]*sender
 	// used is the memory charged to batches that the reporter has yet to take.
 	used int
-	// room is closed when memory is freed. It is nil while nobody waits for that.
-	room chan struct{}
+	// memoryFreed is closed when memory is freed. It is nil while no Append is waiting.
+	memoryFreed chan struct{}
 	// serial numbers the batches, and live counts those not yet reported.
-	serial   uint64
-	live     int
-	flushes  []*flush
-	finished []*pending
-	identity identity
-	txn      transaction
-}
-
-// signal wakes a goroutine. Signals that it has not yet seen merge into one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	serial     uint64
+	live       int
+	flushes    []*flush
+	finished   []*producerBatch
+	producerID producerID
+	txn        transaction
 }
 
 // New starts an engine, which must be closed.
 func New(c *cluster.Cluster, config Config) *Engine {
 	e := &Engine{
 		config: config, cluster: c, data: c.NewPool(), control: c.NewPool(),
-		wakeWatcher: newSignal(), wakeSweeper: newSignal(), wakeEnroller: newSignal(), wakeReporter: newSignal(),
-		reported: make(chan struct{}), txnTurn: make(chan struct{}, 1),
-		topics: map[string]*topic{}, senders: map[int32]*sender{}, identity: noIdentity,
+		wakeMonitor: wakeup.New(), txnFailed: wakeup.New(), wakeRegistrar: wakeup.New(), wakeReporter: wakeup.New(),
+		reported: make(chan struct{}), txnLock: make(chan struct{}, 1),
+		topics: map[string]*topic{}, senders: map[int32]*sender{}, producerID: noProducerID,
 	}
 	e.ctx, e.stop = context.WithCancel(c.Context())
 	e.closing, e.stopInput = context.WithCancel(e.ctx)
-	e.workers.Go(e.watch)
-	e.workers.Go(e.enrol)
+	e.workers.Go(e.monitor)
+	e.workers.Go(e.register)
 	go e.report()
 	return e
 }
@@ -132,7 +129,7 @@ type flush struct {
 	done chan struct{}
 }
 
-// Flush sends what lingers, and waits until every record appended so far has been reported.
+// Flush sends the lingering batches at once, and waits until every record appended so far has been reported.
 func (e *Engine) Flush(ctx context.Context) error {
 	e.mu.Lock()
 	if e.live == 0 {
@@ -141,7 +138,7 @@ func (e *Engine) Flush(ctx context.Context) error {
 	}
 	f := &flush{e.serial, e.live, make(chan struct{})}
 	e.flushes = append(e.flushes, f)
-	e.hurry()
+	e.endLinger()
 	e.mu.Unlock()
 	select {
 	case <-f.done:
@@ -158,15 +155,15 @@ func (e *Engine) Flush(ctx context.Context) error {
 	}
 }
 
-// hurry ends the lingering of every batch.
-func (e *Engine) hurry() {
+// endLinger makes every batch due now.
+func (e *Engine) endLinger() {
 	for _, s := range e.senders {
 		for _, p := range s.active {
 			if n := len(p.queue); n > 0 {
 				p.queue[n-1].due = time.Time{}
 			}
 		}
-		s.wake.raise()
+		s.wake.Raise()
 	}
 }
 
@@ -176,14 +173,14 @@ const reportGrace = 2 * time.Second
 // Close delivers what it can until ctx ends, and fails the rest. It aborts an open transaction.
 func (e *Engine) Close(ctx context.Context) error {
 	e.mu.Lock()
-	e.closed = true
+	e.phase = engineDraining
 	e.mu.Unlock()
 	e.stopInput()
 	var err error
 	if e.transactional() {
-		err = e.abandon(ctx)
+		err = e.abortOnClose(ctx)
 	} else {
-		err = e.drain(ctx)
+		err = e.flushOnClose(ctx)
 	}
 	e.mu.Lock()
 	e.stop() // under the lock, so that no sender starts from here on
@@ -194,9 +191,9 @@ func (e *Engine) Close(ctx context.Context) error {
 
 	e.mu.Lock()
 	e.eachPartition(func(p *partition) { e.failIdle(p, cluster.ErrClosed) })
-	e.stopped = true
+	e.phase = engineStopped
 	e.mu.Unlock()
-	e.wakeReporter.raise()
+	e.wakeReporter.Raise()
 	select {
 	case <-e.reported:
 		return err
@@ -205,8 +202,8 @@ func (e *Engine) Close(ctx context.Context) error {
 	}
 }
 
-// drain is a Flush that a stuck callback cannot hold up for ever.
-func (e *Engine) drain(ctx context.Context) error {
+// flushOnClose is a Flush that a stuck callback cannot hold up for ever.
+func (e *Engine) flushOnClose(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, e.config.DeliveryTimeout+reportGrace)
 	defer cancel()
 	return e.Flush(ctx)
@@ -223,25 +220,25 @@ func (e *Engine) eachPartition(visit func(*partition)) {
 // report runs the application's callbacks, away from the lock and the connections.
 func (e *Engine) report() {
 	defer close(e.reported)
-	var taken []*pending
+	var taken []*producerBatch
 	for range e.wakeReporter {
 		e.mu.Lock()
 		taken, e.finished = e.finished, taken[:0]
-		stopped := e.stopped
+		stopped := e.phase == engineStopped
 		for _, b := range taken {
 			e.used -= b.charge
 		}
-		e.offerRoom()
+		e.notifyMemoryFreed()
 		e.mu.Unlock()
 
 		for _, b := range taken {
-			putBuffer(b.draft.Bytes())
+			putBuffer(b.builder.Bytes())
 			e.config.Report(b.outcome, b.entries)
 		}
 
 		e.mu.Lock()
 		for _, b := range taken {
-			e.retire(b)
+			e.countReported(b)
 		}
 		e.mu.Unlock()
 		for i, b := range taken {
@@ -254,25 +251,22 @@ func (e *Engine) report() {
 	}
 }
 
-func (e *Engine) retire(b *pending) {
+func (e *Engine) countReported(b *producerBatch) {
 	e.live--
-	waiting := e.flushes[:0]
-	for _, f := range e.flushes {
+	e.flushes = slices.DeleteFunc(e.flushes, func(f *flush) bool {
 		if b.serial <= f.upTo {
 			f.left--
 		}
 		if f.left == 0 {
 			close(f.done)
-		} else {
-			waiting = append(waiting, f)
 		}
-	}
-	e.flushes = waiting
+		return f.left == 0
+	})
 }
 
-func (e *Engine) offerRoom() {
-	if e.room != nil {
-		close(e.room)
-		e.room = nil
+func (e *Engine) notifyMemoryFreed() {
+	if e.memoryFreed != nil {
+		close(e.memoryFreed)
+		e.memoryFreed = nil
 	}
 }

@@ -18,7 +18,7 @@ func (e *Engine) SendOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitR
 		}
 		e.update(func(t *transaction) { t.started = true })
 		if err := e.sendOffsets(ctx, t, request); err != nil {
-			e.update(func(t *transaction) { t.gap = true })
+			e.update(func(t *transaction) { t.needsEpochBump = true })
 			return e.fail(fmt.Errorf("committing the offsets of group %q: %w", request.Group, err))
 		}
 		return nil
@@ -26,19 +26,18 @@ func (e *Engine) SendOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitR
 }
 
 func (e *Engine) sendOffsets(ctx context.Context, t transaction, request *kmsg.TxnOffsetCommitRequest) error {
-	self := e.self()
-	request.TransactionalID, request.ProducerID, request.ProducerEpoch = e.config.TransactionalID, self.id, self.epoch
-	tuned := &cluster.Tuned{Request: request}
+	id := e.currentID()
+	request.TransactionalID, request.ProducerID, request.ProducerEpoch = e.config.TransactionalID, id.id, id.epoch
+	versioned := &cluster.WithOptions{Request: request}
 	if request.MemberID != "" {
-		tuned.Min = 3 // earlier versions would drop the membership, and with it the fencing
+		versioned.Min = 3 // earlier versions would drop the membership, and with it the fencing
 	}
 	if !t.implicit {
-		tuned.Max = lastExplicitOffsetCommit
+		versioned.Max = lastExplicitOffsetCommit
 		add := kmsg.NewPtrAddOffsetsToTxnRequest()
-		add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = e.config.TransactionalID, self.id, self.epoch, request.Group
+		add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = e.config.TransactionalID, id.id, id.epoch, request.Group
 		if err := e.cluster.Retry(ctx, func() error {
-			_, err := e.ask(ctx, add, func(r kmsg.Response) int16 { return r.(*kmsg.AddOffsetsToTxnResponse).ErrorCode })
-			return err
+			return ask(ctx, e, add, func(r *kmsg.AddOffsetsToTxnResponse) error { return cluster.Err(r.ErrorCode, nil) })
 		}); err != nil {
 			return err
 		}
@@ -49,16 +48,16 @@ func (e *Engine) sendOffsets(ctx context.Context, t transaction, request *kmsg.T
 	}
 	return e.cluster.Retry(ctx, func() error {
 		answered := 0
-		_, err := e.control.Coordinator(ctx, cluster.Group, request.Group, tuned, func(r kmsg.Response) int16 {
-			for _, topic := range r.(*kmsg.TxnOffsetCommitResponse).Topics {
+		_, err := cluster.AskCoordinator(ctx, e.control, cluster.Group, request.Group, versioned, func(r *kmsg.TxnOffsetCommitResponse) error {
+			for _, topic := range r.Topics {
 				for _, p := range topic.Partitions {
 					answered++
 					if p.ErrorCode != 0 {
-						return p.ErrorCode
+						return cluster.Err(p.ErrorCode, nil)
 					}
 				}
 			}
-			return 0
+			return nil
 		})
 		if err == nil && answered != asked {
 			return cluster.Corrupt("%d offsets were sent and %d answered", asked, answered)

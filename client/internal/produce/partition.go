@@ -18,80 +18,81 @@ import (
 //   - A batch stays in the queue until it is finished, and only the first can finish.
 //   - All batches in flight are on one connection.
 //   - After a failure nothing is sent until all are answered. Then the first goes alone,
-//     because a broker that knows nothing of the producer takes any sequence number.
-//   - A batch keeps its sequence number until the broker says, of the first, that it is
-//     out of order. That proves that none of them was written.
+//     because a broker that has no state for the producer accepts any sequence number.
+//   - Batches keep their sequence numbers until the broker refuses the first as out of order,
+//     which proves that none of them was written.
 type partition struct {
 	topic *topic
 	index int32
-	// sender is the leader's, or nil. listedOn is the sender whose active list has p.
+	// sender sends to the partition's leader, and is nil if there is none. listedOn is the sender that has
+	// the partition in its active list.
 	sender, listedOn *sender
-	queue            []*pending
+	queue            []*producerBatch
 	lastSize         int
 
 	inFlight int
 	conn     *cluster.Conn
 	sentBy   *sender
 	sentAt   time.Time
-	// proven means that the last batch to be settled was accepted.
-	proven   bool
-	failures int
-	retryAt  time.Time
-	// trouble is why the partition last failed to make progress, or nil.
-	trouble error
+	// lastAccepted means that the broker accepted the last batch, so several may be in flight.
+	lastAccepted bool
+	failures     int
+	retryAt      time.Time
+	// lastErr is why the partition last failed to make progress, or nil.
+	lastErr error
 
-	// The next batch is numbered with identity and sequence. generation is the
-	// engine's identity that they derive from.
-	identity, generation identity
-	sequence             int32
+	// The next batch gets producerID and sequence. baseID is the engine's ID from which producerID was
+	// derived, by bumping the epoch for this partition alone.
+	producerID, baseID producerID
+	sequence           int32
 	// transaction is the number of the last transaction that the partition joined.
 	transaction uint64
 }
 
-func (p *partition) open() *pending {
-	if n := len(p.queue); n > 0 && !p.queue[n-1].full {
+func (p *partition) open() *producerBatch {
+	if n := len(p.queue); n > 0 && p.queue[n-1].phase == batchOpen {
 		return p.queue[n-1]
 	}
 	return nil
 }
 
-func (p *partition) seal(b *pending) {
-	if b.full {
+func (p *partition) seal(b *producerBatch) {
+	if b.phase != batchOpen {
 		return
 	}
-	b.full, b.due, p.lastSize = true, time.Time{}, min(b.draft.Size(), p.topic.batchBytes)
+	b.phase, b.due, p.lastSize = batchReady, time.Time{}, min(b.builder.Size(), p.topic.batchBytes)
 	if p.topic.sticky == p {
-		p.topic.moveOn = true
+		p.topic.stickyDone = true
 	}
 }
 
 func (p *partition) wake() {
 	if p.sender != nil {
-		p.sender.wake.raise()
+		p.sender.wake.Raise()
 	}
 }
 
-// list makes sure that the leader's sender looks at the partition.
-func (p *partition) list() {
+// activate puts the partition on the active list of its leader's sender.
+func (p *partition) activate() {
 	if p.sender != nil && p.listedOn != p.sender && len(p.queue) > 0 {
 		p.listedOn, p.sender.active = p.sender, append(p.sender.active, p)
 	}
 	p.wake()
 }
 
-// next gives the batch that may be sent next, if any, and from when.
-func (e *Engine) next(p *partition) (*pending, time.Time) {
+// next returns the batch that may be sent next, if any, and from when.
+func (e *Engine) next(p *partition) (*producerBatch, time.Time) {
 	window := 1
-	if p.proven && e.config.Idempotent {
+	if p.lastAccepted && e.config.Idempotent {
 		window = e.config.MaxInFlight
 	}
-	if !e.enrolled(p) || e.txn.failure != nil {
+	if !e.registered(p) || e.txn.failure != nil {
 		return nil, time.Time{}
 	}
 	for _, b := range p.queue[:min(window, len(p.queue))] {
 		switch {
-		case b.inFlight:
-		case b.answered:
+		case b.phase == batchInFlight:
+		case b.phase == batchAnswered:
 			return nil, time.Time{}
 		case p.retryAt.After(b.due):
 			return b, p.retryAt
@@ -102,60 +103,62 @@ func (e *Engine) next(p *partition) (*pending, time.Time) {
 	return nil, time.Time{}
 }
 
-// number gives a batch its place in the producer's sequence, unless it has one.
-func (e *Engine) number(p *partition, b *pending) {
+// assignSequence returns a batch its producer ID and sequence number, unless it has them already.
+func (e *Engine) assignSequence(p *partition, b *producerBatch) {
 	switch {
 	case b.numbered:
 	case !e.config.Idempotent:
 		b.producer = batch.Producer{ID: -1, Epoch: -1, Sequence: -1}
 	default:
-		if p.generation != e.identity && !p.queue[0].numbered {
-			p.generation, p.identity, p.sequence, p.proven = e.identity, e.identity, 0, false
+		if p.baseID != e.producerID && !p.queue[0].numbered {
+			p.baseID, p.producerID, p.sequence, p.lastAccepted = e.producerID, e.producerID, 0, false
 		}
 		b.numbered = true
-		b.producer = batch.Producer{ID: p.identity.id, Epoch: p.identity.epoch, Sequence: p.sequence, Transactional: e.transactional()}
-		p.sequence = advance(p.sequence, len(b.entries))
+		b.producer = batch.Producer{ID: p.producerID.id, Epoch: p.producerID.epoch, Sequence: p.sequence, Transactional: e.transactional()}
+		p.sequence = addSequence(p.sequence, len(b.entries))
 	}
 }
 
-// advance wraps to 0, as sequence numbers do.
-func advance(sequence int32, records int) int32 { return (sequence + int32(records)) & math.MaxInt32 }
+// addSequence wraps around to 0, as Kafka's sequence numbers do.
+func addSequence(sequence int32, records int) int32 {
+	return (sequence + int32(records)) & math.MaxInt32
+}
 
-// renumber starts the sequence afresh. A producer without transactions may raise its
-// epoch by itself, and each partition judges the epoch on its own.
-func (e *Engine) renumber(p *partition) {
+// resetSequence bumps the epoch and starts the sequence at 0. A producer without transactions may bump its
+// epoch by itself, and brokers track the epoch for each partition separately.
+func (e *Engine) resetSequence(p *partition) {
 	for _, b := range p.queue {
 		b.numbered = false
 	}
-	if p.identity.epoch < math.MaxInt16-1 {
-		p.identity.epoch, p.sequence = p.identity.epoch+1, 0
-	} else if p.generation == e.identity {
-		e.identity = noIdentity
-		e.wakeEnroller.raise()
+	if p.producerID.epoch < math.MaxInt16-1 {
+		p.producerID.epoch, p.sequence = p.producerID.epoch+1, 0
+	} else if p.baseID == e.producerID {
+		e.producerID = noProducerID
+		e.wakeRegistrar.Raise()
 	}
 }
 
-// settle acts on the answers at the head of the queue.
-func (e *Engine) settle(p *partition, now time.Time) {
-	for len(p.queue) > 0 && p.queue[0].answered {
+// handleAnswers finishes, retries or splits the answered batches at the head of the queue.
+func (e *Engine) handleAnswers(p *partition, now time.Time) {
+	for len(p.queue) > 0 && p.queue[0].phase == batchAnswered {
 		b := p.queue[0]
 		err := b.outcome.Err
 		if err == nil {
-			p.proven, p.failures, p.trouble, p.retryAt = true, 0, nil, time.Time{}
+			p.lastAccepted, p.failures, p.lastErr, p.retryAt = true, 0, nil, time.Time{}
 			e.finish(p, nil)
 			continue
 		}
-		p.proven = false
+		p.lastAccepted = false
 		if p.inFlight > 0 {
 			return
 		}
-		outOfOrder := errors.Is(err, kerr.OutOfOrderSequenceNumber) || errors.Is(err, kerr.UnknownProducerID)
+		outOfOrder := cluster.IsAny(err, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 		switch {
 		case outOfOrder && e.config.Idempotent && !e.transactional():
 			e.config.Logger.Info("restarting a partition's sequence after a gap", "topic", p.topic.name, "partition", p.index)
-			e.renumber(p)
+			e.resetSequence(p)
 			e.retry(p, err, now)
-		case (errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge)) && len(b.entries) > 1:
+		case cluster.IsAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge) && len(b.entries) > 1:
 			if err := e.split(p); err != nil {
 				e.finish(p, err)
 			}
@@ -176,8 +179,8 @@ func (e *Engine) settle(p *partition, now time.Time) {
 }
 
 func (e *Engine) retry(p *partition, err error, now time.Time) {
-	pause := e.cluster.Pause(err, p.failures)
-	p.failures, p.trouble, p.retryAt = p.failures+1, err, now.Add(pause)
+	pause := e.cluster.RetryDelay(err, p.failures)
+	p.failures, p.lastErr, p.retryAt = p.failures+1, err, now.Add(pause)
 	p.rewind()
 }
 
@@ -185,8 +188,8 @@ func (e *Engine) retry(p *partition, err error, now time.Time) {
 // another batch does not count as an attempt.
 func (p *partition) rewind() {
 	for i, b := range p.queue {
-		if b.answered && b.outcome.Err != nil {
-			b.answered = false
+		if b.phase == batchAnswered && !b.accepted() {
+			b.phase = batchReady
 			if i > 0 {
 				b.attempts--
 			}
@@ -202,17 +205,17 @@ func (e *Engine) finish(p *partition, err error) {
 	p.queue = p.queue[1:]
 	if err != nil {
 		b.outcome = Outcome{BaseOffset: -1, LogAppendTime: -1, Err: err}
-		p.proven = false
+		p.lastAccepted = false
 		if e.transactional() {
-			e.txn.gap = e.txn.gap || b.numbered
-			b.outcome.Err = e.doom(err)
+			e.txn.needsEpochBump = e.txn.needsEpochBump || b.numbered
+			b.outcome.Err = e.failLocked(err)
 		} else if b.numbered && (len(p.queue) == 0 || !p.queue[0].numbered) {
-			e.renumber(p)
+			e.resetSequence(p)
 		}
 	}
 	b.outcome.Topic, b.outcome.Partition = p.topic.name, p.index
 	e.finished = append(e.finished, b)
-	e.wakeReporter.raise()
+	e.wakeReporter.Raise()
 }
 
 // failIdle fails all of a partition's batches, unless some are in flight.
@@ -224,7 +227,7 @@ func (e *Engine) failIdle(p *partition, err error) {
 
 // giveUp fails the first batch, unless it was accepted while an earlier one was in doubt.
 func (e *Engine) giveUp(p *partition, err error) {
-	if b := p.queue[0]; b.answered && b.outcome.Err == nil {
+	if p.queue[0].accepted() {
 		err = nil
 	}
 	e.finish(p, err)
@@ -234,20 +237,20 @@ func (e *Engine) giveUp(p *partition, err error) {
 // its sequence numbers, so the batches behind it keep theirs.
 func (e *Engine) split(p *partition) error {
 	whole := p.queue[0]
-	halves, middle := [2]*pending{}, len(whole.entries)/2
+	halves, middle := [2]*producerBatch{}, len(whole.entries)/2
 	for i := range halves {
-		halves[i] = &pending{serial: whole.serial, deadline: whole.deadline, full: true, numbered: whole.numbered, producer: whole.producer}
+		halves[i] = &producerBatch{serial: whole.serial, deadline: whole.deadline, phase: batchReady, numbered: whole.numbered, producer: whole.producer}
 	}
 	if whole.numbered {
-		halves[1].producer.Sequence = advance(whole.producer.Sequence, middle)
+		halves[1].producer.Sequence = addSequence(whole.producer.Sequence, middle)
 	}
-	err := batch.Batch(whole.draft.Bytes()).Each(func(r *batch.Record) bool {
+	err := batch.Batch(whole.builder.Bytes()).Each(func(r *batch.Record) bool {
 		half := halves[min(int(r.Offset)/middle, 1)]
 		payload := batch.PayloadSize(r.Key, r.Value, r.Headers)
-		if size := half.draft.SizeWith(r.Timestamp, payload); size > cap(half.draft.Bytes()) {
+		if size := half.builder.SizeWith(r.Timestamp, payload); size > cap(half.builder.Bytes()) {
 			e.grow(half, size)
 		}
-		half.draft.AddSized(r.Timestamp, payload, r.Key, r.Value, r.Headers)
+		half.builder.AddSized(r.Timestamp, payload, r.Key, r.Value, r.Headers)
 		half.entries = append(half.entries, whole.entries[r.Offset])
 		return true
 	})
@@ -255,7 +258,7 @@ func (e *Engine) split(p *partition) error {
 		e.used -= halves[0].charge + halves[1].charge
 		return fmt.Errorf("splitting a batch that is too large: %w", err)
 	}
-	p.topic.batchBytes = min(p.topic.batchBytes, max(halves[0].draft.Size(), halves[1].draft.Size()))
+	p.topic.batchBytes = min(p.topic.batchBytes, max(halves[0].builder.Size(), halves[1].builder.Size()))
 	e.used -= whole.charge
 	e.live++
 	for _, f := range e.flushes {

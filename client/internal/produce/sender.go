@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/wakeup"
 )
 
 // requestBytes is the size past which a request takes no further batch.
@@ -17,20 +18,20 @@ const requestBytes = 1 << 20
 // sender sends the batches of the partitions that one broker leads.
 type sender struct {
 	broker int32
-	wake   signal
+	wake   wakeup.Signal
 	// active holds the partitions that have batches, and some that no longer do.
 	active   []*partition
 	inFlight int
 }
 
-func (s *sender) unlist(p *partition) {
+func (s *sender) deactivate(p *partition) {
 	p.listedOn, s.active = nil, slices.DeleteFunc(s.active, func(other *partition) bool { return other == p })
 }
 
-// claim is a batch in a request.
-type claim struct {
+// sentBatch is a batch in a request.
+type sentBatch struct {
 	partition *partition
-	batch     *pending
+	batch     *producerBatch
 }
 
 func (e *Engine) senderFor(broker int32) *sender {
@@ -39,7 +40,7 @@ func (e *Engine) senderFor(broker int32) *sender {
 	}
 	s := e.senders[broker]
 	if s == nil {
-		s = &sender{broker: broker, wake: newSignal()}
+		s = &sender{broker: broker, wake: wakeup.New()}
 		e.senders[broker] = s
 		e.workers.Go(func() { e.send(s) })
 	}
@@ -61,19 +62,19 @@ func (e *Engine) send(s *sender) {
 		}
 		conn, err := e.data.Conn(e.ctx, s.broker)
 		if err != nil {
-			e.blame(s, err)
+			e.setLastErr(s, err)
 			_ = cluster.Sleep(e.ctx, e.cluster.Backoff(failures)) // the loop's condition sees the end
 			failures++
 			continue
 		}
 		failures = 0
-		if claims, maxVersion := e.claim(s, conn); len(claims) > 0 {
-			e.transmit(s, conn, claims, maxVersion)
+		if batches, maxVersion := e.drain(s, conn); len(batches) > 0 {
+			e.transmit(s, conn, batches, maxVersion)
 		}
 	}
 }
 
-// untilDue gives the time until the sender has something to send, as things stand.
+// untilDue returns the time until the sender has something to send, as things stand.
 func (e *Engine) untilDue(s *sender) time.Duration {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -95,17 +96,17 @@ func (e *Engine) untilDue(s *sender) time.Duration {
 	return wait
 }
 
-func (e *Engine) blame(s *sender, err error) {
+func (e *Engine) setLastErr(s *sender, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, p := range s.active {
-		p.trouble = err
+		p.lastErr = err
 	}
 }
 
-// claim takes a batch from each partition that has one. Those that still linger go
-// along, since the request is sent anyway.
-func (e *Engine) claim(s *sender, conn *cluster.Conn) (claims []claim, maxVersion int16) {
+// drain takes one batch from each partition that has one to send. It includes batches that are still
+// lingering, since a request is being sent anyway.
+func (e *Engine) drain(s *sender, conn *cluster.Conn) (batches []sentBatch, maxVersion int16) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now, size, seen := time.Now(), 0, 0
@@ -119,29 +120,29 @@ func (e *Engine) claim(s *sender, conn *cluster.Conn) (claims []claim, maxVersio
 			continue
 		}
 		p.seal(b)
-		e.number(p, b)
+		e.assignSequence(p, b)
 		if p.inFlight == 0 {
 			p.sentAt = now
 		}
-		b.inFlight, b.attempts = true, b.attempts+1
+		b.phase, b.attempts = batchInFlight, b.attempts+1
 		p.inFlight, p.conn, p.sentBy = p.inFlight+1, conn, s
-		claims, size = append(claims, claim{p, b}), size+b.draft.Size()
+		batches, size = append(batches, sentBatch{p, b}), size+b.builder.Size()
 	}
 	if seen < len(s.active) {
-		// Those that found no room go first next time.
+		// The partitions that did not fit in this request go first in the next.
 		s.active = slices.Concat(s.active[seen:], s.active[:seen])
 	}
-	if len(claims) > 0 {
+	if len(batches) > 0 {
 		s.inFlight++
 		e.txn.started = e.transactional()
 	}
 	if e.transactional() && !e.txn.implicit {
 		maxVersion = lastExplicitProduce
 	}
-	return claims, maxVersion
+	return batches, maxVersion
 }
 
-func (e *Engine) transmit(s *sender, conn *cluster.Conn, claims []claim, maxVersion int16) {
+func (e *Engine) transmit(s *sender, conn *cluster.Conn, batches []sentBatch, maxVersion int16) {
 	request := kmsg.NewPtrProduceRequest()
 	// The broker gives up a little before the client would, and so can say why.
 	request.Acks, request.TimeoutMillis = e.config.Acks, cluster.Millis(e.config.RequestTimeout/10*9)
@@ -149,10 +150,10 @@ func (e *Engine) transmit(s *sender, conn *cluster.Conn, claims []claim, maxVers
 		request.TransactionID = &e.config.TransactionalID
 	}
 	topics := map[*topic]int{}
-	for _, c := range claims {
+	for _, c := range batches {
 		if !c.batch.encoded {
-			if err := c.batch.draft.Close(e.config.Codec); err != nil {
-				e.answer(s, claims, nil, err)
+			if err := c.batch.builder.Close(e.config.Codec); err != nil {
+				e.handleResponse(s, batches, nil, err)
 				return
 			}
 			c.batch.encoded = true
@@ -164,16 +165,16 @@ func (e *Engine) transmit(s *sender, conn *cluster.Conn, claims []claim, maxVers
 			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: t.name})
 		}
 		request.Topics[i].Partitions = append(request.Topics[i].Partitions,
-			kmsg.ProduceRequestTopicPartition{Partition: c.partition.index, Records: c.batch.draft.Stamp(c.batch.producer)})
+			kmsg.ProduceRequestTopicPartition{Partition: c.partition.index, Records: c.batch.builder.Stamp(c.batch.producer)})
 	}
-	done := func(response kmsg.Response, err error) { e.answer(s, claims, response, err) }
-	if err := conn.Start(e.ctx, &cluster.Tuned{Request: request, Max: maxVersion}, done); err != nil {
+	done := func(response kmsg.Response, err error) { e.handleResponse(s, batches, response, err) }
+	if err := conn.Start(e.ctx, &cluster.WithOptions{Request: request, Max: maxVersion}, done); err != nil {
 		done(nil, err)
 	}
 }
 
-// answer settles a request. With neither response nor error, none was asked for.
-func (e *Engine) answer(s *sender, claims []claim, response kmsg.Response, err error) {
+// handleResponse records the outcome of a request. With acks=0, a success has neither response nor error.
+func (e *Engine) handleResponse(s *sender, batches []sentBatch, response kmsg.Response, err error) {
 	if err != nil && e.ctx.Err() != nil {
 		err = cluster.ErrClosed
 	}
@@ -192,7 +193,7 @@ func (e *Engine) answer(s *sender, claims []claim, response kmsg.Response, err e
 	now := time.Now()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, c := range claims {
+	for _, c := range batches {
 		p, b := c.partition, c.batch
 		b.outcome = Outcome{BaseOffset: -1, LogAppendTime: -1, Err: err}
 		if result := results[place{p.topic.name, p.index}]; result != nil {
@@ -200,15 +201,15 @@ func (e *Engine) answer(s *sender, claims []claim, response kmsg.Response, err e
 		} else if response != nil {
 			b.outcome.Err = cluster.Corrupt("the answer to Produce leaves out %s-%d", p.topic.name, p.index)
 		}
-		b.inFlight, b.answered = false, true
+		b.phase = batchAnswered
 		p.inFlight, p.sentAt = p.inFlight-1, now
-		e.settle(p, now)
+		e.handleAnswers(p, now)
 		if p.sender != s {
 			p.wake()
 		}
 	}
 	s.inFlight--
-	s.wake.raise()
+	s.wake.Raise()
 }
 
 func outcomeOf(result *kmsg.ProduceResponseTopicPartition) Outcome {

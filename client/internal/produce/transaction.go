@@ -19,7 +19,7 @@ var (
 	ErrCommitInDoubt    = errors.New("the commit is in doubt: call Commit again")
 )
 
-// The last versions that mean the protocol from before KIP-890.
+// These are the last versions of each request under the protocol before KIP-890.
 const (
 	lastExplicitProduce      = 11
 	lastExplicitOffsetCommit = 4
@@ -53,10 +53,10 @@ type transaction struct {
 	// started means that the coordinator may know of the transaction, and adding
 	// that AddPartitionsToTxn is in flight.
 	started, adding bool
-	// gap means that the epoch must rise before the next transaction, because a
-	// request that was given up has left sequence numbers in doubt or may yet arrive.
-	gap bool
-	// failure wraps ErrAbortRequired until the abort, or ErrFenced for ever.
+	// needsEpochBump means that the epoch must be bumped before the next transaction. A request was
+	// abandoned, so its sequence numbers are in doubt and it may still arrive.
+	needsEpochBump bool
+	// failure wraps ErrAbortRequired, which an abort clears, or ErrFenced, which is permanent.
 	failure error
 }
 
@@ -64,15 +64,15 @@ func (e *Engine) transactional() bool { return e.config.TransactionalID != "" }
 
 func (t *transaction) accepting() error {
 	if t.failure == nil && t.phase != open {
-		return t.misfit()
+		return t.stateError()
 	}
 	return t.failure
 }
 
-func (t *transaction) misfit() error { return fmt.Errorf("%w: %v", ErrTransactionState, t.phase) }
+func (t *transaction) stateError() error { return fmt.Errorf("%w: %v", ErrTransactionState, t.phase) }
 
-// doom rules out a commit, and gives the error to report for cause.
-func (e *Engine) doom(cause error) error {
+// failLocked makes the transaction impossible to commit, and returns the error to report for cause.
+func (e *Engine) failLocked(cause error) error {
 	err := cause
 	switch {
 	case errors.Is(cause, ErrAbortRequired), errors.Is(cause, ErrFenced):
@@ -86,23 +86,23 @@ func (e *Engine) doom(cause error) error {
 		e.txn.failure = err
 	}
 	if first {
-		e.wakeSweeper.raise()
-		e.offerRoom()
+		e.txnFailed.Raise()
+		e.notifyMemoryFreed()
 	}
 	return err
 }
 
-// Doom rules out a commit of the open transaction, because a record could not be sent.
-func (e *Engine) Doom(cause error) {
+// FailTransaction makes the open transaction impossible to commit, because a record could not be sent.
+func (e *Engine) FailTransaction(cause error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.txn.phase == open {
-		_ = e.doom(cause) // the caller reports the cause itself
+		_ = e.failLocked(cause) // the caller reports the cause itself
 	}
 }
 
-// sweep fails the batches of a doomed transaction. Those in flight fail when they are settled.
-func (e *Engine) sweep() {
+// failQueued fails the batches of a failed transaction. Those in flight fail when their responses come.
+func (e *Engine) failQueued() {
 	if e.txn.failure != nil {
 		e.eachPartition(func(p *partition) { e.failIdle(p, e.txn.failure) })
 	}
@@ -120,8 +120,8 @@ func (e *Engine) exclusively(ctx context.Context, call func(context.Context, tra
 	defer cancel()
 	defer context.AfterFunc(e.ctx, cancel)()
 	select {
-	case e.txnTurn <- struct{}{}:
-		defer func() { <-e.txnTurn }()
+	case e.txnLock <- struct{}{}:
+		defer func() { <-e.txnLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -132,7 +132,7 @@ func (e *Engine) exclusively(ctx context.Context, call func(context.Context, tra
 	return call(ctx, t)
 }
 
-// update changes the transaction under the lock, and gives a copy of the result.
+// update changes the transaction under the lock, and returns a copy of the result.
 func (e *Engine) update(change func(*transaction)) transaction {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -140,10 +140,10 @@ func (e *Engine) update(change func(*transaction)) transaction {
 	return e.txn
 }
 
-func (e *Engine) self() identity {
+func (e *Engine) currentID() producerID {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.identity
+	return e.producerID
 }
 
 // Begin opens a transaction. The first one fences earlier producers with the same ID.
@@ -153,8 +153,8 @@ func (e *Engine) Begin(ctx context.Context) error {
 		case t.phase == aborting:
 			err = e.abort(ctx)
 		case t.phase != idle:
-			err = t.misfit()
-		case t.gap || e.self() == noIdentity:
+			err = t.stateError()
+		case t.needsEpochBump || e.currentID() == noProducerID:
 			err = e.initialize(ctx)
 		}
 		if err == nil {
@@ -166,36 +166,35 @@ func (e *Engine) Begin(ctx context.Context) error {
 
 // initialize gets a new epoch, which aborts whatever the old one left open.
 func (e *Engine) initialize(ctx context.Context) error {
-	self := e.self()
+	id := e.currentID()
 	request := kmsg.NewPtrInitProducerIDRequest()
 	request.TransactionalID, request.TransactionTimeoutMillis = &e.config.TransactionalID, cluster.Millis(e.config.TransactionTimeout)
-	request.ProducerID, request.ProducerEpoch = self.id, self.epoch
+	request.ProducerID, request.ProducerEpoch = id.id, id.epoch
 	err := e.cluster.Retry(ctx, func() error {
 		conn, err := e.control.CoordinatorConn(ctx, cluster.Transaction, e.config.TransactionalID)
 		if err != nil {
 			return err
 		}
-		answer, err := e.ask(ctx, request, func(r kmsg.Response) int16 { return r.(*kmsg.InitProducerIDResponse).ErrorCode })
-		if err != nil {
+		if err := ask(ctx, e, request, e.setProducerID); err != nil {
 			return err
 		}
 		e.update(func(t *transaction) { t.implicit = conn.Feature("transaction.version") >= 2 })
-		return e.assume(answer.(*kmsg.InitProducerIDResponse))
+		return nil
 	})
-	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+	if cluster.IsAny(err, kerr.ProducerFenced, kerr.InvalidProducerEpoch) {
 		return e.fail(fmt.Errorf("%w: %w", ErrFenced, err))
 	}
 	if err != nil {
 		return fmt.Errorf("taking the transactional ID %q: %w", e.config.TransactionalID, err)
 	}
-	e.update(func(t *transaction) { t.gap = false })
+	e.update(func(t *transaction) { t.needsEpochBump = false })
 	return nil
 }
 
 func (e *Engine) fail(cause error) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.doom(cause)
+	return e.failLocked(cause)
 }
 
 // Commit delivers the transaction's records and makes them visible.
@@ -206,7 +205,7 @@ func (e *Engine) Commit(ctx context.Context) error {
 			err := e.Flush(ctx)
 			t = e.update(func(t *transaction) {
 				if err != nil {
-					_ = e.doom(err) // the first failure is the one to report
+					_ = e.failLocked(err) // the first failure is the one to report
 				}
 				t.phase = committing
 				if t.failure != nil {
@@ -218,7 +217,7 @@ func (e *Engine) Commit(ctx context.Context) error {
 			}
 		}
 		if t.phase != committing {
-			return t.misfit()
+			return t.stateError()
 		}
 		var refusal *kerr.Error
 		switch err := e.end(ctx, t, true); {
@@ -253,27 +252,27 @@ var errAborted = errors.New("it was given up")
 func (e *Engine) abort(ctx context.Context) error {
 	e.update(func(t *transaction) {
 		t.phase = aborting
-		_ = e.doom(errAborted) // reported with each record that has not been sent
-		e.sweep()
+		_ = e.failLocked(errAborted) // reported with each record that has not been sent
+		e.failQueued()
 	})
 	if err := e.Flush(ctx); err != nil {
 		return err
 	}
-	t := e.update(func(t *transaction) { t.gap = t.gap || t.adding })
+	t := e.update(func(t *transaction) { t.needsEpochBump = t.needsEpochBump || t.adding })
 	err := e.end(ctx, t, false)
 	var refusal *kerr.Error
 	if err != nil && (ctx.Err() != nil || !errors.As(err, &refusal)) {
 		return err
 	}
-	// A refusal means that the coordinator has moved on: it timed the transaction out,
-	// or has a newer producer. Asking for an epoch tells which.
-	if err != nil || t.gap && (!t.implicit || !t.started) {
+	// A refusal means that the coordinator timed the transaction out, or has a newer producer. InitProducerID
+	// shows which.
+	if err != nil || t.needsEpochBump && (!t.implicit || !t.started) {
 		if err := e.initialize(ctx); err != nil {
 			return err
 		}
 	}
 	t = e.update(func(t *transaction) {
-		t.phase, t.gap = idle, false
+		t.phase, t.needsEpochBump = idle, false
 		if !errors.Is(t.failure, ErrFenced) {
 			t.failure = nil
 		}
@@ -285,25 +284,25 @@ func (e *Engine) end(ctx context.Context, t transaction, commit bool) error {
 	if !t.started {
 		return nil
 	}
-	self := e.self()
+	id := e.currentID()
 	request := kmsg.NewPtrEndTxnRequest()
-	request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Commit = e.config.TransactionalID, self.id, self.epoch, commit
-	tuned := &cluster.Tuned{Request: request, Max: lastExplicitEndTxn}
+	request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Commit = e.config.TransactionalID, id.id, id.epoch, commit
+	versioned := &cluster.WithOptions{Request: request, Max: lastExplicitEndTxn}
 	if t.implicit {
-		tuned.Min, tuned.Max = lastExplicitEndTxn+1, 0
+		versioned.Min, versioned.Max = lastExplicitEndTxn+1, 0
 	}
 	return e.cluster.Retry(ctx, func() error {
-		answer, err := e.ask(ctx, tuned, func(r kmsg.Response) int16 { return r.(*kmsg.EndTxnResponse).ErrorCode })
-		if err != nil || !t.implicit {
-			return err
-		}
-		ended := answer.(*kmsg.EndTxnResponse)
-		return e.assume(&kmsg.InitProducerIDResponse{ProducerID: ended.ProducerID, ProducerEpoch: ended.ProducerEpoch})
+		return ask(ctx, e, versioned, func(r *kmsg.EndTxnResponse) error {
+			if !t.implicit {
+				return cluster.Err(r.ErrorCode, nil)
+			}
+			return e.setProducerID(&kmsg.InitProducerIDResponse{ErrorCode: r.ErrorCode, ProducerID: r.ProducerID, ProducerEpoch: r.ProducerEpoch})
+		})
 	})
 }
 
-// abandon aborts an open transaction at Close, so that readers need not wait for its timeout.
-func (e *Engine) abandon(ctx context.Context) error {
+// abortOnClose aborts an open transaction, so that readers need not wait for it to time out.
+func (e *Engine) abortOnClose(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, e.config.RequestTimeout)
 	defer cancel()
 	if t := e.update(func(*transaction) {}); t.phase == idle || errors.Is(t.failure, ErrFenced) {

@@ -1,5 +1,4 @@
-// Package share lets the SDK's other packages reach inside a client, without making
-// that part of its API.
+// Package share gives the streams library access to a client's internals, without making them public API.
 package share
 
 import (
@@ -8,5 +7,5 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 )
 
-// Inside gives the parts of a *client.Client. Package client sets it.
+// Inside returns the parts of a *client.Client. Package client sets it.
 var Inside func(client any) (*cluster.Cluster, *slog.Logger)

@@ -29,24 +29,24 @@ type Config struct {
 	// MemoryBytes is about what Pebble may use for all stores together, beside the
 	// application's CacheBytes. The default is 32 MiB, and the least is 1 MiB.
 	MemoryBytes int
-	// Logger hears of Pebble's errors. The default is [slog.Default].
+	// Logger gets Pebble's errors. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
-// Storage gives a value for [streams.Config]. The folder is opened, and locked, by [streams.App.Run].
+// Storage returns a value for [streams.Config]. The folder is opened, and locked, by [streams.App.Run].
 func Storage(config Config) streams.Storage {
 	return engine.NewStorage(func(application string) (state.Backend, error) { return open(config, application) })
 }
 
-// formatKey has the version of the folder's layout. Every other key is the name of a
-// shelf, a zero byte and one of that shelf's keys. Pebble's blocks have checksums.
+// formatKey has the version of the folder's layout. Every other key is a store's name and partition, a zero
+// byte and one of that store's keys. Pebble's blocks have checksums.
 const formatKey, format = "\x00format", "1"
 
 // entryOverhead is about what an entry takes in a memory table, beside its bytes.
 const entryOverhead = 64
 
-// backend paces its writes itself. Pebble tries a failed flush again for ever, and a
-// write that it held up meanwhile could be neither given up nor closed.
+// backend throttles its own writes. Pebble retries a failed flush for ever, and a write that Pebble stalled
+// meanwhile could not be cancelled.
 type backend struct {
 	db *pebble.DB
 	// health ends with the first failure of Pebble's work in the background.
@@ -69,7 +69,7 @@ func open(config Config, application string) (state.Backend, error) {
 		// Memory tables are charged to the cache.
 		CacheSize: int64(memory), MemTableSize: uint64(min(memory/4, 256<<20)),
 		MemTableStopWritesThreshold: math.MaxInt32,
-		// Named, so that a newer Pebble does not change the files unasked.
+		// The version is pinned, so that a newer Pebble does not upgrade the files.
 		FormatMajorVersion: pebble.FormatColumnarBlocks,
 		Logger:             logger{cmp.Or(config.Logger, slog.Default())},
 	}
@@ -89,7 +89,7 @@ func open(config Config, application string) (state.Backend, error) {
 		return nil, fmt.Errorf("opening the state in %s, which no other copy may use: %w", dir, err)
 	}
 	b := &backend{db: db, health: health, flushEvery: int(options.MemTableSize) / 8 * 7}
-	found, err := shelf{backend: b}.Get(formatKey)
+	found, err := kv{backend: b}.Get(formatKey)
 	if err == nil && found == nil {
 		err = db.Set([]byte(formatKey), []byte(format), pebble.NoSync)
 	} else if err == nil && string(found) != format {
@@ -101,7 +101,7 @@ func open(config Config, application string) (state.Backend, error) {
 	return b, nil
 }
 
-func (b *backend) Shelf(name string) state.Shelf { return shelf{b, name + "\x00"} }
+func (b *backend) KV(name string) state.KV { return kv{b, name + "\x00"} }
 
 func (b *backend) Close() error {
 	err := b.flush()
@@ -111,7 +111,7 @@ func (b *backend) Close() error {
 	return errors.Join(err, b.db.Close())
 }
 
-// flush begins one, once the last has ended.
+// flush starts a flush, after waiting for the previous one.
 func (b *backend) flush() (err error) {
 	if err = b.awaitFlush(); err == nil {
 		b.unflushed = 0
@@ -130,14 +130,14 @@ func (b *backend) awaitFlush() error {
 	return context.Cause(b.health)
 }
 
-type shelf struct {
+type kv struct {
 	*backend
 	prefix string
 }
 
-func (s shelf) key(buf []byte, key string) []byte { return append(append(buf, s.prefix...), key...) }
+func (s kv) key(buf []byte, key string) []byte { return append(append(buf, s.prefix...), key...) }
 
-func (s shelf) Get(key string) ([]byte, error) {
+func (s kv) Get(key string) ([]byte, error) {
 	value, closer, err := s.db.Get(s.key(nil, key))
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, nil
@@ -148,7 +148,7 @@ func (s shelf) Get(key string) ([]byte, error) {
 	return value, closer.Close()
 }
 
-func (s shelf) Scan(lower, upper string, visit func(string, []byte) bool) error {
+func (s kv) Scan(lower, upper string, visit func(string, []byte) bool) error {
 	if lower >= upper {
 		return nil
 	}
@@ -168,7 +168,7 @@ func (s shelf) Scan(lower, upper string, visit func(string, []byte) bool) error 
 	return it.Close()
 }
 
-func (s shelf) Apply(changes []state.Change) (err error) {
+func (s kv) Apply(changes []state.Change) (err error) {
 	batch := s.db.NewBatch()
 	defer func() { err = errors.Join(err, batch.Close()) }()
 	var key []byte
@@ -193,7 +193,7 @@ func (s shelf) Apply(changes []state.Change) (err error) {
 	return s.flush()
 }
 
-func (s shelf) Clear() error {
+func (s kv) Clear() error {
 	end := []byte(s.prefix)
 	end[len(end)-1]++
 	return s.db.DeleteRange([]byte(s.prefix), end, pebble.NoSync)

@@ -26,7 +26,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func TestShelvesAreApartAndLast(t *testing.T) {
+func TestStoresAreSeparateAndDurable(t *testing.T) {
 	config := Config{Dir: t.TempDir()}
 	b, err := open(config, "app")
 	check(t, err)
@@ -34,20 +34,20 @@ func TestShelvesAreApartAndLast(t *testing.T) {
 		t.Fatalf("a second open gave %v", err)
 	}
 	for _, name := range []string{"s/1", "s/10"} {
-		check(t, b.Shelf(name).Apply([]state.Change{{Key: "a", Value: []byte{}}, {Key: "b", Value: []byte("x")}, {Key: "\xff", Value: []byte(name)}, {Key: "b"}}))
+		check(t, b.KV(name).Apply([]state.Change{{Key: "a", Value: []byte{}}, {Key: "b", Value: []byte("x")}, {Key: "\xff", Value: []byte(name)}, {Key: "b"}}))
 	}
-	check(t, b.Shelf("s/1").Clear())
+	check(t, b.KV("s/1").Clear())
 	check(t, b.Close())
 
 	b, err = open(config, "app")
 	check(t, err)
 	for name, want := range map[string][]string{"s/1": nil, "s/10": {"a=", "\xff=s/10"}} {
 		var got []string
-		check(t, b.Shelf(name).Scan("", "\xff\xff", func(key string, value []byte) bool {
+		check(t, b.KV(name).Scan("", "\xff\xff", func(key string, value []byte) bool {
 			got = append(got, key+"="+string(value))
 			return value != nil
 		}))
-		empty, err := b.Shelf(name).Get("a")
+		empty, err := b.KV(name).Get("a")
 		check(t, err)
 		if !slices.Equal(got, want) || (empty == nil) != (want == nil) {
 			t.Errorf("%s has %q, and a is %#v", name, got, empty)
@@ -110,7 +110,7 @@ func TestADiskThatTakesNothingGivesErrorsAndNoHang(t *testing.T) {
 	check(t, err)
 	check(t, os.RemoveAll(dir))
 	for i := 0; err == nil; i++ {
-		err = b.Shelf("s/0").Apply([]state.Change{{Key: strconv.Itoa(i), Value: make([]byte, 200<<10)}})
+		err = b.KV("s/0").Apply([]state.Change{{Key: strconv.Itoa(i), Value: make([]byte, 200<<10)}})
 	}
 	if closeErr := b.Close(); !errors.Is(err, os.ErrNotExist) || !errors.Is(closeErr, os.ErrNotExist) {
 		t.Fatalf("writing gave %v, and closing %v", err, closeErr)

@@ -26,12 +26,12 @@ type TB interface {
 // Driver runs one topology. It is for one goroutine.
 type Driver struct {
 	t       TB
-	site    *engine.Site
+	env     *engine.Env
 	offline *engine.Offline
 	now     time.Time
-	// stopped is what would have ended Run, and heard says that Err has given it out.
-	stopped error
-	heard   bool
+	// stopped is the error that would have ended Run, and errTaken says that Err has returned it.
+	stopped  error
+	errTaken bool
 }
 
 // New starts a topology with empty stores, and its clock at the start of 2000, UTC. The
@@ -41,14 +41,14 @@ func New(t TB, topology *streams.Topology, config streams.Config) *Driver {
 	config.Name, config.MaxIdle = cmp.Or(config.Name, "test"), 0
 	d := &Driver{t: t, now: time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)}
 	var err error
-	d.site, err = engine.NewSite((*engine.Graph)(topology), engine.Config(config))
+	d.env, err = engine.NewEnv((*engine.Graph)(topology), engine.Config(config))
 	d.check(err)
-	d.site.Logger, d.site.Now = slog.New(slog.DiscardHandler), d.Now
-	d.offline, err = engine.NewOffline(d.site)
+	d.env.Logger, d.env.Now = slog.New(slog.DiscardHandler), d.Now
+	d.offline, err = engine.NewOffline(d.env)
 	d.check(err)
 	t.Cleanup(func() {
 		d.check(d.offline.Close())
-		d.requireHeard()
+		d.failIfStopped()
 	})
 	return d
 }
@@ -60,28 +60,28 @@ func (d *Driver) check(err error) {
 	}
 }
 
-func (d *Driver) requireHeard() {
+func (d *Driver) failIfStopped() {
 	d.t.Helper()
-	if d.stopped != nil && !d.heard {
-		d.heard = true
+	if d.stopped != nil && !d.errTaken {
+		d.errTaken = true
 		d.t.Fatalf("streamstest: the application has stopped: %v", d.stopped)
 	}
 }
 
-// Err gives the error with which [streams.App.Run] would have ended, after which the
+// Err returns the error with which [streams.App.Run] would have ended, after which the
 // driver does no more work. Unless Err is the next call, that error fails the test.
 func (d *Driver) Err() error {
-	d.heard = d.stopped != nil
+	d.errTaken = d.stopped != nil
 	return d.stopped
 }
 
-func (d *Driver) settle() {
+func (d *Driver) run() {
 	d.t.Helper()
-	d.requireHeard()
+	d.failIfStopped()
 	if d.stopped != nil {
 		return
 	}
-	d.stopped = d.offline.Settle()
+	d.stopped = d.offline.RunUntilIdle()
 	if bad, ok := errors.AsType[*engine.BadRecord](d.stopped); ok {
 		d.stopped = (*streams.RecordError)(bad)
 	}
@@ -94,13 +94,13 @@ func (d *Driver) Now() time.Time { return d.now }
 func (d *Driver) Advance(by time.Duration) {
 	d.t.Helper()
 	d.now = d.now.Add(by)
-	d.settle()
+	d.run()
 }
 
 // Restart drops all that the application holds but its committed state, as a crash or a rebalance would.
 func (d *Driver) Restart() {
 	d.t.Helper()
-	d.requireHeard()
+	d.failIfStopped()
 	if d.stopped == nil {
 		d.offline.Restart()
 	}
@@ -109,9 +109,9 @@ func (d *Driver) Restart() {
 // State is for [streams.Table.Get].
 func (d *Driver) State() *streams.State { return (*streams.State)(d.offline.Directory) }
 
-// Stats gives the counts of records.
+// Stats returns the counts of records.
 func (d *Driver) Stats() streams.Stats {
-	c := d.site.Counts
+	c := d.env.Counts
 	return streams.Stats{Processed: c.Processed, Late: c.Late, NullKeys: c.NullKeys, Bad: c.Bad}
 }
 
@@ -132,7 +132,7 @@ type Topic[K, V any] struct {
 	value  client.Serde[V]
 }
 
-// NewTopic gives a view of a topic. A serde may be nil for a type that has a default.
+// NewTopic returns a view of a topic. A serde may be nil for a type that has a default.
 func NewTopic[K, V any](d *Driver, name string, key client.Serde[K], value client.Serde[V]) *Topic[K, V] {
 	d.t.Helper()
 	return &Topic[K, V]{d, name, orDefault(d, key), orDefault(d, value)}
@@ -177,14 +177,14 @@ func (t *Topic[K, V]) SendRecords(records ...Record[K, V]) {
 		}
 		d.check(d.offline.Add(engine.Record{Topic: t.name, Timestamp: r.Time.UnixMilli(), Key: key, Value: value, Headers: r.Headers}))
 	}
-	d.settle()
+	d.run()
 }
 
-// Read gives what the topology has written to the topic since it was last read.
+// Read returns what the topology has written to the topic since it was last read.
 func (t *Topic[K, V]) Read() (records []Record[K, V]) {
 	d := t.driver
 	d.t.Helper()
-	d.requireHeard()
+	d.failIfStopped()
 	if !d.offline.Writes(t.name) {
 		d.t.Fatalf("streamstest: the topology does not write topic %q", t.name)
 	}

@@ -11,12 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// Topics gives every topic that the workload uses, the internal ones too.
+// Topics returns every topic that the workload uses, the internal ones too.
 func Topics() []string {
 	return []string{orders, ledger, stock, "__consumer_offsets", "__transaction_state"}
 }
@@ -70,8 +71,8 @@ func (l *Load) Audit() history.Report {
 	for _, tail := range l.tails {
 		l.await("the "+tail.name+" to reach the end", func() error {
 			for _, p := range l.partitionsOf(tail.topics...) {
-				if at := tail.at(p.Partition); at <= last[p.Partition] {
-					return fmt.Errorf("it is at offset %d of %s-%d, which goes on to %d", at, p.Topic, p.Index, last[p.Partition])
+				if at := tail.at(p.TopicPartition); at <= last[p.TopicPartition] {
+					return fmt.Errorf("it is at offset %d of %s-%d, which goes on to %d", at, p.Topic, p.Partition, last[p.TopicPartition])
 				}
 			}
 			return nil
@@ -90,8 +91,8 @@ func (l *Load) Audit() history.Report {
 	})
 	for _, p := range l.partitionsOf(orders, ledger, stock) {
 		// The waits above have shown the ISR to be full and the whole log to be stable.
-		end, replicas := ends[p.Topic][p.Index].Offset, len(l.cluster.Brokers)
-		p.history.Final(records[p.Partition], history.End{LastStable: end, HighWatermark: end, Replicas: replicas, InSync: replicas})
+		end, replicas := ends[p.Topic][p.Partition].Offset, len(l.cluster.Brokers)
+		p.history.Final(records[p.TopicPartition], history.End{LastStable: end, HighWatermark: end, Replicas: replicas, InSync: replicas})
 	}
 
 	for _, b := range l.cluster.Brokers {
@@ -109,43 +110,43 @@ func (l *Load) Audit() history.Report {
 	return l.History.Check()
 }
 
-// writeLast ends each partition with a record that every consumer must come to, and gives its offset.
-func (l *Load) writeLast(ctx context.Context) map[Partition]int64 {
+// writeLast ends each partition with a record that every consumer must come to, and returns its offset.
+func (l *Load) writeLast(ctx context.Context) map[client.TopicPartition]int64 {
 	l.t.Helper()
-	client, err := l.config.Client.Producer(ProducerConfig{Connection: l.connection("auditor"), Codec: "none"})
+	c, err := l.config.Client.Producer(ProducerConfig{Connection: l.connection("auditor"), Codec: "none"})
 	rig.Check(l.t, err)
-	defer client.Close()
-	producer, last := l.History.Producer("auditor", history.Idempotent), map[Partition]int64{}
+	defer c.Close()
+	producer, last := l.History.Producer("auditor", history.Idempotent), map[client.TopicPartition]int64{}
 	for _, p := range l.partitionsOf(orders, ledger, stock) {
 		value := producer.Send(p.history, 0)
-		client.Send(newRecord(p, 0, value), func(offset int64, err error) {
+		c.Send(newRecord(p, 0, value), func(offset int64, err error) {
 			if err != nil {
 				l.fail("auditor", err)
 				return
 			}
 			l.acknowledge(p, value, offset)
-			last[p.Partition] = offset
+			last[p.TopicPartition] = offset
 		})
-		rig.Check(l.t, errors.Join(client.Flush(ctx), l.Err()))
+		rig.Check(l.t, errors.Join(c.Flush(ctx), l.Err()))
 	}
 	return last
 }
 
 // readAll always uses franz-go, so that a client under test is not its own judge.
-func (l *Load) readAll(ctx context.Context, last map[Partition]int64) map[Partition][]history.Record {
+func (l *Load) readAll(ctx context.Context, last map[client.TopicPartition]int64) map[client.TopicPartition][]history.Record {
 	l.t.Helper()
-	client, err := Franz{}.Consumer(ConsumerConfig{Connection: l.connection("auditor"), Topics: []string{orders, ledger, stock}, ReadCommitted: true})
+	c, err := Franz{}.Consumer(ConsumerConfig{Connection: l.connection("auditor"), Topics: []string{orders, ledger, stock}, ReadCommitted: true})
 	rig.Check(l.t, err)
-	defer client.Close()
-	all := map[Partition][]history.Record{}
+	defer c.Close()
+	all := map[client.TopicPartition][]history.Record{}
 	for unfinished := len(last); unfinished > 0; {
-		records, err := client.Poll(ctx)
+		records, err := c.Poll(ctx)
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			l.t.Fatalf("read the topics afresh, with %d partitions to go: %v", unfinished, err)
 		}
 		for _, r := range records {
-			all[r.Partition] = append(all[r.Partition], l.seen(r))
-			if r.Offset == last[r.Partition] {
+			all[r.TopicPartition] = append(all[r.TopicPartition], l.seen(r))
+			if r.Offset == last[r.TopicPartition] {
 				unfinished--
 			}
 		}
@@ -153,7 +154,7 @@ func (l *Load) readAll(ctx context.Context, last map[Partition]int64) map[Partit
 	return all
 }
 
-// stableEnds gives the high watermarks, if no transaction is open below them.
+// stableEnds returns the high watermarks, if no transaction is open below them.
 func (l *Load) stableEnds(ctx context.Context) (kadm.ListedOffsets, error) {
 	ends, err := l.admin.ListEndOffsets(ctx, Topics()...)
 	if err = errors.Join(err, ends.Error()); err != nil {

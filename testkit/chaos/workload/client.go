@@ -3,6 +3,8 @@ package workload
 import (
 	"context"
 	"net"
+
+	"github.com/troupe-mq/troupe/client"
 )
 
 // Client is the library under test. Its producers and consumers retry whatever
@@ -24,16 +26,10 @@ type Connection struct {
 	Dial      DialFunc
 }
 
-// Partition names a partition.
-type Partition struct {
-	Topic string
-	Index int32
-}
-
 // Record is what is sent and polled. A nil Value is a tombstone, so the Tag that
 // tells writes apart travels in a header.
 type Record struct {
-	Partition
+	client.TopicPartition
 	Offset          int64
 	Key, Value, Tag []byte
 }
@@ -83,8 +79,8 @@ type ConsumerConfig struct {
 	Protocol Protocol
 	// Gained and Lost report changes of a member's share. They run only during Poll
 	// or Close, and Lost returns before the coordinator hears of it.
-	Gained func(generation int32, partitions []Partition)
-	Lost   func(partitions []Partition)
+	Gained func(generation int32, partitions []client.TopicPartition)
+	Lost   func(partitions []client.TopicPartition)
 }
 
 // Consumer reads records.
@@ -92,7 +88,7 @@ type Consumer interface {
 	// Poll waits for records until ctx ends, which is no error. Nor is trouble with
 	// the group that the client overcomes by joining again.
 	Poll(ctx context.Context) ([]Record, error)
-	Commit(ctx context.Context, offsets map[Partition]int64) error
+	Commit(ctx context.Context, offsets map[client.TopicPartition]int64) error
 	Close()
 }
 

@@ -2,13 +2,16 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/testkit/history"
 )
 
@@ -19,14 +22,14 @@ type position struct {
 	isolation history.Isolation
 
 	mu   sync.Mutex
-	next map[Partition]int64
+	next map[client.TopicPartition]int64
 }
 
 func newPosition(name string, isolation history.Isolation, topics ...string) *position {
-	return &position{name: name, topics: topics, isolation: isolation, next: map[Partition]int64{}}
+	return &position{name: name, topics: topics, isolation: isolation, next: map[client.TopicPartition]int64{}}
 }
 
-func (p *position) at(partition Partition) int64 {
+func (p *position) at(partition client.TopicPartition) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.next[partition]
@@ -34,15 +37,15 @@ func (p *position) at(partition Partition) int64 {
 
 // deliver tells the history of a poll. A new pass over a partition may repeat what
 // earlier ones have read, but must not start beyond it.
-func (l *Load) deliver(who string, p *position, readers map[Partition]*history.Reader, records []Record) {
+func (l *Load) deliver(who string, p *position, readers map[client.TopicPartition]*history.Reader, records []Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, r := range records {
-		if readers[r.Partition] == nil {
-			readers[r.Partition] = l.partition(r.Partition).history.Reader(who, p.isolation, min(r.Offset, p.next[r.Partition]))
+		if readers[r.TopicPartition] == nil {
+			readers[r.TopicPartition] = l.partition(r.TopicPartition).history.Reader(who, p.isolation, min(r.Offset, p.next[r.TopicPartition]))
 		}
-		readers[r.Partition].Poll(l.seen(r))
-		p.next[r.Partition] = max(p.next[r.Partition], r.Offset+1)
+		readers[r.TopicPartition].Poll(l.seen(r))
+		p.next[r.TopicPartition] = max(p.next[r.TopicPartition], r.Offset+1)
 	}
 }
 
@@ -65,7 +68,7 @@ func (l *Load) startConsumers() {
 		newPosition("read_committed consumer", history.ReadCommitted, ledger, stock),
 	} {
 		l.tails = append(l.tails, p)
-		l.readers.hire(func(ctx context.Context, _ *rand.Rand) { l.tail(ctx, p) })
+		l.readers.repeat(func(ctx context.Context, _ *rand.Rand) { l.tail(ctx, p) })
 	}
 	for _, g := range []*group{
 		l.newGroup("eager", Eager, ledger),
@@ -73,26 +76,26 @@ func (l *Load) startConsumers() {
 		l.newGroup("incremental", Incremental, orders, ledger),
 	} {
 		l.tails = append(l.tails, g.position)
-		for seat := range 3 {
-			life := 0
-			l.readers.hire(func(ctx context.Context, random *rand.Rand) {
-				life++
-				l.takeSeat(ctx, random, g, fmt.Sprintf("%s-%d.%d", g.name, seat, life))
-				rest(ctx, between(random, 0, 10*time.Second))
+		for slot := range 3 {
+			run := 0
+			l.readers.repeat(func(ctx context.Context, random *rand.Rand) {
+				run++
+				l.runMember(ctx, random, g, fmt.Sprintf("%s-%d.%d", g.name, slot, run))
+				sleep(ctx, between(random, 0, 10*time.Second))
 			})
 		}
 	}
 }
 
 func (l *Load) tail(ctx context.Context, p *position) {
-	client, err := l.config.Client.Consumer(ConsumerConfig{Connection: l.connection(p.name), Topics: p.topics, ReadCommitted: p.isolation == history.ReadCommitted})
+	consumer, err := l.config.Client.Consumer(ConsumerConfig{Connection: l.connection(p.name), Topics: p.topics, ReadCommitted: p.isolation == history.ReadCommitted})
 	if err != nil {
 		l.fail(p.name, err)
 		return
 	}
-	defer client.Close()
-	for readers := map[Partition]*history.Reader{}; rest(ctx, pace); {
-		records, err := client.Poll(ctx)
+	defer consumer.Close()
+	for readers := map[client.TopicPartition]*history.Reader{}; sleep(ctx, pace); {
+		records, err := consumer.Poll(ctx)
 		if err != nil {
 			l.fail(p.name, err)
 			return
@@ -101,23 +104,24 @@ func (l *Load) tail(ctx context.Context, p *position) {
 	}
 }
 
-// member is one life of a group's consumer.
+// member is one consumer of a group, from its join until it leaves or crashes.
 type member struct {
 	*Load
 	group *group
 	name  string
 
 	mu      sync.Mutex
-	held    map[Partition]*history.Partition
-	readers map[Partition]*history.Reader
+	held    map[client.TopicPartition]*history.Partition
+	readers map[client.TopicPartition]*history.Reader
 }
 
-// takeSeat joins a group, reads and commits for a while, and then leaves or dies.
-func (l *Load) takeSeat(ctx context.Context, random *rand.Rand, g *group, name string) {
-	m := &member{Load: l, group: g, name: name, held: map[Partition]*history.Partition{}, readers: map[Partition]*history.Reader{}}
+// runMember joins a group, reads and commits for a while, and then leaves or crashes.
+func (l *Load) runMember(ctx context.Context, random *rand.Rand, g *group, name string) {
+	m := &member{Load: l, group: g, name: name, held: map[client.TopicPartition]*history.Partition{}, readers: map[client.TopicPartition]*history.Reader{}}
 	connection := l.connection(name)
-	plug := newPlug(connection.Dial)
-	connection.Dial = plug.dial
+	alive, crash := context.WithCancel(context.Background())
+	connection.Dial = dialWhile(alive, connection.Dial)
+	defer crash()
 	client, err := l.config.Client.Consumer(ConsumerConfig{
 		Connection: connection, Topics: g.topics, ReadCommitted: true, Group: g.name, Protocol: g.protocol, Gained: m.gained, Lost: m.lost,
 	})
@@ -126,17 +130,17 @@ func (l *Load) takeSeat(ctx context.Context, random *rand.Rand, g *group, name s
 		return
 	}
 	defer func() {
-		if plug.power.Err() != nil {
-			go client.Close() // It tries for long to say goodbye.
+		if alive.Err() != nil {
+			go client.Close() // It spends a long time trying to leave the group.
 			return
 		}
 		client.Close()
 	}()
 
-	life, cancel := context.WithTimeout(ctx, between(random, 3*time.Second, 40*time.Second))
+	run, cancel := context.WithTimeout(ctx, between(random, 3*time.Second, 40*time.Second))
 	defer cancel()
-	for rest(life, 3*pace) {
-		records, err := client.Poll(life)
+	for sleep(run, 3*pace) {
+		records, err := client.Poll(run)
 		if err != nil {
 			l.fail(name, err)
 			return
@@ -147,22 +151,32 @@ func (l *Load) takeSeat(ctx context.Context, random *rand.Rand, g *group, name s
 		m.commit(ctx, client, records)
 	}
 	if ctx.Err() == nil && random.IntN(4) == 0 {
-		plug.pull()
+		crash()
 		l.count("group members that died")
 		return
 	}
 	l.count("group members that left")
 }
 
+// dialWhile lets a client crash as a process would. When alive ends, its connections close and no new one opens.
+func dialWhile(alive context.Context, dial DialFunc) DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		if alive.Err() != nil {
+			return nil, errors.New("this client has simulated a crash")
+		}
+		conn, err := dial(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(alive, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
+}
+
 func (m *member) commit(ctx context.Context, client Consumer, records []Record) {
 	if len(records) == 0 {
 		return
 	}
-	offsets := map[Partition]int64{}
-	for _, r := range records {
-		offsets[r.Partition] = r.Offset + 1
-	}
-	asked := m.History.Now()
+	offsets, asked := nextOffsets(records), m.History.Now()
 	var commits []*history.Commit
 	for p, offset := range offsets {
 		commits = append(commits, m.group.history.Commit(m.partition(p).history, offset, nil))
@@ -179,7 +193,7 @@ func (m *member) commit(ctx context.Context, client Consumer, records []Record) 
 	m.count("offset commits, " + string(m.group.protocol) + " group")
 }
 
-func (m *member) gained(generation int32, partitions []Partition) {
+func (m *member) gained(generation int32, partitions []client.TopicPartition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range partitions {
@@ -192,7 +206,7 @@ func (m *member) gained(generation int32, partitions []Partition) {
 	}
 }
 
-func (m *member) lost(partitions []Partition) {
+func (m *member) lost(partitions []client.TopicPartition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range partitions {

@@ -12,18 +12,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/troupe-mq/troupe/client"
 )
 
 // Franz is franz-go as a [Client], with timeouts of about a second.
 type Franz struct{}
 
-// Producer implements [Client].
 func (Franz) Producer(config ProducerConfig) (Producer, error) {
 	client, err := kgo.NewClient(append(connectionOptions(config.Connection), producerOptions(config)...)...)
 	return franzProducer{client}, err
 }
 
-// Consumer implements [Client].
 func (Franz) Consumer(config ConsumerConfig) (Consumer, error) {
 	options := append(connectionOptions(config.Connection), consumerOptions(config)...)
 	if config.Group != "" {
@@ -39,7 +39,6 @@ func (Franz) Consumer(config ConsumerConfig) (Consumer, error) {
 	return franzConsumer{client}, err
 }
 
-// Relay implements [Client].
 func (Franz) Relay(producer ProducerConfig, consumer ConsumerConfig) (Relay, error) {
 	options := append(connectionOptions(producer.Connection), producerOptions(producer)...)
 	session, err := kgo.NewGroupTransactSession(append(options, consumerOptions(consumer)...)...)
@@ -125,10 +124,10 @@ func consumerOptions(config ConsumerConfig) []kgo.Opt {
 	return options
 }
 
-func flatten(topics map[string][]int32) (partitions []Partition) {
+func flatten(topics map[string][]int32) (partitions []client.TopicPartition) {
 	for topic, indexes := range topics {
 		for _, index := range indexes {
-			partitions = append(partitions, Partition{topic, index})
+			partitions = append(partitions, client.TopicPartition{Topic: topic, Partition: index})
 		}
 	}
 	return partitions
@@ -137,7 +136,7 @@ func flatten(topics map[string][]int32) (partitions []Partition) {
 type franzProducer struct{ *kgo.Client }
 
 func (p franzProducer) Send(r Record, done func(int64, error)) {
-	record := &kgo.Record{Topic: r.Topic, Partition: r.Index, Key: r.Key, Value: r.Value, Headers: []kgo.RecordHeader{{Key: "tag", Value: r.Tag}}}
+	record := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: []kgo.RecordHeader{{Key: "tag", Value: r.Tag}}}
 	p.Produce(context.Background(), record, func(r *kgo.Record, err error) { done(r.Offset, err) })
 }
 
@@ -155,17 +154,17 @@ func (c franzConsumer) Poll(ctx context.Context) ([]Record, error) {
 	return fromFetches(ctx, c.client.PollFetches(ctx))
 }
 
-func (c franzConsumer) Commit(ctx context.Context, offsets map[Partition]int64) (err error) {
+func (c franzConsumer) Commit(ctx context.Context, offsets map[client.TopicPartition]int64) (err error) {
 	topics, polled := map[string]map[int32]kgo.EpochOffset{}, c.client.UncommittedOffsets()
 	for p, offset := range offsets {
 		if topics[p.Topic] == nil {
 			topics[p.Topic] = map[int32]kgo.EpochOffset{}
 		}
 		commit := kgo.EpochOffset{Epoch: -1, Offset: offset}
-		if last := polled[p.Topic][p.Index]; last.Offset == offset {
+		if last := polled[p.Topic][p.Partition]; last.Offset == offset {
 			commit.Epoch = last.Epoch
 		}
-		topics[p.Topic][p.Index] = commit
+		topics[p.Topic][p.Partition] = commit
 	}
 	c.client.CommitOffsetsSync(ctx, topics, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
 		if err = failure; err != nil {
@@ -210,7 +209,7 @@ func fromFetches(ctx context.Context, fetches kgo.Fetches) (records []Record, er
 		}
 	})
 	fetches.EachRecord(func(r *kgo.Record) {
-		record := Record{Partition: Partition{r.Topic, r.Partition}, Offset: r.Offset, Key: r.Key, Value: r.Value}
+		record := Record{TopicPartition: client.TopicPartition{Topic: r.Topic, Partition: r.Partition}, Offset: r.Offset, Key: r.Key, Value: r.Value}
 		if len(r.Headers) == 1 {
 			record.Tag = r.Headers[0].Value
 		}

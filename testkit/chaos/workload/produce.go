@@ -21,22 +21,22 @@ var codecs = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 func (l *Load) startProducers() {
 	for _, codec := range []string{"none", "snappy"} {
 		answered := make([]atomic.Uint32, len(l.partitions[orders]))
-		l.lasting = append(l.lasting, answered)
-		l.writers.hire(func(ctx context.Context, random *rand.Rand) {
+		l.lastAcked = append(l.lastAcked, answered)
+		l.writers.repeat(func(ctx context.Context, random *rand.Rand) {
 			l.produce(ctx, random, orders, codec, l.config.Rate*2/5, func(p *partition, value history.Value, wait time.Duration) {
 				l.noteWait(wait)
-				answered[p.Index].Store(uint32(value))
+				answered[p.Partition].Store(uint32(value))
 			})
 		})
 	}
-	l.writers.hire(func(ctx context.Context, random *rand.Rand) {
+	l.writers.repeat(func(ctx context.Context, random *rand.Rand) {
 		ctx, cancel := context.WithTimeout(ctx, between(random, 2*time.Second, 20*time.Second))
 		defer cancel()
 		l.produce(ctx, random, stock, codecs[random.IntN(len(codecs))], l.config.Rate/5, func(*partition, history.Value, time.Duration) {})
 	})
 }
 
-// produce is one life of a producer. No fault may make one of its writes fail.
+// produce runs one producer until ctx ends. No fault may make one of its writes fail.
 func (l *Load) produce(ctx context.Context, random *rand.Rand, topic, codec string, rate int, acknowledged func(*partition, history.Value, time.Duration)) {
 	name := fmt.Sprintf("%s producer of %s", codec, topic)
 	client, err := l.config.Client.Producer(ProducerConfig{Connection: l.connection(name), Codec: codec, LeaderAck: l.config.LeaderAck})
@@ -53,19 +53,19 @@ func (l *Load) produce(ctx context.Context, random *rand.Rand, topic, codec stri
 	unanswered := make([]atomic.Int32, len(partitions))
 
 	start := time.Now()
-	for offered := 0; rest(ctx, pace); {
+	for offered := 0; sleep(ctx, pace); {
 		now := time.Now()
 		for ; offered < int(now.Sub(start).Seconds()*float64(rate)); offered++ {
 			p := partitions[offered%len(partitions)]
-			if unanswered[p.Index].Load() >= maxUnanswered {
+			if unanswered[p.Partition].Load() >= maxUnanswered {
 				continue
 			}
-			unanswered[p.Index].Add(1)
-			value, record := l.draw(random, producer, p)
+			unanswered[p.Partition].Add(1)
+			value, record := l.nextRecord(random, producer, p)
 			client.Send(record, func(offset int64, err error) {
-				unanswered[p.Index].Add(-1)
+				unanswered[p.Partition].Add(-1)
 				if err != nil {
-					l.fail(name, fmt.Errorf("write value %d to partition %d: %w", value, p.Index, err))
+					l.fail(name, fmt.Errorf("write value %d to partition %d: %w", value, p.Partition, err))
 					return
 				}
 				l.acknowledge(p, value, offset)
@@ -74,7 +74,7 @@ func (l *Load) produce(ctx context.Context, random *rand.Rand, topic, codec stri
 		}
 	}
 
-	// Faults can follow each other for any time, so patience runs only once they have ended.
+	// Faults can follow each other for any length of time, so the timeout starts only once they have ended.
 	flushing, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer context.AfterFunc(l.writers.ctx, func() { time.AfterFunc(rig.Patience, cancel) })()

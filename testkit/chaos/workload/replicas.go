@@ -13,12 +13,12 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// Segments gives a replica's log files, oldest first.
+// Segments returns a replica's log files, oldest first.
 func Segments(b *rig.Broker, folder string) ([]string, error) {
 	return filepath.Glob(filepath.Join(b.Dir, folder, "*.log"))
 }
 
-// compareReplicas holds the stopped brokers' copies of a partition against each other.
+// compareReplicas compares the stopped brokers' copies of a partition.
 func (l *Load) compareReplicas(end kadm.ListedOffset) {
 	l.t.Helper()
 	name := fmt.Sprint(end.Topic, "-", end.Partition)
@@ -44,7 +44,7 @@ func (l *Load) compareReplicas(end kadm.ListedOffset) {
 
 var sumSeed = maphash.MakeSeed()
 
-// readReplica gives an entry for each record, since compaction rewrites batches, and the log end offset.
+// readReplica returns an entry for each record, since compaction rewrites batches, and the log end offset.
 func readReplica(b *rig.Broker, folder string) (entries []history.Entry, next int64, err error) {
 	type content struct {
 		producer, timestamp int64

@@ -15,12 +15,10 @@ type SDK struct{}
 
 type sdkMessage = client.Message[[]byte, []byte]
 
-// Producer implements [Client].
 func (SDK) Producer(config ProducerConfig) (Producer, error) {
 	return newSDKProducer(config)
 }
 
-// Consumer implements [Client].
 func (SDK) Consumer(config ConsumerConfig) (Consumer, error) {
 	c, err := connectSDK(config.Connection)
 	if err != nil {
@@ -35,7 +33,6 @@ func (SDK) Consumer(config ConsumerConfig) (Consumer, error) {
 	return &sdkReader{sdkClient: c, reader: reader, unassigned: config.Topics}, err
 }
 
-// Relay implements [Client].
 func (SDK) Relay(producer ProducerConfig, consumer ConsumerConfig) (Relay, error) {
 	p, err := newSDKProducer(producer)
 	if err != nil {
@@ -93,7 +90,7 @@ func newSDKProducer(config ProducerConfig) (*sdkProducer, error) {
 
 func (p *sdkProducer) Send(r Record, done func(int64, error)) {
 	err := p.producer.SendFunc(context.Background(), client.Record[[]byte, []byte]{
-		Topic: r.Topic, Partition: &r.Index, Key: r.Key, Value: r.Value, Headers: []client.Header{{Key: "tag", Value: r.Tag}},
+		Topic: r.Topic, Partition: &r.Partition, Key: r.Key, Value: r.Value, Headers: []client.Header{{Key: "tag", Value: r.Tag}},
 	}, func(result client.Result, err error) { done(result.Offset, err) })
 	if err != nil {
 		done(-1, err)
@@ -129,7 +126,7 @@ func (r *sdkReader) Poll(ctx context.Context) ([]Record, error) {
 	return fromMessages(ctx, messages, err)
 }
 
-func (r *sdkReader) Commit(context.Context, map[Partition]int64) error {
+func (r *sdkReader) Commit(context.Context, map[client.TopicPartition]int64) error {
 	return errors.New("a consumer with no group cannot commit")
 }
 
@@ -151,9 +148,9 @@ func newSDKMember(c sdkClient, config ConsumerConfig) (m *sdkMember, err error) 
 	}
 	if config.Gained != nil {
 		settings.OnAssigned = func(_ context.Context, gained []client.TopicPartition) {
-			config.Gained(m.consumer.Membership().Generation, fromPartitions(gained))
+			config.Gained(m.consumer.Membership().Generation, gained)
 		}
-		settings.OnRevoked = func(_ context.Context, lost []client.TopicPartition) { config.Lost(fromPartitions(lost)) }
+		settings.OnRevoked = func(_ context.Context, lost []client.TopicPartition) { config.Lost(lost) }
 	}
 	m.consumer, err = client.NewConsumer(c.Client, settings)
 	return m, err
@@ -172,10 +169,10 @@ func (m *sdkMember) Poll(ctx context.Context) ([]Record, error) {
 	return fromMessages(ctx, messages, err)
 }
 
-func (m *sdkMember) Commit(ctx context.Context, offsets map[Partition]int64) error {
+func (m *sdkMember) Commit(ctx context.Context, offsets map[client.TopicPartition]int64) error {
 	converted := map[client.TopicPartition]client.Offset{}
 	for p, next := range offsets {
-		converted[client.TopicPartition{Topic: p.Topic, Partition: p.Index}] = client.Offset{Next: next}
+		converted[p] = client.Offset{Next: next}
 	}
 	return m.consumer.CommitOffsets(ctx, converted)
 }
@@ -213,20 +210,13 @@ func (r *sdkRelay) End(ctx context.Context, commit bool) (committed bool, err er
 	return committed, err
 }
 
-func fromPartitions(partitions []client.TopicPartition) (converted []Partition) {
-	for _, p := range partitions {
-		converted = append(converted, Partition{p.Topic, p.Partition})
-	}
-	return converted
-}
-
 func fromMessages(ctx context.Context, messages []sdkMessage, err error) ([]Record, error) {
 	if err != nil && !errors.Is(err, ctx.Err()) {
 		return nil, err
 	}
 	records := make([]Record, len(messages))
 	for i, m := range messages {
-		records[i] = Record{Partition: Partition{m.Topic, m.Partition}, Offset: m.Offset, Key: m.Key, Value: m.Value}
+		records[i] = Record{TopicPartition: m.TopicPartition(), Offset: m.Offset, Key: m.Key, Value: m.Value}
 		if len(m.Headers) == 1 {
 			records[i].Tag = m.Headers[0].Value
 		}

@@ -16,7 +16,7 @@ import (
 func (l *Load) startTransactions() {
 	for _, old := range []bool{false, true} {
 		serial := 0
-		l.writers.hire(func(ctx context.Context, random *rand.Rand) {
+		l.writers.repeat(func(ctx context.Context, random *rand.Rand) {
 			// A successor with the same ID fences an open transaction. One with a new ID leaves it to time out.
 			if random.IntN(4) == 0 {
 				serial++
@@ -26,21 +26,21 @@ func (l *Load) startTransactions() {
 		})
 	}
 	relays := l.newGroup("relays", Cooperative, orders)
-	l.writers.hire(func(ctx context.Context, random *rand.Rand) { l.relay(ctx, random, relays) })
+	l.writers.repeat(func(ctx context.Context, random *rand.Rand) { l.relay(ctx, random, relays) })
 }
 
-// transact is one life of a transactional producer.
+// transact runs one transactional producer until its first error.
 func (l *Load) transact(ctx context.Context, random *rand.Rand, config ProducerConfig) {
-	client, err := l.config.Client.Producer(config)
+	c, err := l.config.Client.Producer(config)
 	if err != nil {
 		l.fail(config.Name, err)
 		return
 	}
-	defer client.Close()
+	defer c.Close()
 	producer := l.History.Producer(config.Name, history.Idempotent)
-	for rest(ctx, 3*pace) && client.Begin() == nil {
+	for sleep(ctx, 3*pace) && c.Begin() == nil {
 		began := time.Now()
-		if !l.finish(ctx, random, client, producer, producer.Begin()) {
+		if !l.finish(ctx, random, c, producer, producer.Begin()) {
 			return
 		}
 		// The old protocol cannot tell a request that was given up on from one of the next
@@ -51,32 +51,29 @@ func (l *Load) transact(ctx context.Context, random *rand.Rand, config ProducerC
 	}
 }
 
-// relay is one life of a client that commits what it has read along with what it writes.
+// relay runs one client that commits what it has read along with what it writes.
 func (l *Load) relay(ctx context.Context, random *rand.Rand, g *group) {
 	const name = "relay"
-	client, err := l.config.Client.Relay(
+	c, err := l.config.Client.Relay(
 		ProducerConfig{Connection: l.connection(name), Codec: "none", TransactionalID: name},
 		ConsumerConfig{Topics: g.topics, ReadCommitted: true, Group: g.name, Protocol: g.protocol})
 	if err != nil {
 		l.fail(name, err)
 		return
 	}
-	defer client.Close()
+	defer c.Close()
 	producer := l.History.Producer(name, history.Idempotent)
-	for rest(ctx, 3*pace) && client.Begin() == nil {
-		records, err := client.Poll(ctx)
+	for sleep(ctx, 3*pace) && c.Begin() == nil {
+		records, err := c.Poll(ctx)
 		if err != nil {
 			l.fail(name, err)
 			return
 		}
-		transaction, next := producer.Begin(), map[Partition]int64{}
-		for _, r := range records {
-			next[r.Partition] = r.Offset + 1
-		}
-		for p, offset := range next {
+		transaction := producer.Begin()
+		for p, offset := range nextOffsets(records) {
 			g.history.Commit(l.partition(p).history, offset, transaction)
 		}
-		if !l.finish(ctx, random, client, producer, transaction) {
+		if !l.finish(ctx, random, c, producer, transaction) {
 			return
 		}
 	}
@@ -84,15 +81,15 @@ func (l *Load) relay(ctx context.Context, random *rand.Rand, g *group) {
 
 // finish fills an open transaction, and commits, aborts or abandons it. It reports
 // whether the client can begin another.
-func (l *Load) finish(ctx context.Context, random *rand.Rand, client Producer, producer *history.Producer, transaction *history.Transaction) bool {
+func (l *Load) finish(ctx context.Context, random *rand.Rand, c Producer, producer *history.Producer, transaction *history.Transaction) bool {
 	ctx, cancel := context.WithTimeout(ctx, 2*transactionTimeout)
 	defer cancel()
 	var failed atomic.Bool
 	partitions := l.partitionsOf(ledger, stock)
 	for range 1 + random.IntN(30) {
 		p := partitions[random.IntN(len(partitions))]
-		value, record := l.draw(random, producer, p)
-		client.Send(record, func(offset int64, err error) {
+		value, record := l.nextRecord(random, producer, p)
+		c.Send(record, func(offset int64, err error) {
 			if err != nil {
 				failed.Store(true)
 				return
@@ -100,7 +97,7 @@ func (l *Load) finish(ctx context.Context, random *rand.Rand, client Producer, p
 			l.acknowledge(p, value, offset)
 		})
 	}
-	if errors.Join(client.Flush(ctx), ctx.Err()) != nil || failed.Load() || random.IntN(50) == 0 {
+	if errors.Join(c.Flush(ctx), ctx.Err()) != nil || failed.Load() || random.IntN(50) == 0 {
 		l.count("transactions left open")
 		return false
 	}
@@ -109,7 +106,7 @@ func (l *Load) finish(ctx context.Context, random *rand.Rand, client Producer, p
 	if commit {
 		transaction.Committing()
 	}
-	committed, err := client.End(ctx, commit)
+	committed, err := c.End(ctx, commit)
 	switch {
 	case err != nil:
 		l.count("transactions of unknown outcome")

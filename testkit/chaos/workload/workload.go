@@ -1,5 +1,5 @@
-// Package workload keeps a real cluster busy while a test harms it, tells a
-// [history.History] all that its clients see, and audits the cluster afterwards.
+// Package workload keeps a real cluster busy while a test injects faults, records what its clients see in a
+// [history.History], and audits the cluster afterwards.
 //
 // This package is the broker's own and may change in any release.
 package workload
@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -75,11 +76,11 @@ type Load struct {
 	partitions map[string][]*partition
 	groups     []*group
 	tails      []*position
-	// lasting has, for each long-lived producer and partition, the value acknowledged last.
-	lasting [][]atomic.Uint32
-	marks   []mark // belongs to the marker until the writers have stopped
+	// lastAcked has, for each long-lived producer and partition, the value acknowledged last.
+	lastAcked     [][]atomic.Uint32
+	oneTimeGroups []namedGroup // belongs to commitOnce until the writers have stopped
 
-	writers, readers crew
+	writers, readers workers
 	newest           atomic.Uint32 // a recent value
 	commits          atomic.Int64  // transactions
 
@@ -91,7 +92,7 @@ type Load struct {
 
 // partition joins a partition's name to its history.
 type partition struct {
-	Partition
+	client.TopicPartition
 	history *history.Partition
 	// acknowledged is the value whose write was answered last.
 	acknowledged atomic.Uint32
@@ -117,7 +118,7 @@ func Start(t rig.T, cluster *rig.Cluster, config Config) *Load {
 	l.startProducers()
 	l.startTransactions()
 	l.startConsumers()
-	l.writers.hire(l.keepMarking)
+	l.writers.repeat(l.commitOnce)
 	l.AwaitProgress()
 	return l
 }
@@ -126,13 +127,15 @@ func (l *Load) createTopic(topic string, count int32, compacted bool, settings .
 	l.cluster.CreateTopic(topic, count, int16(len(l.cluster.Brokers)), settings...)
 	for index := range count {
 		l.partitions[topic] = append(l.partitions[topic], &partition{
-			Partition: Partition{topic, index},
-			history:   l.History.Partition(fmt.Sprint(topic, "-", index), history.Settings{MinISR: minISR, Compacted: compacted}),
+			TopicPartition: client.TopicPartition{Topic: topic, Partition: index},
+			history:        l.History.Partition(fmt.Sprint(topic, "-", index), history.Settings{MinISR: minISR, Compacted: compacted}),
 		})
 	}
 }
 
-func (l *Load) partition(p Partition) *partition { return l.partitions[p.Topic][p.Index] }
+func (l *Load) partition(p client.TopicPartition) *partition {
+	return l.partitions[p.Topic][p.Partition]
+}
 
 func (l *Load) partitionsOf(topics ...string) (all []*partition) {
 	for _, topic := range topics {
@@ -145,7 +148,7 @@ func (l *Load) connection(name string) Connection {
 	return Connection{Name: name, Bootstrap: l.config.Bootstrap, Dial: (&net.Dialer{Timeout: time.Second}).DialContext}
 }
 
-// Err gives the anomalies so far, and the first error that no fault excuses.
+// Err returns the anomalies so far, and the first error that no fault excuses.
 func (l *Load) Err() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -173,7 +176,7 @@ func (l *Load) Counts() map[string]int {
 	return maps.Clone(l.counts)
 }
 
-// LongestWrite gives the longest wait for an acknowledgement that a long-lived
+// LongestWrite returns the longest wait for an acknowledgement that a long-lived
 // idempotent producer has had since the last call.
 func (l *Load) LongestWrite() (longest time.Duration) {
 	l.mu.Lock()
@@ -199,10 +202,10 @@ func (l *Load) AwaitProgress() {
 	l.await("progress", func() error {
 		for _, p := range l.partitionsOf(orders, ledger, stock) {
 			if p.acknowledged.Load() <= newest {
-				return fmt.Errorf("%s-%d acknowledges no new write", p.Topic, p.Index)
+				return fmt.Errorf("%s-%d acknowledges no new write", p.Topic, p.Partition)
 			}
 		}
-		for producer, answered := range l.lasting {
+		for producer, answered := range l.lastAcked {
 			for index := range answered {
 				if answered[index].Load() <= newest {
 					return fmt.Errorf("producer %d has no new write acknowledged by %s-%d", producer, orders, index)
@@ -216,37 +219,37 @@ func (l *Load) AwaitProgress() {
 	})
 }
 
-// crew is goroutines that stop together.
-type crew struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	seeds  *rand.Rand
-	hands  sync.WaitGroup
+// workers is a set of goroutines that stop together.
+type workers struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	seeds   *rand.Rand
+	running sync.WaitGroup
 }
 
-func (c *crew) start(t rig.T, seed uint64) {
+func (c *workers) start(t rig.T, seed uint64) {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.seeds = rand.New(rand.NewPCG(seed, 1))
 	t.Cleanup(c.cancel)
 }
 
-// hire calls work again and again until the crew stops. Each call is one life of a client.
-func (c *crew) hire(work func(context.Context, *rand.Rand)) {
+// repeat calls work again and again until the workers stop. Each call runs one client from start to close.
+func (c *workers) repeat(work func(context.Context, *rand.Rand)) {
 	random := rand.New(rand.NewPCG(c.seeds.Uint64(), 2))
-	c.hands.Go(func() {
-		for rest(c.ctx, pace) {
+	c.running.Go(func() {
+		for sleep(c.ctx, pace) {
 			work(c.ctx, random)
 		}
 	})
 }
 
-func (c *crew) stop() {
+func (c *workers) stop() {
 	c.cancel()
-	c.hands.Wait()
+	c.running.Wait()
 }
 
-// rest waits, and reports whether ctx is still alive.
-func rest(ctx context.Context, d time.Duration) bool {
+// sleep waits, and reports whether ctx is still alive.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 	case <-time.After(d):

@@ -10,57 +10,58 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/member"
 )
 
-// assignor deals out whole tasks: whoever gets partition N of one input of a stage gets
-// that of the others. It is sticky and cooperative, so that state moves as little as it can.
+// assignor assigns whole tasks: the member that gets partition N of one input of a subtopology also gets it
+// of the others. It is sticky and cooperative, so that state moves as little as possible.
 //
-// Its name is a digest of which topics go together. Copies that disagree on that could
-// split a task between them, and a coordinator refuses them a place in one group.
-func assignor(p *Plan, known layout) *member.Assignor {
-	stages := map[string][]string{}
+// Its name is a digest of which topics belong together. Copies that disagree on that could split a task
+// between them, and a coordinator does not admit members with different assignor names to one group.
+func assignor(p *Plan, known partitionCounts) *member.Assignor {
+	subtopologies := map[string][]string{}
 	var shape []string
-	for _, s := range p.Stages {
+	for _, s := range p.Subtopologies {
 		topics := slices.Sorted(slices.Values(p.topics(s)))
-		stages[topics[0]], shape = topics, append(shape, strings.Join(topics, ","))
+		subtopologies[topics[0]], shape = topics, append(shape, strings.Join(topics, ","))
 	}
 	slices.Sort(shape)
 	digest := sha256.Sum256([]byte(strings.Join(shape, " ")))
 	return &member.Assignor{
 		Name: fmt.Sprintf("streams-%x", digest[:8]), Cooperative: true,
-		Deal: func(members []assign.Member, sizes map[string]int32) []assign.Share {
+		Assign: func(members []assign.Member, sizes map[string]int32) []assign.Assignment {
 			// A broker may not have heard yet of a topic that was just made.
-			return deal(stages, members, func(topic string) int32 { return max(sizes[topic], known[topic]) })
+			return assignTasks(subtopologies, members, func(topic string) int32 { return max(sizes[topic], known[topic]) })
 		},
 	}
 }
 
-// deal lets the key of each stage stand for all its topics.
-func deal(stages map[string][]string, members []assign.Member, size func(string) int32) []assign.Share {
+// assignTasks assigns the first topic of each subtopology, and gives the others' partitions to the same
+// members.
+func assignTasks(subtopologies map[string][]string, members []assign.Member, size func(string) int32) []assign.Assignment {
 	widths := map[string]int32{}
 	proxies := make([]assign.Member, len(members))
 	for i, m := range members {
-		proxies[i] = assign.Member{ID: m.ID, InstanceID: m.InstanceID, Generation: m.Generation, Owned: assign.Share{}}
-		for stage, topics := range stages {
-			if slices.Contains(m.Topics, stage) {
-				proxies[i].Topics = append(proxies[i].Topics, stage)
+		proxies[i] = assign.Member{ID: m.ID, InstanceID: m.InstanceID, Generation: m.Generation, Owned: assign.Assignment{}}
+		for subtopology, topics := range subtopologies {
+			if slices.Contains(m.Topics, subtopology) {
+				proxies[i].Topics = append(proxies[i].Topics, subtopology)
 			}
 			for _, topic := range topics {
-				widths[stage] = max(widths[stage], size(topic))
-				proxies[i].Owned[stage] = append(proxies[i].Owned[stage], m.Owned[topic]...)
+				widths[subtopology] = max(widths[subtopology], size(topic))
+				proxies[i].Owned[subtopology] = append(proxies[i].Owned[subtopology], m.Owned[topic]...)
 			}
 		}
 	}
-	shares := make([]assign.Share, len(members))
+	assignments := make([]assign.Assignment, len(members))
 	for i, tasks := range assign.CooperativeSticky(proxies, widths) {
-		shares[i] = assign.Share{}
-		for stage, partitions := range tasks {
-			for _, topic := range stages[stage] {
+		assignments[i] = assign.Assignment{}
+		for subtopology, partitions := range tasks {
+			for _, topic := range subtopologies[subtopology] {
 				for _, partition := range partitions {
 					if partition < size(topic) {
-						shares[i][topic] = append(shares[i][topic], partition)
+						assignments[i][topic] = append(assignments[i][topic], partition)
 					}
 				}
 			}
 		}
 	}
-	return shares
+	return assignments
 }

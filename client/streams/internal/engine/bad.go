@@ -3,14 +3,9 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
 
-	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/client/internal/deadletter"
 )
-
-// maxReason bounds the text of an error in a dead letter.
-const maxReason = 1024
 
 // BadRecord is the error of a record that has stopped the application.
 type BadRecord struct {
@@ -29,8 +24,8 @@ func (e *BadRecord) Error() string {
 
 func (e *BadRecord) Unwrap() error { return e.Err }
 
-// Reject deals with a record that an operator could not handle. If it stems from no
-// one input record, encode gives its bytes.
+// Reject handles a record that an operator failed on. If no input record caused it, encode supplies its
+// bytes.
 func (t *Task) Reject(reason error, timestamp int64, encode func() (key, value []byte, err error)) {
 	record := t.current
 	if record == nil {
@@ -48,20 +43,13 @@ func (t *Task) Reject(reason error, timestamp int64, encode func() (key, value [
 	}
 }
 
-// reject gives an error if the record is to stop the application.
+// reject returns an error if the record is to stop the application.
 func (t *Task) reject(r *Record, reason error) error {
 	switch {
 	case t.DeadLetterTopic != "":
-		// These are the headers of the SDK's loops. The letter has the time of its
-		// writing, or retention might remove it on arrival.
-		t.Emit(t.DeadLetterTopic, r.Key, r.Value, t.Now().UnixMilli(), append(slices.Clip(r.Headers),
-			client.Header{Key: "dead-letter.topic", Value: []byte(r.Topic)},
-			client.Header{Key: "dead-letter.partition", Value: strconv.AppendInt(nil, int64(t.Partition), 10)},
-			client.Header{Key: "dead-letter.offset", Value: strconv.AppendInt(nil, r.Offset, 10)},
-			client.Header{Key: "dead-letter.timestamp", Value: strconv.AppendInt(nil, r.Timestamp, 10)},
-			client.Header{Key: "dead-letter.group", Value: []byte(t.Name)},
-			client.Header{Key: "dead-letter.error", Value: fmt.Appendf(nil, "%.*s", maxReason, reason.Error())},
-		))
+		// The dead letter is stamped with the current time. With the record's own, retention might delete it at once.
+		headers := deadletter.Headers(r.Headers, r.Topic, t.Partition, r.Offset, r.Timestamp, t.Name, reason)
+		t.Emit(t.DeadLetterTopic, r.Key, r.Value, t.Now().UnixMilli(), headers)
 	case t.SkipBadRecords:
 		t.Logger.Warn("a bad record is skipped", "topic", r.Topic, "partition", t.Partition, "offset", r.Offset, "error", reason)
 	default:

@@ -27,11 +27,11 @@ func TestOnlyRefusalsExhaustTheRollbacks(t *testing.T) {
 	}()
 	missing := errors.Join(context.DeadlineExceeded, kerr.UnknownTopicOrPartition)
 	for cause, wantEnd := range map[error]bool{missing: true, client.ErrDeliveryTimeout: false, context.DeadlineExceeded: false, client.ErrFenced: true} {
-		r := &runner{Site: &Site{Logger: slog.New(slog.DiscardHandler)}, app: new(App), writer: new(writer)}
+		r := &runner{Env: &Env{Logger: slog.New(slog.DiscardHandler)}, app: new(App), writer: new(writer)}
 		r.cluster, _ = share.Inside(c)
 		var end error
-		for i := 0; i < 2*maxSetbacks && end == nil; i++ {
-			end = r.recover(t.Context(), writing(cause))
+		for i := 0; i < 2*maxRollbacks && end == nil; i++ {
+			end = r.recover(t.Context(), asWriteError(cause))
 		}
 		if errors.Is(end, cause) != wantEnd {
 			t.Errorf("after %q again and again, got %v", cause, end)

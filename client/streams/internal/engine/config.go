@@ -36,7 +36,7 @@ type Storage struct {
 	open func(application string) (state.Backend, error)
 }
 
-// NewStorage gives a storage that calls open.
+// NewStorage returns a storage that calls open.
 func NewStorage(open func(application string) (state.Backend, error)) Storage {
 	return Storage{open}
 }
@@ -68,16 +68,16 @@ func (c Config) withDefaults() (Config, error) {
 	check(c.SessionTimeout >= 10*time.Millisecond && c.SessionTimeout.Milliseconds() <= math.MaxInt32, "SessionTimeout must be from 10 ms to 24 days")
 	check(c.Compression >= client.NoCompression && c.Compression <= client.Zstd, "%d is not one of the Compression constants", c.Compression)
 	if c.DeadLetterTopic != "" {
-		errs = append(errs, nameProblem("DeadLetterTopic", c.DeadLetterTopic))
+		errs = append(errs, nameError("DeadLetterTopic", c.DeadLetterTopic))
 	}
 	if c.InstanceID != "" {
-		errs = append(errs, nameProblem("InstanceID", c.InstanceID))
+		errs = append(errs, nameError("InstanceID", c.InstanceID))
 	}
 	return c, errors.Join(errs...)
 }
 
-// NewSite checks a graph and a config. The caller sets Logger, Now and Send.
-func NewSite(g *Graph, config Config) (*Site, error) {
+// NewEnv checks a graph and a config. The caller sets Logger, Now and Send.
+func NewEnv(g *Graph, config Config) (*Env, error) {
 	config, err := config.withDefaults()
 	if err != nil {
 		return nil, fmt.Errorf("streams config: %w", err)
@@ -86,10 +86,10 @@ func NewSite(g *Graph, config Config) (*Site, error) {
 	if err != nil {
 		return nil, fmt.Errorf("topology: %w", err)
 	}
-	for _, stage := range plan.Stages {
-		if slices.Contains(plan.topics(stage), config.DeadLetterTopic) {
+	for _, subtopology := range plan.Subtopologies {
+		if slices.Contains(plan.topics(subtopology), config.DeadLetterTopic) {
 			return nil, fmt.Errorf("streams config: the DeadLetterTopic %q is also read, so a bad record would go round for ever", config.DeadLetterTopic)
 		}
 	}
-	return &Site{Config: config, Plan: plan, Cache: state.NewCache(config.CacheBytes)}, nil
+	return &Env{Config: config, Plan: plan, Cache: state.NewCache(config.CacheBytes)}, nil
 }

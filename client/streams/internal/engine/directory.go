@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,102 +15,95 @@ import (
 // ErrNotHere is streams.ErrNotHere.
 var ErrNotHere = errors.New("this copy of the application is not running the key's partition")
 
-// Reader reads the stores of one partition: a [Task] as they are, and a [View] as they have committed.
+// Reader reads the stores of one partition. A [Task] sees uncommitted changes, and a [View] does not.
 type Reader interface {
-	// Get gives an entry's cell, or nil. It is valid until the store changes.
+	// Get returns an entry's cell, or nil. It is valid until the store changes.
 	Get(n *Node, key []byte) []byte
-	// Changelog gives the topic of a node's store.
+	// Changelog returns the topic of a node's store.
 	Changelog(n *Node) string
 	Fail(error)
 }
 
-// Directory lets other goroutines read the shelves of the tasks that are running.
+// Directory lets other goroutines read the KVs of the tasks that are running.
 type Directory struct {
-	// mu is held for writing while shelves that are listed change.
+	// mu is held for writing while KVs that are listed change.
 	mu     sync.RWMutex
 	plan   *Plan
-	sizes  map[*Stage]int32
-	listed map[*Stage]map[int32][]state.Shelf
+	sizes  map[*Subtopology]int32
+	listed map[*Subtopology]map[int32][]state.KV
 }
 
-// NewDirectory gives an empty directory.
+// NewDirectory returns an empty directory.
 func NewDirectory(plan *Plan) *Directory {
-	return &Directory{plan: plan, sizes: map[*Stage]int32{}, listed: map[*Stage]map[int32][]state.Shelf{}}
+	return &Directory{plan: plan, sizes: map[*Subtopology]int32{}, listed: map[*Subtopology]map[int32][]state.KV{}}
 }
 
-func (d *Directory) list(stage *Stage, partition, partitions int32, shelves []state.Shelf) {
+func (d *Directory) list(subtopology *Subtopology, partition, partitions int32, kvs []state.KV) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.listed[stage] == nil {
-		d.listed[stage] = map[int32][]state.Shelf{}
+	if d.listed[subtopology] == nil {
+		d.listed[subtopology] = map[int32][]state.KV{}
 	}
-	d.sizes[stage], d.listed[stage][partition] = partitions, shelves
+	d.sizes[subtopology], d.listed[subtopology][partition] = partitions, kvs
 }
 
-func (d *Directory) unlist(stage *Stage, partition int32) {
+func (d *Directory) unlist(subtopology *Subtopology, partition int32) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.listed[stage], partition)
+	delete(d.listed[subtopology], partition)
 }
 
-// View is what one partition of a stage has committed.
+// View is what one partition of a subtopology has committed.
 type View struct {
-	plan    *Plan
-	stage   *Stage
-	shelves []state.Shelf
-	err     error
+	plan        *Plan
+	subtopology *Subtopology
+	kvs         []state.KV
+	err         error
 }
 
-func (v *View) shelf(n *Node) state.Shelf { return v.shelves[slices.Index(v.stage.stores, n)] }
+func (v *View) kv(n *Node) state.KV { return v.kvs[slices.Index(v.subtopology.stores, n)] }
 
-// Get is for [Reader].
 func (v *View) Get(n *Node, key []byte) []byte {
-	cell, err := v.shelf(n).Get(string(key))
+	cell, err := v.kv(n).Get(string(key))
 	v.Fail(err)
 	return cell
 }
 
-// Scan is [state.Shelf.Scan].
+// Scan is [state.KV.Scan].
 func (v *View) Scan(n *Node, lower, upper string, visit func(key string, cell []byte) bool) {
-	v.Fail(v.shelf(n).Scan(lower, upper, visit))
+	v.Fail(v.kv(n).Scan(lower, upper, visit))
 }
 
-// Changelog is for [Reader].
 func (v *View) Changelog(n *Node) string { return changelogOf(v.plan.Application, n.store) }
 
-// Fail is for [Reader].
-func (v *View) Fail(err error) {
-	if v.err == nil {
-		v.err = err
-	}
-}
+func (v *View) Fail(err error) { v.err = cmp.Or(v.err, err) }
 
-// Find calls read for the partitions of a store's stage until it reports that it has
-// found the key, whose bytes encode gives. The key's own partition comes first. The
-// others follow because the input's producer may not hash keys as Java does.
+// Find calls read for each local partition of a store until read finds the key, which encode serializes. The
+// key's own partition comes first. The others follow because the input's producer may not hash keys as Java
+// does.
 func (d *Directory) Find(n *Node, encode func(Reader) []byte, read func(*View) bool) error {
-	i := slices.IndexFunc(d.plan.Stages, func(s *Stage) bool { return slices.Contains(s.stores, n) })
+	i := slices.IndexFunc(d.plan.Subtopologies, func(s *Subtopology) bool { return slices.Contains(s.stores, n) })
 	if i < 0 {
 		return fmt.Errorf("store %q is not part of application %q", n.store, d.plan.Application)
 	}
-	view := &View{plan: d.plan, stage: d.plan.Stages[i]}
+	view := &View{plan: d.plan, subtopology: d.plan.Subtopologies[i]}
 	key := encode(view)
 	if view.err != nil || key == nil {
 		return view.err
 	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	listed := d.listed[view.stage]
+	listed := d.listed[view.subtopology]
 	if len(listed) == 0 {
 		return ErrNotHere
 	}
-	home := client.PartitionForKey(key, d.sizes[view.stage])
-	view.shelves = listed[home]
-	if view.shelves != nil && (read(view) || view.err != nil) {
+	home := client.PartitionForKey(key, d.sizes[view.subtopology])
+	view.kvs = listed[home]
+	if view.kvs != nil && (read(view) || view.err != nil) {
 		return view.err
 	}
 	for _, partition := range slices.Sorted(maps.Keys(listed)) {
-		view.shelves = listed[partition]
+		view.kvs = listed[partition]
 		if partition != home && (read(view) || view.err != nil) {
 			return view.err
 		}

@@ -1,9 +1,9 @@
 // Package engine runs the topologies of package streams.
 //
-// A [Graph] falls into stages, which only topics connect. A [Task] is one partition of
-// one stage: its operators, wired as plain function calls, and its stores. It knows no
-// broker, so that the test driver can run it too. [Run] shares the tasks out among an
-// application's copies, restores them, feeds them and commits them, on one goroutine.
+// A [Graph] is divided into subtopologies, which only topics connect. A [Task] is one partition of one
+// subtopology: its operators, wired as plain function calls, and its stores. A task does no network I/O, so
+// the test driver can run it too. [App.Run] assigns the tasks among an application's copies, and restores,
+// feeds and commits them on one goroutine.
 package engine
 
 import (
@@ -25,13 +25,13 @@ type Node struct {
 	graph  *Graph
 	id     int
 	inputs []*Node
-	// build makes the operator for one task. Those that listen to it have been made.
+	// build creates the operator for one task. The operators downstream of it have been created already.
 	build func(*Task)
 	// reads and writes are set for a source and a sink, and store for an operator with state.
 	reads, writes Topic
 	store         string
 	table         bool
-	open          func(*Task) Inlet
+	open          func(*Task) SourceOperator
 }
 
 // Topic is a topic of the user's or, if it is Internal, the name of a repartitioning.
@@ -40,7 +40,7 @@ type Topic struct {
 	Internal bool
 }
 
-// In gives the name that brokers know.
+// In returns the name that brokers know.
 func (t Topic) In(application string) string {
 	if t.Internal {
 		return application + "-" + t.Name + "-repartition"
@@ -55,7 +55,7 @@ func (g *Graph) Fail(format string, args ...any) {
 	g.problems = append(g.problems, fmt.Errorf(format, args...))
 }
 
-// Graph gives the graph that n is part of.
+// Graph returns the graph that n is part of.
 func (n *Node) Graph() *Graph { return n.graph }
 
 func (g *Graph) add(n *Node) *Node {
@@ -65,7 +65,7 @@ func (g *Graph) add(n *Node) *Node {
 }
 
 // Source adds a node that reads a topic. Among records of one timestamp, a table's go first.
-func (g *Graph) Source(topic Topic, table bool, open func(*Task) Inlet) *Node {
+func (g *Graph) Source(topic Topic, table bool, open func(*Task) SourceOperator) *Node {
 	g.checkName("topic", topic.Name)
 	if slices.ContainsFunc(g.nodes, func(n *Node) bool { return n.open != nil && n.reads == topic }) {
 		if topic.Internal {
@@ -96,8 +96,8 @@ func (n *Node) Writes(topic Topic) {
 	}
 }
 
-// Keeps gives n a store.
-func (n *Node) Keeps(store string) {
+// SetStore gives n a store.
+func (n *Node) SetStore(store string) {
 	n.graph.checkName("store", store)
 	if slices.ContainsFunc(n.graph.nodes, func(other *Node) bool { return other.store == store && store != "" }) {
 		n.graph.Fail("the name %q is given to two stores", store)
@@ -107,7 +107,7 @@ func (n *Node) Keeps(store string) {
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
-func nameProblem(what, name string) error {
+func nameError(what, name string) error {
 	if !validName.MatchString(name) || name == "." || name == ".." {
 		return fmt.Errorf("the %s name %.60q is not 1 to 249 letters, digits, '.', '_' and '-'", what, name)
 	}
@@ -115,22 +115,20 @@ func nameProblem(what, name string) error {
 }
 
 func (g *Graph) checkName(what, name string) {
-	if err := nameProblem(what, name); err != nil {
-		g.problems = append(g.problems, err)
-	}
+	g.problems = append(g.problems, nameError(what, name))
 }
 
-// Stage is a part of a graph whose operators hand records to each other directly.
-type Stage struct {
+// Subtopology is a part of a graph whose operators pass records to each other directly.
+type Subtopology struct {
 	nodes, sources, stores []*Node
 	// keyed means that its inputs must be co-partitioned.
 	keyed bool
 }
 
-// Plan is a graph that has been checked and cut into stages. It does not change.
+// Plan is a graph that has been checked and divided into subtopologies. It does not change.
 type Plan struct {
-	Application string
-	Stages      []*Stage
+	Application   string
+	Subtopologies []*Subtopology
 	// Outputs is the user's topics that are written.
 	Outputs []string
 	size    int
@@ -142,7 +140,7 @@ func Compile(g *Graph, application string) (*Plan, error) {
 	if len(g.nodes) == 0 {
 		problems = append(problems, errors.New("it reads no topic"))
 	}
-	if err := errors.Join(append(problems, nameProblem("application", application))...); err != nil {
+	if err := errors.Join(append(problems, nameError("application", application))...); err != nil {
 		return nil, err
 	}
 	// Each node is labelled with the first source that it is connected to.
@@ -159,21 +157,21 @@ func Compile(g *Graph, application string) (*Plan, error) {
 		}
 	}
 	p := &Plan{Application: application, size: len(g.nodes)}
-	stages := map[int]*Stage{}
+	subtopologies := map[int]*Subtopology{}
 	for _, n := range g.nodes {
-		s := stages[label[n.id]]
+		s := subtopologies[label[n.id]]
 		if s == nil {
-			s = new(Stage)
-			stages[label[n.id]], p.Stages = s, append(p.Stages, s)
+			s = new(Subtopology)
+			subtopologies[label[n.id]], p.Subtopologies = s, append(p.Subtopologies, s)
 		}
 		s.nodes = append(s.nodes, n)
 		if n.open != nil {
 			s.sources = append(s.sources, n)
-			problems = append(problems, nameProblem("topic", n.reads.In(application)))
+			problems = append(problems, nameError("topic", n.reads.In(application)))
 		}
 		if n.store != "" {
 			s.stores, s.keyed = append(s.stores, n), true
-			problems = append(problems, nameProblem("topic", changelogOf(application, n.store)))
+			problems = append(problems, nameError("topic", changelogOf(application, n.store)))
 		}
 		if n.writes.Name != "" && !n.writes.Internal && !slices.Contains(p.Outputs, n.writes.Name) {
 			p.Outputs = append(p.Outputs, n.writes.Name)
@@ -182,8 +180,8 @@ func Compile(g *Graph, application string) (*Plan, error) {
 	return p, errors.Join(problems...)
 }
 
-// topics gives the names of a stage's inputs.
-func (p *Plan) topics(s *Stage) (names []string) {
+// topics returns the names of a subtopology's inputs.
+func (p *Plan) topics(s *Subtopology) (names []string) {
 	for _, source := range s.sources {
 		names = append(names, source.reads.In(p.Application))
 	}

@@ -16,10 +16,10 @@ type Offline struct {
 	// Written has what was sent to the user's topics.
 	Written map[string][]Record
 
-	site    *Site
+	env     *Env
 	backend state.Backend
 	tasks   []*Task
-	shelves [][]state.Shelf
+	kvs     [][]state.KV
 	queues  map[string]*queue
 }
 
@@ -38,23 +38,23 @@ func (q *queue) next(r *Record) (bool, error) {
 	return true, nil
 }
 
-// NewOffline starts every task, with empty stores. It sets the site's Send.
-func NewOffline(site *Site) (*Offline, error) {
-	backend, err := openBackend(site.Config)
+// NewOffline starts every task, with empty stores. It sets the env's Send.
+func NewOffline(env *Env) (*Offline, error) {
+	backend, err := openBackend(env.Config)
 	if err != nil {
 		return nil, err
 	}
-	o := &Offline{Directory: NewDirectory(site.Plan), Written: map[string][]Record{}, site: site, backend: backend, queues: map[string]*queue{}}
-	site.Send = o.send
-	for _, stage := range site.Plan.Stages {
-		for _, topic := range site.Plan.topics(stage) {
+	o := &Offline{Directory: NewDirectory(env.Plan), Written: map[string][]Record{}, env: env, backend: backend, queues: map[string]*queue{}}
+	env.Send = o.send
+	for _, subtopology := range env.Plan.Subtopologies {
+		for _, topic := range env.Plan.topics(subtopology) {
 			o.queues[topic] = new(queue)
 		}
-		o.shelves = append(o.shelves, shelvesOf(backend, stage, 0))
-		o.Directory.list(stage, 0, 1, o.shelves[len(o.shelves)-1])
+		o.kvs = append(o.kvs, kvsOf(backend, subtopology, 0))
+		o.Directory.list(subtopology, 0, 1, o.kvs[len(o.kvs)-1])
 	}
-	for _, shelf := range slices.Concat(o.shelves...) {
-		if err := shelf.Clear(); err != nil {
+	for _, kv := range slices.Concat(o.kvs...) {
+		if err := kv.Clear(); err != nil {
 			return nil, errors.Join(err, backend.Close())
 		}
 	}
@@ -62,11 +62,11 @@ func NewOffline(site *Site) (*Offline, error) {
 	return o, nil
 }
 
-func shelvesOf(backend state.Backend, stage *Stage, partition int32) (shelves []state.Shelf) {
-	for _, n := range stage.stores {
-		shelves = append(shelves, backend.Shelf(fmt.Sprint(n.store, "/", partition)))
+func kvsOf(backend state.Backend, subtopology *Subtopology, partition int32) (kvs []state.KV) {
+	for _, n := range subtopology.stores {
+		kvs = append(kvs, backend.KV(fmt.Sprint(n.store, "/", partition)))
 	}
-	return shelves
+	return kvs
 }
 
 // Restart makes the tasks anew, from what they have committed.
@@ -75,12 +75,12 @@ func (o *Offline) Restart() {
 		t.close()
 	}
 	o.tasks = nil
-	for i, stage := range o.site.Plan.Stages {
+	for i, subtopology := range o.env.Plan.Subtopologies {
 		var feeds []feed
-		for _, topic := range o.site.Plan.topics(stage) {
+		for _, topic := range o.env.Plan.topics(subtopology) {
 			feeds = append(feeds, o.queues[topic])
 		}
-		o.tasks = append(o.tasks, newTask(o.site, stage, 0, o.shelves[i], feeds))
+		o.tasks = append(o.tasks, newTask(o.env, subtopology, 0, o.kvs[i], feeds))
 	}
 }
 
@@ -97,10 +97,10 @@ func (o *Offline) send(r *Record) error {
 
 // Writes reports whether the application writes to a topic of the user's.
 func (o *Offline) Writes(topic string) bool {
-	return slices.Contains(o.site.Plan.Outputs, topic) || topic != "" && topic == o.site.DeadLetterTopic
+	return slices.Contains(o.env.Plan.Outputs, topic) || topic != "" && topic == o.env.DeadLetterTopic
 }
 
-// Add puts a record in an input, for Settle.
+// Add queues a record on an input topic.
 func (o *Offline) Add(r Record) error {
 	q := o.queues[r.Topic]
 	if q == nil {
@@ -110,9 +110,9 @@ func (o *Offline) Add(r Record) error {
 	return nil
 }
 
-// Settle works and commits until nothing is left to do.
-func (o *Offline) Settle() error {
-	o.site.WallTime = o.site.Now().UnixMilli()
+// RunUntilIdle processes and commits until nothing is left to do.
+func (o *Offline) RunUntilIdle() error {
+	o.env.WallTime = o.env.Now().UnixMilli()
 	for busy := true; busy; {
 		busy = false
 		for _, t := range o.tasks {
@@ -123,11 +123,11 @@ func (o *Offline) Settle() error {
 				}
 				t.Cache.Trim()
 			}
-			t.announce()
+			t.forwardChanges()
 			if t.failure != nil {
 				return t.failure
 			}
-			if err := cmp.Or(o.shelve(t), t.halt); err != nil {
+			if err := cmp.Or(o.commitStores(t), t.halt); err != nil {
 				return err
 			}
 		}
@@ -135,11 +135,11 @@ func (o *Offline) Settle() error {
 	return nil
 }
 
-func (o *Offline) shelve(t *Task) error {
+func (o *Offline) commitStores(t *Task) error {
 	o.Directory.mu.Lock()
 	defer o.Directory.mu.Unlock()
-	for _, n := range t.stage.stores {
-		if err := t.Store(n).Shelve(state.Checkpoint{}); err != nil {
+	for _, n := range t.subtopology.stores {
+		if err := t.Store(n).Commit(state.Checkpoint{}); err != nil {
 			return err
 		}
 	}
@@ -149,7 +149,7 @@ func (o *Offline) shelve(t *Task) error {
 // Close closes the stores.
 func (o *Offline) Close() error {
 	for _, t := range o.tasks {
-		o.Directory.unlist(t.stage, 0)
+		o.Directory.unlist(t.subtopology, 0)
 	}
 	return o.backend.Close()
 }

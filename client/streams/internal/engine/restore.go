@@ -20,11 +20,11 @@ import (
 	"github.com/troupe-mq/troupe/client/streams/internal/state"
 )
 
-// survey finds out, in the background, where some new jobs begin.
-type survey struct {
+// offsetLookup finds, in the background, the offsets at which some new tasks start.
+type offsetLookup struct {
 	inputs     []fetch.Partition
 	changelogs []string
-	// users counts the jobs that still wait for it.
+	// users counts the tasks that still wait for it.
 	users  int
 	cancel context.CancelFunc
 
@@ -36,50 +36,50 @@ type survey struct {
 	topics               map[string]state.Changelog
 }
 
-func (s *survey) leave() {
+func (s *offsetLookup) release() {
 	s.users--
 	if s.users == 0 {
 		s.cancel()
 	}
 }
 
-func (r *runner) startSurvey(jobs []*job) {
-	if len(jobs) == 0 {
+func (r *runner) startLookup(tasks []*assignedTask) {
+	if len(tasks) == 0 {
 		return
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
-	s := &survey{users: len(jobs), cancel: cancel, commits: map[fetch.Partition]fetch.Position{}, topics: map[string]state.Changelog{}}
-	for _, j := range jobs {
-		for _, p := range j.pipes {
+	s := &offsetLookup{users: len(tasks), cancel: cancel, commits: map[fetch.Partition]fetch.Position{}, topics: map[string]state.Changelog{}}
+	for _, a := range tasks {
+		for _, p := range a.queues {
 			if p != nil {
 				s.inputs = append(s.inputs, p.name)
 			}
 		}
-		for _, l := range j.logs {
+		for _, l := range a.logs {
 			if !slices.Contains(s.changelogs, l.name.Topic) {
 				s.changelogs = append(s.changelogs, l.name.Topic)
 			}
 		}
-		j.survey = s
+		a.lookup = s
 	}
 	r.background.Go(func() {
 		for attempt := 0; ; attempt++ {
-			s.err = r.conduct(ctx, s)
-			passing := errors.Is(s.err, context.DeadlineExceeded) || errors.Is(s.err, kerr.UnknownTopicOrPartition)
-			if !passing || cluster.Sleep(ctx, r.cluster.Backoff(attempt)) != nil {
+			s.err = r.lookUpOffsets(ctx, s)
+			transient := cluster.IsAny(s.err, context.DeadlineExceeded, kerr.UnknownTopicOrPartition)
+			if !transient || cluster.Sleep(ctx, r.cluster.Backoff(attempt)) != nil {
 				break
 			}
 			r.Logger.Warn("tasks cannot start yet", "error", s.err)
 		}
 		s.done.Store(true)
-		r.wake()
+		r.wake.Raise()
 	})
 }
 
-// conduct asks in an order that matters. The group gives a commit only when no open
-// transaction could change it, and from then on no earlier owner can commit. So the
-// changelog's end, asked for after that, covers all the state that goes with the commit.
-func (r *runner) conduct(ctx context.Context, s *survey) (err error) {
+// lookUpOffsets must ask in this order. The group returns a committed offset only when no open transaction
+// could change it, and after that no earlier owner can commit. So the changelog's end, which is asked for
+// afterwards, covers all the state that goes with that offset.
+func (r *runner) lookUpOffsets(ctx context.Context, s *offsetLookup) (err error) {
 	for attempt := 0; len(s.commits) < len(s.inputs); attempt++ {
 		if attempt > 0 {
 			if err := cluster.Sleep(ctx, min(r.cluster.Backoff(attempt), tick)); err != nil {
@@ -103,8 +103,8 @@ func (r *runner) conduct(ctx context.Context, s *survey) (err error) {
 	if err != nil || len(s.changelogs) == 0 {
 		return err
 	}
-	// The high watermark, since committed records may follow a transaction that is still
-	// open. Restoring reads only committed ones, and so waits for the last stable offset to get there.
+	// Restoring ends at the high watermark, since committed records may follow a transaction that is still
+	// open. It reads only committed records, so it waits for that transaction to end.
 	if s.ends, err = r.admin.EndOffsets(ctx, s.changelogs...); err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func (r *runner) describeChangelog(ctx context.Context, name string) (state.Chan
 		case s.Name == "cleanup.policy" && s.Value != "compact":
 			return log, fmt.Errorf("changelog %q has cleanup.policy=%s, which would lose state: set it to compact: %w", name, s.Value, kerr.InvalidConfig)
 		case s.Name == "delete.retention.ms":
-			// If it cannot be read it is 0, which trusts no shelf that is behind.
+			// An unreadable value counts as 0, which restores any store that is behind from the start.
 			millis, _ := strconv.ParseInt(s.Value, 10, 64)
 			log.DeleteRetention = time.Duration(min(millis, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
 		}
@@ -136,33 +136,34 @@ func (r *runner) describeChangelog(ctx context.Context, name string) (state.Chan
 	return log, err
 }
 
-// restore moves on the jobs that are not yet running, by what has arrived for them.
+// restore advances the tasks that are not running yet, with the offsets and changelog records that have
+// arrived.
 func (r *runner) restore() error {
 	if err := r.replay(); err != nil {
 		return err
 	}
-	for _, j := range r.jobs {
-		if j.survey != nil && j.survey.done.Load() {
-			if err := r.place(j); err != nil {
+	for _, a := range r.tasks {
+		if a.phase == taskLookingUp && a.lookup.done.Load() {
+			if err := r.beginRestore(a); err != nil {
 				return err
 			}
 		}
-		if j.task == nil && j.survey == nil && !slices.ContainsFunc(j.logs, func(l *logged) bool { return r.restores[l.name] != nil }) {
-			r.launch(j)
+		if a.phase == taskRestoring && !slices.ContainsFunc(a.logs, func(l *loggedStore) bool { return r.restores[l.name] != nil }) {
+			r.launch(a)
 		}
 	}
 	return nil
 }
 
-// place uses a survey's findings.
-func (r *runner) place(j *job) (err error) {
-	s := j.survey
-	j.survey = nil
-	s.leave()
+// beginRestore sets a task's starting offsets from its lookup, and starts fetching its changelogs.
+func (r *runner) beginRestore(a *assignedTask) (err error) {
+	s := a.lookup
+	a.phase, a.lookup = taskRestoring, nil
+	s.release()
 	if s.err != nil {
 		return s.err
 	}
-	for _, p := range j.pipes {
+	for _, p := range a.queues {
 		if p == nil {
 			continue
 		}
@@ -172,10 +173,10 @@ func (r *runner) place(j *job) (err error) {
 			p.read = s.starts[client.TopicPartition(p.name)]
 		}
 	}
-	for _, l := range j.logs {
+	for _, l := range a.logs {
 		log := s.topics[l.name.Topic]
 		log.Start, log.End = s.starts[client.TopicPartition(l.name)], s.ends[client.TopicPartition(l.name)]
-		if l.checkpoint, err = state.Resume(l.shelf, log, time.Now()); err != nil {
+		if l.checkpoint, err = state.Resume(l.kv, log, time.Now()); err != nil {
 			return fmt.Errorf("opening the store of %v: %w", client.TopicPartition(l.name), err)
 		}
 		l.end = log.End
@@ -187,10 +188,10 @@ func (r *runner) place(j *job) (err error) {
 	return nil
 }
 
-// replay puts the changelog records that have been fetched on their shelves.
+// replay applies the changelog records that have been fetched.
 func (r *runner) replay() error {
 	type arrival struct {
-		log    *logged
+		log    *loggedStore
 		cursor fetch.Cursor
 	}
 	var arrivals []arrival
@@ -211,7 +212,7 @@ func (r *runner) replay() error {
 	return nil
 }
 
-func (r *runner) apply(l *logged, cursor fetch.Cursor) error {
+func (r *runner) apply(l *loggedStore, cursor fetch.Cursor) error {
 	var replay state.Replay
 	for records := int64(0); ; records++ {
 		record, err := cursor.Next()
@@ -219,9 +220,9 @@ func (r *runner) apply(l *logged, cursor fetch.Cursor) error {
 			return err
 		}
 		if record == nil {
-			r.app.note(func(s *Stats) { s.Restored += records })
+			r.app.updateStats(func(s *Stats) { s.Restored += records })
 			l.checkpoint.Offset = cursor.Position()
-			return replay.Apply(l.shelf, l.checkpoint)
+			return replay.Apply(l.kv, l.checkpoint)
 		}
 		if err := replay.Add(record.Key, record.Value); err != nil {
 			return err

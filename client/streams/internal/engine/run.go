@@ -16,12 +16,13 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/fetch"
 	"github.com/troupe-mq/troupe/client/internal/member"
 	"github.com/troupe-mq/troupe/client/internal/share"
+	"github.com/troupe-mq/troupe/client/internal/wakeup"
 	"github.com/troupe-mq/troupe/client/streams/internal/state"
 )
 
 const (
-	// turnSteps is how much work a task does before the next has its turn.
-	turnSteps = 2048
+	// stepsPerTurn is how much work a task does before the next has its turn.
+	stepsPerTurn = 2048
 	// tick is the longest that an idle application sleeps, and so how late a timer may be.
 	tick = 100 * time.Millisecond
 	// pollTimeout is how long one record, or one commit, may hold up the group.
@@ -42,7 +43,7 @@ type App struct {
 	Directory *Directory
 
 	client  *client.Client
-	site    *Site
+	env     *Env
 	running atomic.Bool
 
 	mu    sync.Mutex
@@ -50,8 +51,8 @@ type App struct {
 }
 
 // NewApp does no I/O.
-func NewApp(c *client.Client, site *Site) *App {
-	return &App{Directory: NewDirectory(site.Plan), client: c, site: site}
+func NewApp(c *client.Client, env *Env) *App {
+	return &App{Directory: NewDirectory(env.Plan), client: c, env: env}
 }
 
 // Stats may be called from any goroutine.
@@ -61,7 +62,7 @@ func (a *App) Stats() Stats {
 	return a.stats
 }
 
-func (a *App) note(change func(*Stats)) {
+func (a *App) updateStats(change func(*Stats)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	change(&a.stats)
@@ -69,37 +70,39 @@ func (a *App) note(change func(*Stats)) {
 
 // runner is one call of Run. Its fields belong to that goroutine, unless they say otherwise.
 type runner struct {
-	*Site
+	*Env
 	app     *App
 	admin   *client.Admin
 	cluster *cluster.Cluster
-	// ctx ends CloseTimeout after the caller's, so that work in hand can commit.
+	// ctx ends CloseTimeout after the caller's context, so that the last work can be committed.
 	ctx     context.Context
-	sizes   layout
+	sizes   partitionCounts
 	backend state.Backend
-	// news is raised by the goroutines behind the member, the fetchers and the surveys.
-	news       chan struct{}
+	// wake is raised by the member, the fetchers, the offset lookups and the commit timer.
+	wake       wakeup.Signal
 	background sync.WaitGroup
 
 	member             *member.Member
 	inputs, changelogs *fetch.Fetcher
 	writer             *writer
-	purger             purger
+	// purgeable maps each repartition topic's partitions to the committed offset, before which records can go.
+	// The purging goroutine shares it.
+	purgeable sync.Map
 
-	// owned is what the group has assigned, and jobs the tasks that it makes up.
+	// owned has the partitions that the group has assigned, and tasks has the tasks that read them.
 	owned map[fetch.Partition]bool
-	jobs  []*job
+	tasks []*assignedTask
 	turn  int
-	// pipes and restores say where fetched records go.
-	pipes    map[fetch.Partition]*pipe
-	restores map[fetch.Partition]*logged
+	// queues and restores say where fetched records go.
+	queues   map[fetch.Partition]*inputQueue
+	restores map[fetch.Partition]*loggedStore
 
 	// commitTimer sets commitDue.
 	commitTimer *time.Timer
 	commitDue   atomic.Bool
 	refreshed   time.Time
-	// setbacks counts the rollbacks since the last commit that no rebalance explains.
-	setbacks int
+	// rollbacks counts those since the last commit, except the ones due to rebalances or outages.
+	rollbacks int
 }
 
 // Run is streams.App.Run.
@@ -108,14 +111,14 @@ func (a *App) Run(ctx context.Context) (err error) {
 		return errors.New("the application is running already: for another copy, call streams.New again")
 	}
 	defer a.running.Store(false)
-	site := *a.site
+	env := *a.env
 	r := &runner{
-		Site: &site, app: a, admin: a.client.Admin(), news: make(chan struct{}, 1), refreshed: time.Now(),
-		owned: map[fetch.Partition]bool{}, pipes: map[fetch.Partition]*pipe{}, restores: map[fetch.Partition]*logged{},
+		Env: &env, app: a, admin: a.client.Admin(), wake: wakeup.New(), refreshed: time.Now(),
+		owned: map[fetch.Partition]bool{}, queues: map[fetch.Partition]*inputQueue{}, restores: map[fetch.Partition]*loggedStore{},
 	}
 	r.cluster, r.Logger = share.Inside(a.client)
 	r.Logger, r.Now = r.Logger.With("application", r.Name), time.Now
-	if r.sizes, err = r.layOut(ctx); err != nil {
+	if r.sizes, err = r.prepareTopics(ctx); err != nil {
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			return nil
 		}
@@ -127,14 +130,7 @@ func (a *App) Run(ctx context.Context) (err error) {
 	var expire context.CancelFunc
 	r.ctx, expire = context.WithCancel(context.WithoutCancel(ctx))
 	defer expire()
-	r.background.Go(func() {
-		select {
-		case <-ctx.Done():
-			_ = cluster.Sleep(r.ctx, r.CloseTimeout) // cut short once Run is done
-			expire()
-		case <-r.ctx.Done():
-		}
-	})
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(r.CloseTimeout, expire) })()
 	r.start()
 	// This runs after a panic in the user's code too, and commits nothing.
 	defer func() {
@@ -149,26 +145,19 @@ func (a *App) Run(ctx context.Context) (err error) {
 	return r.loop(ctx)
 }
 
-func (r *runner) wake() {
-	select {
-	case r.news <- struct{}{}:
-	default:
-	}
-}
-
 func (r *runner) start() {
 	var topics []string
-	for _, stage := range r.Plan.Stages {
-		topics = append(topics, r.Plan.topics(stage)...)
+	for _, subtopology := range r.Plan.Subtopologies {
+		topics = append(topics, r.Plan.topics(subtopology)...)
 	}
 	slices.Sort(topics)
 	r.member = member.New(member.Config{
 		Cluster: r.cluster, Group: r.Name, InstanceID: r.InstanceID, Topics: topics, Assignor: assignor(r.Plan, r.sizes),
 		SessionTimeout: r.SessionTimeout, HeartbeatInterval: min(r.SessionTimeout/10, time.Second), PollTimeout: pollTimeout,
-		Wake: r.wake, Logger: r.Logger,
+		Wake: r.wake.Raise, Logger: r.Logger,
 	})
 	fetching := fetch.Config{
-		Cluster: r.cluster, Wake: r.wake, Logger: r.Logger, ReadCommitted: true,
+		Cluster: r.cluster, Wake: r.wake.Raise, Logger: r.Logger, ReadCommitted: true,
 		MinBytes: 1, MaxBytes: fetchBytes, MaxPartitionBytes: partitionBytes, MaxWait: tick,
 	}
 	r.changelogs = fetch.New(fetching)
@@ -178,7 +167,7 @@ func (r *runner) start() {
 	r.Send = r.writer.send
 	r.commitTimer = time.AfterFunc(r.CommitInterval, func() {
 		r.commitDue.Store(true)
-		r.wake()
+		r.wake.Raise()
 	})
 	r.background.Go(r.purgeRegularly)
 }
@@ -187,7 +176,7 @@ func (r *runner) stop() {
 	r.commitTimer.Stop()
 	r.writer.discard()
 	clear(r.owned)
-	r.dropJobs(func(*job) bool { return true })
+	r.dropTasks(func(*assignedTask) bool { return true })
 	r.inputs.Close()
 	r.changelogs.Close()
 	r.member.Close(r.ctx)
@@ -205,21 +194,21 @@ func (r *runner) loop(ctx context.Context) error {
 			}
 		} else if !busy {
 			select {
-			case <-r.news:
+			case <-r.wake:
 			case <-idle.C:
 			case <-ctx.Done():
 			}
 		}
 	}
 	// Work that the group refuses is left for the next owner, and is no failure.
-	if err := r.commit(); !outdated(err) {
+	if err := r.commit(); !causedByRebalance(err) {
 		return err
 	}
 	return nil
 }
 
-// round does a little of everything, and reports whether there may be more to do. No
-// part of it takes long, so a copy keeps its place in the group while it restores.
+// round runs one iteration of the main loop, and reports whether there may be more work. No part of it takes
+// long, so a copy stays in the group while it restores.
 func (r *runner) round(ctx context.Context) (busy bool, err error) {
 	if r.cluster.Context().Err() != nil {
 		return false, client.ErrClosed
@@ -229,7 +218,7 @@ func (r *runner) round(ctx context.Context) (busy bool, err error) {
 	}
 	r.member.Poll()
 	r.member.Poll()
-	if err := r.followGroup(); err != nil || r.member.Term().Over() {
+	if err := r.followGroup(); err != nil || r.member.Session().Over() {
 		return false, err
 	}
 	if err := r.restore(); err != nil {
@@ -239,17 +228,18 @@ func (r *runner) round(ctx context.Context) (busy bool, err error) {
 		return false, err
 	}
 	r.WallTime = time.Now().UnixMilli()
-	pressed := func() bool { return r.commitDue.Load() || r.Cache.Full() }
-	for range r.jobs {
-		// The turn goes round, or a slow task could use up every commit interval.
-		r.turn = (r.turn + 1) % len(r.jobs)
-		t := r.jobs[r.turn].task
-		if t == nil {
+	mustCommit := func() bool { return r.commitDue.Load() || r.Cache.Full() }
+	for range r.tasks {
+		// Each round starts after the task that ran last. Otherwise one slow task could use up every commit
+		// interval.
+		r.turn = (r.turn + 1) % len(r.tasks)
+		if r.tasks[r.turn].phase != taskRunning {
 			continue
 		}
-		for steps := 0; steps < turnSteps && t.step(); steps++ {
+		t := r.tasks[r.turn].task
+		for steps := 0; steps < stepsPerTurn && t.step(); steps++ {
 			busy = true
-			if pressed() {
+			if mustCommit() {
 				break
 			}
 			r.Cache.Trim()
@@ -263,11 +253,11 @@ func (r *runner) round(ctx context.Context) (busy bool, err error) {
 			}
 			return false, t.halt
 		}
-		if busy && (pressed() || ctx.Err() != nil) {
+		if busy && (mustCommit() || ctx.Err() != nil) {
 			break
 		}
 	}
-	if pressed() {
+	if mustCommit() {
 		return true, r.commit()
 	}
 	return busy, nil
@@ -302,5 +292,5 @@ func (r *runner) followGroup() error {
 		r.writer.discard()
 		return err
 	}
-	return r.arrange()
+	return r.applyAssignment()
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -22,24 +23,24 @@ type Record struct {
 // Handler is what an operator does with a record. The timestamp is in Unix milliseconds, and not negative.
 type Handler[K, V any] func(key K, value V, timestamp int64)
 
-// Inlet is a source in one task.
-type Inlet struct {
-	// Decode keeps the decoded record, and gives its event time. Deliver passes it on.
+// SourceOperator is a source node in one task.
+type SourceOperator struct {
+	// Decode keeps the decoded record, and returns its event time. Deliver passes it on.
 	Decode  func(*Record) (timestamp int64, err error)
 	Deliver func(timestamp int64)
 }
 
-// Counts are what has become of records.
+// Counts are the numbers of records by outcome.
 type Counts struct{ Processed, Late, NullKeys, Bad int64 }
 
-// Site is what the tasks of one application share.
-type Site struct {
+// Env is what the tasks of one application share.
+type Env struct {
 	Config
 	Plan   *Plan
 	Cache  *state.Cache
 	Logger *slog.Logger
 	Now    func() time.Time
-	// WallTime is a recent Now in Unix milliseconds, which spares each record a look at the clock.
+	// WallTime is a recent Now in Unix milliseconds, so that the clock is not read for each record.
 	WallTime int64
 	// Send writes a record, and keeps none of its bytes.
 	Send func(*Record) error
@@ -55,8 +56,8 @@ type feed interface {
 
 // input is one partition that a task reads.
 type input struct {
-	feed  feed
-	inlet Inlet
+	feed   feed
+	source SourceOperator
 	// head is the next record, if loaded is set, and time is its event time.
 	head   Record
 	time   int64
@@ -65,78 +66,81 @@ type input struct {
 	behind bool
 }
 
-// sweepBatch is how many entries one step may sweep.
-const sweepBatch = 256
+// expiryBatch is how many entries one step may expire.
+const expiryBatch = 256
 
-// Sweep is an operator's standing order to delete the entries of a kind as time passes them.
-type Sweep struct {
+// Expiry has a task delete a store's entries of one kind as time passes them. It drives timers and closes
+// windows.
+type Expiry struct {
 	Store *state.Store
 	Kind  state.Kind
-	// Horizon gives the latest time that has been passed. Swept is as for [state.Store.Sweep].
+	// Horizon returns the latest time that has expired. Expired is as for [state.Store.Expire].
 	Horizon func() int64
-	Swept   func(key string, cell []byte)
+	Expired func(key string, cell []byte)
 }
 
-// Task is one partition of a stage. It is for one goroutine.
+// Task is one partition of a subtopology. It is for one goroutine.
 //
 // Operators return no errors. They call Fail, after which the task sends nothing and
 // must be thrown away with all that it did since its last commit.
 type Task struct {
-	*Site
+	*Env
 	Partition int32
 	// StreamTime is the latest event time that the task has met since it was made, or -1.
 	StreamTime int64
 
-	stage     *Stage
-	listeners [][]any
-	stores    []*state.Store
-	inputs    []*input
-	sweeps    []Sweep
-	// current is the input record whose consequences are being worked out, if there is one.
+	subtopology *Subtopology
+	listeners   [][]any
+	stores      []*state.Store
+	inputs      []*input
+	expiries    []Expiry
+	// current is the input record that is being processed, or nil.
 	current *Record
 	out     Record
-	// starvedSince is when an input was first found empty while another was not.
-	starvedSince time.Time
-	// failure is what Fail was told. halt is an error that leaves the task fit to commit.
+	// idleSince is when an input was first found empty while another was not.
+	idleSince time.Time
+	// failure is the error passed to Fail. halt stops the task too, but its earlier work can still be
+	// committed.
 	failure, halt error
 }
 
-// newTask wires a stage's operators. shelves has one for each of its stores, and feeds
-// one for each of its sources, or nil for one that lacks this partition.
-func newTask(site *Site, stage *Stage, partition int32, shelves []state.Shelf, feeds []feed) *Task {
+// newTask wires a subtopology's operators. kvs has an element for each store, and feeds one for each source,
+// which is nil if that topic lacks this partition.
+func newTask(env *Env, subtopology *Subtopology, partition int32, kvs []state.KV, feeds []feed) *Task {
 	t := &Task{
-		Site: site, Partition: partition, StreamTime: -1, stage: stage,
-		listeners: make([][]any, site.Plan.size), stores: make([]*state.Store, site.Plan.size),
+		Env: env, Partition: partition, StreamTime: -1, subtopology: subtopology,
+		listeners: make([][]any, env.Plan.size), stores: make([]*state.Store, env.Plan.size),
 	}
-	for i, n := range stage.stores {
-		t.stores[n.id] = state.Open(n.store, shelves[i], site.Cache, t.Fail)
-		t.stores[n.id].Eager = site.EveryUpdate
+	for i, n := range subtopology.stores {
+		t.stores[n.id] = state.Open(n.store, kvs[i], env.Cache, t.Fail)
+		t.stores[n.id].Eager = env.EveryUpdate
 	}
-	for _, n := range slices.Backward(stage.nodes) {
+	for _, n := range slices.Backward(subtopology.nodes) {
 		if n.build != nil {
 			n.build(t)
 		}
 	}
 	for _, tables := range []bool{true, false} {
-		for i, n := range stage.sources {
+		for i, n := range subtopology.sources {
 			if feeds[i] != nil && n.table == tables {
-				t.inputs = append(t.inputs, &input{feed: feeds[i], inlet: n.open(t), head: Record{Topic: n.reads.In(site.Name)}})
+				t.inputs = append(t.inputs, &input{feed: feeds[i], source: n.open(t), head: Record{Topic: n.reads.In(env.Name)}})
 			}
 		}
 	}
 	return t
 }
 
-// Listen has h called with what a node puts out.
+// Listen subscribes h to a node's output.
 func Listen[K, V any](t *Task, n *Node, h Handler[K, V]) {
 	t.listeners[n.id] = slices.Insert(t.listeners[n.id], 0, any(h))
 }
 
-// Heard reports whether anything listens to a node.
-func (t *Task) Heard(n *Node) bool { return len(t.listeners[n.id]) > 0 }
+// HasListeners reports whether anything is subscribed to a node.
+func (t *Task) HasListeners(n *Node) bool { return len(t.listeners[n.id]) > 0 }
 
-// Outlet gives the function by which a node reaches its listeners, in the order in which they were added.
-func Outlet[K, V any](t *Task, n *Node) Handler[K, V] {
+// Output returns the function that passes a node's output to its listeners, in the order in which they were
+// added.
+func Output[K, V any](t *Task, n *Node) Handler[K, V] {
 	var handlers []Handler[K, V]
 	for _, h := range t.listeners[n.id] {
 		handlers = append(handlers, h.(Handler[K, V]))
@@ -151,36 +155,36 @@ func Outlet[K, V any](t *Task, n *Node) Handler[K, V] {
 	}
 }
 
-// Store gives a node's store.
+// Store returns a node's store.
 func (t *Task) Store(n *Node) *state.Store { return t.stores[n.id] }
 
-// Get is for [Reader].
 func (t *Task) Get(n *Node, key []byte) []byte { return t.stores[n.id].Entry(key).Value() }
 
-// Changelog is for [Reader].
 func (t *Task) Changelog(n *Node) string { return changelogOf(t.Name, n.store) }
 
-// Sweeps adds one operator's sweeps. Each runs only when those before it, and those of
-// the operators upstream, have nothing left to do.
-func (t *Task) Sweeps(sweeps ...Sweep) { t.sweeps = slices.Insert(t.sweeps, 0, sweeps...) }
+// AddExpiries adds one operator's expiries. Each runs only when those before it, and those of the operators
+// upstream, have nothing left to do.
+func (t *Task) AddExpiries(expiries ...Expiry) {
+	t.expiries = slices.Insert(t.expiries, 0, expiries...)
+}
 
-// SweepNow runs a sweep in the middle of a record, for as long as the cache has room.
-func (t *Task) SweepNow(s *Sweep) {
-	for !t.Cache.Overrun() && t.failure == nil && t.sweep(s) {
+// ExpireNow runs an expiry in the middle of a record, for as long as the cache has room.
+func (t *Task) ExpireNow(s *Expiry) {
+	for !t.Cache.Overrun() && t.failure == nil && t.expire(s) {
 	}
 }
 
-func (t *Task) sweep(s *Sweep) bool {
+func (t *Task) expire(s *Expiry) bool {
 	horizon := s.Horizon()
 	if !s.Store.Due(s.Kind, horizon) {
 		return false
 	}
 	defer t.Resume(t.Suspend())
-	s.Store.Sweep(s.Kind, horizon, sweepBatch, s.Swept)
+	s.Store.Expire(s.Kind, horizon, expiryBatch, s.Expired)
 	return true
 }
 
-// Suspend says that what follows, until Resume, stems from no one input record.
+// Suspend marks the output that follows, until Resume, as not caused by a particular input record.
 func (t *Task) Suspend() (current *Record) {
 	current, t.current = t.current, nil
 	return current
@@ -189,7 +193,7 @@ func (t *Task) Suspend() (current *Record) {
 // Resume undoes Suspend.
 func (t *Task) Resume(current *Record) { t.current = current }
 
-// Headers gives those of the input record in hand.
+// Headers returns the headers of the input record that is being processed.
 func (t *Task) Headers() []client.Header {
 	if t.current == nil {
 		return nil
@@ -198,11 +202,7 @@ func (t *Task) Headers() []client.Header {
 }
 
 // Fail ends the task.
-func (t *Task) Fail(err error) {
-	if t.failure == nil {
-		t.failure = err
-	}
-}
+func (t *Task) Fail(err error) { t.failure = cmp.Or(t.failure, err) }
 
 // Emit writes a record to a topic.
 func (t *Task) Emit(topic string, key, value []byte, timestamp int64, headers []client.Header) {
@@ -218,48 +218,48 @@ func (t *Task) step() bool {
 	if t.failure != nil || t.halt != nil {
 		return false
 	}
-	for i := range t.sweeps {
-		if t.sweep(&t.sweeps[i]) {
+	for i := range t.expiries {
+		if t.expire(&t.expiries[i]) {
 			return true
 		}
 	}
 	var first *input
-	starved, behind := false, false
+	idle, behind := false, false
 	for _, in := range t.inputs {
 		if !in.loaded && t.load(in) && !in.loaded || t.halt != nil {
 			return true // A bad record was dealt with.
 		}
 		switch {
 		case !in.loaded:
-			starved, behind = true, behind || in.behind
+			idle, behind = true, behind || in.behind
 		case first == nil || in.time < first.time:
 			first = in
 		}
 	}
-	if !starved {
-		t.starvedSince = time.Time{}
+	if !idle {
+		t.idleSince = time.Time{}
 	}
 	// An input that lags may hold an earlier record.
-	if first == nil || behind || starved && t.patient() {
+	if first == nil || behind || idle && t.waitForIdleInput() {
 		return false
 	}
 	t.StreamTime, t.current, first.loaded = max(t.StreamTime, first.time), &first.head, false
-	first.inlet.Deliver(first.time)
+	first.source.Deliver(first.time)
 	t.current = nil
 	t.Counts.Processed++
 	return true
 }
 
-// patient reports whether to wait on for an input that has nothing to read.
-func (t *Task) patient() bool {
+// waitForIdleInput reports whether to keep waiting for an input that has nothing to read.
+func (t *Task) waitForIdleInput() bool {
 	if t.MaxIdle == 0 {
 		return false
 	}
 	now := t.Now()
-	if t.starvedSince.IsZero() {
-		t.starvedSince = now
+	if t.idleSince.IsZero() {
+		t.idleSince = now
 	}
-	return now.Sub(t.starvedSince) < t.MaxIdle
+	return now.Sub(t.idleSince) < t.MaxIdle
 }
 
 // load takes a record from the feed, and reports whether there was one.
@@ -271,7 +271,7 @@ func (t *Task) load(in *input) bool {
 	if !found {
 		return false
 	}
-	if in.time, err = in.inlet.Decode(&in.head); err != nil {
+	if in.time, err = in.source.Decode(&in.head); err != nil {
 		// A record that stops the task stays loaded, so that no commit passes it.
 		t.halt = t.reject(&in.head, err)
 	}
@@ -279,19 +279,20 @@ func (t *Task) load(in *input) bool {
 	return true
 }
 
-// announce passes on the changes that tables have held back, upstream first. It comes before each commit.
-func (t *Task) announce() {
-	// A horizon may note the stream time in its store, where a restart needs it for the sweeps that are due.
-	for i := range t.sweeps {
-		t.sweeps[i].Horizon()
+// forwardChanges emits the changes that tables have held back, upstream first. It runs before each commit.
+func (t *Task) forwardChanges() {
+	// Horizon may save the stream time in its store. A restart needs that to fire the timers that are already
+	// due.
+	for i := range t.expiries {
+		t.expiries[i].Horizon()
 	}
-	for _, n := range t.stage.stores {
-		t.stores[n.id].Announce()
+	for _, n := range t.subtopology.stores {
+		t.stores[n.id].Forward()
 	}
 }
 
 func (t *Task) close() {
-	for _, n := range t.stage.stores {
+	for _, n := range t.subtopology.stores {
 		t.stores[n.id].Close()
 	}
 }

@@ -25,7 +25,8 @@ var (
 	changelogSettings = map[string]string{
 		"cleanup.policy": "compact", "segment.bytes": internalSegmentBytes,
 	}
-	// Records carry event time, which may be far from the broker's, and leave only once they are processed.
+	// The records carry event time, which may be far from the broker's clock, and are deleted only once
+	// processed.
 	repartitionSettings = map[string]string{
 		"cleanup.policy": "delete", "segment.bytes": internalSegmentBytes, "retention.ms": "-1", "retention.bytes": "-1",
 		"message.timestamp.type":          "CreateTime",
@@ -34,18 +35,18 @@ var (
 	}
 )
 
-// layout is the number of partitions of each topic that an application reads or logs to.
-type layout map[string]int32
+// partitionCounts has the number of partitions of each topic that an application reads or logs to.
+type partitionCounts map[string]int32
 
-// layOut checks the user's topics, and makes the internal ones that are missing.
-func (r *runner) layOut(ctx context.Context) (layout, error) {
-	sizes := layout{}
+// prepareTopics checks the user's topics, and creates the internal ones that are missing.
+func (r *runner) prepareTopics(ctx context.Context) (partitionCounts, error) {
+	sizes := partitionCounts{}
 	required := slices.Clone(r.Plan.Outputs)
 	if r.DeadLetterTopic != "" {
 		required = append(required, r.DeadLetterTopic)
 	}
-	for _, stage := range r.Plan.Stages {
-		for _, n := range stage.sources {
+	for _, subtopology := range r.Plan.Subtopologies {
+		for _, n := range subtopology.sources {
 			if !n.reads.Internal {
 				required = append(required, n.reads.Name)
 			}
@@ -60,49 +61,50 @@ func (r *runner) layOut(ctx context.Context) (layout, error) {
 		}
 		sizes[name] = int32(len(topic.Partitions))
 	}
-	// The user's topics are judged first, so that a refusal leaves no topic of the wrong size behind.
-	for _, stage := range r.Plan.Stages {
-		if err := r.copartitioned(stage, sizes); err != nil {
+	// The user's topics are checked first, so that a failure leaves no internal topic of the wrong size
+	// behind.
+	for _, subtopology := range r.Plan.Subtopologies {
+		if err := r.copartitioned(subtopology, sizes); err != nil {
 			return nil, err
 		}
 	}
 	widths := r.Plan.widths(sizes)
-	for _, stage := range r.Plan.Stages {
-		for _, n := range stage.sources {
+	for _, subtopology := range r.Plan.Subtopologies {
+		for _, n := range subtopology.sources {
 			if n.reads.Internal {
-				if err := r.ensure(ctx, n.reads.In(r.Name), r.Plan.width(stage, sizes, widths[stage]), repartitionSettings, sizes); err != nil {
+				if err := r.ensure(ctx, n.reads.In(r.Name), r.Plan.width(subtopology, sizes, widths[subtopology]), repartitionSettings, sizes); err != nil {
 					return nil, err
 				}
 			}
 		}
-		for _, n := range stage.stores {
-			if err := r.ensure(ctx, changelogOf(r.Name, n.store), r.Plan.width(stage, sizes, 0), changelogSettings, sizes); err != nil {
+		for _, n := range subtopology.stores {
+			if err := r.ensure(ctx, changelogOf(r.Name, n.store), r.Plan.width(subtopology, sizes, 0), changelogSettings, sizes); err != nil {
 				return nil, err
 			}
 		}
-		if err := r.copartitioned(stage, sizes); err != nil {
+		if err := r.copartitioned(subtopology, sizes); err != nil {
 			return nil, err
 		}
 	}
 	return sizes, nil
 }
 
-// width gives the most partitions that an input of a stage is known to have, or else fallback.
-func (p *Plan) width(s *Stage, sizes layout, fallback int32) (width int32) {
+// width returns the most partitions that an input of a subtopology is known to have, or else fallback.
+func (p *Plan) width(s *Subtopology, sizes partitionCounts, fallback int32) (width int32) {
 	for _, topic := range p.topics(s) {
 		width = max(width, sizes[topic])
 	}
 	return cmp.Or(width, fallback)
 }
 
-// widths says how many tasks each stage would have in a new application. One that reads
+// widths says how many tasks each subtopology would have in a new application. One that reads
 // only repartitioned records is as wide as the widest that writes them.
-func (p *Plan) widths(sizes layout) map[*Stage]int32 {
-	widths := map[*Stage]int32{}
-	for range p.Stages {
-		for _, s := range p.Stages {
+func (p *Plan) widths(sizes partitionCounts) map[*Subtopology]int32 {
+	widths := map[*Subtopology]int32{}
+	for range p.Subtopologies {
+		for _, s := range p.Subtopologies {
 			upstream := int32(0)
-			for _, writer := range p.Stages {
+			for _, writer := range p.Subtopologies {
 				if slices.ContainsFunc(writer.nodes, s.isFedBy) {
 					upstream = max(upstream, widths[writer])
 				}
@@ -113,13 +115,13 @@ func (p *Plan) widths(sizes layout) map[*Stage]int32 {
 	return widths
 }
 
-func (s *Stage) isFedBy(sink *Node) bool {
+func (s *Subtopology) isFedBy(sink *Node) bool {
 	return slices.ContainsFunc(s.sources, func(source *Node) bool { return source.reads == sink.writes })
 }
 
 // ensure notes the size of an internal topic, which it makes if it is missing.
-func (r *runner) ensure(ctx context.Context, name string, partitions int32, settings map[string]string, sizes layout) error {
-	// One quick look, where the admin would wait for a missing topic to appear.
+func (r *runner) ensure(ctx context.Context, name string, partitions int32, settings map[string]string, sizes partitionCounts) error {
+	// This uses Describe, because the admin would wait for a missing topic to appear.
 	if m, err := r.cluster.Describe(ctx, []string{name}); err != nil || m.Topics[name].Err != nil {
 		err := r.admin.CreateTopic(ctx, client.TopicSpec{Name: name, Partitions: partitions, Replicas: r.Replicas, Configs: settings})
 		sizes[name] = partitions
@@ -132,8 +134,8 @@ func (r *runner) ensure(ctx context.Context, name string, partitions int32, sett
 	return err
 }
 
-// copartitioned checks that the topics of a stage with state, as far as they are known, are of one size.
-func (r *runner) copartitioned(s *Stage, sizes layout) error {
+// copartitioned checks that the topics of a subtopology with state, as far as they are known, are of one size.
+func (r *runner) copartitioned(s *Subtopology, sizes partitionCounts) error {
 	if !s.keyed {
 		return nil
 	}

@@ -13,16 +13,16 @@ import (
 
 const (
 	bufferBytes = 8 << 20
-	// abortPatience is how long a producer that is thrown away may take to abort.
-	abortPatience = 5 * time.Second
+	// abortTimeout is how long a discarded producer may take to abort.
+	abortTimeout = 5 * time.Second
 )
 
-// writeError is a failure to write or to commit, which going back to the last commit may cure.
+// writeError is a failure to write or to commit, from which a rollback may recover.
 type writeError struct{ error }
 
 func (e writeError) Unwrap() error { return e.error }
 
-func writing(err error) error {
+func asWriteError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -44,8 +44,8 @@ type writer struct {
 func newWriter(ctx context.Context, c *client.Client, config Config) *writer {
 	w := &writer{ctx: ctx, client: c, config: client.ProducerConfig[[]byte, []byte]{BufferBytes: bufferBytes, Compression: config.Compression}}
 	if config.ExactlyOnce {
-		// It is the group that fences a copy that has lost its tasks, so any ID will do.
-		// One that lasts lets a copy abort at once what it left open when it crashed.
+		// The group fences a copy that has lost its tasks, so any transactional ID will do. A stable one lets
+		// a restarted copy abort at once the transaction that it left open.
 		w.config.TransactionalID = config.Name + "-" + cmp.Or(config.InstanceID, rand.Text())
 		w.config.TransactionTimeout = config.TransactionTimeout
 	}
@@ -54,7 +54,8 @@ func newWriter(ctx context.Context, c *client.Client, config Config) *writer {
 
 func (w *writer) transactional() bool { return w.config.TransactionalID != "" }
 
-// open makes a producer if there is none, and has the last one's transaction ended one way or the other.
+// open creates a producer if there is none. An empty transaction then ends the one that the last producer
+// left open.
 func (w *writer) open() (err error) {
 	if w.producer != nil {
 		return nil
@@ -64,7 +65,7 @@ func (w *writer) open() (err error) {
 	}
 	w.failed = new(atomic.Pointer[error])
 	if w.transactional() {
-		return writing(w.producer.Transact(w.ctx, func(context.Context) error { return nil }))
+		return asWriteError(w.producer.Transact(w.ctx, func(context.Context) error { return nil }))
 	}
 	return nil
 }
@@ -73,7 +74,7 @@ func (w *writer) discard() {
 	if w.producer == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(w.ctx, abortPatience)
+	ctx, cancel := context.WithTimeout(w.ctx, abortTimeout)
 	defer cancel()
 	// Nothing that it holds has committed, and the next producer or the timeout aborts what it leaves.
 	_ = w.producer.Close(ctx)
@@ -86,7 +87,7 @@ func (w *writer) begin() error {
 	}
 	w.used = true
 	if w.transactional() {
-		return writing(w.producer.Begin(w.ctx))
+		return asWriteError(w.producer.Begin(w.ctx))
 	}
 	return nil
 }
@@ -95,13 +96,13 @@ func (w *writer) send(r *Record) error {
 	if err := w.begin(); err != nil {
 		return err
 	}
-	return writing(w.producer.SendFunc(w.ctx, client.Record[[]byte, []byte]{
+	return asWriteError(w.producer.SendFunc(w.ctx, client.Record[[]byte, []byte]{
 		Topic: r.Topic, Key: r.Key, Value: r.Value, Headers: r.Headers, Timestamp: time.UnixMilli(r.Timestamp),
 	}, nil))
 }
 
-// logTo gives the function that writes to a changelog.
-func (w *writer) logTo(l *logged) func(key, value []byte) error {
+// logTo returns the function that writes to a changelog.
+func (w *writer) logTo(l *loggedStore) func(key, value []byte) error {
 	failed, now := w.failed, time.Now()
 	done := func(result client.Result, err error) {
 		if err != nil {
@@ -111,7 +112,7 @@ func (w *writer) logTo(l *logged) func(key, value []byte) error {
 		}
 	}
 	return func(key, value []byte) error {
-		return writing(w.producer.SendFunc(w.ctx, client.Record[[]byte, []byte]{
+		return asWriteError(w.producer.SendFunc(w.ctx, client.Record[[]byte, []byte]{
 			Topic: l.name.Topic, Partition: &l.name.Partition, Key: key, Value: value, Timestamp: now,
 		}, done))
 	}
@@ -122,5 +123,5 @@ func (w *writer) flush() error {
 	if failure := w.failed.Load(); failure != nil {
 		err = errors.Join(err, *failure)
 	}
-	return writing(err)
+	return asWriteError(err)
 }

@@ -3,9 +3,8 @@ package state
 // entryOverhead is about what an [Entry] and its places in a map and a list take.
 const entryOverhead = 160
 
-// Cache is the memory that the stores of one application share. It is overrun only
-// while one record is processed: between records, its owner calls Trim, and commits
-// when it is Full.
+// Cache is the memory that the stores of one application share. It can exceed its limit only while a record
+// is processed. Between records, its owner calls Trim, and commits if it is Full.
 type Cache struct {
 	limit int
 	// total counts the bytes of all entries, and dirty of those that have not committed.
@@ -13,7 +12,7 @@ type Cache struct {
 	stores       map[*Store]struct{}
 }
 
-// NewCache gives a cache of about limit bytes.
+// NewCache returns a cache of about limit bytes.
 func NewCache(limit int) *Cache { return &Cache{limit: limit, stores: map[*Store]struct{}{}} }
 
 // Full reports whether changes take their half of the cache, which only a commit frees.
@@ -22,8 +21,8 @@ func (c *Cache) Full() bool { return c.dirty > c.limit/2 }
 // Overrun reports whether changes take all of the cache.
 func (c *Cache) Overrun() bool { return c.dirty > c.limit }
 
-// Trim drops committed entries if the cache is over its limit, first those that have
-// not been used since the last time. No [Entry] may be in hand.
+// Trim evicts committed entries if the cache is over its limit, first those that have not been used since the
+// last eviction. It invalidates every [Entry].
 func (c *Cache) Trim() {
 	if c.total > c.limit {
 		c.evict()

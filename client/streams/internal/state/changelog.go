@@ -7,13 +7,13 @@ import (
 	"time"
 )
 
-// Checkpoint says how much of its changelog a shelf holds.
+// Checkpoint says how much of its changelog a KV holds.
 type Checkpoint struct {
 	// TopicID tells the changelog from an earlier one of the same name.
 	TopicID [16]byte
 	// Offset is the first that may be missing.
 	Offset int64
-	// Time is when the shelf was last known to lack no deletion.
+	// Time is when the KV was last known to have applied every deletion.
 	Time time.Time
 }
 
@@ -28,14 +28,14 @@ func (c Checkpoint) change() Change {
 type Changelog struct {
 	TopicID    [16]byte
 	Start, End int64
-	// DeleteRetention is how long compaction spares a deletion.
+	// DeleteRetention is how long compaction keeps a tombstone.
 	DeleteRetention time.Duration
 }
 
-// Resume gives the checkpoint from which to restore a shelf. It empties a shelf that
-// reading on would not make equal to the changelog.
-func Resume(shelf Shelf, log Changelog, now time.Time) (Checkpoint, error) {
-	value, err := shelf.Get(checkpointKey)
+// Resume returns the checkpoint from which to restore a KV. It clears the KV if replaying from its own
+// checkpoint might not reproduce the changelog's state.
+func Resume(kv KV, log Changelog, now time.Time) (Checkpoint, error) {
+	value, err := kv.Get(checkpointKey)
 	if err != nil {
 		return Checkpoint{}, err
 	}
@@ -48,12 +48,12 @@ func Resume(shelf Shelf, log Changelog, now time.Time) (Checkpoint, error) {
 		}
 	}
 	if value != nil {
-		err = shelf.Clear()
+		err = kv.Clear()
 	}
 	return Checkpoint{log.TopicID, log.Start, now}, err
 }
 
-// Replay gathers changelog records, to be put on a shelf.
+// Replay gathers changelog records, to be put on a KV.
 type Replay struct{ changes []Change }
 
 // Add takes a record, whose value must not change before Apply.
@@ -80,21 +80,21 @@ func (r *Replay) Add(key, value []byte) error {
 
 var errNotChangelog = errors.New("the record is no entry of a store: another program has written to the changelog")
 
-// Apply puts what was added on a shelf, which then stands at checkpoint.
-func (r *Replay) Apply(shelf Shelf, checkpoint Checkpoint) error {
-	err := shelf.Apply(append(r.changes, checkpoint.change()))
+// Apply puts what was added on a KV, which then stands at checkpoint.
+func (r *Replay) Apply(kv KV, checkpoint Checkpoint) error {
+	err := kv.Apply(append(r.changes, checkpoint.change()))
 	r.changes = nil
 	return err
 }
 
 // Changed reports whether the store has anything to commit.
-func (s *Store) Changed() bool { return len(s.dirty) > 0 || s.Marks != s.shelvedMarks }
+func (s *Store) Changed() bool { return len(s.dirty) > 0 || s.Marks != s.committedMarks }
 
-// Log gives write the changelog records of a commit, whose bytes it must not keep.
+// Log calls write with each changelog record of a commit. write must not keep the bytes.
 //
-// Without a transaction a crash may cut them short, and the input is then read again.
-// So the marks follow the values, or a stream time could make input late that was never
-// stored. And deletions come last, or a session could go before its successor is stored.
+// Without a transaction, a crash may leave only the first records written, and the input is then read again.
+// So the marks follow the values: otherwise the restored stream time could make unstored input late.
+// Deletions come last, or a session could be deleted before the merged one is stored.
 func (s *Store) Log(write func(key, value []byte) error) (err error) {
 	var key, value []byte
 	log := func(c Change) {
@@ -113,11 +113,11 @@ func (s *Store) Log(write func(key, value []byte) error) (err error) {
 			log(Change{e.key, e.value})
 		}
 	}
-	if s.Marks != s.shelvedMarks {
+	if s.Marks != s.committedMarks {
 		log(s.Marks.change())
 	}
 	for _, e := range s.dirty {
-		if e.value == nil && e.shelved {
+		if e.value == nil && e.committed {
 			log(Change{Key: e.key})
 		}
 	}
@@ -132,19 +132,19 @@ func (m Marks) change() Change {
 	return Change{marksKey, value}
 }
 
-// Shelve moves the changes to the shelf, once what Log gave has committed.
-func (s *Store) Shelve(checkpoint Checkpoint) error {
+// Commit moves the changes to the KV, once the records from Log have been committed.
+func (s *Store) Commit(checkpoint Checkpoint) error {
 	changes := make([]Change, 0, len(s.dirty)+2)
 	for _, e := range s.dirty {
-		if e.value != nil || e.shelved {
+		if e.value != nil || e.committed {
 			changes = append(changes, Change{e.key, e.value})
 		}
 	}
-	if err := s.shelf.Apply(append(changes, s.Marks.change(), checkpoint.change())); err != nil {
+	if err := s.kv.Apply(append(changes, s.Marks.change(), checkpoint.change())); err != nil {
 		return fmt.Errorf("writing store %q: %w", s.name, err)
 	}
 	for _, e := range s.dirty {
-		e.dirty, e.shelved = false, e.value != nil
+		e.dirty, e.committed = false, e.value != nil
 		// Neither a deleted entry nor the index is likely to be asked for by key.
 		s.cache.dirty -= e.size()
 		if e.value == nil || e.key[0] == indexPrefix[0] {
@@ -153,6 +153,6 @@ func (s *Store) Shelve(checkpoint Checkpoint) error {
 		}
 	}
 	s.ordered.Clear(false)
-	s.dirty, s.shelvedMarks = nil, s.Marks
+	s.dirty, s.committedMarks = nil, s.Marks
 	return nil
 }

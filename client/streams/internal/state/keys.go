@@ -1,26 +1,25 @@
 // Package state keeps the stores of a stream application.
 //
-// A [Store] has two layers. Its [Shelf], in memory or on disk, holds only what has
-// committed, with the changelog offset that it stands at. Above it, a cache holds the
-// changes since the last commit. A commit writes those to the changelog, and moves
-// them to the shelf in one atomic step once the brokers have accepted them. So an
-// abort only drops the cache, and no crash leaves a shelf ahead of its changelog.
+// A [Store] has two layers. Its [KV], in memory or on disk, holds only committed state, together with the
+// changelog offset that it has reached. Above it, a cache holds the changes since the last commit. A commit
+// writes those to the changelog and, once the brokers have accepted them, applies them to the KV atomically.
+// So an abort only drops the cache, and no crash leaves a KV ahead of its changelog.
 //
 // A changelog record is one entry of a store. Numbers are big-endian, times are Unix
 // milliseconds, and the batch's CRC is the checksum.
 //
 //	key, for kind 0x00   kind
 //	key, for kind 0x01   kind | the user's key
-//	key, from kind 0x10  kind | length (uvarint) | the user's key | time (8) | tie (8)
+//	key, from kind 0x10  kind | length (uvarint) | the user's key | time (8) | seq (8)
 //
 //	value, for kind 0x00 version (1) | three marks (8 each)
 //	value, otherwise     version (1) | timestamp (8) | 0 for null, else 1 | the user's value
 //
-// The version is 1, and a null value deletes the entry. A shelf has the same entries
-// without the version, and two kinds that are never logged:
+// The version is 1, and a null value deletes the entry. seq orders the entries of one key and time. A KV has
+// the same entries without the version, and two kinds that are never logged:
 //
 //	0xfe                                       topic ID (16) | offset (8) | time (8)
-//	0xff | kind | time | tie | length | key    empty: orders the timed entries by time
+//	0xff | kind | time | seq | length | key    empty: orders the timed entries by time
 package state
 
 import (
@@ -35,16 +34,16 @@ type Kind byte
 const (
 	// Plain is a table's row, or a processor's state.
 	Plain Kind = 0x01
-	// Window is a window or a session, with its end as the time and its start as the tie.
+	// Window is a window or a session, with its end as the time and its start as seq.
 	Window Kind = 0x10
 	// Unreported marks a Window whose final result is yet to be sent.
 	Unreported Kind = 0x11
-	// Left and Right are the records of a join, with a serial number as the tie.
+	// Left and Right are the records of a join, with a serial number as seq.
 	Left  Kind = 0x12
 	Right Kind = 0x13
 	// Unmatched is a Left that has met no Right.
 	Unmatched Kind = 0x14
-	// EventTimer and WallTimer are a processor's timers, with a tie of 0.
+	// EventTimer and WallTimer are a processor's timers, with a seq of 0.
 	EventTimer Kind = 0x15
 	WallTimer  Kind = 0x16
 
@@ -57,8 +56,8 @@ const (
 	marksKey      = "\x00"
 	checkpointKey = "\xfe"
 	indexPrefix   = "\xff"
-	// timeAndTie is the length of a timed key's tail, and cellHeader of a cell's head.
-	timeAndTie = 16
+	// timeAndSeq is the length of a timed key's tail, and cellHeader of a cell's head.
+	timeAndSeq = 16
 	cellHeader = 9
 )
 
@@ -66,12 +65,12 @@ const (
 func PlainKey(buf, key []byte) []byte { return append(append(buf, byte(Plain)), key...) }
 
 // TimedKey appends the key of an entry of a timed kind. Neither number may be negative.
-func TimedKey(buf []byte, kind Kind, key []byte, time, tie int64) []byte {
+func TimedKey(buf []byte, kind Kind, key []byte, time, seq int64) []byte {
 	buf = append(binary.AppendUvarint(append(buf, byte(kind)), uint64(len(key))), key...)
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buf, uint64(time)), uint64(tie))
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(buf, uint64(time)), uint64(seq))
 }
 
-// TimeRange gives the bounds of a scan of one key's entries from one time to another, both included.
+// TimeRange returns the bounds of a scan of one key's entries from one time to another, both included.
 func TimeRange(kind Kind, key []byte, from, to int64) (lower, upper string) {
 	var buf [96]byte
 	lower = string(TimedKey(buf[:0], kind, key, max(from, 0), 0))
@@ -81,19 +80,19 @@ func TimeRange(kind Kind, key []byte, from, to int64) (lower, upper string) {
 	return lower, string(TimedKey(buf[:0], kind, key, to, math.MaxInt64))
 }
 
-// UserKey gives a copy of the user's key in an entry's.
+// UserKey returns a copy of the user's key in an entry's.
 func UserKey(entry string) []byte {
 	if Kind(entry[0]) == Plain {
 		return []byte(entry[1:])
 	}
-	rest := []byte(entry[1 : len(entry)-timeAndTie])
+	rest := []byte(entry[1 : len(entry)-timeAndSeq])
 	_, n := binary.Uvarint(rest)
 	return rest[n:]
 }
 
-// Times gives the time and the tie in the key of a timed entry.
-func Times(entry string) (time, tie int64) {
-	tail := entry[len(entry)-timeAndTie:]
+// Times returns the time and seq in the key of a timed entry.
+func Times(entry string) (time, seq int64) {
+	tail := entry[len(entry)-timeAndSeq:]
 	return number(tail), number(tail[8:])
 }
 
@@ -104,11 +103,11 @@ func timed(entry string) bool {
 }
 
 func indexOf(entry string) string {
-	split := len(entry) - timeAndTie
+	split := len(entry) - timeAndSeq
 	return indexPrefix + entry[:1] + entry[split:] + entry[1:split]
 }
 
-func indexed(index string) string { return index[1:2] + index[2+timeAndTie:] + index[2:2+timeAndTie] }
+func indexed(index string) string { return index[1:2] + index[2+timeAndSeq:] + index[2:2+timeAndSeq] }
 
 // Cell appends the value of an entry. A nil value is null.
 func Cell(buf []byte, timestamp int64, value []byte) []byte {
@@ -140,9 +139,9 @@ func wellFormed(key string, value []byte) bool {
 		return Kind(key[0]) == Plain
 	}
 	length, n := binary.Uvarint([]byte(key[1:min(len(key), 1+binary.MaxVarintLen32)]))
-	if n <= 0 || uint64(len(key)) != uint64(1+n+timeAndTie)+length {
+	if n <= 0 || uint64(len(key)) != uint64(1+n+timeAndSeq)+length {
 		return false
 	}
-	time, tie := Times(key)
-	return time >= 0 && tie >= 0
+	time, seq := Times(key)
+	return time >= 0 && seq >= 0
 }

@@ -9,14 +9,14 @@ import (
 	"github.com/google/btree"
 )
 
-// Entry is a key's place in the cache, whether or not it has a value.
+// Entry is a key in the cache. It may have no value.
 type Entry struct {
 	key   string
 	value []byte
-	// timestamp is that of the change that is yet to be announced.
+	// timestamp is that of the change that has not been forwarded yet.
 	timestamp int64
-	// shelved says that the shelf has the key.
-	shelved, dirty, unannounced, used bool
+	// committed says that the KV has the key.
+	committed, dirty, unforwarded, used bool
 }
 
 // Value is nil if the key has none. It is valid until the entry is next set.
@@ -35,40 +35,40 @@ type Marks [3]int64
 type Store struct {
 	// Marks commit with the entries.
 	Marks Marks
-	// OnChange, if it is set, hears of the changes that were made with Update. A nil cell is a deletion.
+	// OnChange, if set, is called for the changes that were made with Update. A nil cell is a deletion.
 	OnChange func(key string, cell []byte, timestamp int64)
-	// Eager has it hear of each at once. Otherwise it hears of each key's last, at Announce.
+	// Eager calls OnChange for every change at once. Otherwise Forward calls it for each key's last change.
 	Eager bool
 
 	name  string
-	shelf Shelf
+	kv    KV
 	cache *Cache
 	fail  func(error)
 
-	shelvedMarks Marks
-	entries      map[string]*Entry
-	dirty        []*Entry
-	unannounced  []*Entry
+	committedMarks Marks
+	entries        map[string]*Entry
+	dirty          []*Entry
+	unforwarded    []*Entry
 	// ordered has the dirty entries that a scan can meet: timed ones and their index.
 	ordered *btree.BTreeG[*Entry]
 	probe   Entry
-	// earliest is, for each timed kind, at or before its first entry in the index.
+	// earliest is, for each timed kind, a lower bound of its entries in the index.
 	earliest [timedKinds]bound
 }
 
-// Open gives a store on a shelf that has been restored. fail hears of the shelf's errors.
-func Open(name string, shelf Shelf, cache *Cache, fail func(error)) *Store {
+// Open returns a store on a KV that has been restored. fail is called with the KV's errors.
+func Open(name string, kv KV, cache *Cache, fail func(error)) *Store {
 	s := &Store{
-		name: name, shelf: shelf, cache: cache, fail: fail, entries: map[string]*Entry{},
+		name: name, kv: kv, cache: cache, fail: fail, entries: map[string]*Entry{},
 		ordered: btree.NewG(treeDegree, func(a, b *Entry) bool { return a.key < b.key }),
 	}
 	cache.stores[s] = struct{}{}
-	marks, err := shelf.Get(marksKey)
+	marks, err := kv.Get(marksKey)
 	s.check(err)
 	for i := range min(len(marks)/8, len(s.Marks)) {
 		s.Marks[i] = int64(binary.BigEndian.Uint64(marks[8*i:]))
 	}
-	s.shelvedMarks = s.Marks
+	s.committedMarks = s.Marks
 	return s
 }
 
@@ -107,9 +107,9 @@ func (s *Store) entry(key string) *Entry {
 }
 
 func (s *Store) load(key string) *Entry {
-	value, err := s.shelf.Get(key)
+	value, err := s.kv.Get(key)
 	s.check(err)
-	return s.admit(&Entry{key: key, value: value, shelved: value != nil})
+	return s.admit(&Entry{key: key, value: value, committed: value != nil})
 }
 
 func (s *Store) admit(e *Entry) *Entry {
@@ -133,7 +133,7 @@ func (s *Store) set(e *Entry, value []byte) {
 	before := e.size()
 	switch {
 	case Kind(e.key[0]) < firstTimed:
-	case value == nil && !e.shelved: // It hides nothing, and a busy session leaves many such.
+	case value == nil && !e.committed: // There is no committed entry to hide from a scan.
 		s.ordered.Delete(e)
 	case !e.dirty || e.value == nil:
 		s.ordered.ReplaceOrInsert(e)
@@ -155,7 +155,7 @@ func (s *Store) set(e *Entry, value []byte) {
 	s.cache.dirty += growth
 }
 
-// Update is Set for a change that OnChange is to hear of.
+// Update is Set for a change that is forwarded to OnChange.
 func (s *Store) Update(e *Entry, cell []byte, timestamp int64) {
 	if cell == nil && e.value == nil {
 		return
@@ -166,31 +166,31 @@ func (s *Store) Update(e *Entry, cell []byte, timestamp int64) {
 	case s.OnChange == nil:
 	case s.Eager:
 		s.OnChange(e.key, e.value, timestamp)
-	case !e.unannounced:
-		e.unannounced, s.unannounced = true, append(s.unannounced, e)
+	case !e.unforwarded:
+		e.unforwarded, s.unforwarded = true, append(s.unforwarded, e)
 	}
 }
 
-// Announce tells OnChange of what it has not heard. It goes by timestamp, so that
-// holding changes back does not make them late for a window downstream.
-func (s *Store) Announce() {
-	slices.SortStableFunc(s.unannounced, func(a, b *Entry) int { return cmp.Compare(a.timestamp, b.timestamp) })
-	for _, e := range s.unannounced {
-		s.announce(e)
+// Forward calls OnChange for the changes that were held back. It goes in order of timestamp, so that holding
+// them back does not make them late for a window downstream.
+func (s *Store) Forward() {
+	slices.SortStableFunc(s.unforwarded, func(a, b *Entry) int { return cmp.Compare(a.timestamp, b.timestamp) })
+	for _, e := range s.unforwarded {
+		s.forward(e)
 	}
-	clear(s.unannounced)
-	s.unannounced = s.unannounced[:0]
+	clear(s.unforwarded)
+	s.unforwarded = s.unforwarded[:0]
 }
 
-func (s *Store) announce(e *Entry) {
-	// Nobody has heard of a key that came and went between two commits.
-	if e.unannounced && (e.value != nil || e.shelved) {
+func (s *Store) forward(e *Entry) {
+	// A key that was added and deleted between two commits was never forwarded, so neither is its deletion.
+	if e.unforwarded && (e.value != nil || e.committed) {
 		s.OnChange(e.key, e.value, e.timestamp)
 	}
-	e.unannounced = false
+	e.unforwarded = false
 }
 
-// Scan is [Shelf.Scan] for timed entries, with the changes that have not committed.
+// Scan is [KV.Scan] for timed entries, with the changes that have not committed.
 // visit may change the store, and then may or may not meet those changes.
 func (s *Store) Scan(lower, upper string, visit func(key string, cell []byte) bool) {
 	next, more := s.dirtyFrom(lower, false, upper), true
@@ -200,7 +200,7 @@ func (s *Store) Scan(lower, upper string, visit func(key string, cell []byte) bo
 		}
 		next = s.dirtyFrom(next.key, true, upper)
 	}
-	s.check(s.shelf.Scan(lower, upper, func(key string, value []byte) bool {
+	s.check(s.kv.Scan(lower, upper, func(key string, value []byte) bool {
 		for more && next != nil && next.key < key {
 			visitNext()
 		}
@@ -218,7 +218,7 @@ func (s *Store) Scan(lower, upper string, visit func(key string, cell []byte) bo
 	}
 }
 
-// dirtyFrom gives the first dirty entry that is at or after a key, and before upper.
+// dirtyFrom returns the first dirty entry that is at or after a key, and before upper.
 func (s *Store) dirtyFrom(key string, after bool, upper string) (first *Entry) {
 	s.probe.key = key
 	s.ordered.AscendGreaterOrEqual(&s.probe, func(e *Entry) bool {

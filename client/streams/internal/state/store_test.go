@@ -16,9 +16,9 @@ type place struct {
 	time int64
 }
 
-func contents(t *rapid.T, shelf Shelf) map[string]string {
+func contents(t *rapid.T, kv KV) map[string]string {
 	all := map[string]string{}
-	if err := shelf.Scan("\x01", "\xff\xff", func(key string, value []byte) bool {
+	if err := kv.Scan("\x01", "\xff\xff", func(key string, value []byte) bool {
 		all[key] = string(value)
 		return true
 	}); err != nil {
@@ -36,8 +36,8 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		shelf, replica, cache := Memory().Shelf(""), Memory().Shelf(""), NewCache(rapid.IntRange(0, 4000).Draw(t, "cache"))
-		s := Open("s", shelf, cache, must)
+		kv, replica, cache := Memory().KV(""), Memory().KV(""), NewCache(rapid.IntRange(0, 4000).Draw(t, "cache"))
+		s := Open("s", kv, cache, must)
 		seen, committed := map[place]string{}, map[place]string{}
 		keys, times := rapid.SampledFrom([]string{"", "a", "aa"}), rapid.Int64Range(0, 8)
 		inOrder := func() []place {
@@ -82,7 +82,7 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 				want = want[:min(limit, len(want))]
 				var got []place
 				if s.Due(Window, horizon) {
-					s.Sweep(Window, horizon, limit, func(key string, _ []byte) {
+					s.Expire(Window, horizon, limit, func(key string, _ []byte) {
 						at, _ := Times(key)
 						got = append(got, place{string(UserKey(key)), at})
 						delete(seen, got[len(got)-1])
@@ -96,7 +96,7 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 				var replay Replay
 				must(s.Log(func(key, value []byte) error { return replay.Add(key, slices.Clone(value)) }))
 				must(replay.Apply(replica, Checkpoint{}))
-				must(s.Shelve(Checkpoint{}))
+				must(s.Commit(Checkpoint{}))
 				committed = maps.Clone(seen)
 				cache.Trim()
 				if cache.dirty != 0 || cache.total > cache.limit {
@@ -108,12 +108,12 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 				if cache.total != 0 || cache.dirty != 0 {
 					t.Fatalf("the cache is %+v", cache)
 				}
-				s, seen = Open("s", shelf, cache, must), maps.Clone(committed)
+				s, seen = Open("s", kv, cache, must), maps.Clone(committed)
 			},
 			"": func(t *rapid.T) {
 				cache.Trim()
 				// Each entry has one more in the index.
-				if kept := contents(t, shelf); !maps.Equal(kept, contents(t, replica)) || len(kept) != 2*len(committed) {
+				if kept := contents(t, kv); !maps.Equal(kept, contents(t, replica)) || len(kept) != 2*len(committed) {
 					t.Fatalf("the shelf has %q, its changelog %q, and %v have committed", kept, contents(t, replica), committed)
 				}
 			},
@@ -121,7 +121,7 @@ func TestStoreAgreesWithAModel(t *testing.T) {
 	})
 }
 
-func TestResumeTrustsAShelfOnlyIfReadingOnMakesItRight(t *testing.T) {
+func TestResumeKeepsAKVOnlyIfReplayMakesItRight(t *testing.T) {
 	then, id := time.UnixMilli(1e12), [16]byte{1}
 	for name, c := range map[string]struct {
 		log  Changelog
@@ -135,16 +135,16 @@ func TestResumeTrustsAShelfOnlyIfReadingOnMakesItRight(t *testing.T) {
 		"ahead of a truncated log":   {Changelog{id, 0, 9, time.Hour}, 0, false},
 		"before the log's beginning": {Changelog{id, 11, 20, time.Hour}, 0, false},
 	} {
-		shelf := Memory().Shelf("")
-		if err := shelf.Apply([]Change{{"\x01k", []byte("v")}, Checkpoint{id, 10, then}.change()}); err != nil {
+		kv := Memory().KV("")
+		if err := kv.Apply([]Change{{"\x01k", []byte("v")}, Checkpoint{id, 10, then}.change()}); err != nil {
 			t.Fatal(err)
 		}
 		want := c.log.Start
 		if c.kept {
 			want = 10
 		}
-		from, err := Resume(shelf, c.log, then.Add(c.age))
-		if value, _ := shelf.Get("\x01k"); err != nil || from.Offset != want || (value != nil) != c.kept {
+		from, err := Resume(kv, c.log, then.Add(c.age))
+		if value, _ := kv.Get("\x01k"); err != nil || from.Offset != want || (value != nil) != c.kept {
 			t.Errorf("%s: resumes at %d with %q: %v", name, from.Offset, value, err)
 		}
 	}
@@ -160,21 +160,21 @@ func FuzzReplay(f *testing.F) {
 		if replay.Add(key, value) != nil {
 			return
 		}
-		shelf := Memory().Shelf("")
-		if err := replay.Apply(shelf, Checkpoint{}); err != nil {
+		kv := Memory().KV("")
+		if err := replay.Apply(kv, Checkpoint{}); err != nil {
 			t.Fatal(err)
 		}
-		s := Open("s", shelf, NewCache(0), func(err error) { t.Fatal(err) })
-		swept := 0
+		s := Open("s", kv, NewCache(0), func(err error) { t.Fatal(err) })
+		expired := 0
 		for kind := range timedKinds {
-			s.Sweep(firstTimed+kind, math.MaxInt64, 1, func(key string, cell []byte) {
+			s.Expire(firstTimed+kind, math.MaxInt64, 1, func(key string, cell []byte) {
 				SplitCell(cell)
 				UserKey(key)
-				swept++
+				expired++
 			})
 		}
-		if (swept == 1) != (timed(string(key)) && value != nil) {
-			t.Fatalf("swept %d entries", swept)
+		if (expired == 1) != (timed(string(key)) && value != nil) {
+			t.Fatalf("swept %d entries", expired)
 		}
 	})
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
-	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -34,14 +33,13 @@ type survey struct {
 func look(ctx context.Context, admin *client.Admin) (s survey, err error) {
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	request.TimeoutMillis, request.Topics = controllerWaitMillis, []kmsg.ListPartitionReassignmentsRequestTopic{}
-	diagnostics.Ask(&request.UnknownTags)
-	err = admin.Do(ctx, request, func(answer kmsg.Response) error {
+	balance.Mark(&request.UnknownTags)
+	err = admin.Do(ctx, request, func(answer kmsg.Response) (err error) {
 		response := answer.(*kmsg.ListPartitionReassignmentsResponse)
-		s.Cluster, s.troupe = diagnostics.Get[balance.Cluster](&response.UnknownTags)
-		if !s.troupe && diagnostics.Asked(&response.UnknownTags) {
-			return errors.New("the broker sent the balancer's state in a form that this release cannot read")
+		if err = refusal(response.ErrorCode, response.ErrorMessage); err == nil {
+			s.Cluster, s.troupe, err = balance.Attached(&response.UnknownTags)
 		}
-		return refusal(response.ErrorCode, response.ErrorMessage)
+		return err
 	})
 	if err == nil && !s.troupe {
 		s.Cluster, err = lookAtKafka(ctx, admin)
@@ -82,7 +80,7 @@ func lookAtKafka(ctx context.Context, admin *client.Admin) (c balance.Cluster, e
 	return c, nil
 }
 
-// assign reassigns partitions on the balancer's behalf; see [diagnostics.Ask].
+// assign reassigns partitions on the balancer's behalf; see [balance.Mark].
 func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) error {
 	if len(moves) == 0 {
 		return nil
@@ -90,7 +88,7 @@ func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) erro
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	// A plan that rests on an outdated look must not change a replication factor.
 	request.TimeoutMillis, request.AllowReplicationFactorChange = controllerWaitMillis, false
-	diagnostics.Ask(&request.UnknownTags)
+	balance.Mark(&request.UnknownTags)
 	for _, m := range moves {
 		request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{
 			Topic: m.Topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: m.Index, Replicas: m.To}},

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Dialler gives the index of the process that made a loopback connection, or -1 if
+// Dialler returns the index of the process that made a loopback connection, or -1 if
 // none of them did. Every broker dials the same address of a peer, so only the
 // kernel can say which one it was.
 func Dialler(conn net.Conn, pids []int) (int, error) {
@@ -32,7 +32,7 @@ func Dialler(conn net.Conn, pids []int) (int, error) {
 	}), nil
 }
 
-// socketInode asks sock_diag(7) for one IPv4 socket, and gives 0 if it is gone.
+// socketInode asks sock_diag(7) for one IPv4 socket, and returns 0 if it is gone.
 // /proc/net/tcp would list every socket of the machine for each question.
 func socketInode(source, destination *net.TCPAddr) (inode uint32, err error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// connect gives both ends of a connection from "a" to "b" through the network.
+// connect returns both ends of a connection from "a" to "b" through the network.
 func connect(t *testing.T, n *Network) (a, b net.Conn) {
 	t.Helper()
 	server := must(net.Listen("tcp", "127.0.0.1:0"))

@@ -15,7 +15,7 @@ func (s *Store) reindex(e *Entry, present bool) {
 	key := indexOf(e.key)
 	index := s.entries[key]
 	if index == nil {
-		index = s.admit(&Entry{key: key, shelved: e.shelved})
+		index = s.admit(&Entry{key: key, committed: e.committed})
 	}
 	if !present {
 		s.set(index, nil)
@@ -31,21 +31,21 @@ func (s *Store) lower(kind Kind, index string) {
 	}
 }
 
-// Due reports, cheaply, whether Sweep may find anything.
+// Due reports, cheaply, whether Expire may find anything.
 func (s *Store) Due(kind Kind, horizon int64) bool {
 	return s.earliest[kind-firstTimed].time <= horizon
 }
 
-// Sweep deletes up to limit entries of a kind whose time is horizon or earlier,
-// earliest first. OnChange hears of an entry's last value, and not of its deletion.
-// Then swept, unless it is nil, is given what was deleted, and may change the store.
-func (s *Store) Sweep(kind Kind, horizon int64, limit int, swept func(key string, cell []byte)) {
+// Expire deletes up to limit entries of a kind whose time is horizon or earlier, earliest first. OnChange
+// gets an entry's last value, but not its deletion. Then expired, if not nil, is called with the entry, and
+// may change the store.
+func (s *Store) Expire(kind Kind, horizon int64, limit int, expired func(key string, cell []byte)) {
 	prefix := indexPrefix + string([]byte{byte(kind)})
-	// Starting from the bound also spares the shelf a walk over all that was deleted before.
+	// Starting from the bound also spares the KV a walk over all that was deleted before.
 	from := max(s.earliest[kind-firstTimed].index, prefix)
 	s.earliest[kind-firstTimed] = nowhere
 	s.Scan(from, prefix+"\xff", func(index string, _ []byte) bool {
-		// What swept has added earlier than this comes first, in the next call.
+		// If expired has added an earlier entry, stop, so that the next call takes that one first.
 		limit--
 		if limit < 0 || number(index[2:]) > horizon || s.earliest[kind-firstTimed].index < index {
 			s.lower(kind, index)
@@ -53,10 +53,10 @@ func (s *Store) Sweep(kind Kind, horizon int64, limit int, swept func(key string
 		}
 		e := s.entry(indexed(index))
 		if cell := e.value; cell != nil {
-			s.announce(e)
+			s.forward(e)
 			s.Set(e, nil)
-			if swept != nil {
-				swept(e.key, cell)
+			if expired != nil {
+				expired(e.key, cell)
 			}
 		}
 		return true

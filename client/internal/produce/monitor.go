@@ -14,38 +14,39 @@ import (
 const (
 	// tick is how often deadlines are checked while there are batches.
 	tick = 100 * time.Millisecond
-	// suspicion is the silence after which a leader is suspected of having been replaced.
-	suspicion = time.Second
-	// missingGrace is how long the metadata must deny a topic before its batches fail.
+	// silentLeaderTimeout is how long a leader may take to answer before the producer checks whether it was
+	// replaced.
+	silentLeaderTimeout = time.Second
+	// missingGrace is how long the metadata must report a topic as unknown before its batches fail.
 	missingGrace = 5 * time.Second
 )
 
-// watch follows the metadata and the clock.
-func (e *Engine) watch() {
+// monitor applies new metadata and enforces the deadlines.
+func (e *Engine) monitor() {
 	var ticked <-chan time.Time
 	var lastAsked time.Time
 	for m := e.cluster.Metadata(); ; {
 		select {
 		case <-e.ctx.Done():
 			return
-		case <-e.wakeSweeper:
+		case <-e.txnFailed:
 			e.mu.Lock()
-			e.sweep()
+			e.failQueued()
 			e.mu.Unlock()
-		case <-e.wakeWatcher:
+		case <-e.wakeMonitor:
 			if ticked == nil {
 				ticked = time.After(tick)
 			}
 		case <-m.Stale:
 			m = e.cluster.Metadata()
-			e.follow()
+			e.applyMetadata()
 		case now := <-ticked:
-			busy, stuck := e.inspect(now)
+			busy, stuck := e.checkDeadlines(now)
 			ticked = nil
 			if busy {
 				ticked = time.After(tick)
 			}
-			if stuck && now.Sub(lastAsked) > suspicion/4 {
+			if stuck && now.Sub(lastAsked) > silentLeaderTimeout/4 {
 				lastAsked = now
 				e.cluster.Refresh()
 			}
@@ -53,7 +54,7 @@ func (e *Engine) watch() {
 	}
 }
 
-func (e *Engine) follow() {
+func (e *Engine) applyMetadata() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	m, now := e.cluster.Metadata(), time.Now()
@@ -83,7 +84,7 @@ func (e *Engine) follow() {
 func (e *Engine) route(t *topic, described *cluster.Topic) {
 	t.count, t.missingSince = int32(len(described.Partitions)), time.Time{}
 	for i := int32(len(t.partitions)); i < t.count; i++ {
-		t.partitions = append(t.partitions, &partition{topic: t, index: i, generation: noIdentity})
+		t.partitions = append(t.partitions, &partition{topic: t, index: i, baseID: noProducerID})
 	}
 	for i, p := range t.partitions {
 		var s *sender
@@ -91,36 +92,37 @@ func (e *Engine) route(t *topic, described *cluster.Topic) {
 			s = e.senderFor(described.Partitions[i].Leader)
 		}
 		if s == nil {
-			p.trouble = kerr.LeaderNotAvailable
+			p.lastErr = kerr.LeaderNotAvailable
 		} else if len(p.queue) == 0 {
-			p.trouble = nil
+			p.lastErr = nil
 		}
 		if s == p.sender {
 			continue
 		}
 		if old := p.listedOn; old != nil {
-			old.unlist(p)
+			old.deactivate(p)
 		}
 		p.sender, p.retryAt = s, time.Time{}
-		p.list()
+		p.activate()
 	}
 }
 
-// inspect fails the batches that are overdue. It reports whether there are any
-// batches, and whether some partition might be helped by newer metadata.
-func (e *Engine) inspect(now time.Time) (busy, stuck bool) {
+// checkDeadlines fails the overdue batches. It reports whether any batches are left, and whether newer
+// metadata might help a partition.
+func (e *Engine) checkDeadlines(now time.Time) (busy, stuck bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.eachPartition(func(p *partition) {
 		if len(p.queue) == 0 {
 			return
 		}
-		silent := p.inFlight > 0 && now.Sub(p.sentAt) > suspicion
-		stuck = stuck || silent || p.sender == nil || p.trouble != nil
+		silent := p.inFlight > 0 && now.Sub(p.sentAt) > silentLeaderTimeout
+		stuck = stuck || silent || p.sender == nil || p.lastErr != nil
 		if p.inFlight > 0 {
-			// Hanging up brings the batches back. Only an idempotent producer can resend them for free.
+			// Disconnecting fails the batches in flight. Only an idempotent producer can resend them without
+			// duplicates.
 			if now.After(p.queue[0].deadline) || silent && p.sentBy != p.sender && e.config.Idempotent {
-				p.conn.HangUp()
+				p.conn.Disconnect()
 			}
 			return
 		}
@@ -132,8 +134,8 @@ func (e *Engine) inspect(now time.Time) (busy, stuck bool) {
 // expire fails the overdue batches of a partition that has none in flight.
 func (e *Engine) expire(p *partition, now time.Time) {
 	for len(p.queue) > 0 && now.After(p.queue[0].deadline) {
-		e.giveUp(p, e.timedOut(p.trouble))
-		e.settle(p, now)
+		e.giveUp(p, e.timedOut(p.lastErr))
+		e.handleAnswers(p, now)
 		p.wake()
 	}
 }

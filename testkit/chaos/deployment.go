@@ -20,9 +20,9 @@ const (
 	consul  proxy.Party = "Consul"
 )
 
-// site is three brokers and a Consul, with a proxy on every link. Only the test's own
-// questions go to a broker directly.
-type site struct {
+// deployment is three brokers and a Consul, with a proxy on every link. Only the test's own queries go to a
+// broker directly.
+type deployment struct {
 	t       rig.T
 	cluster *rig.Cluster
 	network *proxy.Network
@@ -41,11 +41,11 @@ type broker struct {
 	starting bool
 }
 
-func startSite(t rig.T, folder string) *site {
+func deploy(t rig.T, folder string) *deployment {
 	settings := append(workload.BrokerSettings(), "replica.lag.time.max.ms=3000", "leader.imbalance.check.interval.seconds=7",
 		"log.flush.offset.checkpoint.interval.ms=5000")
 	server := rig.StartConsul(t, rig.ConsulConfig{Durable: true})
-	s := &site{t: t, network: proxy.New(), cluster: rig.NewTroupe(t, rig.TroupeConfig{Brokers: brokerCount, Consul: server, Settings: settings})}
+	s := &deployment{t: t, network: proxy.New(), cluster: rig.NewTroupe(t, rig.TroupeConfig{Brokers: brokerCount, Consul: server, Settings: settings})}
 	for _, process := range s.cluster.Brokers {
 		b := &broker{Broker: process, party: proxy.Party(fmt.Sprint("broker ", process.ID))}
 		b.routes = []proxy.Route{
@@ -60,7 +60,7 @@ func startSite(t rig.T, folder string) *site {
 		s.brokers = append(s.brokers, b)
 		t.Cleanup(func() {
 			_ = agent.Close()
-			b.unplug()
+			b.closeListeners()
 			if t.Failed() {
 				rig.Check(t, os.WriteFile(b.Dir+".log", []byte(b.Log()), 0o644))
 			}
@@ -74,14 +74,14 @@ func startSite(t rig.T, folder string) *site {
 	return s
 }
 
-func (s *site) open(route proxy.Route) net.Listener {
+func (s *deployment) open(route proxy.Route) net.Listener {
 	listener, err := s.network.Open(route)
 	rig.Check(s.t, err)
 	return listener
 }
 
 // dialler names whoever connected to a peer port: a broker, or Consul's health check.
-func (s *site) dialler(conn net.Conn) proxy.Party {
+func (s *deployment) dialler(conn net.Conn) proxy.Party {
 	var pids []int
 	for _, b := range s.brokers {
 		pids = append(pids, int(b.pid.Load()))
@@ -96,7 +96,7 @@ func (s *site) dialler(conn net.Conn) proxy.Party {
 	return s.brokers[index].party
 }
 
-func (s *site) launch(b *broker) {
+func (s *deployment) launch(b *broker) {
 	for _, route := range b.routes {
 		b.listeners = append(b.listeners, s.open(route))
 	}
@@ -105,22 +105,22 @@ func (s *site) launch(b *broker) {
 	b.starting = true
 }
 
-func (b *broker) unplug() {
+func (b *broker) closeListeners() {
 	for _, listener := range b.listeners {
 		_ = listener.Close()
 	}
 	b.listeners = nil
 }
 
-func (s *site) bootstrap() (addrs []string) {
+func (s *deployment) bootstrap() (addrs []string) {
 	for _, b := range s.brokers {
 		addrs = append(addrs, b.routes[0].Listen)
 	}
 	return addrs
 }
 
-// controller gives the controller that the first broker to answer knows of, or nil.
-func (s *site) controller() *broker {
+// controller returns the controller that the first broker to answer knows of, or nil.
+func (s *deployment) controller() *broker {
 	for _, b := range s.brokers {
 		if !b.Running() || b.Paused() || b.starting {
 			continue
@@ -132,8 +132,8 @@ func (s *site) controller() *broker {
 	return nil
 }
 
-// peers gives the other brokers.
-func (s *site) peers(of *broker) (parties []proxy.Party) {
+// peers returns the other brokers.
+func (s *deployment) peers(of *broker) (parties []proxy.Party) {
 	for _, b := range s.brokers {
 		if b != of {
 			parties = append(parties, b.party)
@@ -142,7 +142,7 @@ func (s *site) peers(of *broker) (parties []proxy.Party) {
 	return parties
 }
 
-func (s *site) awaitReady() {
+func (s *deployment) awaitReady() {
 	for _, b := range s.brokers {
 		if b.starting {
 			b.AwaitReady()

@@ -11,19 +11,19 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// nemesis harms a site in rounds of one to three faults that overlap.
-type nemesis struct {
-	*site
+// injector injects faults into a deployment, in rounds of one to three that overlap.
+type injector struct {
+	*deployment
 	load     *workload.Load
 	kinds    []fault
 	timeline io.Writer
 	injected map[string]int
 
-	// plan gives each round its own random, so that a seed draws the same rounds even
-	// when an earlier one had to pass over a fault. deck is dealt before it is shuffled
-	// again, so that a run of a few minutes has every kind.
+	// plan seeds each round's random, so that a seed gives the same rounds even when an earlier round had to
+	// skip a fault. schedule is used up before it is shuffled again, so that a run of a few minutes has every
+	// kind of fault.
 	plan, random *rand.Rand
-	deck         []fault
+	schedule     []fault
 
 	held         map[proxy.Party]bool // the processes that this round's faults hold
 	due          []*broker            // to be launched once Consul can be reached
@@ -31,17 +31,17 @@ type nemesis struct {
 	damaged      *broker // it has lost data, and has not been seen in sync since
 }
 
-func (n *nemesis) run(duration time.Duration) {
+func (n *injector) run(duration time.Duration) {
 	for end := time.Now().Add(duration); time.Now().Before(end); {
 		n.round()
 	}
 }
 
-func (n *nemesis) round() {
+func (n *injector) round() {
 	n.random, n.held = rand.New(rand.NewPCG(n.plan.Uint64(), 0)), map[proxy.Party]bool{}
-	settle := n.plan.IntN(3) == 0
+	awaitRecovery := n.plan.IntN(3) == 0
 	var undos []func()
-	for _, f := range n.deal() {
+	for _, f := range n.nextFaults() {
 		if undo := n.inject(f); undo != nil {
 			undos = append(undos, undo)
 			n.wait(1500 * time.Millisecond)
@@ -58,8 +58,8 @@ func (n *nemesis) round() {
 	}
 	n.awaitReady()
 
-	// The other rounds leave the next to strike a cluster that is still recovering.
-	if settle {
+	// After the other rounds, the next faults hit a cluster that is still recovering.
+	if awaitRecovery {
 		n.load.AwaitRecovery()
 		n.note("the cluster has recovered")
 	}
@@ -71,38 +71,38 @@ func (n *nemesis) round() {
 	}
 }
 
-func (n *nemesis) deal() (hand []fault) {
+func (n *injector) nextFaults() (picked []fault) {
 	for range 1 + n.plan.IntN(3) {
-		if len(n.deck) == 0 {
+		if len(n.schedule) == 0 {
 			for _, f := range n.kinds {
 				for range f.weight {
-					n.deck = append(n.deck, f)
+					n.schedule = append(n.schedule, f)
 				}
 			}
-			n.plan.Shuffle(len(n.deck), func(i, j int) { n.deck[i], n.deck[j] = n.deck[j], n.deck[i] })
+			n.plan.Shuffle(len(n.schedule), func(i, j int) { n.schedule[i], n.schedule[j] = n.schedule[j], n.schedule[i] })
 		}
-		f := n.deck[0]
-		if f.reach == everything && len(hand) > 0 {
+		f := n.schedule[0]
+		if f.scope == everything && len(picked) > 0 {
 			break
 		}
-		hand, n.deck = append(hand, f), n.deck[1:]
-		if f.reach == everything {
+		picked, n.schedule = append(picked, f), n.schedule[1:]
+		if f.scope == everything {
 			break
 		}
 	}
-	return hand
+	return picked
 }
 
-// inject gives nil if the fault does not fit with those in force.
-func (n *nemesis) inject(f fault) (undo func()) {
-	b, what := n.aim(f), f.name
-	switch f.reach {
+// inject returns nil if the fault does not fit with those in force.
+func (n *injector) inject(f fault) (undo func()) {
+	b, what := n.pickBroker(f), f.name
+	switch f.scope {
 	case links, oneBroker, oneDisk:
 		if b == nil {
 			return nil
 		}
 		what += " " + string(b.party)
-		n.held[b.party] = n.held[b.party] || f.reach != links
+		n.held[b.party] = n.held[b.party] || f.scope != links
 	case consulAgent:
 		if n.held[consul] {
 			return nil
@@ -123,8 +123,8 @@ func (n *nemesis) inject(f fault) (undo func()) {
 	}
 }
 
-// aim picks a broker that the fault may strike, the controller more often than not.
-func (n *nemesis) aim(f fault) *broker {
+// pickBroker picks a broker that the fault may be applied to, more often than not the controller.
+func (n *injector) pickBroker(f fault) *broker {
 	var candidates []*broker
 	if n.random.IntN(3) == 0 {
 		candidates = append(candidates, n.controller())
@@ -133,9 +133,9 @@ func (n *nemesis) aim(f fault) *broker {
 		candidates = append(candidates, n.brokers[i])
 	}
 	for _, b := range candidates {
-		// With a minimum ISR of two, the promise covers lost data on one broker at a time.
-		beyondPromise := f.reach == oneDisk && n.damaged != nil && n.damaged != b
-		if b != nil && !beyondPromise && (f.reach == links || !n.held[b.party]) {
+		// With a minimum ISR of two, the guarantee covers lost data on one broker at a time.
+		beyondGuarantee := f.scope == oneDisk && n.damaged != nil && n.damaged != b
+		if b != nil && !beyondGuarantee && (f.scope == links || !n.held[b.party]) {
 			return b
 		}
 	}
@@ -143,11 +143,11 @@ func (n *nemesis) aim(f fault) *broker {
 }
 
 // wait lets a random time up to most pass, and ends the run if an anomaly has shown.
-func (n *nemesis) wait(most time.Duration) {
+func (n *injector) wait(most time.Duration) {
 	time.Sleep(time.Duration(n.random.Int64N(int64(most))))
 	rig.Check(n.t, n.load.Err())
 }
 
-func (n *nemesis) note(event string) {
+func (n *injector) note(event string) {
 	fmt.Fprintf(n.timeline, "%s  %-36s %9d acknowledged\n", time.Now().Format("15:04:05.000"), event, n.load.History.Found().Acknowledged)
 }

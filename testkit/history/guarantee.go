@@ -28,22 +28,22 @@ const (
 	DiskLoss
 )
 
-// promise tracks whether the faults have stayed within what settings survive.
-// When they have not, what began before the brokers recovered is excused, and
-// what begins later is held to the promise again.
-type promise struct {
+// guarantee tracks whether the faults have stayed within what the settings can survive. When they have not,
+// anomalies in operations that began before the brokers recovered are excused. Later operations are checked
+// again.
+type guarantee struct {
 	Settings
 	firstValue  Value
 	firstMoment Moment
 }
 
-func (h *History) addPromise(p *promise, settings Settings) {
+func (h *History) addGuarantee(p *guarantee, settings Settings) {
 	p.Settings = settings
-	h.promises = append(h.promises, p)
-	h.review(p)
+	h.guarantees = append(h.guarantees, p)
+	h.updateGuarantee(p)
 }
 
-func (h *History) review(p *promise) {
+func (h *History) updateGuarantee(p *guarantee) {
 	lossy := 0
 	for _, loss := range h.losses {
 		if loss == DiskLoss || !p.FlushEveryWrite {
@@ -58,17 +58,17 @@ func (h *History) review(p *promise) {
 	}
 }
 
-func (p *promise) excuses(v Value) bool     { return v < p.firstValue }
-func (p *promise) excusesAt(at Moment) bool { return at < p.firstMoment }
+func (p *guarantee) excuses(v Value) bool     { return v < p.firstValue }
+func (p *guarantee) excusesAt(at Moment) bool { return at < p.firstMoment }
 
-// Lose says that a broker is about to suffer a loss. It counts against every
-// promise until [History.Recovered].
+// Lose records that a broker is about to suffer a loss. It counts against every guarantee until
+// [History.Recovered].
 func (h *History) Lose(node int32, loss Loss) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.losses[node] = max(h.losses[node], loss)
-	for _, p := range h.promises {
-		h.review(p)
+	for _, p := range h.guarantees {
+		h.updateGuarantee(p)
 	}
 }
 
@@ -77,7 +77,7 @@ func (h *History) Recovered(node int32) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.losses, node)
-	for _, p := range h.promises {
-		h.review(p)
+	for _, p := range h.guarantees {
+		h.updateGuarantee(p)
 	}
 }

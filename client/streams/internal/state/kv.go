@@ -2,15 +2,15 @@ package state
 
 import "github.com/google/btree"
 
-// Shelf is an ordered map that holds what one partition of a store has committed.
-// Reads may run at the same time as each other, but not as a change.
-type Shelf interface {
-	// Get gives a copy of a value, which may be empty, or nil if there is none.
+// KV is an ordered key-value map with the committed state of one partition of a store. Reads may run
+// concurrently with each other, but not with a write.
+type KV interface {
+	// Get returns a copy of a value, which may be empty, or nil if there is none.
 	Get(key string) ([]byte, error)
 	// Scan visits keys in order, from lower up to but without upper, until visit
 	// returns false. The value is never nil, and is valid only during the call.
 	Scan(lower, upper string, visit func(key string, value []byte) bool) error
-	// Apply makes the changes in order. A crash may undo the latest calls, but only whole.
+	// Apply makes the changes in order, atomically. A crash may undo the latest calls.
 	Apply(changes []Change) error
 	Clear() error
 }
@@ -21,38 +21,38 @@ type Change struct {
 	Value []byte
 }
 
-// Backend holds an application's shelves.
+// Backend holds an application's KVs.
 type Backend interface {
-	// Shelf gives a shelf by name. The backend may forget one that is no longer referred to.
-	Shelf(name string) Shelf
+	// KV returns a KV by name. The backend may forget one that is no longer referred to.
+	KV(name string) KV
 	Close() error
 }
 
-// Memory gives a backend whose shelves start empty.
+// Memory returns a backend whose KVs start empty.
 func Memory() Backend { return memory{} }
 
 type memory struct{}
 
 func (memory) Close() error { return nil }
 
-func (memory) Shelf(string) Shelf {
-	return memoryShelf{btree.NewG(treeDegree, func(a, b pair) bool { return a.key < b.key })}
+func (memory) KV(string) KV {
+	return memoryKV{btree.NewG(treeDegree, func(a, b pair) bool { return a.key < b.key })}
 }
 
 const treeDegree = 32
 
 type pair struct{ key, value string }
 
-type memoryShelf struct{ tree *btree.BTreeG[pair] }
+type memoryKV struct{ tree *btree.BTreeG[pair] }
 
-func (m memoryShelf) Get(key string) ([]byte, error) {
+func (m memoryKV) Get(key string) ([]byte, error) {
 	if p, found := m.tree.Get(pair{key: key}); found {
 		return append([]byte{}, p.value...), nil
 	}
 	return nil, nil
 }
 
-func (m memoryShelf) Scan(lower, upper string, visit func(string, []byte) bool) error {
+func (m memoryKV) Scan(lower, upper string, visit func(string, []byte) bool) error {
 	value := []byte{}
 	m.tree.AscendRange(pair{key: lower}, pair{key: upper}, func(p pair) bool {
 		value = append(value[:0], p.value...)
@@ -61,7 +61,7 @@ func (m memoryShelf) Scan(lower, upper string, visit func(string, []byte) bool) 
 	return nil
 }
 
-func (m memoryShelf) Apply(changes []Change) error {
+func (m memoryKV) Apply(changes []Change) error {
 	for _, c := range changes {
 		if c.Value == nil {
 			m.tree.Delete(pair{key: c.Key})
@@ -72,7 +72,7 @@ func (m memoryShelf) Apply(changes []Change) error {
 	return nil
 }
 
-func (m memoryShelf) Clear() error {
+func (m memoryKV) Clear() error {
 	m.tree.Clear(false)
 	return nil
 }

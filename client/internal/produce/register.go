@@ -11,35 +11,35 @@ import (
 	"github.com/troupe-mq/troupe/client/internal/cluster"
 )
 
-// identity is how brokers know an idempotent producer.
-type identity struct {
+// producerID is the ID and epoch by which brokers know an idempotent producer.
+type producerID struct {
 	id    int64
 	epoch int16
 }
 
-var noIdentity = identity{-1, -1}
+var noProducerID = producerID{-1, -1}
 
-// enrolled reports whether the brokers are ready for a partition's batches: the
-// producer has an ID, and the partition is part of the transaction.
-func (e *Engine) enrolled(p *partition) bool {
+// registered reports whether a partition's batches may be sent: the producer has an ID and, in a transaction,
+// the partition has been added to it.
+func (e *Engine) registered(p *partition) bool {
 	if e.transactional() {
 		return e.txn.implicit || p.transaction == e.txn.number
 	}
-	return !e.config.Idempotent || e.identity != noIdentity
+	return !e.config.Idempotent || e.producerID != noProducerID
 }
 
-// enrol does what the partitions that are not enrolled wait for.
-func (e *Engine) enrol() {
+// register gets a producer ID, or adds partitions to the transaction, whenever batches are waiting for that.
+func (e *Engine) register() {
 	for failures := 0; ; {
 		select {
-		case <-e.wakeEnroller:
+		case <-e.wakeRegistrar:
 		case <-e.ctx.Done():
 			return
 		}
 		var waiting []*partition
 		e.mu.Lock()
 		e.eachPartition(func(p *partition) {
-			if len(p.queue) > 0 && !e.enrolled(p) {
+			if len(p.queue) > 0 && !e.registered(p) {
 				waiting = append(waiting, p)
 			}
 		})
@@ -52,34 +52,34 @@ func (e *Engine) enrol() {
 		if e.transactional() {
 			err = e.addPartitions(waiting, number)
 		} else {
-			err = e.identify()
+			err = e.initProducerID()
 		}
 		e.mu.Lock()
 		for _, p := range waiting {
-			p.trouble = err
+			p.lastErr = err
 			if err != nil && !cluster.Retriable(err) && number == e.txn.number && e.ctx.Err() == nil {
 				e.failIdle(p, err)
 			}
 		}
 		for _, s := range e.senders {
-			s.wake.raise()
+			s.wake.Raise()
 		}
 		e.mu.Unlock()
 		if !cluster.Retriable(err) {
 			failures = 0
 			continue
 		}
-		_ = cluster.Sleep(e.ctx, e.cluster.Pause(err, failures)) // the select above sees the end
+		_ = cluster.Sleep(e.ctx, e.cluster.RetryDelay(err, failures)) // the select above sees the end
 		failures++
-		e.wakeEnroller.raise()
+		e.wakeRegistrar.Raise()
 	}
 }
 
-// identify gets an ID for a producer without transactions.
-func (e *Engine) identify() error {
+// initProducerID gets an ID for a producer without transactions.
+func (e *Engine) initProducerID() error {
 	answer, err := e.control.Any(e.ctx, kmsg.NewPtrInitProducerIDRequest())
 	if err == nil {
-		err = e.assume(answer.(*kmsg.InitProducerIDResponse))
+		err = e.setProducerID(answer.(*kmsg.InitProducerIDResponse))
 	}
 	if err != nil {
 		return fmt.Errorf("getting a producer ID: %w", err)
@@ -87,7 +87,7 @@ func (e *Engine) identify() error {
 	return nil
 }
 
-func (e *Engine) assume(response *kmsg.InitProducerIDResponse) error {
+func (e *Engine) setProducerID(response *kmsg.InitProducerIDResponse) error {
 	if err := cluster.Err(response.ErrorCode, nil); err != nil {
 		return err
 	}
@@ -96,23 +96,23 @@ func (e *Engine) assume(response *kmsg.InitProducerIDResponse) error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.identity = identity{response.ProducerID, response.ProducerEpoch}
+	e.producerID = producerID{response.ProducerID, response.ProducerEpoch}
 	return nil
 }
 
-// addPartitions is the older protocol's way into a transaction.
+// addPartitions adds partitions to the transaction explicitly, as the protocol before KIP-890 requires.
 func (e *Engine) addPartitions(partitions []*partition, number uint64) error {
 	e.mu.Lock()
 	if e.txn.number != number || e.txn.failure != nil {
 		e.mu.Unlock()
 		return nil
 	}
-	self := e.identity
+	id := e.producerID
 	e.txn.started, e.txn.adding = true, true
 	e.mu.Unlock()
 
 	request := kmsg.NewPtrAddPartitionsToTxnRequest()
-	request.TransactionalID, request.ProducerID, request.ProducerEpoch = e.config.TransactionalID, self.id, self.epoch
+	request.TransactionalID, request.ProducerID, request.ProducerEpoch = e.config.TransactionalID, id.id, id.epoch
 	for _, p := range partitions {
 		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != p.topic.name {
 			request.Topics = append(request.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: p.topic.name})
@@ -120,23 +120,25 @@ func (e *Engine) addPartitions(partitions []*partition, number uint64) error {
 		last := &request.Topics[len(request.Topics)-1]
 		last.Partitions = append(last.Partitions, p.index)
 	}
-	_, err := e.ask(e.ctx, request, func(r kmsg.Response) (code int16) {
-		for _, t := range r.(*kmsg.AddPartitionsToTxnResponse).Topics {
+	err := ask(e.ctx, e, request, func(r *kmsg.AddPartitionsToTxnResponse) error {
+		var code int16
+		for _, t := range r.Topics {
 			for _, p := range t.Partitions {
 				if p.ErrorCode != 0 && (code == 0 || code == kerr.OperationNotAttempted.Code) {
 					code = p.ErrorCode
 				}
 			}
 		}
-		return code
+		return cluster.Err(code, nil)
 	})
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.txn.adding = false
 	if err != nil {
-		// If the request may yet arrive, it must find the epoch changed.
-		e.txn.gap = e.txn.gap || errors.Is(err, cluster.ErrDisconnected)
+		// The request may still reach the coordinator. A new epoch keeps it from affecting the next
+		// transaction.
+		e.txn.needsEpochBump = e.txn.needsEpochBump || errors.Is(err, cluster.ErrDisconnected)
 		return fmt.Errorf("adding partitions to the transaction: %w", err)
 	}
 	for _, p := range partitions {
@@ -146,6 +148,7 @@ func (e *Engine) addPartitions(partitions []*partition, number uint64) error {
 }
 
 // ask sends a request to the transaction's coordinator, once.
-func (e *Engine) ask(ctx context.Context, request kmsg.Request, code func(kmsg.Response) int16) (kmsg.Response, error) {
-	return e.control.Coordinator(ctx, cluster.Transaction, e.config.TransactionalID, request, code)
+func ask[R kmsg.Response](ctx context.Context, e *Engine, request kmsg.Request, check func(R) error) error {
+	_, err := cluster.AskCoordinator(ctx, e.control, cluster.Transaction, e.config.TransactionalID, request, check)
+	return err
 }
