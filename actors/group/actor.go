@@ -23,6 +23,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
 // Config is what a group coordinator is made of.
@@ -43,21 +44,23 @@ func New(config Config) stage.Actor {
 				groups: map[string]*group{}, transactions: map[int64][]string{}, offsetsByTopic: map[string]map[string]int{},
 			}
 		},
-		Limits: func() journal.Limits {
-			view := config.View()
-			return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(config.Kind.MaxMessageBytes(view), maxMembershipBatch)}
-		},
+		Limits:  func() journal.Limits { return writeLimits(config.View()) },
 		Loading: whileLoading,
 	})
 }
 
-// maxMembershipBatch bounds a change to a group's members, which must commit whole and
-// so cannot be split to fit max.message.bytes. It holds a group of the default
-// group.max.bytes with the largest SyncGroup, and fits a frame of the peer link.
-const maxMembershipBatch = 100 << 20
+// writeLimits allows a batch far above max.message.bytes, because a change to a group's members
+// must commit whole. It has room for a group of group.max.bytes with the largest SyncGroup. The
+// floor is for groups that were stored before the setting was lowered, and the ceiling keeps a
+// batch well within what a follower fetches.
+func writeLimits(view *metadata.View) journal.Limits {
+	const assignmentBytes, floor, ceiling = 36 << 20, 100 << 20, 512 << 20
+	members := min(max(int(view.Settings.Limits.GroupBytes)+assignmentBytes, floor), ceiling)
+	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(coordination.Groups.MaxMessageBytes(view), members)}
+}
 
-// whileLoading answers as Kafka does. Clients do not expect to hear of a load in
-// a heartbeat or a sync, and every session starts afresh when the load ends.
+// whileLoading gives the codes that Kafka gives. Clients do not expect COORDINATOR_LOAD_IN_PROGRESS for a
+// heartbeat or a sync. A heartbeat may succeed, since all sessions restart when the load ends.
 func whileLoading(request kmsg.Request) messages.Code {
 	switch request.(type) {
 	case *kmsg.HeartbeatRequest:

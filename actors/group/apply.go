@@ -14,7 +14,7 @@ import (
 // compaction cannot change it.
 func (c *coordinator) Apply(entry journal.Entry) error {
 	if entry.Marker != nil {
-		c.endTransaction(entry.Producer.ID, entry.Marker.Commit)
+		c.endTransaction(entry.Marker.ProducerID, entry.Marker.Commit)
 		return nil
 	}
 	key, value, err := record.Parse(entry.Key, entry.Value)
@@ -45,7 +45,7 @@ func (c *coordinator) Apply(entry journal.Entry) error {
 		}
 		g.consumer.set(key.Member, value)
 	}
-	c.account(g)
+	c.updateMemory(g)
 	return nil
 }
 

@@ -183,11 +183,11 @@ type reader struct {
 	// reading includes assigned.
 	reading, assigned []int32
 
-	// These are for the classic protocol. dealt is the partition count at which
-	// the member, as leader, last dealt.
-	rejoin bool
-	sync   *kmsg.SyncGroupRequest
-	dealt  int
+	// These are for the classic protocol. assignedCount is the partition count at which
+	// the member, as leader, last assigned.
+	rejoin        bool
+	sync          *kmsg.SyncGroupRequest
+	assignedCount int
 }
 
 // send makes a request. then gets nil if the answer was lost.
@@ -218,10 +218,10 @@ func (r *reader) act() {
 	}
 	switch {
 	case r.modern:
-		r.beat()
+		r.consumerHeartbeat()
 	case r.sync != nil:
 		r.finishJoin()
-	case r.rejoin || r.dealt != 0 && r.dealt != len(r.topics["orders"].Partitions):
+	case r.rejoin || r.assignedCount != 0 && r.assignedCount != len(r.topics["orders"].Partitions):
 		r.join()
 	default:
 		send(r, &kmsg.HeartbeatRequest{Group: "g", MemberID: r.id, InstanceID: r.instance, Generation: r.epoch}, func(response *kmsg.HeartbeatResponse) {
@@ -251,7 +251,7 @@ func (r *reader) failed(code messages.Code) bool {
 	return true
 }
 
-func (r *reader) beat() {
+func (r *reader) consumerHeartbeat() {
 	request := &kmsg.ConsumerGroupHeartbeatRequest{
 		Group: "g", MemberID: r.name, InstanceID: r.instance, MemberEpoch: r.epoch, RebalanceTimeoutMillis: 30_000,
 		SubscribedTopicNames: []string{"orders"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
@@ -288,17 +288,17 @@ func (r *reader) join() {
 		if response != nil && response.ErrorCode == kerr.MemberIDRequired.Code {
 			r.id = response.MemberID
 		} else if response != nil && !r.failed(response.ErrorCode) {
-			r.id, r.epoch, r.dealt = response.MemberID, response.Generation, 0
+			r.id, r.epoch, r.assignedCount = response.MemberID, response.Generation, 0
 			r.sync = &kmsg.SyncGroupRequest{Group: "g", MemberID: r.id, InstanceID: r.instance, Generation: r.epoch, ProtocolType: response.ProtocolType, Protocol: response.Protocol}
 			if response.LeaderID == r.id {
-				r.deal(response.Members)
+				r.computeAssignment(response.Members)
 			}
 		}
 	})
 }
 
-// deal holds back a partition that has to move until its owner has let go.
-func (r *reader) deal(members []kmsg.JoinGroupResponseMember) {
+// computeAssignment holds back a partition that has to move until its owner has let go.
+func (r *reader) computeAssignment(members []kmsg.JoinGroupResponseMember) {
 	owner := map[int32]int{}
 	for i, m := range members {
 		var subscription kmsg.ConsumerMemberMetadata
@@ -309,10 +309,10 @@ func (r *reader) deal(members []kmsg.JoinGroupResponseMember) {
 			owner[index] = i
 		}
 	}
-	r.dealt = len(r.topics["orders"].Partitions)
+	r.assignedCount = len(r.topics["orders"].Partitions)
 	for i, m := range members {
 		topic := kmsg.ConsumerMemberAssignmentTopic{Topic: "orders"}
-		for index := int32(i); int(index) < r.dealt; index += int32(len(members)) {
+		for index := int32(i); int(index) < r.assignedCount; index += int32(len(members)) {
 			if other, owned := owner[index]; !owned || other == i {
 				topic.Partitions = append(topic.Partitions, index)
 			}

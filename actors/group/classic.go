@@ -52,19 +52,21 @@ type classicGroup struct {
 	byInstance map[string]*classicMember
 	// support counts the members that offer each protocol.
 	support map[string]int
-	// invited holds the IDs given with MEMBER_ID_REQUIRED, and when they lapse.
-	invited map[string]time.Time
+	// pendingMembers has the member IDs that were given out with MEMBER_ID_REQUIRED and not used yet, and when
+	// each expires.
+	pendingMembers map[string]time.Time
 	// joined counts the members whose JoinGroup is parked.
 	joined int
-	// bytes is the sum of the members' own, and invitedBytes the size of invited.
-	bytes, invitedBytes int
+	// bytes is the sum of the members' sizes, and pendingMemberBytes the size of pendingMembers.
+	bytes, pendingMemberBytes int
 
 	// phaseEnds is the deadline for joining while preparing, and afterwards for syncing.
 	phaseEnds time.Time
-	// gatherUntil is set while the first rebalance waits for more members, and is
-	// the limit of that wait. gathered says that one came since the last look.
-	gatherUntil time.Time
-	gathered    bool
+	// initialDelayEnds is set while the first rebalance waits out group.initial.rebalance.delay.ms, and is the
+	// latest end of that wait. newMemberAdded says that a member joined during the current delay, which
+	// extends the wait.
+	initialDelayEnds time.Time
+	newMemberAdded   bool
 }
 
 type classicMember struct {
@@ -96,6 +98,7 @@ func sameProtocols(a, b []protocol) bool {
 	return slices.EqualFunc(a, b, func(p, q protocol) bool { return p.Name == q.Name && bytes.Equal(p.Metadata, q.Metadata) })
 }
 
+// add puts in a member that has no protocols yet. It counts as memory once setProtocols has followed.
 func (cg *classicGroup) add(m *classicMember) {
 	if cg.members == nil {
 		cg.members, cg.byInstance, cg.support = map[string]*classicMember{}, map[string]*classicMember{}, map[string]int{}
@@ -104,25 +107,16 @@ func (cg *classicGroup) add(m *classicMember) {
 	if m.instanceID != nil {
 		cg.byInstance[*m.instanceID] = m
 	}
-	for _, p := range m.protocols {
-		cg.support[p.Name]++
-	}
-	cg.resize(m, m.size())
 }
 
-func (cg *classicGroup) resize(m *classicMember, size int) {
-	cg.bytes += size - m.bytes
-	m.bytes = size
-}
-
-// uninvite forgets an ID that was given out, and reports whether it had been.
-func (cg *classicGroup) uninvite(id string) bool {
-	_, invited := cg.invited[id]
-	if invited {
-		delete(cg.invited, id)
-		cg.invitedBytes -= entryBytes + len(id)
+// removePendingMember forgets a pending member ID, and reports whether there was one.
+func (cg *classicGroup) removePendingMember(id string) bool {
+	_, pendingMembers := cg.pendingMembers[id]
+	if pendingMembers {
+		delete(cg.pendingMembers, id)
+		cg.pendingMemberBytes -= entryBytes + len(id)
 	}
-	return invited
+	return pendingMembers
 }
 
 // remove takes a member out, and answers its parked requests with code.
@@ -134,7 +128,7 @@ func (cg *classicGroup) remove(m *classicMember, code messages.Code) {
 		delete(cg.byInstance, *m.instanceID)
 	}
 	cg.setProtocols(m, nil)
-	cg.resize(m, 0)
+	cg.bytes, m.bytes = cg.bytes-m.bytes, 0
 }
 
 func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
@@ -145,7 +139,8 @@ func (cg *classicGroup) setProtocols(m *classicMember, protocols []protocol) {
 		addCount(cg.support, p.Name, -1)
 	}
 	m.protocols = protocols
-	cg.resize(m, m.size())
+	cg.bytes += m.size() - m.bytes
+	m.bytes = m.size()
 }
 
 // takeJoin unparks a member's JoinGroup, if it has one.
@@ -198,9 +193,9 @@ func (cg *classicGroup) supports(protocolType string, protocols []protocol) bool
 
 func (cg *classicGroup) common(p protocol) bool { return cg.support[p.Name] == len(cg.members) }
 
-// vote gives the protocol that most members like best, of those that all offer.
-// The leader's order of preference breaks a tie. The group must have a leader.
-func (cg *classicGroup) vote() string {
+// selectProtocol gives the protocol that most members prefer, among those that all of them offer. The leader's order
+// of preference breaks a tie. The group must have a leader.
+func (cg *classicGroup) selectProtocol() string {
 	choices := slices.DeleteFunc(slices.Clone(cg.members[cg.leader].protocols), func(p protocol) bool { return !cg.common(p) })
 	if len(choices) == 1 {
 		return choices[0].Name
@@ -220,7 +215,8 @@ func (cg *classicGroup) vote() string {
 	return best
 }
 
-// subscriptions gives the topics that the members consume, if that can be told.
+// subscriptions reads the subscribed topics from the members' metadata. known is false unless they are all
+// consumers.
 func (cg *classicGroup) subscriptions() (topics map[string]bool, known bool) {
 	topics = map[string]bool{}
 	for _, m := range cg.members {
@@ -255,8 +251,8 @@ func (cg *classicGroup) snapshot(assignments map[string][]byte, unixMilli int64)
 	return value
 }
 
-// restoreClassic starts the live group again from what is stored. A record with
-// members and no leader says that a rebalance is owed.
+// restoreClassic rebuilds the live group from its stored record. A record with members and no leader means
+// that the group must rebalance.
 func (c *coordinator) restoreClassic(g *group) {
 	g.classic = classicGroup{}
 	cg, v := &g.classic, g.stored
@@ -264,17 +260,18 @@ func (c *coordinator) restoreClassic(g *group) {
 		return
 	}
 	cg.since, cg.generation = v.CurrentStateTimestamp, v.Generation
-	cg.protocolType, cg.protocol, cg.leader = v.ProtocolType, text(v.Protocol), text(v.Leader)
+	cg.protocolType, cg.protocol, cg.leader = v.ProtocolType, orEmpty(v.Protocol), orEmpty(v.Leader)
 	for _, s := range v.Members {
 		m := &classicMember{
 			id: s.MemberID, instanceID: s.InstanceID, client: coordination.Client{ID: s.ClientID, Host: s.ClientHost},
 			sessionMillis: s.SessionTimeoutMillis, rebalanceMillis: s.RebalanceTimeoutMillis,
-			// Without copies, one member would keep the whole record after it is replaced.
-			protocols: []protocol{{Name: cg.protocol, Metadata: bytes.Clone(s.Subscription)}}, assignment: bytes.Clone(s.Assignment),
+			// Without copies, one member would keep the whole record in memory after it is replaced.
+			assignment: bytes.Clone(s.Assignment),
 		}
 		cg.add(m)
+		cg.setProtocols(m, []protocol{{Name: cg.protocol, Metadata: bytes.Clone(s.Subscription)}})
 		m.loadedBytes = m.bytes
-		c.heardFrom(g, m)
+		c.renewSession(g, m)
 		cg.state = stable
 	}
 	if cg.state == stable && (cg.members[cg.leader] == nil || len(cg.members) > int(c.view.Settings.GroupMaxSize)) {
@@ -282,8 +279,9 @@ func (c *coordinator) restoreClassic(g *group) {
 	}
 }
 
-// heardFrom starts a member's session again.
-func (c *coordinator) heardFrom(g *group, m *classicMember) {
+// renewSession restarts a member's session. A new member has newMemberTimeout instead, until its first join
+// is answered.
+func (c *coordinator) renewSession(g *group, m *classicMember) {
 	if !m.isNew {
 		m.expires = c.after(g, millis(m.sessionMillis))
 	}

@@ -15,17 +15,17 @@ import (
 )
 
 const (
-	// newMemberTimeout bounds a new member's first wait. A client that retries
-	// after its own timeout comes as another member, and nobody would miss the first.
+	// newMemberTimeout bounds a new member's first wait. A client that times out and retries gets another
+	// member ID, so nothing else would ever remove the first.
 	newMemberTimeout = 5 * time.Minute
-	// maxInvitations bounds a group's member IDs that have been given out and not used.
-	maxInvitations = 1 << 14
+	// maxPendingMembers bounds a group's member IDs that have been given out and not used.
+	maxPendingMembers = 1 << 14
 	// maxIDPrefix leaves room for the rest of a member ID.
 	maxIDPrefix = record.MaxString - 37
 )
 
-// joiner is a JoinGroup request on its way through the coordinator.
-type joiner struct {
+// joinCall is a JoinGroup request and its call.
+type joinCall struct {
 	*kmsg.JoinGroupRequest
 	call *coordination.Call
 	// protocols is the request's, each name once.
@@ -37,23 +37,24 @@ type joiner struct {
 	newID string
 }
 
-func (j *joiner) refuse(memberID string, code messages.Code) {
+func (j *joinCall) refuse(memberID string, code messages.Code) {
 	response := j.call.Refusal(j.JoinGroupRequest, code).(*kmsg.JoinGroupResponse)
 	response.MemberID = memberID
 	j.call.Reply.Send(response)
 }
 
-// needsInvitation reports whether the client must come back with an ID before it counts.
-func (j *joiner) needsInvitation() bool {
+// needsMemberID reports whether the client is first given an ID with MEMBER_ID_REQUIRED, and must then
+// join again.
+func (j *joinCall) needsMemberID() bool {
 	return j.Version >= 4 && j.MemberID == "" && j.InstanceID == nil
 }
 
 func (c *coordinator) joinGroup(call *coordination.Call, request *kmsg.JoinGroupRequest) {
-	j := &joiner{JoinGroupRequest: request, call: call, rebalanceMillis: request.RebalanceTimeoutMillis}
+	j := &joinCall{JoinGroupRequest: request, call: call, rebalanceMillis: request.RebalanceTimeoutMillis}
 	if request.Version == 0 {
 		j.rebalanceMillis = request.SessionTimeoutMillis
 	}
-	fits := storable(request.ProtocolType, request.MemberID, text(request.InstanceID), call.Client.ID)
+	fits := storable(request.ProtocolType, request.MemberID, orEmpty(request.InstanceID), call.Client.ID)
 	seen := map[string]bool{}
 	for _, p := range request.Protocols {
 		fits = fits && storable(p.Name)
@@ -64,7 +65,7 @@ func (c *coordinator) joinGroup(call *coordination.Call, request *kmsg.JoinGroup
 	}
 	// The request may be parked for minutes, and must not keep bytes that are not counted.
 	request.Protocols, request.UnknownTags = nil, kmsg.Tags{}
-	request.Reason = nullable(strings.Clone(brief(text(request.Reason))))
+	request.Reason = nullable(strings.Clone(truncate(orEmpty(request.Reason))))
 	session, settings := millis(request.SessionTimeoutMillis), c.view.Settings
 	switch {
 	case !validID(request.Group):
@@ -74,19 +75,19 @@ func (c *coordinator) joinGroup(call *coordination.Call, request *kmsg.JoinGroup
 	case session < settings.GroupMinSessionTimeout || session > settings.GroupMaxSessionTimeout:
 		call.Answer(kerr.InvalidSessionTimeout.Code)
 	default:
-		c.submit(request.Group, task{joiner: j, refuse: call.Answer, run: func(g *group) { c.join(g, j) }})
+		c.submit(request.Group, task{joinCall: j, refuse: call.Answer, run: func(g *group) { c.join(g, j) }})
 	}
 }
 
-func (c *coordinator) join(g *group, j *joiner) {
+func (c *coordinator) join(g *group, j *joinCall) {
 	cg := &g.classic
-	if j.MemberID == "" && c.crowded(g) {
+	if j.MemberID == "" && c.atGroupLimit(g) {
 		j.refuse("", kerr.PolicyViolation.Code)
 		return
 	}
 	if (g.consumer == nil || g.empty()) && !c.hasMemoryFor(g, j) {
 		j.refuse("", kerr.GroupMaxSizeReached.Code)
-		if cg.uninvite(j.MemberID) && cg.state == preparing {
+		if cg.removePendingMember(j.MemberID) && cg.state == preparing {
 			c.rebalance(g, "")
 		}
 		return
@@ -100,7 +101,7 @@ func (c *coordinator) join(g *group, j *joiner) {
 	case g.consumer != nil:
 		c.write(g.consumerTombstones(), &write{group: g, refuse: j.call.Answer, then: func() { c.join(g, j) }})
 	case !c.hasRoomFor(cg, j):
-		c.reached("group.max.size", g)
+		c.logLimit("group.max.size", g)
 		j.refuse("", kerr.GroupMaxSizeReached.Code)
 		if m := cg.members[j.MemberID]; m != nil {
 			cg.remove(m, kerr.GroupMaxSizeReached.Code)
@@ -110,8 +111,8 @@ func (c *coordinator) join(g *group, j *joiner) {
 		j.refuse(j.MemberID, kerr.InconsistentGroupProtocol.Code)
 	case j.MemberID == "":
 		c.joinAsNew(g, j)
-	case !cg.invited[j.MemberID].IsZero() && j.InstanceID == nil:
-		cg.uninvite(j.MemberID)
+	case !cg.pendingMembers[j.MemberID].IsZero() && j.InstanceID == nil:
+		cg.removePendingMember(j.MemberID)
 		c.addMember(g, j, j.MemberID)
 	default:
 		c.rejoin(g, j)
@@ -119,26 +120,27 @@ func (c *coordinator) join(g *group, j *joiner) {
 }
 
 // joining gives the member that a join comes from or takes the place of, or nil.
-func (cg *classicGroup) joining(j *joiner) *classicMember {
+func (cg *classicGroup) joining(j *joinCall) *classicMember {
 	if j.MemberID == "" && j.InstanceID != nil {
 		return cg.byInstance[*j.InstanceID]
 	}
 	return cg.members[j.MemberID]
 }
 
-// hasMemoryFor applies the limits in bytes. An unknown member passes, to be told that it is.
-func (c *coordinator) hasMemoryFor(g *group, j *joiner) bool {
-	if cg := &g.classic; j.MemberID != "" && cg.members[j.MemberID] == nil && cg.invited[j.MemberID].IsZero() {
+// hasMemoryFor applies the limits in bytes. It lets an unknown member pass, so that it is answered with
+// UNKNOWN_MEMBER_ID.
+func (c *coordinator) hasMemoryFor(g *group, j *joinCall) bool {
+	if cg := &g.classic; j.MemberID != "" && cg.members[j.MemberID] == nil && cg.pendingMembers[j.MemberID].IsZero() {
 		return true
 	}
-	var p *problem
+	var p *requestError
 	j.bytes, p = c.checkJoin(g, j, 0)
 	return p == nil
 }
 
 // hasRoomFor applies group.max.size. During a rebalance the first to join get
 // the places, so that a group above a lowered limit shrinks.
-func (c *coordinator) hasRoomFor(cg *classicGroup, j *joiner) bool {
+func (c *coordinator) hasRoomFor(cg *classicGroup, j *joinCall) bool {
 	m := cg.joining(j)
 	if cg.state == preparing {
 		return m != nil && m.join != nil || cg.joined < int(c.view.Settings.GroupMaxSize)
@@ -146,7 +148,7 @@ func (c *coordinator) hasRoomFor(cg *classicGroup, j *joiner) bool {
 	return m != nil || len(cg.members) < int(c.view.Settings.GroupMaxSize)
 }
 
-func (c *coordinator) newMemberID(j *joiner) string {
+func (c *coordinator) newMemberID(j *joinCall) string {
 	prefix := j.call.Client.ID
 	if j.InstanceID != nil {
 		prefix = *j.InstanceID
@@ -155,40 +157,40 @@ func (c *coordinator) newMemberID(j *joiner) string {
 	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix[:min(len(prefix), maxIDPrefix)], u[:4], u[4:6], u[6:8], u[8:10], u[10:])
 }
 
-func (c *coordinator) joinAsNew(g *group, j *joiner) {
+func (c *coordinator) joinAsNew(g *group, j *joinCall) {
 	cg, id := &g.classic, c.newMemberID(j)
 	switch {
 	case j.InstanceID != nil:
 		j.newID = id
 		c.joinStatic(g, j)
-	case !j.needsInvitation():
+	case !j.needsMemberID():
 		c.addMember(g, j, id)
-	case len(cg.invited) >= maxInvitations:
+	case len(cg.pendingMembers) >= maxPendingMembers:
 		j.refuse("", kerr.CoordinatorNotAvailable.Code)
 	default:
-		if cg.invited == nil {
-			cg.invited = map[string]time.Time{}
+		if cg.pendingMembers == nil {
+			cg.pendingMembers = map[string]time.Time{}
 		}
-		cg.invited[id] = c.after(g, millis(j.SessionTimeoutMillis))
-		cg.invitedBytes += entryBytes + len(id)
+		cg.pendingMembers[id] = c.after(g, millis(j.SessionTimeoutMillis))
+		cg.pendingMemberBytes += entryBytes + len(id)
 		j.refuse(id, kerr.MemberIDRequired.Code)
 	}
 }
 
-func (c *coordinator) addMember(g *group, j *joiner, id string) {
+func (c *coordinator) addMember(g *group, j *joinCall, id string) {
 	cg := &g.classic
 	m := &classicMember{id: id, instanceID: j.InstanceID, isNew: true, expires: c.after(g, newMemberTimeout)}
 	if len(cg.members) == 0 {
 		cg.protocolType, cg.leader = j.ProtocolType, id
 	}
 	cg.add(m)
-	cg.gathered = true
+	cg.newMemberAdded = true
 	cg.park(m, j)
 	c.rebalance(g, withClientReason("member "+id+" joined", j.Reason))
 }
 
-// park notes what a member has asked for, and holds its request.
-func (cg *classicGroup) park(m *classicMember, j *joiner) {
+// park stores a member's timeouts and protocols, and holds its request until the join phase ends.
+func (cg *classicGroup) park(m *classicMember, j *joinCall) {
 	cg.takeJoin(m).Answer(kerr.RebalanceInProgress.Code)
 	m.client, m.sessionMillis, m.rebalanceMillis = j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis
 	cg.setProtocols(m, j.protocols)
@@ -196,15 +198,15 @@ func (cg *classicGroup) park(m *classicMember, j *joiner) {
 	cg.joined++
 }
 
-func (c *coordinator) rejoin(g *group, j *joiner) {
+func (c *coordinator) rejoin(g *group, j *joinCall) {
 	cg := &g.classic
 	m, code := cg.member(j.MemberID, j.InstanceID)
 	if code != 0 {
 		j.refuse(j.MemberID, code)
 		return
 	}
-	// The leader of a stable group rejoins to deal anew, as when partitions are
-	// added. Any other member with nothing new to say has lost the last answer.
+	// The leader of a stable group rejoins in order to assign again, for instance when partitions are
+	// added. Any other member that rejoins with the same metadata has only lost the last response.
 	if sameProtocols(m.protocols, j.protocols) && (cg.state == completing || cg.state == stable && m.id != cg.leader) {
 		j.call.Reply.Send(cg.joinResponse(j.call, m))
 		return

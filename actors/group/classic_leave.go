@@ -12,7 +12,7 @@ func (c *coordinator) leaveGroup(call *coordination.Call, request *kmsg.LeaveGro
 	if request.Version < 3 {
 		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
 	}
-	c.serveInTurn(request.Group, call, func(g *group) {
+	c.submitCall(request.Group, call, func(g *group) {
 		response := respond[*kmsg.LeaveGroupResponse](request)
 		for _, leaver := range leavers {
 			response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{MemberID: leaver.MemberID, InstanceID: leaver.InstanceID})
@@ -36,7 +36,7 @@ func (c *coordinator) leaveClassic(g *group, leavers []kmsg.LeaveGroupResponseMe
 	for i := range leavers {
 		leaver := &leavers[i]
 		id := leaver.MemberID
-		if cg.uninvite(id) {
+		if cg.removePendingMember(id) {
 			continue
 		}
 		// An operator names a static member by its instance alone.

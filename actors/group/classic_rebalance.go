@@ -19,17 +19,17 @@ func (c *coordinator) rebalance(g *group, reason string) {
 			m.needsSync = false
 			if m.sync != nil {
 				m.takeSync().Answer(kerr.RebalanceInProgress.Code)
-				c.heardFrom(g, m)
+				c.renewSession(g, m)
 			}
 		}
 		timeout, delay := cg.rebalanceTimeout(), c.view.Settings.GroupInitialRebalanceDelay
 		if cg.state == empty && delay > 0 {
-			cg.gatherUntil, cg.gathered, timeout = c.now.Clock.Add(timeout), false, delay
+			cg.initialDelayEnds, cg.newMemberAdded, timeout = c.now.Clock.Add(timeout), false, delay
 		}
 		cg.phaseEnds = c.after(g, timeout)
 		c.enter(g, preparing)
 	}
-	if cg.gatherUntil.IsZero() && cg.joined == len(cg.members) && len(cg.invited) == 0 {
+	if cg.initialDelayEnds.IsZero() && cg.joined == len(cg.members) && len(cg.pendingMembers) == 0 {
 		c.endJoinPhase(g)
 	}
 }
@@ -46,7 +46,7 @@ func (cg *classicGroup) rebalanceTimeout() time.Duration {
 // Static members that have not keep their place until their sessions end.
 func (c *coordinator) endJoinPhase(g *group) {
 	cg := &g.classic
-	cg.gatherUntil, cg.phaseEnds = time.Time{}, time.Time{}
+	cg.initialDelayEnds, cg.phaseEnds = time.Time{}, time.Time{}
 	for _, m := range sortedValues(cg.members) {
 		if m.join == nil && m.instanceID == nil {
 			c.evict(g, m, "it did not rejoin within the rebalance timeout")
@@ -67,19 +67,19 @@ func (c *coordinator) endJoinPhase(g *group) {
 		c.write([]journal.Record{put(g.key(record.ClassicKind), cg.snapshot(nil, cg.since))}, &write{group: g})
 		return
 	}
-	cg.protocol = cg.vote()
+	cg.protocol = cg.selectProtocol()
 	c.enter(g, completing)
 	cg.phaseEnds = c.after(g, cg.rebalanceTimeout())
 	for _, m := range sortedValues(cg.members) {
 		m.isNew, m.needsSync = false, true
 		if call := cg.takeJoin(m); call != nil {
-			c.heardFrom(g, m)
+			c.renewSession(g, m)
 			call.Reply.Send(cg.joinResponse(call, m))
 		}
 	}
 }
 
-// evict removes a member, and says so in the words of a rebalance's reason.
+// evict removes a member, and gives the reason for the rebalance that follows.
 func (c *coordinator) evict(g *group, m *classicMember, reason string) string {
 	c.env.Logger.Info("member removed from its group", "group", g.id, "member", m.id, "reason", reason)
 	g.classic.remove(m, kerr.UnknownMemberID.Code)
@@ -89,9 +89,9 @@ func (c *coordinator) evict(g *group, m *classicMember, reason string) string {
 // expireClassic acts on the deadlines that have come.
 func (c *coordinator) expireClassic(g *group) {
 	cg := &g.classic
-	for id, lapses := range cg.invited {
-		if c.due(g, lapses) {
-			cg.uninvite(id)
+	for id, expires := range cg.pendingMembers {
+		if c.due(g, expires) {
+			cg.removePendingMember(id)
 		}
 	}
 	evicted, phaseOver := "", c.due(g, cg.phaseEnds)
@@ -106,9 +106,9 @@ func (c *coordinator) expireClassic(g *group) {
 	}
 
 	switch now := c.now.Clock; {
-	case cg.state == preparing && phaseOver && cg.gathered && cg.gatherUntil.After(now):
-		cg.gathered = false
-		cg.phaseEnds = c.after(g, min(c.view.Settings.GroupInitialRebalanceDelay, cg.gatherUntil.Sub(now)))
+	case cg.state == preparing && phaseOver && cg.newMemberAdded && cg.initialDelayEnds.After(now):
+		cg.newMemberAdded = false
+		cg.phaseEnds = c.after(g, min(c.view.Settings.GroupInitialRebalanceDelay, cg.initialDelayEnds.Sub(now)))
 	case cg.state == preparing && phaseOver:
 		c.endJoinPhase(g)
 	case cg.state == preparing || evicted != "":

@@ -14,26 +14,26 @@ import (
 // joinStatic gives a static member a new ID. If the log knows the instance, the ID
 // is stored first, even during a rebalance: otherwise the next coordinator would
 // fence the running process in favour of the one that is gone.
-func (c *coordinator) joinStatic(g *group, j *joiner) {
-	joiners := []*joiner{j}
+func (c *coordinator) joinStatic(g *group, j *joinCall) {
+	joins := []*joinCall{j}
 	var records []journal.Record
 	if g.stored != nil && slices.ContainsFunc(g.stored.Members, func(m kmsg.GroupMetadataValueMember) bool {
 		return m.InstanceID != nil && *m.InstanceID == *j.InstanceID
 	}) {
-		joiners = append(joiners, c.takeRestarts(g, j)...)
-		records = []journal.Record{put(g.key(record.ClassicKind), withNewIDs(*g.stored, joiners))}
+		joins = append(joins, c.takeRestarts(g, j)...)
+		records = []journal.Record{put(g.key(record.ClassicKind), withNewIDs(*g.stored, joins))}
 	}
 	w := &write{group: g}
-	for _, j := range joiners {
+	for _, j := range joins {
 		w.reserved.members += 2 * j.bytes
 	}
 	w.refuse = func(code messages.Code) {
-		for _, j := range joiners {
+		for _, j := range joins {
 			j.call.Answer(code)
 		}
 	}
 	w.then = func() {
-		for _, j := range joiners {
+		for _, j := range joins {
 			if g.classic.byInstance[*j.InstanceID] == nil {
 				c.addMember(g, j, j.newID)
 			} else {
@@ -44,12 +44,12 @@ func (c *coordinator) joinStatic(g *group, j *joiner) {
 	c.write(records, w)
 }
 
-// takeRestarts takes from the queue the joins of other static members that have restarted,
-// and that would pass in any order. Each write holds the whole group, so with a write for
-// each member a large group could not restart within its sessions.
-func (c *coordinator) takeRestarts(g *group, first *joiner) (taken []*joiner) {
+// takeRestarts removes from the queue the joins of other restarted static members, so that one write
+// serves them all. It takes only joins whose outcome does not depend on their order. Each write holds the
+// whole group, so with a write for each member a large group could not restart within its sessions.
+func (c *coordinator) takeRestarts(g *group, first *joinCall) (taken []*joinCall) {
 	cg := &g.classic
-	restarts := func(j *joiner) bool {
+	restarts := func(j *joinCall) bool {
 		return j.MemberID == "" && cg.joining(j) != nil && j.ProtocolType == cg.protocolType &&
 			slices.ContainsFunc(j.protocols, func(p protocol) bool { return p.Name == cg.protocol && cg.common(p) })
 	}
@@ -58,7 +58,7 @@ func (c *coordinator) takeRestarts(g *group, first *joiner) (taken []*joiner) {
 	}
 	seen, grown := map[string]bool{*first.InstanceID: true}, first.bytes
 	g.queue = slices.DeleteFunc(g.queue, func(t task) bool {
-		j := t.joiner
+		j := t.joinCall
 		if j == nil || j.InstanceID == nil || seen[*j.InstanceID] {
 			return false
 		}
@@ -79,9 +79,9 @@ func (c *coordinator) takeRestarts(g *group, first *joiner) (taken []*joiner) {
 }
 
 // withNewIDs gives a stored record with the joiners in the places of their instances.
-func withNewIDs(value kmsg.GroupMetadataValue, joiners []*joiner) *kmsg.GroupMetadataValue {
-	byInstance := make(map[string]*joiner, len(joiners))
-	for _, j := range joiners {
+func withNewIDs(value kmsg.GroupMetadataValue, joins []*joinCall) *kmsg.GroupMetadataValue {
+	byInstance := make(map[string]*joinCall, len(joins))
+	for _, j := range joins {
 		byInstance[*j.InstanceID] = j
 	}
 	value.Members = slices.Clone(value.Members)
@@ -91,23 +91,23 @@ func withNewIDs(value kmsg.GroupMetadataValue, joiners []*joiner) *kmsg.GroupMet
 			continue
 		}
 		j := byInstance[*m.InstanceID]
-		if text(value.Leader) == m.MemberID {
+		if orEmpty(value.Leader) == m.MemberID {
 			value.Leader = &j.newID
 		}
 		m.MemberID, m.ClientID, m.ClientHost = j.newID, j.call.Client.ID, j.call.Client.Host
 		m.SessionTimeoutMillis, m.RebalanceTimeoutMillis = j.SessionTimeoutMillis, j.rebalanceMillis
-		if at := slices.IndexFunc(j.protocols, func(p protocol) bool { return p.Name == text(value.Protocol) }); at >= 0 {
+		if at := slices.IndexFunc(j.protocols, func(p protocol) bool { return p.Name == orEmpty(value.Protocol) }); at >= 0 {
 			m.Subscription = j.protocols[at].Metadata
 		}
 	}
 	return &value
 }
 
-// replaceStatic puts a restarted static member in the place of its old self.
-func (c *coordinator) replaceStatic(g *group, j *joiner) {
+// replaceStatic gives a restarted static member its new ID, and fences the old one.
+func (c *coordinator) replaceStatic(g *group, j *joinCall) {
 	cg, id := &g.classic, j.newID
 	m, oldLeader := cg.byInstance[*j.InstanceID], cg.leader
-	votesAlike := slices.EqualFunc(m.protocols, j.protocols, func(p, q protocol) bool { return p.Name == q.Name })
+	sameNames := slices.EqualFunc(m.protocols, j.protocols, func(p, q protocol) bool { return p.Name == q.Name })
 	cg.remove(m, kerr.FencedInstanceID.Code)
 	if m.id == cg.leader {
 		cg.leader = id
@@ -115,8 +115,8 @@ func (c *coordinator) replaceStatic(g *group, j *joiner) {
 	m.id = id
 	cg.add(m)
 	cg.park(m, j)
-	c.heardFrom(g, m)
-	if cg.state != stable || !votesAlike && cg.vote() != cg.protocol {
+	c.renewSession(g, m)
+	if cg.state != stable || !sameNames && cg.selectProtocol() != cg.protocol {
 		c.rebalance(g, withClientReason("instance "+*j.InstanceID+" came back as member "+id, j.Reason))
 		return
 	}
@@ -124,7 +124,8 @@ func (c *coordinator) replaceStatic(g *group, j *joiner) {
 	if j.Version >= 9 {
 		response.SkipAssignment = id == cg.leader
 	} else {
-		// An older client that heard that it leads would deal anew, in vain.
+		// An older client that is told that it leads would compute an assignment, which a stable group
+		// ignores.
 		response.LeaderID, response.Members = oldLeader, nil
 	}
 	j.call.Reply.Send(response)

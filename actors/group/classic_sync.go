@@ -17,7 +17,7 @@ func (c *coordinator) syncGroup(call *coordination.Call, request *kmsg.SyncGroup
 		call.Answer(kerr.InconsistentGroupProtocol.Code)
 		return
 	}
-	c.serveInTurn(request.Group, call, func(g *group) {
+	c.submitCall(request.Group, call, func(g *group) {
 		if g.consumer != nil {
 			c.syncConsumerGroup(g, call, request)
 			return
@@ -35,12 +35,12 @@ func (c *coordinator) syncGroup(call *coordination.Call, request *kmsg.SyncGroup
 			m.takeSync().Answer(kerr.RebalanceInProgress.Code)
 			m.sync, m.needsSync = call, false
 			// The request may be parked for minutes, and must not keep bytes that are not counted.
-			dealt := request.GroupAssignment
+			fromLeader := request.GroupAssignment
 			request.GroupAssignment, request.UnknownTags = nil, kmsg.Tags{}
 			if cg.state == stable {
-				c.handOut(g, m)
+				c.answerSync(g, m)
 			} else if m.id == cg.leader {
-				c.storeAssignments(g, dealt)
+				c.storeAssignments(g, fromLeader)
 			}
 		}
 	})
@@ -53,10 +53,10 @@ func namesProtocol(request *kmsg.SyncGroupRequest, protocolType, name string) bo
 
 // storeAssignments commits the leader's assignments and then hands them out. So
 // a generation has one set of assignments, whichever coordinator is asked.
-func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGroupAssignment) {
+func (c *coordinator) storeAssignments(g *group, fromLeader []kmsg.SyncGroupRequestGroupAssignment) {
 	cg := &g.classic
-	assignments := make(map[string][]byte, len(dealt))
-	for _, a := range dealt {
+	assignments := make(map[string][]byte, len(fromLeader))
+	for _, a := range fromLeader {
 		assignments[a.MemberID] = a.MemberAssignment
 	}
 	value := cg.snapshot(assignments, c.now.UnixMilli)
@@ -68,13 +68,13 @@ func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGr
 			for _, stored := range g.stored.Members {
 				m := cg.members[stored.MemberID]
 				m.assignment = bytes.Clone(stored.Assignment)
-				c.handOut(g, m)
+				c.answerSync(g, m)
 			}
 			c.env.Logger.Info("group rebalanced", "group", g.id, "generation", cg.generation, "members", len(cg.members))
 		},
 		refuse: func(code messages.Code) {
 			for _, m := range sortedValues(cg.members) {
-				c.heardFrom(g, m)
+				c.renewSession(g, m)
 				m.takeSync().Answer(code)
 			}
 		},
@@ -88,10 +88,10 @@ func (c *coordinator) storeAssignments(g *group, dealt []kmsg.SyncGroupRequestGr
 	c.write([]journal.Record{put(g.key(record.ClassicKind), value)}, w)
 }
 
-// handOut answers a member's parked SyncGroup, if it has one.
-func (c *coordinator) handOut(g *group, m *classicMember) {
+// answerSync answers a member's parked SyncGroup with its assignment, if it has one parked.
+func (c *coordinator) answerSync(g *group, m *classicMember) {
 	if call := m.takeSync(); call != nil {
-		c.heardFrom(g, m)
+		c.renewSession(g, m)
 		call.Reply.Send(syncResponse(call, g.classic.protocolType, g.classic.protocol, m.assignment))
 	}
 }
@@ -103,14 +103,14 @@ func syncResponse(call *coordination.Call, protocolType, name string, assignment
 }
 
 func (c *coordinator) heartbeat(call *coordination.Call, request *kmsg.HeartbeatRequest) {
-	c.serveInTurn(request.Group, call, func(g *group) {
+	c.submitCall(request.Group, call, func(g *group) {
 		if g.consumer != nil {
 			c.heartbeatConsumerGroup(g, call, request)
 			return
 		}
 		m, code := g.classic.memberOf(request.Generation, request.MemberID, request.InstanceID)
 		if code == 0 {
-			c.heardFrom(g, m)
+			c.renewSession(g, m)
 			if g.classic.state == preparing {
 				code = kerr.RebalanceInProgress.Code
 			}

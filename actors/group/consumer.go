@@ -15,11 +15,12 @@ import (
 const (
 	joinEpoch  int32 = 0
 	leaveEpoch int32 = -1
-	// awayEpoch is a static member's while its process restarts.
-	awayEpoch int32 = -2
+	// staticLeaveEpoch is the epoch of a static member that has left to restart, and keeps its partitions
+	// meanwhile.
+	staticLeaveEpoch int32 = -2
 )
 
-// firstEpoch is a group's before any member has subscribed to anything.
+// firstEpoch is a group's epoch before any member has subscribed to anything.
 const firstEpoch int32 = 1
 
 // consumerGroup is a group on the consumer protocol (KIP-848). A change raises
@@ -28,17 +29,17 @@ const firstEpoch int32 = 1
 type consumerGroup struct {
 	// targetEpoch <= epoch.
 	epoch, targetEpoch int32
-	// dealtAt is the wall time of targetEpoch.
-	dealtAt    int64
+	// assignedAt is the wall time of targetEpoch.
+	assignedAt int64
 	topicsHash int64
 	members    map[string]*consumer
 	byInstance map[string]*consumer
 	targets    map[string][]messages.PartitionID
-	// holders counts the members that own or are revoking each partition. That is
+	// owners counts the members that own or are revoking each partition. That is
 	// never more than one, except halfway through a batch or a compacted log.
-	holders map[messages.PartitionID]int
-	// bytes is the sum of the members' own, and dealt counts the partitions in targets.
-	bytes, dealt int
+	owners map[messages.PartitionID]int
+	// bytes is the sum of the members' sizes, and targetPartitions counts the partitions in targets.
+	bytes, targetPartitions int
 	// assignorVotes counts the members that ask for each assignor.
 	assignorVotes map[string]int
 	// classicMembers counts the members on the classic protocol, and support those of them
@@ -52,8 +53,8 @@ type consumerGroup struct {
 	// partitions, deferredPartitions in all, count as memory before they are assigned.
 	deferredTopics     map[messages.UUID]bool
 	deferredPartitions int
-	// checked is the version of the topics at which topicsHash was last found right.
-	checked uint64
+	// checkedVersion is the [topicCache.version] at which topicsHash was last found to be current.
+	checkedVersion uint64
 }
 
 // consumer is a member of a consumerGroup. Its slices and maps are never changed in place.
@@ -64,19 +65,19 @@ type consumer struct {
 	// bytes is the size at which the group counts the member.
 	bytes int
 
-	// sight is from the latest heartbeat, and nil before the first that this coordinator hears.
-	sight   metadata.TopicAuthorizer
-	expires time.Time
-	// actBy, unless zero, is when the member must have taken the next step of a
-	// rebalance: revoked partitions or, on the classic protocol, joined or synced.
-	actBy time.Time
+	// authorizer comes with each heartbeat. It is nil until this coordinator has had one from the member.
+	authorizer metadata.TopicAuthorizer
+	expires    time.Time
+	// rebalanceDeadline, unless zero, is when the member must have revoked its partitions or, on the classic protocol,
+	// joined or synced.
+	rebalanceDeadline time.Time
 }
 
 func newConsumerGroup() *consumerGroup {
 	return &consumerGroup{
 		epoch: firstEpoch, targetEpoch: firstEpoch,
 		members: map[string]*consumer{}, byInstance: map[string]*consumer{},
-		targets: map[string][]messages.PartitionID{}, holders: map[messages.PartitionID]int{},
+		targets: map[string][]messages.PartitionID{}, owners: map[messages.PartitionID]int{},
 		assignorVotes: map[string]int{}, support: map[string]int{},
 	}
 }
@@ -85,12 +86,12 @@ func newConsumerGroup() *consumerGroup {
 func (cg *consumerGroup) set(memberID string, value record.Value) {
 	switch v := value.(type) {
 	case *record.GroupEpoch:
-		cg.epoch, cg.topicsHash, cg.checked = v.Epoch, v.TopicsHash, 0
+		cg.epoch, cg.topicsHash, cg.checkedVersion = v.Epoch, v.TopicsHash, 0
 	case *record.TargetEpoch:
-		cg.targetEpoch, cg.dealtAt = v.Epoch, v.UnixMilli
+		cg.targetEpoch, cg.assignedAt = v.Epoch, v.UnixMilli
 		cg.deferredTopics, cg.deferredPartitions = nil, 0
 	case *record.Target:
-		cg.dealt += len(v.Partitions) - len(cg.targets[memberID])
+		cg.targetPartitions += len(v.Partitions) - len(cg.targets[memberID])
 		cg.targets[memberID] = v.Partitions
 	case *record.Member:
 		cg.setMember(cg.entry(memberID), *v)
@@ -105,7 +106,7 @@ func (cg *consumerGroup) clear(key record.Key) {
 	case key.Kind == record.TargetEpochKind:
 		cg.targetEpoch = firstEpoch
 	case key.Kind == record.TargetKind:
-		cg.dealt -= len(cg.targets[key.Member])
+		cg.targetPartitions -= len(cg.targets[key.Member])
 		delete(cg.targets, key.Member)
 	case key.Kind == record.CurrentKind && m != nil:
 		cg.setCurrent(m, record.Current{})
@@ -154,10 +155,10 @@ func (cg *consumerGroup) countChoices(m *consumer, delta int) {
 
 func (cg *consumerGroup) setCurrent(m *consumer, v record.Current) {
 	for _, p := range slices.Concat(v.Assigned, v.Revoking) {
-		cg.holders[p]++
+		cg.owners[p]++
 	}
 	for _, p := range slices.Concat(m.Assigned, m.Revoking) {
-		addCount(cg.holders, p, -1)
+		addCount(cg.owners, p, -1)
 	}
 	m.Current = v
 }
@@ -194,24 +195,24 @@ func (g *group) consumerTombstones() []journal.Record {
 	return append(records, tombstone(g.key(record.TargetEpochKind)), tombstone(g.key(record.GroupEpochKind)))
 }
 
-// heardFromConsumer starts a member's session again, and the wait for it to
-// revoke partitions unless that has begun.
-func (c *coordinator) heardFromConsumer(g *group, m *consumer) {
+// renewConsumerSession restarts a member's session. If the member has partitions to revoke, it also starts
+// the rebalance timeout, unless that is running.
+func (c *coordinator) renewConsumerSession(g *group, m *consumer) {
 	if m.Classic != nil {
 		m.expires = c.after(g, millis(m.Classic.SessionTimeoutMillis))
 		return
 	}
 	m.expires = c.after(g, c.view.Settings.ConsumerSessionTimeout)
 	if m.Progress != record.Revoking {
-		m.actBy = time.Time{}
+		m.rebalanceDeadline = time.Time{}
 	} else {
-		c.expectStep(g, m)
+		c.startRebalanceTimeout(g, m)
 	}
 }
 
-func (c *coordinator) expectStep(g *group, m *consumer) {
-	if m.actBy.IsZero() {
-		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
+func (c *coordinator) startRebalanceTimeout(g *group, m *consumer) {
+	if m.rebalanceDeadline.IsZero() {
+		m.rebalanceDeadline = c.after(g, millis(m.RebalanceTimeoutMillis))
 	}
 }
 
@@ -221,7 +222,7 @@ func (c *coordinator) expireConsumers(g *group) {
 	w := &write{group: g, failed: func() { c.after(g, retryWait) }}
 	for _, m := range sortedValues(g.consumer.members) {
 		reason := "its session timed out"
-		if c.due(g, m.actBy) {
+		if c.due(g, m.rebalanceDeadline) {
 			reason = "it did not rebalance within its timeout"
 		} else if !c.due(g, m.expires) {
 			continue
@@ -232,7 +233,7 @@ func (c *coordinator) expireConsumers(g *group) {
 	c.removeConsumers(g, gone, w)
 }
 
-// removeConsumers frees the members' partitions. The next heartbeat deals them.
+// removeConsumers deletes members and raises the group epoch. A later heartbeat assigns their partitions.
 func (c *coordinator) removeConsumers(g *group, gone []*consumer, w *write) {
 	if len(gone) == 0 {
 		return

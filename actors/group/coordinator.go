@@ -28,10 +28,10 @@ type coordinator struct {
 	offsetsByTopic map[string]map[string]int
 	timers         journal.Timers[*group]
 	topics         topicCache
-	// counted is the sum of the groups' own.
+	// counted is the sum of the groups' counted memory.
 	counted usage
 
-	// These describe the message in hand.
+	// These are valid only while a message is handled.
 	now    journal.Now
 	view   *metadata.View
 	writes []*journal.Write
@@ -45,7 +45,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	c.catchUpTopics()
 	switch m := message.(type) {
 	case journal.Loaded:
-		c.takeOver()
+		c.resumeLoaded()
 	case journal.Tick:
 		c.tick()
 	case journal.Overdue:
@@ -59,7 +59,7 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 			c.sweep(sortedKeys(c.offsetsByTopic[name]), false)
 		}
 	case *coordination.ListCommittedOffsets:
-		m.Reply.Send(c.survey())
+		m.Reply.Send(c.committedOffsets())
 	case messages.Aborter:
 		m.Abort()
 	}
@@ -113,9 +113,9 @@ func (c *coordinator) serve(call *coordination.Call) {
 	}
 }
 
-// takeOver carries on with the loaded groups. Every member gets a whole session
-// in which to find its new coordinator.
-func (c *coordinator) takeOver() {
+// resumeLoaded resumes the loaded groups. Every member gets a whole session timeout in which to find its new
+// coordinator.
+func (c *coordinator) resumeLoaded() {
 	for _, g := range sortedValues(c.groups) {
 		c.restoreClassic(g)
 		c.restartSessions(g)
@@ -124,8 +124,8 @@ func (c *coordinator) takeOver() {
 	c.sweep(sortedKeys(c.groups), false)
 }
 
-// serveInTurn runs a call when its group is ready for it.
-func (c *coordinator) serveInTurn(groupID string, call *coordination.Call, run func(*group)) {
+// submitCall checks the group ID, and queues the call as one of the group's tasks.
+func (c *coordinator) submitCall(groupID string, call *coordination.Call, run func(*group)) {
 	if !validID(groupID) {
 		call.Answer(kerr.InvalidGroupID.Code)
 		return
@@ -157,8 +157,8 @@ func respond[R kmsg.Response](request kmsg.Request) R { return request.ResponseK
 
 func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 
-// text gives a nullable string's value, or "".
-func text(s *string) string {
+// orEmpty gives a nullable string's value, or "".
+func orEmpty(s *string) string {
 	if s == nil {
 		return ""
 	}

@@ -21,7 +21,7 @@ func scanInterval(members, partitions int) time.Duration {
 	return min(time.Duration(members+partitions)*perItem, longest)
 }
 
-// after gives the deadline d from now, and sees to it that the group is awake then.
+// after gives the deadline d from now, and sets the group's timer for it.
 func (c *coordinator) after(g *group, d time.Duration) time.Time {
 	deadline := c.now.Clock.Add(d)
 	c.timers.WakeBy(g, deadline)
@@ -32,7 +32,7 @@ func (c *coordinator) after(g *group, d time.Duration) time.Time {
 // future it sets the group's timer, which in a large group may fire late by its [scanInterval].
 func (c *coordinator) due(g *group, deadline time.Time) bool {
 	if wait := deadline.Sub(c.now.Clock); wait > 0 {
-		c.after(g, max(wait, scanInterval(g.memberCount()+len(g.classic.invited), 0)))
+		c.after(g, max(wait, scanInterval(g.memberCount()+len(g.classic.pendingMembers), 0)))
 		return false
 	}
 	return !deadline.IsZero()
@@ -56,15 +56,15 @@ func (c *coordinator) expireMembers(g *group) {
 	}
 }
 
-// restartSessions gives every member the whole of its timeouts again.
+// restartSessions restarts every member's session and rebalance timeouts.
 func (c *coordinator) restartSessions(g *group) {
 	for _, m := range g.classic.members {
-		c.heardFrom(g, m)
+		c.renewSession(g, m)
 	}
 	if g.consumer != nil {
 		for _, m := range g.consumer.members {
-			m.actBy = time.Time{}
-			c.heardFromConsumer(g, m)
+			m.rebalanceDeadline = time.Time{}
+			c.renewConsumerSession(g, m)
 		}
 	}
 }

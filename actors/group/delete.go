@@ -10,7 +10,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
-// subscriptions gives the topics that a group's members consume, if that can be told.
+// subscriptions gives the topics that a group's members consume. known is false if their metadata cannot
+// be read.
 func (c *coordinator) subscriptions(g *group) (topics map[string]bool, known bool) {
 	if g.consumer == nil {
 		return g.classic.subscriptions()
@@ -24,8 +25,8 @@ func (c *coordinator) subscriptions(g *group) (topics map[string]bool, known boo
 	return topics, true
 }
 
-// dropOffsets deletes offsets, in as many batches as that takes, and then calls
-// then. Nothing else happens to the group in between.
+// dropOffsets deletes offsets, in as many batches as that takes, and then calls then. No other task of the
+// group runs in between.
 func (c *coordinator) dropOffsets(g *group, partitions []topicPartition, then func(), refuse func(messages.Code)) {
 	if len(partitions) == 0 {
 		then()
@@ -52,7 +53,7 @@ func (c *coordinator) dropGroup(g *group, then func(), refuse func(messages.Code
 }
 
 func (c *coordinator) offsetDelete(call *coordination.Call, request *kmsg.OffsetDeleteRequest) {
-	c.serveInTurn(request.Group, call, func(g *group) {
+	c.submitCall(request.Group, call, func(g *group) {
 		if !g.exists {
 			call.Answer(kerr.GroupIDNotFound.Code)
 			return
@@ -61,7 +62,7 @@ func (c *coordinator) offsetDelete(call *coordination.Call, request *kmsg.Offset
 			call.Answer(kerr.NonEmptyGroup.Code)
 			return
 		}
-		response, doomed := respond[*kmsg.OffsetDeleteResponse](request), map[topicPartition]bool{}
+		response, toDelete := respond[*kmsg.OffsetDeleteResponse](request), map[topicPartition]bool{}
 		subscribed, known := c.subscriptions(g)
 		for _, t := range request.Topics {
 			topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
@@ -73,13 +74,13 @@ func (c *coordinator) offsetDelete(call *coordination.Call, request *kmsg.Offset
 				case subscribed[t.Topic] || !known:
 					entry.ErrorCode = kerr.GroupSubscribedToTopic.Code
 				default:
-					doomed[topicPartition{t.Topic, p.Partition}] = true
+					toDelete[topicPartition{t.Topic, p.Partition}] = true
 				}
 				topic.Partitions = append(topic.Partitions, entry)
 			}
 			response.Topics = append(response.Topics, topic)
 		}
-		partitions := g.partitions(func(p topicPartition, _ offset) bool { return doomed[p] })
+		partitions := g.partitions(func(p topicPartition, _ offset) bool { return toDelete[p] })
 		c.dropOffsets(g, partitions, func() { call.Reply.Send(response) }, call.Answer)
 	})
 }
@@ -92,23 +93,90 @@ func (c *coordinator) deleteGroups(call *coordination.Call, request *kmsg.Delete
 		call.Reply.Send(response)
 	}
 	for i, id := range ids {
-		var settle messages.Reply[messages.Code] = func(code messages.Code) {
+		var finish messages.Reply[messages.Code] = func(code messages.Code) {
 			response.Groups[i].Group, response.Groups[i].ErrorCode = id, code
 			left--
 			if left == 0 {
 				call.Reply.Send(response)
 			}
 		}
-		c.submit(id, task{alone: true, refuse: settle.Send, run: func(g *group) {
+		c.submit(id, task{exclusive: true, refuse: finish.Send, run: func(g *group) {
 			switch {
 			case !g.exists:
-				settle.Send(kerr.GroupIDNotFound.Code)
+				finish.Send(kerr.GroupIDNotFound.Code)
 			case !g.empty():
-				settle.Send(kerr.NonEmptyGroup.Code)
+				finish.Send(kerr.NonEmptyGroup.Code)
 			default:
 				all := g.partitions(func(topicPartition, offset) bool { return true })
-				c.dropOffsets(g, all, func() { c.dropGroup(g, func() { settle.Send(0) }, settle.Send) }, settle.Send)
+				c.dropOffsets(g, all, func() { c.dropGroup(g, func() { finish.Send(0) }, finish.Send) }, finish.Send)
 			}
 		}})
+	}
+}
+
+// sweep deletes the offsets of deleted topics. With expire it also deletes those
+// past their retention, and then the groups that have nothing left. What fails
+// is found again by the next sweep.
+func (c *coordinator) sweep(groupIDs []string, expire bool) {
+	ignore := func(messages.Code) {}
+	for _, id := range groupIDs {
+		if g := c.groups[id]; len(c.removableOffsets(g, expire)) == 0 && (!expire || !g.unused()) {
+			continue
+		}
+		// The offsets are checked again once no commit is under way, so that a tombstone cannot follow a
+		// new commit.
+		c.submit(id, task{exclusive: true, refuse: ignore, run: func(g *group) {
+			c.dropOffsets(g, c.removableOffsets(g, expire), func() {
+				if expire && g.unused() {
+					c.dropGroup(g, func() {}, ignore)
+				}
+			}, ignore)
+		}})
+	}
+}
+
+func (g *group) unused() bool {
+	return g.exists && g.empty() && len(g.offsets) == 0 && len(g.pending) == 0 && len(g.classic.pendingMembers) == 0
+}
+
+// removableOffsets lists the partitions whose offsets are to be deleted.
+func (c *coordinator) removableOffsets(g *group, expire bool) []topicPartition {
+	expired := func(topicPartition, offset) bool { return false }
+	if expire {
+		expired = c.expiry(g)
+	}
+	// A tombstone deletes both the committed offset and the pending ones, so it is written only if none of
+	// them is still needed.
+	wanted := map[topicPartition]bool{}
+	for _, offsets := range g.pending {
+		for p, o := range offsets {
+			wanted[p] = wanted[p] || !c.topicDeleted(p, o)
+		}
+	}
+	return g.partitions(func(p topicPartition, _ offset) bool {
+		o, committed := g.offsets[p]
+		return !wanted[p] && (!committed || c.topicDeleted(p, o) || expired(p, o))
+	})
+}
+
+// expiry gives the test for offsets.retention.minutes. An offset never expires
+// while a member may consume its topic. The time counts from the commit, or from
+// when a classic group became empty if that was later.
+func (c *coordinator) expiry(g *group) func(topicPartition, offset) bool {
+	subscribed, known := c.subscriptions(g)
+	var emptySince int64
+	if g.consumer == nil && g.empty() {
+		emptySince = g.classic.since
+	} else if g.consumer == nil && g.classic.state != stable {
+		known = false
+	}
+	return func(p topicPartition, o offset) bool {
+		if !known || subscribed[p.topic] {
+			return false
+		}
+		if o.expiresAt != -1 {
+			return c.now.UnixMilli >= o.expiresAt
+		}
+		return c.now.UnixMilli-max(o.committedAt, emptySince) >= c.view.Settings.OffsetsRetention.Milliseconds()
 	}
 }

@@ -32,13 +32,13 @@ func (c *coordinator) listGroups(request *kmsg.ListGroupsRequest) kmsg.Response 
 // notFound says why a group is not there as one of the wanted type.
 func notFound(id string, g *group, wanted string) *string {
 	if g == nil || !g.exists {
-		return new(fmt.Sprintf("Group %s not found.", brief(id)))
+		return new(fmt.Sprintf("Group %s not found.", truncate(id)))
 	}
-	return new(fmt.Sprintf("Group %s is not a %s group.", brief(id), wanted))
+	return new(fmt.Sprintf("Group %s is not a %s group.", truncate(id), wanted))
 }
 
-// brief cuts a client's text so that a message that quotes it still fits in a response.
-func brief(s string) string { return strings.ToValidUTF8(s[:min(len(s), 1024)], "") }
+// truncate cuts a client's text so that a message that quotes it still fits in a response.
+func truncate(s string) string { return strings.ToValidUTF8(s[:min(len(s), 1024)], "") }
 
 func (c *coordinator) describeGroups(request *kmsg.DescribeGroupsRequest) kmsg.Response {
 	response := respond[*kmsg.DescribeGroupsResponse](request)
@@ -96,7 +96,7 @@ func (c *coordinator) describeConsumerGroup(cg *consumerGroup, entry *kmsg.Consu
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.id, InstanceID: m.InstanceID, RackID: m.Rack, MemberEpoch: m.Epoch,
 			ClientID: m.ClientID, ClientHost: m.ClientHost, SubscribedTopics: m.Topics, SubscribedTopicRegex: new(m.Pattern),
-			Assignment: c.named(owned), TargetAssignment: c.named(cg.targets[m.id]),
+			Assignment: c.withTopicNames(owned), TargetAssignment: c.withTopicNames(cg.targets[m.id]),
 		}
 		if m.Classic == nil {
 			member.MemberType = 1
@@ -105,8 +105,8 @@ func (c *coordinator) describeConsumerGroup(cg *consumerGroup, entry *kmsg.Consu
 	}
 }
 
-// named groups partitions by topic, leaving out those of deleted topics.
-func (c *coordinator) named(partitions []messages.PartitionID) kmsg.Assignment {
+// withTopicNames groups partitions by topic, leaving out those of deleted topics.
+func (c *coordinator) withTopicNames(partitions []messages.PartitionID) kmsg.Assignment {
 	var assignment kmsg.Assignment
 	for _, t := range record.ByTopic(partitions) {
 		if topic := c.view.TopicByID(t.Topic); topic != nil {

@@ -12,23 +12,23 @@ import (
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
-// upheaval is a group's last rebalance under this coordinator. It is for operators,
-// decides nothing, and is not stored.
-type upheaval struct {
+// lastRebalance is a group's last rebalance under this coordinator. It is only shown to operators, and is not
+// stored.
+type lastRebalance struct {
 	unixMilli int64
 	reason    string
 }
 
 func (c *coordinator) noteRebalance(g *group, reason string) {
-	g.upheaval = upheaval{c.now.UnixMilli, strings.Clone(brief(reason))}
+	g.lastRebalance = lastRebalance{c.now.UnixMilli, strings.Clone(truncate(reason))}
 }
 
-// withClientReason adds what a client has said for itself, if anything.
-func withClientReason(reason string, said *string) string {
-	if text(said) == "" {
+// withClientReason appends the reason that the client gave in its request, if any.
+func withClientReason(reason string, clientReason *string) string {
+	if orEmpty(clientReason) == "" {
 		return reason
 	}
-	return reason + " (the client says: " + *said + ")"
+	return reason + " (the client says: " + *clientReason + ")"
 }
 
 // diagnose describes a group, if the request asks for that.
@@ -36,12 +36,12 @@ func (c *coordinator) diagnose(g *group, request, entry *kmsg.Tags) {
 	if !diagnostics.Asked(request) {
 		return
 	}
-	d := diagnostics.Group{RebalancedAt: g.upheaval.unixMilli, Reason: g.upheaval.reason}
-	// Of a rebalance under an earlier coordinator, the log has only the time.
+	d := diagnostics.Group{RebalancedAt: g.lastRebalance.unixMilli, Reason: g.lastRebalance.reason}
+	// For a rebalance under an earlier coordinator, the log has only the time.
 	switch {
 	case d.RebalancedAt != 0:
 	case g.consumer != nil:
-		d.RebalancedAt = max(g.consumer.dealtAt, 0)
+		d.RebalancedAt = max(g.consumer.assignedAt, 0)
 	case g.stored != nil:
 		d.RebalancedAt = max(g.stored.CurrentStateTimestamp, 0)
 	}
@@ -58,8 +58,8 @@ func (c *coordinator) diagnose(g *group, request, entry *kmsg.Tags) {
 	diagnostics.Put(entry, d)
 }
 
-// survey gives every group's committed offsets, for the lag metrics.
-func (c *coordinator) survey() []coordination.GroupOffsets {
+// committedOffsets gives every group's committed offsets, for the lag metrics.
+func (c *coordinator) committedOffsets() []coordination.GroupOffsets {
 	if c.config.Deposed(c.view) {
 		return nil
 	}
@@ -70,7 +70,7 @@ func (c *coordinator) survey() []coordination.GroupOffsets {
 		}
 		entry := coordination.GroupOffsets{Group: g.id, Members: g.memberCount(), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
 		for p, o := range g.offsets {
-			if !c.orphaned(p, o) {
+			if !c.topicDeleted(p, o) {
 				entry.Offsets[messages.PartitionID{Topic: c.view.Topic(p.topic).ID, Index: p.index}] = o.offset
 			}
 		}

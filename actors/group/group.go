@@ -14,13 +14,14 @@ import (
 // maxQueue bounds the tasks that wait for one group's write.
 const maxQueue = 1 << 14
 
-// smallRequest is the size up to which a request may wait even when memory is short.
+// smallRequest is the size up to which a request may wait in a queue even when memory is short.
 const smallRequest = 16 << 10
 
 // group is all that the coordinator has under one group ID.
 type group struct {
 	id string
-	// exists is false while the entry only serves a request about a missing group.
+	// exists is false for a placeholder, which only holds the queue of requests about a group that has not
+	// been created.
 	exists bool
 
 	// These four change only by applying records. The group is on the consumer
@@ -32,18 +33,19 @@ type group struct {
 	// These are the sizes of offsets, pending and stored.
 	offsetBytes, pendingBytes, storedBytes int
 
-	// classic is stored as the rebalance under way has changed it.
-	classic  classicGroup
-	upheaval upheaval
+	// classic is the live state of a classic group. It starts from stored, and runs ahead of it during a
+	// rebalance.
+	classic       classicGroup
+	lastRebalance lastRebalance
 
 	queue []task
 	// writes counts those under way, and late those of them that are overdue.
 	writes, late int
-	// locked is set while a write that is not shared is under way.
+	// locked is set while a write that is not shared is under way. No task runs until it has finished.
 	locked   bool
 	draining bool
 
-	// reserved is for the queue and the writes under way.
+	// reserved is the memory that the queued requests and the writes under way hold.
 	reserved usage
 	// counted is the group's part of the broker's memory, and peak the most that it has
 	// been since the maps were made.
@@ -71,30 +73,30 @@ type task struct {
 	run func(*group)
 	// refuse is called instead of run if the group cannot get its writes committed.
 	refuse func(messages.Code)
-	// alone makes the task wait for shared writes too, so that it sees every offset.
-	alone bool
-	// joiner is set for a JoinGroup.
-	joiner *joiner
+	// exclusive makes the task wait for shared writes too, so that it sees every offset.
+	exclusive bool
+	// joinCall is set if the task serves a JoinGroup.
+	joinCall *joinCall
 	// bytes is reserved while the task waits.
 	bytes int
 }
 
-// write is what to do about a batch of records.
+// write is a batch of records that is under way, and what to do when it has finished.
 type write struct {
 	// group is nil for a marker.
 	group *group
-	// shared writes let other tasks run meanwhile.
+	// shared is set for a write that lets other tasks run meanwhile.
 	shared bool
-	// then runs once the records have been applied, even after refuse.
+	// then runs when the records have been applied. For an overdue write, refuse has run before.
 	then func()
-	// refuse tells those who wait that the write has failed, or is overdue.
+	// refuse answers the waiting clients when the write has failed or is overdue.
 	refuse func(messages.Code)
 	// failed runs after refuse, when it is certain that the write will never commit.
 	failed func()
 	// cause, unless empty, is why the records start a rebalance.
 	cause string
-	// reserved is what the records will add to the group. It counts from now, so that
-	// writes which overlap cannot all be given the same room.
+	// reserved is the memory that the records will add to the group. It counts from the start of the
+	// write, so that overlapping writes cannot together pass a limit.
 	reserved usage
 	late     bool
 }
@@ -109,7 +111,7 @@ func (c *coordinator) existing(id string) *group {
 	return nil
 }
 
-// entry gives the place for a group, whether or not it exists.
+// entry gives a group, and makes a placeholder if there is none.
 func (c *coordinator) entry(id string) *group {
 	g := c.groups[id]
 	if g == nil {
@@ -119,9 +121,10 @@ func (c *coordinator) entry(id string) *group {
 	return g
 }
 
-// forgetIfUnused follows each change to a group.
+// forgetIfUnused updates a group's counted memory, and drops a placeholder that has no work left. It must
+// be called after each change to a group.
 func (c *coordinator) forgetIfUnused(g *group) {
-	c.account(g)
+	c.updateMemory(g)
 	if !g.exists && g.writes == 0 && len(g.queue) == 0 && !g.draining {
 		c.timers.Remove(g)
 		delete(c.groups, g.id)
@@ -131,7 +134,7 @@ func (c *coordinator) forgetIfUnused(g *group) {
 // submit runs a task after those before it.
 func (c *coordinator) submit(id string, t task) {
 	g := c.entry(id)
-	if g.locked || len(g.queue) > 0 || t.alone && g.writes > 0 {
+	if g.locked || len(g.queue) > 0 || t.exclusive && g.writes > 0 {
 		t.bytes = c.callBytes
 	}
 	c.callBytes = 0
@@ -144,7 +147,7 @@ func (c *coordinator) submit(id string, t task) {
 	c.drain(g)
 }
 
-// next lets a running task go on, ahead of all others, when its write has finished.
+// next puts a task at the head of the queue, so that it runs as soon as the current write has finished.
 func (g *group) next(t task) { g.queue = slices.Insert(g.queue, 0, t) }
 
 // drain runs the tasks that can run, and refuses those that wait for an overdue write.
@@ -155,7 +158,7 @@ func (c *coordinator) drain(g *group) {
 	g.draining = true
 	for len(g.queue) > 0 {
 		t := g.queue[0]
-		blocked := g.locked || t.alone && g.writes > 0
+		blocked := g.locked || t.exclusive && g.writes > 0
 		if blocked && g.late == 0 {
 			break
 		}
@@ -231,10 +234,10 @@ func (c *coordinator) finished(w *write, code messages.Code) {
 		w.then()
 	}
 	if code == kerr.MessageTooLarge.Code && g != nil {
-		c.reached("max.message.bytes", g)
+		c.logLimit("max.message.bytes", g)
 	}
 	if code == kerr.RecordListTooLarge.Code && g != nil {
-		c.reached("offsets.topic.segment.bytes", g)
+		c.logLimit("offsets.topic.segment.bytes", g)
 	}
 	if g != nil {
 		g.draining = false

@@ -10,23 +10,24 @@ import (
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
-// crowded reports whether g is a new group for which this coordinator has no room.
-func (c *coordinator) crowded(g *group) bool {
+// atGroupLimit reports whether g is a new group, and this coordinator already has its share of
+// cluster.max.groups.
+func (c *coordinator) atGroupLimit(g *group) bool {
 	topic := c.view.Topic(coordination.Groups.Topic)
 	// The entries include g's own, and those of groups that are being made.
 	if g.exists || topic == nil || len(c.groups) <= settings.Share(c.view.Settings.Limits.Groups, len(topic.Partitions)) {
 		return false
 	}
-	c.reached("cluster.max.groups", g)
+	c.logLimit("cluster.max.groups", g)
 	return true
 }
 
-func (c *coordinator) reached(setting string, g *group) {
-	loglimit.Reached(c.env.Logger, setting, "group", brief(g.id))
+func (c *coordinator) logLimit(setting string, g *group) {
+	loglimit.Reached(c.env.Logger, setting, "group", truncate(g.id))
 }
 
-// largeBytes is far more than an ordinary member says of itself, and largeMetadata than
-// an ordinary offset carries.
+// largeBytes is far above the size of an ordinary member, and largeMetadata far above that of an ordinary
+// offset's metadata.
 const (
 	largeBytes    = 64 << 10
 	largeMetadata = 1 << 10
@@ -43,15 +44,16 @@ type growth struct {
 	large    bool
 }
 
-// memberGrowth describes a member that has before bytes, or 0 if it is new, and asks for more.
-// One that is large already ranks with the newcomers, so it cannot creep into the last room.
+// memberGrowth describes a member that grows by more bytes. before is its size, or 0 if it is new. A
+// member that is large already is treated as a newcomer, so that it cannot take the last free memory in
+// small steps.
 func memberGrowth(before, more int) growth {
 	return growth{bytes: more, newcomer: before == 0 || before+more > largeBytes, large: more > max(largeBytes, 2*before)}
 }
 
-// fits reports whether there is room within a broker's limit. New groups are stopped
-// before newcomers, and those before what a group has already. Large requests get half
-// as much, so that ordinary ones pass a flood of them.
+// fits reports whether the growth stays within a broker's limit. New groups are refused from 3/4 of the
+// limit and newcomers from 7/8, which keeps the rest for existing members and offsets. Large requests are
+// refused from half of that, so that a flood of them leaves room for ordinary ones.
 func (more growth) fits(g *group, used, limit int64) bool {
 	switch {
 	case g.empty() && len(g.offsets) == 0:
@@ -66,27 +68,27 @@ func (more growth) fits(g *group, used, limit int64) bool {
 }
 
 // checkGroupBytes applies group.max.bytes to members that would grow from one size to another.
-func (c *coordinator) checkGroupBytes(g *group, from, to int) *problem {
+func (c *coordinator) checkGroupBytes(g *group, from, to int) *requestError {
 	if limit := int(c.view.Settings.Limits.GroupBytes); to > max(from, limit) {
-		c.reached("group.max.bytes", g)
-		return problemf(kerr.GroupMaxSizeReached, "The group's members would take over %d bytes, which is group.max.bytes. Use fewer members or shorter subscriptions, or raise the setting.", limit)
+		c.logLimit("group.max.bytes", g)
+		return requestErrorf(kerr.GroupMaxSizeReached, "The group's members would take over %d bytes, which is group.max.bytes. Use fewer members or shorter subscriptions, or raise the setting.", limit)
 	}
 	return nil
 }
 
 // checkMemberBytes applies broker.max.member.bytes.
-func (c *coordinator) checkMemberBytes(g *group, more growth) *problem {
-	c.account(g)
+func (c *coordinator) checkMemberBytes(g *group, more growth) *requestError {
+	c.updateMemory(g)
 	if !more.fits(g, c.config.Memory.members.Load(), c.view.Settings.Limits.MemberBytes) {
-		c.reached("broker.max.member.bytes", g)
-		return problemf(kerr.GroupMaxSizeReached, "The members of the coordinator's groups are near broker.max.member.bytes. Stop consumers that are not needed, or raise the setting.")
+		c.logLimit("broker.max.member.bytes", g)
+		return requestErrorf(kerr.GroupMaxSizeReached, "The members of the coordinator's groups are near broker.max.member.bytes. Stop consumers that are not needed, or raise the setting.")
 	}
 	return nil
 }
 
-// checkJoin gives the memory to reserve for a classic member's join, or why there is none.
-// grown is what joins in the same write have added to the group already.
-func (c *coordinator) checkJoin(g *group, j *joiner, grown int) (bytes int, p *problem) {
+// checkJoin gives the memory to reserve for a classic member's join, or the reason to refuse it. grown is
+// what other joins in the same write have already added to the group.
+func (c *coordinator) checkJoin(g *group, j *joinCall, grown int) (bytes int, p *requestError) {
 	cg := &g.classic
 	after := classicMember{id: j.MemberID, instanceID: j.InstanceID, client: j.call.Client, protocols: j.protocols}
 	before, names := 0, len(g.id)+len(j.ProtocolType)
@@ -99,12 +101,11 @@ func (c *coordinator) checkJoin(g *group, j *joiner, grown int) (bytes int, p *p
 	if bytes <= 0 {
 		return 0, nil
 	}
-	p = c.checkGroupBytes(g, g.classicSize(), g.classicSize()+grown+bytes)
-	if p != nil {
+	if p := c.checkGroupBytes(g, g.classicSize(), g.classicSize()+grown+bytes); p != nil {
 		return 0, p
 	}
-	// The log has only the chosen protocol. A member that offers its others again must
-	// pass, although a failover may have put this broker above its limit.
+	// The log stores only the chosen protocol, so a loaded member grows when it offers its other protocols
+	// again. That must succeed even if a failover has put this broker above its limit.
 	if m != nil && after.size() <= loadedProtocols*m.loadedBytes {
 		return bytes, nil
 	}
@@ -112,9 +113,9 @@ func (c *coordinator) checkJoin(g *group, j *joiner, grown int) (bytes int, p *p
 	return bytes, c.checkMemberBytes(g, more)
 }
 
-// checkAssignments gives the memory to reserve for a classic group's next record. One in
-// proportion to the members always passes, or they could never finish their rebalance.
-func (c *coordinator) checkAssignments(g *group, value *kmsg.GroupMetadataValue) (reserved usage, p *problem) {
+// checkAssignments gives the memory to reserve for a classic group's next record. A record of up to twice
+// the members' size is never refused, or the group could not finish its rebalance.
+func (c *coordinator) checkAssignments(g *group, value *kmsg.GroupMetadataValue) (reserved usage, p *requestError) {
 	size, live := storedSize(value), g.classicSize()
 	more := growth{bytes: max(size-max(live, g.storedBytes), 0)}
 	more.large = more.bytes > len(value.Members)*largeBytes
@@ -124,43 +125,42 @@ func (c *coordinator) checkAssignments(g *group, value *kmsg.GroupMetadataValue)
 	return usage{members: more.bytes}, p
 }
 
-// checkStep is checkJoin for a member of a consumer group. One that says nothing new
-// always passes, since it must be able to take and give up partitions.
-func (c *coordinator) checkStep(s *step) (reserved usage, p *problem) {
-	if s.before != nil && s.after.Equal(&s.before.Member) && s.after.id == s.before.id {
+// checkUpdate is checkJoin for a member of a consumer group. A member whose metadata has not changed is
+// never refused, since it must be able to take and give up partitions.
+func (c *coordinator) checkUpdate(u *memberUpdate) (reserved usage, p *requestError) {
+	if u.before != nil && u.after.Equal(&u.before.Member) && u.after.id == u.before.id {
 		return usage{}, nil
 	}
-	g, before, keys := s.g, 0, memberKeys*len(s.g.id)
-	if s.before != nil {
-		before = s.before.bytes + keys
+	g, before, keys := u.g, 0, memberKeys*len(u.g.id)
+	if u.before != nil {
+		before = u.before.bytes + keys
 	}
-	more := memberGrowth(before, memberSize(s.after.id, &s.after.Member)+keys-before)
-	p = c.checkGroupBytes(g, g.consumerSize(), g.consumerSize()+more.bytes)
-	if p != nil {
+	more := memberGrowth(before, memberSize(u.after.id, &u.after.Member)+keys-before)
+	if p := c.checkGroupBytes(g, g.consumerSize(), g.consumerSize()+more.bytes); p != nil {
 		return usage{}, p
 	}
-	more.bytes += s.newlyDealt * partitionBytes
+	more.bytes += u.addedPartitions * partitionBytes
 	return usage{members: max(more.bytes, 0)}, c.checkMemberBytes(g, more)
 }
 
 // checkUpgrade is checkJoin for the members of a classic group that are to become consumers.
-func (c *coordinator) checkUpgrade(g *group, members []*consumer) (reserved usage, p *problem) {
+func (c *coordinator) checkUpgrade(g *group, members []*consumer) (reserved usage, p *requestError) {
 	size, partitions := 0, 0
 	for _, m := range members {
 		size += memberSize(m.id, &m.Member) + memberKeys*len(g.id)
 		partitions += len(m.Assigned) + len(m.Revoking)
 	}
-	p = c.checkGroupBytes(g, 0, size)
-	if p != nil {
+	if p := c.checkGroupBytes(g, 0, size); p != nil {
 		return usage{}, p
 	}
 	more := growth{bytes: size + partitions*partitionBytes - g.size().members, newcomer: true, large: size > len(members)*largeBytes}
 	return usage{members: max(more.bytes, 0)}, c.checkMemberBytes(g, more)
 }
 
-// checkOffset says whether a commit may have one more offset, after others of pending
-// bytes, and gives the bytes of this one. A group may always replace its offsets, unless
-// earlier commits that are not yet written or decided hold all of them twice over.
+// checkOffset decides whether a commit may store one more offset, and gives the bytes to reserve for it.
+// pending is what the commit's earlier offsets have reserved. Replacing an offset needs no free memory,
+// unless the group's unfinished commits and open transactions already take twice as much as its committed
+// offsets.
 func (c *coordinator) checkOffset(g *group, p topicPartition, metadata string, pending int) (bytes int, code messages.Code) {
 	old, known := g.offsets[p]
 	grows := !known || offsetSize(p, metadata) > offsetSize(p, old.metadata)

@@ -87,7 +87,7 @@ func TestGroupLargerThanABatchCanBeDeleted(t *testing.T) {
 	}
 }
 
-func TestQueueAndInvitationsHaveBounds(t *testing.T) {
+func TestQueueAndPendingMembersHaveBounds(t *testing.T) {
 	const bound = 1 << 14
 	f := newFixture(t, actortest.New(t))
 	codes := map[string]int{}

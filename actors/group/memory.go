@@ -23,8 +23,8 @@ type usage struct {
 func (u usage) plus(v usage) usage  { return usage{u.members + v.members, u.offsets + v.offsets} }
 func (u usage) minus(v usage) usage { return usage{u.members - v.members, u.offsets - v.offsets} }
 
-// account brings the broker's count up to date with a group.
-func (c *coordinator) account(g *group) {
+// updateMemory updates the broker's count of memory with a group's present size.
+func (c *coordinator) updateMemory(g *group) {
 	now := g.size().plus(g.reserved)
 	if now == g.counted {
 		return
@@ -49,18 +49,18 @@ func (c *coordinator) count(change usage) {
 // Close implements [journal.Machine].
 func (c *coordinator) Close() { c.count(usage{}.minus(c.counted)) }
 
-// shrink makes the group's maps anew, since a map keeps the memory of deleted entries.
+// shrink copies the group's maps, since a map keeps the memory of deleted entries.
 func (g *group) shrink() {
-	g.offsets, g.pending = refit(g.offsets), refit(g.pending)
+	g.offsets, g.pending = cloneTight(g.offsets), cloneTight(g.pending)
 	cg := &g.classic
-	cg.members, cg.byInstance, cg.support, cg.invited = refit(cg.members), refit(cg.byInstance), refit(cg.support), refit(cg.invited)
+	cg.members, cg.byInstance, cg.support, cg.pendingMembers = cloneTight(cg.members), cloneTight(cg.byInstance), cloneTight(cg.support), cloneTight(cg.pendingMembers)
 	if cg := g.consumer; cg != nil {
-		cg.members, cg.byInstance, cg.targets, cg.holders = refit(cg.members), refit(cg.byInstance), refit(cg.targets), refit(cg.holders)
-		cg.support = refit(cg.support)
+		cg.members, cg.byInstance, cg.targets, cg.owners = cloneTight(cg.members), cloneTight(cg.byInstance), cloneTight(cg.targets), cloneTight(cg.owners)
+		cg.support = cloneTight(cg.support)
 	}
 }
 
-func refit[K comparable, V any](m map[K]V) map[K]V {
+func cloneTight[K comparable, V any](m map[K]V) map[K]V {
 	if m == nil {
 		return nil
 	}

@@ -45,7 +45,7 @@ func (f *fixture) send(client string, request kmsg.Request) (code messages.Code)
 	return code
 }
 
-// directJoin is in a version that needs no invitation.
+// directJoin is in a version that is not answered with MEMBER_ID_REQUIRED.
 func directJoin(groupID string, metadata []byte) *kmsg.JoinGroupRequest {
 	r := joinRequest()
 	r.Version, r.Group, r.Protocols[0].Metadata = 3, groupID, metadata

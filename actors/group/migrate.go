@@ -20,11 +20,11 @@ func (c *coordinator) mayMigrate(direction string) bool {
 // upgrade turns a classic group that has members into a consumer group, in which
 // each keeps its ID, its generation and its partitions. Then it serves the
 // heartbeat that asked to join.
-func (c *coordinator) upgrade(g *group, b beat) {
+func (c *coordinator) upgrade(g *group, b heartbeatCall) {
 	cg := &g.classic
 	members, reason := c.asConsumers(cg)
 	if reason != "" {
-		b.refuse(problemf(kerr.GroupIDNotFound, "The classic group cannot move to the consumer protocol while it has members: %s.", reason))
+		b.refuse(requestErrorf(kerr.GroupIDNotFound, "The classic group cannot move to the consumer protocol while it has members: %s.", reason))
 		return
 	}
 	reserved, p := c.checkUpgrade(g, members)
@@ -32,8 +32,8 @@ func (c *coordinator) upgrade(g *group, b beat) {
 		b.refuse(p)
 		return
 	}
-	// Unless the group is stable its members are owed a deal. With no hash, the
-	// topics will seem to have changed.
+	// A group that is not stable needs a new assignment. Leaving the hash at zero causes one, since the
+	// topics then seem to have changed.
 	epoch := &record.GroupEpoch{Epoch: max(cg.generation, firstEpoch)}
 	if cg.state == stable {
 		epoch.TopicsHash = hashTopics(c.subscribers(members))
@@ -56,7 +56,7 @@ func (c *coordinator) upgrade(g *group, b beat) {
 		g.classic = classicGroup{}
 		c.restartSessions(g)
 		c.env.Logger.Info("group moved to the consumer protocol", "group", g.id, "members", len(members))
-		c.consumerBeats(g, b)
+		c.serveConsumerHeartbeat(g, b)
 	}})
 }
 
@@ -99,7 +99,7 @@ func (c *coordinator) asConsumers(cg *classicGroup) (members []*consumer, reason
 		}
 		assigned := ownership{}
 		for _, t := range assignment.Topics {
-			c.own(assigned, t.Topic, t.Partitions)
+			c.addOwned(assigned, t.Topic, t.Partitions)
 		}
 		m.Assigned, claims[m] = take(m, assigned), c.ownedBy(subscription)
 		members = append(members, m)

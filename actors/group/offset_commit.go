@@ -9,6 +9,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/group/record"
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
@@ -22,8 +23,8 @@ type commit struct {
 	epoch int32
 	// producer is set in a transaction.
 	producer *journal.Producer
-	// modern is set if the request's version has the error codes of the consumer protocol.
-	modern bool
+	// consumerCodes is set if the request's version knows the error codes of the consumer protocol.
+	consumerCodes bool
 	// expiresAt is -1 unless the client chose a retention time.
 	expiresAt int64
 	items     []commitItem
@@ -72,14 +73,14 @@ func (c *coordinator) offsetCommit(call *coordination.Call, request *kmsg.Offset
 	response := call.Refusal(request, 0).(*kmsg.OffsetCommitResponse)
 	cm := &commit{
 		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
-		modern: request.Version >= 9, expiresAt: -1, call: call, response: response,
+		consumerCodes: request.Version >= 9, expiresAt: -1, call: call, response: response,
 	}
 	if retention := request.RetentionTimeMillis; request.Version >= 2 && request.Version <= 4 && retention != -1 {
 		cm.expiresAt = max(c.now.UnixMilli+min(retention, 1<<62), 0)
 	}
 	for i, t := range request.Topics {
 		for j, p := range t.Partitions {
-			item := commitItem{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: text(p.Metadata), code: &response.Topics[i].Partitions[j].ErrorCode}
+			item := commitItem{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata), code: &response.Topics[i].Partitions[j].ErrorCode}
 			cm.add(c.view, request.Version >= 10, t.Topic, t.TopicID, item)
 		}
 	}
@@ -98,7 +99,7 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 			cm.refuse(code)
 			return
 		}
-		if c.crowded(g) {
+		if c.atGroupLimit(g) {
 			cm.refuse(kerr.PolicyViolation.Code)
 			return
 		}
@@ -110,7 +111,7 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 func (c *coordinator) storeOffsets(g *group, cm *commit) {
 	records := make([]journal.Record, 0, len(cm.items))
 	room, reserved, short := coordination.Groups.MaxMessageBytes(c.view), 0, false
-	c.account(g)
+	c.updateMemory(g)
 	for _, item := range cm.items {
 		*item.code = c.checkItem(item)
 		if *item.code != 0 {
@@ -125,13 +126,13 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 		r := put(g.offsetKey(p), cm.value(item, c.now.UnixMilli))
 		records, reserved, room = append(records, r), reserved+bytes, room-len(r.Key)-len(r.Value)
 		if room < 0 {
-			c.reached("max.message.bytes", g)
+			c.logLimit("max.message.bytes", g)
 			cm.refuse(clientCode(kerr.MessageTooLarge.Code))
 			return
 		}
 	}
 	if short {
-		c.reached("broker.max.offset.bytes", g)
+		c.logLimit("broker.max.offset.bytes", g)
 	}
 	done := func() { cm.call.Reply.Send(cm.response) }
 	if len(records) == 0 {
@@ -165,13 +166,13 @@ func (cm *commit) value(item commitItem, unixMilli int64) *kmsg.OffsetCommitValu
 	return value
 }
 
-// mayCommit checks that the sender speaks for the group.
+// mayCommit checks that the sender is a current member of the group, or may commit without being one.
 func (c *coordinator) mayCommit(g *group, cm *commit) messages.Code {
 	anonymous := cm.epoch < 0 && cm.memberID == "" && cm.instanceID == nil
 	switch {
 	case cm.epoch < 0 && g.empty(), anonymous && cm.producer != nil:
 		return 0
-	case !g.exists && cm.modern:
+	case !g.exists && cm.consumerCodes:
 		return kerr.GroupIDNotFound.Code
 	case !g.exists:
 		return kerr.IllegalGeneration.Code
@@ -186,7 +187,7 @@ func (c *coordinator) mayCommit(g *group, cm *commit) messages.Code {
 		// The member knows its generation, but not yet which partitions go with it.
 		return kerr.RebalanceInProgress.Code
 	}
-	c.heardFrom(g, m)
+	c.renewSession(g, m)
 	return 0
 }
 
@@ -198,7 +199,7 @@ func (cg *consumerGroup) mayCommit(cm *commit) messages.Code {
 	if m == nil {
 		return kerr.UnknownMemberID.Code
 	}
-	if m.Classic == nil && !cm.modern && cm.producer == nil {
+	if m.Classic == nil && !cm.consumerCodes && cm.producer == nil {
 		return kerr.UnsupportedVersion.Code
 	}
 	stale := cm.epoch > m.Epoch
@@ -211,8 +212,46 @@ func (cg *consumerGroup) mayCommit(cm *commit) messages.Code {
 	switch {
 	case !stale:
 		return 0
-	case m.Classic == nil && cm.modern:
+	case m.Classic == nil && cm.consumerCodes:
 		return kerr.StaleMemberEpoch.Code
 	}
 	return kerr.IllegalGeneration.Code
+}
+
+// txnOffsetCommit stores offsets that count once the producer's transaction commits. The sender has
+// verified that the transaction includes this partition, and the replica checks at the append that it
+// still does.
+func (c *coordinator) txnOffsetCommit(call *coordination.Call, request *kmsg.TxnOffsetCommitRequest) {
+	response := call.Refusal(request, 0).(*kmsg.TxnOffsetCommitResponse)
+	cm := &commit{
+		memberID: request.MemberID, instanceID: request.InstanceID, epoch: request.Generation,
+		producer:      &journal.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch},
+		consumerCodes: request.Version >= 6, expiresAt: -1, call: call, response: response,
+	}
+	for i, t := range request.Topics {
+		for j, p := range t.Partitions {
+			item := commitItem{index: p.Partition, offset: p.Offset, leaderEpoch: p.LeaderEpoch, metadata: orEmpty(p.Metadata), code: &response.Topics[i].Partitions[j].ErrorCode}
+			cm.add(c.view, request.Version >= 6, t.Topic, t.TopicID, item)
+		}
+	}
+	response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.TxnOffsetCommitResponseTopic) bool { return len(t.Partitions) == 0 })
+	switch {
+	case !validID(request.Group):
+		cm.refuse(kerr.InvalidGroupID.Code)
+	case request.ProducerID < 0 || request.ProducerEpoch < 0:
+		cm.refuse(kerr.InvalidProducerIDMapping.Code)
+	default:
+		c.commit(request.Group, cm)
+	}
+}
+
+// writeMarker ends a transaction in this coordinator's partition, and answers when the marker has
+// committed. The request comes from the broker's transaction router, which sends one marker at a time.
+func (c *coordinator) writeMarker(call *coordination.Call, marker kmsg.WriteTxnMarkersRequestMarker) {
+	if marker.ProducerID < 0 || marker.ProducerEpoch < 0 {
+		call.Answer(kerr.InvalidRequest.Code)
+		return
+	}
+	end := &batch.Marker{ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, CoordinatorEpoch: marker.CoordinatorEpoch, Commit: marker.Committed}
+	c.start(&journal.Write{Marker: end, DecisionOffset: call.DecisionOffset}, &write{refuse: call.Answer, then: func() { call.Answer(0) }})
 }

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -8,33 +10,26 @@ import (
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
-// offsetFetch answers from what has committed, so it never waits for a write.
-func (c *coordinator) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response {
-	return fetchResponse(request, func(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
-		answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
-		g := c.existing(asked.Group)
-		if g == nil {
-			g = new(group)
-		}
-		answer.ErrorCode = g.mayFetch(asked)
-		if answer.ErrorCode != 0 {
-			return answer
-		}
-		if asked.Topics == nil {
-			asked.Topics = c.committedTopics(g)
-		}
-		for _, t := range asked.Topics {
-			answer.Topics = append(answer.Topics, c.fetchTopic(g, t, request))
-		}
+func (c *coordinator) fetchGroup(asked kmsg.OffsetFetchRequestGroup, request *kmsg.OffsetFetchRequest) kmsg.OffsetFetchResponseGroup {
+	g := cmp.Or(c.existing(asked.Group), new(group))
+	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: g.mayFetch(asked)}
+	if answer.ErrorCode != 0 {
 		return answer
-	})
+	}
+	if asked.Topics == nil {
+		asked.Topics = c.committedTopics(g)
+	}
+	for _, t := range asked.Topics {
+		answer.Topics = append(answer.Topics, c.fetchTopic(g, t, request))
+	}
+	return answer
 }
 
 func (g *group) mayFetch(asked kmsg.OffsetFetchRequestGroup) messages.Code {
 	if g.consumer == nil || asked.MemberID == nil && asked.MemberEpoch < 0 {
 		return 0
 	}
-	switch m := g.consumer.members[text(asked.MemberID)]; {
+	switch m := g.consumer.members[orEmpty(asked.MemberID)]; {
 	case m == nil:
 		return kerr.UnknownMemberID.Code
 	case m.Epoch == asked.MemberEpoch:
@@ -48,7 +43,7 @@ func (g *group) mayFetch(asked kmsg.OffsetFetchRequestGroup) messages.Code {
 // committedTopics gives the request that asks for all that a group has committed.
 func (c *coordinator) committedTopics(g *group) []kmsg.OffsetFetchRequestGroupTopic {
 	var topics []kmsg.OffsetFetchRequestGroupTopic
-	for _, p := range g.partitions(func(p topicPartition, o offset) bool { return g.offsets[p] == o && !c.orphaned(p, o) }) {
+	for _, p := range g.partitions(func(p topicPartition, o offset) bool { return g.offsets[p] == o && !c.topicDeleted(p, o) }) {
 		if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
 			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic, TopicID: c.view.Topic(p.topic).ID})
 		}
@@ -70,10 +65,11 @@ func (c *coordinator) fetchTopic(g *group, asked kmsg.OffsetFetchRequestGroupTop
 	}
 	diagnose := diagnostics.Asked(&request.UnknownTags)
 	for _, index := range asked.Partitions {
-		p, entry := topicPartition{asked.Topic, index}, noOffset(index, unknown)
+		p := topicPartition{asked.Topic, index}
+		entry := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(string), ErrorCode: unknown}
 		if request.RequireStable && g.unstable(p) {
 			entry.ErrorCode = kerr.UnstableOffsetCommit.Code
-		} else if o, found := g.offsets[p]; found && !c.orphaned(p, o) {
+		} else if o, found := g.offsets[p]; found && !c.topicDeleted(p, o) {
 			entry.Offset, entry.LeaderEpoch, *entry.Metadata = o.offset, o.leaderEpoch, o.metadata
 			if diagnose {
 				diagnostics.Put(&entry.UnknownTags, diagnostics.Commit{UnixMilli: o.committedAt})
@@ -84,16 +80,13 @@ func (c *coordinator) fetchTopic(g *group, asked kmsg.OffsetFetchRequestGroupTop
 	return answer
 }
 
-func noOffset(index int32, code messages.Code) kmsg.OffsetFetchResponseGroupTopicPartition {
-	return kmsg.OffsetFetchResponseGroupTopicPartition{Partition: index, Offset: -1, LeaderEpoch: -1, Metadata: new(string), ErrorCode: code}
-}
-
-// fetchResponse lets fetch deal only in the form that has many groups.
-func fetchResponse(request *kmsg.OffsetFetchRequest, fetch func(kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup) kmsg.Response {
+// offsetFetch answers from what has committed, so it never waits for a write. A request
+// before version 8 names one group, and is converted to the later form and back.
+func (c *coordinator) offsetFetch(request *kmsg.OffsetFetchRequest) kmsg.Response {
 	response := respond[*kmsg.OffsetFetchResponse](request)
 	if request.Version >= 8 {
 		for _, asked := range request.Groups {
-			response.Groups = append(response.Groups, fetch(asked))
+			response.Groups = append(response.Groups, c.fetchGroup(asked, request))
 		}
 		return response
 	}
@@ -106,7 +99,7 @@ func fetchResponse(request *kmsg.OffsetFetchRequest, fetch func(kmsg.OffsetFetch
 		}
 	}
 	// These versions name no member, so the group cannot refuse them.
-	for _, t := range fetch(asked).Topics {
+	for _, t := range c.fetchGroup(asked, request).Topics {
 		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))

@@ -20,7 +20,7 @@ func (p topicPartition) compare(q topicPartition) int {
 	return cmp.Or(cmp.Compare(p.topic, q.topic), cmp.Compare(p.index, q.index))
 }
 
-// offset is a group's place in one partition.
+// offset is a group's committed or pending offset in one partition.
 type offset struct {
 	offset      int64
 	leaderEpoch int32
@@ -79,8 +79,8 @@ func (c *coordinator) removeOffset(g *group, offsets map[topicPartition]offset, 
 	return size(p, o.metadata)
 }
 
-// clearOffset also drops what transactions hold for the partition: compaction
-// would drop those records for the same tombstone.
+// clearOffset applies a tombstone. It also drops the partition's pending offsets, because compaction would
+// drop their records for the same tombstone.
 func (c *coordinator) clearOffset(g *group, p topicPartition) {
 	g.offsetBytes -= c.removeOffset(g, g.offsets, p, offsetSize)
 	for producerID, offsets := range g.pending {
@@ -91,9 +91,8 @@ func (c *coordinator) clearOffset(g *group, p topicPartition) {
 	}
 }
 
-// endTransaction settles a producer's pending offsets. Of two commits the one
-// whose record is later in the log wins, wherever the markers are, because that
-// is the one that compaction keeps.
+// endTransaction commits or drops a producer's pending offsets. Of two commits, the one whose record is
+// later in the log wins, wherever the markers are, because compaction keeps that one.
 func (c *coordinator) endTransaction(producerID int64, commit bool) {
 	for _, id := range c.transactions[producerID] {
 		g := c.groups[id]
@@ -107,7 +106,7 @@ func (c *coordinator) endTransaction(producerID int64, commit bool) {
 			g.pendingBytes -= c.removeOffset(g, g.pending[producerID], p, pendingSize)
 		}
 		delete(g.pending, producerID)
-		c.account(g)
+		c.updateMemory(g)
 	}
 	delete(c.transactions, producerID)
 }
@@ -136,8 +135,8 @@ func (g *group) partitions(test func(topicPartition, offset) bool) []topicPartit
 	return slices.Compact(found)
 }
 
-// orphaned reports whether the topic that an offset was committed for has been deleted.
-func (c *coordinator) orphaned(p topicPartition, o offset) bool {
+// topicDeleted reports whether the topic that an offset was committed for has been deleted.
+func (c *coordinator) topicDeleted(p topicPartition, o offset) bool {
 	topic := c.view.Topic(p.topic)
 	return topic == nil || !o.topicID.IsZero() && o.topicID != topic.ID
 }

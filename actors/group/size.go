@@ -11,14 +11,14 @@ import (
 const (
 	groupBytes  = 768
 	memberBytes = 1024
-	// entryBytes is for a protocol, an invitation, an offset or a stored member.
+	// entryBytes is for a protocol, a pending member ID, an offset or a stored member.
 	entryBytes = 160
 	// nameBytes is for a subscribed topic. Even a name of one byte can take a block of 16.
 	nameBytes = 48
-	// partitionBytes is for a partition in a target, in an assignment and among the holders.
+	// partitionBytes is for a partition's entries in a target, in an assignment and in the map of owners.
 	partitionBytes = 192
-	// usualMetadata is counted for every offset, so that a commit whose short metadata
-	// differs in length from the last does not grow its group.
+	// usualMetadata is the least metadata that is counted for an offset. A commit whose short metadata is
+	// a little longer than the last one's then never needs more memory.
 	usualMetadata = 96
 )
 
@@ -27,23 +27,23 @@ func (g *group) size() usage {
 	if !g.exists {
 		return usage{}
 	}
-	// A classic member counts twice from its join on, so that there is room for its
-	// copy in the stored record when the rebalance ends.
+	// A classic member counts twice from the time it joins, so that its copy in the stored record is sure
+	// to fit when the rebalance ends.
 	live := g.classicSize()
-	u := usage{members: live + max(live, g.storedBytes) + g.classic.invitedBytes, offsets: g.offsetBytes + g.pendingBytes}
+	u := usage{members: live + max(live, g.storedBytes) + g.classic.pendingMemberBytes, offsets: g.offsetBytes + g.pendingBytes}
 	if cg := g.consumer; cg != nil {
-		u.members += g.consumerSize() + (max(cg.dealt, len(cg.holders))+cg.deferredPartitions)*partitionBytes
+		u.members += g.consumerSize() + (max(cg.targetPartitions, len(cg.owners))+cg.deferredPartitions)*partitionBytes
 	}
-	own := groupBytes + len(g.id) + len(g.upheaval.reason) + len(g.classic.protocolType)
+	overhead := groupBytes + len(g.id) + len(g.lastRebalance.reason) + len(g.classic.protocolType)
 	if u.offsets == 0 {
-		u.members += own
+		u.members += overhead
 		return u
 	}
-	// A group whose members have gone is kept for the sake of its offsets.
+	// A group without members is kept only for its offsets, so all of it counts as offsets.
 	if g.empty() {
-		own, u.members = own+g.storedBytes, u.members-g.storedBytes
+		overhead, u.members = overhead+g.storedBytes, u.members-g.storedBytes
 	}
-	u.offsets += own
+	u.offsets += overhead
 	return u
 }
 
@@ -66,11 +66,11 @@ func (g *group) consumerSize() int {
 const memberKeys = 3
 
 func (m *classicMember) size() int {
-	return memberBytes + len(m.id) + len(text(m.instanceID)) + len(m.client.ID) + len(m.client.Host) + protocolsSize(m.protocols)
+	return memberBytes + len(m.id) + len(orEmpty(m.instanceID)) + len(m.client.ID) + len(m.client.Host) + protocolsSize(m.protocols)
 }
 
 func memberSize(id string, m *record.Member) int {
-	size := memberBytes + memberKeys*len(id) + len(text(m.InstanceID)) + len(text(m.Rack)) + len(m.ClientID) + len(m.ClientHost) + len(m.Pattern)
+	size := memberBytes + memberKeys*len(id) + len(orEmpty(m.InstanceID)) + len(orEmpty(m.Rack)) + len(m.ClientID) + len(m.ClientHost) + len(m.Pattern)
 	for _, name := range m.Topics {
 		size += nameBytes + len(name)
 	}
@@ -89,9 +89,9 @@ func protocolsSize(protocols []protocol) (size int) {
 
 // storedSize includes the members' own copies of their assignments.
 func storedSize(v *kmsg.GroupMetadataValue) int {
-	size := 2 * (len(v.ProtocolType) + len(text(v.Protocol)) + len(text(v.Leader)))
+	size := 2 * (len(v.ProtocolType) + len(orEmpty(v.Protocol)) + len(orEmpty(v.Leader)))
 	for _, m := range v.Members {
-		size += entryBytes + len(m.Subscription) + 2*(len(m.MemberID)+len(text(m.InstanceID))+len(m.ClientID)+len(m.ClientHost)+len(m.Assignment))
+		size += entryBytes + len(m.Subscription) + 2*(len(m.MemberID)+len(orEmpty(m.InstanceID))+len(m.ClientID)+len(m.ClientHost)+len(m.Assignment))
 	}
 	return size
 }

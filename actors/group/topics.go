@@ -59,7 +59,7 @@ func (c *coordinator) catchUpTopics() {
 
 // subscribed gives the existing topics that a member names or matches, in order of name.
 func (c *coordinator) subscribed(m *consumer) []*metadata.Topic {
-	all := c.visible(m, slices.Clone(c.matching(m.Pattern)))
+	all := c.authorizedMatches(m, slices.Clone(c.matching(m.Pattern)))
 	for _, name := range m.Topics {
 		if topic := c.view.Topic(name); topic != nil {
 			all = append(all, topic)
@@ -113,7 +113,8 @@ func (c *coordinator) matching(pattern string) []*metadata.Topic {
 	return found
 }
 
-// hashTopics sums up the partitions that there are to deal.
+// hashTopics gives a hash of the subscribed topics and their partition counts that does not depend on
+// their order.
 func hashTopics(members []assign.Member) int64 {
 	var sum uint64
 	seen := map[messages.UUID]bool{}
@@ -128,4 +129,44 @@ func hashTopics(members []assign.Member) int64 {
 		}
 	}
 	return int64(sum)
+}
+
+// limitedByACLs reports whether ACLs limit the topics that a member's pattern matches.
+func (c *coordinator) limitedByACLs(m *consumer) bool {
+	return m.Pattern != "" && c.view.Settings.Access.Enforced
+}
+
+// authorizedMatches removes, in place, the matches of a pattern that its member may not describe. A member's
+// principal is not stored, so until a new coordinator gets a heartbeat from it, the member keeps just the
+// topics that it has been assigned.
+func (c *coordinator) authorizedMatches(m *consumer, matches []*metadata.Topic) []*metadata.Topic {
+	switch {
+	case !c.limitedByACLs(m):
+		return matches
+	case m.authorizer != nil:
+		return m.authorizer.Visible(c.view, matches)
+	}
+	held := map[messages.UUID]bool{}
+	for _, p := range m.Assigned {
+		held[p.Topic] = true
+	}
+	return slices.DeleteFunc(matches, func(t *metadata.Topic) bool { return !held[t.ID] })
+}
+
+// hasForbiddenTarget reports whether a member's target has a topic that the member may no longer describe. If
+// another member still subscribes to that topic, the topics' hash does not show the change.
+func (c *coordinator) hasForbiddenTarget(cg *consumerGroup, members []*consumer, subscribers []assign.Member) bool {
+	for i, m := range members {
+		if !c.limitedByACLs(m) {
+			continue
+		}
+		seen := map[messages.UUID]bool{}
+		for _, t := range subscribers[i].Topics {
+			seen[t.ID] = true
+		}
+		if slices.ContainsFunc(cg.targets[m.id], func(p messages.PartitionID) bool { return !seen[p.Topic] }) {
+			return true
+		}
+	}
+	return false
 }

@@ -12,12 +12,12 @@ import (
 	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
-// Config ties a machine to one leader epoch of one partition.
+// Config is what a journal is made of.
 type Config struct {
 	coordination.Placement
-	// New makes an empty machine, for each load.
+	// New makes an empty machine. It is called at the start of each load.
 	New func(Env) Machine
-	// Limits is asked at each write.
+	// Limits is called for each write, so that changed settings apply at once.
 	Limits func() Limits
 	// Loading gives the code for a request that has waited too long for the load.
 	Loading func(kmsg.Request) messages.Code
@@ -35,13 +35,13 @@ type Limits struct {
 type Env struct {
 	Random func() uint64
 	Logger *slog.Logger
-	// Send gives a message to this machine, later, unless it has been thrown away.
-	// Any goroutine may call it.
+	// Send queues a message for this machine. The message is dropped if the machine has been replaced by
+	// then. Any goroutine may call it.
 	Send func(message any)
 }
 
-// A load is usually over in a moment, so calls wait for it rather than send their
-// clients into a backoff.
+// A load is usually over in a moment, so calls wait for it. Refusing them at once would make their clients
+// back off for much longer.
 const (
 	loadWait     = 500 * time.Millisecond
 	maxLoadQueue = 4096
@@ -56,7 +56,7 @@ type actor struct {
 	ctx   *stage.Context
 	alarm *stage.Alarm
 
-	// machine is nil between giving one up and starting the next load.
+	// machine is nil from when one is discarded until the next load starts.
 	machine Machine
 	serving bool
 	// next is the offset after the last one applied.
@@ -69,11 +69,12 @@ type actor struct {
 	deadline time.Time
 	// writes are under way, oldest first.
 	writes []*pendingWrite
-	// waiting calls came during the load, oldest first.
+	// waiting has the calls that arrived during the load, oldest first.
 	waiting []waitingCall
-	// held includes every call that the machine has yet to answer.
-	held    []*coordination.Call
-	pruneAt int
+	// unanswered has every call that the machine has yet to answer, and some that it has answered. Those
+	// are removed when the length reaches pruneAt.
+	unanswered []*coordination.Call
+	pruneAt    int
 }
 
 type waitingCall struct {
@@ -82,7 +83,7 @@ type waitingCall struct {
 }
 
 func (a *actor) Start(ctx *stage.Context) {
-	a.ctx, a.alarm = ctx, ctx.NewAlarm(a.ring)
+	a.ctx, a.alarm = ctx, ctx.NewAlarm(a.onAlarm)
 	a.load()
 }
 
@@ -109,13 +110,13 @@ func (a *actor) call(call *coordination.Call) {
 		// The sender may reuse an answered call, so the one that is kept is a copy.
 		own := *call
 		call.Reply = nil
-		if len(a.held) >= a.pruneAt {
-			a.prune()
+		if len(a.unanswered) >= a.pruneAt {
+			a.pruneAnswered()
 		}
-		a.held = append(a.held, &own)
+		a.unanswered = append(a.unanswered, &own)
 		a.handle(&own)
-		if last := len(a.held) - 1; last >= 0 && a.held[last].Reply == nil {
-			a.held = slices.Delete(a.held, last, last+1)
+		if last := len(a.unanswered) - 1; last >= 0 && a.unanswered[last].Reply == nil {
+			a.unanswered = slices.Delete(a.unanswered, last, last+1)
 		}
 	case len(a.waiting) < maxLoadQueue:
 		until := a.ctx.Now().Add(loadWait)
@@ -126,10 +127,11 @@ func (a *actor) call(call *coordination.Call) {
 	}
 }
 
-// prune forgets answered calls, at a constant cost for each.
-func (a *actor) prune() {
-	a.held = slices.DeleteFunc(a.held, func(c *coordination.Call) bool { return c.Reply == nil })
-	a.pruneAt = 2*len(a.held) + 16
+// pruneAnswered forgets the answered calls. It runs each time the list has doubled, so its cost per call
+// is constant.
+func (a *actor) pruneAnswered() {
+	a.unanswered = slices.DeleteFunc(a.unanswered, func(c *coordination.Call) bool { return c.Reply == nil })
+	a.pruneAt = 2*len(a.unanswered) + 16
 }
 
 func (a *actor) handle(message any) {
@@ -144,8 +146,7 @@ func (a *actor) handle(message any) {
 	}
 }
 
-// serve puts the loaded machine in charge.
-func (a *actor) serve() {
+func (a *actor) startServing() {
 	a.serving = true
 	a.handle(Loaded{})
 	for len(a.waiting) > 0 {
@@ -155,20 +156,20 @@ func (a *actor) serve() {
 	a.waiting = nil
 }
 
-// discard gives up the machine.
+// discard throws the machine away and aborts the calls that it has not answered.
 func (a *actor) discard() {
 	if a.machine != nil {
 		a.machine.Close()
 	}
 	a.machine, a.serving, a.deadline = nil, false, time.Time{}
 	a.unwatch()
-	for _, call := range a.held {
+	for _, call := range a.unanswered {
 		call.Abort()
 	}
-	a.held = nil
+	a.unanswered = nil
 }
 
-func (a *actor) ring() {
+func (a *actor) onAlarm() {
 	now := a.ctx.Now()
 	for len(a.waiting) > 0 {
 		first := a.waiting[0]
@@ -188,5 +189,5 @@ func (a *actor) ring() {
 	} else if !a.deadline.IsZero() {
 		a.handle(Tick{})
 	}
-	a.prune()
+	a.pruneAnswered()
 }

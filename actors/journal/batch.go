@@ -9,10 +9,7 @@ import (
 
 func encode(w *Write, unixMilli int64) []byte {
 	if w.Marker != nil {
-		return batch.Marker{
-			ProducerID: w.Producer.ID, ProducerEpoch: w.Producer.Epoch,
-			CoordinatorEpoch: w.Marker.CoordinatorEpoch, Commit: w.Marker.Commit,
-		}.Build(unixMilli)
+		return w.Marker.Build(unixMilli)
 	}
 	var builder batch.Builder
 	if w.Producer != nil {
@@ -57,10 +54,7 @@ func appendEntries(entries []Entry, b batch.Batch, from int64) ([]Entry, error) 
 		if !ok || producer == nil {
 			return nil, fmt.Errorf("the control record of producer %d is not a transaction marker", b.ProducerID())
 		}
-		return append(entries, Entry{
-			Offset: b.BaseOffset(), Producer: producer,
-			Marker: &Marker{Commit: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch},
-		}), nil
+		return append(entries, Entry{Offset: b.BaseOffset(), Marker: &marker}), nil
 	}
 	err := b.Each(func(r *batch.Record) bool {
 		if r.Offset >= from {

@@ -16,7 +16,7 @@ import (
 func FuzzJournal(f *testing.F) {
 	producer := &Producer{ID: 7, Epoch: 1}
 	first := encode(&Write{Producer: producer, Records: []Record{{[]byte("k"), []byte("v")}, {[]byte("k"), nil}}}, 5)
-	marker := encode(&Write{Producer: producer, Marker: &Marker{Commit: true}}, 5)
+	marker := encode(&Write{Marker: &batch.Marker{ProducerID: 7, ProducerEpoch: 1, Commit: true}}, 5)
 	batch.Batch(marker).SetBaseOffset(2)
 	f.Add(slices.Concat(first, marker), uint8(1))
 	table := crc32.MakeTable(crc32.Castagnoli)

@@ -45,7 +45,7 @@ func (m *machine) Apply(e journal.Entry) error {
 	case string(e.Key) == "poison":
 		return errors.New("cannot digest it")
 	case e.Marker != nil:
-		m.note("%d marker %v %v", e.Offset, *e.Producer, *e.Marker)
+		m.note("%d marker %v", e.Offset, *e.Marker)
 	case e.Producer != nil:
 		m.note("%d %s in %v", e.Offset, e.Key, *e.Producer)
 	case e.Value == nil:
@@ -153,8 +153,8 @@ func TestWritesApplyTheSameLiveAndOnLoad(t *testing.T) {
 	producer := &journal.Producer{ID: 7, Epoch: 2}
 	f.ref.Send(&journal.Write{Records: []journal.Record{{Key: []byte("b"), Value: []byte("x")}, {Key: []byte("old")}}})
 	f.ref.Send(&journal.Write{Records: []journal.Record{{Key: []byte("c"), Value: []byte("x")}}, Producer: producer})
-	f.ref.Send(&journal.Write{Producer: producer, Marker: &journal.Marker{Commit: true, CoordinatorEpoch: 3}})
-	entries := []string{"2 b", "3 old deleted", "4 c in {7 2}", "5 marker {7 2} {true 3}"}
+	f.ref.Send(&journal.Write{Marker: &batch.Marker{ProducerID: 7, ProducerEpoch: 2, Commit: true, CoordinatorEpoch: 3}})
+	entries := []string{"2 b", "3 old deleted", "4 c in {7 2}", "5 marker {7 2 3 true}"}
 	f.expect(0, entries...)
 
 	f.ref.Stop(nil)

@@ -38,8 +38,8 @@ func (a *actor) load() {
 	a.read(nil)
 }
 
-// later runs f after a wait that grows until a write commits.
-func (a *actor) later(f func()) {
+// afterBackoff runs f after a delay. The delay grows with each use, and is reset when a write commits.
+func (a *actor) afterBackoff(f func()) {
 	a.backoff = backoff.Next(a.backoff, minBackoff, maxBackoff)
 	a.ctx.After(a.backoff, f)
 }
@@ -56,11 +56,11 @@ func (a *actor) read(watch *messages.Watch) {
 		LeaderEpoch:      a.LeaderEpoch,
 		LastFetchedEpoch: messages.AnyEpoch,
 		Watch:            watch,
-		Reply:            stage.Callback(a.ctx, a.received),
+		Reply:            stage.Callback(a.ctx, a.onRead),
 	})
 }
 
-func (a *actor) received(records messages.Records) {
+func (a *actor) onRead(records messages.Records) {
 	switch {
 	case records.Code == kerr.OffsetOutOfRange.Code && a.next == 0 && records.LogStartOffset > 0:
 		a.next = records.LogStartOffset
@@ -68,20 +68,21 @@ func (a *actor) received(records messages.Records) {
 	case records.Code != 0:
 		// The replica is restarting, or has yet to hear that it leads.
 		a.discard()
-		a.later(a.load)
+		a.afterBackoff(a.load)
 	case records.Lease != nil:
 		a.unwatch()
 		a.replay(records.Lease)
 	case records.HighWatermark >= records.LogEndOffset:
 		a.unwatch()
 		a.next = records.LogEndOffset
-		a.serve()
+		a.startServing()
 	case a.watch == nil:
 		a.awaitCommit()
 	}
 }
 
-// awaitCommit reads again, and once more when the answer may have changed.
+// awaitCommit waits for the high watermark to reach the end of the log. It reads with a watch, and reads
+// again each time the watch fires.
 func (a *actor) awaitCommit() {
 	watch := new(messages.Watch)
 	watch.Wake = func() {
@@ -136,8 +137,8 @@ func (a *actor) apply(entries []Entry) bool {
 	return true
 }
 
-// fail leaves the matter to the supervisor, which reports it and tries again.
-// Serving without a record could hand out old offsets as if they were the latest.
+// fail has the supervisor report the error and restart the actor. The record cannot be skipped, or the
+// coordinator might hand out old offsets as if they were the latest.
 func (a *actor) fail(err error) {
 	a.discard()
 	a.ctx.Fail(err)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 )
 
 // Machine is a coordinator's logic. It does no I/O and reads no clock.
@@ -33,13 +34,13 @@ type Machine interface {
 
 // Now is the time at which a message is handled.
 type Now struct {
-	// Clock never jumps. It is for deadlines.
+	// Clock is monotonic, and is for deadlines.
 	Clock time.Time
 	// UnixMilli is the wall clock, for what is stored.
 	UnixMilli int64
 }
 
-// Effects is what a machine wants done after a message.
+// Effects is what the journal is to do after the machine has handled a message.
 type Effects struct {
 	// Writes reach the log in this order, but one may fail while a later one commits.
 	Writes []*Write
@@ -52,16 +53,10 @@ type Record struct {
 	Key, Value []byte
 }
 
-// Producer names the transaction that records belong to, or that a marker ends.
+// Producer names the transaction that records belong to.
 type Producer struct {
 	ID    int64
 	Epoch int16
-}
-
-// Marker ends a transaction.
-type Marker struct {
-	Commit           bool
-	CoordinatorEpoch int32
 }
 
 // Entry is a record or a marker at its place in the log.
@@ -69,27 +64,26 @@ type Entry struct {
 	Offset int64
 	// Record is empty for a marker.
 	Record
-	// Producer is set for a marker, and for a record that counts only if a later
-	// marker commits it.
+	// Producer is set for a record that counts only if a later marker commits it.
 	Producer *Producer
-	Marker   *Marker
+	Marker   *batch.Marker
 }
 
 // Write is one batch: at least one record, or a marker. It commits whole or not at all.
 type Write struct {
 	Records  []Record
 	Producer *Producer
-	Marker   *Marker
+	Marker   *batch.Marker
 	// DecisionOffset is [messages.Append.DecisionOffset].
 	DecisionOffset int64
-	// Purpose is the machine's own note of what to do when the write has finished.
+	// Purpose is for the machine, which finds it again in [Overdue] and [Finished].
 	Purpose any
 }
 
-// Entries gives the write as it stands in the log, starting at offset.
-func (w *Write) Entries(offset int64) []Entry {
+// entries gives the write as it stands in the log, starting at offset.
+func (w *Write) entries(offset int64) []Entry {
 	if w.Marker != nil {
-		return []Entry{{Offset: offset, Producer: w.Producer, Marker: w.Marker}}
+		return []Entry{{Offset: offset, Marker: w.Marker}}
 	}
 	entries := make([]Entry, len(w.Records))
 	for i, record := range w.Records {
@@ -98,7 +92,7 @@ func (w *Write) Entries(offset int64) []Entry {
 	return entries
 }
 
-// Loaded tells a machine that it has the whole log and is now in charge.
+// Loaded tells a machine that it has applied the whole log and may now serve requests.
 type Loaded struct{}
 
 // Tick tells a machine that its deadline may have come.
@@ -108,8 +102,8 @@ type Tick struct{}
 // whoever waits for it should get an error. [Finished] is still to come.
 type Overdue struct{ Write *Write }
 
-// Finished says that a write has committed and been applied, if Code is 0, or
-// else that it is not in the log and never will be.
+// Finished gives the outcome of a write. If Code is 0, the write has committed and been applied. Otherwise
+// it is not in the log and never will be.
 type Finished struct {
 	Write *Write
 	Code  messages.Code

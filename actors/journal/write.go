@@ -28,7 +28,7 @@ func (a *actor) write(now Now, w *Write) {
 		DecisionOffset: w.DecisionOffset,
 		LeaderEpoch:    a.LeaderEpoch,
 		WaitForCommit:  true,
-		Reply:          stage.Callback(a.ctx, func(answer messages.Appended) { a.appended(pending, answer) }),
+		Reply:          stage.Callback(a.ctx, func(answer messages.Appended) { a.onAppended(pending, answer) }),
 	}
 	if len(request.Batch) > limits.MaxBatchBytes {
 		request.Fail(kerr.MessageTooLarge.Code, "")
@@ -37,7 +37,7 @@ func (a *actor) write(now Now, w *Write) {
 	a.Replica.Send(request)
 }
 
-func (a *actor) appended(w *pendingWrite, answer messages.Appended) {
+func (a *actor) onAppended(w *pendingWrite, answer messages.Appended) {
 	if i := slices.Index(a.writes, w); i == 0 {
 		a.writes[0], a.writes = nil, a.writes[1:]
 	} else {
@@ -46,14 +46,14 @@ func (a *actor) appended(w *pendingWrite, answer messages.Appended) {
 	switch {
 	case !a.serving:
 	case answer.Code == 0 && answer.BaseOffset == a.next:
-		entries := w.Entries(answer.BaseOffset)
+		entries := w.entries(answer.BaseOffset)
 		if a.apply(entries) {
 			a.next += int64(len(entries))
 			a.backoff = 0
 			a.handle(Finished{Write: w.Write})
 		}
 		return
-	case refused(answer.Code):
+	case provesNothingWritten(answer.Code):
 		a.handle(Finished{Write: w.Write, Code: answer.Code})
 		return
 	default:
@@ -64,12 +64,11 @@ func (a *actor) appended(w *pendingWrite, answer messages.Appended) {
 	}
 	// A load that began with a write still under way could miss it.
 	if len(a.writes) == 0 {
-		a.later(a.load)
+		a.afterBackoff(a.load)
 	}
 }
 
-// refused reports whether the code proves that nothing was written.
-func refused(code messages.Code) bool {
+func provesNothingWritten(code messages.Code) bool {
 	switch code {
 	case kerr.NotEnoughReplicas.Code, kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code,
 		kerr.InvalidProducerEpoch.Code, kerr.ProducerFenced.Code, kerr.InvalidTxnState.Code,

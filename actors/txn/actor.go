@@ -37,7 +37,7 @@ import (
 type Config struct {
 	// The leader epoch of the Placement is also the coordinator epoch that markers carry.
 	coordination.Placement
-	// NewProducerID draws an ID that has never been used.
+	// NewProducerID allocates an ID that has never been used.
 	NewProducerID func(reply func(id int64, ok bool))
 	// WriteMarkers is [Router.WriteMarkers].
 	WriteMarkers func(leader messages.NodeID, request *peer.WriteMarkers, reply func([]messages.Code))

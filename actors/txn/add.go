@@ -11,7 +11,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// addition is a producer's wish to have partitions in its transaction.
+// addition is a request to add partitions to a producer's transaction.
 type addition struct {
 	claim      producer
 	partitions []partition
@@ -23,20 +23,20 @@ type addition struct {
 func (c *coordinator) addPartitions(call *coordination.Call, request *kmsg.AddPartitionsToTxnRequest) {
 	a := &addition{claim: producer{request.ProducerID, request.ProducerEpoch}}
 	// If one partition is at fault, none is added.
-	refused, faulty := call.Refusal(request, kerr.OperationNotAttempted.Code).(*kmsg.AddPartitionsToTxnResponse), false
+	refused, failed := call.Refusal(request, kerr.OperationNotAttempted.Code).(*kmsg.AddPartitionsToTxnResponse), false
 	for i, topic := range request.Topics {
 		for j, index := range topic.Partitions {
 			switch code := &refused.Topics[i].Partitions[j].ErrorCode; {
 			case c.view.Topic(topic.Topic).Partition(index) == nil:
-				*code, faulty = kerr.UnknownTopicOrPartition.Code, true
+				*code, failed = kerr.UnknownTopicOrPartition.Code, true
 			case topic.Topic == coordination.Transactions.Topic:
-				*code, faulty = kerr.InvalidTopicException.Code, true
+				*code, failed = kerr.InvalidTopicException.Code, true
 			default:
 				a.partitions = append(a.partitions, partition{topic.Topic, index})
 			}
 		}
 	}
-	if faulty || len(a.partitions) == 0 {
+	if failed || len(a.partitions) == 0 {
 		call.Reply.Send(refused)
 		return
 	}
@@ -56,8 +56,9 @@ func (c *coordinator) addOffsets(call *coordination.Call, request *kmsg.AddOffse
 	c.add(call, request.TransactionalID, a, func(*transaction) { call.Answer(0) })
 }
 
-func (c *coordinator) enlist(call *coordination.Call, request *peer.VerifyPartition) {
-	// Were the topic new to this broker, the marker would be skipped as if it had been deleted.
+func (c *coordinator) verifyPartition(call *coordination.Call, request *peer.VerifyPartition) {
+	// The topic must be known here. Otherwise its marker would later be skipped, as if the topic had been
+	// deleted.
 	topic := c.view.TopicByID(request.Partition.Topic)
 	if topic.Partition(request.Partition.Index) == nil {
 		refuse(call, kerr.UnknownTopicOrPartition.Code)
@@ -68,7 +69,7 @@ func (c *coordinator) enlist(call *coordination.Call, request *peer.VerifyPartit
 		partitions: []partition{{topic.Name, request.Partition.Index}},
 		implicit:   request.Transaction.Implicit, verifyOnly: !request.Transaction.Implicit,
 	}
-	c.add(call, request.Transaction.ID, a, func(t *transaction) { call.Reply.Send(&internalResponse{position: c.stamp(t)}) })
+	c.add(call, request.Transaction.ID, a, func(t *transaction) { call.Reply.Send(&internalResponse{position: c.position(t)}) })
 }
 
 // add answers with success once the log shows the partitions in an ongoing transaction.
@@ -96,10 +97,10 @@ func mismatch(s *state, claim producer) messages.Code {
 	if s == nil {
 		return kerr.InvalidProducerIDMapping.Code
 	}
-	switch holder := s.settled().holder; {
+	switch holder := s.completed().holder; {
 	case claim == holder:
 		return 0
-	case claim != nobody && (claim.id == holder.id || claim == s.previous):
+	case claim != noProducer && (claim.id == holder.id || claim == s.previous):
 		return kerr.ProducerFenced.Code
 	}
 	return kerr.InvalidProducerIDMapping.Code
@@ -111,7 +112,7 @@ func (c *coordinator) extend(t *transaction, first *addition) bool {
 	next := *t.state
 	if !next.ongoing() {
 		// The producer has shown that it knows its epoch, so no retry is outstanding.
-		next.status, next.previous, next.started, next.implicit = kmsg.TransactionStateOngoing, nobody, c.now.UnixMilli, first.implicit
+		next.status, next.previous, next.started, next.implicit = kmsg.TransactionStateOngoing, noProducer, c.now.UnixMilli, first.implicit
 	}
 	next.partitions = slices.Clone(next.partitions)
 	for _, k := range t.queue {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,7 +23,7 @@ type coordinator struct {
 	transactions map[string]*transaction
 	timers       journal.Timers[*transaction]
 
-	// These describe the message in hand.
+	// These are valid only while a message is handled.
 	now    journal.Now
 	view   *metadata.View
 	writes []*journal.Write
@@ -59,10 +60,10 @@ func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 		c.tick()
 	case journal.Finished:
 		c.resume(m.Write.Purpose.(*transaction), m.Code == 0)
-	case drawnID:
-		c.drawn(m)
+	case allocatedID:
+		c.onAllocated(m)
 	case markerResults:
-		c.marked(m)
+		c.onMarkerResults(m)
 	case *coordination.Call:
 		c.serve(m)
 	case messages.Aborter:
@@ -88,8 +89,8 @@ func (c *coordinator) serve(call *coordination.Call) {
 		c.addPartitions(call, request)
 	case *kmsg.AddOffsetsToTxnRequest:
 		c.addOffsets(call, request)
-	case *enlistRequest:
-		c.enlist(call, request.VerifyPartition)
+	case *verifyRequest:
+		c.verifyPartition(call, request.VerifyPartition)
 	case *kmsg.EndTxnRequest:
 		c.endTxn(call, request)
 	case *kmsg.DescribeTransactionsRequest:
@@ -103,7 +104,7 @@ func (c *coordinator) serve(call *coordination.Call) {
 
 func (c *coordinator) ids() []string { return slices.Sorted(maps.Keys(c.transactions)) }
 
-func (c *coordinator) stamp(t *transaction) messages.CoordinatorPosition {
+func (c *coordinator) position(t *transaction) messages.CoordinatorPosition {
 	return messages.CoordinatorPosition{CoordinatorEpoch: c.config.LeaderEpoch, Offset: t.offset}
 }
 
@@ -118,4 +119,44 @@ func refuse(call *coordination.Call, code messages.Code) {
 		code = kerr.InvalidProducerEpoch.Code
 	}
 	call.Answer(code)
+}
+
+// maxExpiries bounds the IDs that one sweep forgets. The next then follows soon.
+const maxExpiries = 1000
+
+// due reports whether a time has come. If not, it sets the ID's timer for then.
+func (c *coordinator) due(t *transaction, at time.Time) bool {
+	if at.After(c.now.Clock) {
+		c.timers.WakeBy(t, at)
+		return false
+	}
+	return true
+}
+
+func (c *coordinator) tick() {
+	transactions, sweep := c.timers.TakeDue(c.now.Clock)
+	for _, t := range transactions {
+		c.expireQueued(t)
+		c.advance(t)
+	}
+	if sweep {
+		c.sweep()
+	}
+}
+
+// sweep forgets the IDs that have been idle for transactional.id.expiration.ms.
+func (c *coordinator) sweep() {
+	cutoff, expired := c.now.UnixMilli-c.view.Settings.TransactionalIDExpiration.Milliseconds(), 0
+	for _, id := range c.ids() {
+		t := c.transactions[id]
+		if t.busy || t.state == nil || t.state.ongoing() || t.state.prepared() || t.state.updated > cutoff {
+			continue
+		}
+		expired++
+		if expired > maxExpiries {
+			c.timers.NextSweep = c.now.Clock.Add(retryWait)
+			return
+		}
+		c.write(t, nil)
+	}
 }

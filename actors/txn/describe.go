@@ -24,10 +24,10 @@ func (c *coordinator) describe(call *coordination.Call, request *kmsg.DescribeTr
 		out.ErrorCode, out.State, out.TimeoutMillis, out.StartTimestamp = 0, s.status.String(), s.timeoutMillis, s.started
 		out.ProducerID, out.ProducerEpoch = s.holder.id, s.holder.epoch
 		partitions := s.partitions
-		if t.marking != nil { // What is left shows what holds the transaction up.
+		if t.markerProgress != nil { // The partitions that still lack a marker are the ones that hold the transaction up.
 			partitions = nil
-			for _, d := range t.marking.owed {
-				partitions = append(partitions, d.partition)
+			for _, marker := range t.markerProgress.pending {
+				partitions = append(partitions, marker.partition)
 			}
 		}
 		byTopic(partitions, func(topic string, indexes []int32) {

@@ -11,8 +11,8 @@ import (
 
 const endRaisesEpoch = 5 // the first version of EndTxn in version 2 of the protocol
 
-// endTxn answers once the outcome has committed, and leaves the markers to follow.
-// A request that has caused a decision then looks like its own repeat.
+// endTxn answers once the outcome has committed, and the markers follow. After a request has started that
+// write it is tried again, and is then answered in the same way as a retry.
 func (c *coordinator) endTxn(call *coordination.Call, request *kmsg.EndTxnRequest) {
 	claim, raise := producer{request.ProducerID, request.ProducerEpoch}, request.Version >= endRaisesEpoch
 	c.submit(request.TransactionalID, &task{call: call, try: func(t *transaction) bool {
@@ -21,7 +21,7 @@ func (c *coordinator) endTxn(call *coordination.Call, request *kmsg.EndTxnReques
 			refuse(call, code)
 			return true
 		}
-		s := t.state.settled()
+		s := t.state.completed()
 		repeat := claim == s.holder
 		if raise {
 			repeat = claim == s.previous && s.status != kmsg.TransactionStateEmpty
@@ -52,12 +52,12 @@ type decision struct {
 	commit bool
 	// raise gives the markers the next epoch, so that leaders refuse late writes.
 	raise bool
-	// fence denies that epoch to the client that held the last.
+	// fence keeps the current producer from continuing under the raised epoch.
 	fence bool
 }
 
-// decide starts the write that fixes the outcome, unless a producer ID has to be
-// drawn first. Either leaves t busy.
+// decide starts the write that fixes the outcome, unless a producer ID has to be allocated first. Either
+// way t is left busy.
 func (c *coordinator) decide(t *transaction, d decision) {
 	next := *t.state
 	next.status = kmsg.TransactionStatePrepareAbort
@@ -67,7 +67,7 @@ func (c *coordinator) decide(t *transaction, d decision) {
 	if d.raise {
 		next.previous = next.holder
 		if d.fence {
-			next.previous = nobody
+			next.previous = noProducer
 		}
 		if next.holder.epoch >= lastEpoch {
 			var ok bool
@@ -79,7 +79,7 @@ func (c *coordinator) decide(t *transaction, d decision) {
 	}
 	if len(next.partitions) == 0 {
 		next.started = c.now.UnixMilli
-		next = next.settled()
+		next = next.completed()
 	}
 	c.write(t, &next)
 }
@@ -97,7 +97,7 @@ func (c *coordinator) watchTimeout(t *transaction) {
 		age := min(max(c.now.UnixMilli-s.started, 0), int64(s.timeoutMillis))
 		t.abortAt = c.now.Clock.Add(time.Duration(int64(s.timeoutMillis)-age) * time.Millisecond)
 	}
-	if c.due(t, t.abortAt) && c.mayAct(t) {
+	if c.due(t, t.abortAt) && c.mayStartWrite(t) {
 		if t.retryAt.Before(t.abortAt) {
 			c.env.Logger.Info("aborting a transaction that has timed out", "transactional_id", t.id, "timeout_ms", s.timeoutMillis)
 		}

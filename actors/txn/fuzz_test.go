@@ -12,7 +12,7 @@ import (
 // FuzzTransactionRecord checks that a key or a state which can be read survives being written again.
 func FuzzTransactionRecord(f *testing.F) {
 	f.Add(encodeKey("billing"))
-	f.Add((&state{previous: nobody}).encode())
+	f.Add((&state{previous: noProducer}).encode())
 	f.Add((&state{
 		status: kmsg.TransactionStateOngoing, holder: producer{7, 1}, previous: producer{6, 9}, implicit: true,
 		partitions: []partition{{"a", 0}, {"a", 1}, {"b", 0}},

@@ -24,7 +24,7 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 	if request.TransactionalID != nil {
 		id = *request.TransactionalID
 	}
-	if c.transactions[id] == nil && c.crowded() {
+	if c.transactions[id] == nil && c.atIDLimit() {
 		loglimit.Reached(c.env.Logger, "cluster.max.transactional.ids", "client", call.Client.Host)
 		refuse(call, kerr.PolicyViolation.Code)
 		return
@@ -37,11 +37,11 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 			response.ProducerID, response.ProducerEpoch = s.holder.id, s.holder.epoch
 			call.Reply.Send(response)
 			return true
-		case s != nil && claim != nobody && claim != s.settled().holder && claim != s.previous:
+		case s != nil && claim != noProducer && claim != s.completed().holder && claim != s.previous:
 			refuse(call, kerr.ProducerFenced.Code)
 			return true
 		case s != nil && s.ongoing():
-			c.decide(t, decision{raise: true, fence: claim == nobody})
+			c.decide(t, decision{raise: true, fence: claim == noProducer})
 		case s == nil || !s.prepared():
 			granted = c.grant(t, claim, request.TransactionTimeoutMillis)
 		}
@@ -49,18 +49,18 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 	}})
 }
 
-// crowded reports whether this coordinator has no room for another transactional ID.
-func (c *coordinator) crowded() bool {
+// atIDLimit reports whether this coordinator has its share of cluster.max.transactional.ids.
+func (c *coordinator) atIDLimit() bool {
 	topic := c.view.Topic(coordination.Transactions.Topic)
 	return topic != nil && len(c.transactions) >= settings.Share(c.view.Settings.Limits.TransactionalIDs, len(topic.Partitions))
 }
 
-// grant starts the write that hands out an idle ID. It reports false if a producer ID
-// has to be drawn first.
+// grant starts the write that gives an idle transactional ID to a producer. It reports false if a producer
+// ID has to be allocated first.
 func (c *coordinator) grant(t *transaction, claim producer, timeoutMillis int32) (ok bool) {
 	next := &state{status: kmsg.TransactionStateEmpty, previous: claim, nextID: noProducerID, timeoutMillis: timeoutMillis, started: -1}
 	switch s := t.state; {
-	case s != nil && claim != nobody && claim == s.previous:
+	case s != nil && claim != noProducer && claim == s.previous:
 		next.holder = s.holder // The epoch has been raised for this client, and not used yet.
 	case s != nil && s.holder.epoch < lastEpoch:
 		next.holder = producer{s.holder.id, s.holder.epoch + 1}

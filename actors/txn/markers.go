@@ -13,124 +13,125 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// The pause between rounds of markers doubles from the one to the other.
+// The pause between rounds of markers doubles from firstMarkerPause up to lastMarkerPause.
 const (
 	firstMarkerPause = 10 * time.Millisecond
 	lastMarkerPause  = 250 * time.Millisecond
-	// markerWarning is how long markers may be owed before the operator is told.
+	// markerWarning is how long markers may be pending before a warning is logged.
 	markerWarning = 30 * time.Second
 )
 
-// marking is the work between a decision and its completion. It is not stored: a new
-// coordinator writes every marker again, and a second marker ends nothing.
-type marking struct {
-	// owed is in the order of the state's partitions.
-	owed      []*debt
+// markerProgress tracks the markers of a prepared transaction. It is not stored: a new coordinator writes every
+// marker again, and a repeated marker has no effect.
+type markerProgress struct {
+	// pending is in the order of the state's partitions.
+	pending   []*pendingMarker
 	nextRound time.Time
 	pause     time.Duration
 	// warnAt is zero once the warning has been given.
 	warnAt time.Time
 }
 
-// debt is a partition whose marker is not known to have committed.
-type debt struct {
+// pendingMarker is a partition whose marker is not known to have committed.
+type pendingMarker struct {
 	partition
 	// sentTo is the target of the attempt under way, or zero.
 	sentTo  peer.MarkerTarget
 	failure messages.Code
-	paid    bool
+	written bool
 }
 
-// markerResults is a leader's answer, with a debt and a code for each target.
+// markerResults is one leader's answer. targets, markers and codes have an element for each partition.
 type markerResults struct {
-	transaction *transaction
-	marking     *marking
-	targets     []peer.MarkerTarget
-	debts       []*debt
-	codes       []messages.Code
+	transaction    *transaction
+	markerProgress *markerProgress
+	targets        []peer.MarkerTarget
+	markers        []*pendingMarker
+	codes          []messages.Code
 }
 
-// sendMarkers starts a round if one is due. It sends each marker that is not under
-// way to the partition's current leader, without waiting to hear from a former one.
+// sendMarkers starts a round if one is due. It sends each pending marker to its partition's current
+// leader, unless it is already on its way there. It does not wait for a former leader's answer.
 func (c *coordinator) sendMarkers(t *transaction) {
 	if t.state == nil || !t.state.prepared() {
-		t.marking = nil
+		t.markerProgress = nil
 		return
 	}
-	if t.marking == nil {
-		t.marking = &marking{warnAt: c.now.Clock.Add(markerWarning)}
+	if t.markerProgress == nil {
+		t.markerProgress = &markerProgress{warnAt: c.now.Clock.Add(markerWarning)}
 		for _, p := range t.state.partitions {
-			t.marking.owed = append(t.marking.owed, &debt{partition: p})
+			t.markerProgress.pending = append(t.markerProgress.pending, &pendingMarker{partition: p})
 		}
 	}
-	m := t.marking
-	if len(m.owed) == 0 || !c.due(t, m.nextRound) {
+	m := t.markerProgress
+	if len(m.pending) == 0 || !c.due(t, m.nextRound) {
 		return
 	}
 	m.pause = backoff.Next(m.pause, firstMarkerPause, lastMarkerPause)
 	m.nextRound = c.now.Clock.Add(m.pause)
 	c.timers.WakeBy(t, m.nextRound)
 
-	shares := c.share(m)
-	for _, leader := range slices.Sorted(maps.Keys(shares)) {
-		results := shares[leader]
-		results.transaction, results.marking = t, m
+	byLeader := c.groupByLeader(m)
+	for _, leader := range slices.Sorted(maps.Keys(byLeader)) {
+		results := byLeader[leader]
+		results.transaction, results.markerProgress = t, m
 		c.config.WriteMarkers(leader, &peer.WriteMarkers{
 			ProducerID: t.state.holder.id, ProducerEpoch: t.state.holder.epoch,
-			Commit: t.state.status == kmsg.TransactionStatePrepareCommit, Position: c.stamp(t), Targets: results.targets,
+			Commit: t.state.status == kmsg.TransactionStatePrepareCommit, Position: c.position(t), Targets: results.targets,
 		}, func(codes []messages.Code) {
 			results.codes = codes
 			c.env.Send(results)
 		})
 	}
-	if len(m.owed) > 0 && !m.warnAt.IsZero() && !c.now.Clock.Before(m.warnAt) {
+	if len(m.pending) > 0 && !m.warnAt.IsZero() && !c.now.Clock.Before(m.warnAt) {
 		m.warnAt = time.Time{}
-		c.env.Logger.Warn("a transaction cannot end until its partitions take their markers", "transactional_id", t.id, "partitions", len(m.owed),
-			"first", messages.PartitionName(m.owed[0].topic, m.owed[0].index), "answer", messages.CodeName(m.owed[0].failure))
+		c.env.Logger.Warn("a transaction cannot end until its partitions take their markers", "transactional_id", t.id, "partitions", len(m.pending),
+			"first", messages.PartitionName(m.pending[0].topic, m.pending[0].index), "answer", messages.CodeName(m.pending[0].failure))
 	}
 }
 
-// share sorts the markers that are to be sent by leader, and drops those of deleted topics.
-func (c *coordinator) share(m *marking) map[messages.NodeID]markerResults {
-	shares := map[messages.NodeID]markerResults{}
-	for _, d := range m.owed {
-		topic := c.view.Topic(d.topic)
-		p := topic.Partition(d.index)
+// groupByLeader groups the markers that are to be sent by their leader, and drops those of deleted topics.
+func (c *coordinator) groupByLeader(m *markerProgress) map[messages.NodeID]markerResults {
+	byLeader := map[messages.NodeID]markerResults{}
+	for _, marker := range m.pending {
+		topic := c.view.Topic(marker.topic)
+		p := topic.Partition(marker.index)
 		if p == nil {
-			d.paid = true
+			marker.written = true
 			continue
 		}
-		target := peer.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: d.index}, LeaderEpoch: p.LeaderEpoch}
+		target := peer.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: marker.index}, LeaderEpoch: p.LeaderEpoch}
 		if p.Leader == messages.NoNode {
-			d.failure = kerr.LeaderNotAvailable.Code
-		} else if d.sentTo != target {
-			share := shares[p.Leader]
-			share.targets, share.debts = append(share.targets, target), append(share.debts, d)
-			d.sentTo, shares[p.Leader] = target, share
+			marker.failure = kerr.LeaderNotAvailable.Code
+		} else if marker.sentTo != target {
+			share := byLeader[p.Leader]
+			share.targets, share.markers = append(share.targets, target), append(share.markers, marker)
+			marker.sentTo, byLeader[p.Leader] = target, share
 		}
 	}
-	m.dropPaid()
-	return shares
+	m.dropWritten()
+	return byLeader
 }
 
-func (m *marking) dropPaid() {
-	m.owed = slices.DeleteFunc(m.owed, func(d *debt) bool { return d.paid })
+func (m *markerProgress) dropWritten() {
+	m.pending = slices.DeleteFunc(m.pending, func(marker *pendingMarker) bool { return marker.written })
 }
 
-func (c *coordinator) marked(results markerResults) {
+func (c *coordinator) onMarkerResults(results markerResults) {
 	t := results.transaction
-	if t.marking != results.marking {
+	if t.markerProgress != results.markerProgress {
 		return
 	}
-	for i, d := range results.debts {
+	for i, marker := range results.markers {
 		switch code := results.codes[i]; {
 		case code == 0, code == kerr.InvalidProducerEpoch.Code:
-			// A later epoch can have reached the partition only behind a marker.
-			d.paid = true
-		case d.sentTo == results.targets[i]:
-			d.sentTo, d.failure = peer.MarkerTarget{}, code
+			// INVALID_PRODUCER_EPOCH means that the partition has seen a later epoch of the producer,
+			// which it can only have after this marker.
+			marker.written = true
+		case marker.sentTo == results.targets[i]:
+			marker.sentTo, marker.failure = peer.MarkerTarget{}, code
 		}
 	}
-	t.marking.dropPaid()
+	t.markerProgress.dropWritten()
 	c.advance(t)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// peerTimeout leaves the other broker time to say why it has failed.
-const peerTimeout = patience + commitTimeout + time.Second
+// peerTimeout is longer than the other broker's own timeouts, so that its error arrives first.
+const peerTimeout = queueTimeout + commitTimeout + time.Second
 
 // Broker is where a router finds actors. Each mailbox is nil if there is no such actor here.
 type Broker interface {
@@ -25,9 +25,9 @@ type Broker interface {
 	Coordinator(kind *coordination.Kind, index int32) messages.Mailbox
 }
 
-// Router carries leaders' questions to coordinators, and coordinators' markers to
-// leaders, on this broker or another. It keeps nothing and retries nothing. No method
-// blocks, and each replies exactly once, on any goroutine.
+// Router sends partition leaders' verification requests to coordinators, and coordinators' markers to
+// partition leaders, on this broker or another. It keeps no state and retries nothing. No method blocks,
+// and each replies exactly once, on any goroutine.
 type Router struct {
 	Broker Broker
 	// View gives metadata that is no older than any actor's, or nil before there is any.
@@ -37,13 +37,13 @@ type Router struct {
 	UnixMilli func() int64
 }
 
-// VerifyPartition puts a leader's question to the transaction's coordinator.
+// VerifyPartition asks a transaction's coordinator whether the transaction includes a partition.
 func (c *Router) VerifyPartition(request *peer.VerifyPartition, reply func(peer.PartitionVerified)) {
 	view := c.View()
 	_, leader, _ := coordination.Transactions.Locate(view, request.Transaction.ID)
 	c.call(view, leader, request, func(answer peer.Message) {
-		if word, ok := answer.(*peer.PartitionVerified); ok {
-			reply(*word)
+		if verified, ok := answer.(*peer.PartitionVerified); ok {
+			reply(*verified)
 		} else {
 			reply(peer.PartitionVerified{Code: kerr.CoordinatorNotAvailable.Code})
 		}
@@ -61,7 +61,7 @@ func (c *Router) WriteMarkers(leader messages.NodeID, request *peer.WriteMarkers
 	})
 }
 
-// call gives reply the node's answer, or nil.
+// call sends a request to a broker, and replies with its answer or with nil.
 func (c *Router) call(view *metadata.View, node messages.NodeID, request peer.Message, reply func(peer.Message)) {
 	switch broker := view.Broker(node); {
 	case node == view.Self:
@@ -81,7 +81,7 @@ func (c *Router) ServePeer(request peer.Message, reply func(peer.Message)) {
 	}
 	switch request := request.(type) {
 	case *peer.VerifyPartition:
-		c.serveEnlist(request, reply)
+		c.serveVerify(request, reply)
 	case *peer.WriteMarkers:
 		c.serveMarkers(request, reply)
 	default:
@@ -89,10 +89,10 @@ func (c *Router) ServePeer(request peer.Message, reply func(peer.Message)) {
 	}
 }
 
-// enlistRequest and internalResponse let the broker's own questions travel in a [coordination.Call],
-// so that the journal holds them during a load and aborts them after a failure. They are never encoded.
+// verifyRequest and internalResponse let the broker's own requests travel in a [coordination.Call], so
+// that the journal holds them during a load and aborts them after a failure. They are never encoded.
 type (
-	enlistRequest struct {
+	verifyRequest struct {
 		kmsg.AddPartitionsToTxnRequest
 		*peer.VerifyPartition
 	}
@@ -115,14 +115,14 @@ func internalCall(request kmsg.Request, aborted *kerr.Error, reply func(*interna
 	}
 }
 
-func (c *Router) serveEnlist(request *peer.VerifyPartition, reply func(peer.Message)) {
+func (c *Router) serveVerify(request *peer.VerifyPartition, reply func(peer.Message)) {
 	var coordinator messages.Mailbox
 	if index, _, exists := coordination.Transactions.Locate(c.View(), request.Transaction.ID); exists {
 		coordinator = c.Broker.Coordinator(coordination.Transactions, index)
 	}
-	question := &enlistRequest{VerifyPartition: request}
-	question.Version = question.MaxVersion() // so that the answer may be PRODUCER_FENCED
-	deliver(coordinator, internalCall(question, kerr.NotCoordinator, func(r *internalResponse) {
+	verify := &verifyRequest{VerifyPartition: request}
+	verify.Version = verify.MaxVersion() // so that the answer may be PRODUCER_FENCED
+	deliver(coordinator, internalCall(verify, kerr.NotCoordinator, func(r *internalResponse) {
 		reply(&peer.PartitionVerified{Code: r.code, Position: r.position})
 	}))
 }
@@ -131,7 +131,7 @@ func (c *Router) serveMarkers(request *peer.WriteMarkers, reply func(peer.Messag
 	written := &peer.MarkersWritten{Codes: make([]messages.Code, len(request.Targets))}
 	var pending atomic.Int64
 	pending.Store(int64(len(request.Targets)) + 1)
-	settle := func() {
+	finishOne := func() {
 		if pending.Add(-1) == 0 {
 			reply(written)
 		}
@@ -139,10 +139,10 @@ func (c *Router) serveMarkers(request *peer.WriteMarkers, reply func(peer.Messag
 	for i, target := range request.Targets {
 		c.writeMarker(request, target, func(code messages.Code) {
 			written.Codes[i] = code
-			settle()
+			finishOne()
 		})
 	}
-	settle()
+	finishOne()
 }
 
 func (c *Router) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
@@ -152,7 +152,7 @@ func (c *Router) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarge
 	case topic.Name == coordination.Transactions.Topic:
 		reply(kerr.InvalidTopicException.Code)
 	case topic.Name == coordination.Groups.Topic:
-		c.markOffsets(request, target, reply)
+		c.writeOffsetsMarker(request, target, reply)
 	default:
 		marker := batch.Marker{
 			ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch,
@@ -166,9 +166,10 @@ func (c *Router) writeMarker(request *peer.WriteMarkers, target peer.MarkerTarge
 	}
 }
 
-// markOffsets goes through the group coordinator, which alone writes to its partition.
-func (c *Router) markOffsets(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
-	// The view is read second, so the coordinator writes in no later epoch than it shows.
+// writeOffsetsMarker goes through the group coordinator, which alone writes to its partition.
+func (c *Router) writeOffsetsMarker(request *peer.WriteMarkers, target peer.MarkerTarget, reply func(messages.Code)) {
+	// The view is read after the coordinator is looked up, so the coordinator's leader epoch cannot be
+	// later than the one that is checked here.
 	coordinator := c.Broker.Coordinator(coordination.Groups, target.Partition.Index)
 	if p := c.View().Partition(target.Partition); p == nil || p.LeaderEpoch != target.LeaderEpoch {
 		coordinator = nil

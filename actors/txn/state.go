@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// lastEpoch is the highest that a producer is given. The one above is kept for the
-// marker that fences it.
+// lastEpoch is the highest epoch that a producer is given. The one above it is kept for the marker that
+// fences the producer.
 const lastEpoch = math.MaxInt16 - 1
 
 const noProducerID = -1
@@ -22,7 +22,7 @@ type producer struct {
 	epoch int16
 }
 
-var nobody = producer{noProducerID, -1}
+var noProducer = producer{noProducerID, -1}
 
 type partition struct {
 	topic string
@@ -36,10 +36,10 @@ func (p partition) compare(q partition) int {
 // state is the value of a transactional ID's record.
 type state struct {
 	status kmsg.TransactionState
-	// holder is the producer, or in a prepared state what its markers carry.
+	// holder is the current producer. In a prepared state it is the ID and epoch that the markers carry.
 	holder producer
-	// previous is what the same client held until its epoch was raised, as long as it
-	// may not have heard of that. It tells a retry from a zombie.
+	// previous is what the same client held before its epoch was raised. It is kept while the client may
+	// not know the new epoch, and tells that client's retry from a fenced producer's request.
 	previous producer
 	// nextID takes the place of an exhausted producer ID when the markers are written.
 	nextID int64
@@ -63,9 +63,9 @@ func (s *state) includes(p partition) bool {
 	return found
 }
 
-// settled gives the state as it will be once no marker is owed. Clients are judged
-// by it, since they hear of an outcome before its markers are written.
-func (s *state) settled() state {
+// completed gives the state as it will be when all markers are written. Requests are checked against it,
+// since clients learn the outcome of a transaction before that.
+func (s *state) completed() state {
 	next := *s
 	if !s.prepared() {
 		return next
@@ -120,7 +120,7 @@ func (s *state) encode() []byte {
 	if s.implicit {
 		value.ClientTransactionVersion = implicitVersion
 	}
-	if s.previous != nobody {
+	if s.previous != noProducer {
 		value.PreviousProducerID = s.previous.id
 		value.UnknownTags.Set(previousEpochTag, binary.BigEndian.AppendUint16(nil, uint16(s.previous.epoch)))
 	}
@@ -141,7 +141,7 @@ func decodeState(data []byte) (*state, error) {
 		return nil, fmt.Errorf("it has the unknown status %d", value.State)
 	}
 	s := &state{
-		status: value.State, holder: producer{value.ProducerID, value.ProducerEpoch}, previous: nobody, nextID: value.NextProducerID,
+		status: value.State, holder: producer{value.ProducerID, value.ProducerEpoch}, previous: noProducer, nextID: value.NextProducerID,
 		timeoutMillis: value.TimeoutMillis, implicit: value.ClientTransactionVersion >= implicitVersion,
 		started: value.StartTimestamp, updated: value.LastUpdateTimestamp,
 	}

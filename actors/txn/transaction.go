@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// patience is how long a request waits for its turn, which is mostly for the
-	// markers of the transaction before. Told CONCURRENT_TRANSACTIONS at once, the
-	// client would sleep far longer than they take.
-	patience = time.Second
+	// queueTimeout is how long a request waits in the queue, usually for the markers of the previous
+	// transaction. If it were told CONCURRENT_TRANSACTIONS at once, the client would back off for far
+	// longer than they take.
+	queueTimeout = time.Second
 	// commitTimeout is how long a request waits for a write of its own.
 	commitTimeout = 5 * time.Second
 	// retryWait is the pause after a failure, for the coordinator's own writes.
 	retryWait = 250 * time.Millisecond
-	// maxQueue leaves room for a Produce that enlists each of many partitions.
+	// maxQueue is large enough for a Produce that adds each of many partitions with a request of its own.
 	maxQueue = 1 << 14
 )
 
@@ -35,20 +35,21 @@ type transaction struct {
 	// is decided meanwhile, so each decision starts from the state that it replaces.
 	busy  bool
 	queue []*task
-	// spareID is a producer ID that was drawn for this transactional ID, or noProducerID.
+	// spareID is a producer ID that was allocated for this transactional ID and not used yet, or
+	// noProducerID.
 	spareID int64
-	// abortAt is set while a transaction is ongoing, and marking while one is prepared.
-	abortAt time.Time
-	marking *marking
-	retryAt time.Time
+	// abortAt is set while a transaction is ongoing, and markerProgress while one is prepared.
+	abortAt        time.Time
+	markerProgress *markerProgress
+	retryAt        time.Time
 }
 
 // task is a request that waits for its turn.
 type task struct {
 	call  *coordination.Call
 	until time.Time
-	// try answers the call and reports true, or else is tried again when the state
-	// has changed. It may start the write that changes it.
+	// try reports true if it has answered the call. Otherwise it is called again when the state has
+	// changed, and it may itself start the write that changes it.
 	try func(*transaction) bool
 	// adding is set if the task adds partitions, so that one write can serve many.
 	adding *addition
@@ -80,7 +81,7 @@ func (c *coordinator) submit(id string, k *task) {
 		refuse(k.call, kerr.ConcurrentTransactions.Code)
 		return
 	}
-	k.until = c.now.Clock.Add(patience)
+	k.until = c.now.Clock.Add(queueTimeout)
 	t.queue = append(t.queue, k)
 	c.advance(t)
 	if k.call.Reply != nil {
@@ -88,7 +89,7 @@ func (c *coordinator) submit(id string, k *task) {
 	}
 }
 
-// advance does all that can be done for an ID now, and asks to be woken for the rest.
+// advance does all that can be done for an ID now, and sets its timer for the rest.
 func (c *coordinator) advance(t *transaction) {
 	c.watchTimeout(t)
 	c.sendMarkers(t)
@@ -104,14 +105,14 @@ func (c *coordinator) advance(t *transaction) {
 		}
 		break
 	}
-	if t.marking != nil && len(t.marking.owed) == 0 && c.mayAct(t) {
-		c.write(t, new(t.state.settled()))
+	if t.markerProgress != nil && len(t.markerProgress.pending) == 0 && c.mayStartWrite(t) {
+		c.write(t, new(t.state.completed()))
 	}
 	c.forgetIfUnused(t)
 }
 
-// mayAct reports whether the coordinator may start a write that no request asks for.
-func (c *coordinator) mayAct(t *transaction) bool { return !t.busy && c.due(t, t.retryAt) }
+// mayStartWrite reports whether the coordinator may start a write of its own, such as the abort after a timeout.
+func (c *coordinator) mayStartWrite(t *transaction) bool { return !t.busy && c.due(t, t.retryAt) }
 
 // write stores the ID's next state, or with nil forgets the ID.
 func (c *coordinator) write(t *transaction, next *state) {
@@ -124,7 +125,7 @@ func (c *coordinator) write(t *transaction, next *state) {
 	c.writes = append(c.writes, &journal.Write{Records: []journal.Record{record}, Purpose: t})
 }
 
-// resume carries on after what kept an ID busy.
+// resume continues after a write or the allocation of a producer ID has finished.
 func (c *coordinator) resume(t *transaction, succeeded bool) {
 	t.busy = false
 	if !succeeded {
@@ -137,9 +138,9 @@ func (c *coordinator) resume(t *transaction, succeeded bool) {
 	c.advance(t)
 }
 
-// dismissOverdue sends away the requests that have waited long enough. A write that
-// one of them started may still commit, as after any lost answer.
-func (c *coordinator) dismissOverdue(t *transaction) {
+// expireQueued refuses the requests that have waited too long. A write that one of them started may
+// still commit, just as if its response had been lost.
+func (c *coordinator) expireQueued(t *transaction) {
 	t.queue = slices.DeleteFunc(t.queue, func(k *task) bool {
 		overdue := c.due(t, k.until)
 		if overdue {
@@ -149,26 +150,26 @@ func (c *coordinator) dismissOverdue(t *transaction) {
 	})
 }
 
-// drawnID answers a request for a producer ID.
-type drawnID struct {
+// allocatedID answers a request for a producer ID.
+type allocatedID struct {
 	transaction *transaction
 	id          int64
 	ok          bool
 }
 
-// takeProducerID gives an unused producer ID. If there is none at hand, it asks for
-// one and leaves t busy.
+// takeProducerID gives an unused producer ID. If none has been allocated, it asks for one, leaves t busy
+// and reports false.
 func (c *coordinator) takeProducerID(t *transaction) (id int64, ok bool) {
 	id, t.spareID = t.spareID, noProducerID
 	if id != noProducerID {
 		return id, true
 	}
 	t.busy = true
-	c.config.NewProducerID(func(id int64, ok bool) { c.env.Send(drawnID{t, id, ok}) })
+	c.config.NewProducerID(func(id int64, ok bool) { c.env.Send(allocatedID{t, id, ok}) })
 	return noProducerID, false
 }
 
-func (c *coordinator) drawn(m drawnID) {
+func (c *coordinator) onAllocated(m allocatedID) {
 	if m.ok {
 		m.transaction.spareID = m.id
 	}

@@ -182,17 +182,17 @@ func (s *scene) request(c command) {
 	case "add-group":
 		call(s, name, &kmsg.AddOffsetsToTxnRequest{Version: c.version("4"), TransactionalID: id, ProducerID: producer, ProducerEpoch: epoch, Group: c.words[2]},
 			func(r *kmsg.AddOffsetsToTxnResponse) string { return result(r.ErrorCode) })
-	case "verify", "enlist": // A leader asks, in the older protocol or in version 2.
+	case "verify", "implicit-add": // A leader asks, in the older protocol or in version 2.
 		for _, word := range c.words[2:] {
 			topic, index := c.partition(word)
 			request := &peer.VerifyPartition{
-				Transaction: messages.Transaction{ID: id, Implicit: c.verb == "enlist"},
+				Transaction: messages.Transaction{ID: id, Implicit: c.verb == "implicit-add"},
 				ProducerID:  producer, ProducerEpoch: epoch, Partition: messages.PartitionID{Index: index},
 			}
 			if known := s.topics[topic]; known != nil {
 				request.Partition.Topic = known.ID
 			}
-			s.enlist(name+" "+word, request)
+			s.verifyPartition(name+" "+word, request)
 		}
 	case "commit", "abort":
 		call(s, name, &kmsg.EndTxnRequest{Version: c.version("5"), TransactionalID: id, ProducerID: producer, ProducerEpoch: epoch, Commit: c.verb == "commit"},
@@ -204,14 +204,14 @@ func (s *scene) request(c command) {
 	}
 }
 
-func (s *scene) enlist(name string, request *peer.VerifyPartition) {
+func (s *scene) verifyPartition(name string, request *peer.VerifyPartition) {
 	s.unanswered++
-	(&txn.Router{Broker: s, View: s.currentView}).VerifyPartition(request, func(word peer.PartitionVerified) {
+	(&txn.Router{Broker: s, View: s.currentView}).VerifyPartition(request, func(verified peer.PartitionVerified) {
 		s.unanswered--
-		if word.Code != 0 {
-			s.say("%s: %s", name, result(word.Code))
+		if verified.Code != 0 {
+			s.say("%s: %s", name, result(verified.Code))
 		} else {
-			s.say("%s: stamped %v", name, word.Position)
+			s.say("%s: stamped %v", name, verified.Position)
 		}
 	})
 }

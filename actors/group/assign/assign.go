@@ -1,4 +1,4 @@
-// Package assign deals the partitions of a consumer group to its members.
+// Package assign assigns the partitions of a consumer group to its members.
 //
 // This package is the broker's own and may change in any release.
 package assign
@@ -17,7 +17,7 @@ type Member struct {
 	InstanceID string
 	// Topics is what it subscribes to, each once.
 	Topics []*metadata.Topic
-	// Previous is what it was dealt last time.
+	// Previous is its last assignment.
 	Previous []messages.PartitionID
 }
 
@@ -36,27 +36,27 @@ func Named(name string) Func {
 	return nil
 }
 
-// audience is a topic and the positions of its subscribers, in rising order.
-type audience struct {
+// topicSubscribers is a topic and the positions of its subscribers, in rising order.
+type topicSubscribers struct {
 	topic   *metadata.Topic
 	members []int
 }
 
-// audiences lists the subscribed topics in order of name.
-func audiences(members []Member) []audience {
-	var all []audience
+// subscribersByTopic lists the subscribed topics in order of name.
+func subscribersByTopic(members []Member) []topicSubscribers {
+	var all []topicSubscribers
 	position := make(map[messages.UUID]int)
 	for m, member := range members {
 		for _, topic := range member.Topics {
 			i, known := position[topic.ID]
 			if !known {
 				i, position[topic.ID] = len(all), len(all)
-				all = append(all, audience{topic: topic})
+				all = append(all, topicSubscribers{topic: topic})
 			}
 			all[i].members = append(all[i].members, m)
 		}
 	}
-	slices.SortFunc(all, func(a, b audience) int { return cmp.Compare(a.topic.Name, b.topic.Name) })
+	slices.SortFunc(all, func(a, b topicSubscribers) int { return cmp.Compare(a.topic.Name, b.topic.Name) })
 	return all
 }
 
@@ -72,7 +72,7 @@ func sorted(result [][]messages.PartitionID) [][]messages.PartitionID {
 // members come first, in order of instance ID, so a restart moves nothing.
 func Range(members []Member) [][]messages.PartitionID {
 	result := make([][]messages.PartitionID, len(members))
-	for _, a := range audiences(members) {
+	for _, a := range subscribersByTopic(members) {
 		slices.SortStableFunc(a.members, func(i, j int) int {
 			x, y := members[i].InstanceID, members[j].InstanceID
 			if x == "" || y == "" {
@@ -82,8 +82,8 @@ func Range(members []Member) [][]messages.PartitionID {
 		})
 		left, index := len(a.topic.Partitions), int32(0)
 		for i, m := range a.members {
-			takers := len(a.members) - i
-			share := (left + takers - 1) / takers
+			remaining := len(a.members) - i
+			share := (left + remaining - 1) / remaining
 			for range share {
 				result[m] = append(result[m], messages.PartitionID{Topic: a.topic.ID, Index: index})
 				index++

@@ -46,7 +46,7 @@ func TestUniformSpreadsEachTopic(t *testing.T) {
 	}
 }
 
-// evolve deals, again and again, to a group whose members and topics change.
+// evolve assigns, again and again, to a group whose members and topics change.
 func evolve(t *rapid.T, deal assign.Func, sameTopics bool, check func(members []assign.Member, result [][]messages.PartitionID)) {
 	var members []assign.Member
 	for range 6 {

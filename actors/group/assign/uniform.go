@@ -18,8 +18,8 @@ const maxPasses = 64
 // its partitions to a subscriber that has two fewer. With equal subscriptions it
 // also moves as few partitions as any balanced assignment can.
 //
-// It first settles how many partitions each member gets from each pool, and only
-// then which, so that no partition moves for the sake of a step on the way.
+// It first decides how many partitions each member gets from each pool, and only then which ones, so that
+// an intermediate step moves no partition.
 func Uniform(members []Member) [][]messages.PartitionID {
 	pools := makePools(members)
 	load := make([]int, len(members))
@@ -31,18 +31,18 @@ func Uniform(members []Member) [][]messages.PartitionID {
 	for pass, changed := 0, true; changed && pass < maxPasses; pass++ {
 		changed = false
 		for _, p := range pools {
-			changed = p.level(load) || changed
+			changed = p.balance(load) || changed
 		}
 	}
 	result := make([][]messages.PartitionID, len(members))
 	for _, p := range pools {
-		p.deal(result)
+		p.assign(result)
 	}
 	return sorted(result)
 }
 
-// pool is the partitions of all topics that have the same subscribers. Its slices
-// have an element for each of them.
+// pool is the partitions of all topics that have the same subscribers. members, kept and share have an
+// element for each subscriber.
 type pool struct {
 	members []int
 	size    int
@@ -53,7 +53,7 @@ type pool struct {
 	share []int
 }
 
-// makePools gives the pools with the least choice of owner first.
+// makePools gives the pools, those with the fewest subscribers first.
 func makePools(members []Member) []*pool {
 	owner := make(map[messages.PartitionID]int)
 	for m, member := range members {
@@ -63,7 +63,7 @@ func makePools(members []Member) []*pool {
 	}
 	var pools []*pool
 	bySubscribers := make(map[string]*pool)
-	for _, a := range audiences(members) {
+	for _, a := range subscribersByTopic(members) {
 		var key []byte
 		for _, m := range a.members {
 			key = binary.AppendUvarint(key, uint64(m))
@@ -90,31 +90,31 @@ func makePools(members []Member) []*pool {
 	return pools
 }
 
-// level pours the pool over its subscribers as water over uneven ground, the
-// ground being what they have from other pools. It reports whether a share changed.
-func (p *pool) level(load []int) bool {
+// balance sets the shares so that the subscribers' total loads, counting what they have from other pools,
+// are as even as possible. It reports whether a share changed.
+func (p *pool) balance(load []int) bool {
 	lowest := load[p.members[0]] - p.share[0]
 	for i, m := range p.members {
 		load[m] -= p.share[i]
 		lowest = min(lowest, load[m])
 	}
-	volume := func(height int) (total int) {
+	needed := func(targetLoad int) (total int) {
 		for _, m := range p.members {
-			total += max(height-load[m], 0)
+			total += max(targetLoad-load[m], 0)
 		}
 		return total
 	}
-	height := lowest + sort.Search(p.size, func(rise int) bool { return volume(lowest+rise+1) > p.size })
+	targetLoad := lowest + sort.Search(p.size, func(rise int) bool { return needed(lowest+rise+1) > p.size })
 
 	share, left := make([]int, len(p.members)), p.size
 	for i, m := range p.members {
-		share[i] = max(height-load[m], 0)
+		share[i] = max(targetLoad-load[m], 0)
 		left -= share[i]
 	}
-	// What is left raises some members by one: first those for whom that is no change.
+	// The remainder gives some members one more, preferably those who had it before.
 	for _, unchanged := range []bool{true, false} {
 		for i, m := range p.members {
-			if left > 0 && load[m]+share[i] == height && (p.share[i] > share[i]) == unchanged {
+			if left > 0 && load[m]+share[i] == targetLoad && (p.share[i] > share[i]) == unchanged {
 				share[i]++
 				left--
 			}
@@ -128,25 +128,25 @@ func (p *pool) level(load []int) bool {
 	return changed
 }
 
-// deal picks the partitions for each share. Topics differ in traffic, so members
-// give up partitions across their topics, and take them in turns.
-func (p *pool) deal(result [][]messages.PartitionID) {
-	var hungry []int
+// assign picks the partitions for each share. Topics differ in traffic, so a member that has too many
+// gives up some of each topic, and those that have too few take turns at the free ones.
+func (p *pool) assign(result [][]messages.PartitionID) {
+	var underfilled []int
 	for i, kept := range p.kept {
 		if len(kept) > p.share[i] {
 			slices.SortStableFunc(kept, func(a, b messages.PartitionID) int { return cmp.Compare(a.Index, b.Index) })
 			p.free = append(p.free, kept[p.share[i]:]...)
 			p.kept[i] = kept[:p.share[i]]
 		} else if len(kept) < p.share[i] {
-			hungry = append(hungry, i)
+			underfilled = append(underfilled, i)
 		}
 	}
 	slices.SortFunc(p.free, messages.PartitionID.Compare)
-	for len(hungry) > 0 {
-		for _, i := range hungry {
+	for len(underfilled) > 0 {
+		for _, i := range underfilled {
 			p.kept[i], p.free = append(p.kept[i], p.free[0]), p.free[1:]
 		}
-		hungry = slices.DeleteFunc(hungry, func(i int) bool { return len(p.kept[i]) == p.share[i] })
+		underfilled = slices.DeleteFunc(underfilled, func(i int) bool { return len(p.kept[i]) == p.share[i] })
 	}
 	for i, m := range p.members {
 		result[m] = append(result[m], p.kept[i]...)

@@ -15,9 +15,10 @@ import (
 
 // GroupEpoch is Kafka's ConsumerGroupMetadataValue.
 type GroupEpoch struct {
-	// Epoch rises whenever the partitions have to be dealt anew.
+	// Epoch rises whenever the partitions have to be assigned again.
 	Epoch int32
-	// TopicsHash covers the subscribed topics as they were at that epoch.
+	// TopicsHash covers the subscribed topics and their partition counts, as of the last target
+	// assignment.
 	TopicsHash int64
 }
 
@@ -54,7 +55,7 @@ func (v *TargetEpoch) ReadFrom(src []byte) error {
 	return r.Complete()
 }
 
-// Member is Kafka's ConsumerGroupMemberMetadataValue: what a member has said of itself.
+// Member is Kafka's ConsumerGroupMemberMetadataValue: a member's identity and subscription.
 type Member struct {
 	InstanceID, Rack       *string
 	ClientID, ClientHost   string
@@ -72,7 +73,7 @@ type ClassicMember struct {
 	Protocols            []kmsg.JoinGroupRequestProtocol
 }
 
-// Equal reports whether two members have said the same.
+// Equal reports whether two members have the same metadata.
 func (v *Member) Equal(w *Member) bool {
 	return samePointee(v.InstanceID, w.InstanceID) && samePointee(v.Rack, w.Rack) && samePointee(v.Assignor, w.Assignor) &&
 		v.ClientID == w.ClientID && v.ClientHost == w.ClientHost && v.RebalanceTimeoutMillis == w.RebalanceTimeoutMillis &&

@@ -24,8 +24,8 @@ func appendTag(dst, field []byte) []byte {
 	return append(kbin.AppendUvarint(append(dst, 1, 0), uint32(len(field))), field...)
 }
 
-// readTag reads the end of a struct. It gives tag 0 to read, if that is not nil,
-// and passes over the others, which a later release may add.
+// readTag reads the tagged fields that end a struct. It hands tag 0 to read, unless read is nil, and skips
+// the other tags, which a later release may add.
 func readTag(r *kbin.Reader, read func(*kbin.Reader)) {
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		tag := r.Uvarint()

@@ -37,7 +37,7 @@ const (
 	CurrentKind     Kind = 8 // *Current
 )
 
-// Key names what a record replaces.
+// Key identifies a record. A later record with the same key replaces it.
 type Key struct {
 	Kind  Kind
 	Group string
@@ -85,17 +85,18 @@ func Parse(key, value []byte) (Key, Value, error) {
 		return k, nil, errors.New("the key is cut short")
 	}
 
-	v, newest := blank(k.Kind)
-	if v == nil {
+	format, known := formats[k.Kind]
+	if !known {
 		return k, nil, fmt.Errorf("a record of kind %d needs a newer troupe", k.Kind)
 	}
 	if value == nil {
 		return k, nil, nil
 	}
 	r = kbin.Reader{Src: value}
-	if version := r.Int16(); version < 0 || version > newest {
+	if version := r.Int16(); version < 0 || version > format.newestVersion {
 		return k, nil, fmt.Errorf("version %d of record kind %d needs a newer troupe", version, k.Kind)
 	}
+	v := format.newValue()
 	// Byte fields and unknown tags point into what they were read from.
 	if err := v.ReadFrom(bytes.Clone(value)); err != nil {
 		return k, nil, fmt.Errorf("the value of a record of kind %d for group %q: %w", k.Kind, k.Group, err)
@@ -103,23 +104,16 @@ func Parse(key, value []byte) (Key, Value, error) {
 	return k, v, nil
 }
 
-// blank gives an empty value of a kind, or nil, and the kind's newest version.
-func blank(kind Kind) (Value, int16) {
-	switch kind {
-	case OffsetKind:
-		return new(kmsg.OffsetCommitValue), 4
-	case ClassicKind:
-		return new(kmsg.GroupMetadataValue), 4
-	case GroupEpochKind:
-		return new(GroupEpoch), 0
-	case MemberKind:
-		return new(Member), 0
-	case TargetEpochKind:
-		return new(TargetEpoch), 0
-	case TargetKind:
-		return new(Target), 0
-	case CurrentKind:
-		return new(Current), 0
-	}
-	return nil, 0
+// formats has the newest version of each kind's value, and makes an empty one.
+var formats = map[Kind]struct {
+	newestVersion int16
+	newValue      func() Value
+}{
+	OffsetKind:      {4, func() Value { return new(kmsg.OffsetCommitValue) }},
+	ClassicKind:     {4, func() Value { return new(kmsg.GroupMetadataValue) }},
+	GroupEpochKind:  {0, func() Value { return new(GroupEpoch) }},
+	MemberKind:      {0, func() Value { return new(Member) }},
+	TargetEpochKind: {0, func() Value { return new(TargetEpoch) }},
+	TargetKind:      {0, func() Value { return new(Target) }},
+	CurrentKind:     {0, func() Value { return new(Current) }},
 }

@@ -147,7 +147,7 @@ func (r *Replica) Compact() error {
 		}
 		for _, record := range slices.Backward(records) {
 			if !replaced[string(record.Key)] && record.Value != nil {
-				kept = append(kept, alone(record, b))
+				kept = append(kept, singleRecordBatch(record, b))
 			}
 			if !b.IsTransactional() {
 				replaced[string(record.Key)] = true
@@ -159,8 +159,8 @@ func (r *Replica) Compact() error {
 	return nil
 }
 
-// alone gives a record of a batch as a batch of its own.
-func alone(record batch.Record, from batch.Batch) batch.Batch {
+// singleRecordBatch gives a record of a batch as a batch of its own.
+func singleRecordBatch(record batch.Record, from batch.Batch) batch.Batch {
 	var builder batch.Builder
 	if from.IsTransactional() {
 		builder.Producer = &batch.Producer{ID: from.ProducerID(), Epoch: from.ProducerEpoch(), Sequence: -1, Transactional: true}

@@ -17,7 +17,7 @@ import (
 // epoch. Its JoinGroup counts as a heartbeat with every field, its SyncGroup
 // fetches the result, and its Heartbeat says when to join again.
 
-func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
+func (c *coordinator) joinConsumerGroup(g *group, j *joinCall) {
 	cg, id := g.consumer, j.MemberID
 	if id == "" {
 		id = messages.NewUUID(c.env.Random).String()
@@ -27,7 +27,7 @@ func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
 			return
 		}
 	}
-	s, p := c.admit(g, cg, id, j.InstanceID)
+	u, p := c.startJoin(g, cg, id, j.InstanceID)
 	if p != nil {
 		j.refuse(j.MemberID, p.code)
 		return
@@ -37,15 +37,15 @@ func (c *coordinator) joinConsumerGroup(g *group, j *joiner) {
 		j.refuse(j.MemberID, kerr.InconsistentGroupProtocol.Code)
 		return
 	}
-	if j.needsInvitation() {
+	if j.needsMemberID() {
 		j.refuse(id, kerr.MemberIDRequired.Code)
 		return
 	}
-	s.after.Member = classicAsMember(s.after.InstanceID, j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis, j.protocols, subscription)
-	c.advance(s, c.ownedBy(subscription))
-	p = c.commitUpdate(s, j.call, func(m *consumer) {
-		m.actBy = c.after(g, millis(m.RebalanceTimeoutMillis))
-		c.heardFromConsumer(g, m)
+	u.after.Member = classicAsMember(u.after.InstanceID, j.call.Client, j.SessionTimeoutMillis, j.rebalanceMillis, j.protocols, subscription)
+	c.advance(u, c.ownedBy(subscription))
+	p = c.commitUpdate(u, j.call, func(m *consumer) {
+		m.rebalanceDeadline = c.after(g, millis(m.RebalanceTimeoutMillis))
+		c.renewConsumerSession(g, m)
 		response := respond[*kmsg.JoinGroupResponse](j.JoinGroupRequest)
 		response.MemberID, response.Generation = id, m.Epoch
 		response.ProtocolType, response.Protocol = new(consumerProtocolType), new(j.protocols[0].Name)
@@ -69,7 +69,7 @@ func subscriptionOf(protocols []protocol) (subscription kmsg.ConsumerMemberMetad
 
 func classicAsMember(instanceID *string, client coordination.Client, sessionMillis, rebalanceMillis int32, protocols []protocol, subscription kmsg.ConsumerMemberMetadata) record.Member {
 	return record.Member{
-		InstanceID: instanceID, Rack: nullable(text(subscription.Rack)), ClientID: client.ID, ClientHost: client.Host,
+		InstanceID: instanceID, Rack: nullable(orEmpty(subscription.Rack)), ClientID: client.ID, ClientHost: client.Host,
 		Topics: distinct(subscription.Topics), RebalanceTimeoutMillis: rebalanceMillis,
 		Classic: &record.ClassicMember{SessionTimeoutMillis: sessionMillis, Protocols: protocols},
 	}
@@ -78,13 +78,13 @@ func classicAsMember(instanceID *string, client coordination.Client, sessionMill
 func (c *coordinator) ownedBy(subscription kmsg.ConsumerMemberMetadata) ownership {
 	owned := ownership{}
 	for _, t := range subscription.OwnedPartitions {
-		c.own(owned, t.Topic, t.Partitions)
+		c.addOwned(owned, t.Topic, t.Partitions)
 	}
 	return owned
 }
 
-// own adds those of a topic's partitions that exist.
-func (c *coordinator) own(owned ownership, name string, indexes []int32) {
+// addOwned adds those of a topic's partitions that exist to a set.
+func (c *coordinator) addOwned(owned ownership, name string, indexes []int32) {
 	topic := c.view.Topic(name)
 	for _, index := range indexes {
 		if topic.Partition(index) != nil {
@@ -97,7 +97,7 @@ func (c *coordinator) own(owned ownership, name string, indexes []int32) {
 func (c *coordinator) classicAssignment(m *consumer) []byte {
 	subscription, _ := subscriptionOf(m.Classic.Protocols) // It was read when the member joined.
 	assignment := kmsg.ConsumerMemberAssignment{Version: min(subscription.Version, 3)}
-	for _, t := range c.named(m.Assigned).TopicPartitions {
+	for _, t := range c.withTopicNames(m.Assigned).TopicPartitions {
 		assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
 	return assignment.AppendTo(nil)
@@ -123,13 +123,13 @@ func (c *coordinator) syncConsumerGroup(g *group, call *coordination.Call, reque
 	case code != 0:
 		call.Answer(code)
 	case g.consumer.targetEpoch > m.Epoch && m.Progress != record.Revoking:
-		c.expectStep(g, m)
+		c.startRebalanceTimeout(g, m)
 		call.Answer(kerr.RebalanceInProgress.Code)
 	case !namesProtocol(request, consumerProtocolType, m.Classic.Protocols[0].Name):
 		call.Answer(kerr.InconsistentGroupProtocol.Code)
 	default:
-		m.actBy = time.Time{}
-		c.heardFromConsumer(g, m)
+		m.rebalanceDeadline = time.Time{}
+		c.renewConsumerSession(g, m)
 		call.Reply.Send(syncResponse(call, consumerProtocolType, m.Classic.Protocols[0].Name, c.classicAssignment(m)))
 	}
 }
@@ -141,13 +141,14 @@ func (c *coordinator) heartbeatConsumerGroup(g *group, call *coordination.Call, 
 		call.Answer(code)
 		return
 	}
-	c.heardFromConsumer(g, m)
-	// Joining again costs an eager member a pause, so it waits until all is free.
+	c.renewConsumerSession(g, m)
+	// An eager member stops consuming while it rejoins, so it is asked to only when all the partitions
+	// that it waits for are free.
 	allFree := m.Progress == record.Awaiting && !slices.ContainsFunc(cg.targets[m.id], func(p messages.PartitionID) bool {
-		return cg.holders[p] > 0 && !has(m.Assigned, p)
+		return cg.owners[p] > 0 && !has(m.Assigned, p)
 	})
 	if m.Epoch < cg.targetEpoch || m.Progress == record.Revoking || allFree || c.needsAssignment(cg) {
-		c.expectStep(g, m)
+		c.startRebalanceTimeout(g, m)
 		code = kerr.RebalanceInProgress.Code
 	}
 	call.Answer(code)
@@ -161,10 +162,10 @@ func (c *coordinator) needsAssignment(cg *consumerGroup) bool {
 	if !c.mayScan(cg) {
 		return false
 	}
-	if cg.epoch == cg.targetEpoch && cg.checked != c.topics.version && hashTopics(c.subscribers(sortedValues(cg.members))) == cg.topicsHash {
-		cg.checked, cg.scannedAt = c.topics.version, c.now.Clock
+	if cg.epoch == cg.targetEpoch && cg.checkedVersion != c.topics.version && hashTopics(c.subscribers(sortedValues(cg.members))) == cg.topicsHash {
+		cg.checkedVersion, cg.scannedAt = c.topics.version, c.now.Clock
 	}
-	return cg.epoch > cg.targetEpoch || cg.checked != c.topics.version
+	return cg.epoch > cg.targetEpoch || cg.checkedVersion != c.topics.version
 }
 
 // leaveConsumerGroup removes the leavers, and sets the code of each.

@@ -37,16 +37,16 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 		}
 		f.view = f.view.Next(metadata.NewImage(image))
 	}
-	beats := map[string]*kmsg.ConsumerGroupHeartbeatRequest{}
-	// beat sends a heartbeat, and takes the assignment that comes back.
-	beat := func(who string) {
-		if beats[who] == nil {
-			beats[who] = &kmsg.ConsumerGroupHeartbeatRequest{
+	requests := map[string]*kmsg.ConsumerGroupHeartbeatRequest{}
+	// heartbeat sends a heartbeat, and takes the assignment that comes back.
+	heartbeat := func(who string) {
+		if requests[who] == nil {
+			requests[who] = &kmsg.ConsumerGroupHeartbeatRequest{
 				Version: 1, Group: "g", MemberID: who, RebalanceTimeoutMillis: 1000, SubscribedTopicRegex: new(".*"),
 				Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 			}
 		}
-		request := beats[who]
+		request := requests[who]
 		f.ref.Send(&coordination.Call{Request: new(*request), Authorizer: principal(who), Reply: func(answer kmsg.Response) {
 			response := answer.(*kmsg.ConsumerGroupHeartbeatResponse)
 			request.MemberEpoch, request.Topics = response.MemberEpoch, []kmsg.ConsumerGroupHeartbeatRequestTopic{}
@@ -59,11 +59,11 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 	expect := func(when, who, topic string, want int) {
 		t.Helper()
 		for range 4 {
-			beat("clerk")
-			beat("payer")
+			heartbeat("clerk")
+			heartbeat("payer")
 		}
 		got := 0
-		for _, held := range beats[who].Topics {
+		for _, held := range requests[who].Topics {
 			if f.names[held.TopicID] == topic {
 				got = len(held.Partitions)
 			}
@@ -76,11 +76,11 @@ func TestAPatternMatchesWhatItsMemberMaySee(t *testing.T) {
 	grant("clerk orders", "payer payroll")
 	expect("at first", "clerk", "orders", 4)
 	expect("at first", "payer", "payroll", 4)
-	epoch := beats["clerk"].MemberEpoch
+	epoch := requests["clerk"].MemberEpoch
 	f.failover()
 	expect("under a new coordinator", "clerk", "payroll", 0)
-	if beats["clerk"].MemberEpoch != epoch {
-		t.Error("a new coordinator dealt the partitions again")
+	if requests["clerk"].MemberEpoch != epoch {
+		t.Error("a new coordinator assigned the partitions again")
 	}
 	grant("payer orders", "payer payroll")
 	expect("when a right moves", "payer", "orders", 4)

@@ -27,92 +27,92 @@ func has(sorted []messages.PartitionID, p messages.PartitionID) bool {
 	return found
 }
 
-// step is one member's heartbeat or join, as the records that it leads to. It
-// changes nothing in the group.
-type step struct {
+// memberUpdate is the records that one member's heartbeat or join leads to. The group changes only when they are
+// applied.
+type memberUpdate struct {
 	g  *group
 	cg *consumerGroup
 	// before is the member as the group has it, or nil. after is a copy with what
 	// the request says; for a static member that has restarted, it has another ID.
 	before, after *consumer
 	records       []journal.Record
-	// raised says why the records raise the group's epoch, if they do.
-	raised string
-	// newlyDealt is how many more partitions the targets have after the records.
-	newlyDealt int
-	// deferredTopics is to be added to the group's own.
+	// cause says why the records raise the group's epoch, if they do.
+	cause string
+	// addedPartitions is how many more partitions the targets have after the records.
+	addedPartitions int
+	// deferredTopics is added to [consumerGroup.deferredTopics] when the records have been applied.
 	deferredTopics []*metadata.Topic
 }
 
 // advance brings the group epoch up to date, then the targets, then the member.
-func (c *coordinator) advance(s *step, owned ownership) {
-	g, cg, m := s.g, s.cg, s.after
+func (c *coordinator) advance(u *memberUpdate, owned ownership) {
+	g, cg, m := u.g, u.cg, u.after
 	var (
 		known  consumer
 		target []messages.PartitionID
 	)
-	if s.before != nil {
-		known, target = *s.before, cg.targets[s.before.id]
+	if u.before != nil {
+		known, target = *u.before, cg.targets[u.before.id]
 	}
-	renamed := s.before != nil && known.id != m.id
+	renamed := u.before != nil && known.id != m.id
 	if renamed {
-		s.records = append(s.records, g.memberTombstones(known.id)...)
-		s.put(g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: target})
+		u.records = append(u.records, g.memberTombstones(known.id)...)
+		u.put(g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: target})
 	}
 	if known.id != m.id || !m.Equal(&known.Member) {
-		s.put(g.memberKey(record.MemberKind, m.id), &m.Member)
+		u.put(g.memberKey(record.MemberKind, m.id), &m.Member)
 	}
 
-	targetEpoch, target := c.updateTargets(s, &known.Member, target)
+	targetEpoch, target := c.updateTargets(u, &known.Member, target)
 	m.Current = cg.reconcile(m.Current, targetEpoch, target, owned)
 	if known.id != m.id || !sameCurrent(m.Current, known.Current) {
-		s.put(g.memberKey(record.CurrentKind, m.id), &m.Current)
+		u.put(g.memberKey(record.CurrentKind, m.id), &m.Current)
 	}
 }
 
 // updateTargets raises the group epoch if the member's update or the topics call for it, and
 // computes new targets if they are behind it and [coordinator.mayScan] allows. It takes what
 // the member had said before and its target, and gives the target epoch and its new target.
-func (c *coordinator) updateTargets(s *step, known *record.Member, target []messages.PartitionID) (int32, []messages.PartitionID) {
-	g, cg, m := s.g, s.cg, s.after
-	resubscribed, assignor := !m.SameSubscription(known), c.assignor(cg, text(known.Assignor), text(m.Assignor))
+func (c *coordinator) updateTargets(u *memberUpdate, known *record.Member, target []messages.PartitionID) (int32, []messages.PartitionID) {
+	g, cg, m := u.g, u.cg, u.after
+	resubscribed, assignor := !m.SameSubscription(known), c.assignor(cg, orEmpty(known.Assignor), orEmpty(m.Assignor))
 	switch {
-	case resubscribed && s.before == nil:
-		s.raised = "member " + m.id + " joined"
+	case resubscribed && u.before == nil:
+		u.cause = "member " + m.id + " joined"
 	case resubscribed:
-		s.raised = "member " + m.id + " changed its subscription"
+		u.cause = "member " + m.id + " changed its subscription"
 	case assignor != c.assignor(cg, "", ""):
-		s.raised = "the members chose another assignor"
+		u.cause = "the members chose another assignor"
 	}
-	behind, hash := s.raised != "" || cg.epoch > cg.targetEpoch, cg.topicsHash
+	behind, hash := u.cause != "" || cg.epoch > cg.targetEpoch, cg.topicsHash
 	var members []*consumer
 	var subscribers []assign.Member
-	if (behind || cg.checked != c.topics.version) && c.mayScan(cg) {
-		members, cg.scannedAt = s.members(), c.now.Clock
+	if (behind || cg.checkedVersion != c.topics.version) && c.mayScan(cg) {
+		members, cg.scannedAt = u.members(), c.now.Clock
 		subscribers = c.subscribers(members)
 		hash = hashTopics(subscribers)
 		switch {
 		case behind:
-		case hash != cg.topicsHash || c.lostSight(cg, members, subscribers):
-			behind, s.raised = true, "the subscribed topics or their partitions changed"
+		case hash != cg.topicsHash || c.hasForbiddenTarget(cg, members, subscribers):
+			behind, u.cause = true, "the subscribed topics or their partitions changed"
 		default:
-			cg.checked = c.topics.version
+			cg.checkedVersion = c.topics.version
 		}
 	}
 	epoch := cg.epoch
-	if s.raised != "" {
+	if u.cause != "" {
 		epoch++
 	}
 	if epoch > cg.epoch || hash != cg.topicsHash || cg != g.consumer {
-		s.put(g.key(record.GroupEpochKind), &record.GroupEpoch{Epoch: epoch, TopicsHash: hash})
+		u.put(g.key(record.GroupEpochKind), &record.GroupEpoch{Epoch: epoch, TopicsHash: hash})
 	}
 	if behind && members != nil {
-		target = s.deal(assign.Named(assignor), members, subscribers, target)
-		s.put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch, UnixMilli: c.now.UnixMilli})
+		target = u.assign(assign.Named(assignor), members, subscribers, target)
+		u.put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch, UnixMilli: c.now.UnixMilli})
 		return epoch, target
 	}
 	if resubscribed {
-		target = c.deferAssignment(s, target)
+		target = c.deferAssignment(u, target)
 	}
 	return cg.targetEpoch, target
 }
@@ -120,75 +120,76 @@ func (c *coordinator) updateTargets(s *step, known *record.Member, target []mess
 // mayScan reports whether the coordinator may go through all of a group's members now. If not,
 // the first heartbeat after the [scanInterval] does so for all the changes that have come meanwhile.
 func (c *coordinator) mayScan(cg *consumerGroup) bool {
-	return c.now.Clock.Sub(cg.scannedAt) >= scanInterval(len(cg.members), cg.dealt)
+	return c.now.Clock.Sub(cg.scannedAt) >= scanInterval(len(cg.members), cg.targetPartitions)
 }
 
 // deferAssignment does the part of a new subscription that cannot wait for the next assignment.
 // It takes the topics that the member no longer wants out of its target, and counts the memory
 // that the partitions of the others will take.
-func (c *coordinator) deferAssignment(s *step, target []messages.PartitionID) []messages.PartitionID {
+func (c *coordinator) deferAssignment(u *memberUpdate, target []messages.PartitionID) []messages.PartitionID {
 	wanted := map[messages.UUID]bool{}
-	for _, topic := range c.subscribed(s.after) {
+	for _, topic := range c.subscribed(u.after) {
 		wanted[topic.ID] = true
-		if !s.cg.deferredTopics[topic.ID] {
-			s.deferredTopics = append(s.deferredTopics, topic)
-			s.newlyDealt += len(topic.Partitions)
+		if !u.cg.deferredTopics[topic.ID] {
+			u.deferredTopics = append(u.deferredTopics, topic)
+			u.addedPartitions += len(topic.Partitions)
 		}
 	}
 	kept := slices.DeleteFunc(slices.Clone(target), func(p messages.PartitionID) bool { return !wanted[p.Topic] })
 	if len(kept) < len(target) {
-		s.put(s.g.memberKey(record.TargetKind, s.after.id), &record.Target{Partitions: kept})
+		u.put(u.g.memberKey(record.TargetKind, u.after.id), &record.Target{Partitions: kept})
 	}
 	return kept
 }
 
 // commitUpdate writes an update's records, unless that would pass a limit on memory. Once they
 // have been applied, it calls then with the member as the group has it.
-func (c *coordinator) commitUpdate(s *step, call *coordination.Call, then func(*consumer)) *problem {
-	reserved, p := c.checkStep(s)
+func (c *coordinator) commitUpdate(u *memberUpdate, call *coordination.Call, then func(*consumer)) *requestError {
+	reserved, p := c.checkUpdate(u)
 	if p != nil {
 		return p
 	}
-	if s.before != nil {
-		c.heardFromConsumer(s.g, s.before)
+	if u.before != nil {
+		c.renewConsumerSession(u.g, u.before)
 	}
-	c.write(s.records, &write{group: s.g, cause: s.raised, reserved: reserved, refuse: call.Answer, then: func() {
-		cg := s.g.consumer
-		for _, topic := range s.deferredTopics {
+	c.write(u.records, &write{group: u.g, cause: u.cause, reserved: reserved, refuse: call.Answer, then: func() {
+		cg := u.g.consumer
+		for _, topic := range u.deferredTopics {
 			if cg.deferredTopics == nil {
 				cg.deferredTopics = map[messages.UUID]bool{}
 			}
 			cg.deferredTopics[topic.ID] = true
 			cg.deferredPartitions += len(topic.Partitions)
 		}
-		then(cg.members[s.after.id])
+		then(cg.members[u.after.id])
 	}})
 	return nil
 }
 
-func (s *step) put(key record.Key, value record.Value) {
-	s.records = append(s.records, put(key, value))
+func (u *memberUpdate) put(key record.Key, value record.Value) {
+	u.records = append(u.records, put(key, value))
 }
 
 // members gives the members as they will be, in order of ID.
-func (s *step) members() []*consumer {
-	members := slices.DeleteFunc(sortedValues(s.cg.members), func(m *consumer) bool { return m == s.before })
-	at, _ := slices.BinarySearchFunc(members, s.after.id, func(m *consumer, id string) int { return cmp.Compare(m.id, id) })
-	return slices.Insert(members, at, s.after)
+func (u *memberUpdate) members() []*consumer {
+	members := slices.DeleteFunc(sortedValues(u.cg.members), func(m *consumer) bool { return m == u.before })
+	at, _ := slices.BinarySearchFunc(members, u.after.id, func(m *consumer, id string) int { return cmp.Compare(m.id, id) })
+	return slices.Insert(members, at, u.after)
 }
 
-// deal stores the targets that change. It takes and gives the stepping member's own.
-func (s *step) deal(assignor assign.Func, members []*consumer, subscribers []assign.Member, own []messages.PartitionID) []messages.PartitionID {
-	self := slices.Index(members, s.after)
+// assign runs the assignor, and adds a record for each target that changes. It takes the updated member's
+// old target, and gives its new one.
+func (u *memberUpdate) assign(assignor assign.Func, members []*consumer, subscribers []assign.Member, previous []messages.PartitionID) []messages.PartitionID {
+	self := slices.Index(members, u.after)
 	for i, m := range members {
-		subscribers[i].Previous = s.cg.targets[m.id]
+		subscribers[i].Previous = u.cg.targets[m.id]
 	}
-	subscribers[self].Previous = own
+	subscribers[self].Previous = previous
 	targets := assignor(subscribers)
 	for i, m := range members {
-		s.newlyDealt += len(targets[i]) - len(subscribers[i].Previous)
+		u.addedPartitions += len(targets[i]) - len(subscribers[i].Previous)
 		if !slices.Equal(targets[i], subscribers[i].Previous) {
-			s.put(s.g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: targets[i]})
+			u.put(u.g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: targets[i]})
 		}
 	}
 	return targets[self]
@@ -197,8 +198,8 @@ func (s *step) deal(assignor assign.Func, members []*consumer, subscribers []ass
 func (c *coordinator) subscribers(members []*consumer) []assign.Member {
 	subscribers := make([]assign.Member, len(members))
 	for i, m := range members {
-		subscribers[i].InstanceID = text(m.InstanceID)
-		if i > 0 && m.SameSubscription(&members[i-1].Member) && (!c.screened(m) || m.sight != nil && m.sight == members[i-1].sight) {
+		subscribers[i].InstanceID = orEmpty(m.InstanceID)
+		if i > 0 && m.SameSubscription(&members[i-1].Member) && (!c.limitedByACLs(m) || m.authorizer != nil && m.authorizer == members[i-1].authorizer) {
 			subscribers[i].Topics = subscribers[i-1].Topics
 		} else {
 			subscribers[i].Topics = c.subscribed(m)
@@ -248,7 +249,7 @@ func (cg *consumerGroup) reconcile(now record.Current, targetEpoch int32, target
 	next.Assigned, next.Revoking = nil, nil
 	for _, p := range target {
 		if !has(now.Assigned, p) {
-			if cg.holders[p] > 0 && !has(now.Revoking, p) {
+			if cg.owners[p] > 0 && !has(now.Revoking, p) {
 				next.Progress = record.Awaiting
 				continue
 			}
