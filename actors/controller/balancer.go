@@ -71,9 +71,9 @@ func (t *term) balance(now time.Time) func(*policy.Draft) {
 		return nil
 	}
 	return func(d *policy.Draft) {
-		d.GiveUp(now)
-		d.GiveWay()
-		d.Begin(moves)
+		d.MarkDeadBrokers(now)
+		d.CancelStalledMoves()
+		d.StartMoves(moves)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/controller/admin"
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -98,8 +99,8 @@ func (t *term) receive(r *request) {
 // refused while a running replica has yet to answer, and mostly that takes only a moment.
 func (t *term) due(now time.Time) (due, held []*request) {
 	for _, r := range t.commits.queued {
-		admin, ok := r.message.(*peer.AdminRequest)
-		if ok && admin.Key == kmsg.ElectLeaders.Int16() && now.Sub(r.arrived) < electionHold && len(t.policy.Questions(t.image, now)) > 0 {
+		message, ok := r.message.(*peer.AdminRequest)
+		if ok && message.Key == kmsg.ElectLeaders.Int16() && now.Sub(r.arrived) < electionHold && len(t.policy.LogEndQueries(t.image, now)) > 0 {
 			held = append(held, r)
 		} else {
 			due = append(due, r)
@@ -163,7 +164,7 @@ func decision(draft *policy.Draft, message peer.Message) *peer.Decision {
 	var d peer.Decision
 	switch message := message.(type) {
 	case *peer.AdminRequest:
-		d.Body, d.Code = admin(draft, message)
+		d.Body, d.Code = handleAdmin(draft, message)
 	case *peer.Reports:
 		for _, report := range message.Reports {
 			d.Codes = append(d.Codes, draft.Report(report))
@@ -180,7 +181,7 @@ func decision(draft *policy.Draft, message peer.Message) *peer.Decision {
 	return &d
 }
 
-func admin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Code) {
+func handleAdmin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Code) {
 	request := kmsg.RequestForKey(message.Key)
 	if request == nil || message.Version < 0 || message.Version > request.MaxVersion() {
 		return nil, kerr.UnsupportedVersion.Code
@@ -189,7 +190,7 @@ func admin(draft *policy.Draft, message *peer.AdminRequest) ([]byte, messages.Co
 	if request.ReadFrom(message.Body) != nil {
 		return nil, kerr.InvalidRequest.Code
 	}
-	response := draft.Admin(request)
+	response := admin.Handle(draft, request)
 	if response == nil {
 		return nil, kerr.UnsupportedVersion.Code
 	}

@@ -95,7 +95,7 @@ func (t *term) requestLogEnds() {
 		return
 	}
 	t.needLogEnds = false
-	for _, q := range t.policy.Questions(t.image, t.ctx.Now()) {
+	for _, q := range t.policy.LogEndQueries(t.image, t.ctx.Now()) {
 		s := t.session(q.Node)
 		if s == nil || s.requestingLogEnds {
 			continue
@@ -103,7 +103,7 @@ func (t *term) requestLogEnds() {
 		s.requestingLogEnds = true
 		call(t, s.node, s.address, &peer.AskLogEnds{Partitions: q.Partitions}, 2*callTimeout, func(ends *peer.LogEnds, err error) {
 			if err == nil && ends.From.Node == s.node {
-				t.policy.Learn(q.Partitions, ends)
+				t.policy.RecordLogEnds(q.Partitions, ends)
 				t.commits.recover = true
 			}
 			s.logEndsDelay = backoff.Next(s.logEndsDelay, firstLogEndsDelay, longestLogEndsDelay)

@@ -31,7 +31,7 @@ func (t *term) registrationChange(s *brokerSession) func(*policy.Draft) {
 
 func (s *brokerSession) recordDisk(d *policy.Draft) {
 	d.SetDiskState(s.node, s.pong.DiskState)
-	d.SetCramped(s.node, s.pong.LowSpace)
+	d.SetLowSpace(s.node, s.pong.LowSpace)
 }
 
 // verifyMember reports whether an applicant is known to be a member of this controller's registry.

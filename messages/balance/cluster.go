@@ -89,7 +89,7 @@ func Of(image *metadata.Image, config settings.Balancer) Cluster {
 	for t := range image.Topics.All() {
 		for i, p := range t.Partitions {
 			c.Partitions = append(c.Partitions, Partition{
-				Topic: t.Name, Index: int32(i), Replicas: without(p.Replicas, p.Removing),
+				Topic: t.Name, Index: int32(i), Replicas: p.Target(),
 				Adding: p.Adding, Removing: p.Removing, ISR: p.ISR, Pinned: p.Pinned,
 			})
 		}

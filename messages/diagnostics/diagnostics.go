@@ -7,6 +7,10 @@
 //	ConsumerGroupDescribe       the tags of each group               [Group]
 //	OffsetFetch v6+             the tags of each committed partition [Commit]
 //	DescribeCluster             the response's own tags              health.Report
+//	ListPartitionReassignments  the response's own tags              balance.Cluster
+//
+// On AlterPartitionAssignments, [Ask] marks the moves as the balancer's, so they pin nothing.
+// One that names the present assignment removes the pin.
 //
 // A broker sends the field only to a client that asks. Kafka ignores the question.
 //

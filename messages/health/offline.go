@@ -27,9 +27,8 @@ func Explain(image *metadata.Image, t *metadata.Topic, index int32) Wait {
 	})
 	switch {
 	case p.AwaitsOperator():
-		lost := slices.DeleteFunc(slices.Clone(p.Replicas), func(id messages.NodeID) bool { return !p.HasLost(id) })
 		w.Why = "Every replica that had all its records has lost data."
-		if len(lost) > 0 {
+		if lost := p.LostNodes(); len(lost) > 0 {
 			w.Why = "Every replica that had all its records has lost data, on " + brokers(lost) + "."
 		}
 		if len(down) > 0 {

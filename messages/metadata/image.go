@@ -141,6 +141,18 @@ type Partition struct {
 	Epoch int32 `msgpack:"pe"`
 }
 
+// Reassigning reports whether a reassignment is under way.
+func (p *Partition) Reassigning() bool { return len(p.Adding)+len(p.Removing) > 0 }
+
+// Target returns the assignment that the partition will have once any reassignment is over.
+// The caller must not change it.
+func (p *Partition) Target() []messages.NodeID {
+	if len(p.Removing) == 0 {
+		return p.Replicas
+	}
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(node messages.NodeID) bool { return slices.Contains(p.Removing, node) })
+}
+
 // Equal reports whether two partitions have the same state. q may be nil.
 func (p *Partition) Equal(q *Partition) bool {
 	return p == q || q != nil && p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&

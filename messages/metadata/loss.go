@@ -24,6 +24,11 @@ func (p *Partition) HasLost(node messages.NodeID) bool {
 	return slices.ContainsFunc(p.Lost, func(l Loss) bool { return l.Node == node })
 }
 
+// LostNodes returns the replicas that are known to have lost data, in the order of the assignment.
+func (p *Partition) LostNodes() []messages.NodeID {
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(node messages.NodeID) bool { return !p.HasLost(node) })
+}
+
 // AwaitsOperator reports whether every replica that held all committed records has lost
 // data or was unregistered. Unless another log proves to be as long, or a data folder comes back, only an
 // operator's command gives the partition a leader.

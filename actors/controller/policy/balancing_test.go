@@ -26,9 +26,9 @@ func (c *cluster) balance(after time.Duration) (said string) {
 			said += fmt.Sprintf("%s-%d waits: %s\n", m.Topic, m.Index, obstacle)
 		}
 	}
-	c.draft.GiveUp(c.now)
-	c.draft.GiveWay()
-	c.draft.Begin(plan.Next(now))
+	c.draft.MarkDeadBrokers(c.now)
+	c.draft.CancelStalledMoves()
+	c.draft.StartMoves(plan.Next(now))
 	return said
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -40,13 +39,13 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app pe
 	switch {
 	case earlier == nil:
 		lastStop = "none on this disk"
-		d.updateHosted(node, func(r *revision) { r.discount(node) })
+		d.updateHosted(node, func(r *partitionEdit) { r.disqualify(node) })
 	case d.replacesFolder(earlier, app):
 		lastStop = "on another data folder"
 		d.replaceFolder(earlier, app)
 	case !stoppedCleanly(earlier, app):
 		lastStop = "unclean"
-		d.updateHosted(node, func(r *revision) { r.doubt(node) })
+		d.updateHosted(node, func(r *partitionEdit) { r.demote(node) })
 	default:
 		lastStop = "clean"
 		d.updateHosted(node, nil)
@@ -58,7 +57,7 @@ func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app pe
 		Rack: app.Rack, Endpoints: app.Endpoints, PeerAddress: app.PeerAddress,
 	})
 	d.updateHosted(node, nil)
-	d.note(slog.LevelInfo, "registered a broker", "broker", node, "epoch", epoch, "last_stop", lastStop)
+	d.Note(slog.LevelInfo, "registered a broker", "broker", node, "epoch", epoch, "last_stop", lastStop)
 	d.bootstrap(app.Bootstrap)
 	d.growTopics()
 	return 0
@@ -88,7 +87,7 @@ func (d *Draft) Fence(node messages.NodeID) {
 		if b.Draining && offline == 0 {
 			level = slog.LevelInfo
 		}
-		d.note(level, "fenced a broker", "broker", node, "leaders_moved", moved, "went_offline", offline)
+		d.Note(level, "fenced a broker", "broker", node, "leaders_moved", moved, "went_offline", offline)
 	}
 }
 
@@ -96,9 +95,9 @@ func (d *Draft) Fence(node messages.NodeID) {
 func (d *Draft) Unfence(node messages.NodeID) {
 	if b := d.Broker(node); b != nil && b.Fenced {
 		d.setBroker(b, func(b *metadata.Broker) { b.Fenced, b.Dead = false, false })
-		delete(d.policy.absences, node)
+		delete(d.policy.fencings, node)
 		moved, _ := d.updateHosted(node, nil)
-		d.note(slog.LevelInfo, "unfenced a broker", "broker", node, "leaders_moved", moved)
+		d.Note(slog.LevelInfo, "unfenced a broker", "broker", node, "leaders_moved", moved)
 		d.growTopics()
 	}
 }
@@ -106,40 +105,26 @@ func (d *Draft) Unfence(node messages.NodeID) {
 // Drain hands over what a broker leads, where there is a successor, and takes it
 // out of the ISRs, so that no write waits for it once it has stopped.
 func (d *Draft) Drain(from messages.Follower) messages.Code {
-	if !d.current(from) {
+	if !d.isCurrent(from) {
 		return kerr.StaleBrokerEpoch.Code
 	}
 	if b := d.Broker(from.Node); !b.Draining {
 		d.setBroker(b, func(b *metadata.Broker) { b.Draining = true })
 		moved, _ := d.updateHosted(from.Node, nil)
-		d.note(slog.LevelInfo, "drained a broker", "broker", from.Node, "leaders_moved", moved)
+		d.Note(slog.LevelInfo, "drained a broker", "broker", from.Node, "leaders_moved", moved)
 	}
 	return 0
 }
 
-// unregisterBroker gives a broker's data up for lost, so that no election waits for
-// it. Its replicas stay assigned until they are moved or the node ID returns.
-func (d *Draft) unregisterBroker(request *kmsg.UnregisterBrokerRequest) kmsg.Response {
-	response := kmsg.NewPtrUnregisterBrokerResponse()
-	node := request.BrokerID
-	switch b := d.Broker(node); {
-	case b == nil:
-		response.ErrorCode, response.ErrorMessage = refuse(kerr.BrokerIDNotRegistered, "Broker %d is not registered.", node).fields()
-	case !b.Fenced:
-		response.ErrorCode, response.ErrorMessage = refuse(kerr.InvalidRequest, "Broker %d is running: stop it first.", node).fields()
-	default:
-		d.unregister(node)
-	}
-	return response
-}
-
-func (d *Draft) unregister(node messages.NodeID) {
+// Unregister treats a broker's data as lost, so that no election waits for it. Its replicas
+// stay assigned until they are moved or the node ID returns.
+func (d *Draft) Unregister(node messages.NodeID) {
 	d.Brokers = d.BrokersWithout(node)
-	d.updateHosted(node, func(r *revision) { r.discount(node) })
+	d.updateHosted(node, func(r *partitionEdit) { r.disqualify(node) })
 	d.Removals = d.Removals.Without(slices.DeleteFunc(slices.Collect(d.Removals.All()), func(r metadata.Removal) bool { return r.Node != node })...)
 	d.forgetDecommissioning(node)
 	d.Configs = d.ConfigsWith(node, nil)
-	d.note(slog.LevelInfo, "unregistered a broker", "broker", node)
+	d.Note(slog.LevelInfo, "unregistered a broker", "broker", node)
 }
 
 func (d *Draft) setBroker(b *metadata.Broker, change func(*metadata.Broker)) {
@@ -150,7 +135,7 @@ func (d *Draft) setBroker(b *metadata.Broker, change func(*metadata.Broker)) {
 
 // updateHosted updates every partition with a replica on node. It counts those
 // that gained another leader and those that lost theirs.
-func (d *Draft) updateHosted(node messages.NodeID, decide func(*revision)) (moved, offline int) {
+func (d *Draft) updateHosted(node messages.NodeID, decide func(*partitionEdit)) (moved, offline int) {
 	for id, before := range d.allPartitions() {
 		if !slices.Contains(before.Replicas, node) {
 			continue

@@ -24,7 +24,7 @@ func (d *Draft) TakeOver(self messages.NodeID) {
 // RaiseLevel raises the feature level to one that every registered broker supports.
 func (d *Draft) RaiseLevel(level metadata.FeatureLevel) {
 	d.Level = level
-	d.note(slog.LevelInfo, "raised the feature level; brokers of releases that lack it can no longer join", "feature_level", level)
+	d.Note(slog.LevelInfo, "raised the feature level; brokers of releases that lack it can no longer join", "feature_level", level)
 }
 
 // AllocateProducerIDs reserves the IDs from first to first+count-1.
@@ -32,4 +32,20 @@ func (d *Draft) AllocateProducerIDs() (first int64, count int32) {
 	first = d.NextProducerID
 	d.NextProducerID += producerIDBlock
 	return first, producerIDBlock
+}
+
+// SetConfig replaces the dynamic settings of a broker or, for NoNode, those of the cluster.
+func (d *Draft) SetConfig(node messages.NodeID, config map[string]string) {
+	d.Configs = d.ConfigsWith(node, config)
+	if node != messages.NoNode {
+		d.Note(slog.LevelInfo, "changed a broker's settings", "broker", node, "settings", config)
+		return
+	}
+	d.Settings = d.Settings.WithDynamic(config, nil)
+	clear(d.resolved)
+	for id := range d.allPartitions() {
+		d.update(id, nil)
+	}
+	d.growTopics() // A broker may no longer be decommissioned.
+	d.Note(slog.LevelInfo, "changed the cluster's settings", "settings", config)
 }

@@ -23,7 +23,7 @@ func (d *Draft) SetDiskState(node messages.NodeID, state metadata.DiskState) {
 	if state == metadata.DiskSound {
 		level = slog.LevelInfo
 	}
-	d.note(level, "a broker's disk is "+state.String(), "broker", node, "leaders_moved", moved)
+	d.Note(level, "a broker's disk is "+state.String(), "broker", node, "leaders_moved", moved)
 }
 
 // byDisk orders registered brokers, the one with the better disk first.
@@ -31,14 +31,14 @@ func (d *Draft) byDisk(a, b messages.NodeID) int {
 	return cmp.Compare(d.Broker(a).DiskState, d.Broker(b).DiskState)
 }
 
-// favourSoundDisks hands a partition to the member of its ISR with the best disk, and
+// preferBetterDisks hands a partition to the member of its ISR with the best disk, and
 // takes out the members that would hold that one back. Where all disks are full nothing
 // changes, so that reads, commits of offsets and transaction markers go on.
-func (d *Draft) favourSoundDisks(r *revision) {
+func (d *Draft) preferBetterDisks(r *partitionEdit) {
 	if len(r.ISR) < 2 {
 		return
 	}
-	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 && !d.strands(r.id, &r.Partition, best) {
+	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 && !d.handoverStallsCommits(r.id, &r.Partition, best) {
 		r.Leader = best
 	}
 	leader, topic := d.Broker(r.Leader), d.TopicByID(r.id.Topic).Name
@@ -47,10 +47,10 @@ func (d *Draft) favourSoundDisks(r *revision) {
 	})
 }
 
-// strands reports whether a full leader's successor would be left with too few in sync.
+// handoverStallsCommits reports whether a full leader's successor would be left with too few in sync.
 // Its high watermark would stand below what has been acknowledged, so readers would lose
 // those records and the latest offset, and writers would gain nothing.
-func (d *Draft) strands(id messages.PartitionID, p *metadata.Partition, successor messages.NodeID) bool {
+func (d *Draft) handoverStallsCommits(id messages.PartitionID, p *metadata.Partition, successor messages.NodeID) bool {
 	next, topic := d.Broker(successor), d.TopicByID(id.Topic).Name
 	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, coordination.IsInternalTopic(topic)) || leader.DiskState != metadata.DiskFull {
 		return false

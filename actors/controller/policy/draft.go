@@ -28,9 +28,9 @@ type Draft struct {
 
 	totals load
 	// created has the name of each new topic under its collision key.
-	created   map[string]string
-	resolved  map[messages.UUID]*settings.Topic
-	standings map[messages.PartitionID]standing
+	created    map[string]string
+	resolved   map[messages.UUID]*settings.Topic
+	candidates map[messages.PartitionID]candidates
 
 	events []event
 }
@@ -41,7 +41,8 @@ type event struct {
 	attrs   []any
 }
 
-func (d *Draft) note(level slog.Level, message string, attrs ...any) {
+// Note adds a line to what [Draft.Log] will write.
+func (d *Draft) Note(level slog.Level, message string, attrs ...any) {
 	d.events = append(d.events, event{level, message, attrs})
 }
 
@@ -63,6 +64,9 @@ func (d *Draft) Delta() *metadata.Delta {
 	}
 	return delta
 }
+
+// Base returns the committed image on which the draft began.
+func (d *Draft) Base() *metadata.Image { return d.base }
 
 // sequence is that of the delta that the draft will yield.
 func (d *Draft) sequence() int64 { return d.base.Position.Sequence + 1 }

@@ -38,14 +38,14 @@ func (d *Draft) replaceFolder(earlier *metadata.Broker, app peer.Application) {
 	if earlier.Stored != nil {
 		loss.Stored = *earlier.Stored
 	}
-	_, offline := d.updateHosted(node, func(r *revision) {
+	_, offline := d.updateHosted(node, func(r *partitionEdit) {
 		i := slices.IndexFunc(r.lost, func(l metadata.Loss) bool { return l.Node == node && isFolderOf(l, app) })
 		if i < 0 {
-			r.lose(loss)
+			r.recordLoss(loss)
 			return
 		}
 		if r.lost[i].Candidate {
-			r.doubted = with(r.doubted, node)
+			r.lastKnown = with(r.lastKnown, node)
 		}
 		r.forgetLosses(func(l metadata.Loss) bool { return l.Node == node })
 	})
@@ -53,7 +53,7 @@ func (d *Draft) replaceFolder(earlier *metadata.Broker, app peer.Application) {
 	if earlier.Disk != app.Disk {
 		folder = "another disk's"
 	}
-	d.note(slog.LevelWarn, "a broker has come back without the data folder that it last used", "broker", node, "folder", folder, "went_offline", offline)
+	d.Note(slog.LevelWarn, "a broker has come back without the data folder that it last used", "broker", node, "folder", folder, "went_offline", offline)
 }
 
 // isFolderOf reports whether an applicant has the folder whose absence is a loss.
@@ -61,40 +61,28 @@ func isFolderOf(l metadata.Loss, app peer.Application) bool {
 	return slices.Contains(app.Runs, l.Incarnation) && (app.Stored == nil || !app.Stored.Before(l.Stored))
 }
 
-// lose notes that a replica has lost data. An earlier loss stands, since it says more of
+// recordLoss notes that a replica has lost data. An earlier loss stands, since it says more of
 // what was committed.
-func (r *revision) lose(loss metadata.Loss) {
+func (r *partitionEdit) recordLoss(loss metadata.Loss) {
 	complete := slices.Contains(r.complete, loss.Node)
-	loss.Candidate = complete || slices.Contains(r.doubted, loss.Node)
+	loss.Candidate = complete || slices.Contains(r.lastKnown, loss.Node)
 	if !complete {
 		loss.End = messages.EpochEnd{}
 	}
-	r.discount(loss.Node)
+	r.disqualify(loss.Node)
 	if !slices.ContainsFunc(r.lost, func(l metadata.Loss) bool { return l.Node == loss.Node }) {
 		r.lost = append(slices.Clone(r.lost), loss)
 	}
 }
 
-// discount ends all of a replica's claims to lead.
-func (r *revision) discount(node messages.NodeID) {
-	r.doubt(node)
-	r.doubted = without(r.doubted, node)
+// disqualify ends all of a replica's claims to lead.
+func (r *partitionEdit) disqualify(node messages.NodeID) {
+	r.demote(node)
+	r.lastKnown = without(r.lastKnown, node)
 }
 
-func (r *revision) forgetLosses(ended func(metadata.Loss) bool) {
+func (r *partitionEdit) forgetLosses(ended func(metadata.Loss) bool) {
 	if slices.ContainsFunc(r.lost, ended) {
 		r.lost = slices.DeleteFunc(slices.Clone(r.lost), ended)
 	}
 }
-
-// coversLoss reports whether a log reaches the end of one that held every committed
-// record until it was lost. Such a log holds them all too.
-func coversLoss(log messages.ReplicaState, losses []metadata.Loss) bool {
-	return slices.ContainsFunc(losses, func(l metadata.Loss) bool {
-		reaches := func(e messages.EpochEnd) bool { return e.Epoch == l.End.Epoch && e.EndOffset >= l.End.EndOffset }
-		// A log that retention has emptied has no epochs.
-		return l.End.EndOffset > 0 && (slices.ContainsFunc(log.Tail, reaches) || log.LogStartOffset == l.End.EndOffset)
-	})
-}
-
-func lostNodes(p *metadata.Partition) nodes { return filter(p.Replicas, p.HasLost) }

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/balance"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
@@ -24,7 +27,7 @@ type pair struct{ leader, follower messages.NodeID }
 func (d *Draft) placer(existing []*metadata.Partition) *placer {
 	pl := &placer{d: d, topic: newLoad(), cluster: d.totals.clone(), follows: map[pair]int{}, seconds: map[pair]int{}}
 	for _, p := range existing {
-		pl.topic.add(target(p), 1)
+		pl.topic.add(p.Target(), 1)
 	}
 	return pl
 }
@@ -42,7 +45,7 @@ func (pl *placer) count(assignment nodes, n int) {
 func (pl *placer) place(count, factor int) []nodes {
 	assignments := make([]nodes, count)
 	for i := range assignments {
-		assignments[i] = nodes{pl.leader(pl.d.receivers())}
+		assignments[i] = nodes{pl.leader(pl.d.acceptingBrokers())}
 		pl.count(assignments[i], 1)
 	}
 	// Followers come after all leaders, so that they can even out what the leaders left.
@@ -136,25 +139,26 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 	return best
 }
 
-func (d *Draft) receivers() nodes {
-	var receivers nodes
+func (d *Draft) acceptingBrokers() nodes {
+	var acceptingBrokers nodes
 	for _, b := range d.Brokers {
-		if d.receives(b.ID) {
-			receivers = append(receivers, b.ID)
+		if d.acceptsReplicas(b.ID) {
+			acceptingBrokers = append(acceptingBrokers, b.ID)
 		}
 	}
-	return receivers
+	return acceptingBrokers
 }
 
 // maxDefaultReplication is how far topics with the default replication factor grow.
 const maxDefaultReplication = 3
 
-func (d *Draft) defaultReplication() int { return min(d.commissioned(), maxDefaultReplication) }
+// DefaultReplication returns the replication factor of a topic that leaves it to the cluster.
+func (d *Draft) DefaultReplication() int { return min(d.commissioned(), maxDefaultReplication) }
 
 // growTopics gives topics with the default replication factor the replicas that
 // they lack, and the new replicas their share of the preferred leaderships.
 func (d *Draft) growTopics() {
-	factor := d.defaultReplication()
+	factor := d.DefaultReplication()
 	short := func(p *metadata.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
 	for t := range d.Topics.All() {
 		if !t.DefaultReplication || !slices.ContainsFunc(t.Partitions, short) {
@@ -165,7 +169,7 @@ func (d *Draft) growTopics() {
 			if !short(p) {
 				continue
 			}
-			assignment := target(p)
+			assignment := p.Target()
 			for len(assignment) < factor {
 				node := pl.follower(assignment, true)
 				if led := pl.topic.preferred[assignment[0]]; led > len(t.Partitions)/factor && led > pl.topic.preferred[node]+1 {
@@ -174,7 +178,47 @@ func (d *Draft) growTopics() {
 					pl.extend(&assignment, node)
 				}
 			}
-			d.update(messages.PartitionID{Topic: t.ID, Index: index}, func(r *revision) { r.reassign(assignment) })
+			d.update(messages.PartitionID{Topic: t.ID, Index: index}, func(r *partitionEdit) { r.reassign(assignment) })
 		}
 	}
+}
+
+// Place returns the assignments for count more partitions of a topic that has the existing ones.
+func (d *Draft) Place(existing []*metadata.Partition, count, factor int) ([]nodes, *Refusal) {
+	switch {
+	case factor > d.commissioned():
+		return nil, Refuse(kerr.InvalidReplicationFactor, "A replication factor of %d needs as many brokers, but the cluster has %d.", factor, d.commissioned())
+	case len(d.acceptingBrokers()) == 0:
+		return nil, Refuse(kerr.InvalidReplicationFactor, "Every broker is fenced, stopping or decommissioned.")
+	}
+	return d.refine(existing, d.placer(existing).place(count, factor)), nil
+}
+
+// refine gives a topic's new partitions the places that the balancer would. Otherwise it
+// might make up for their placement by copying an old and large partition.
+func (d *Draft) refine(existing []*metadata.Partition, assignments []nodes) []nodes {
+	var c balance.Cluster
+	for _, b := range d.Brokers {
+		switch {
+		case b.Dead || d.decommissioned(b.ID):
+		case !b.Active() || b.DiskState != metadata.DiskSound:
+			return assignments // The balancer would count on this broker, which cannot lead yet.
+		default:
+			c.Brokers = append(c.Brokers, balance.Broker{ID: b.ID, Rack: b.Rack})
+		}
+	}
+	others := d.totals.clone()
+	for _, p := range existing {
+		others.add(p.Target(), -1)
+		c.Partitions = append(c.Partitions, balance.Partition{Index: -1, Replicas: p.Target(), Pinned: true})
+	}
+	for i, replicas := range assignments {
+		c.Partitions = append(c.Partitions, balance.Partition{Index: int32(i), Replicas: replicas})
+	}
+	for _, m := range balance.Refine(c, balance.Load{Replicas: others.replicas, Leaders: others.preferred}) {
+		if m.Index >= 0 {
+			assignments[m.Index] = m.To
+		}
+	}
+	return assignments
 }

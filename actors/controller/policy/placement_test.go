@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
+	"github.com/troupe-mq/troupe/actors/controller/admin"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
@@ -132,7 +133,7 @@ func TestCreateTopicsDescribesWhatItMade(t *testing.T) {
 	c := rackedCluster(2, 1)
 	request := c.request(parseCommand("create " + strings.Repeat("t", 249) + "," + strings.Repeat("t", 250) + " partitions=3 retention.ms=5"))
 	request.SetVersion(7)
-	response := c.draft.Admin(request).(*kmsg.CreateTopicsResponse)
+	response := admin.Handle(c.draft, request).(*kmsg.CreateTopicsResponse)
 	c.commit()
 	made := response.Topics[0]
 	if response.Version != 7 || made.TopicID != c.image.Topic(made.Topic).ID || made.NumPartitions != 3 || made.ReplicationFactor != 2 {
@@ -146,7 +147,7 @@ func TestCreateTopicsDescribesWhatItMade(t *testing.T) {
 	if got := messages.CodeName(response.Topics[1].ErrorCode); got != "INVALID_TOPIC_EXCEPTION" {
 		t.Errorf("a name of 250 characters gave %s", got)
 	}
-	if c.draft.Admin(kmsg.NewPtrMetadataRequest()) != nil || c.draft.Delta() != nil {
+	if admin.Handle(c.draft, kmsg.NewPtrMetadataRequest()) != nil || c.draft.Delta() != nil {
 		t.Error("a request that is not the controller's was served")
 	}
 }

@@ -35,13 +35,13 @@ type Policy struct {
 	offline []*outage
 	outages map[messages.PartitionID]*outage
 
-	absences map[messages.NodeID]absence
+	fencings map[messages.NodeID]fencing
 }
 
 // New returns the policy for one term as controller.
 func New(static *settings.Broker, random func() uint64) *Policy {
 	return &Policy{
-		static: static, random: random, absences: map[messages.NodeID]absence{},
+		static: static, random: random, fencings: map[messages.NodeID]fencing{},
 		counted: metadata.EmptyImage(), totals: newLoad(), names: map[string]string{},
 		scanned: metadata.EmptyImage(), outages: map[messages.PartitionID]*outage{},
 	}
@@ -51,13 +51,13 @@ func New(static *settings.Broker, random func() uint64) *Policy {
 func (p *Policy) Draft(base *metadata.Image) *Draft {
 	p.count(base)
 	return &Draft{
-		Image:     *base,
-		Settings:  p.static.WithDynamic(base.Configs[messages.NoNode], nil),
-		policy:    p,
-		base:      base,
-		totals:    p.totals.clone(),
-		created:   map[string]string{},
-		resolved:  map[messages.UUID]*settings.Topic{},
-		standings: map[messages.PartitionID]standing{},
+		Image:      *base,
+		Settings:   p.static.WithDynamic(base.Configs[messages.NoNode], nil),
+		policy:     p,
+		base:       base,
+		totals:     p.totals.clone(),
+		created:    map[string]string{},
+		resolved:   map[messages.UUID]*settings.Topic{},
+		candidates: map[messages.PartitionID]candidates{},
 	}
 }

@@ -127,7 +127,7 @@ func (w *world) restart() {
 }
 
 func (w *world) answer() {
-	for _, q := range w.policy.Questions(w.image, w.now) {
+	for _, q := range w.policy.LogEndQueries(w.image, w.now) {
 		r := w.replicas[q.Node]
 		if r.down || rapid.Bool().Draw(w.t, "lost") {
 			continue
@@ -137,7 +137,7 @@ func (w *world) answer() {
 			state.LastEpoch = r.log[len(r.log)-1][1]
 		}
 		from := messages.Follower{Node: q.Node, BrokerEpoch: w.image.Broker(q.Node).Epoch}
-		w.policy.Learn(q.Partitions, &peer.LogEnds{From: from, States: []messages.ReplicaState{state}})
+		w.policy.RecordLogEnds(q.Partitions, &peer.LogEnds{From: from, States: []messages.ReplicaState{state}})
 	}
 	w.run("wait 2m")
 }

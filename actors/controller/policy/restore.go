@@ -28,12 +28,12 @@ func (d *Draft) Restore(members []registry.Member) {
 		d.setBroker(b, func(b *metadata.Broker) { b.Epoch, b.Fenced = d.brokerEpoch(b.ID), b.Fenced || !running })
 	}
 	for id := range d.allPartitions() {
-		d.update(id, func(r *revision) {
+		d.update(id, func(r *partitionEdit) {
 			r.LeaderEpoch += restoreEpochGap
 			r.Epoch += restoreEpochGap
 		})
 	}
-	d.note(slog.LevelWarn, "restored the metadata", "generation", d.Position.Generation, "sequence", d.base.Position.Sequence)
+	d.Note(slog.LevelWarn, "restored the metadata", "generation", d.Position.Generation, "sequence", d.base.Position.Sequence)
 }
 
 // RestoreAsNew is a [Draft.Restore] that makes a new cluster of copies of some brokers' data
@@ -51,7 +51,7 @@ func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 	}
 	for _, b := range d.base.Brokers {
 		if !slices.Contains(present, b.ID) {
-			d.unregister(b.ID)
+			d.Unregister(b.ID)
 		}
 	}
 	for id, p := range d.allPartitions() {
@@ -60,10 +60,10 @@ func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 		if len(kept) == 0 {
 			kept = nodes{present[missing%len(present)]}
 		}
-		d.update(id, func(r *revision) {
-			r.Replicas, r.Adding, r.Removing, r.ISR, r.standing = kept, nil, nil, nil, standing{doubted: whole}
+		d.update(id, func(r *partitionEdit) {
+			r.Replicas, r.Adding, r.Removing, r.ISR, r.candidates = kept, nil, nil, nil, candidates{lastKnown: whole}
 			if len(whole) == 0 {
-				r.lose(metadata.Loss{Node: kept[0]})
+				r.recordLoss(metadata.Loss{Node: kept[0]})
 				missing++
 			}
 		})

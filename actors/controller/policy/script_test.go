@@ -65,7 +65,7 @@ func (c *cluster) commit() string {
 		}
 		return a
 	}})))
-	c.policy.Questions(c.image, c.now)
+	c.policy.LogEndQueries(c.image, c.now)
 	c.draft = c.policy.Draft(c.image)
 	return log.String()
 }
@@ -213,7 +213,7 @@ func (c *cluster) run(text string) string {
 		code = d.Report(peer.ReplicaReport{Partition: c.partitionID(w[1]), From: c.follower(w[2]), Withdraw: true, Lost: true, LostEnd: end})
 	case "questions":
 		var asked []int32
-		for _, q := range c.policy.Questions(c.image, c.now) {
+		for _, q := range c.policy.LogEndQueries(c.image, c.now) {
 			asked = append(asked, q.Node)
 		}
 		return fmt.Sprint("ask ", asked)
@@ -228,7 +228,7 @@ func (c *cluster) run(text string) string {
 		for pair := range slices.Chunk(numbers(cmp.Or(cmd.option("tail"), "-")), 2) {
 			state.Tail = append(state.Tail, messages.EpochEnd{Epoch: pair[0], EndOffset: int64(pair[1])})
 		}
-		c.policy.Learn([]messages.PartitionID{id}, &peer.LogEnds{From: c.follower(w[2]), States: []messages.ReplicaState{state}})
+		c.policy.RecordLogEnds([]messages.PartitionID{id}, &peer.LogEnds{From: c.follower(w[2]), States: []messages.ReplicaState{state}})
 		d.Recover(c.now)
 	case "wait":
 		c.now = c.now.Add(must(time.ParseDuration(w[1])))

@@ -39,7 +39,7 @@ func (l *load) add(assignment nodes, n int) {
 func (l *load) addTopic(t, except *metadata.Topic, n int) {
 	for index, p := range partitions(t) {
 		if p != except.Partition(index) {
-			l.add(target(p), n)
+			l.add(p.Target(), n)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/controller/admin"
 	"github.com/troupe-mq/troupe/actors/internal/transcript"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -53,7 +54,7 @@ func (c *cluster) admin(request kmsg.Request) string {
 	if err := decoded.ReadFrom(request.AppendTo(nil)); err != nil {
 		panic(err)
 	}
-	response := c.draft.Admin(decoded)
+	response := admin.Handle(c.draft, decoded)
 	said := errorsIn(reflect.ValueOf(response).Elem())
 	if list, isList := response.(*kmsg.ListPartitionReassignmentsResponse); isList {
 		for _, t := range list.Topics {

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -33,13 +34,14 @@ type survey struct {
 func look(ctx context.Context, admin *client.Admin) (s survey, err error) {
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	request.TimeoutMillis, request.Topics = controllerWaitMillis, []kmsg.ListPartitionReassignmentsRequestTopic{}
-	balance.Mark(&request.UnknownTags)
-	err = admin.Do(ctx, request, func(answer kmsg.Response) (err error) {
+	diagnostics.Ask(&request.UnknownTags)
+	err = admin.Do(ctx, request, func(answer kmsg.Response) error {
 		response := answer.(*kmsg.ListPartitionReassignmentsResponse)
-		if err = refusal(response.ErrorCode, response.ErrorMessage); err == nil {
-			s.Cluster, s.troupe, err = balance.Attached(&response.UnknownTags)
+		s.Cluster, s.troupe = diagnostics.Get[balance.Cluster](&response.UnknownTags)
+		if !s.troupe && diagnostics.Asked(&response.UnknownTags) {
+			return errors.New("the broker sent the balancer's state in a form that this release cannot read")
 		}
-		return err
+		return refusal(response.ErrorCode, response.ErrorMessage)
 	})
 	if err == nil && !s.troupe {
 		s.Cluster, err = lookAtKafka(ctx, admin)
@@ -80,7 +82,7 @@ func lookAtKafka(ctx context.Context, admin *client.Admin) (c balance.Cluster, e
 	return c, nil
 }
 
-// assign reassigns partitions on the balancer's behalf; see [balance.Mark].
+// assign reassigns partitions on the balancer's behalf; see [diagnostics.Ask].
 func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) error {
 	if len(moves) == 0 {
 		return nil
@@ -88,7 +90,7 @@ func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) erro
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	// A plan that rests on an outdated look must not change a replication factor.
 	request.TimeoutMillis, request.AllowReplicationFactorChange = controllerWaitMillis, false
-	balance.Mark(&request.UnknownTags)
+	diagnostics.Ask(&request.UnknownTags)
 	for _, m := range moves {
 		request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{
 			Topic: m.Topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: m.Index, Replicas: m.To}},

@@ -1,4 +1,4 @@
-package policy_test
+package admin_test
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/controller/admin"
 	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -36,7 +37,11 @@ func (r *accessFixture) commit(decide func(*policy.Draft)) {
 	draft := r.policy.Draft(r.image)
 	decide(draft)
 	if delta := draft.Delta(); delta != nil {
-		r.image = must(r.image.Apply(delta))
+		next, err := r.image.Apply(delta)
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		r.image = next
 	}
 	draft.Log(slog.New(slog.NewTextHandler(&r.log, nil)))
 }
@@ -48,7 +53,7 @@ func (r *accessFixture) admin(request kmsg.Request, want ...*kerr.Error) {
 		codes = append(codes, err.Code)
 	}
 	r.commit(func(d *policy.Draft) {
-		if got := wiretest.Codes(d.Admin(request)); fmt.Sprint(got) != fmt.Sprint(codes) {
+		if got := wiretest.Codes(admin.Handle(d, request)); fmt.Sprint(got) != fmt.Sprint(codes) {
 			r.t.Errorf("%T gave %v, want %v", request, got, want)
 		}
 	})

@@ -1,4 +1,4 @@
-package policy
+package admin
 
 import (
 	"cmp"
@@ -8,11 +8,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/actors/controller/policy"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
-func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Response {
+func (d handler) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Response {
 	named := make(map[rights.QuotaEntity]int)
 	for _, entry := range request.Entries {
 		if entity, r := quotaEntity(entry.Entity); r == nil {
@@ -28,9 +29,9 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 			held = d.Access.Quotas.Len()
 		}
 		if r == nil && named[entity] > 1 {
-			r = refuse(kerr.InvalidRequest, "The request names this entity twice.")
+			r = policy.Refuse(kerr.InvalidRequest, "The request names this entity twice.")
 		}
-		r = cmp.Or(r, alterQuota(&quota, entry.Ops), roomFor("quotas", held, changed))
+		r = cmp.Or(r, alterQuota(&quota, entry.Ops), checkAccessLimits("quotas", held, changed))
 		if r == nil && !request.ValidateOnly {
 			changed++
 			if quota == quota.Key() {
@@ -38,11 +39,11 @@ func (d *Draft) alterQuotas(request *kmsg.AlterClientQuotasRequest) kmsg.Respons
 			} else {
 				quotas = quotas.With(quota)
 			}
-			d.note(slog.LevelInfo, "changed a quota", "user", showPart(entity.User), "client_id", showPart(entity.ClientID),
+			d.Note(slog.LevelInfo, "changed a quota", "user", showPart(entity.User), "client_id", showPart(entity.ClientID),
 				rights.ProduceQuotaKey, quota.Produce, rights.FetchQuotaKey, quota.Fetch)
 		}
 		var result kmsg.AlterClientQuotasResponseEntry
-		result.ErrorCode, result.ErrorMessage = r.fields()
+		result.ErrorCode, result.ErrorMessage = r.Fields()
 		for _, part := range entry.Entity {
 			result.Entity = append(result.Entity, kmsg.AlterClientQuotasResponseEntryEntity{Type: part.Type, Name: part.Name})
 		}
@@ -59,9 +60,9 @@ func showPart(part rights.QuotaPart) string {
 	return part.Name
 }
 
-func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity rights.QuotaEntity, r *refusal) {
+func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity rights.QuotaEntity, r *policy.Refusal) {
 	if len(parts) == 0 {
-		return entity, refuse(kerr.InvalidRequest, "A quota needs a user, a client ID, or both.")
+		return entity, policy.Refuse(kerr.InvalidRequest, "A quota needs a user, a client ID, or both.")
 	}
 	for _, p := range parts {
 		part := &entity.User
@@ -70,13 +71,13 @@ func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity right
 		}
 		switch {
 		case p.Type != rights.QuotaUser && p.Type != rights.QuotaClientID:
-			return entity, refuse(kerr.InvalidRequest, "Troupe has quotas for the entity types user and client-id, not for '%s'.", p.Type)
+			return entity, policy.Refuse(kerr.InvalidRequest, "Troupe has quotas for the entity types user and client-id, not for '%s'.", p.Type)
 		case part.Scope != rights.QuotaShared:
-			return entity, refuse(kerr.InvalidRequest, "The entity has two parts of type %s.", p.Type)
+			return entity, policy.Refuse(kerr.InvalidRequest, "The entity has two parts of type %s.", p.Type)
 		case p.Name == nil:
 			part.Scope = rights.QuotaDefault
 		case *p.Name == "" || len(*p.Name) > settings.MaxNameBytes:
-			return entity, refuse(kerr.InvalidRequest, "The name of a %s must have from 1 to %d bytes.", p.Type, settings.MaxNameBytes)
+			return entity, policy.Refuse(kerr.InvalidRequest, "The name of a %s must have from 1 to %d bytes.", p.Type, settings.MaxNameBytes)
 		default:
 			*part = rights.QuotaPart{Scope: rights.QuotaNamed, Name: *p.Name}
 		}
@@ -84,20 +85,20 @@ func quotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity right
 	return entity, nil
 }
 
-func alterQuota(quota *rights.Quota, ops []kmsg.AlterClientQuotasRequestEntryOp) *refusal {
+func alterQuota(quota *rights.Quota, ops []kmsg.AlterClientQuotasRequestEntryOp) *policy.Refusal {
 	rates := map[string]*int64{rights.ProduceQuotaKey: &quota.Produce, rights.FetchQuotaKey: &quota.Fetch}
-	for op, repeated := range once(ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string { return op.Key }) {
+	for op, repeated := range firstOfEach(ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string { return op.Key }) {
 		switch rate := rates[op.Key]; {
 		case repeated:
-			return refuse(kerr.InvalidRequest, "The request names quota '%s' twice.", op.Key)
+			return policy.Refuse(kerr.InvalidRequest, "The request names quota '%s' twice.", op.Key)
 		case rate == nil && op.Remove:
 		case rate == nil:
-			return refuse(kerr.InvalidRequest, "Quota '%s' would have no effect: Troupe enforces %s and %s.",
+			return policy.Refuse(kerr.InvalidRequest, "Quota '%s' would have no effect: Troupe enforces %s and %s.",
 				op.Key, rights.ProduceQuotaKey, rights.FetchQuotaKey)
 		case op.Remove:
 			*rate = 0
 		case op.Value < 1 || op.Value != math.Trunc(op.Value) || op.Value > math.MaxInt64:
-			return refuse(kerr.InvalidRequest, "%s must be a whole number of bytes a second, above zero.", op.Key)
+			return policy.Refuse(kerr.InvalidRequest, "%s must be a whole number of bytes a second, above zero.", op.Key)
 		case op.Value == math.MaxInt64:
 			// As a float, the greatest long is one more than an int64 holds.
 			*rate = math.MaxInt64
