@@ -32,10 +32,10 @@ type Rights struct {
 	allowIfNoACL    bool
 }
 
-// All gives the rights of the broker itself.
+// All returns the rights of the broker itself.
 func All() Rights { return Rights{unlimited: true} }
 
-// For gives the rights of a principal, which is [Anonymous] if empty, that connects
+// For returns the rights of a principal, which is [Anonymous] if empty, that connects
 // from an IP address. The address may begin with a slash, as Kafka shows it.
 func For(view *metadata.View, principal, host string) Rights {
 	s := &view.Settings.Access
@@ -97,7 +97,7 @@ func (r Rights) AllowsSome(op kmsg.ACLOperation, resource kmsg.ACLResourceType) 
 	return false
 }
 
-// Operations gives a bit for each operation that the client may do to a resource,
+// Operations returns a bit for each operation that the client may do to a resource,
 // as the authorized-operations fields of Kafka's responses have them.
 func (r Rights) Operations(resource kmsg.ACLResourceType, name string) (bits int32) {
 	for _, op := range operations[resource] {

@@ -45,7 +45,7 @@ func drawCluster(t *rapid.T, plain bool, brokers, partitions int) Cluster {
 func after(c Cluster, moves []Move) Cluster {
 	c.Partitions = slices.Clone(c.Partitions)
 	for _, m := range moves {
-		p := &c.Partitions[m.place]
+		p := &c.Partitions[m.position]
 		p.Replicas, p.ISR, p.Adding, p.Removing = m.To, m.To, nil, nil
 	}
 	return c
@@ -146,7 +146,7 @@ func TestNoCopyIsUndoneOrAdded(t *testing.T) {
 				for _, old := range made {
 					undoes := len(without(without(m.To, m.From), without(old.From, old.To))) < copies([]Move{m}) ||
 						len(without(without(m.From, m.To), without(old.To, old.From))) < copies([]Move{m})
-					if old.place == m.place && undoes {
+					if old.position == m.position && undoes {
 						t.Fatalf("%+v undoes %+v", m, old)
 					}
 				}
@@ -233,7 +233,7 @@ func TestStepsAreFewSafeAndReachTheEnd(t *testing.T) {
 			}
 			c.Partitions = slices.Clone(c.Partitions)
 			for _, m := range plan.Next(c) {
-				p := &c.Partitions[m.place]
+				p := &c.Partitions[m.position]
 				if len(p.ISR) == 0 || len(without(m.To, m.From)) != len(without(m.From, m.To)) {
 					t.Fatalf("%+v begins in %+v", m, *p)
 				}
@@ -252,7 +252,7 @@ func TestStepsAreFewSafeAndReachTheEnd(t *testing.T) {
 			c, running = after(c, running[i:i+1]), slices.Delete(running, i, i+1)
 		}
 		for _, m := range plan.Left(c) {
-			if p := c.Partitions[m.place]; len(p.ISR) == len(p.Replicas) || len(p.ISR) > 0 && m.Reason == Rebuild {
+			if p := c.Partitions[m.position]; len(p.ISR) == len(p.Replicas) || len(p.ISR) > 0 && m.Reason == Rebuild {
 				t.Fatalf("%+v never began in %+v", m, p)
 			}
 		}

@@ -11,10 +11,9 @@
 //  4. All replicas together are.
 //  5. As few replicas as possible are copied.
 //
-// Preferred leaders are then chosen by aims 3 to 5. The last aim is what makes plans
-// stable. If a plan made halfway through another took one of its copies back, the two
-// together would reach as good a placement with fewer copies than the first plan,
-// which had the fewest.
+// Preferred leaders are then chosen by aims 3 to 5. Aim 5 makes plans stable: a plan that is made halfway
+// through another never undoes one of its copies. If it did, the two together would reach as good a
+// placement with fewer copies than the first plan, which had the fewest.
 //
 // This package is the broker's own and may change in any release.
 package balance
@@ -43,12 +42,12 @@ type Cluster struct {
 type Broker struct {
 	ID   int32  `msgpack:"id"`
 	Rack string `msgpack:"rack"`
-	// A broker that is Down keeps its share, so that a restart moves nothing. Moves
-	// that need it wait. One that is LowSpace, or whose disk is failing, counts as down.
+	// A broker that is Down keeps its replicas, so that a restart moves nothing, and moves that need it
+	// wait. A broker with LowSpace or a disk in trouble counts as down.
 	Down bool `msgpack:"down"`
-	// A LowSpace one runs, but has too little disk space to take in a move.
+	// LowSpace says that the broker runs, but has too little disk space to receive a move.
 	LowSpace bool `msgpack:"cramped,omitempty"`
-	// A Dead one has been down for so long that its replicas are rebuilt elsewhere.
+	// Dead says that the broker has been down for so long that its replicas are rebuilt elsewhere.
 	Dead           bool `msgpack:"dead"`
 	Decommissioned bool `msgpack:"decommissioned"`
 }
@@ -70,7 +69,7 @@ type Partition struct {
 // Moving reports whether a reassignment is under way.
 func (p *Partition) Moving() bool { return len(p.Adding)+len(p.Removing) > 0 }
 
-// Of gives the cluster that an image describes.
+// Of returns the cluster that an image describes.
 func Of(image *metadata.Image, config settings.Balancer) Cluster {
 	c := Cluster{MaxMoves: int(config.MaxMoves), Automatic: config.Enabled}
 	for _, b := range image.Brokers {
@@ -97,7 +96,8 @@ func Of(image *metadata.Image, config settings.Balancer) Cluster {
 	return c
 }
 
-// Decommission marks a broker in a cluster that is not yet shared. It lists one that was not, as dead.
+// Decommission marks a broker as decommissioned, and adds it as a dead one if it is not listed. The cluster
+// must not be shared yet.
 func (c *Cluster) Decommission(id int32) {
 	b, listed := c.Broker(id)
 	i, _ := c.find(id)
@@ -111,7 +111,7 @@ func (c Cluster) find(id int32) (int, bool) {
 	return slices.BinarySearchFunc(c.Brokers, id, func(b Broker, id int32) int { return cmp.Compare(b.ID, id) })
 }
 
-// Broker gives the broker with that ID, and whether it is listed.
+// Broker returns the broker with that ID, and whether it is listed.
 func (c Cluster) Broker(id int32) (b Broker, listed bool) {
 	i, listed := c.find(id)
 	if !listed {
@@ -129,7 +129,7 @@ func (c Cluster) anyDown(ids []int32) bool {
 	return slices.ContainsFunc(ids, func(id int32) bool { return c.broker(id).Down })
 }
 
-// without gives set itself if drop is empty.
+// without returns the members of set that are not in drop. If drop is empty, it returns set itself.
 func without(set, drop []int32) []int32 {
 	if len(drop) == 0 {
 		return set

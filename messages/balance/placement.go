@@ -11,35 +11,34 @@ type site struct {
 	down, leaving bool
 }
 
-// unit is a partition's claim on some sites: for its replicas, or for its leader.
+// unit is one thing that the solver places: a partition's set of replicas, or its preferred leader.
 type unit struct {
 	topic int
-	// had is the sites before the plan, and has those in the placement so far.
-	had, has []int32
-	// among, if not nil, is the only sites that the unit may take.
-	among []int32
+	// initial lists the sites before the plan, and current those in the placement so far.
+	initial, current []int32
+	// allowed, if not nil, lists the only sites that the unit may take.
+	allowed []int32
 	// A pinned unit gives up only sites that are leaving, and takes none that is down.
 	pinned bool
 	// An urgent unit has a site that is leaving, and takes none that is down either.
 	urgent bool
-	// A homeless unit has to move anyway, so had is only where the search starts.
-	homeless bool
+	// A displaced unit has to move anyway, so staying on initial saves nothing.
+	displaced bool
 }
 
-// keepPlaces orders has like had, with each new site in the place of one that went.
-func (u *unit) keepPlaces() {
-	gained := without(u.has, u.had)
-	u.has = translate(u.had, func(s int32) int32 {
-		if !slices.Contains(u.has, s) {
+// keepOrder puts current in the order of initial, with each new site in the place of one that was dropped.
+func (u *unit) keepOrder() {
+	gained := without(u.current, u.initial)
+	u.current = mapEach(u.initial, func(s int32) int32 {
+		if !slices.Contains(u.current, s) {
 			s, gained = gained[0], gained[1:]
 		}
 		return s
 	})
 }
 
-// cost ranks placements by the package's aims: major has the first three, and minor
-// the other two. An even spread is a least sum of squares, so the nth replica in one
-// place costs n.
+// cost ranks placements by the package's aims: major covers the first three, and minor the other two. The
+// most even spread has the least sum of squares, so the nth replica in one place costs n.
 type cost struct{ major, minor int64 }
 
 const (
@@ -65,19 +64,19 @@ type placement struct {
 	total, ofTopic []int32
 }
 
-// solve sets each unit's has, so that the cost is least. It adds to total.
-func solve(sites []site, total []int32, topics int, units []unit, effort int) {
+// solve sets each unit's current sites so that the cost is least. It adds their counts to total.
+func solve(sites []site, total []int32, topics int, units []unit, budget int) {
 	pl := &placement{sites: sites, units: units, total: total, ofTopic: make([]int32, topics*len(sites))}
 	for _, s := range sites {
 		pl.racks = max(pl.racks, s.rack+1)
 	}
 	for i := range units {
-		for _, s := range units[i].had {
+		for _, s := range units[i].initial {
 			pl.take(&units[i], s)
 		}
 	}
-	// Single moves do nearly all the work, and cheaply. Those that gain most go first,
-	// since a slight one is often made needless by them. Chains make the result exact.
+	// Single moves do nearly all the work cheaply. Those that gain most go first, because they often make a
+	// smaller one needless. The search for chains of moves then makes the result optimal.
 	for best := pl.sweep(cost{major: math.MinInt64}); best.less(cost{}); {
 		if best.major < 0 {
 			best = pl.sweep(cost{best.major / 2, math.MinInt64})
@@ -85,55 +84,55 @@ func solve(sites []site, total []int32, topics int, units []unit, effort int) {
 			best = pl.sweep(cost{0, best.minor / 2})
 		}
 	}
-	for search := newSearch(pl, effort); search.improve(); {
+	for search := newSearch(pl, budget); search.improve(); {
 	}
 }
 
 func (pl *placement) take(u *unit, s int32) {
-	u.has = append(u.has, s)
+	u.current = append(u.current, s)
 	pl.total[s]++
 	pl.ofTopic[pl.share(u, s)]++
 }
 
 func (pl *placement) drop(u *unit, s int32) {
-	i := slices.Index(u.has, s)
-	u.has = slices.Delete(u.has, i, i+1)
+	i := slices.Index(u.current, s)
+	u.current = slices.Delete(u.current, i, i+1)
 	pl.total[s]--
 	pl.ofTopic[pl.share(u, s)]--
 }
 
-// share gives the index in ofTopic.
+// share returns the index in ofTopic.
 func (pl *placement) share(u *unit, s int32) int { return u.topic*len(pl.sites) + int(s) }
 
 func (pl *placement) mayDrop(u *unit, s int32) bool {
-	return !u.pinned || pl.sites[s].leaving || !slices.Contains(u.had, s)
+	return !u.pinned || pl.sites[s].leaving || !slices.Contains(u.initial, s)
 }
 
 func (pl *placement) mayTake(u *unit, s int32) bool {
 	switch site := pl.sites[s]; {
-	case slices.Contains(u.has, s):
+	case slices.Contains(u.current, s):
 		return false
-	case u.among != nil:
-		return slices.Contains(u.among, s)
+	case u.allowed != nil:
+		return slices.Contains(u.allowed, s)
 	case site.leaving || site.down && (u.pinned || u.urgent):
-		return slices.Contains(u.had, s)
+		return slices.Contains(u.initial, s)
 	}
 	return true
 }
 
-// price is the part of the cost of having a site that depends on no count.
-func (pl *placement) price(u *unit, s int32) (c cost) {
+// fixedCost is the part of the cost of having a site that depends on no count.
+func (pl *placement) fixedCost(u *unit, s int32) (c cost) {
 	if pl.sites[s].leaving {
 		c.major = leavingWeight
 	}
-	if !u.homeless && !slices.Contains(u.had, s) {
+	if !u.displaced && !slices.Contains(u.initial, s) {
 		c.minor = 1
 	}
 	return c
 }
 
 func (pl *placement) inRack(u *unit, rack int) (n int32) {
-	for _, s := range u.has {
+	for _, s := range u.current {
 		if pl.sites[s].rack == rack {
 			n++
 		}
@@ -143,18 +142,18 @@ func (pl *placement) inRack(u *unit, rack int) (n int32) {
 
 // marginal is what it would cost a unit to take a site that it lacks.
 func (pl *placement) marginal(u *unit, s int32) cost {
-	return pl.price(u, s).plus(rackCost(pl.inRack(u, pl.sites[s].rack) + 1)).plus(topicCost(pl.ofTopic[pl.share(u, s)] + 1)).plus(totalCost(pl.total[s] + 1))
+	return pl.fixedCost(u, s).plus(rackCost(pl.inRack(u, pl.sites[s].rack) + 1)).plus(topicCost(pl.ofTopic[pl.share(u, s)] + 1)).plus(totalCost(pl.total[s] + 1))
 }
 
-// sweep makes each unit's best single move, if that changes the cost by less than a
-// bar, which is at most zero. It gives the best change that it saw.
-func (pl *placement) sweep(bar cost) (record cost) {
+// sweep makes each unit's best single move, if the change in cost is below the threshold, which is at most
+// zero. It returns the best change that it saw.
+func (pl *placement) sweep(threshold cost) (bestSeen cost) {
 	var held []int32
 	for i := range pl.units {
 		u := &pl.units[i]
 		var best cost
 		var from, to int32
-		held = append(held[:0], u.has...)
+		held = append(held[:0], u.current...)
 		for _, a := range held {
 			if !pl.mayDrop(u, a) {
 				continue
@@ -171,13 +170,13 @@ func (pl *placement) sweep(bar cost) (record cost) {
 			}
 			pl.take(u, a)
 		}
-		if best.less(bar) {
+		if best.less(threshold) {
 			pl.drop(u, from)
 			pl.take(u, to)
 		}
-		if best.less(record) {
-			record = best
+		if best.less(bestSeen) {
+			bestSeen = best
 		}
 	}
-	return record
+	return bestSeen
 }

@@ -32,20 +32,20 @@ type Move struct {
 	Index    int32
 	From, To []int32
 	Reason   Reason
-	// place is the partition's in the cluster.
-	place int
+	// position is the index of the partition in Cluster.Partitions.
+	position int
 }
 
 // Plan is the moves that take a cluster to its best placement. It is immutable.
 type Plan struct {
 	// Moves has at most one for each partition, in the cluster's order.
-	Moves []Move
-	basis Cluster
-	goal  Goal
+	Moves   []Move
+	cluster Cluster
+	goal    Goal
 }
 
 // NewPlan plans for a cluster. With many thousands of partitions it can take seconds.
-func NewPlan(c Cluster, goal Goal) *Plan { return newPlan(c, goal, Load{}, planEffort) }
+func NewPlan(c Cluster, goal Goal) *Plan { return newPlan(c, goal, Load{}, planBudget) }
 
 // Load counts, by broker, the replicas and preferred leaders that a [Cluster] leaves out.
 type Load struct {
@@ -54,13 +54,13 @@ type Load struct {
 
 // Refine is [NewPlan] for the few topics that are being created, on top of the load of
 // all others. It does little enough work for an actor.
-func Refine(c Cluster, others Load) []Move { return newPlan(c, Even, others, refineEffort).Moves }
+func Refine(c Cluster, others Load) []Move { return newPlan(c, Even, others, refineBudget).Moves }
 
-func newPlan(c Cluster, goal Goal, others Load, effort int) *Plan {
-	p := &Plan{basis: c, goal: goal}
+func newPlan(c Cluster, goal Goal, others Load, budget int) *Plan {
+	p := &Plan{cluster: c, goal: goal}
 	ids, sites := p.sites()
 	base := func(counts map[int32]int) []int32 {
-		return translate(ids, func(id int32) int32 { return int32(counts[id]) })
+		return mapEach(ids, func(id int32) int32 { return int32(counts[id]) })
 	}
 	slot := make(map[int32]int32, len(ids))
 	for i, id := range ids {
@@ -73,40 +73,40 @@ func newPlan(c Cluster, goal Goal, others Load, effort int) *Plan {
 		if i == 0 || partition.Topic != c.Partitions[i-1].Topic {
 			topics++
 		}
-		replicas[i] = unit{topic: topics - 1, had: translate(partition.Replicas, func(id int32) int32 { return slot[id] }), pinned: partition.Pinned || goal == Drain}
-		replicas[i].urgent = slices.ContainsFunc(replicas[i].had, func(s int32) bool { return sites[s].leaving })
+		replicas[i] = unit{topic: topics - 1, initial: mapEach(partition.Replicas, func(id int32) int32 { return slot[id] }), pinned: partition.Pinned || goal == Drain}
+		replicas[i].urgent = slices.ContainsFunc(replicas[i].initial, func(s int32) bool { return sites[s].leaving })
 	}
-	solve(sites, base(others.Replicas), topics, replicas, effort)
+	solve(sites, base(others.Replicas), topics, replicas, budget)
 
 	leaders := make([]unit, len(replicas))
 	for i := range replicas {
 		u := &replicas[i]
-		u.keepPlaces()
-		leaders[i] = unit{topic: u.topic, had: u.has[:min(1, len(u.has))], among: u.has}
+		u.keepOrder()
+		leaders[i] = unit{topic: u.topic, initial: u.current[:min(1, len(u.current))], allowed: u.current}
 		switch {
-		case u.pinned || slices.ContainsFunc(u.has, func(s int32) bool { return sites[s].leaving }):
-			leaders[i].among = leaders[i].had
-		case len(u.has) > 0 && u.has[0] != u.had[0]:
-			leaders[i].homeless = true
+		case u.pinned || slices.ContainsFunc(u.current, func(s int32) bool { return sites[s].leaving }):
+			leaders[i].allowed = leaders[i].initial
+		case len(u.current) > 0 && u.current[0] != u.initial[0]:
+			leaders[i].displaced = true
 		}
 	}
-	solve(make([]site, len(sites)), base(others.Leaders), topics, leaders, effort)
+	solve(make([]site, len(sites)), base(others.Leaders), topics, leaders, budget)
 
 	for i, partition := range c.Partitions {
-		order := slices.Concat(leaders[i].has, without(replicas[i].has, leaders[i].has))
-		if to := translate(order, func(s int32) int32 { return ids[s] }); !slices.Equal(to, partition.Replicas) {
+		order := slices.Concat(leaders[i].current, without(replicas[i].current, leaders[i].current))
+		if to := mapEach(order, func(s int32) int32 { return ids[s] }); !slices.Equal(to, partition.Replicas) {
 			p.Moves = append(p.Moves, Move{partition.Topic, partition.Index, partition.Replicas, to, p.reason(partition.Replicas, to), i})
 		}
 	}
 	return p
 }
 
-// sites gives every broker that is listed or holds a replica.
+// sites returns every broker that is listed or holds a replica.
 func (p *Plan) sites() (ids []int32, sites []site) {
-	for _, b := range p.basis.Brokers {
+	for _, b := range p.cluster.Brokers {
 		ids = append(ids, b.ID)
 	}
-	for _, partition := range p.basis.Partitions {
+	for _, partition := range p.cluster.Partitions {
 		for _, id := range partition.Replicas {
 			if !slices.Contains(ids, id) {
 				ids = append(ids, id)
@@ -115,7 +115,7 @@ func (p *Plan) sites() (ids []int32, sites []site) {
 	}
 	var racks []string
 	for _, id := range ids {
-		b := p.basis.broker(id)
+		b := p.cluster.broker(id)
 		if !slices.Contains(racks, b.Rack) {
 			racks = append(racks, b.Rack)
 		}
@@ -125,7 +125,7 @@ func (p *Plan) sites() (ids []int32, sites []site) {
 }
 
 func (p *Plan) leaving(id int32) bool {
-	b := p.basis.broker(id)
+	b := p.cluster.broker(id)
 	return b.Decommissioned || b.Dead && p.goal == Even
 }
 
@@ -133,7 +133,7 @@ func (p *Plan) reason(from, to []int32) Reason {
 	reason := Lead
 	for _, id := range without(from, to) {
 		switch {
-		case p.leaving(id) && p.basis.broker(id).Dead:
+		case p.leaving(id) && p.cluster.broker(id).Dead:
 			return Rebuild
 		case p.leaving(id):
 			reason = Decommission
@@ -144,7 +144,7 @@ func (p *Plan) reason(from, to []int32) Reason {
 	return reason
 }
 
-func translate(set []int32, f func(int32) int32) []int32 {
+func mapEach(set []int32, f func(int32) int32) []int32 {
 	translated := make([]int32, len(set))
 	for i, item := range set {
 		translated[i] = f(item)

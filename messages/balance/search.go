@@ -1,10 +1,11 @@
 package balance
 
-// These bound the edges that one search looks at, to some seconds' or milliseconds' worth.
-// A search that runs out leaves a placement that no single move improves, or a better one.
+// These bound the number of edges that one search examines: some seconds' worth for a plan, and some
+// milliseconds' worth for a refinement. A search that runs out still leaves a placement that no single move
+// improves.
 const (
-	planEffort   = 1 << 28
-	refineEffort = 1 << 21
+	planBudget   = 1 << 28
+	refineBudget = 1 << 21
 )
 
 // search finds chains of moves that lower the cost where no single move does.
@@ -22,8 +23,8 @@ type search struct {
 	distance                         []cost
 	parent, walk                     []int32
 	relaxed                          bool
-	// effort is what is left of it.
-	effort int
+	// budget is the number of edges that the search may still examine.
+	budget int
 }
 
 const (
@@ -32,8 +33,8 @@ const (
 	noParent  = -1
 )
 
-func newSearch(pl *placement, effort int) *search {
-	s := &search{placement: pl, effort: effort, firstShare: firstSite + len(pl.sites)}
+func newSearch(pl *placement, budget int) *search {
+	s := &search{placement: pl, budget: budget, firstShare: firstSite + len(pl.sites)}
 	s.firstUnit = s.firstShare + len(pl.ofTopic)
 	s.firstRack = s.firstUnit + len(pl.units)
 	nodes := s.firstRack + len(pl.units)*pl.racks
@@ -47,8 +48,8 @@ func (s *search) improve() bool {
 	for i := range s.parent {
 		s.parent[i] = noParent
 	}
-	for s.effort > 0 {
-		s.effort -= len(s.parent) + len(s.units)*len(s.sites)
+	for s.budget > 0 {
+		s.budget -= len(s.parent) + len(s.units)*len(s.sites)
 		s.relaxed = false
 		s.relaxUnits()
 		s.relaxSites()
@@ -71,16 +72,16 @@ func (s *search) relax(from, to int, c cost) {
 func (s *search) relaxUnits() {
 	for i := range s.units {
 		u, node, racks := &s.units[i], s.firstUnit+i, s.firstRack+i*s.racks
-		for _, held := range u.has {
+		for _, held := range u.current {
 			if rack := s.sites[held].rack; s.mayDrop(u, held) {
-				s.relax(s.firstShare+s.share(u, held), racks+rack, cost{}.minus(s.price(u, held)))
+				s.relax(s.firstShare+s.share(u, held), racks+rack, cost{}.minus(s.fixedCost(u, held)))
 				s.relax(racks+rack, node, rackCost(-s.inRack(u, rack)))
 			}
 		}
 		for free := range int32(len(s.sites)) {
 			if rack := s.sites[free].rack; s.mayTake(u, free) {
 				s.relax(node, racks+rack, rackCost(s.inRack(u, rack)+1))
-				s.relax(racks+rack, s.firstShare+s.share(u, free), s.price(u, free))
+				s.relax(racks+rack, s.firstShare+s.share(u, free), s.fixedCost(u, free))
 			}
 		}
 	}
@@ -119,17 +120,17 @@ func (s *search) cancelCycles() (found bool) {
 			continue
 		}
 		found = true
-		s.cross(int(s.parent[node]), int(node))
+		s.sendFlow(int(s.parent[node]), int(node))
 		for to := s.parent[node]; to != node; to = s.parent[to] {
-			s.cross(int(s.parent[to]), int(to))
+			s.sendFlow(int(s.parent[to]), int(to))
 		}
 	}
 	return found
 }
 
-// cross sends flow along an edge. Only those between a share and a unit's rack change
+// sendFlow sends flow along an edge. Only those between a share and a unit's rack change
 // the placement: the flow on the others follows from it.
-func (s *search) cross(from, to int) {
+func (s *search) sendFlow(from, to int) {
 	share, rack := min(from, to), max(from, to)
 	if rack < s.firstRack || share >= s.firstUnit {
 		return

@@ -26,10 +26,11 @@ type Delta struct {
 	// Brokers replace the registrations with their IDs.
 	Brokers      []*Broker         `msgpack:"brokers,omitempty"`
 	Unregistered []messages.NodeID `msgpack:"unregistered,omitempty"`
-	// DeletedTopics go before Topics, so a name may be freed and taken in one delta.
+	// DeletedTopics are applied before Topics, so one delta may delete a topic and create another of that
+	// name.
 	DeletedTopics []messages.UUID `msgpack:"deleted,omitempty"`
 	Topics        []TopicChange   `msgpack:"topics,omitempty"`
-	// EndedRemovals, confirmed or called off, go before Removals are added.
+	// EndedRemovals were confirmed or cancelled. They are applied before Removals.
 	EndedRemovals []Removal      `msgpack:"ended,omitempty"`
 	Removals      []Removal      `msgpack:"removals,omitempty"`
 	Configs       []ConfigChange `msgpack:"configs,omitempty"`
@@ -68,7 +69,7 @@ type ConfigChange struct {
 // ErrBrokenChain means that a delta does not follow the image that it was offered to.
 var ErrBrokenChain = errors.New("the delta does not follow the metadata")
 
-// Position gives the place in the log that the delta leads to. A delta that was
+// Position returns the place in the log that the delta leads to. A delta that was
 // not decoded is encoded for the purpose, and must not change afterwards.
 func (d *Delta) Position() Position {
 	d.Encode()
@@ -80,7 +81,7 @@ func (d *Delta) Follows(p Position) bool {
 	return d.Sequence == p.Sequence+1 && d.Previous == p.Hash && d.Generation >= p.Generation
 }
 
-// Apply gives the image after a delta. The two share all that did not change.
+// Apply returns the image after a delta. The two share all that did not change.
 func (im *Image) Apply(d *Delta) (*Image, error) {
 	if !d.Follows(im.Position) {
 		return nil, fmt.Errorf("%w: delta %d.%d after hash %x, metadata at %d.%d with hash %x", ErrBrokenChain,

@@ -1,6 +1,6 @@
 package metadata
 
-// DiskState is what a broker says of its disk. A greater state is a worse one.
+// DiskState is the state that a broker reports for its disk. A greater value is worse.
 type DiskState int8
 
 const (
@@ -23,9 +23,8 @@ func (s DiskState) String() string {
 	}
 }
 
-// HoldsBack reports whether a follower's disk would refuse writes that its leader's
-// takes, so that in the ISR it could only keep them from committing. A full disk still
-// takes those of an internal topic.
+// HoldsBack reports whether this follower's disk would refuse writes that its leader's disk takes. In the
+// ISR, it would then keep them from committing. A full disk still takes the writes of an internal topic.
 func (b *Broker) HoldsBack(leader *Broker, internalTopic bool) bool {
 	return b != nil && leader != nil && b.DiskState > leader.DiskState && (b.DiskState != DiskFull || !internalTopic)
 }

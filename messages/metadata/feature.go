@@ -10,7 +10,7 @@ type FeatureLevel uint8
 
 // The levels. To add a field to the metadata, add a level, and leave the field empty below it.
 const (
-	// FirstLevel is that of metadata, and of brokers, that state no level.
+	// FirstLevel is assumed for metadata and brokers that state no level.
 	FirstLevel FeatureLevel = 1
 	// LossLevel adds [Partition.Lost] and [Broker.Stored].
 	LossLevel FeatureLevel = 2
@@ -19,5 +19,5 @@ const (
 	SupportedLevel = LossLevel
 )
 
-// OrFirst gives the level that a stored or received one stands for.
+// OrFirst returns the level, or [FirstLevel] if it is zero.
 func (l FeatureLevel) OrFirst() FeatureLevel { return max(l, FirstLevel) }

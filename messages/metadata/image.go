@@ -1,5 +1,5 @@
-// Package metadata holds the cluster's metadata: immutable images, the deltas between them,
-// their stored forms, and one broker's view of an image.
+// Package metadata holds the cluster's metadata: immutable images, the deltas between them, their stored
+// forms, and one broker's view of an image. kinds.go lists what an image is made of.
 //
 // This package is the broker's own and may change in any release.
 package metadata
@@ -13,10 +13,9 @@ import (
 	"github.com/troupe-mq/troupe/messages/table"
 )
 
-// Image is the cluster's metadata at one position of the metadata log. It is
-// immutable, as is everything that it points to, so anyone may read it without a
-// lock. A new image shares what did not change with the one before, so comparing
-// pointers finds what did.
+// Image is the cluster's metadata at one position of the metadata log. It is immutable, as is everything
+// that it points to, so anyone may read it without a lock. A new image shares all that did not change with
+// the one before, so a broker, topic or partition has changed only if its pointer has.
 type Image struct {
 	ClusterID string   `msgpack:"cluster"`
 	Position  Position `msgpack:"position"`
@@ -69,14 +68,14 @@ type Broker struct {
 	Fenced bool `msgpack:"fenced"`
 	// Draining brokers are about to stop: they are given no leadership and join no ISR.
 	Draining bool `msgpack:"draining"`
-	// DiskState is what the broker last said of its disk.
+	// DiskState is the state that the broker last reported for its disk.
 	DiskState DiskState `msgpack:"diskstate,omitempty"`
-	// LowSpace is its word that the disk has too little room to take in a move.
+	// LowSpace says that the disk has too little space to receive a move.
 	LowSpace bool `msgpack:"cramped,omitempty"`
 	// Dead brokers have been fenced for so long that their replicas are rebuilt elsewhere.
 	Dead bool `msgpack:"dead,omitempty"`
-	// Stored, unless nil, is a position that the broker's own copy of the metadata has reached.
-	// A data folder that is behind it is a snapshot from earlier in the run. It needs [LossLevel].
+	// Stored, unless nil, is a position that the broker's own copy of the metadata has reached. A data
+	// folder that is behind it must be an older copy. It needs [LossLevel].
 	Stored *Position `msgpack:"stored,omitempty"`
 }
 
@@ -90,7 +89,7 @@ type Endpoint struct {
 	Port     int32  `msgpack:"port"`
 }
 
-// Topic is one life of a topic.
+// Topic is a topic and its partitions. One that is deleted and created again has a new ID.
 type Topic struct {
 	ID   messages.UUID `msgpack:"id"`
 	Name string        `msgpack:"name"`
@@ -102,7 +101,7 @@ type Topic struct {
 	Partitions         []*Partition `msgpack:"partitions"`
 }
 
-// Partition gives the partition with that index, or nil. t may be nil.
+// Partition returns the partition with that index, or nil. t may be nil.
 func (t *Topic) Partition(index int32) *Partition {
 	if t == nil || index < 0 || int(index) >= len(t.Partitions) {
 		return nil
@@ -110,7 +109,7 @@ func (t *Topic) Partition(index int32) *Partition {
 	return t.Partitions[index]
 }
 
-// Partition is the controller's word on where a partition lives and who leads it.
+// Partition says where a partition lives and who leads it, as the controller has decided.
 type Partition struct {
 	// Replicas is the assignment, preferred leader first. During a reassignment
 	// it includes both Adding and Removing.
@@ -123,13 +122,13 @@ type Partition struct {
 	Pinned bool `msgpack:"pin,omitempty"`
 	// ISR is the in-sync replicas. It includes Leader, and may be empty when there is none.
 	ISR []messages.NodeID `msgpack:"isr"`
-	// Eligible replicas left the ISR while the high watermark stood still, so they
-	// hold all that is committed and may lead.
+	// Eligible replicas left the ISR while it was too small for the high watermark to move, so they hold
+	// every committed record and may lead.
 	Eligible []messages.NodeID `msgpack:"elr,omitempty"`
-	// LastKnown replicas were candidates until they may have lost data.
+	// LastKnown replicas were in the ISR or eligible, but may have lost data since, as in an unclean stop.
 	LastKnown []messages.NodeID `msgpack:"last,omitempty"`
-	// Lost has the replicas that are known to have lost data, since the high watermark
-	// could last move. It needs [LossLevel].
+	// Lost lists the replicas that are known to have lost data since the ISR was last large enough to
+	// commit. It needs [LossLevel].
 	Lost []Loss `msgpack:"lost,omitempty"`
 	// MinISR is min.insync.replicas, capped at the replication factor. The
 	// controller states it, so that it and the leader can never disagree.
@@ -162,20 +161,20 @@ func (p *Partition) Equal(q *Partition) bool {
 		slices.Equal(p.Lost, q.Lost)
 }
 
-// Throttles reports whether a replica catches up at the throttle's rate: a move is
-// adding it, it is not in sync, and the partition takes writes without it.
+// Throttles reports whether the copying to a replica is throttled. It is if a reassignment is adding the
+// replica, it is not in sync yet, and the ISR is large enough without it.
 func (p *Partition) Throttles(node messages.NodeID) bool {
 	return slices.Contains(p.Adding, node) && !slices.Contains(p.ISR, node) && len(p.ISR) >= int(p.MinISR)
 }
 
-// Removal orders a broker to delete a partition's folder. Nothing else does: a
-// partition that is merely absent from the metadata is left alone.
+// Removal orders a broker to delete a partition's folder. A broker deletes no folder without one, even if
+// the partition is absent from the metadata.
 type Removal struct {
 	Node      messages.NodeID      `msgpack:"n"`
 	Partition messages.PartitionID `msgpack:"p"`
 	TopicName string               `msgpack:"t"`
-	// Sequence is that of the delta that gave the order. It tells the order from
-	// a later one for the same folder.
+	// Sequence is the sequence number of the delta that added the removal. It distinguishes the removal from
+	// a later one of the same folder.
 	Sequence int64 `msgpack:"s"`
 }
 
@@ -184,7 +183,7 @@ func (r Removal) Compare(s Removal) int {
 	return cmp.Or(r.Partition.Compare(s.Partition), cmp.Compare(r.Node, s.Node))
 }
 
-// Broker gives the registration of a node, or nil.
+// Broker returns the registration of a node, or nil.
 func (im *Image) Broker(id messages.NodeID) *Broker {
 	if i, found := im.findBroker(id); found {
 		return im.Brokers[i]
@@ -218,7 +217,7 @@ func (im *Image) ConfigsWith(node messages.NodeID, values map[string]string) map
 	return configs
 }
 
-// EmptyImage gives the metadata before a cluster's first delta.
+// EmptyImage returns the metadata before a cluster's first delta.
 func EmptyImage() *Image { return &Image{Controller: messages.NoNode} }
 
 // NewImage sorts the brokers of an image that was put together field by field.

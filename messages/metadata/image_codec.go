@@ -30,9 +30,9 @@ const (
 // ErrNewerFormat marks metadata that a later release wrote. It is not damaged.
 var ErrNewerFormat = errors.New("needs a newer troupe")
 
-// Encode gives the delta's stored form, which the caller must not change. For a
-// decoded delta these are the bytes that it came from. The first call on any other
-// must not race with another use of it.
+// Encode returns the delta's stored form, which the caller must not change. For a decoded delta, these are
+// the bytes that it came from. For any other delta, the first call writes to it, and so must not run
+// concurrently with another use.
 func (d *Delta) Encode() []byte {
 	if d.encoded == nil {
 		d.encoded = sealEnvelope(deltaKind, d.Level, d)
@@ -58,7 +58,7 @@ type snapshot struct {
 	Configs []ConfigChange `msgpack:"configs"`
 }
 
-// Encode gives a snapshot of the image. The same image always gives the same bytes.
+// Encode returns a snapshot of the image. The same image always gives the same bytes.
 func (im *Image) Encode() []byte {
 	s := snapshot{Image: *im}
 	s.Image.Configs = nil

@@ -11,8 +11,8 @@ import (
 // NoBrokerEpoch is the epoch of a process whose registration has not committed.
 const NoBrokerEpoch int64 = -1
 
-// View is the metadata as one broker process sees it: an [Image], who the process
-// is in it, and the settings that follow. It is immutable.
+// View is the metadata as one broker process sees it: an [Image], the process's own registration, and the
+// settings that result. It is immutable.
 type View struct {
 	*Image
 	Self messages.NodeID
@@ -26,11 +26,11 @@ type View struct {
 	Settings *settings.Broker
 
 	defaults *settings.Topic
-	// overridden has the settings of topics that differ, or once differed, from defaults.
+	// overridden has the settings of the topics that do not use the defaults pointer.
 	overridden table.Table[idRow[settings.Topic]]
 }
 
-// NewView gives a process's first view. A nil image is an empty one.
+// NewView returns a process's first view. A nil image is an empty one.
 func NewView(im *Image, self messages.NodeID, incarnation messages.UUID, static *settings.Broker) *View {
 	first := &View{Image: EmptyImage(), Self: self, Incarnation: incarnation, Settings: static.WithDynamic(nil, nil)}
 	first.defaults = first.Settings.ForTopic(nil)
@@ -40,7 +40,7 @@ func NewView(im *Image, self messages.NodeID, incarnation messages.UUID, static 
 	return first.Next(im)
 }
 
-// Next gives the same process's view of another image. It resolves settings
+// Next returns the same process's view of another image. It resolves settings
 // again only where they may have changed.
 func (v *View) Next(im *Image) *View {
 	next := *v

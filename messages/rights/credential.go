@@ -31,7 +31,7 @@ const SaltBytes = 16
 // Mechanisms lists the mechanisms, in order of number.
 func Mechanisms() []Mechanism { return []Mechanism{ScramSHA256, ScramSHA512} }
 
-// ParseMechanism gives the mechanism with a SASL name, in any case.
+// ParseMechanism returns the mechanism with a SASL name, in any case.
 func ParseMechanism(name string) (Mechanism, bool) {
 	for _, m := range Mechanisms() {
 		if strings.EqualFold(name, m.String()) {
@@ -41,7 +41,7 @@ func ParseMechanism(name string) (Mechanism, bool) {
 	return 0, false
 }
 
-// String gives the mechanism's SASL name.
+// String returns the mechanism's SASL name.
 func (m Mechanism) String() string {
 	switch m {
 	case ScramSHA256:
@@ -53,7 +53,7 @@ func (m Mechanism) String() string {
 	}
 }
 
-// Hash gives the mechanism's hash function, or nil if the mechanism is unknown.
+// Hash returns the mechanism's hash function, or nil if the mechanism is unknown.
 func (m Mechanism) Hash() func() hash.Hash {
 	switch m {
 	case ScramSHA256:
@@ -65,7 +65,7 @@ func (m Mechanism) Hash() func() hash.Hash {
 	}
 }
 
-// SaltPassword gives SCRAM's SaltedPassword, in some milliseconds. Like Kafka, it
+// SaltPassword returns SCRAM's SaltedPassword, in some milliseconds. Like Kafka, it
 // takes the password's bytes as they are, without SASLprep.
 func (m Mechanism) SaltPassword(password string, salt []byte, iterations int32) ([]byte, error) {
 	h := m.Hash()
@@ -102,7 +102,7 @@ type User struct {
 	Name string `msgpack:"name"`
 	// Credentials is in order of mechanism. A user without any does not exist.
 	Credentials []Credential `msgpack:"credentials"`
-	// Super marks a bootstrap user, whom no ACL binds for as long as it exists.
+	// Super marks a bootstrap user, to whom no ACL applies.
 	Super bool `msgpack:"super,omitempty"`
 }
 
@@ -112,8 +112,8 @@ func (u User) Compare(v User) int { return strings.Compare(u.Name, v.Name) }
 // Key returns the user with only its name.
 func (u User) Key() User { return User{Name: u.Name} }
 
-// NewUser gives a user who has the password under every mechanism. Each gets its own
-// salt from the random seed, so that the user looks like one whom a client has made.
+// NewUser returns a user who has the password under every mechanism. Each mechanism gets its own salt,
+// derived from the random seed, so that the user looks like one that a client has created.
 func NewUser(name, password string, seed []byte) (User, error) {
 	user := User{Name: name}
 	for _, m := range Mechanisms() {
@@ -128,7 +128,7 @@ func NewUser(name, password string, seed []byte) (User, error) {
 	return user, nil
 }
 
-// Credential gives the user's credential for a mechanism, or nil. u may be nil.
+// Credential returns the user's credential for a mechanism, or nil. u may be nil.
 func (u *User) Credential(m Mechanism) *Credential {
 	if u != nil {
 		for i := range u.Credentials {

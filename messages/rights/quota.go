@@ -29,7 +29,7 @@ type QuotaPart struct {
 	Name string `msgpack:"n,omitempty"`
 }
 
-// QuotaEntity says whom a quota binds.
+// QuotaEntity says to whom a quota applies.
 type QuotaEntity struct {
 	User     QuotaPart `msgpack:"user"`
 	ClientID QuotaPart `msgpack:"client"`

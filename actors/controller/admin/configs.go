@@ -91,7 +91,8 @@ func (d handler) alter(a alteration, repeated bool) *policy.Refusal {
 	}
 }
 
-// applyTo gives the values after the alteration. list gives the items in force of a list key.
+// applyTo returns the values after the alteration. list returns the current items of a setting, and whether
+// the setting is a list.
 func (a alteration) applyTo(before map[string]string, list func(name string) ([]string, bool)) (map[string]string, *policy.Refusal) {
 	after := map[string]string{}
 	if !a.replace {

@@ -131,7 +131,8 @@ func (d handler) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan topicPlan,
 	return plan, refused
 }
 
-// checkNameSyntax also keeps a name from reaching outside the data folder.
+// checkNameSyntax applies Kafka's rules for topic names. They also keep a partition's folder inside the data
+// folder.
 func checkNameSyntax(name string) *policy.Refusal {
 	illegal := func(c rune) bool {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-'

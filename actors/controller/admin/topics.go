@@ -66,7 +66,7 @@ func (d handler) planPartitions(asked kmsg.CreatePartitionsRequestTopic, repeate
 	return assignments, nil
 }
 
-// topicRef is a topic as DeleteTopics names it: by name or by ID, not both.
+// topicRef is a topic as DeleteTopics names it: by name or by ID.
 type topicRef struct {
 	name  string
 	named bool

@@ -22,7 +22,8 @@ const (
 	maxAccessChanges = 10_000
 )
 
-// checkAccessLimits refuses one more entry after the taken ones of a request.
+// checkAccessLimits refuses one more entry if the request has already changed too many (taken), or if the
+// cluster, which has held, would then have too many.
 func checkAccessLimits(what string, held, taken int) *policy.Refusal {
 	switch {
 	case taken >= maxAccessChanges:
@@ -41,8 +42,8 @@ type userEdit struct {
 	refused *policy.Refusal
 }
 
-// alterUsers changes all that a request says of a user, or nothing. Unlike Kafka,
-// it takes several mechanisms at once, so that a password changes in one step.
+// alterUsers applies all of the changes that a request has for a user, or none. Unlike Kafka, it takes
+// several mechanisms at once, so that a password changes in one step.
 func (d handler) alterUsers(request *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
 	var edits []*userEdit
 	byName := make(map[string]*userEdit)

@@ -61,7 +61,7 @@ func (d *Draft) CheckDecommissioning(list nodes) *Refusal {
 		return Refuse(kerr.InvalidConfig, "No broker would be left. Add one first.")
 	}
 	for id, p := range d.allPartitions() {
-		if replicas := p.Target(); len(replicas) > left && len(among(replicas, added)) > 0 {
+		if replicas := p.Target(); len(replicas) > left && len(intersect(replicas, added)) > 0 {
 			return Refuse(kerr.InvalidConfig, "Partition %s has %d replicas, and the brokers that would be left number %d. Add a broker first, or move it to fewer.",
 				d.partitionName(id), len(replicas), left)
 		}

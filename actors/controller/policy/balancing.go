@@ -14,15 +14,15 @@ import (
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
-// fencing is how long one registration of a broker has been seen fenced.
+// fencing records since when this controller has seen one registration of a broker fenced.
 type fencing struct {
 	epoch int64
 	since time.Time
 }
 
-// MarkDeadBrokers marks as dead the brokers that this controller has seen fenced for
-// balancer.rebuild.after.ms. The mark is durable, so that a successor carries on with
-// the rebuild. The wait is not: a successor begins it again, which errs towards patience.
+// MarkDeadBrokers marks the brokers that this controller has seen fenced for balancer.rebuild.after.ms. The
+// mark is stored, so the next controller continues the rebuild. The time waited is not stored, so the next
+// controller waits the whole time again.
 func (d *Draft) MarkDeadBrokers(now time.Time) {
 	config, fencings := d.Settings.Balancer, d.policy.fencings
 	maps.DeleteFunc(fencings, func(node messages.NodeID, a fencing) bool {
@@ -42,22 +42,22 @@ func (d *Draft) MarkDeadBrokers(now time.Time) {
 	}
 }
 
-// CancelStalledMoves calls off the balancer's moves that wait for a disk, which may be for ever,
-// where they keep a partition from leaving a broker that is dead or decommissioned.
-// A move that itself leaves such a broker stays: sent elsewhere, it would free the room
-// that it waits for, and could go to and fro.
+// CancelStalledMoves cancels the balancer's moves that wait for a full or failing disk and so keep a
+// partition on a dead or decommissioned broker. It keeps a move that itself removes a replica from such a
+// broker: cancelling that would free the space that it waits for, and the partition could move back and
+// forth.
 func (d *Draft) CancelStalledMoves() {
 	leaving := func(node messages.NodeID) bool {
 		b := d.Broker(node)
 		return d.decommissioned(node) || d.Settings.Balancer.Enabled && (b == nil || b.Dead)
 	}
-	shortOfDisk := func(b *metadata.Broker) bool { return b != nil && (b.LowSpace || b.DiskState != metadata.DiskSound) }
-	if !slices.ContainsFunc(d.Brokers, shortOfDisk) {
+	diskTrouble := func(b *metadata.Broker) bool { return b != nil && (b.LowSpace || b.DiskState != metadata.DiskSound) }
+	if !slices.ContainsFunc(d.Brokers, diskTrouble) {
 		return
 	}
 	for id, p := range d.allPartitions() {
-		if !p.Balancing || p.Leader == messages.NoNode || len(among(p.Adding, p.ISR)) > 0 ||
-			!slices.ContainsFunc(p.Adding, func(node messages.NodeID) bool { return shortOfDisk(d.Broker(node)) }) ||
+		if !p.Balancing || p.Leader == messages.NoNode || len(intersect(p.Adding, p.ISR)) > 0 ||
+			!slices.ContainsFunc(p.Adding, func(node messages.NodeID) bool { return diskTrouble(d.Broker(node)) }) ||
 			!slices.ContainsFunc(p.Target(), leaving) || slices.ContainsFunc(p.Removing, leaving) {
 			continue
 		}
@@ -66,7 +66,7 @@ func (d *Draft) CancelStalledMoves() {
 	}
 }
 
-// SetLowSpace records whether a broker's disk has too little room to take in a move.
+// SetLowSpace records whether a broker's disk has too little space to receive a move.
 func (d *Draft) SetLowSpace(node messages.NodeID, lowSpace bool) {
 	b := d.Broker(node)
 	if b == nil || b.LowSpace == lowSpace {
@@ -80,8 +80,8 @@ func (d *Draft) SetLowSpace(node messages.NodeID, lowSpace bool) {
 	}
 }
 
-// StartMoves carries out moves that were chosen for the base image. It passes over one
-// whose partition or new brokers the draft has changed since.
+// StartMoves starts moves that were planned for the base image. It skips a move if the draft has changed its
+// partition, or if one of its new brokers no longer accepts replicas.
 func (d *Draft) StartMoves(moves []balance.Move) {
 	for _, m := range moves {
 		t, gaining := d.Topic(m.Topic), without(m.To, m.From...)
@@ -94,13 +94,14 @@ func (d *Draft) StartMoves(moves []balance.Move) {
 	}
 }
 
-// rebalance is reassign for the balancer.
+// rebalance starts a reassignment and marks it as the balancer's.
 func (r *partitionEdit) rebalance(assignment nodes) {
 	r.reassign(assignment)
 	r.Balancing = true
 }
 
-// endBalancing completes a balancer's move, which is of the leader too.
+// endBalancing finishes a move of the balancer's whose reassignment is done, by electing the new preferred
+// leader.
 func (d *Draft) endBalancing(r *partitionEdit) {
 	if !r.Balancing || r.Reassigning() {
 		return

@@ -11,13 +11,12 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// Register admits one incarnation of a broker, unfenced, in place of any earlier
-// one. Unless the earlier one stopped cleanly and left this very data folder, the
-// broker leaves every ISR and eligible set until it has caught up. If the folder is
-// not the one that the earlier incarnation used, its replicas have lost data.
+// Register records one process of a broker, unfenced, in place of any earlier one. Unless the earlier
+// process stopped cleanly and used the same data folder, the broker leaves every ISR and eligible set until
+// it has caught up. If the folder is a different one, its replicas have lost data.
 //
-// The broker has made sure that an earlier process on the same disk has ended.
-// One on another disk must be fenced first.
+// The broker itself makes sure that an earlier process on the same disk has ended. An earlier process on
+// another disk must be fenced first.
 func (d *Draft) Register(node messages.NodeID, incarnation messages.UUID, app peer.Application) messages.Code {
 	earlier := d.Broker(node)
 	switch {
@@ -102,8 +101,8 @@ func (d *Draft) Unfence(node messages.NodeID) {
 	}
 }
 
-// Drain hands over what a broker leads, where there is a successor, and takes it
-// out of the ISRs, so that no write waits for it once it has stopped.
+// Drain prepares for a broker's shutdown. It moves the broker's leaderships where there is a successor, and
+// removes it from the ISRs so that no write waits for it.
 func (d *Draft) Drain(from messages.Follower) messages.Code {
 	if !d.isCurrent(from) {
 		return kerr.StaleBrokerEpoch.Code

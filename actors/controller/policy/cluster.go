@@ -9,8 +9,8 @@ import (
 
 const producerIDBlock = 1000
 
-// TakeOver records a new controller, and founds the cluster if there is none. The
-// new controller's static settings apply from here on.
+// TakeOver records a new controller, and gives a new cluster its ID. The new controller's static settings
+// apply from here on.
 func (d *Draft) TakeOver(self messages.NodeID) {
 	d.Controller, d.tookOver = self, true
 	if d.ClusterID == "" {

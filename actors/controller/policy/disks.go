@@ -10,8 +10,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// SetDiskState records what a broker says of its disk. Unlike a fenced broker, one whose
-// disk is in trouble keeps what no other could serve better: it can still be read.
+// SetDiskState records the state that a broker reports for its disk. Unlike a fenced broker, one with a full
+// or failing disk can still be read, so it keeps leading where no replica has a better disk.
 func (d *Draft) SetDiskState(node messages.NodeID, state metadata.DiskState) {
 	b := d.Broker(node)
 	if b == nil || b.DiskState == state {
@@ -31,9 +31,9 @@ func (d *Draft) byDisk(a, b messages.NodeID) int {
 	return cmp.Compare(d.Broker(a).DiskState, d.Broker(b).DiskState)
 }
 
-// preferBetterDisks hands a partition to the member of its ISR with the best disk, and
-// takes out the members that would hold that one back. Where all disks are full nothing
-// changes, so that reads, commits of offsets and transaction markers go on.
+// preferBetterDisks makes the member of the ISR with the best disk the leader, and removes the
+// members whose disks would keep its writes from committing. If all disks are full nothing
+// changes, so that reads, offset commits and transaction markers go on.
 func (d *Draft) preferBetterDisks(r *partitionEdit) {
 	if len(r.ISR) < 2 {
 		return
@@ -41,22 +41,20 @@ func (d *Draft) preferBetterDisks(r *partitionEdit) {
 	if best := slices.MinFunc(r.ISR, d.byDisk); d.byDisk(best, r.Leader) < 0 && !d.handoverStallsCommits(r.id, &r.Partition, best) {
 		r.Leader = best
 	}
-	leader, topic := d.Broker(r.Leader), d.TopicByID(r.id.Topic).Name
-	r.ISR = filter(r.ISR, func(node messages.NodeID) bool {
-		return !d.Broker(node).HoldsBack(leader, coordination.IsInternalTopic(topic))
-	})
+	r.ISR = d.keepingUp(r.id, r.ISR, r.Leader)
 }
 
-// handoverStallsCommits reports whether a full leader's successor would be left with too few in sync.
-// Its high watermark would stand below what has been acknowledged, so readers would lose
-// those records and the latest offset, and writers would gain nothing.
+// handoverStallsCommits reports whether taking leadership from a broker with a full disk would
+// leave the successor's ISR too small. Its high watermark would stay below what has been
+// acknowledged, so readers would lose those records, and writers would gain nothing.
 func (d *Draft) handoverStallsCommits(id messages.PartitionID, p *metadata.Partition, successor messages.NodeID) bool {
-	next, topic := d.Broker(successor), d.TopicByID(id.Topic).Name
-	if leader := d.Broker(p.Leader); !leader.HoldsBack(next, coordination.IsInternalTopic(topic)) || leader.DiskState != metadata.DiskFull {
-		return false
-	}
-	left := filter(p.ISR, func(node messages.NodeID) bool {
-		return !d.Broker(node).HoldsBack(next, coordination.IsInternalTopic(topic))
-	})
-	return len(left) < int(d.minISR(id.Topic, len(p.Replicas)-len(p.Adding)))
+	left := d.keepingUp(id, p.ISR, successor)
+	return !slices.Contains(left, p.Leader) && d.Broker(p.Leader).DiskState == metadata.DiskFull &&
+		len(left) < int(d.minISR(id.Topic, len(p.Replicas)-len(p.Adding)))
+}
+
+// keepingUp returns the members of an ISR whose disks take every write that the leader's takes.
+func (d *Draft) keepingUp(id messages.PartitionID, isr nodes, leader messages.NodeID) nodes {
+	internal := coordination.IsInternalTopic(d.TopicByID(id.Topic).Name)
+	return filter(isr, func(node messages.NodeID) bool { return !d.Broker(node).HoldsBack(d.Broker(leader), internal) })
 }

@@ -11,9 +11,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
-// Draft is an image and the decisions made on it so far. Each decision sees the
-// ones before it. Nobody else sees any of them until the delta commits, so an
-// answer that a decision gives must be held back until then.
+// Draft is an image and the decisions made on it so far. Each decision sees the ones before it. They take
+// effect only when the delta commits, so the answer to a request must be held back until then.
 type Draft struct {
 	// Image is a copy of the base image that the decisions have edited. A decision may replace
 	// any table in it. Brokers, topics and settings change only through the draft's methods,
@@ -68,7 +67,7 @@ func (d *Draft) Delta() *metadata.Delta {
 // Base returns the committed image on which the draft began.
 func (d *Draft) Base() *metadata.Image { return d.base }
 
-// sequence is that of the delta that the draft will yield.
+// sequence returns the sequence number of the delta that the draft will yield.
 func (d *Draft) sequence() int64 { return d.base.Position.Sequence + 1 }
 
 func (d *Draft) active(node messages.NodeID) bool { return d.Broker(node).Active() }
@@ -80,12 +79,13 @@ func (d *Draft) partitionName(id messages.PartitionID) string {
 // partitions yields the partitions of t, which may be nil.
 func partitions(t *metadata.Topic) iter.Seq2[int32, *metadata.Partition] {
 	return func(yield func(int32, *metadata.Partition) bool) {
-		for i := int32(0); t.Partition(i) != nil && yield(i, t.Partitions[i]); i++ {
+		for i := int32(0); t.Partition(i) != nil && yield(i, t.Partitions[i]); {
+			i++
 		}
 	}
 }
 
-// allPartitions yields every partition. The loop may update the one in hand.
+// allPartitions yields every partition. The loop body may update the current one.
 func (d *Draft) allPartitions() iter.Seq2[messages.PartitionID, *metadata.Partition] {
 	return func(yield func(messages.PartitionID, *metadata.Partition) bool) {
 		for t := range d.Topics.All() {
@@ -98,7 +98,7 @@ func (d *Draft) allPartitions() iter.Seq2[messages.PartitionID, *metadata.Partit
 	}
 }
 
-// edit gives a copy of an existing topic that the draft may change in place.
+// edit returns a copy of an existing topic that the draft may change in place.
 func (d *Draft) edit(id messages.UUID) *metadata.Topic {
 	t := d.TopicByID(id)
 	if t == d.base.TopicByID(id) {

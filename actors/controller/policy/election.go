@@ -63,7 +63,7 @@ func (d *Draft) ForceElection(id messages.PartitionID) *Refusal {
 	return nil
 }
 
-// AcceptLoss is force for a partition that has no candidate left.
+// AcceptLoss forces an election, but only in a partition that has no eligible or last known replica.
 func (d *Draft) AcceptLoss(id messages.PartitionID) *Refusal {
 	if p := d.Partition(id); p.Leader == messages.NoNode && !p.AwaitsOperator() {
 		return Refuse(kerr.EligibleLeadersNotAvailable, "Brokers %v may have all its records. Start them, or force the election of this partition by name.", with(p.Eligible, p.LastKnown...))

@@ -16,7 +16,7 @@ type logComparison struct {
 	states           map[messages.NodeID]messages.ReplicaState
 	// unanswered replicas are registered and have not answered.
 	unanswered nodes
-	// diverged replicas rank last, because their logs branch off from a last known candidate's.
+	// diverged replicas rank last, because their logs conflict with that of a last known candidate.
 	diverged nodes
 	// committed is the highest high watermark that a damaged replica states.
 	committed int64
@@ -39,12 +39,12 @@ func (d *Draft) compareLogs(id messages.PartitionID) logComparison {
 			s.states[node], intact = state, append(intact, node)
 		}
 	}
-	if candidate := s.newest(among(intact, p.LastKnown)); candidate != messages.NoNode {
+	if candidate := s.newest(intersect(intact, p.LastKnown)); candidate != messages.NoNode {
 		s.diverged = filter(without(intact, p.LastKnown...), func(node messages.NodeID) bool {
 			return diverges(s.states[node], s.states[candidate])
 		})
 	}
-	// Of equal logs the first wins, so those that have lost data go last.
+	// The first of several equal logs wins, so replicas that have lost data go last.
 	lost := filter(intact, p.HasLost)
 	intact = with(without(intact, lost...), lost...)
 	s.best, s.bestActive = s.newest(intact), s.newest(filter(intact, d.active))
@@ -54,7 +54,7 @@ func (d *Draft) compareLogs(id messages.PartitionID) logComparison {
 	return s
 }
 
-// newest gives the first of the best logs, or NoNode.
+// newest returns the first of the best logs, or NoNode.
 func (s *logComparison) newest(of nodes) messages.NodeID {
 	best := messages.NoNode
 	for _, node := range of {
@@ -76,9 +76,9 @@ func (s *logComparison) newer(node, than messages.NodeID) bool {
 // diverges reports whether a log lacks the last record of a last known candidate,
 // and knows of nothing committed that the candidate lacks.
 //
-// A later epoch does not make such a log the better one. A leader may write and die
-// unheard, and its successor then commit older records at the same offsets with no
-// write of its own.
+// Such a log is not better for having a later epoch. A leader may append records and fail before anyone
+// copies them. Its successor may then commit older records at the same offsets without appending any of its
+// own.
 func diverges(log, candidate messages.ReplicaState) bool {
 	tail := log.Tail
 	switch {

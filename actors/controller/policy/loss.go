@@ -13,11 +13,11 @@ import (
 const LostMessage = "a partition stays offline, because every replica that had all its records has lost data: " +
 	"put the real folders back; if it still waits, 'troupe cluster elect --unclean --all' goes on from the newest log"
 
-// replacesFolder reports whether an applicant's data folder is not as its last registered
-// run left it: it is new, or an older copy.
+// replacesFolder reports whether a registering broker's data folder is new, or an older copy of the one that
+// its last registered process used.
 func (d *Draft) replacesFolder(earlier *metadata.Broker, app peer.Application) bool {
-	// Below the level, the last run may have been of a release that does not list its runs.
-	// After a restore as a new cluster, there is no last run.
+	// Below LossLevel, the last process may have been of a release that does not list its runs. After a
+	// restore as a new cluster, there was no last process.
 	listed := d.Level >= metadata.LossLevel && !earlier.Incarnation.IsZero()
 	return earlier.Disk != app.Disk || listed && !slices.Contains(app.Runs, earlier.Incarnation) ||
 		app.Stored != nil && earlier.Stored != nil && app.Stored.Before(*earlier.Stored)
@@ -30,8 +30,8 @@ func (d *Draft) NoteStored(node messages.NodeID, at metadata.Position) {
 	}
 }
 
-// replaceFolder notes that a broker's replicas have lost their data, except where the new
-// folder is the very one whose absence was the loss.
+// replaceFolder records that a broker's replicas have lost their data. If the broker has brought back the
+// folder that an earlier loss was about, it clears that loss instead.
 func (d *Draft) replaceFolder(earlier *metadata.Broker, app peer.Application) {
 	node := earlier.ID
 	loss := metadata.Loss{Node: node, Incarnation: earlier.Incarnation}
@@ -39,13 +39,13 @@ func (d *Draft) replaceFolder(earlier *metadata.Broker, app peer.Application) {
 		loss.Stored = *earlier.Stored
 	}
 	_, offline := d.updateHosted(node, func(r *partitionEdit) {
-		i := slices.IndexFunc(r.lost, func(l metadata.Loss) bool { return l.Node == node && isFolderOf(l, app) })
+		i := slices.IndexFunc(r.losses, func(l metadata.Loss) bool { return l.Node == node && isFolderOf(l, app) })
 		if i < 0 {
 			r.recordLoss(loss)
 			return
 		}
-		if r.lost[i].Candidate {
-			r.lastKnown = with(r.lastKnown, node)
+		if r.losses[i].Candidate {
+			r.suspect = with(r.suspect, node)
 		}
 		r.forgetLosses(func(l metadata.Loss) bool { return l.Node == node })
 	})
@@ -56,33 +56,33 @@ func (d *Draft) replaceFolder(earlier *metadata.Broker, app peer.Application) {
 	d.Note(slog.LevelWarn, "a broker has come back without the data folder that it last used", "broker", node, "folder", folder, "went_offline", offline)
 }
 
-// isFolderOf reports whether an applicant has the folder whose absence is a loss.
+// isFolderOf reports whether a registering broker has the data folder that a loss is about.
 func isFolderOf(l metadata.Loss, app peer.Application) bool {
 	return slices.Contains(app.Runs, l.Incarnation) && (app.Stored == nil || !app.Stored.Before(l.Stored))
 }
 
-// recordLoss notes that a replica has lost data. An earlier loss stands, since it says more of
+// recordLoss records that a replica has lost data. An earlier record is kept, because it says more about
 // what was committed.
 func (r *partitionEdit) recordLoss(loss metadata.Loss) {
 	complete := slices.Contains(r.complete, loss.Node)
-	loss.Candidate = complete || slices.Contains(r.lastKnown, loss.Node)
+	loss.Candidate = complete || slices.Contains(r.suspect, loss.Node)
 	if !complete {
 		loss.End = messages.EpochEnd{}
 	}
 	r.disqualify(loss.Node)
-	if !slices.ContainsFunc(r.lost, func(l metadata.Loss) bool { return l.Node == loss.Node }) {
-		r.lost = append(slices.Clone(r.lost), loss)
+	if !slices.ContainsFunc(r.losses, func(l metadata.Loss) bool { return l.Node == loss.Node }) {
+		r.losses = append(slices.Clone(r.losses), loss)
 	}
 }
 
-// disqualify ends all of a replica's claims to lead.
+// disqualify removes a replica from the ISR and from all candidates for leadership.
 func (r *partitionEdit) disqualify(node messages.NodeID) {
 	r.demote(node)
-	r.lastKnown = without(r.lastKnown, node)
+	r.suspect = without(r.suspect, node)
 }
 
 func (r *partitionEdit) forgetLosses(ended func(metadata.Loss) bool) {
-	if slices.ContainsFunc(r.lost, ended) {
-		r.lost = slices.DeleteFunc(slices.Clone(r.lost), ended)
+	if slices.ContainsFunc(r.losses, ended) {
+		r.losses = slices.DeleteFunc(slices.Clone(r.losses), ended)
 	}
 }

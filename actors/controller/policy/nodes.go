@@ -24,8 +24,8 @@ func without(set nodes, drop ...messages.NodeID) nodes {
 	return filter(set, func(node messages.NodeID) bool { return !slices.Contains(drop, node) })
 }
 
-// among keeps the order of set.
-func among(set, others nodes) nodes {
+// intersect returns the members of set that are also in others, in the order of set.
+func intersect(set, others nodes) nodes {
 	return filter(set, func(node messages.NodeID) bool { return slices.Contains(others, node) })
 }
 

@@ -13,17 +13,16 @@ import (
 
 // candidates is what is known of a partition's replicas within one draft.
 //
-// No leader ever sees the states that a draft passes through, so the high
-// watermark cannot move on their account. A replica that was complete in the base
-// image therefore stays complete for the whole draft, even if one decision takes it
-// out of an ISR that is still large enough and only the next shrinks that further.
+// No leader sees the intermediate states of a draft, so the high watermark cannot move during one. A replica
+// that held every committed record in the base image therefore still does at the end of the draft, even if
+// an earlier decision took it out of an ISR that was still large enough.
 type candidates struct {
 	// complete replicas hold every committed record.
 	complete nodes
-	// lastKnown replicas were complete until they may have lost data.
-	lastKnown nodes
-	// lost has at most one entry for a replica, which is neither complete nor doubted.
-	lost []metadata.Loss
+	// suspect replicas were complete, but may have lost data since.
+	suspect nodes
+	// losses has at most one entry for each replica. Such a replica is neither complete nor suspect.
+	losses []metadata.Loss
 }
 
 // partitionEdit is a partition while one decision changes it.
@@ -35,13 +34,13 @@ type partitionEdit struct {
 	newEpoch, newLeaderEpoch bool
 }
 
-// update applies a decision to a partition, restores the rules and raises the
-// epochs. A nil decision only catches up with brokers and settings.
+// update applies a decision to a partition, restores the invariants and raises the epochs. With a nil
+// decision, it only brings the partition in line with the brokers and the settings.
 func (d *Draft) update(id messages.PartitionID, decide func(*partitionEdit)) {
 	before := d.Partition(id)
 	known, seen := d.candidates[id]
 	if !seen {
-		known = candidates{complete: with(before.ISR, before.Eligible...), lastKnown: before.LastKnown, lost: before.Lost}
+		known = candidates{complete: with(before.ISR, before.Eligible...), suspect: before.LastKnown, losses: before.Lost}
 	}
 	r := partitionEdit{Partition: *before, candidates: known, id: id}
 	if decide != nil {
@@ -73,17 +72,18 @@ func (d *Draft) update(id messages.PartitionID, decide func(*partitionEdit)) {
 	d.Removals = d.Removals.Without(d.removals(t, id.Index, without(after.Replicas, before.Replicas...))...)
 }
 
-// restoreInvariants derives the rest of a partition from what a decision left.
+// restoreInvariants derives the leader, the minimum ISR size and the candidate lists from what a decision
+// has set, and ends a reassignment that is done.
 func (d *Draft) restoreInvariants(r *partitionEdit) {
-	r.complete = among(r.Replicas, with(r.complete, r.ISR...))
+	r.complete = intersect(r.Replicas, with(r.complete, r.ISR...))
 	d.chooseLeader(r)
 	if d.reassignmentDone(r) {
 		r.Replicas, r.Adding, r.Removing = r.Target(), nil, nil
-		r.complete = among(r.Replicas, r.complete)
+		r.complete = intersect(r.Replicas, r.complete)
 		d.chooseLeader(r)
 	}
 	d.endBalancing(r)
-	r.lastKnown = without(among(r.Replicas, r.lastKnown), r.complete...)
+	r.suspect = without(intersect(r.Replicas, r.suspect), r.complete...)
 	r.forgetLosses(func(l metadata.Loss) bool {
 		return !slices.Contains(r.Replicas, l.Node) || slices.Contains(r.complete, l.Node)
 	})
@@ -92,10 +92,10 @@ func (d *Draft) restoreInvariants(r *partitionEdit) {
 	r.MinISR = d.minISR(r.id.Topic, len(r.Replicas)-len(r.Adding))
 	r.Eligible, r.LastKnown, r.Lost = nil, nil, nil
 	if len(r.ISR) < int(r.MinISR) {
-		// The high watermark stands still, so whoever is complete stays so.
-		r.Eligible, r.LastKnown = without(r.complete, r.ISR...), r.lastKnown
+		// The high watermark cannot move, so replicas that hold every committed record keep doing so.
+		r.Eligible, r.LastKnown = without(r.complete, r.ISR...), r.suspect
 		if d.Level >= metadata.LossLevel {
-			r.Lost = r.lost
+			r.Lost = r.losses
 		}
 	}
 }
@@ -104,10 +104,10 @@ func (d *Draft) minISR(topic messages.UUID, replicas int) int32 {
 	return min(d.topicSettings(topic).MinInsyncReplicas, int32(max(replicas, 1)))
 }
 
-// chooseLeader takes brokers that are not active out of the ISR and, if the leader
-// is among them, elects the first active replica of the ISR or else of the complete.
+// chooseLeader removes the brokers that are not active from the ISR. If the leader is one of them, it elects
+// the first active member of the ISR or, failing that, an active complete replica.
 func (d *Draft) chooseLeader(r *partitionEdit) {
-	isr := filter(among(r.Replicas, r.ISR), d.active)
+	isr := filter(intersect(r.Replicas, r.ISR), d.active)
 	if len(isr) == 0 {
 		isr = filter(r.complete, d.active)
 		slices.SortStableFunc(isr, d.byDisk)
@@ -128,15 +128,16 @@ func (d *Draft) chooseLeader(r *partitionEdit) {
 	d.preferBetterDisks(r)
 }
 
-// demote ends a replica's claim to hold every committed record.
+// demote removes a replica from the ISR. If the replica was complete, it becomes suspect.
 func (r *partitionEdit) demote(node messages.NodeID) {
 	if slices.Contains(r.complete, node) {
-		r.lastKnown = with(r.lastKnown, node)
+		r.suspect = with(r.suspect, node)
 	}
 	r.ISR, r.complete = without(r.ISR, node), without(r.complete, node)
 }
 
-// Report judges a replica's report. The draft may have changed even if the code is not 0.
+// Report decides on a leader's ISR proposal or a replica's withdrawal. The draft may have changed even if
+// the code is not 0, because a refused proposal also raises the partition epoch.
 func (d *Draft) Report(report peer.ReplicaReport) messages.Code {
 	p := d.Partition(report.Partition)
 	switch {

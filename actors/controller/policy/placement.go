@@ -11,21 +11,21 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// placer spreads one topic. Its aims, strongest first: as many racks as possible
-// for each partition, active brokers, an even spread of the topic, an even spread
-// of the cluster. It passes over decommissioned brokers, and dead ones if it can.
+// placer assigns the replicas of one topic. Its aims, in order of priority, are to spread each partition
+// over as many racks as possible, to use active brokers, to spread the topic evenly, and to spread the whole
+// cluster evenly. It never uses a decommissioned broker, and uses a dead one only if it must.
 type placer struct {
 	d              *Draft
 	topic, cluster load
-	// follows counts how often one broker follows another, and seconds how often it
-	// is next in line, so that a dead broker's partitions fall to all the others.
-	follows, seconds map[pair]int
+	// follows counts how often one broker follows another, and nextInLine how often it is the first
+	// follower. Evening these out spreads a failed broker's leaderships over all the others.
+	follows, nextInLine map[pair]int
 }
 
 type pair struct{ leader, follower messages.NodeID }
 
 func (d *Draft) placer(existing []*metadata.Partition) *placer {
-	pl := &placer{d: d, topic: newLoad(), cluster: d.totals.clone(), follows: map[pair]int{}, seconds: map[pair]int{}}
+	pl := &placer{d: d, topic: newLoad(), cluster: d.totals.clone(), follows: map[pair]int{}, nextInLine: map[pair]int{}}
 	for _, p := range existing {
 		pl.topic.add(p.Target(), 1)
 	}
@@ -40,7 +40,7 @@ func (pl *placer) count(assignment nodes, n int) {
 	}
 }
 
-// place gives assignments for count more partitions.
+// place returns assignments for count more partitions.
 // There must be factor commissioned brokers, one of them active.
 func (pl *placer) place(count, factor int) []nodes {
 	assignments := make([]nodes, count)
@@ -63,9 +63,9 @@ func (pl *placer) place(count, factor int) []nodes {
 	for _, a := range assignments {
 		if followers := a[1:]; len(followers) > 0 {
 			slices.SortStableFunc(followers, func(x, y messages.NodeID) int {
-				return cmp.Compare(pl.seconds[pair{a[0], x}], pl.seconds[pair{a[0], y}])
+				return cmp.Compare(pl.nextInLine[pair{a[0], x}], pl.nextInLine[pair{a[0], y}])
 			})
-			pl.seconds[pair{a[0], a[1]}]++
+			pl.nextInLine[pair{a[0], a[1]}]++
 		}
 	}
 	return assignments
@@ -81,8 +81,8 @@ func (pl *placer) replace(assignment *nodes, next nodes) {
 	pl.count(next, 1)
 }
 
-// improve moves one follower to an equally suitable broker that has at least two
-// fewer of the topic's replicas. Each move narrows the spread, so moves run out.
+// improve moves one follower to an equally suitable broker that has at least two fewer of the topic's
+// replicas. Each move makes the spread more even, so repeated calls come to an end.
 func (pl *placer) improve(assignment *nodes) bool {
 	for _, node := range (*assignment)[1:] {
 		others := without(*assignment, node)
@@ -105,9 +105,9 @@ func (pl *placer) leader(candidates nodes) messages.NodeID {
 	})
 }
 
-// follower gives the best broker to add to an assignment that lacks at least one.
-// With mix, one that seldom follows this leader beats one with fewer replicas.
-func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
+// follower returns the best broker to add to an assignment. With varyPairs, a broker that seldom follows
+// this leader is preferred to one that has fewer replicas.
+func (pl *placer) follower(assignment nodes, varyPairs bool) messages.NodeID {
 	racks := map[string]int{}
 	for _, node := range assignment {
 		if b := pl.d.Broker(node); b != nil {
@@ -119,17 +119,17 @@ func (pl *placer) follower(assignment nodes, mix bool) messages.NodeID {
 		if slices.Contains(assignment, b.ID) || pl.d.decommissioned(b.ID) {
 			continue
 		}
-		// Ties go round the brokers from a point that moves with each partition of the
-		// leader, or the same brokers would always be paired.
-		turn := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.Brokers)
-		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], turn}
+		// Ties are broken round-robin, from a start that moves with each of the leader's partitions.
+		// Otherwise the same brokers would always be paired.
+		tiebreak := (i + pl.cluster.replicas[assignment[0]]) % len(pl.d.Brokers)
+		rank := [6]int{racks[b.Rack], 1, 0, pl.topic.replicas[b.ID], pl.cluster.replicas[b.ID], tiebreak}
 		if b.Active() && b.DiskState == metadata.DiskSound {
 			rank[1] = 0
 		}
 		if b.Dead {
 			rank[0] = len(assignment) + 1
 		}
-		if mix {
+		if varyPairs {
 			rank[2] = pl.follows[pair{assignment[0], b.ID}]
 		}
 		if best == messages.NoNode || slices.Compare(rank[:], bestRank[:]) < 0 {
@@ -159,14 +159,14 @@ func (d *Draft) DefaultReplication() int { return min(d.commissioned(), maxDefau
 // they lack, and the new replicas their share of the preferred leaderships.
 func (d *Draft) growTopics() {
 	factor := d.DefaultReplication()
-	short := func(p *metadata.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
+	lacksReplicas := func(p *metadata.Partition) bool { return len(p.Replicas)-len(p.Removing) < factor }
 	for t := range d.Topics.All() {
-		if !t.DefaultReplication || !slices.ContainsFunc(t.Partitions, short) {
+		if !t.DefaultReplication || !slices.ContainsFunc(t.Partitions, lacksReplicas) {
 			continue
 		}
 		pl := d.placer(t.Partitions)
 		for index, p := range partitions(t) {
-			if !short(p) {
+			if !lacksReplicas(p) {
 				continue
 			}
 			assignment := p.Target()
@@ -194,8 +194,8 @@ func (d *Draft) Place(existing []*metadata.Partition, count, factor int) ([]node
 	return d.refine(existing, d.placer(existing).place(count, factor)), nil
 }
 
-// refine gives a topic's new partitions the places that the balancer would. Otherwise it
-// might make up for their placement by copying an old and large partition.
+// refine adjusts the assignments of new partitions to what the balancer would choose. Otherwise the balancer
+// might correct the imbalance by copying an old and large partition.
 func (d *Draft) refine(existing []*metadata.Partition, assignments []nodes) []nodes {
 	var c balance.Cluster
 	for _, b := range d.Brokers {

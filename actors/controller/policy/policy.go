@@ -2,13 +2,19 @@
 // replicas live, who is in sync and who leads. It does no I/O and reads no clock,
 // and the same calls on the same image always give the same delta.
 //
-// A [Draft] lies over an image, takes any number of decisions, and yields one delta.
-// Every change to a partition ends in one function, settle, which restores the rules:
+// A [Draft] starts from an image, takes any number of decisions, and yields one delta. Every
+// change to a partition goes through one function, update, which maintains these invariants:
 //
 //   - A replica in the ISR or the eligible set holds every committed record.
-//   - Only such a replica is elected, unless the election is logged as possible data loss.
-//   - No replica that is known to have lost data is elected, unless an operator forces it.
 //   - No fenced broker is in an ISR, and an ISR that is not empty has a leader.
+//
+// If no such replica can lead, [Draft.Recover] compares the replicas' logs. An election that
+// may lose records is logged as a warning. A replica that is known to have lost data is
+// elected only in these cases:
+//
+//   - Its log reaches the recorded end of a log that held every committed record.
+//   - Every registered replica has answered, its log is the best, and a last known candidate remains.
+//   - An operator forces the election.
 //
 // This package is the broker's own and may change in any release.
 package policy
@@ -19,8 +25,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
-// Policy is what one controller carries from draft to draft. None of it is
-// durable: a successor asks again. It and its drafts belong to one goroutine.
+// Policy is the state that one controller keeps between drafts. None of it is stored, so the next controller
+// builds it again. A policy and its drafts belong to one goroutine.
 type Policy struct {
 	static *settings.Broker
 	random func() uint64

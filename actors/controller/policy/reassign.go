@@ -9,11 +9,11 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// reassign begins a reassignment, in place of any under way. A replica that the
-// earlier one was adding goes at once, unless an election might need it.
+// reassign starts a reassignment, which replaces any that is under way. A replica that the earlier one was
+// adding is removed at once, unless an election might need it.
 func (r *partitionEdit) reassign(assignment nodes) {
 	original := without(r.Replicas, r.Adding...)
-	needed := among(r.Adding, with(r.complete, r.lastKnown...))
+	needed := intersect(r.Adding, with(r.complete, r.suspect...))
 	r.Adding = without(assignment, original...)
 	r.Removing = without(with(original, needed...), assignment...)
 	r.Replicas, r.Balancing = with(assignment, r.Removing...), false
@@ -26,7 +26,7 @@ func (d *Draft) reassignmentDone(r *partitionEdit) bool {
 		return false
 	}
 	staying := r.Target()
-	return len(filter(among(staying, r.ISR), d.active)) >= int(d.minISR(r.id.Topic, len(staying)))
+	return len(filter(intersect(staying, r.ISR), d.active)) >= int(d.minISR(r.id.Topic, len(staying)))
 }
 
 // Reassign begins an operator's reassignment, which pins the partition. With forBalancer it begins
@@ -66,8 +66,8 @@ func (d *Draft) CancelReassignment(id messages.PartitionID) *Refusal {
 	}
 	original := without(p.Replicas, p.Adding...)
 	complete := with(p.ISR, p.Eligible...)
-	switch kept := len(among(original, complete)); {
-	case len(among(p.Adding, with(complete, p.LastKnown...))) == 0:
+	switch kept := len(intersect(original, complete)); {
+	case len(intersect(p.Adding, with(complete, p.LastKnown...))) == 0:
 	case kept == 0:
 		return Refuse(kerr.InvalidReplicaAssignment, "Cancelling could lose records: none of the original replicas %v is in sync.", original)
 	case kept < int(p.MinISR):
@@ -83,8 +83,8 @@ func (d *Draft) CancelReassignment(id messages.PartitionID) *Refusal {
 	return nil
 }
 
-// updateForOperator applies an operator's assignment. A topic whose replication factor the
-// operator has chosen grows no more by itself.
+// updateForOperator applies an operator's assignment. If that changes the replication factor, the topic no
+// longer gains replicas as brokers join.
 func (d *Draft) updateForOperator(id messages.PartitionID, decide func(*partitionEdit)) {
 	factor := len(d.Partition(id).Target())
 	d.update(id, decide)

@@ -16,16 +16,16 @@ import (
 // is not known to hold every committed record is elected over or in place of others.
 const DataLossMessage = "possible data loss: elected a replica that is not known to be complete"
 
-// outage is a partition with no leader, and what its replicas have said of their logs.
+// outage is a partition with no leader, and what its replicas have reported about their logs.
 type outage struct {
 	id    messages.PartitionID
 	topic string
-	// since is when it was first seen with no leader and, if waiting, with no eligible replica either.
-	since   time.Time
-	waiting bool
-	answers map[messages.NodeID]answer
-	// explained is the last reason that was logged why only an operator can end the outage.
-	explained string
+	// since is when the partition was first seen with no leader, or when noEligible last changed.
+	since      time.Time
+	noEligible bool
+	answers    map[messages.NodeID]answer
+	// loggedReason is the last explanation that was logged of why the partition needs an operator.
+	loggedReason string
 }
 
 type answer struct {
@@ -33,7 +33,7 @@ type answer struct {
 	messages.ReplicaState
 }
 
-// state gives a replica's answer if it still holds. A log cannot change while its
+// state returns a replica's answer if it still holds. A log cannot change while its
 // partition has no leader, unless its broker restarts.
 func (o *outage) state(b *metadata.Broker, p *metadata.Partition) (messages.ReplicaState, bool) {
 	if o == nil || b == nil {
@@ -49,11 +49,11 @@ type LogEndQuery struct {
 	Partitions []messages.PartitionID
 }
 
-// LogEndQueries notes which partitions have no leader in a committed image, and says
-// whom to ask about them, in order of node. It asks again until [Policy.RecordLogEnds] has
-// had a usable answer.
+// LogEndQueries finds the partitions that have no leader in a committed image, and returns the queries to
+// send to their brokers, in order of node. A query is returned again until [Policy.RecordLogEnds] has had a
+// usable answer.
 func (p *Policy) LogEndQueries(im *metadata.Image, now time.Time) []LogEndQuery {
-	p.scan(im, now)
+	p.trackOutages(im, now)
 	asked := map[messages.NodeID][]messages.PartitionID{}
 	for _, o := range p.offline {
 		partition := im.Partition(o.id)
@@ -71,11 +71,12 @@ func (p *Policy) LogEndQueries(im *metadata.Image, now time.Time) []LogEndQuery 
 	return queries
 }
 
-func (p *Policy) scan(im *metadata.Image, now time.Time) {
+// trackOutages brings the outages up to an image, by reading only the topics that have changed.
+func (p *Policy) trackOutages(im *metadata.Image, now time.Time) {
 	changed := false
 	for before, after := range im.ChangedTopics(p.scanned) {
 		t := cmp.Or(after, before)
-		for index := range partitions(t) {
+		for index := int32(0); before.Partition(index) != nil || after.Partition(index) != nil; index++ {
 			id, partition := messages.PartitionID{Topic: t.ID, Index: index}, after.Partition(index)
 			o := p.outages[id]
 			if partition == nil || partition.Leader != messages.NoNode {
@@ -87,8 +88,8 @@ func (p *Policy) scan(im *metadata.Image, now time.Time) {
 				o = &outage{id: id, topic: t.Name, since: now, answers: map[messages.NodeID]answer{}}
 				p.outages[id], changed = o, true
 			}
-			if waiting := len(partition.Eligible) == 0; waiting != o.waiting {
-				o.since, o.waiting = now, waiting
+			if noEligible := len(partition.Eligible) == 0; noEligible != o.noEligible {
+				o.since, o.noEligible = now, noEligible
 			}
 		}
 	}
@@ -100,7 +101,7 @@ func (p *Policy) scan(im *metadata.Image, now time.Time) {
 	}
 }
 
-// Offline counts the partitions with no leader in the image last given to Questions.
+// Offline counts the partitions with no leader in the image last given to [Policy.LogEndQueries].
 func (p *Policy) Offline() int { return len(p.offline) }
 
 // RecordLogEnds takes a broker's answer to a [LogEndQuery].
@@ -115,8 +116,8 @@ func (p *Policy) RecordLogEnds(asked []messages.PartitionID, ends *peer.LogEnds)
 	}
 }
 
-// Recover elects a leader, by the logs that [Policy.RecordLogEnds] has heard of, wherever
-// no replica is known to be complete and enough of them have answered.
+// Recover elects leaders for the partitions in which no running replica is known to be complete, once enough
+// replicas have reported their logs to [Policy.RecordLogEnds].
 func (d *Draft) Recover(now time.Time) {
 	sole := 0
 	for _, o := range d.policy.offline {
@@ -148,7 +149,7 @@ func (d *Draft) Recover(now time.Time) {
 			d.notePossibleLoss(o.id, s, "it has the newest log of all replicas")
 		case p.HasLost(s.best):
 			d.explainOnce(o, "the newest log so far has lost data: start the other replicas' brokers, or force an unclean election", "unheard", s.unanswered)
-		case o.waiting && waited >= d.Settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(among(s.unanswered, p.LastKnown)) == 0:
+		case o.noEligible && waited >= d.Settings.UncleanRecoveryWait && len(p.LastKnown) > 0 && len(intersect(s.unanswered, p.LastKnown)) == 0:
 			d.elect(o.id, s.best)
 			d.notePossibleLoss(o.id, s, "unclean.recovery.wait.ms has passed")
 		}
@@ -160,8 +161,8 @@ func (d *Draft) Recover(now time.Time) {
 
 // explainOnce logs, once, why an outage waits for an operator.
 func (d *Draft) explainOnce(o *outage, message string, attrs ...any) {
-	if o.explained != message {
-		o.explained = message
+	if o.loggedReason != message {
+		o.loggedReason = message
 		d.Note(slog.LevelError, message, append([]any{"partition", d.partitionName(o.id)}, attrs...)...)
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// ConfirmRemovals ends the orders that a broker has carried out. Confirming an
-// earlier order for a folder leaves a later one standing.
+// ConfirmRemovals drops the removals that a broker has carried out. Confirming an earlier removal of a
+// folder does not drop a later one.
 func (d *Draft) ConfirmRemovals(done []metadata.Removal) {
 	d.Removals = d.Removals.Without(slices.DeleteFunc(slices.Clone(done), func(r metadata.Removal) bool {
 		pending, _ := d.Removals.Get(r)

@@ -18,8 +18,8 @@ const (
 
 // Restore begins a new generation of the metadata log. It must be a draft's first decision.
 //
-// members are the registry's. Any other registered process is fenced: it has ended, or it
-// serves the cluster of which this one is a copy, and no client may be sent there.
+// members are the processes in the registry. Any other registered process is fenced, because it has either
+// ended or still serves the cluster that this one was copied from, and clients must not be sent there.
 func (d *Draft) Restore(members []registry.Member) {
 	d.Position.Generation++
 	d.NextProducerID += restoreProducerGap
@@ -36,10 +36,10 @@ func (d *Draft) Restore(members []registry.Member) {
 	d.Note(slog.LevelWarn, "restored the metadata", "generation", d.Position.Generation, "sequence", d.base.Position.Sequence)
 }
 
-// RestoreAsNew is a [Draft.Restore] that makes a new cluster of copies of some brokers' data
-// folders, and keeps no address of the old one. Each partition goes on from the newest log
-// among the copies. It counts the partitions of which they have no replica: those wait
-// for an operator, who may start them empty.
+// RestoreAsNew is a [Draft.Restore] that makes a new cluster from copies of some brokers' data folders, and
+// keeps no address of the old cluster. Each partition continues from the newest log among the copies. It
+// returns the number of partitions of which the copies have no replica. Those wait for an operator, who may
+// start them empty.
 func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 	d.Restore(nil)
 	d.ClusterID = messages.NewUUID(d.policy.random).String()
@@ -55,14 +55,14 @@ func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 		}
 	}
 	for id, p := range d.allPartitions() {
-		kept := among(p.Replicas, present)
-		whole := without(kept, p.Adding...)
+		kept := intersect(p.Replicas, present)
+		fullCopies := without(kept, p.Adding...)
 		if len(kept) == 0 {
 			kept = nodes{present[missing%len(present)]}
 		}
 		d.update(id, func(r *partitionEdit) {
-			r.Replicas, r.Adding, r.Removing, r.ISR, r.candidates = kept, nil, nil, nil, candidates{lastKnown: whole}
-			if len(whole) == 0 {
+			r.Replicas, r.Adding, r.Removing, r.ISR, r.candidates = kept, nil, nil, nil, candidates{suspect: fullCopies}
+			if len(fullCopies) == 0 {
 				r.recordLoss(metadata.Loss{Node: kept[0]})
 				missing++
 			}

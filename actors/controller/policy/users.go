@@ -20,9 +20,9 @@ func (d *Draft) PutUser(user rights.User) {
 	}
 }
 
-// bootstrap makes a broker's bootstrap user a super user, unless that name has had
-// its turn. It replaces a user of that name, whom anyone could have made while the
-// cluster was open. user may be nil.
+// bootstrap creates a broker's bootstrap user as a super user, unless that name has been bootstrapped
+// before. It replaces an existing user of that name, whom anyone could have created before ACLs were
+// enforced. user may be nil.
 func (d *Draft) bootstrap(user *rights.User) {
 	if user == nil || slices.Contains(d.Access.Bootstrapped, user.Name) {
 		return
