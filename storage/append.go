@@ -9,7 +9,8 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
-	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
 )
 
 // Entry is one batch for a leader to append, and what became of it.
@@ -33,53 +34,39 @@ func (e *Entry) refuse(code messages.Code, message string) {
 // staging holds the batches of one write. The log's state changes only once they
 // are in the file, so a write that fails leaves nothing to undo.
 type staging struct {
-	batches [][]byte
-	bytes   int64
-	// producers holds the state that the staged batches lead to; slots indexes it by ID.
-	producers []producer
-	slots     map[int64]int
+	batches   [][]byte
+	bytes     int64
+	producers producer.Staged
 }
 
 func (s *staging) add(b batch.Batch) {
 	s.batches, s.bytes = append(s.batches, b), s.bytes+int64(len(b))
 }
 
-func (s *staging) producer(id int64, known *producers) *producer {
-	slot, ok := s.slots[id]
-	if !ok {
-		if s.slots == nil {
-			s.slots = map[int64]int{}
-		}
-		slot, s.producers = len(s.producers), append(s.producers, newProducer(id))
-		s.slots[id] = slot
-		if p := known.byID[id]; p != nil {
-			s.producers[slot] = *p
-		}
-	}
-	return &s.producers[slot]
-}
-
-func (s *staging) reset() {
+// writeStaged stores the staged batches, all or none, and empties the staging.
+func (l *Log) writeStaged(now int64) error {
+	s := &l.staging
+	err := l.write(s.batches, now)
 	clear(s.batches)
-	clear(s.slots)
-	s.batches, s.bytes, s.producers = s.batches[:0], 0, s.producers[:0]
+	s.batches, s.bytes = s.batches[:0], 0
+	s.producers.Reset()
+	return err
 }
 
 // Append adds batches as the leader of an epoch, with one write unless the
-// segment rolls, and gives each entry its result. If it returns an error, the
+// segment rolls, and sets each entry's result. If it returns an error, the
 // entries that it could not store have KAFKA_STORAGE_ERROR. The log may still
 // work, as after a full disk: see [Log.Err].
 func (l *Log) Append(entries []Entry, epoch int32, now int64) error {
 	err := l.usable()
 	if err == nil && epoch < l.lastEpoch() {
-		err = fmt.Errorf("cannot append to %s in leader epoch %d after epoch %d", l.folder.dir, epoch, l.lastEpoch())
+		err = fmt.Errorf("cannot append to %s in leader epoch %d after epoch %d", l.folder.Dir, epoch, l.lastEpoch())
 	}
 	for err == nil && len(entries) > 0 {
 		n := l.stage(entries, epoch, now)
-		if err = l.write(l.staging.batches, now); err == nil {
+		if err = l.writeStaged(now); err == nil {
 			entries = entries[n:]
 		}
-		l.staging.reset()
 	}
 	for i := range entries {
 		entries[i].refuse(kerr.KafkaStorageError.Code, "the broker cannot write to its disk")
@@ -87,7 +74,7 @@ func (l *Log) Append(entries []Entry, epoch int32, now int64) error {
 	return err
 }
 
-// stage decides on as many entries as fit the active segment, and counts them.
+// stage accepts or refuses as many entries as fit the active segment, and returns their number.
 func (l *Log) stage(entries []Entry, epoch int32, now int64) int {
 	next := l.end()
 	for i := range entries {
@@ -104,11 +91,11 @@ func (l *Log) stage(entries []Entry, epoch int32, now int64) int {
 			b.SetLogAppendTime(now)
 			e.LogAppendTime = now
 		}
-		if !l.makeRoom(b, now) {
+		if !l.maybeRoll(b, now) {
 			return i
 		}
 		if p != nil {
-			p.apply(b, now)
+			p.Apply(b, now)
 		}
 		l.staging.add(b)
 		next = b.NextOffset()
@@ -116,8 +103,8 @@ func (l *Log) stage(entries []Entry, epoch int32, now int64) int {
 	return len(entries)
 }
 
-// admit answers an entry that is not to be stored. Otherwise it gives its producer, if any.
-func (l *Log) admit(e *Entry) (p *producer, accepted bool) {
+// admit sets the result of an entry that is refused or a duplicate. For any other, it returns the staged state of its producer, if it has one.
+func (l *Log) admit(e *Entry) (p *producer.State, accepted bool) {
 	b, rest, err := batch.Split(e.Batch)
 	switch {
 	case err != nil || len(rest) > 0:
@@ -129,20 +116,20 @@ func (l *Log) admit(e *Entry) (p *producer, accepted bool) {
 	case b.ProducerID() < 0:
 		return nil, true
 	}
-	p = l.staging.producer(b.ProducerID(), &l.producers)
-	if sent := p.original(b, l.config.LogAppendTime); sent != nil && e.Origin == messages.FromClient {
+	p = l.staging.producers.Get(b.ProducerID(), &l.producers)
+	if sent := p.FindDuplicate(b, l.config.LogAppendTime); sent != nil && e.Origin == messages.FromClient {
 		*e = Entry{Batch: b, Origin: e.Origin, BaseOffset: sent.BaseOffset, LastOffset: sent.LastOffset, LogAppendTime: -1, Duplicate: true}
 		if l.config.LogAppendTime {
 			e.LogAppendTime = sent.Timestamp
 		}
 		return nil, false
 	}
-	if p.Epoch < 0 && e.Origin == messages.FromClient && l.crowded() {
+	if p.Epoch < 0 && e.Origin == messages.FromClient && l.config.MaxProducers > 0 && l.staging.producers.AtLimit(l.config.MaxProducers, &l.producers) {
 		e.refuse(TooManyProducers, fmt.Sprintf("the partition remembers %d producers, which is partition.max.producer.ids: reuse producers, or lower producer.id.expiration.ms",
 			l.config.MaxProducers))
 		return nil, false
 	}
-	if code, message := p.check(b, e.Origin); code != 0 {
+	if code, message := p.Check(b, e.Origin); code != 0 {
 		e.refuse(code, message)
 		return nil, false
 	}
@@ -152,38 +139,24 @@ func (l *Log) admit(e *Entry) (p *producer, accepted bool) {
 // TooManyProducers is the code of an entry that is refused for [Config.MaxProducers].
 var TooManyProducers = kerr.PolicyViolation.Code
 
-// crowded reports whether the log has no room for another producer.
-func (l *Log) crowded() bool {
-	most, count := l.config.MaxProducers, len(l.producers.byID)
-	if most == 0 || count+len(l.staging.producers) <= most {
-		return false
-	}
-	for _, p := range l.staging.producers {
-		if p.Epoch >= 0 && l.producers.byID[p.ID] == nil {
-			count++
-		}
-	}
-	return count >= most
-}
-
-// makeRoom rolls the segment if b needs a new one. It reports false if the staged
+// maybeRoll rolls the segment if b needs a new one. It reports false if the staged
 // batches have to be written first.
-func (l *Log) makeRoom(b batch.Batch, now int64) bool {
+func (l *Log) maybeRoll(b batch.Batch, now int64) bool {
 	s, c := l.active(), &l.config
 	full := s.Size+l.staging.bytes+int64(len(b)) > c.SegmentBytes || b.LastOffset()-s.Base > math.MaxInt32
 	if s.Size > 0 && !full {
 		age := c.SegmentMs
 		if jitter := min(c.SegmentJitterMs, c.SegmentMs); jitter > 0 {
-			age -= (l.folder.spread ^ s.Base) % jitter
+			age -= (l.folder.Jitter ^ s.Base) % jitter
 		}
 		full = now > after(s.FirstAppend, age) || s.FirstTimestamp >= 0 && b.MaxTimestamp() > after(s.FirstTimestamp, age) ||
-			s.Indexes[offsetIndex].Size+offsetEntrySize > c.SegmentIndexBytes || s.Indexes[timeIndex].Size+timeEntrySize > max(c.SegmentIndexBytes, timeEntrySize)
+			s.IndexesFull(c.SegmentIndexBytes)
 	}
 	if full && l.staging.bytes > 0 {
 		return false
 	}
 	if full {
-		l.roll(l.folder)
+		l.roll(l.folder.Folder)
 	}
 	return true
 }
@@ -194,53 +167,50 @@ func (l *Log) write(batches [][]byte, now int64) error {
 		return nil
 	}
 	s := l.active()
-	var epochMark string
+	var epochFlag string
 	if epoch := batch.Batch(batches[len(batches)-1]).LeaderEpoch(); epoch > l.lastEpoch() {
-		epochMark = fileName(int64(epoch), epochSuffix)
-		if err := l.create(epochMark); err != nil {
+		epochFlag = segment.FileName(int64(epoch), epochSuffix)
+		if err := l.create(epochFlag); err != nil {
 			return err
 		}
 	}
-	mode := vfs.ReadWrite
 	if s.Size == 0 {
-		mode = vfs.Create
-		if err := l.create(s.name(offsetsSuffix), s.name(timesSuffix)); err != nil {
+		if err := l.create(s.IndexName(segment.OffsetIndex), s.IndexName(segment.TimeIndex)); err != nil {
 			return err
 		}
 	}
-	file, err := s.data.acquire(mode)
+	h, err := s.Acquire()
 	if err != nil {
-		return l.noticed(l.explainOpen(s, err))
+		return l.stopIfDamaged(err)
 	}
-	defer s.data.release()
-	if err := file.WriteVectorAt(batches, s.Size); err != nil {
-		if undoErr := file.Truncate(s.Size); undoErr != nil {
+	defer h.Release()
+	l.dirty.wrote(s.Base)
+	if err := h.File.WriteVectorAt(batches, s.Size); err != nil {
+		if undoErr := h.File.Truncate(s.Size); undoErr != nil {
 			err = errors.Join(err, undoErr)
 			l.fail(err)
 		}
-		l.owed.wrote(s.Base)
 		return err
 	}
 
 	for _, b := range batches {
 		l.apply(b, l.config.IndexIntervalBytes, now)
 	}
-	if epochMark != "" {
-		l.owed.trash = append(l.owed.trash, epochMark)
+	if epochFlag != "" {
+		l.dirty.obsolete = append(l.dirty.obsolete, epochFlag)
 	}
-	l.owed.wrote(s.Base)
 	l.demandFlush()
-	// Entries that cannot be written stay in memory, and the checkpoint tries again.
-	if err := s.spill(); err != nil {
-		l.owed.checkpointNow()
+	// Index entries that cannot be written stay in memory, and the checkpoint tries again.
+	if err := s.Spill(); err != nil {
+		l.dirty.checkpointNow()
 	}
 	return nil
 }
 
 func (l *Log) create(names ...string) error {
-	l.owed.names = true
+	l.dirty.names = true
 	for _, name := range names {
-		if err := l.folder.touch(name); err != nil {
+		if err := l.folder.Touch(name); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -77,7 +78,7 @@ func TestProducerChecks(t *testing.T) {
 			}
 			r.restart()
 		}
-		want := []storage.ProducerState{
+		want := []messages.ProducerState{
 			{ID: 1, Epoch: 2, LastSequence: 1, CoordinatorEpoch: -1, LastTimestamp: launch, TransactionStart: -1},
 			{ID: 2, Epoch: 1, LastSequence: -1, CoordinatorEpoch: 5, LastTimestamp: launch, TransactionStart: -1},
 		}
@@ -179,8 +180,8 @@ func TestAppendAndTailReadCosts(t *testing.T) {
 			t.Fatalf("%v, %+v", err, entries[19])
 		}
 	}
-	store := storage.NewStore(vfs.OS, storage.StoreOptions{})
-	l, err := store.Open(t.TempDir(), storage.DefaultConfig(), launch)
+	store := volume.New(vfs.OS, volume.Options{})
+	l, err := storage.Open(store, t.TempDir(), storage.DefaultConfig(), launch)
 	r := newRig(t, 1, storage.DefaultConfig())
 	r.must(err)
 	if n := testing.AllocsPerRun(200, func() { appendAll(l); l.NextJob(launch) }); n > 0 {

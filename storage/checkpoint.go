@@ -5,18 +5,46 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/troupe-mq/troupe/messages/unpack"
+	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
+)
+
+const (
+	checkpointName = "troupe.checkpoint"
+	// swapSuffix follows the name of a file that compaction has written, and
+	// deletedSuffix that of the file that it replaced.
+	swapSuffix    = ".swap"
+	deletedSuffix = ".deleted"
+)
+
+// Flags are empty files that tell the next recovery something. A flag cannot tear, and the
+// owner can create one without an fsync. See also [volume.UnsyncedFlag].
+const (
+	// suspectSuffix asks for a full check of the segment with that base offset.
+	suspectSuffix = ".suspect"
+	// epochSuffix says that batches past the recovery point may have this leader epoch. No
+	// CRC covers an epoch, so recovery takes a greater one for a flipped bit.
+	epochSuffix = ".epoch"
+	// startSuffix says that the segments below this offset have expired and may be gone,
+	// though the checkpoint still lists them.
+	startSuffix = ".start"
+	// gapsFlag says that batches past the recovery point may skip offsets.
+	gapsFlag = "troupe.gaps"
 )
 
 // The payload of both files is msgpack, with each struct as the array of its
 // fields in order. Adding or moving a field therefore needs a new version.
 //
 //	troupe.checkpoint   checkpoint
-//	<offset>.producers  producerSnapshot, as of the start of that segment
+//	<offset>.producers  producer.Snapshot, as of the start of that segment
 var (
 	checkpointFormat = vfs.Format{Magic: "TRCP", Version: 1}
 	producersFormat  = vfs.Format{Magic: "TRPS", Version: 1}
@@ -27,32 +55,27 @@ var (
 type checkpoint struct {
 	Start, HighWatermark, Cleaned, Purged int64
 	// Segments is never empty. The last one ends at the recovery point.
-	Segments  []segmentInfo
+	Segments  []segment.Info
 	Epochs    epochs
-	Producers producerSnapshot
+	Producers producer.Snapshot
 }
 
 func emptyCheckpoint(start int64) *checkpoint {
-	return &checkpoint{Start: start, HighWatermark: start, Segments: []segmentInfo{emptySegment(start)}}
+	return &checkpoint{Start: start, HighWatermark: start, Segments: []segment.Info{segment.Empty(start)}}
 }
 
 func (cp *checkpoint) end() int64 { return cp.Segments[len(cp.Segments)-1].Next }
 
-// possible checks what the code that uses a checkpoint takes for granted. A checksum
+// Valid checks what the code that uses a checkpoint takes for granted. A checksum
 // proves only that the bytes are the ones that were written.
-func (cp *checkpoint) possible() bool {
+func (cp *checkpoint) Valid() bool {
 	if len(cp.Segments) == 0 {
 		return false
 	}
 	next := cp.Segments[0].Base
 	for _, s := range cp.Segments {
-		if s.Base != next || s.Base < 0 || s.Next < s.Base || s.Size < 0 || s.Size == 0 && s.Indexes != [indexCount]indexSum{} {
+		if s.Base != next || !s.Valid() {
 			return false
-		}
-		for i, width := range [indexCount]int64{offsetEntrySize, timeEntrySize, abortEntrySize} {
-			if size := s.Indexes[i].Size; size < 0 || size%width != 0 {
-				return false
-			}
 		}
 		next = s.Next
 	}
@@ -61,48 +84,55 @@ func (cp *checkpoint) possible() bool {
 			return false
 		}
 	}
-	return cp.Segments[0].Base <= cp.Start && cp.Start <= cp.HighWatermark && cp.HighWatermark <= cp.end() && cp.Producers.possible()
+	return cp.Segments[0].Base <= cp.Start && cp.Start <= cp.HighWatermark && cp.HighWatermark <= cp.end() && cp.Producers.Valid()
 }
 
-func (s *producerSnapshot) possible() bool {
-	return !slices.ContainsFunc(s.Producers, func(p producer) bool { return p.SentCount < 0 || p.SentCount > rememberedBatches })
+// from returns a copy of the checkpoint without the segments below start, at which one of them must begin or end.
+func (cp checkpoint) from(start int64) *checkpoint {
+	cp.Segments = slices.DeleteFunc(slices.Clone(cp.Segments), func(s segment.Info) bool { return s.Base < start })
+	if len(cp.Segments) == 0 {
+		cp.Segments = []segment.Info{segment.Empty(start)}
+	}
+	cp.Start, cp.HighWatermark = max(cp.Start, start), max(cp.HighWatermark, start)
+	return &cp
 }
 
-// checkpoint gives a copy of the state that shares no memory with it.
-func (c *contents) checkpoint() *checkpoint {
+// checkpoint returns a copy of the state that shares no memory with it.
+func (c *logState) checkpoint() *checkpoint {
 	cp := &checkpoint{
 		Start: c.start, HighWatermark: c.highWatermark, Cleaned: c.cleaned, Purged: c.purged,
-		Segments:  make([]segmentInfo, len(c.segments)),
+		Segments:  make([]segment.Info, len(c.segments)),
 		Epochs:    slices.Clone(c.epochs.before(c.end())),
-		Producers: c.producers.snapshot(c.end()),
+		Producers: c.producers.Snapshot(c.end()),
 	}
 	for i, s := range c.segments {
-		cp.Segments[i] = s.segmentInfo
+		cp.Segments[i] = s.Info
 	}
 	return cp
 }
 
-func encode(format vfs.Format, value any) ([]byte, error) {
+// store writes and syncs a checkpoint or a snapshot. That is not atomic.
+func store(f *volume.Folder, format vfs.Format, name string, value any) error {
 	var payload bytes.Buffer
 	encoder := msgpack.NewEncoder(&payload)
 	encoder.UseArrayEncodedStructs(true)
 	encoder.UseCompactInts(true)
 	if err := encoder.Encode(value); err != nil {
-		return nil, err
+		return err
 	}
-	return format.Encode(payload.Bytes()), nil
+	return writeAndSync(f, name, vfs.Overwrite, format.Encode(payload.Bytes()), 0)
 }
 
-func (f *folder) decode(format vfs.Format, name string, value interface{ possible() bool }) error {
-	payload, err := format.Read(f.disk, f.path(name))
+func decode(f *volume.Folder, format vfs.Format, name string, value interface{ Valid() bool }) error {
+	payload, err := format.Read(f.Disk, f.Path(name))
 	if err != nil {
 		return err
 	}
 	if err := unpack.Own(payload, value); err != nil {
-		return fmt.Errorf("%s: %w: %w", f.path(name), vfs.ErrCorrupt, err)
+		return fmt.Errorf("%s: %w: %w", f.Path(name), vfs.ErrCorrupt, err)
 	}
-	if !value.possible() {
-		return fmt.Errorf("%s: %w: it describes no possible log", f.path(name), vfs.ErrCorrupt)
+	if !value.Valid() {
+		return fmt.Errorf("%s: %w: it describes no possible log", f.Path(name), vfs.ErrCorrupt)
 	}
 	return nil
 }
@@ -111,10 +141,11 @@ func (f *folder) decode(format vfs.Format, name string, value interface{ possibl
 // It is the one failure of a sync that does not stop the log.
 var errDiskFull = errors.New("the disk is too full for a checkpoint")
 
-// writeAndSync gives errDiskFull only for the write: no fsync may be tried twice.
-func (f *folder) writeAndSync(name string, mode vfs.Mode, data []byte, position int64) error {
+// writeAndSync returns errDiskFull only if the write failed. A failed fsync must not be
+// retried, since the second one could succeed without storing the data.
+func writeAndSync(f *volume.Folder, name string, mode vfs.Mode, data []byte, position int64) error {
 	syncing := false
-	err := f.with(name, mode, func(file vfs.File) error {
+	err := f.With(name, mode, func(file vfs.File) error {
 		if len(data) > 0 {
 			if _, err := file.WriteAt(data, position); err != nil {
 				return err
@@ -129,26 +160,33 @@ func (f *folder) writeAndSync(name string, mode vfs.Mode, data []byte, position 
 	return err
 }
 
-// saveCheckpoint commits a checkpoint. All that it lists must be durable already.
-func (f *folder) saveCheckpoint(cp *checkpoint) error {
-	data, err := encode(checkpointFormat, cp)
-	if err != nil {
+// saveCheckpoint replaces the checkpoint atomically. All that it lists must be durable already.
+func saveCheckpoint(f *volume.Folder, cp *checkpoint) error {
+	if err := store(f, checkpointFormat, checkpointName+vfs.TempSuffix, cp); err != nil {
 		return err
 	}
-	if err := f.writeAndSync(checkpointName+vfs.TempSuffix, vfs.Overwrite, data, 0); err != nil {
+	if err := f.Rename(checkpointName+vfs.TempSuffix, checkpointName); err != nil {
 		return err
 	}
-	if err := f.disk.Rename(f.path(checkpointName+vfs.TempSuffix), f.path(checkpointName)); err != nil {
-		return err
-	}
-	return f.disk.SyncDir(f.dir)
+	return f.SyncNames()
 }
 
-// saveSnapshot need not be atomic: if the file is torn, recovery writes it again.
-func (f *folder) saveSnapshot(s *producerSnapshot) error {
-	data, err := encode(producersFormat, s)
-	if err != nil {
-		return err
+// checkpointFile coordinates the two jobs that write a log's checkpoint, and that may run at
+// the same time: a syncTask and a deleteTask.
+type checkpointFile struct {
+	// Mutex is held while the file is replaced.
+	sync.Mutex
+	// floor is the last stored [deleteTask.floor], or nil. The segments below it may be gone.
+	floor atomic.Pointer[checkpoint]
+}
+
+// above returns a checkpoint that lists nothing below the floor, and is otherwise as close to cp as can be.
+func (cp *checkpoint) above(floor *checkpoint) *checkpoint {
+	switch {
+	case floor == nil:
+		return cp
+	case cp.end() < floor.Start:
+		return floor
 	}
-	return f.writeAndSync(fileName(s.Offset, producersSuffix), vfs.Overwrite, data, 0)
+	return cp.from(floor.Start)
 }

@@ -2,61 +2,51 @@ package storage
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // cleaner writes the compacted form of a log's first segments, in two passes: one
 // over the dirty part to learn each key's last offset, and one over all to copy
 // what is still needed. It holds one key table and one batch in memory.
 type cleaner struct {
-	folder     *folder
-	generation uint64
-	config     Config
-	now        int64
+	folder volume.Claim
+	config Config
+	now    int64
 	// sources lie below the last stable offset, so all their transactions are decided.
-	sources []segmentInfo
+	sources []segment.Info
 	// from is where the dirty part starts.
 	from    int64
-	aborted aborts
+	aborted producer.Aborts
 	// pinned holds the last offsets of the batches that say what a live producer
 	// has sent. They stay, if only as headers, for a new replica to learn from.
 	pinned map[int64]bool
-	// pinnedFrom has the producers none of whose remembered batches is committed. A cut
-	// may take those, and then an earlier batch must tell the sequence. So their batches stay
-	// from this offset on: that of the last in the dirty part, or 0 if there is none.
+	// pinnedFrom has an offset for each producer whose remembered batches are all uncommitted. If a
+	// cut removes those, an earlier batch must tell the sequence, so the producer's batches stay from
+	// that offset on. It is the offset of its last batch in the dirty part, or 0 if it has none there.
 	pinnedFrom map[int64]int64
 
 	keys *keyTable
 	// abortedBy holds each producer's aborted transactions, in order.
-	abortedBy map[int64]aborts
+	abortedBy map[int64]producer.Aborts
 	// unmarked holds the producers of which a batch was kept since their last marker.
 	unmarked map[int64]bool
 	result   swap
 
-	courtesy vfs.Courtesy
-	steps    int
-}
-
-// step counts a small piece of work, such as a record, and now and then gives way to requests.
-func (t *cleaner) step() {
-	t.steps++
-	if t.steps%32 == 0 {
-		t.courtesy.Offer(t.folder.disk)
-	}
+	yielder vfs.Yielder
 }
 
 func (t *cleaner) run() error {
-	t.keys, t.abortedBy, t.unmarked = newKeyTable(t.folder.store.options.CleanerBytes), map[int64]aborts{}, map[int64]bool{}
-	t.keys.step = t.step
+	t.keys, t.abortedBy, t.unmarked = newKeyTable(t.folder.Volume.CleanerBytes, &t.yielder), map[int64]producer.Aborts{}, map[int64]bool{}
 	defer func() { t.keys = nil }()
 	for _, a := range t.aborted {
-		t.abortedBy[a.producerID] = append(t.abortedBy[a.producerID], a)
+		t.abortedBy[a.ProducerID] = append(t.abortedBy[a.ProducerID], a)
 	}
 	err := t.learnKeys()
 	for rest := t.sources; err == nil && len(rest) > 0 && rest[0].Base < t.result.cleaned; {
@@ -65,20 +55,20 @@ func (t *cleaner) run() error {
 		t.result.replaced, rest = t.result.replaced+n, rest[n:]
 	}
 	if err != nil {
-		return errors.Join(err, t.folder.remove(t.result.fileNames()...))
+		return errors.Join(err, t.folder.Remove(t.result.fileNames()...))
 	}
 	return nil
 }
 
 // each visits the batches of a segment, all checked, until visit reports false.
-func (t *cleaner) each(info *segmentInfo, visit func(batch.Batch) (bool, error)) error {
-	return t.folder.scan(info, func(scan *scanner) error {
-		for scan.more() {
-			if t.folder.generation.Load() != t.generation {
-				return ErrClosed
+func (t *cleaner) each(info *segment.Info, visit func(batch.Batch) (bool, error)) error {
+	return segment.Scan(t.folder.Folder, info.LogName(), info, func(scan *segment.Scanner) error {
+		for scan.More() {
+			if !t.folder.Valid() {
+				return volume.ErrClosed
 			}
-			t.courtesy.Offer(t.folder.disk)
-			b, err := scan.take()
+			t.yielder.Yield()
+			b, err := scan.Take()
 			if err != nil {
 				return err
 			}
@@ -86,7 +76,7 @@ func (t *cleaner) each(info *segmentInfo, visit func(batch.Batch) (bool, error))
 				return err
 			}
 		}
-		return scan.matches(info)
+		return scan.CheckEnd(info)
 	})
 }
 
@@ -124,12 +114,12 @@ func (t *cleaner) isAborted(b batch.Batch) bool {
 	if !b.IsTransactional() {
 		return false
 	}
-	later := t.abortedBy[b.ProducerID()].from(b.LastOffset())
-	return len(later) > 0 && later[0].first <= b.BaseOffset()
+	later := t.abortedBy[b.ProducerID()].From(b.LastOffset())
+	return len(later) > 0 && later[0].First <= b.BaseOffset()
 }
 
 // groupSize counts the segments that merge into one.
-func (t *cleaner) groupSize(sources []segmentInfo) int {
+func (t *cleaner) groupSize(sources []segment.Info) int {
 	size := sources[0].Size
 	for n := 1; n < len(sources); n++ {
 		s := &sources[n]
@@ -143,12 +133,12 @@ func (t *cleaner) groupSize(sources []segmentInfo) int {
 
 var errNoRoomToCompact = errors.New("its copy would take the last of the disk's reserve")
 
-func (t *cleaner) writeGroup(group []segmentInfo) error {
-	f, last := t.folder, &group[len(group)-1]
-	out := newSegment(f, emptySegment(group[0].Base))
+func (t *cleaner) writeGroup(group []segment.Info) error {
+	f, last := t.folder.Folder, &group[len(group)-1]
+	out := segment.New(f, segment.Empty(group[0].Base))
 	horizon := int64(never)
-	err := f.with(out.name(logSuffix)+swapSuffix, vfs.Overwrite, func(file vfs.File) error {
-		w := bufio.NewWriterSize(&vfs.Trickle{File: file}, int(min(last.Size*int64(len(group)), politeIO)))
+	err := f.With(out.LogName()+swapSuffix, vfs.Overwrite, func(file vfs.File) error {
+		w := bufio.NewWriterSize(&vfs.PacedWriter{File: file}, int(min(last.Size*int64(len(group)), segment.BackgroundIO)))
 		for i := range group {
 			err := t.each(&group[i], func(b batch.Batch) (bool, error) {
 				// The last batch stays, so that the segment still ends where the next begins.
@@ -159,10 +149,10 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 				if h, ok := b.DeleteHorizon(); ok && (!t.passed(h) || b.NextOffset() > t.result.cleaned) {
 					horizon = min(horizon, h)
 				}
-				if spend := f.store.options.Spend; spend != nil && !spend(int64(len(b))) {
+				if !f.Volume.Spend(int64(len(b))) {
 					return false, errNoRoomToCompact
 				}
-				t.account(out, b)
+				t.addKept(out, b)
 				_, err = w.Write(b)
 				return true, err
 			})
@@ -175,11 +165,11 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 		}
 		return file.Sync()
 	})
-	out.FirstAppend, out.LastAppend, out.Horizon, out.Swap = group[0].FirstAppend, last.LastAppend, horizon, true
-	t.result.segments = append(t.result.segments, out.segmentInfo)
-	for i := 0; i < indexCount && err == nil; i++ {
-		if data := out.indexes[i].pending; len(data) > 0 || i != abortIndex {
-			err = f.writeAndSync(out.name(indexSuffixes[i])+swapSuffix, vfs.Overwrite, data, 0)
+	out.FirstAppend, out.LastAppend, out.DeleteHorizon, out.Swap = group[0].FirstAppend, last.LastAppend, horizon, true
+	t.result.segments = append(t.result.segments, out.Info)
+	for i := 0; i < segment.IndexCount && err == nil; i++ {
+		if data := out.Indexes[i].Pending; len(data) > 0 || i != segment.TxnIndex {
+			err = writeAndSync(f, out.IndexName(i)+swapSuffix, vfs.Overwrite, data, 0)
 		}
 	}
 	if err == nil && out.Size > math.MaxInt32 {
@@ -188,31 +178,30 @@ func (t *cleaner) writeGroup(group []segmentInfo) error {
 	return err
 }
 
-// passed reports whether what has that delete horizon may go.
+// passed reports whether a tombstone or marker with that delete horizon may be removed.
 func (t *cleaner) passed(horizon int64) bool { return horizon <= t.now && !t.config.ReplicaBehind }
 
-// account indexes a batch that stays.
-func (t *cleaner) account(out *segment, b batch.Batch) {
-	out.add(b, t.config.IndexIntervalBytes, t.now)
+// addKept indexes a batch that stays.
+func (t *cleaner) addKept(out *segment.Segment, b batch.Batch) {
+	out.Add(b, t.config.IndexIntervalBytes, t.now)
 	if !b.IsControl() {
 		if b.IsTransactional() {
 			t.unmarked[b.ProducerID()] = true
 		}
 		return
 	}
-	i, found := slices.BinarySearchFunc(t.aborted, b.LastOffset(), func(a abortedTransaction, marker int64) int { return cmp.Compare(a.marker, marker) })
-	if found {
-		out.indexAbort(t.aborted[i])
-		t.result.aborted = append(t.result.aborted, t.aborted[i])
+	if later := t.aborted.From(b.LastOffset()); len(later) > 0 && later[0].Marker == b.LastOffset() {
+		out.AddAbort(later[0])
+		t.result.aborted = append(t.result.aborted, later[0])
 	}
 	delete(t.unmarked, b.ProducerID())
 }
 
-// clean gives what stays of a batch, or nil.
+// clean returns what stays of a batch, or nil.
 //
 // A tombstone, or a marker whose transaction has no batch left, first gets a delete
-// horizon, and goes in a compaction after that. A reader that has seen the record
-// or the transaction has delete.retention.ms to see its end.
+// horizon, and goes in a compaction after that. So a reader that has seen the record
+// or the transaction has delete.retention.ms in which to see the tombstone or the marker.
 func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 	if b.BaseOffset() >= t.result.cleaned {
 		return b, nil
@@ -252,7 +241,7 @@ func (t *cleaner) clean(b batch.Batch, last bool) (batch.Batch, error) {
 			return nil, err
 		}
 	}
-	// A horizon covers the whole batch, so it waits until all of that is in the key table.
+	// A horizon covers the whole batch, so it is set only once all the batch's keys are in the key table.
 	stamp := tombstones && !stamped && b.NextOffset() <= t.result.cleaned
 	switch {
 	case kept == 0 && needed:

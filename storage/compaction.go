@@ -3,6 +3,10 @@ package storage
 import (
 	"errors"
 	"slices"
+
+	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
+	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
 // A compaction goes through these steps. A crash before the second leaves the old
@@ -16,16 +20,16 @@ import (
 // swap is the result of a compaction: segments that replace the log's first few.
 type swap struct {
 	replaced int
-	segments []segmentInfo
+	segments []segment.Info
 	// aborted replaces the aborted transactions of those segments.
-	aborted aborts
+	aborted producer.Aborts
 	cleaned int64
-	// purged is the offset after the last tombstone or marker that went, or 0.
+	// purged is the offset after the last tombstone or marker that was removed, or 0.
 	purged int64
 }
 
 // Purge says how far a log may have lost tombstones and markers to compaction. A copy
-// that ends before that, and was not made since, may hold records that they ended.
+// that ends before that, and is older than the compaction, may hold records that they deleted or aborted.
 type Purge struct {
 	// Below is an offset. The log has lost none from there on.
 	Below int64
@@ -33,27 +37,22 @@ type Purge struct {
 	count int
 }
 
-// Purge gives a value that changes whenever compaction removes a tombstone or a marker.
+// Purge returns a value that changes whenever compaction removes a tombstone or a marker.
 func (l *Log) Purge() Purge { return Purge{Below: l.purged, count: l.purges} }
 
 func (l *Log) compacting() bool {
-	if l.tending != nil {
-		if _, ok := l.tending.task.(*cleaner); ok {
-			return true
-		}
-	}
-	return l.swap != nil
+	return l.swap != nil || l.maintenanceJob != nil && l.maintenanceJob.semaphore == l.folder.Volume.Cleaner
 }
 
 func (l *Log) compactionDue() int64 {
-	// Swap files must not be written while a checkpoint may take them for finished ones.
-	if !l.config.Compact || l.tending != nil || l.swap != nil || l.swapListed || l.schedule.retryAt != 0 {
+	// While the checkpoint on the disk lists a swap, recovery would take new swap files for that one's.
+	if !l.config.Compact || l.maintenanceJob != nil || l.swap != nil || l.swapListed || l.schedule.retryAt != 0 {
 		return never
 	}
 	return l.schedule.compactAt
 }
 
-// planCompaction gives a job if one is worthwhile. If not, it notes when time alone could change that.
+// planCompaction returns a job if one is worthwhile. If not, it notes when time alone could change that.
 func (l *Log) planCompaction() *Job {
 	c, again := &l.config, int64(never)
 	reached := func(time int64) bool {
@@ -62,22 +61,22 @@ func (l *Log) planCompaction() *Job {
 		}
 		return time <= l.now
 	}
-	if s := l.active(); s.Size > 0 && reached(after(s.oldest(), c.MaxCompactionLagMs)) {
-		l.roll(l.folder)
+	if s := l.active(); s.Size > 0 && reached(after(s.Oldest(), c.MaxCompactionLagMs)) {
+		l.roll(l.folder.Folder)
 	}
 	var count int
 	var total, dirty int64
 	overdue := false
 	limit := min(l.LastStableOffset(), l.recoveryPoint)
 	for _, s := range l.segments[:len(l.segments)-1] {
-		if s.Next > limit || s.Next > l.cleaned && c.MinCompactionLagMs > 0 && !reached(after(s.newest(), c.MinCompactionLagMs)) {
+		if s.Next > limit || s.Next > l.cleaned && c.MinCompactionLagMs > 0 && !reached(after(s.Newest(), c.MinCompactionLagMs)) {
 			break
 		}
 		count, total = count+1, total+s.Size
-		overdue = !c.ReplicaBehind && reached(s.Horizon) || overdue
+		overdue = !c.ReplicaBehind && reached(s.DeleteHorizon) || overdue
 		if s.Next > l.cleaned {
 			dirty += s.Size
-			overdue = reached(after(s.oldest(), c.MaxCompactionLagMs)) || s.Base < l.cleaned || overdue
+			overdue = reached(after(s.Oldest(), c.MaxCompactionLagMs)) || s.Base < l.cleaned || overdue
 		}
 	}
 	l.schedule.compactAt = max(again, after(l.now, c.CleanerBackoffMs))
@@ -85,13 +84,13 @@ func (l *Log) planCompaction() *Job {
 		return nil
 	}
 	t := &cleaner{
-		folder: l.folder, generation: l.generation, config: *c, now: l.now, from: l.cleaned,
+		folder: l.folder, yielder: vfs.Yielder{Disk: l.folder.Disk}, config: *c, now: l.now, from: l.cleaned,
 		aborted: slices.Clone(l.aborted), pinned: map[int64]bool{}, pinnedFrom: map[int64]int64{},
 	}
 	for _, s := range l.segments[:count] {
-		t.sources = append(t.sources, s.segmentInfo)
+		t.sources = append(t.sources, s.Info)
 	}
-	for _, p := range l.producers.byID {
+	for _, p := range l.producers.Snapshot(0).Producers {
 		t.pinned[p.LastOffset] = true
 		for _, sent := range p.Sent[:p.SentCount] {
 			t.pinned[sent.LastOffset] = true
@@ -100,33 +99,31 @@ func (l *Log) planCompaction() *Job {
 			t.pinnedFrom[p.ID] = 0
 		}
 	}
-	j := l.newJob(t)
-	j.semaphore = l.folder.store.cleaner
-	return j
+	return l.newJob(t, l.folder.Volume.Cleaner)
 }
 
 func (t *cleaner) finish(l *Log, err error) {
-	l.tending, l.schedule.reconsider = nil, true
+	l.maintenanceJob, l.schedule.recheckCompaction = nil, true
 	switch {
 	case err == nil:
-		l.swap, l.owed.names = &t.result, true
-		l.owed.checkpointNow()
-	case asDamage(err) != nil:
-		l.fail(l.noticed(err))
+		l.swap, l.dirty.names = &t.result, true
+		l.dirty.checkpointNow()
+	case segment.AsDamage(err) != nil:
+		l.fail(l.stopIfDamaged(err))
 	default:
-		l.folder.warn("compaction failed, and will be tried again", err)
+		l.folder.Warn("compaction failed, and will be tried again", err)
 	}
 }
 
-// list puts the new segments into a checkpoint.
-func (w *swap) list(cp *checkpoint) {
+// applyTo puts the new segments into a checkpoint.
+func (w *swap) applyTo(cp *checkpoint) {
 	cp.Segments = slices.Concat(w.segments, cp.Segments[w.replaced:])
 	cp.Cleaned, cp.Purged = w.cleaned, max(cp.Purged, w.purged)
 }
 
 func (w *swap) fileNames() (names []string) {
 	for _, info := range w.segments {
-		for _, name := range info.swappedNames() {
+		for _, name := range swappedNames(info) {
 			names = append(names, name+swapSuffix)
 		}
 	}
@@ -134,52 +131,52 @@ func (w *swap) fileNames() (names []string) {
 }
 
 // swappedNames lists the files that compaction writes for a segment.
-func (s *segmentInfo) swappedNames() []string {
-	names := []string{s.name(logSuffix), s.name(offsetsSuffix), s.name(timesSuffix)}
-	if s.Indexes[abortIndex].Size > 0 {
-		names = append(names, s.name(abortsSuffix))
+func swappedNames(s segment.Info) []string {
+	names := []string{s.LogName(), s.IndexName(segment.OffsetIndex), s.IndexName(segment.TimeIndex)}
+	if s.IndexSums[segment.TxnIndex].Size > 0 {
+		names = append(names, s.IndexName(segment.TxnIndex))
 	}
 	return names
 }
 
-// dropSwap gives up a compaction for whose checkpoint the disk has no room.
+// dropSwap returns up a compaction for whose checkpoint the disk has no room.
 func (l *Log) dropSwap() {
-	l.owed.trash = append(l.owed.trash, l.swap.fileNames()...)
+	l.dirty.obsolete = append(l.dirty.obsolete, l.swap.fileNames()...)
 	l.swap = nil
 }
 
 // completeSwap is step 3. Leases keep the old files open, and so keep their bytes.
 func (l *Log) completeSwap() {
-	w, f := l.swap, l.folder
+	w, f := l.swap, l.folder.Folder
 	old := l.segments[:w.replaced]
 	taken := map[string]bool{}
-	var fresh []*segment
+	var fresh []*segment.Segment
 	for _, s := range old {
-		s.retire()
+		s.Retire()
 		l.size -= s.Size
 	}
 	for _, info := range w.segments {
 		// Freeing a large file's blocks takes time, so a job removes the old one.
-		name := info.name(logSuffix)
-		err := f.disk.Rename(f.path(name), f.path(name+deletedSuffix))
-		l.owed.trash = append(l.owed.trash, name+deletedSuffix)
-		for _, name := range info.swappedNames() {
-			err = errors.Join(err, f.disk.Rename(f.path(name+swapSuffix), f.path(name)))
+		name := info.LogName()
+		err := f.Rename(name, name+deletedSuffix)
+		l.dirty.obsolete = append(l.dirty.obsolete, name+deletedSuffix)
+		for _, name := range swappedNames(info) {
+			err = errors.Join(err, f.Rename(name+swapSuffix, name))
 			taken[name] = true
 		}
 		if err != nil {
 			l.fail(err)
 		}
-		fresh, l.size = append(fresh, newSegment(f, info)), l.size+info.Size
+		fresh, l.size = append(fresh, segment.New(f, info)), l.size+info.Size
 	}
 	for _, s := range old {
-		l.owed.trash = append(l.owed.trash, slices.DeleteFunc(s.fileNames(), func(name string) bool { return taken[name] })...)
+		l.dirty.obsolete = append(l.dirty.obsolete, slices.DeleteFunc(s.FileNames(), func(name string) bool { return taken[name] })...)
 	}
-	l.aborted = slices.Concat(w.aborted, l.aborted.from(old[len(old)-1].Next))
+	l.aborted = slices.Concat(w.aborted, l.aborted.From(old[len(old)-1].Next))
 	l.segments = slices.Concat(fresh, l.segments[w.replaced:])
 	if w.purged > 0 {
 		l.purged, l.purges = max(l.purged, w.purged), l.purges+1
 	}
-	l.cleaned, l.swap, l.owed.names = w.cleaned, nil, true
-	l.owed.checkpointNow()
+	l.cleaned, l.swap, l.dirty.names = w.cleaned, nil, true
+	l.dirty.checkpointNow()
 }

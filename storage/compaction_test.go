@@ -13,6 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 func compactConfig() storage.Config {
@@ -282,9 +283,9 @@ func TestCompactionDoesNotLaunderDamage(t *testing.T) {
 func TestJobsAndLeasesRunBesideTheOwner(t *testing.T) {
 	r := &rig{t: t, config: compactConfig(), now: launch}
 	r.config.SegmentBytes, r.config.IndexIntervalBytes, r.config.ScrubIntervalMs, r.config.CheckpointMs = 100_000, 1, 300, 200
-	store, path := storage.NewStore(vfs.OS, storage.StoreOptions{MaxOpenFiles: 2}), t.TempDir()
+	store, path := volume.New(vfs.OS, volume.Options{MaxOpenFiles: 2}), t.TempDir()
 	var err error
-	r.Log, err = store.Open(path, r.config, r.now)
+	r.Log, err = storage.Open(store, path, r.config, r.now)
 	r.must(err)
 	var running sync.WaitGroup
 	var want map[string]string
@@ -311,7 +312,7 @@ func TestJobsAndLeasesRunBesideTheOwner(t *testing.T) {
 	}
 	r.must(r.Close())
 	running.Wait()
-	r.Log, err = store.Open(path, r.config, r.now)
+	r.Log, err = storage.Open(store, path, r.config, r.now)
 	r.must(errors.Join(err, r.pass(2000)))
 	r.wantOneRecordEach(want)
 	r.must(errors.Join(r.Close(), store.Close()))

@@ -15,9 +15,9 @@ type Config struct {
 
 	// RetentionMs and RetentionBytes are -1 for no limit.
 	RetentionMs, RetentionBytes int64
-	// RetentionCheckMs is log.retention.check.interval.ms. Retention needs no
-	// periodic check here, but as under Kafka's, records that arrive with expired
-	// timestamps stay for this long, or for RetentionMs if that is less.
+	// RetentionCheckMs is log.retention.check.interval.ms. There is no periodic check, but
+	// to match Kafka, records that arrive with expired timestamps stay for this long, or for
+	// RetentionMs if that is less.
 	RetentionCheckMs int64
 
 	// FlushMessages and FlushMs force an fsync after so many records or so much time.
@@ -30,8 +30,8 @@ type Config struct {
 	MinCompactionLagMs, MaxCompactionLagMs int64
 	MinCleanableRatio                      float64
 	CleanerBackoffMs                       int64
-	// ReplicaBehind keeps tombstones and markers past DeleteRetentionMs. A replica that
-	// has the record or the transaction, and never got its end, would have to copy the log again.
+	// ReplicaBehind keeps tombstones and markers past DeleteRetentionMs. Otherwise a replica
+	// that is out of the ISR could miss one, and would have to copy the whole log again.
 	ReplicaBehind bool
 
 	// ProducerExpiryMs is how long the log remembers a silent producer.
@@ -49,7 +49,7 @@ const (
 	never = math.MaxInt64
 )
 
-// DefaultConfig gives Kafka's defaults.
+// DefaultConfig returns Kafka's defaults.
 func DefaultConfig() Config {
 	return Config{
 		Delete:       true,
@@ -61,7 +61,7 @@ func DefaultConfig() Config {
 	}
 }
 
-// bounded keeps the settings within what the formats and the schedule can bear.
+// bounded keeps the settings within what the file formats and the schedule allow.
 func (c Config) bounded() Config {
 	c.SegmentBytes = min(c.SegmentBytes, math.MaxInt32)
 	c.FlushMessages = max(c.FlushMessages, 1)
@@ -70,7 +70,7 @@ func (c Config) bounded() Config {
 	return c
 }
 
-// after adds a span to a time, and gives never on overflow.
+// after adds a span to a time, and returns never on overflow.
 func after(time, span int64) int64 {
 	if span > 0 && (span == never || time > never-span) {
 		return never

@@ -1,15 +1,17 @@
 package storage
 
-import "path/filepath"
+import (
+	"github.com/troupe-mq/troupe/storage/segment"
+)
 
 // Truncate removes the batches that end at or after an offset, and rolls back the
 // high watermark, the epochs and the state of producers to match. Below the start
-// of the log it is [Log.Reset]. It gives nil if there is nothing to remove.
+// of the log it is [Log.Reset]. It returns nil if there is nothing to remove.
 //
 // Like the other cuts, it only begins the work: the log is [Log.Busy] until the
 // job has run and is finished. Later appends go to a new file, because a socket
-// may still be sending from the pages of the old one. A cut that takes records which
-// may be committed first sets aside all that it takes: see package setaside.
+// may still be sending from the pages of the old one. If any of the removed records
+// may be committed, all of them are first set aside: see package setaside.
 func (l *Log) Truncate(offset, now int64) *Job {
 	switch {
 	case l.cutting != nil && l.cutting.reset:
@@ -24,16 +26,15 @@ func (l *Log) Truncate(offset, now int64) *Job {
 	return l.beginCut(offset, offset < l.start || offset == l.start && l.damage != nil, now)
 }
 
-// Reset empties the log, and makes it start at an offset. The records below that
-// offset count as deleted, so none is set aside for their sake.
-// The others are to be copied again, so their set is redundant.
+// Reset empties the log, and makes it start at an offset. The records below that offset count as
+// deleted, and are not set aside. The others will be copied from the leader again, so they are set aside as redundant.
 func (l *Log) Reset(start, now int64) *Job {
 	job := l.beginCut(start, true, now)
 	l.cutting.recovery.redundant = true
 	return job
 }
 
-// CutDamage removes the damage and all after it. It gives nil if there is none.
+// CutDamage removes the damage and all after it. It returns nil if there is none.
 func (l *Log) CutDamage(now int64) *Job {
 	if l.damage == nil {
 		return nil
@@ -44,14 +45,14 @@ func (l *Log) CutDamage(now int64) *Job {
 }
 
 func (l *Log) beginCut(offset int64, reset bool, now int64) *Job {
-	l.fence()
+	l.folder.Renew()
 	l.retire()
 	l.cutting = &cutTask{reset: reset, heal: l.damage != nil, recovery: recovery{
-		folder: l.folder, config: l.config, now: now, limit: max(offset, 0), verify: l.damage != nil,
+		folder: l.folder.Folder, config: l.config, now: now, limit: max(offset, 0), verify: l.damage != nil,
 		start: l.start, highWatermark: l.highWatermark, keepBelow: l.mayBeCommitted(),
 	}}
-	j := l.newJob(l.cutting)
-	j.lock = &l.folder.access
+	j := l.newJob(l.cutting, l.folder.Volume.Workers)
+	j.exclusive = true
 	return j
 }
 
@@ -61,7 +62,7 @@ type cutTask struct {
 	// heal allows cutting further, at any damage met on the way.
 	reset, heal bool
 	recovery    recovery
-	result      *contents
+	result      *logState
 }
 
 func (t *cutTask) run() (err error) {
@@ -91,39 +92,39 @@ func (t *cutTask) finish(l *Log, err error) {
 	}
 	if !t.reset && t.result.damage == nil {
 		t.result.highWatermark = max(t.result.highWatermark, min(l.highWatermark, t.result.end()))
-		t.result.producers.settle(t.result.highWatermark)
-		t.result.owed.changed = true
+		t.result.producers.SetHighWatermark(t.result.highWatermark)
+		t.result.dirty.changed = true
 	}
 	l.install(t.result)
 }
 
-// reset commits an empty checkpoint first, which makes every segment a stray.
-func (r recovery) reset(start int64) (*contents, error) {
+// reset commits an empty checkpoint first, after which recovery ignores and removes every segment.
+func (r recovery) reset(start int64) (*logState, error) {
 	f := r.folder
-	if err := r.survey(); err != nil {
+	if err := r.openFolder(); err != nil {
 		return nil, err
 	}
 	if from := max(start, r.start); from < r.keepBelow {
-		if err := r.setAside(r.piecesFrom(from)); err != nil {
+		if err := r.setAside(r.rangesFrom(from)); err != nil {
 			return nil, err
 		}
 	}
 	var stale []string
 	for _, entry := range r.entries {
-		if _, _, ours := parseFileName(entry.Name); ours {
+		if _, _, ours := segment.ParseFileName(entry.Name); ours {
 			stale = append(stale, entry.Name)
 		}
 	}
 	// Recovery takes a checkpoint as proof that the folder's own name is durable.
-	err := f.disk.SyncDir(filepath.Dir(f.dir))
+	err := f.SyncParent()
 	if err == nil {
-		err = f.saveCheckpoint(emptyCheckpoint(start))
+		err = saveCheckpoint(f, emptyCheckpoint(start))
 	}
 	if err == nil {
-		err = f.remove(stale...)
+		err = f.Remove(stale...)
 	}
 	if err == nil {
-		err = f.disk.SyncDir(f.dir)
+		err = f.SyncNames()
 	}
 	if err != nil {
 		return nil, err

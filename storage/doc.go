@@ -1,6 +1,6 @@
-// Package storage is the log of one partition replica: segments in Kafka's
-// formats, their indexes, leader epochs, producer and transaction state,
-// recovery, retention, scrubbing and compaction.
+// Package storage is the log of one partition replica: appends, reads, recovery, retention,
+// scrubbing and compaction. It builds on package segment for the files, package producer for
+// idempotence and transactions, and package volume for what a broker's logs share.
 //
 // A [Log] has one owner and no lock. The owner's calls may write to and read from
 // the page cache, but never wait for an fsync or scan a segment. Such work is a
@@ -9,8 +9,8 @@
 // reads no clock: a parameter named now is the wall time in Unix milliseconds.
 //
 // The log's checkpoint lists every segment with its size at the recovery point.
-// What it lists is on the disk, so a fault there is [Damage]. What lies beyond may
-// be torn, and is cut at the first batch that does not check.
+// Everything that it lists has been synced, so a fault there is [segment.Damage]. What lies
+// beyond may be torn, and is cut at the first batch that fails a check.
 //
 // This package is the broker's own and may change in any release.
 package storage

@@ -13,7 +13,7 @@ type epochStart struct {
 	Offset int64
 }
 
-// epochs rises strictly in both fields. Only the last may have no batch yet.
+// epochs lists a log's leader epochs. Both fields rise strictly, and only the last epoch may have no batch yet.
 type epochs []epochStart
 
 // assign records that the log, which ends at end, goes on in an epoch from an offset.
@@ -27,12 +27,12 @@ func (e *epochs) assign(epoch int32, offset, end int64) {
 	}
 }
 
-// before gives the epochs that start before an offset.
+// before returns the epochs that start before an offset.
 func (e epochs) before(offset int64) epochs {
 	return e[:sort.Search(len(e), func(i int) bool { return e[i].Offset >= offset })]
 }
 
-// at gives the epoch of an offset, or -1.
+// at returns the epoch of an offset, or -1.
 func (e epochs) at(offset int64) int32 {
 	e = e.before(offset + 1)
 	if len(e) == 0 {
@@ -48,7 +48,7 @@ func (e *epochs) trim(start int64) {
 }
 
 // StartEpoch begins a leader epoch at the end of the log, unless it has begun
-// already, and gives its first offset.
+// already, and returns its first offset.
 func (l *Log) StartEpoch(epoch int32) int64 {
 	end := l.EndOffset()
 	l.epochs.assign(epoch, end, end)
@@ -58,13 +58,13 @@ func (l *Log) StartEpoch(epoch int32) int64 {
 	return end
 }
 
-// LastEpoch gives the leader epoch of the last batch, or -1.
+// LastEpoch returns the leader epoch of the last batch, or -1.
 func (l *Log) LastEpoch() int32 { return l.lastEpoch() }
 
-// EpochAt gives the leader epoch in which an offset was or will be written, or -1.
+// EpochAt returns the leader epoch in which an offset was or will be written, or -1.
 func (l *Log) EpochAt(offset int64) int32 { return l.epochs.at(offset) }
 
-// EpochEnd gives the log's greatest epoch up to the one asked for, and the offset
+// EpochEnd returns the log's greatest epoch up to the one asked for, and the offset
 // after that epoch. Both are -1 if the log knows no epoch as new as that.
 func (l *Log) EpochEnd(epoch int32) messages.EpochEnd {
 	e := l.epochs

@@ -3,12 +3,11 @@ package storage
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
-	"io/fs"
 
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // Inspection is what [Inspect] found in a partition's folder.
@@ -17,7 +16,7 @@ type Inspection struct {
 	Start, End int64
 	Segments   int
 	// Damage has the first fault of each segment that has one in data that was on the disk.
-	Damage []*Damage
+	Damage []*segment.Damage
 	// Repairs describes what is wrong and loses nothing that was synced: a write that a
 	// crash cut short, or a file that can be rebuilt.
 	Repairs []string
@@ -47,19 +46,18 @@ func Salvage(disk vfs.FS, dir string, from int64, visit func(StoredBatch) error)
 }
 
 func (in *inspector) inspect(disk vfs.FS, dir string) (*Inspection, error) {
-	in.recovery = recovery{folder: &folder{disk: disk, dir: dir}, limit: never}
-	if err := in.survey(); err != nil {
+	in.recovery = recovery{folder: volume.New(disk, volume.Options{}).Claim(dir).Folder, limit: never}
+	if err := in.readFolder(); err != nil {
 		return nil, err
 	}
-	in.boundEpoch()
+	if in.corrupt != nil {
+		in.noteRepair("%s is damaged; a broker rebuilds it, which may bring back records that DeleteRecords hid", in.folder.Path(checkpointName))
+	}
 	in.epoch = in.saved.Epochs.at(in.saved.end() - 1)
-	infos := in.saved.Segments
+	infos, known := in.saved.Segments, len(in.saved.Segments)
 	in.result.Start, in.result.End = in.saved.Start, infos[0].Base
-	known, last := len(infos), infos[len(infos)-1]
-	for _, base := range in.numbers(logSuffix) {
-		if base > last.Base && base >= last.Next {
-			infos = append(infos, emptySegment(base))
-		}
+	for _, base := range in.tail {
+		infos = append(infos, segment.Empty(base))
 	}
 	for i := range infos {
 		nextBase := int64(never)
@@ -71,7 +69,7 @@ func (in *inspector) inspect(disk vfs.FS, dir string) (*Inspection, error) {
 			in.result.End = nextBase
 			continue
 		}
-		if err := in.segment(&infos[i], nextBase, i >= known-1); errors.Is(err, errEnd) {
+		if err := in.inspectSegment(&infos[i], nextBase, i >= known-1); errors.Is(err, errEnd) {
 			break
 		} else if err != nil {
 			return &in.result, err
@@ -80,7 +78,7 @@ func (in *inspector) inspect(disk vfs.FS, dir string) (*Inspection, error) {
 	return &in.result, nil
 }
 
-// inspector borrows recovery's reading of a folder, and none of its repairs.
+// inspector reads a folder as recovery does, but repairs nothing.
 type inspector struct {
 	recovery
 	from    int64
@@ -89,58 +87,33 @@ type inspector struct {
 	salvage bool
 	// epoch is the least that the next batch past the checkpoint can have.
 	epoch int32
-	// astray is set when damage has hidden where the last segment ended.
-	astray bool
+	// endUnknown is set when damage has hidden where the last segment ended.
+	endUnknown bool
 	// resumedAt is the position at which a salvage last went on after a fault.
 	resumedAt int64
 }
 
-func (in *inspector) survey() error {
-	if err := in.list(); err != nil {
-		return err
-	}
-	in.saved = new(checkpoint)
-	err := in.folder.decode(checkpointFormat, checkpointName, in.saved)
-	in.found = err == nil && len(in.saved.Segments) > 0
-	if in.found {
-		in.dropExpired()
-		return nil
-	}
-	if err != nil && !errors.Is(err, vfs.ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	in.saved = emptyCheckpoint(append(in.numbers(logSuffix), 0)[0])
-	if snapshots := in.numbers(producersSuffix); in.has(checkpointName) {
-		in.wholeBelow = never
-		in.repair("%s is damaged; a broker rebuilds it, which may bring back records that DeleteRecords hid", in.folder.path(checkpointName))
-	} else if len(snapshots) > 0 {
-		in.wholeBelow = snapshots[len(snapshots)-1]
-	}
-	return nil
-}
-
-func (in *inspector) repair(format string, args ...any) {
+func (in *inspector) noteRepair(format string, args ...any) {
 	in.result.Repairs = append(in.result.Repairs, fmt.Sprintf(format, args...))
 }
 
-// current gives the name of a segment's file, which a compaction may not have renamed yet.
-func (in *inspector) current(info *segmentInfo, suffix string) string {
-	name := info.name(suffix)
+// actualName returns the name of a segment's file, which a compaction may not have renamed yet.
+func (in *inspector) actualName(info *segment.Info, name string) string {
 	if info.Swap && in.has(name+swapSuffix) {
 		return name + swapSuffix
 	}
 	return name
 }
 
-// segment checks one segment. Only an open one can have grown since the checkpoint.
-func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error {
-	if info.Base != in.result.End && !in.astray {
-		if err := in.fault(missingSegment(in.folder, in.result.End), in.result.End, in.salvage); err != nil {
+// inspectSegment checks one segment. Only an open one can have grown since the checkpoint.
+func (in *inspector) inspectSegment(info *segment.Info, nextBase int64, open bool) error {
+	if info.Base != in.result.End && !in.endUnknown {
+		if err := in.noteFault(segment.Missing(in.folder, in.result.End), in.result.End, in.salvage); err != nil {
 			return err
 		}
 	}
-	name, extent := in.current(info, logSuffix), *info
-	in.result.End, in.astray = info.Next, false
+	name, extent := in.actualName(info, info.LogName()), *info
+	in.result.End, in.endUnknown = info.Next, false
 	if open {
 		extent.Size = max(in.sizes[name], info.Size)
 	}
@@ -148,111 +121,97 @@ func (in *inspector) segment(info *segmentInfo, nextBase int64, open bool) error
 		return nil
 	}
 	if !in.has(name) {
-		return in.fault(missingSegment(in.folder, info.Base), info.Base, true)
+		return in.noteFault(segment.Missing(in.folder, info.Base), info.Base, true)
 	}
-	err := in.folder.with(name, vfs.ReadOnly, func(file vfs.File) error {
-		scan := newScanner(file, in.folder.path(name), &extent, longRead)
-		defer scan.close()
-		for scan.more() && scan.next < nextBase {
-			at, checkpointed := scan.position, scan.position < info.Size
+	err := segment.Scan(in.folder, name, &extent, func(scan *segment.Scanner) error {
+		for scan.More() && scan.Next < nextBase {
+			at, checkpointed := scan.Position, scan.Position < info.Size
 			if !checkpointed {
-				scan.gaps = in.has(gapsMark) || !in.found
+				scan.Gaps = in.has(gapsFlag) || !in.found
 			}
-			b, err := in.take(&scan, checkpointed)
-			if damage := asDamage(err); damage != nil && in.salvage {
-				if more, err := in.passDamage(&scan, damage, nextBase, checkpointed); !more {
+			b, err := in.take(scan, checkpointed)
+			if damage := segment.AsDamage(err); damage != nil && in.salvage {
+				if more, err := in.skipDamage(scan, damage, nextBase, checkpointed); !more {
 					return err
 				}
 				continue
 			}
 			if err != nil {
-				return in.fault(err, info.Base, checkpointed)
+				return in.noteFault(err, info.Base, checkpointed)
 			}
-			in.result.End = max(in.result.End, scan.next)
+			in.result.End = max(in.result.End, scan.Next)
 			if b.LastOffset() >= in.from {
-				if err := in.visit(StoredBatch{b, scan.path, at}); err != nil {
+				if err := in.visit(StoredBatch{b, scan.Path, at}); err != nil {
 					return err
 				}
 			}
-			if !in.astray && checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
-				if err := in.fault(scan.matches(info), info.Base, true); err != nil || in.astray && !in.salvage {
+			if !in.endUnknown && checkpointed && (scan.Position >= info.Size || scan.Next >= info.Next) {
+				if err := in.noteFault(scan.CheckEnd(info), info.Base, true); err != nil || in.endUnknown && !in.salvage {
 					return err
 				}
 			}
 		}
-		if nextBase != never && scan.next > nextBase && !in.astray {
-			return in.fault(scan.disorder("a batch ends beyond the start of the next segment"), info.Base, in.salvage)
+		if nextBase != never && scan.Next > nextBase && !in.endUnknown {
+			return in.noteFault(scan.OrderDamage("a batch ends beyond the start of the next segment"), info.Base, in.salvage)
 		}
 		return nil
 	})
-	for i := 0; i < indexCount && err == nil; i++ {
-		err = in.index(in.current(info, indexSuffixes[i]), info.Indexes[i])
+	for i := 0; i < segment.IndexCount && err == nil; i++ {
+		name := in.actualName(info, info.IndexName(i))
+		if err = info.IndexSums[i].Verify(in.folder, name, nil); errors.Is(err, segment.ErrIndex) {
+			in.noteRepair("%s does not match its checksum; delete it, and a broker rebuilds it", in.folder.Path(name))
+			err = nil
+		}
 	}
 	return err
 }
 
-// passDamage files the fault at the scanner's position, and reports whether it has found an intact batch to go on with.
-func (in *inspector) passDamage(scan *scanner, damage *Damage, nextBase int64, checkpointed bool) (bool, error) {
-	// A batch that is only out of order may be the sound one, after one that was not.
-	if in.astray && scan.position == in.resumedAt {
-		scan.position++
+// skipDamage records the fault at the scanner's position, and reports whether it has found an intact batch to go on with.
+func (in *inspector) skipDamage(scan *segment.Scanner, damage *segment.Damage, nextBase int64, checkpointed bool) (bool, error) {
+	// A batch that is merely out of order may be intact, with the fault in the one before it. So
+	// the search starts at the batch itself, unless the last search has already stopped there.
+	if in.endUnknown && scan.Position == in.resumedAt {
+		scan.Position++
 	}
-	more, err := scan.skipToIntact(nextBase)
+	more, err := scan.SkipToIntact(nextBase)
 	if err != nil {
 		return false, err
 	}
-	in.resumedAt, in.epoch = scan.position, min(in.epoch, scan.epoch)
-	if in.astray {
+	in.resumedAt, in.epoch = scan.Position, min(in.epoch, scan.Epoch)
+	if in.endUnknown {
 		return more, nil
 	}
 	cutShort := !more && nextBase == never && damage.Reason != batch.ErrChecksum.Error()
-	err = in.fault(damage, scan.base, checkpointed || !cutShort)
+	err = in.noteFault(damage, damage.Segment, checkpointed || !cutShort)
 	return more, err
 }
 
-// take is scan.take, with the bounds that recovery puts on the epochs past the checkpoint.
-func (in *inspector) take(scan *scanner, checkpointed bool) (batch.Batch, error) {
+// take is scan.Take, with the bounds that recovery puts on the epochs past the checkpoint.
+func (in *inspector) take(scan *segment.Scanner, checkpointed bool) (batch.Batch, error) {
 	if !checkpointed {
-		h, err := scan.header()
+		h, err := scan.Header()
 		if err != nil {
 			return nil, err
 		}
-		if err := scan.epochWithin(h, in.epoch, in.maxEpoch); err != nil {
+		if err := scan.CheckEpoch(h, in.epoch, in.maxEpoch); err != nil {
 			return nil, err
 		}
 		in.epoch = h.LeaderEpoch()
 	}
-	return scan.take()
+	return scan.Take()
 }
 
-// fault files what the scanner found. It gives errEnd where a broker would cut the
+// noteFault records what the scanner found. It returns errEnd where a broker would cut the
 // log, unless the fault is certain to be damage.
-func (in *inspector) fault(err error, base int64, certain bool) error {
-	damage := asDamage(err)
+func (in *inspector) noteFault(err error, base int64, certain bool) error {
+	damage := segment.AsDamage(err)
 	if damage == nil {
 		return err
 	}
-	if errors.Is(in.judge(err, base, certain), errEnd) {
-		in.repair("%s has an unfinished write at position %d (%s); a broker cuts the log at offset %d", damage.File, damage.Position, damage.Reason, in.result.End)
+	if errors.Is(in.classifyFault(err, base, certain), errEnd) {
+		in.noteRepair("%s has an unfinished write at position %d (%s); a broker cuts the log at offset %d", damage.File, damage.Position, damage.Reason, in.result.End)
 		return errEnd
 	}
-	in.result.Damage, in.astray = append(in.result.Damage, damage), true
-	return nil
-}
-
-func (in *inspector) index(name string, want indexSum) error {
-	sum := crc32.New(castagnoli)
-	if want.Size > 0 && in.has(name) {
-		err := in.folder.with(name, vfs.ReadOnly, func(file vfs.File) error {
-			_, err := io.Copy(sum, io.NewSectionReader(file, 0, want.Size))
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if sum.Sum32() != want.CRC {
-		in.repair("%s does not match its checksum; delete it, and a broker rebuilds it", in.folder.path(name))
-	}
+	in.result.Damage, in.endUnknown = append(in.result.Damage, damage), true
 	return nil
 }

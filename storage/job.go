@@ -2,8 +2,9 @@ package storage
 
 import (
 	"errors"
-	"sync"
 	"time"
+
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // task is the work in a Job. run must touch nothing that the owner may change.
@@ -15,29 +16,27 @@ type task interface {
 // Job is work that may block. Call Run once, on any goroutine, and then give the
 // job to [Log.Finish].
 type Job struct {
-	task       task
-	folder     *folder
-	generation uint64
-	semaphore  chan struct{}
-	lock       sync.Locker
-	err        error
+	task      task
+	folder    volume.Claim
+	semaphore volume.Semaphore
+	exclusive bool
+	err       error
 }
 
 var errUnfinished = errors.New("a storage job did not run to its end")
 
-func (l *Log) newJob(t task) *Job {
-	f := l.folder
-	return &Job{task: t, folder: f, generation: l.generation, semaphore: f.store.workers, lock: f.access.RLocker(), err: errUnfinished}
+func (l *Log) newJob(t task, semaphore volume.Semaphore) *Job {
+	return &Job{task: t, folder: l.folder, semaphore: semaphore, err: errUnfinished}
 }
 
 // Run does the work. It may first wait for other logs' jobs.
-func (j *Job) Run() { j.err = j.folder.run(j.semaphore, j.lock, j.generation, j.task.run) }
+func (j *Job) Run() { j.err = j.folder.Run(j.semaphore, j.exclusive, j.task.run) }
 
 // Finish applies the result of a job that has run, and returns [Log.Err]. It
 // ignores a job that a later cut has made pointless.
 func (l *Log) Finish(j *Job, now int64) error {
-	if j.folder == l.folder && j.generation == l.generation && l.folder.generation.Load() == l.generation && j.task != nil {
-		l.observe(now)
+	if j.folder == l.folder && l.folder.Valid() && j.task != nil {
+		l.updateSchedule(now)
 		j.task.finish(l, j.err)
 		j.task = nil
 	}
@@ -49,21 +48,18 @@ func (l *Log) Finish(j *Job, now int64) error {
 
 // schedule holds the times that decide when the log next needs attention.
 type schedule struct {
-	// unsyncedSince and changedSince are when the oldest debts arose.
+	// unsyncedSince and changedSince are the times of the oldest write that is not synced, and of the oldest change that is in no checkpoint.
 	unsyncedSince, changedSince int64
 	// retryAt holds checkpoints back while the disk is full.
 	retryAt            int64
 	scrubAt, compactAt int64
-	// reconsider says that something has happened that may make compaction worthwhile.
-	reconsider bool
+	// recheckCompaction says that something has happened that may make compaction worthwhile.
+	recheckCompaction bool
 }
 
-func newSchedule() schedule {
-	return schedule{unsyncedSince: never, changedSince: never, scrubAt: never, compactAt: never, reconsider: true}
-}
-
-// observe reads the clock. If it was set back, the waits under way keep their length.
-func (l *Log) observe(now int64) {
+// updateSchedule takes a reading of the clock, and starts the waits that have yet to start.
+// If the clock was set back, the waits under way keep their length.
+func (l *Log) updateSchedule(now int64) {
 	s := &l.schedule
 	if back := l.now - now; back > 0 {
 		for _, t := range [...]*int64{&s.unsyncedSince, &s.changedSince, &s.retryAt, &s.scrubAt, &s.compactAt} {
@@ -73,37 +69,40 @@ func (l *Log) observe(now int64) {
 		}
 	}
 	l.now = now
-	if len(l.owed.segments) > 0 {
+	if len(l.dirty.segments) > 0 {
 		s.unsyncedSince = min(s.unsyncedSince, now)
 	}
-	if l.owed.changed {
+	if l.dirty.changed {
 		s.changedSince = min(s.changedSince, now)
 	}
-	if s.reconsider && l.config.Compact && l.size > 0 {
-		s.compactAt, s.reconsider = min(s.compactAt, after(now, l.config.CleanerBackoffMs)), false
+	if s.recheckCompaction && l.config.Compact && l.size > 0 {
+		s.compactAt, s.recheckCompaction = min(s.compactAt, after(now, l.config.CleanerBackoffMs)), false
 	}
 	l.scheduleScrub()
 }
 
-// NextJob applies retention and producer expiry, and gives the next job that is
-// due, or nil. It is cheap. Call it until it gives nil: after anything that
+// NextJob applies retention and producer expiry, and returns the next job that is
+// due, or nil. It is cheap. Call it until it returns nil: after anything that
 // changes the log, after Finish, and when [Log.NextDue] says.
 func (l *Log) NextJob(now int64) *Job {
 	if l.usable() != nil {
 		return nil
 	}
-	l.observe(now)
+	l.updateSchedule(now)
 	for l.retentionDue() <= now {
 		l.dropOldest()
 	}
-	if l.producers.expiryDue(l.config.ProducerExpiryMs) <= now {
-		l.producers.expire(l.config.ProducerExpiryMs, now)
-		l.owed.changed = true
+	if job := l.planDelete(); job != nil {
+		return job
+	}
+	if l.producers.ExpiryDue(l.config.ProducerExpiryMs) <= now {
+		l.producers.Expire(l.config.ProducerExpiryMs, now)
+		l.dirty.changed = true
 	}
 	if l.compactionDue() <= now {
-		l.tending = l.planCompaction()
-		if l.tending != nil {
-			return l.tending
+		l.maintenanceJob = l.planCompaction()
+		if l.maintenanceJob != nil {
+			return l.maintenanceJob
 		}
 	}
 	if withCheckpoint := l.checkpointDue() <= now; withCheckpoint || l.flushDue() <= now {
@@ -111,11 +110,11 @@ func (l *Log) NextJob(now int64) *Job {
 		if withCheckpoint {
 			l.schedule.changedSince = never
 		}
-		return l.newJob(l.syncing)
+		return l.newJob(l.syncing, l.folder.Volume.Workers)
 	}
 	if l.scrubDue() <= now {
-		l.tending = l.planScrub()
-		return l.tending
+		l.maintenanceJob = l.planScrub()
+		return l.maintenanceJob
 	}
 	return nil
 }
@@ -129,8 +128,8 @@ func (l *Log) NextDue(now int64) (time.Duration, bool) {
 	if l.usable() != nil {
 		return 0, false
 	}
-	l.observe(now)
-	due := min(l.retentionDue(), l.producers.expiryDue(l.config.ProducerExpiryMs),
+	l.updateSchedule(now)
+	due := min(l.retentionDue(), l.producers.ExpiryDue(l.config.ProducerExpiryMs),
 		l.compactionDue(), l.checkpointDue(), l.flushDue(), l.scrubDue())
 	return time.Duration(min(max(due, now)-now, longestWait)) * time.Millisecond, due != never
 }
@@ -148,15 +147,15 @@ func (l *Log) flushDue() int64 {
 
 func (l *Log) checkpointDue() int64 {
 	switch {
-	case l.syncing != nil || !l.owed.changed:
+	case l.syncing != nil || !l.dirty.changed:
 		return never
-	case l.owed.urgent:
+	case l.dirty.urgent:
 		return max(l.schedule.retryAt, l.now)
 	default:
 		// Logs that were written together should not all sync together.
 		wait := l.config.CheckpointMs
 		if wait != never {
-			wait -= l.folder.spread % (wait/4 + 1)
+			wait -= l.folder.Jitter % (wait/4 + 1)
 		}
 		return after(l.schedule.changedSince, wait)
 	}

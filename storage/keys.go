@@ -1,6 +1,11 @@
 package storage
 
-import "crypto/sha256"
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
 
 // keySlot maps a key, known by 128 bits of its SHA-256, to its last offset.
 type keySlot struct {
@@ -16,27 +21,27 @@ const keySlotSize = 24
 type keyTable struct {
 	slots           []keySlot
 	count, maxSlots int
-	// step is called at each look-up.
-	step func()
+	// yielder counts each look-up as a step.
+	yielder *vfs.Yielder
 }
 
-func newKeyTable(bytes int64) *keyTable {
+func newKeyTable(bytes int64, yielder *vfs.Yielder) *keyTable {
 	// While the table doubles, the old half is still in memory.
 	maxSlots := int(max(bytes/keySlotSize*2/3, 4))
 	size := maxSlots
 	for size > 1024 {
 		size /= 2
 	}
-	return &keyTable{slots: make([]keySlot, size), maxSlots: maxSlots, step: func() {}}
+	return &keyTable{slots: make([]keySlot, size), maxSlots: maxSlots, yielder: yielder}
 }
 
 func hashKey(key []byte) (high, low uint64) {
 	sum := sha256.Sum256(key)
-	return be.Uint64(sum[:]), be.Uint64(sum[8:])
+	return binary.BigEndian.Uint64(sum[:]), binary.BigEndian.Uint64(sum[8:])
 }
 
 func (t *keyTable) slot(high, low uint64) *keySlot {
-	t.step()
+	t.yielder.Step()
 	for i := int(low % uint64(len(t.slots))); ; i++ {
 		if i == len(t.slots) {
 			i = 0

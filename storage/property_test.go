@@ -14,6 +14,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -47,7 +48,7 @@ func TestLogMatchesItsModel(t *testing.T) {
 				config.RetentionBytes = rapid.SampledFrom([]int64{-1, 1500}).Draw(t, "retention bytes")
 			}
 			m := &machine{rig: newRig(t, rapid.Uint64().Draw(t, "disk"), config), t: t}
-			m.options = storage.StoreOptions{MaxOpenFiles: m.draw(1, 8), CleanerBytes: int64(m.draw(1, 1000))}
+			m.options = volume.Options{MaxOpenFiles: m.draw(1, 8), CleanerBytes: int64(m.draw(1, 1000))}
 			m.restart()
 			for range m.draw(20, 120) {
 				m.step()
@@ -301,7 +302,10 @@ func (m *machine) cut() error {
 	if m.draw(0, 9) == 9 {
 		shorter = model{base: m.EndOffset() + int64(m.draw(1000, 1020))}
 		job = m.Reset(shorter.base, m.now)
-	} else if job = m.Truncate(offset, m.now); job == nil {
+	} else {
+		job = m.Truncate(offset, m.now)
+	}
+	if job == nil {
 		return nil
 	}
 	m.others, m.durable = append(m.others, m.model), min(m.durable, shorter.end())
@@ -315,7 +319,7 @@ func (m *machine) stop() (err error) {
 		return nil
 	case 1:
 		m.Abandon()
-		m.Log, err = m.store.Open(dir, m.config, m.now)
+		m.Log, err = storage.Open(m.store, dir, m.config, m.now)
 		return err
 	}
 	hw, start := m.HighWatermark(), m.StartOffset()

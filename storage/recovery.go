@@ -2,64 +2,72 @@ package storage
 
 import (
 	"errors"
-	"hash/crc32"
 	"io/fs"
 	"math"
 	"slices"
 	"strings"
 
+	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // recovery reads a log from its folder. It trusts the checkpoint as far as the
-// sizes of the files bear it out, replays the batches from there on, and then
+// sizes of the files agree with it, replays the batches from there on, and then
 // makes the files match the result. If it finds damage, it cuts nothing.
 type recovery struct {
-	folder *folder
+	folder *volume.Folder
 	config Config
 	now    int64
 	// limit is the offset at which to cut the log, or never.
 	limit int64
 	// verify checks each replayed batch's CRC. Without it, only headers are read.
 	verify bool
+	// closedCleanly says that the checkpoint's name is known to be durable.
+	closedCleanly bool
 	// start and highWatermark are the owner's, which a checkpoint may not have yet.
 	start, highWatermark int64
 	// keepBelow is [Log.mayBeCommitted], for a cut. It is never if the log is damaged.
 	keepBelow int64
-	// redundant says that the leader has what the cut takes.
+	// redundant says that the leader has the records that the cut removes.
 	redundant bool
 
 	entries []vfs.Entry
 	sizes   map[string]int64
-	// saved is the checkpoint, or an empty one in its place. lost is set if it is unreadable.
-	saved       *checkpoint
-	found, lost bool
-	// startMark names the mark that has taken segments out of saved, if any.
-	startMark string
+	// saved is the checkpoint if one was found, and otherwise an empty one.
+	saved *checkpoint
+	found bool
+	// corrupt is why a checkpoint that exists could not be used.
+	corrupt error
+	// startFlag names the flag that has taken segments out of saved, if any.
+	startFlag string
 	// tail holds the base offsets of the segments that are newer than the checkpoint.
 	tail []int64
-	// The segments below wholeBelow were synced, whatever the checkpoint says: a
-	// snapshot is written only after those before it.
-	wholeBelow int64
+	// The segments below syncedBelow were synced, although no checkpoint says so.
+	syncedBelow int64
 	// maxEpoch is the greatest leader epoch that the log can hold.
 	maxEpoch int32
 
 	// rewound is set if the replay began before the recovery point, with segment rewoundTo.
 	rewound   bool
 	rewoundTo int
-	tailGaps  bool
+	// tailGaps is set if batches past the recovery point skip offsets.
+	tailGaps bool
+	// cutBytes counts what the repair has removed from the end of the log.
+	cutBytes int64
 }
 
-func (r *recovery) run() (*contents, error) {
-	if err := r.survey(); err != nil {
+func (r *recovery) run() (*logState, error) {
+	if err := r.openFolder(); err != nil {
 		return nil, err
 	}
-	c, err := r.trusted()
+	c, err := r.loadCheckpoint()
 	if err != nil {
 		return nil, err
 	}
 	err = r.replay(c)
-	if damage := asDamage(err); damage != nil {
+	if damage := segment.AsDamage(err); damage != nil {
 		return r.damaged(damage, c.end()), nil
 	}
 	if err != nil {
@@ -75,7 +83,7 @@ func (r *recovery) run() (*contents, error) {
 }
 
 func (r *recovery) list() (err error) {
-	if r.entries, err = r.folder.disk.List(r.folder.dir); err != nil {
+	if r.entries, err = r.folder.Disk.List(r.folder.Dir); err != nil {
 		return err
 	}
 	r.sizes = make(map[string]int64, len(r.entries))
@@ -90,92 +98,69 @@ func (r *recovery) has(name string) bool {
 	return ok
 }
 
-// numbers gives, in order, the numbers of the files with a suffix.
+// numbers returns, in order, the numbers of the files with a suffix.
 func (r *recovery) numbers(suffix string) (numbers []int64) {
 	for _, entry := range r.entries {
-		if number, s, ok := parseFileName(entry.Name); ok && s == suffix {
+		if number, s, ok := segment.ParseFileName(entry.Name); ok && s == suffix {
 			numbers = append(numbers, number)
 		}
 	}
 	return numbers
 }
 
-// survey reads the folder and the checkpoint.
-func (r *recovery) survey() error {
+// readFolder reads the folder and the checkpoint, and changes nothing.
+func (r *recovery) readFolder() error {
 	if err := r.list(); err != nil {
 		return err
 	}
-	if err := r.readCheckpoint(); err != nil {
-		return err
+	bases := r.numbers(segment.LogSuffix)
+	r.saved = emptyCheckpoint(append(bases, 0)[0])
+	if r.has(checkpointName) {
+		cp := new(checkpoint)
+		switch err := decode(r.folder, checkpointFormat, checkpointName, cp); {
+		case err == nil:
+			r.saved, r.found = cp, true
+		case errors.Is(err, vfs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist):
+			r.corrupt, r.syncedBelow = err, never
+		default:
+			return err
+		}
+	} else if snapshots := r.numbers(segment.ProducersSuffix); len(snapshots) > 0 {
+		// A snapshot is written only after the segments before it have been synced.
+		r.syncedBelow = snapshots[len(snapshots)-1]
 	}
-	bases := r.numbers(logSuffix)
-	if !r.found {
-		r.saved = emptyCheckpoint(0)
-		if len(bases) > 0 {
-			r.saved = emptyCheckpoint(bases[0])
+	for _, start := range r.numbers(startSuffix) {
+		// A start flag that is not at the end of a listed segment is left over from another checkpoint.
+		if slices.ContainsFunc(r.saved.Segments, func(info segment.Info) bool { return info.Size > 0 && info.Next == start }) {
+			r.saved, r.startFlag = r.saved.from(start), segment.FileName(start, startSuffix)
 		}
 	}
-	r.dropExpired()
 	last := r.saved.Segments[len(r.saved.Segments)-1]
 	r.tail = slices.DeleteFunc(bases, func(base int64) bool { return base <= last.Base || base < last.Next })
 
-	if snapshots := r.numbers(producersSuffix); r.lost {
-		r.wholeBelow = never
-	} else if !r.found && len(snapshots) > 0 {
-		r.wholeBelow = snapshots[len(snapshots)-1]
-	}
-	r.boundEpoch()
-	return nil
-}
-
-func (r *recovery) boundEpoch() {
 	r.maxEpoch = r.saved.Epochs.at(r.saved.end())
-	if marks := r.numbers(epochSuffix); len(marks) > 0 {
-		r.maxEpoch = max(r.maxEpoch, int32(marks[len(marks)-1]))
+	if flags := r.numbers(epochSuffix); len(flags) > 0 {
+		r.maxEpoch = max(r.maxEpoch, int32(flags[len(flags)-1]))
 	} else if !r.found {
 		r.maxEpoch = math.MaxInt32
 	}
+	return nil
 }
 
-// dropExpired takes the segments below a start mark out of the checkpoint. A mark
-// that is not at the end of one of them is left over from another checkpoint.
-func (r *recovery) dropExpired() {
-	cp := r.saved
-	for _, start := range r.numbers(startSuffix) {
-		i := slices.IndexFunc(cp.Segments, func(info segmentInfo) bool { return info.Size > 0 && info.Next == start })
-		if i < 0 {
-			continue
-		}
-		cp.Segments = cp.Segments[i+1:]
-		if len(cp.Segments) == 0 {
-			cp.Segments = []segmentInfo{emptySegment(start)}
-		}
-		cp.Start, cp.HighWatermark = max(cp.Start, start), max(cp.HighWatermark, start)
-		r.startMark = fileName(start, startSuffix)
+// openFolder is readFolder, and then finishes storing the checkpoint in case a crash interrupted that.
+func (r *recovery) openFolder() error {
+	err := r.readFolder()
+	if r.corrupt != nil {
+		r.folder.Warn("the checkpoint is damaged; rebuilding it from the segments, which may bring back records that DeleteRecords hid", r.corrupt)
 	}
-}
-
-func (r *recovery) readCheckpoint() error {
-	f := r.folder
-	err := fs.ErrNotExist
-	r.saved = new(checkpoint)
-	if r.has(checkpointName) {
-		err = f.decode(checkpointFormat, checkpointName, r.saved)
-	}
-	switch {
-	case errors.Is(err, vfs.ErrCorrupt) || errors.Is(err, fs.ErrNotExist):
-		r.lost = r.has(checkpointName)
-		if r.lost {
-			f.warn("the checkpoint is damaged; rebuilding it from the segments, which may bring back records that DeleteRecords hid", err)
-		}
-		return nil
-	case err != nil:
+	if err != nil || !r.found {
 		return err
 	}
-	r.found = true
 	// A process may have died between the checkpoint's rename and its sync.
-	if err := f.disk.SyncDir(f.dir); err != nil {
-		return err
+	if !r.closedCleanly {
+		if err := r.folder.SyncNames(); err != nil {
+			return err
+		}
 	}
 	return r.completeSwap()
 }
@@ -187,9 +172,9 @@ func (r *recovery) completeSwap() error {
 		if !info.Swap {
 			continue
 		}
-		for _, name := range info.fileNames() {
+		for _, name := range info.FileNames() {
 			if r.has(name + swapSuffix) {
-				if err := f.disk.Rename(f.path(name+swapSuffix), f.path(name)); err != nil {
+				if err := f.Rename(name+swapSuffix, name); err != nil {
 					return err
 				}
 				renamed = true
@@ -199,24 +184,25 @@ func (r *recovery) completeSwap() error {
 	if !renamed {
 		return nil
 	}
-	if err := f.disk.SyncDir(f.dir); err != nil {
+	if err := f.SyncNames(); err != nil {
 		return err
 	}
 	return r.list()
 }
 
-// trusted gives the log as far as it needs no replay.
-func (r *recovery) trusted() (*contents, error) {
+// loadCheckpoint returns the part of the log that needs no replay.
+func (r *recovery) loadCheckpoint() (*logState, error) {
 	cp := r.saved
-	c := &contents{
+	c := &logState{
 		start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), cleaned: cp.Cleaned, purged: cp.Purged,
-		epochs: slices.Clone(cp.Epochs), synced: cp.end(), recoveryPoint: cp.end(), durableStart: cp.Start, anchored: r.found,
+		epochs: slices.Clone(cp.Epochs), synced: cp.end(), recoveryPoint: cp.end(), durableStart: cp.Start, folderSynced: r.found,
 	}
-	if r.startMark != "" {
-		c.owed.checkpointNow()
-		if cp.Segments[0].Base == cp.end() {
-			c.owed.snapshots = []producerSnapshot{cp.Producers}
-		}
+	if r.startFlag != "" {
+		c.dirty.checkpointNow()
+	}
+	if cp.Segments[0].Base == cp.end() && len(cp.Producers.Producers) > 0 {
+		// Retention may have emptied the checkpoint before the snapshot at its start was stored.
+		c.dirty.snapshots = []producer.Snapshot{cp.Producers}
 	}
 	keep := len(cp.Segments)
 	for i := range cp.Segments {
@@ -232,85 +218,85 @@ func (r *recovery) trusted() (*contents, error) {
 		}
 	}
 	snapshot := &cp.Producers
-	r.rewound = keep < len(cp.Segments) || !r.found && (cp.Start > 0 || r.wholeBelow > 0)
+	r.rewound = keep < len(cp.Segments) || !r.found && (cp.Start > 0 || r.syncedBelow > 0)
 	if r.rewound {
 		keep, snapshot = r.snapshotAtOrBefore(min(keep, len(cp.Segments)-1))
 		r.rewoundTo = keep
 	}
 	for _, info := range cp.Segments[:keep] {
-		c.segments, c.size = append(c.segments, newSegment(r.folder, info)), c.size+info.Size
+		c.segments, c.size = append(c.segments, segment.New(r.folder, info)), c.size+info.Size
 	}
 	if r.rewound {
 		base := cp.Segments[keep].Base
-		c.segments = append(c.segments, newSegment(r.folder, emptySegment(base)))
-		c.aborted = c.aborted[:len(c.aborted)-len(c.aborted.from(base))]
+		c.segments = append(c.segments, segment.New(r.folder, segment.Empty(base)))
+		c.aborted = c.aborted[:len(c.aborted)-len(c.aborted.From(base))]
 	}
-	c.producers = snapshot.restore()
+	c.producers = snapshot.Restore()
 	return c, nil
 }
 
 // loadIntact reports whether a segment's files look as the checkpoint says, and
 // if so loads its aborted transactions.
-func (r *recovery) loadIntact(info *segmentInfo, c *contents) (bool, error) {
+func (r *recovery) loadIntact(info *segment.Info, c *logState) (bool, error) {
 	if info.Size == 0 {
 		return true, nil
 	}
-	if r.sizes[info.name(logSuffix)] < info.Size || r.has(info.name(suspectSuffix)) {
+	if r.sizes[info.LogName()] < info.Size || r.has(segment.FileName(info.Base, suspectSuffix)) {
 		return false, nil
 	}
-	for i, sum := range info.Indexes {
-		if r.sizes[info.name(indexSuffixes[i])] < sum.Size {
+	for i, sum := range info.IndexSums {
+		if r.sizes[info.IndexName(i)] < sum.Size {
 			return false, nil
 		}
 	}
-	sum := info.Indexes[abortIndex]
+	sum := info.IndexSums[segment.TxnIndex]
 	if sum.Size == 0 {
 		return true, nil
 	}
-	data, err := vfs.ReadFile(r.folder.disk, r.folder.path(info.name(abortsSuffix)))
-	if err != nil || int64(len(data)) < sum.Size || crc32.Checksum(data[:sum.Size], castagnoli) != sum.CRC {
+	data, err := vfs.ReadFile(r.folder.Disk, r.folder.Path(info.IndexName(segment.TxnIndex)))
+	if err != nil || !sum.Matches(data) {
 		return false, err
 	}
-	c.aborted = c.aborted.decode(data[:sum.Size])
+	c.aborted = c.aborted.Decode(data[:sum.Size])
 	return true, nil
 }
 
 // snapshotAtOrBefore finds the last segment up to i at whose start the state of
-// the producers is known. Failing that, it gives the first and no producers.
-func (r *recovery) snapshotAtOrBefore(i int) (int, *producerSnapshot) {
+// the producers is known. Failing that, it returns the first and no producers.
+func (r *recovery) snapshotAtOrBefore(i int) (int, *producer.Snapshot) {
 	for ; i >= 0; i-- {
 		if s := r.snapshotAt(r.saved.Segments[i].Base); s != nil {
 			return i, s
 		}
 	}
-	return 0, &producerSnapshot{}
+	return 0, &producer.Snapshot{}
 }
 
-// snapshotAt gives nil if there is none to use. One from within the compacted part
-// is of no use, since it may wait for a marker that is gone.
-func (r *recovery) snapshotAt(base int64) *producerSnapshot {
-	name := fileName(base, producersSuffix)
+// snapshotAt returns the snapshot at the start of a segment, or nil. It ignores one in the
+// compacted part, which may have an open transaction whose marker compaction has removed.
+func (r *recovery) snapshotAt(base int64) *producer.Snapshot {
+	name := segment.FileName(base, segment.ProducersSuffix)
 	if !r.has(name) || base < r.saved.Cleaned || !r.found && r.config.Compact {
 		return nil
 	}
-	var s producerSnapshot
-	if err := r.folder.decode(producersFormat, name, &s); err != nil || s.Offset != base {
-		r.folder.warn("cannot use a producer snapshot; replaying from an earlier one", err)
+	var s producer.Snapshot
+	if err := decode(r.folder, producersFormat, name, &s); err != nil || s.Offset != base {
+		r.folder.Warn("cannot use a producer snapshot; replaying from an earlier one", err)
 		return nil
 	}
 	return &s
 }
 
-// damaged gives what the log should hold, for the owner to report. It has reached
-// at least the checkpoint's end, and at least the offset given.
-func (r *recovery) damaged(damage *Damage, reached int64) *contents {
+// damaged returns the state of a damaged log, whose offsets say what it should hold. Its end
+// is at least that of the checkpoint, and at least the offset that the replay reached.
+func (r *recovery) damaged(damage *segment.Damage, reached int64) *logState {
 	cp := r.saved
-	c := &contents{start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), epochs: cp.Epochs, damage: damage}
+	c := &logState{start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), epochs: cp.Epochs, damage: damage}
 	for _, info := range cp.Segments {
-		c.segments = append(c.segments, newSegment(r.folder, info))
+		c.segments = append(c.segments, segment.New(r.folder, info))
 	}
 	for _, entry := range r.entries {
-		if strings.HasSuffix(entry.Name, logSuffix) {
+		if strings.HasSuffix(entry.Name, segment.LogSuffix) {
 			c.size += entry.Size
 		}
 	}

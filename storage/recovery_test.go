@@ -11,7 +11,9 @@ import (
 
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -30,8 +32,8 @@ func TestTornTailIsCut(t *testing.T) {
 	r.shorten(segmentPath(10, ".log"), 570)
 	r.boot()
 	r.wantRange(0, 15)
-	if r.CutAtOpen() != 70 || r.Err() != nil || r.HighWatermark() != 13 {
-		t.Fatalf("cut %d bytes, high watermark %d, error %v", r.CutAtOpen(), r.HighWatermark(), r.Err())
+	if size := len(r.disk.Contents(segmentPath(10, ".log"))); size != 500 || r.Err() != nil || r.HighWatermark() != 13 {
+		t.Fatalf("%d bytes are left, high watermark %d, error %v", size, r.HighWatermark(), r.Err())
 	}
 }
 
@@ -56,7 +58,7 @@ func TestDamageIsReportedAndNeverCutUnasked(t *testing.T) {
 			r.must(r.Close())
 			c.harm(r)
 			r.boot()
-			if err := r.pass(2000); !errors.As(err, new(*storage.Damage)) || r.Close() == nil {
+			if err := r.pass(2000); !errors.As(err, new(*segment.Damage)) || r.Close() == nil {
 				t.Fatalf("no damage found: %v", err)
 			}
 			before := r.disk.Files()
@@ -341,11 +343,11 @@ func TestOpeningAgainFencesTheOldLogAndItsJobs(t *testing.T) {
 	r.fill(15)
 	old, job := r.Log, r.NextJob(r.now)
 	var err error
-	r.Log, err = r.store.Open(dir, r.config, r.now)
+	r.Log, err = storage.Open(r.store, dir, r.config, r.now)
 	r.must(err)
 	before := r.disk.Files()
 	job.Run()
-	if err := old.Append([]storage.Entry{{Batch: at(0, 0)}}, 0, r.now); !errors.Is(err, storage.ErrClosed) || !slices.Equal(r.disk.Files(), before) {
+	if err := old.Append([]storage.Entry{{Batch: at(0, 0)}}, 0, r.now); !errors.Is(err, volume.ErrClosed) || !slices.Equal(r.disk.Files(), before) {
 		t.Fatalf("the old log still works: %v", err)
 	}
 	old.Abandon()

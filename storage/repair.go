@@ -6,12 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // repair makes the folder hold exactly c. The order matters: first a checkpoint
 // that claims no more than c, and only then the cutting of files.
-func (r *recovery) repair(c *contents) error {
+func (r *recovery) repair(c *logState) error {
 	f := r.folder
 	if r.limit != never {
 		c.roll(f)
@@ -21,14 +23,14 @@ func (r *recovery) repair(c *contents) error {
 	c.highWatermark = max(min(c.highWatermark, end), c.start)
 	c.cleaned, c.purged, c.epochs = min(c.cleaned, end), min(c.purged, end), c.epochs.before(end)
 	c.synced, c.recoveryPoint = min(c.synced, end), min(c.recoveryPoint, end)
-	c.producers.settle(c.highWatermark)
+	c.producers.SetHighWatermark(c.highWatermark)
 	if c.swapListed || c.start != c.durableStart {
-		c.owed.checkpointNow()
+		c.dirty.checkpointNow()
 	}
 
-	doubtful := r.has(unsyncedMark) || f.syncFailed.Load()
-	if doubtful {
-		f.syncFailed.Store(true)
+	syncFailed := r.has(volume.UnsyncedFlag) || f.SyncFailed.Load()
+	if syncFailed {
+		f.SyncFailed.Store(true)
 		if err := r.rewriteTail(c); err != nil {
 			return err
 		}
@@ -38,37 +40,35 @@ func (r *recovery) repair(c *contents) error {
 			return err
 		}
 	}
-	if err := r.removeStrays(c); err != nil {
+	if err := r.removeLeftovers(c); err != nil {
 		return err
 	}
 	if err := r.shorten(c); err != nil {
 		return err
 	}
-	// The mark goes after the gaps that it vouches for.
-	c.gapsMarked = r.has(gapsMark) && r.tailGaps
-	if r.has(gapsMark) && !r.tailGaps {
-		if err := errors.Join(f.remove(gapsMark), f.disk.SyncDir(f.dir)); err != nil {
+	// The flag is removed only after the batches with gaps have been.
+	c.gapsFlagged = r.has(gapsFlag) && r.tailGaps
+	if r.has(gapsFlag) && !r.tailGaps {
+		if err := errors.Join(f.Remove(gapsFlag), f.SyncNames()); err != nil {
 			return err
 		}
 	}
-	// Only now is each doubtful byte either written again or gone.
-	if doubtful {
-		if err := f.clearSyncFailure(); err != nil {
+	// Only now has each byte that the failed fsync covered been either written again or cut.
+	if syncFailed {
+		f.SyncFailed.Store(false)
+		if err := f.Remove(volume.UnsyncedFlag); err != nil {
 			return err
 		}
 	}
-	if c.cutBytes > 0 && r.limit == never {
-		f.store.options.Logger.Warn("cut a torn tail off the log", "folder", f.dir, "bytes", c.cutBytes, "end", end)
-	}
-	if r.limit != never {
-		c.cutBytes = 0
+	if r.cutBytes > 0 && r.limit == never {
+		f.Volume.Logger.Warn("cut a torn tail off the log", "folder", f.Dir, "bytes", r.cutBytes, "end", end)
 	}
 	return nil
 }
 
 // rewriteTail writes all past the recovery point again. After a failed fsync the
-// kernel calls those pages clean, so no later fsync would store them.
-func (r *recovery) rewriteTail(c *contents) error {
+// kernel marks those pages as clean, so no later fsync would store them.
+func (r *recovery) rewriteTail(c *logState) error {
 	f := r.folder
 	last := r.saved.Segments[len(r.saved.Segments)-1]
 	for _, s := range c.segments[c.find(last.Base):] {
@@ -79,7 +79,7 @@ func (r *recovery) rewriteTail(c *contents) error {
 		if s.Base < last.Base || s.Size <= from {
 			continue
 		}
-		err := f.with(s.name(logSuffix), vfs.ReadWrite, func(file vfs.File) error {
+		err := f.With(s.LogName(), vfs.ReadWrite, func(file vfs.File) error {
 			_, err := io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, s.Size-from))
 			return err
 		})
@@ -92,125 +92,125 @@ func (r *recovery) rewriteTail(c *contents) error {
 
 // saveRebuilt stores the indexes of the replayed segments, and a checkpoint to
 // match. Each index is replaced whole, since the old checkpoint may yet apply to it.
-func (r *recovery) saveRebuilt(c *contents) error {
+func (r *recovery) saveRebuilt(c *logState) error {
 	f := r.folder
 	for _, s := range c.segments[r.rewoundTo:] {
-		for i := range s.indexes {
-			x, name := &s.indexes[i], s.name(indexSuffixes[i])
-			if x.size() == 0 {
+		for i := range s.Indexes {
+			x, name := &s.Indexes[i], s.IndexName(i)
+			if x.Size() == 0 {
 				continue
 			}
-			if err := vfs.ReplaceFile(f.disk, f.path(name), x.pending); err != nil {
+			if err := vfs.ReplaceFile(f.Disk, f.Path(name), x.Pending); err != nil {
 				return err
 			}
-			x.markSynced(x.size())
-			r.sizes[name] = x.size()
+			x.MarkSynced(x.Size())
+			r.sizes[name] = x.Size()
 		}
 	}
 	t := c.planSync(f, true)
 	if err := t.run(); err != nil {
 		return err
 	}
-	t.settle(c)
+	t.recordSuccess(c)
 	r.tailGaps = false
 	return nil
 }
 
-// removeStrays removes the files that are no part of c: what was cut, and what a
+// removeLeftovers removes the files that are no part of c: what was cut, and what a
 // crash kept an earlier job from removing.
-func (r *recovery) removeStrays(c *contents) error {
-	var strays []string
-	var epochMark string
+func (r *recovery) removeLeftovers(c *logState) error {
+	var leftovers []string
+	var epochFlag string
 	if c.end() > c.recoveryPoint && c.lastEpoch() >= 0 {
-		// The marks of later epochs go, and the last batch's may have had none of its own.
-		epochMark = fileName(int64(c.lastEpoch()), epochSuffix)
-		if !r.has(epochMark) && c.lastEpoch() > r.saved.Epochs.at(c.recoveryPoint) {
-			if err := r.folder.touch(epochMark); err != nil {
+		// The flags of later epochs are about to be removed, so the last batch's epoch needs its own.
+		epochFlag = segment.FileName(int64(c.lastEpoch()), epochSuffix)
+		if !r.has(epochFlag) && c.lastEpoch() > r.saved.Epochs.at(c.recoveryPoint) {
+			if err := r.folder.Touch(epochFlag); err != nil {
 				return err
 			}
-			c.owed.trash = append(c.owed.trash, epochMark)
+			c.dirty.obsolete = append(c.dirty.obsolete, epochFlag)
 		}
 	}
 	for _, entry := range r.entries {
-		number, suffix, ours := parseFileName(entry.Name)
+		number, suffix, ours := segment.ParseFileName(entry.Name)
 		s := c.segments[c.find(number)]
 		switch {
 		case !ours:
-		case entry.Name == epochMark, entry.Name == r.startMark:
-			c.owed.trash = append(c.owed.trash, entry.Name)
-		case suffix == logSuffix && (s.Base != number || s.Size == 0 && entry.Size > 0):
-			strays = append(strays, entry.Name)
+		case entry.Name == epochFlag, entry.Name == r.startFlag:
+			c.dirty.obsolete = append(c.dirty.obsolete, entry.Name)
+		case suffix == segment.LogSuffix && (s.Base != number || s.Size == 0 && entry.Size > 0):
+			leftovers = append(leftovers, entry.Name)
 			if number >= c.active().Base {
-				c.cutBytes += entry.Size
+				r.cutBytes += entry.Size
 			}
-		case suffix == producersSuffix || slices.Contains(indexSuffixes[:], suffix):
-			if s.Base != number || suffix == abortsSuffix && s.Indexes[abortIndex].Size == 0 {
-				strays = append(strays, entry.Name)
+		case suffix == segment.ProducersSuffix || slices.Contains(segment.IndexSuffixes[:], suffix):
+			if s.Base != number || suffix == segment.IndexSuffixes[segment.TxnIndex] && s.IndexSums[segment.TxnIndex].Size == 0 {
+				leftovers = append(leftovers, entry.Name)
 			}
 		case suffix == epochSuffix, suffix == suspectSuffix, suffix == startSuffix, isLeftover(suffix):
-			strays = append(strays, entry.Name)
+			leftovers = append(leftovers, entry.Name)
 		}
 	}
-	if len(strays) == 0 {
+	if len(leftovers) == 0 {
 		return nil
 	}
 	// The newest go first, so that a crash here leaves a log with no hole.
-	slices.Reverse(strays)
-	if err := r.folder.remove(strays...); err != nil {
+	slices.Reverse(leftovers)
+	if err := r.folder.Remove(leftovers...); err != nil {
 		return err
 	}
-	for _, name := range strays {
+	for _, name := range leftovers {
 		delete(r.sizes, name)
 	}
-	return r.folder.disk.SyncDir(r.folder.dir)
+	return r.folder.SyncNames()
 }
 
 func isLeftover(suffix string) bool {
 	return strings.HasSuffix(suffix, swapSuffix) || strings.HasSuffix(suffix, deletedSuffix) || strings.HasSuffix(suffix, vfs.TempSuffix)
 }
 
-// shorten trims the files. A cut first makes the next segment's, so that no later Open
-// can append to the one that is cut, or take a cut that never reached the disk for done.
-func (r *recovery) shorten(c *contents) error {
+// shorten trims the files. For a cut, it first creates the next segment's file. Then no later
+// Open appends to the file that was cut, and one that finds that file uncut repeats the cut.
+func (r *recovery) shorten(c *logState) error {
 	if r.limit == never {
 		return r.trimFiles(c)
 	}
-	c.owed.names = true
-	next := c.active().name(logSuffix)
-	err := r.folder.touch(next)
+	c.dirty.names = true
+	next := c.active().LogName()
+	err := r.folder.Touch(next)
 	if err != nil && !errors.Is(err, vfs.ErrNoSpace) {
 		return err
 	}
 	if trimErr := r.trimFiles(c); trimErr != nil || err == nil {
 		return trimErr
 	}
-	return r.folder.touch(next) // The trimming may have made room for it.
+	return r.folder.Touch(next) // The trimming may have made room for it.
 }
 
 // trimFiles cuts each file to what c has in it.
-func (r *recovery) trimFiles(c *contents) error {
+func (r *recovery) trimFiles(c *logState) error {
 	for _, s := range c.segments {
-		name := s.name(logSuffix)
+		name := s.LogName()
 		if extra := r.sizes[name] - s.Size; extra > 0 {
 			if err := r.truncate(name, s.Size); err != nil {
 				return err
 			}
-			// A failover should not wait for a sync of much new data. If such a cut is
-			// lost, the base of the next segment repeats it, or the log is as before.
-			c.cutBytes += extra
+			// A cut past the recovery point is not synced, since a failover should not wait for much new
+			// data. After a power loss, either the next segment's base repeats the cut, or the log is as before.
+			r.cutBytes += extra
 			if r.limit == never || s.Next <= c.recoveryPoint {
-				if err := r.folder.syncData(name); err != nil {
+				if err := r.folder.SyncData([]string{name}, nil); err != nil {
 					return err
 				}
 			}
 		}
-		for i := range s.indexes {
-			x, name := &s.indexes[i], s.name(indexSuffixes[i])
+		for i := range s.Indexes {
+			x, name := &s.Indexes[i], s.IndexName(i)
 			var err error
-			if r.sizes[name] > x.written {
-				err = r.truncate(name, x.written)
-			} else if !r.has(name) && s.Size > 0 && i != abortIndex {
-				err = r.folder.touch(name)
+			if r.sizes[name] > x.Written {
+				err = r.truncate(name, x.Written)
+			} else if !r.has(name) && s.Size > 0 && i != segment.TxnIndex {
+				err = r.folder.Touch(name)
 			}
 			if err != nil {
 				return err
@@ -221,5 +221,5 @@ func (r *recovery) trimFiles(c *contents) error {
 }
 
 func (r *recovery) truncate(name string, size int64) error {
-	return r.folder.with(name, vfs.ReadWrite, func(file vfs.File) error { return file.Truncate(size) })
+	return r.folder.With(name, vfs.ReadWrite, func(file vfs.File) error { return file.Truncate(size) })
 }

@@ -5,13 +5,15 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
 )
 
 // errEnd ends a replay at its limit, or at a fault that a crash can explain.
 var errEnd = errors.New("the log ends here")
 
 // replay reads the batches that follow what c holds, up to the limit or the first fault.
-func (r *recovery) replay(c *contents) error {
+func (r *recovery) replay(c *logState) error {
 	known := r.saved.Segments[len(c.segments)-1:]
 	bases := make([]int64, 0, len(known)+len(r.tail)+1)
 	for _, info := range known {
@@ -26,12 +28,12 @@ func (r *recovery) replay(c *contents) error {
 		var err error
 		if base != c.end() && i > 0 {
 			// Each segment starts where the one before it ends, even after compaction.
-			err = r.judge(missingSegment(r.folder, c.end()), c.active().Base, false)
+			err = r.classifyFault(segment.Missing(r.folder, c.end()), c.active().Base, false)
 		} else {
 			if i > 0 {
 				r.roll(c, i < len(known))
 			}
-			info := new(emptySegment(base))
+			info := new(segment.Empty(base))
 			if i < len(known) {
 				info = &known[i]
 			}
@@ -47,57 +49,57 @@ func (r *recovery) replay(c *contents) error {
 	return nil
 }
 
-// roll moves the replay on to the next segment. A snapshot that the checkpoint
-// vouches for beats what the replay has worked out, since compaction may have
-// removed batches that it remembers.
-func (r *recovery) roll(c *contents, checkpointed bool) {
-	var saved *producerSnapshot
+// roll moves the replay on to the next segment. Within the checkpoint, a stored snapshot replaces
+// the producer state that the replay has built, since compaction may have removed batches
+// that the snapshot remembers.
+func (r *recovery) roll(c *logState, checkpointed bool) {
+	var saved *producer.Snapshot
 	if checkpointed {
 		saved = r.snapshotAt(c.end())
 	}
 	c.roll(r.folder)
 	if saved != nil {
-		c.producers = saved.restore()
-		c.owed.snapshots = slices.DeleteFunc(c.owed.snapshots, func(s producerSnapshot) bool { return s.Offset == saved.Offset })
+		c.producers = saved.Restore()
+		c.dirty.snapshots = slices.DeleteFunc(c.dirty.snapshots, func(s producer.Snapshot) bool { return s.Offset == saved.Offset })
 	}
 }
 
-// judge tells damage from a torn tail, which lies past the recovery point of a log
-// that is being opened and that nobody has found fault with.
-func (r *recovery) judge(err error, base int64, checkpointed bool) error {
-	if asDamage(err) == nil || checkpointed || base < r.wholeBelow || r.limit != never || r.has(fileName(base, suspectSuffix)) {
+// classifyFault turns damage into errEnd if it may be a torn tail. That is so only past
+// the recovery point, when the log is being opened, and in a segment that is not flagged as suspect.
+func (r *recovery) classifyFault(err error, base int64, checkpointed bool) error {
+	if segment.AsDamage(err) == nil || checkpointed || base < r.syncedBelow || r.limit != never || r.has(segment.FileName(base, suspectSuffix)) {
 		return err
 	}
 	return errEnd
 }
 
-// replaySegment reads on in the active segment, of which the checkpoint says info.
-// It stops at the base of the next one: a cut may have reached the disk only in
-// the form of that new file.
-func (r *recovery) replaySegment(c *contents, info *segmentInfo, nextBase int64) error {
+// replaySegment replays the rest of the active segment, which info describes as of the checkpoint.
+// It stops at the base offset of the next segment, because after a cut the creation of that
+// file may have reached the disk while the truncation of this one has not.
+func (r *recovery) replaySegment(c *logState, info *segment.Info, nextBase int64) error {
 	s := c.active()
-	extent := s.segmentInfo
-	extent.Size = max(r.sizes[s.name(logSuffix)], info.Size)
+	extent := s.Info
+	extent.Size = max(r.sizes[s.LogName()], info.Size)
 	if extent.Size == s.Size {
 		return nil
 	}
-	return r.folder.scan(&extent, func(scan *scanner) error {
-		scan.position, scan.next, scan.headerSum = s.Size, s.Next, s.HeaderSum
+	return segment.Scan(r.folder, s.LogName(), &extent, func(scan *segment.Scanner) error {
+		scan.Boundary, scan.HeaderSum = s.End(), s.HeaderSum
 		if !r.verify {
-			scan.readAhead = shortRead
+			scan.ReadAhead = segment.ShortRead
 		}
-		for scan.more() && scan.next < min(r.limit, nextBase) {
-			checkpointed := scan.position < info.Size
+		for scan.More() && scan.Next < min(r.limit, nextBase) {
+			checkpointed := scan.Position < info.Size
 			b, err := r.nextBatch(c, scan, info, checkpointed)
 			if err != nil {
-				return r.judge(err, s.Base, checkpointed)
+				return r.classifyFault(err, s.Base, checkpointed)
 			}
 			if b.NextOffset() > r.limit {
 				return errEnd
 			}
 			r.applyBatch(c, b, info, checkpointed)
-			scan.pass(b)
-			if checkpointed && (scan.position >= info.Size || scan.next >= info.Next) {
+			scan.Skip(b)
+			if checkpointed && (scan.Position >= info.Size || scan.Next >= info.Next) {
 				if err := r.reachedCheckpoint(c, scan, info); err != nil {
 					return err
 				}
@@ -107,12 +109,12 @@ func (r *recovery) replaySegment(c *contents, info *segmentInfo, nextBase int64)
 	})
 }
 
-func (r *recovery) nextBatch(c *contents, scan *scanner, info *segmentInfo, checkpointed bool) (batch.Batch, error) {
-	scan.gaps = info.Gaps
+func (r *recovery) nextBatch(c *logState, scan *segment.Scanner, info *segment.Info, checkpointed bool) (batch.Batch, error) {
+	scan.Gaps = info.Gaps
 	if !checkpointed {
-		scan.gaps = r.has(gapsMark) || info.Base < r.wholeBelow || !r.found && r.config.Compact
+		scan.Gaps = r.has(gapsFlag) || info.Base < r.syncedBelow || !r.found && r.config.Compact
 	}
-	b, err := scan.header()
+	b, err := scan.Header()
 	if err != nil {
 		return nil, err
 	}
@@ -124,21 +126,21 @@ func (r *recovery) nextBatch(c *contents, scan *scanner, info *segmentInfo, chec
 			most = least
 		}
 	}
-	if err := scan.epochWithin(b, least, most); err != nil {
+	if err := scan.CheckEpoch(b, least, most); err != nil {
 		return nil, err
 	}
 	if r.verify && b.NextOffset() <= r.limit || b.IsControl() {
-		return scan.whole(b)
+		return scan.Verify(b)
 	}
 	return b, nil
 }
 
-func (r *recovery) applyBatch(c *contents, b batch.Batch, info *segmentInfo, checkpointed bool) {
+func (r *recovery) applyBatch(c *logState, b batch.Batch, info *segment.Info, checkpointed bool) {
 	if !checkpointed {
 		r.tailGaps = r.tailGaps || b.BaseOffset() != c.end()
 		c.apply(b, r.config.IndexIntervalBytes, r.now)
-		c.owed.wrote(info.Base)
-		c.owed.names = true
+		c.dirty.wrote(info.Base)
+		c.dirty.names = true
 		return
 	}
 	// The checkpoint knows the epochs better than a compacted segment does.
@@ -151,12 +153,12 @@ func (r *recovery) applyBatch(c *contents, b batch.Batch, info *segmentInfo, che
 // reachedCheckpoint compares a replayed segment with the checkpoint. At the
 // recovery point it also takes the producers from there, since those include the
 // ones whose batches are gone.
-func (r *recovery) reachedCheckpoint(c *contents, scan *scanner, info *segmentInfo) error {
-	if err := scan.matches(info); err != nil {
+func (r *recovery) reachedCheckpoint(c *logState, scan *segment.Scanner, info *segment.Info) error {
+	if err := scan.CheckEnd(info); err != nil {
 		return err
 	}
 	if info.Next == r.saved.end() {
-		c.producers = r.saved.Producers.restore()
+		c.producers = r.saved.Producers.Restore()
 	}
 	return nil
 }

@@ -19,31 +19,29 @@ func (l *Log) AppendReplicated(data []byte, fetchEpoch int32, leaderHighWatermar
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	}
-	if gaps && !l.gapsMarked {
-		if err := l.create(gapsMark); err != nil {
+	if gaps && !l.gapsFlagged {
+		if err := l.create(gapsFlag); err != nil {
 			return err
 		}
-		l.gapsMarked = true
+		l.gapsFlagged = true
 	}
 	for len(data) > 0 {
 		for len(data) > 0 {
 			b := batch.Batch(data[:batch.Batch(data).Size()])
-			if !l.makeRoom(b, now) {
+			if !l.maybeRoll(b, now) {
 				break
 			}
 			l.staging.add(b)
 			data = data[len(b):]
 		}
-		err := l.write(l.staging.batches, now)
-		l.staging.reset()
-		if err != nil {
+		if err := l.writeStaged(now); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// checkReplicated gives the whole batches in data, and whether they skip offsets.
+// checkReplicated returns the whole batches in data, and whether they skip offsets.
 func (l *Log) checkReplicated(data []byte, fetchEpoch int32, leaderHighWatermark int64) (whole []byte, gaps bool, err error) {
 	next, epoch, rest := l.end(), l.lastEpoch(), data
 	for {

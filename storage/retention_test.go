@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -151,7 +155,7 @@ func TestRollByAgeAndFlushByTime(t *testing.T) {
 func TestManyPartitionsAreCheap(t *testing.T) {
 	const partitions, maxOpen = 200, 16
 	r := newRig(t, 1, smallConfig())
-	r.store = storage.NewStore(r.fs, storage.StoreOptions{MaxOpenFiles: maxOpen})
+	r.store = volume.New(r.fs, volume.Options{MaxOpenFiles: maxOpen})
 	syncs := 0
 	r.disk.SetFault(func(op simdisk.Op, _ string) error {
 		if op == simdisk.OpSync || op == simdisk.OpSyncDir {
@@ -165,7 +169,7 @@ func TestManyPartitionsAreCheap(t *testing.T) {
 		path := fmt.Sprintf("/data/p-%d", i)
 		r.must(r.fs.Mkdir(path))
 		var err error
-		r.Log, err = r.store.Open(path, r.config, r.now)
+		r.Log, err = storage.Open(r.store, path, r.config, r.now)
 		r.must(err)
 		if _, timer := r.NextDue(r.now); timer {
 			t.Fatal("an empty log wants a timer")
@@ -193,5 +197,84 @@ func TestManyPartitionsAreCheap(t *testing.T) {
 	r.must(r.store.Close())
 	if r.disk.OpenFiles() != 0 {
 		t.Fatalf("%d files stay open", r.disk.OpenFiles())
+	}
+}
+
+// stalledRig returns a log whose sync job has been handed out and has not run, as on a saturated
+// disk. Offsets 0 and 1 are an idempotent batch and an open transaction, and a segment has ten batches.
+func stalledRig(t *testing.T, seed uint64, checkpointed bool) (r *rig, stalled *storage.Job) {
+	config := smallConfig()
+	config.RetentionBytes = 2000
+	r = newRig(t, seed, config)
+	r.append(keyed(r.now, &batch.Producer{ID: 1}, "k", strings.Repeat("v", 31)))
+	r.append(keyed(r.now, &batch.Producer{ID: 2, Transactional: true}, "k", strings.Repeat("v", 31)))
+	if checkpointed {
+		r.fill(13)
+		r.must(r.work())
+	}
+	r.fill(25 - int(r.EndOffset()))
+	return r, r.NextJob(r.now)
+}
+
+func TestExpiredSegmentsAreDeletedWhileASyncIsStalled(t *testing.T) {
+	for _, checkpointed := range []bool{false, true} {
+		r, stalled := stalledRig(t, 1, checkpointed)
+		r.disk.SetFault(func(op simdisk.Op, path string) error {
+			if op == simdisk.OpSync && !strings.Contains(path, "troupe.checkpoint") {
+				t.Errorf("the deletion waited for a sync of %s", path)
+			}
+			return nil
+		})
+		for range 50 {
+			r.fill(10)
+			r.must(r.work())
+			if segments := r.files(".log"); len(segments) > 3 {
+				t.Fatalf("retention.bytes allows three segments, and the folder has %v", segments)
+			}
+		}
+		r.disk.SetFault(nil)
+		r.must(errors.Join(r.run(stalled), r.work()))
+		if indexes := r.files(".index"); len(indexes) != 3 {
+			t.Fatalf("after the sync, the folder has %v", indexes)
+		}
+		r.disk.PowerLoss()
+		r.boot()
+		r.wantRange(500, 525)
+	}
+}
+
+func TestDeletingAheadOfASyncSurvivesACrashAtEveryStep(t *testing.T) {
+	// The log's new start lies before, at and after the ends of the stored checkpoint and of the stalled one.
+	for _, more := range []int{10, 20, 40} {
+		for variant := range 4 {
+			checkpointed, losePower := variant&1 != 0, variant&2 != 0
+			for step, finished := 1, false; !finished; step++ {
+				r, stalled := stalledRig(t, uint64(step), checkpointed)
+				r.epoch++
+				r.fill(more)
+				end, synced, want := r.EndOffset(), r.SyncedOffset(), r.Producers()
+				r.disk.CrashAfter(step)
+				_ = errors.Join(r.work(), r.run(stalled), r.work()) // They fail once the process has died.
+				_, err := r.fs.List("/")
+				finished, synced = err == nil, max(synced, r.SyncedOffset())
+				r.disk.Kill()
+				if losePower {
+					r.disk.PowerLoss()
+				}
+				r.boot()
+				r.must(r.work())
+				if r.EndOffset() < synced || !losePower && r.EndOffset() != end || len(r.batches()) != int(r.EndOffset()-r.StartOffset()) {
+					t.Fatalf("%d more, variant %d, step %d: the log spans %d to %d, and was synced to %d of %d", more, variant, step, r.StartOffset(), r.EndOffset(), synced, end)
+				}
+				// A cut replays from the snapshot at the log's start.
+				r.restart()
+				if r.EndOffset() > r.StartOffset()+2 {
+					r.must(r.run(r.Truncate(r.StartOffset()+2, r.now)))
+				}
+				if r.EndOffset() >= 2 && (!slices.Equal(r.Producers(), want) || r.LastEpoch() < 0) {
+					t.Fatalf("%d more, variant %d, step %d: epoch %d, and producers %+v, want %+v", more, variant, step, r.LastEpoch(), r.Producers(), want)
+				}
+			}
+		}
 	}
 }

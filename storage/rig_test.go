@@ -10,6 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -32,8 +33,8 @@ type rig struct {
 	t       tester
 	disk    *simdisk.Disk
 	fs      vfs.FS
-	options storage.StoreOptions
-	store   *storage.Store
+	options volume.Options
+	store   *volume.Volume
 	config  storage.Config
 	now     int64
 	epoch   int32
@@ -71,8 +72,8 @@ func (r *rig) tryBoot() (err error) {
 	if err := r.fs.Mkdir(dir); errors.Is(err, simdisk.ErrDead) {
 		return err
 	}
-	r.store = storage.NewStore(r.fs, r.options)
-	r.Log, err = r.store.Open(dir, r.config, r.now)
+	r.store = volume.New(r.fs, r.options)
+	r.Log, err = storage.Open(r.store, dir, r.config, r.now)
 	return err
 }
 
@@ -81,7 +82,7 @@ func (r *rig) reopen() {
 	r.t.Helper()
 	r.Abandon()
 	var err error
-	r.Log, err = r.store.Open(dir, r.config, r.now)
+	r.Log, err = storage.Open(r.store, dir, r.config, r.now)
 	r.must(err)
 }
 

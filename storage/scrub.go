@@ -2,12 +2,9 @@ package storage
 
 import (
 	"errors"
-	"fmt"
-	"hash/crc32"
-	"io"
-	"io/fs"
 
-	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/segment"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 const (
@@ -20,17 +17,14 @@ const (
 	scrubRetryMs  = 10_000
 )
 
-// errIndex is a fault that opening the log again repairs.
-var errIndex = errors.New("the index does not match its checksum, and is rebuilt when the log is next opened")
-
 // scrubProgress is how far the present pass over the log has come.
 type scrubProgress struct {
 	// segment is being checked, as far as point. Between segments it is nil, and
 	// offset says where the pass goes on.
-	segment *segment
-	point   scanPoint
+	segment *segment.Segment
+	point   segment.Progress
 	offset  int64
-	// paced is set once the next step has its turn among all logs.
+	// paced is set once the next step has reserved its share of the volume's scrub rate.
 	paced    bool
 	failures int
 }
@@ -38,12 +32,12 @@ type scrubProgress struct {
 func (l *Log) scheduleScrub() {
 	if interval := l.config.ScrubIntervalMs; l.schedule.scrubAt == never && interval > 0 && l.size > 0 {
 		wait := min(interval, firstScrubMs)
-		l.schedule.scrubAt = l.now + wait - l.folder.spread%(wait/2+1)
+		l.schedule.scrubAt = l.now + wait - l.folder.Jitter%(wait/2+1)
 	}
 }
 
 func (l *Log) scrubDue() int64 {
-	if l.tending != nil || l.swap != nil {
+	if l.maintenanceJob != nil || l.swap != nil {
 		return never
 	}
 	return l.schedule.scrubAt
@@ -57,20 +51,20 @@ func (l *Log) planScrub() *Job {
 		return nil
 	}
 	if p.segment != s {
-		p.segment, p.point, p.offset = s, s.firstPoint(), s.Base
+		p.segment, p.point, p.offset = s, s.Start(), s.Base
 	}
 	if !p.paced {
 		p.paced = true
-		l.schedule.scrubAt = l.folder.store.reserveScrub(min(s.Size-p.point.position, scrubStepBytes), l.now)
+		l.schedule.scrubAt = l.folder.Volume.ReserveScrub(min(s.Size-p.point.Position, scrubStepBytes), l.now)
 		if l.schedule.scrubAt > l.now {
 			return nil
 		}
 	}
-	t := &scrubTask{folder: l.folder, info: s.segmentInfo, point: p.point}
+	t := &scrubTask{folder: l.folder.Folder, info: s.Info, point: p.point}
 	for i := range t.pending {
-		t.pending[i] = s.indexes[i].pending
+		t.pending[i] = s.Indexes[i].Pending
 	}
-	return l.newJob(t)
+	return l.newJob(t, l.folder.Volume.Workers)
 }
 
 func (l *Log) endScrubPass() {
@@ -82,71 +76,51 @@ func (l *Log) endScrubPass() {
 
 // scrubTask checks the next few megabytes of a segment, and at its end the indexes.
 type scrubTask struct {
-	folder *folder
-	info   segmentInfo
-	point  scanPoint
+	folder *volume.Folder
+	info   segment.Info
+	point  segment.Progress
 	// pending is the unwritten end of the offset and time indexes. The transaction
 	// index is only read, and checked, when the log is opened.
-	pending [abortIndex][]byte
+	pending [segment.TxnIndex][]byte
 }
 
 func (t *scrubTask) run() error {
-	err := t.folder.scan(&t.info, func(scan *scanner) error {
-		scan.scanPoint = t.point
-		for stop := scan.position + scrubStepBytes; scan.more() && scan.position < stop; t.point = scan.scanPoint {
-			if _, err := scan.take(); err != nil {
+	err := segment.Scan(t.folder, t.info.LogName(), &t.info, func(scan *segment.Scanner) error {
+		scan.Progress = t.point
+		for stop := scan.Position + scrubStepBytes; scan.More() && scan.Position < stop; t.point = scan.Progress {
+			if _, err := scan.Take(); err != nil {
 				return err
 			}
 		}
-		if scan.more() {
+		if scan.More() {
 			return nil
 		}
-		return scan.matches(&t.info)
+		return scan.CheckEnd(&t.info)
 	})
-	for i := 0; i < len(t.pending) && err == nil && t.point.position == t.info.Size; i++ {
-		err = t.folder.checkIndex(&t.info, i, t.pending[i])
+	for i := 0; i < len(t.pending) && err == nil && t.point.Position == t.info.Size; i++ {
+		err = t.info.IndexSums[i].Verify(t.folder, t.info.IndexName(i), t.pending[i])
 	}
 	return err
 }
 
-// checkIndex compares an index's file, followed by its unwritten end, with its sum.
-func (f *folder) checkIndex(info *segmentInfo, i int, pending []byte) error {
-	want, name := info.Indexes[i], info.name(indexSuffixes[i])
-	sum := crc32.New(castagnoli)
-	if written := want.Size - int64(len(pending)); written > 0 {
-		err := f.with(name, vfs.ReadOnly, func(file vfs.File) error {
-			_, err := io.CopyBuffer(sum, io.NewSectionReader(file, 0, written), make([]byte, min(written, 32<<10)))
-			return err
-		})
-		if tolerateLostIndex(err) != nil {
-			return err
-		}
-	}
-	if crc32.Update(sum.Sum32(), castagnoli, pending) != want.CRC {
-		return fmt.Errorf("%s: %w", f.path(name), errIndex)
-	}
-	return nil
-}
-
 func (t *scrubTask) finish(l *Log, err error) {
 	p := &l.scrub
-	l.tending, p.paced = nil, false
+	l.maintenanceJob, p.paced = nil, false
 	switch {
 	case l.segments[l.find(t.info.Base)] != p.segment:
 		// Retention has removed the segment meanwhile.
-	case asDamage(err) != nil:
-		l.fail(l.noticed(err))
-	case errors.Is(err, errIndex):
-		l.suspect(t.info.Base)
-		l.fail(err)
+	case segment.AsDamage(err) != nil:
+		l.fail(l.stopIfDamaged(err))
+	case errors.Is(err, segment.ErrIndex):
+		l.stopToRebuild(t.info.Base, err)
 	case err != nil:
-		l.folder.warn("the scrub cannot read a segment", err)
-		if t.point.position > p.point.position {
+		l.folder.Warn("the scrub cannot read a segment", err)
+		if t.point.Position > p.point.Position {
 			p.failures = 0
 		}
 		p.point, l.schedule.scrubAt = t.point, l.now+scrubRetryMs
 		l.scrubFailed(err)
-	case t.point.position < t.info.Size:
+	case t.point.Position < t.info.Size:
 		p.point, p.failures = t.point, 0
 	case p.segment == l.active():
 		l.endScrubPass()
@@ -157,35 +131,20 @@ func (t *scrubTask) finish(l *Log, err error) {
 	}
 }
 
-// scrubFailed gives up on a file that keeps failing. A segment's is damage, and an index is rebuilt.
+// scrubFailed returns up on a file that keeps failing. A .log file then counts as damaged, and an index is rebuilt.
 func (l *Log) scrubFailed(err error) {
 	p, s := &l.scrub, l.scrub.segment
-	inData := isFaultOf(s.data.path, err)
-	if !inData && !isFaultOf(s.indexes[offsetIndex].file.path, err) && !isFaultOf(s.indexes[timeIndex].file.path, err) {
+	path := l.folder.Path(s.LogName())
+	inData := isFaultOf(path, err)
+	if !inData && !isFaultOf(l.folder.Path(s.IndexName(segment.OffsetIndex)), err) && !isFaultOf(l.folder.Path(s.IndexName(segment.TimeIndex)), err) {
 		return
 	}
 	p.failures++
 	switch {
 	case p.failures < scrubAttempts:
 	case inData:
-		l.fail(l.noticed(&Damage{File: s.data.path, Position: p.point.position, Offset: p.point.next, Reason: err.Error(), Unreadable: true, segment: s.Base}))
+		l.fail(l.stopIfDamaged(&segment.Damage{File: path, Position: p.point.Position, Offset: p.point.Next, Reason: err.Error(), Unreadable: true, Segment: s.Base}))
 	default:
-		l.suspect(s.Base)
-		l.fail(err)
+		l.stopToRebuild(s.Base, err)
 	}
-}
-
-// scan reads a segment outside the cache of open files.
-func (f *folder) scan(info *segmentInfo, use func(*scanner) error) error {
-	name, opened := info.name(logSuffix), false
-	err := f.with(name, vfs.ReadOnly, func(file vfs.File) error {
-		opened = true
-		scan := newScanner(file, f.path(name), info, politeIO)
-		defer scan.close()
-		return use(&scan)
-	})
-	if !opened && errors.Is(err, fs.ErrNotExist) {
-		return missingSegment(f, info.Base)
-	}
-	return err
 }

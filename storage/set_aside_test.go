@@ -14,6 +14,7 @@ import (
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/setaside"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -154,11 +155,11 @@ func TestOnlyAFullDiskLetsACutGoOnWithoutItsCopy(t *testing.T) {
 func TestWholeSegmentsAreSetAsideWithoutACopy(t *testing.T) {
 	data := t.TempDir()
 	folder := filepath.Join(data, "t-0")
-	r := &rig{t: t, now: launch, store: storage.NewStore(vfs.OS, storage.StoreOptions{})}
+	r := &rig{t: t, now: launch, store: volume.New(vfs.OS, volume.Options{})}
 	defer func() { r.must(r.store.Close()) }()
 	r.must(vfs.MkdirAll(vfs.OS, folder))
 	var err error
-	r.Log, err = r.store.Open(folder, smallConfig(), r.now)
+	r.Log, err = storage.Open(r.store, folder, smallConfig(), r.now)
 	r.must(err)
 	r.fill(25)
 	const last = "00000000000000000020.log"
@@ -182,12 +183,12 @@ func TestWholeSegmentsAreSetAsideWithoutACopy(t *testing.T) {
 func TestACopyThatDoesNotFitCostsNoWholeSegment(t *testing.T) {
 	data := t.TempDir()
 	var logged strings.Builder
-	options := storage.StoreOptions{Spend: func(int64) bool { return false }, Logger: slog.New(slog.NewTextHandler(&logged, nil))}
-	r := &rig{t: t, now: launch, store: storage.NewStore(vfs.OS, options)}
+	options := volume.Options{Spend: func(int64) bool { return false }, Logger: slog.New(slog.NewTextHandler(&logged, nil))}
+	r := &rig{t: t, now: launch, store: volume.New(vfs.OS, options)}
 	defer func() { r.must(r.store.Close()) }()
 	r.must(vfs.MkdirAll(vfs.OS, filepath.Join(data, "t-0")))
 	var err error
-	r.Log, err = r.store.Open(filepath.Join(data, "t-0"), smallConfig(), r.now)
+	r.Log, err = storage.Open(r.store, filepath.Join(data, "t-0"), smallConfig(), r.now)
 	r.must(err)
 	r.fill(30)
 	r.must(r.run(r.Truncate(5, r.now)))

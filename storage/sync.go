@@ -2,23 +2,26 @@ package storage
 
 import (
 	"errors"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // fullDiskRetryMs is the pause after a checkpoint that found no room.
 const fullDiskRetryMs = 1000
 
 // syncTask makes the log durable up to where it ended when the task was planned.
-// With a checkpoint it also moves the recovery point there and takes out the trash.
+// With a checkpoint it also moves the recovery point there and deletes the obsolete files.
 type syncTask struct {
-	folder *folder
-	debts  debts
-	end    int64
-	anchor bool
+	folder *volume.Folder
+	file   *checkpointFile
+	// dirty does not change during the run, since the owner may read it.
+	dirty      dirtyState
+	end        int64
+	syncParent bool
 	// first is set if the disk may hold no checkpoint yet.
 	first bool
 
@@ -26,20 +29,18 @@ type syncTask struct {
 	indexes    []indexWrite
 	// swap is the compaction that the checkpoint commits, if any.
 	swap *swap
-	// marks names the start marks that the run has left. They are kept apart from the
-	// debts, which the owner may read meanwhile.
-	marks []string
-	// litter names the segments that the run could not remove.
-	litter []string
-	// expiredBelow is the offset below which the checkpoint on the disk has all that
-	// the segments in the trash say, or 0 if that is in doubt.
-	expiredBelow int64
+	// deletableBelow is the offset below which expired segments may be deleted even if the new
+	// checkpoint does not fit on the disk, because the old one has the state that they led to.
+	deletableBelow int64
+
+	// The run lists here the start flags that it has created, and the segments that it could not delete.
+	startFlags, failedDeletes []string
 }
 
 // indexWrite is the unsynced end of an index. The owner may spill the same bytes
 // to the same place meanwhile, which does no harm.
 type indexWrite struct {
-	index    *index
+	index    *segment.Index
 	name     string
 	position int64
 	data     []byte
@@ -47,29 +48,29 @@ type indexWrite struct {
 }
 
 func (l *Log) planSync(withCheckpoint bool) *syncTask {
-	t := l.contents.planSync(l.folder, withCheckpoint)
+	t := l.logState.planSync(l.folder.Folder, withCheckpoint)
 	if withCheckpoint && l.swap != nil {
 		t.swap = l.swap
-		t.swap.list(t.checkpoint)
+		t.swap.applyTo(t.checkpoint)
 	} else if withCheckpoint && !l.swapListed {
-		t.expiredBelow = min(l.recoveryPoint, l.segments[0].Base)
+		t.deletableBelow = min(l.recoveryPoint, l.segments[0].Base)
 	}
 	return t
 }
 
-func (c *contents) planSync(f *folder, withCheckpoint bool) *syncTask {
-	t := &syncTask{folder: f, end: c.end(), anchor: !c.anchored, first: c.recoveryPoint == 0}
+func (c *logState) planSync(f *volume.Folder, withCheckpoint bool) *syncTask {
+	t := &syncTask{folder: f, file: &c.checkpointFile, end: c.end(), syncParent: !c.folderSynced, first: c.recoveryPoint == 0}
 	if !withCheckpoint {
-		t.debts = debts{segments: c.owed.segments, names: c.owed.names}
-		c.owed.segments, c.owed.names = nil, false
+		t.dirty = dirtyState{segments: c.dirty.segments, names: c.dirty.names}
+		c.dirty.segments, c.dirty.names = nil, false
 		return t
 	}
-	t.debts, c.owed = c.owed, debts{}
+	t.dirty, c.dirty = c.dirty, dirtyState{}
 	t.checkpoint = c.checkpoint()
 	for _, s := range c.segments {
-		for i := range s.indexes {
-			if x := &s.indexes[i]; x.synced < x.size() {
-				t.indexes = append(t.indexes, indexWrite{x, s.name(indexSuffixes[i]), x.written, x.pending, x.synced == 0})
+		for i := range s.Indexes {
+			if x := &s.Indexes[i]; x.Synced < x.Size() {
+				t.indexes = append(t.indexes, indexWrite{x, s.IndexName(i), x.Written, x.Pending, x.Synced == 0})
 			}
 		}
 	}
@@ -77,22 +78,17 @@ func (c *contents) planSync(f *folder, withCheckpoint bool) *syncTask {
 }
 
 func (t *syncTask) run() error {
-	f := t.folder
-	var kept, expired []string
-	for _, base := range t.debts.segments {
-		// A segment in the trash may be gone, if a job did this work that was never finished.
-		if name := fileName(base, logSuffix); !slices.Contains(t.debts.trash, name) {
-			kept = append(kept, name)
-		} else if f.exists(name) {
+	var needed, expired []string
+	for _, base := range t.dirty.segments {
+		// Syncing what has expired would waste a slow disk's time. But before the first checkpoint,
+		// recovery takes a producer snapshot as proof that all segments before it were synced.
+		if name := segment.FileName(base, segment.LogSuffix); t.first || !slices.Contains(t.dirty.obsolete, name) {
+			needed = append(needed, name)
+		} else {
 			expired = append(expired, name)
 		}
 	}
-	// Syncing what has expired would let writes outrun retention on a slow disk. But with no
-	// checkpoint to go by, recovery takes a snapshot as proof that all before it was synced.
-	if t.first {
-		kept, expired = append(expired, kept...), nil
-	}
-	if err := f.syncData(kept...); err != nil {
+	if err := t.folder.SyncData(needed, t.mayBeDeleted); err != nil {
 		return err
 	}
 	if err := t.syncNames(); err != nil || t.checkpoint == nil {
@@ -100,47 +96,53 @@ func (t *syncTask) run() error {
 	}
 	err := t.commit()
 	if errors.Is(err, errDiskFull) {
-		// The checkpoint that drops them may not come about, and the log goes on as if synced.
-		if err := f.syncData(expired...); err != nil {
+		// The expired segments may now outlive this job, after which the whole log counts as synced.
+		if err := t.folder.SyncData(expired, t.mayBeDeleted); err != nil {
 			return err
 		}
-		if err = t.makeRoom(); err == nil {
+		if err = t.freeSpace(); err == nil {
 			err = t.commit()
 		}
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		t.deleteObsolete()
 	}
-	t.takeOutTrash()
-	return nil
+	return err
 }
 
-// takeOutTrash keeps the segments that it cannot remove for another try. Any other file
-// waits for the next Open, since its name may come into use again.
-func (t *syncTask) takeOutTrash() {
+// mayBeDeleted reports whether a segment may have been deleted by a deleteTask, or by an earlier
+// syncTask whose result was never applied. The names of segments sort by offset.
+func (t *syncTask) mayBeDeleted(name string) bool {
+	floor := t.file.floor.Load()
+	return floor != nil && name < floor.Segments[0].LogName() || slices.Contains(t.dirty.obsolete, name)
+}
+
+// deleteObsolete notes the segments that it cannot delete, for another try. Any other file
+// is left until the next Open, since its name may come into use again.
+func (t *syncTask) deleteObsolete() {
 	var failure error
-	for _, name := range slices.Concat(t.debts.litter, t.debts.trash, t.marks) {
-		if err := t.folder.remove(name); err != nil {
+	for _, name := range slices.Concat(t.dirty.failedDeletes, t.dirty.obsolete, t.startFlags) {
+		if err := t.folder.Remove(name); err != nil {
 			failure = err
-			if strings.HasSuffix(strings.TrimSuffix(name, deletedSuffix), logSuffix) {
-				t.litter = append(t.litter, name)
+			if strings.HasSuffix(strings.TrimSuffix(name, deletedSuffix), segment.LogSuffix) {
+				t.failedDeletes = append(t.failedDeletes, name)
 			}
 		}
 	}
 	if failure != nil {
-		t.folder.warn("cannot remove a file that the log no longer needs", failure)
+		t.folder.Warn("cannot remove a file that the log no longer needs", failure)
 	}
 }
 
 func (t *syncTask) syncNames() error {
 	f := t.folder
-	if t.debts.names {
-		if err := f.disk.SyncDir(f.dir); err != nil {
+	if t.dirty.names {
+		if err := f.SyncNames(); err != nil {
 			return err
 		}
 	}
-	if t.anchor {
-		return f.disk.SyncDir(filepath.Dir(f.dir))
+	if t.syncParent {
+		return f.SyncParent()
 	}
 	return nil
 }
@@ -149,81 +151,83 @@ func (t *syncTask) syncNames() error {
 func (t *syncTask) commit() error {
 	f, created := t.folder, false
 	for _, w := range t.indexes {
-		if err := f.writeAndSync(w.name, vfs.Create, w.data, w.position); err != nil {
+		if err := writeAndSync(f, w.name, vfs.Create, w.data, w.position); err != nil {
 			return err
 		}
 		created = created || w.mayBeNew
 	}
-	for i := range t.debts.snapshots {
-		if s := &t.debts.snapshots[i]; s.Offset >= t.checkpoint.Segments[0].Base {
-			if err := f.saveSnapshot(s); err != nil {
+	for i := range t.dirty.snapshots {
+		if s := &t.dirty.snapshots[i]; s.Offset >= t.checkpoint.Segments[0].Base {
+			// If a crash tears the file, recovery writes it again.
+			if err := store(f, producersFormat, segment.FileName(s.Offset, segment.ProducersSuffix), s); err != nil {
 				return err
 			}
 			created = true
 		}
 	}
 	if created {
-		if err := f.disk.SyncDir(f.dir); err != nil {
+		if err := f.SyncNames(); err != nil {
 			return err
 		}
 	}
-	return f.saveCheckpoint(t.checkpoint)
+	t.file.Lock()
+	defer t.file.Unlock()
+	return saveCheckpoint(f, t.checkpoint.above(t.file.floor.Load()))
 }
 
-// makeRoom lets retention free a full disk. Indexes in the trash can be rebuilt, so
-// they need not wait for the checkpoint. They are small, though, and other logs may
-// take their room at once, so the expired segments go too, behind a mark.
-func (t *syncTask) makeRoom() error {
+// freeSpace deletes obsolete files when the disk is too full for a checkpoint. Indexes can be
+// rebuilt, so they need no checkpoint. But they are small, and other logs may take their room at
+// once, so it also deletes expired segments, after it has created a start flag for them.
+func (t *syncTask) freeSpace() error {
 	f := t.folder
 	var small []string
 	bases := []int64{t.checkpoint.Segments[0].Base}
-	for _, name := range t.debts.trash {
-		switch base, suffix, _ := parseFileName(name); suffix {
-		case logSuffix:
+	for _, name := range t.dirty.obsolete {
+		switch base, suffix, _ := segment.ParseFileName(name); suffix {
+		case segment.LogSuffix:
 			bases = append(bases, base)
 		case epochSuffix, startSuffix:
 		default:
 			small = append(small, name)
 		}
 	}
-	if err := f.remove(small...); err != nil {
+	if err := f.Remove(small...); err != nil {
 		return err
 	}
-	bases = slices.DeleteFunc(bases, func(base int64) bool { return base > t.expiredBelow })
+	bases = slices.DeleteFunc(bases, func(base int64) bool { return base > t.deletableBelow })
 	slices.Sort(bases)
 	if len(bases) < 2 {
 		return nil
 	}
-	mark := fileName(bases[len(bases)-1], startSuffix)
-	if err := f.touch(mark); errors.Is(err, vfs.ErrNoSpace) {
+	flag := segment.FileName(bases[len(bases)-1], startSuffix)
+	if err := f.Touch(flag); errors.Is(err, vfs.ErrNoSpace) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if !slices.Contains(t.debts.trash, mark) {
-		t.marks = append(t.marks, mark)
+	if !slices.Contains(t.dirty.obsolete, flag) {
+		t.startFlags = append(t.startFlags, flag)
 	}
-	err := f.disk.SyncDir(f.dir)
+	err := f.SyncNames()
 	for _, base := range bases[:len(bases)-1] {
 		if err == nil {
-			err = f.remove(fileName(base, logSuffix))
+			err = f.Remove(segment.FileName(base, segment.LogSuffix))
 		}
 	}
 	return err
 }
 
-// settle records a run that succeeded.
-func (t *syncTask) settle(c *contents) {
-	c.synced, c.anchored = t.end, true
+func (t *syncTask) recordSuccess(c *logState) {
+	c.synced, c.folderSynced = t.end, true
 	if t.checkpoint == nil {
 		return
 	}
 	c.recoveryPoint, c.durableStart, c.swapListed = t.end, t.checkpoint.Start, t.swap != nil
-	if len(t.litter) > 0 {
-		c.owed.litter, c.owed.changed = t.litter, true
+	if len(t.failedDeletes) > 0 {
+		c.dirty.failedDeletes, c.dirty.changed = t.failedDeletes, true
 	}
 	for _, w := range t.indexes {
-		w.index.markSynced(w.position + int64(len(w.data)))
+		w.index.MarkSynced(w.position + int64(len(w.data)))
 	}
 }
 
@@ -232,12 +236,12 @@ func (t *syncTask) finish(l *Log, err error) {
 	switch {
 	case errors.Is(err, errDiskFull):
 		if l.schedule.retryAt == 0 {
-			l.folder.warn("cannot write a checkpoint; trying again until there is room", err)
+			l.folder.Warn("cannot write a checkpoint; trying again until there is room", err)
 		}
-		l.synced, l.anchored, t.debts.segments = t.end, true, nil
-		l.owed.add(t.debts)
-		l.owed.trash = append(l.owed.trash, t.marks...)
-		l.owed.checkpointNow()
+		l.synced, l.folderSynced, t.dirty.segments = t.end, true, nil
+		l.dirty.merge(t.dirty)
+		l.dirty.obsolete = append(l.dirty.obsolete, t.startFlags...)
+		l.dirty.checkpointNow()
 		l.schedule.retryAt = l.now + fullDiskRetryMs
 		if t.swap != nil {
 			l.dropSwap()
@@ -245,9 +249,13 @@ func (t *syncTask) finish(l *Log, err error) {
 	case err != nil:
 		l.fail(err)
 	default:
-		t.settle(l.contents)
+		t.recordSuccess(l.logState)
 		if t.checkpoint != nil {
-			l.schedule.retryAt, l.schedule.reconsider = 0, true
+			l.schedule.retryAt, l.schedule.recheckCompaction = 0, true
+		}
+		if t.checkpoint != nil && !l.dirty.changed {
+			// The log may stay idle for long, so it gives up the memory that only speeds up a busy one.
+			l.active().Recent, l.staging = nil, staging{}
 		}
 		if t.swap != nil && l.err == nil {
 			l.completeSwap()

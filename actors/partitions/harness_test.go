@@ -20,9 +20,9 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/table"
-	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
@@ -92,7 +92,7 @@ func (b *broker) boot() {
 	b.must(b.dir.Bind(self))
 	b.stage = stage.New(b.Runtime(), slog.New(slog.NewTextHandler(&b.log, nil)))
 	b.Supervisor = partitions.Start(b.stage, partitions.Config{
-		Dir: b.dir, FS: b.fs, Store: storage.NewStore(b.fs, storage.StoreOptions{}), Space: disk.NewSpaceBudget(),
+		Dir: b.dir, FS: b.fs, Store: volume.New(b.fs, volume.Options{}), Space: disk.NewSpaceBudget(),
 		Controller:     func() peer.Controller { return &b.controller },
 		NewCoordinator: func(coordination.Placement) stage.Actor { return idleActor{} },
 		OnReady:        func() { b.readies++ },

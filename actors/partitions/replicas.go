@@ -170,7 +170,7 @@ func (h replicaHost) OpenLog(topic string, id messages.PartitionID, config stora
 	if err != nil {
 		return nil, err
 	}
-	return h.config.Store.Open(path, config, h.runtime.UnixMilli())
+	return storage.Open(h.config.Store, path, config, h.runtime.UnixMilli())
 }
 
 func (h replicaHost) Report(report peer.ReplicaReport, reply func(messages.Code)) {

@@ -21,9 +21,9 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/stats"
-	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // Config is what the supervisor and its children need from the broker.
@@ -31,7 +31,7 @@ type Config struct {
 	// Dir is the open data folder on FS, and Store opens the logs in it.
 	Dir   *datadir.Dir
 	FS    vfs.FS
-	Store *storage.Store
+	Store *volume.Volume
 	Space *disk.SpaceBudget
 	// Network is nil for a lone broker.
 	Network peer.Network

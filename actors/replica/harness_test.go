@@ -19,6 +19,7 @@ import (
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
@@ -44,7 +45,7 @@ type broker struct {
 	space *disk.SpaceBudget
 	// watched, if set, is the space budget of the lives to come.
 	watched *disk.SpaceBudget
-	store   *storage.Store
+	store   *volume.Volume
 	replica *replica.Handle
 
 	brokers   []*metadata.Broker
@@ -70,7 +71,7 @@ func start(t *testing.T, leader messages.NodeID, isr nodes, minISR int32) *broke
 	t.Helper()
 	b := &broker{Kit: actortest.New(t), t: t, disk: simdisk.New(1), config: map[string]string{"retention.ms": "-1"}}
 	b.fs = b.disk.Mount()
-	b.store = storage.NewStore(b.fs, storage.StoreOptions{})
+	b.store = volume.New(b.fs, volume.Options{})
 	for id := range messages.NodeID(3) {
 		b.brokers = append(b.brokers, &metadata.Broker{ID: id + 1, Epoch: 10})
 	}
@@ -87,7 +88,7 @@ func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config
 	if err := vfs.MkdirAll(b.fs, logDir); err != nil {
 		return nil, err
 	}
-	return b.store.Open(logDir, config, b.Runtime().UnixMilli())
+	return storage.Open(b.store, logDir, config, b.Runtime().UnixMilli())
 }
 
 func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }

@@ -24,9 +24,9 @@ import (
 	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/stats"
-	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 )
 
 // Config is a broker's identity and its ways to the world.
@@ -62,7 +62,7 @@ type Broker struct {
 
 	config      Config
 	stage       *stage.Stage
-	store       *storage.Store
+	store       *volume.Volume
 	space       *disk.SpaceBudget
 	gateway     *kafkaapi.Gateway
 	txnRouter   *txn.Router
@@ -88,12 +88,13 @@ func Start(config Config) (*Broker, error) {
 	config.Logger = loglimit.New(config.Logger, config.Runtime.Now)
 	b := &Broker{config: config, stage: stage.New(config.Runtime, config.Logger), started: make(chan struct{})}
 	b.space = disk.Watch(b.stage, disk.Config{FS: config.FS, Dir: config.Dir.Path(), Reserve: b.diskReserve})
-	b.store = storage.NewStore(config.FS, storage.StoreOptions{
+	b.store = volume.New(config.FS, volume.Options{
 		MaxOpenFiles:        config.MaxOpenFiles,
 		ScrubBytesPerSecond: config.Settings.ScrubBytesPerSecond,
 		CleanerBytes:        config.Settings.CleanerBufferBytes,
 		Logger:              config.Logger,
 		Spend:               b.space.ChargeCompaction,
+		ClosedCleanly:       config.Dir.TakeClosedCleanly,
 	})
 	b.gateway = kafkaapi.New(kafkaapi.Config{Backend: b, Runtime: config.Runtime, Logger: config.Logger, Intercept: config.Intercept})
 	b.Supervisor = partitions.Start(b.stage, partitions.Config{

@@ -71,7 +71,7 @@ var (
 // header need only the first [HeaderSize] bytes.
 type Batch []byte
 
-// Peek gives a view of the header that starts data. The records may be missing.
+// Peek returns a view of the header that starts data. The records may be missing.
 func Peek(data []byte) (Batch, error) {
 	if len(data) < HeaderSize {
 		return nil, ErrTruncated
@@ -151,7 +151,7 @@ func (b Batch) IsControl() bool { return b.flags()&controlBit != 0 }
 // IsLogAppendTime reports whether MaxTimestamp overrides the records' own times.
 func (b Batch) IsLogAppendTime() bool { return b.flags()&logAppendTimeBit != 0 }
 
-// DeleteHorizon gives the time from which compaction may remove the batch's
+// DeleteHorizon returns the time from which compaction may remove the batch's
 // tombstones or marker, if an earlier compaction has set one.
 func (b Batch) DeleteHorizon() (int64, bool) {
 	return b.int64(baseTimestampAt), b.flags()&deleteHorizonBit != 0
@@ -163,7 +163,7 @@ func (b Batch) SetBaseOffset(offset int64) { be.PutUint64(b, uint64(offset)) }
 // SetLeaderEpoch stamps the batch in place.
 func (b Batch) SetLeaderEpoch(epoch int32) { be.PutUint32(b[leaderEpochAt:], uint32(epoch)) }
 
-// SetLogAppendTime gives all records one time, in place, and renews the CRC.
+// SetLogAppendTime returns all records one time, in place, and renews the CRC.
 func (b Batch) SetLogAppendTime(timestamp int64) {
 	b[attributesAt+1] |= logAppendTimeBit
 	be.PutUint64(b[maxTimestampAt:], uint64(timestamp))

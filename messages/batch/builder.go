@@ -180,7 +180,7 @@ type Marker struct {
 	Commit           bool
 }
 
-// Build gives the marker's batch, at offset 0.
+// Build returns the marker's batch, at offset 0.
 func (m Marker) Build(timestamp int64) Batch {
 	var key [4]byte
 	var value [6]byte

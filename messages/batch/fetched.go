@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Sound gives the batches at the start of a fetch's answer that a reader at an offset may
+// Sound returns the batches at the start of a fetch's answer that a reader at an offset may
 // use. If the answer has data and none of it can be used, the error says why. A fault
 // after sound batches is not reported, since the next fetch meets it again.
 //

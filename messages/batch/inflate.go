@@ -129,7 +129,7 @@ func (f *inflater) openZstd(data []byte) (out []byte, err error) {
 	return nil, err
 }
 
-// narrowed gives zstd data whose first frame claims no more than the window that a client
+// narrowed returns zstd data whose first frame claims no more than the window that a client
 // may use. A streaming encoder claims its level's, however little it then writes.
 func narrowed(data []byte) io.Reader {
 	const (
@@ -155,7 +155,7 @@ func (f *inflater) count(n int) error {
 	return nil
 }
 
-// fill gives the unconsumed window followed by more output, if there is any.
+// fill returns the unconsumed window followed by more output, if there is any.
 func (f *inflater) fill(window []byte) ([]byte, error) {
 	if f.stream == nil {
 		return window, nil

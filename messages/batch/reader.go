@@ -76,7 +76,7 @@ func (r *Reader) Next() (bool, error) {
 	return true, nil
 }
 
-// NextHeader gives the header of the current record that starts at a position,
+// NextHeader returns the header of the current record that starts at a position,
 // which is 0 for the first, and the position of the one after it.
 func (r *Reader) NextHeader(at int) (key, value []byte, next int) {
 	key, at = field(r.headers, at)

@@ -28,7 +28,7 @@ func (b Batch) recompress(codec Codec, level, limit int, in *lane) (Batch, error
 	})
 }
 
-// Filter gives a copy of the batch with only the records that keep accepts, as
+// Filter returns a copy of the batch with only the records that keep accepts, as
 // compaction needs it: the offsets that it spans, its producer and its sequences
 // stay as they were. The record that keep sees has no headers. A horizon other
 // than [NoTimestamp] becomes the copy's delete horizon.
@@ -68,7 +68,7 @@ func (b Batch) Filter(horizon int64, keep func(*Record) bool) (Batch, error) {
 	return out, err
 }
 
-// Emptied gives a copy of the batch with no records, which still tells a reader
+// Emptied returns a copy of the batch with no records, which still tells a reader
 // the offsets that it spans and a replica the state of its producer.
 func (b Batch) Emptied() Batch {
 	out := Batch(bytes.Clone(b[:HeaderSize]))

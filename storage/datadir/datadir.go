@@ -51,6 +51,8 @@ type Dir struct {
 	mu       sync.Mutex
 	identity Identity
 	extents  map[messages.PartitionID]Extent
+	// closedCleanly has the paths of the logs that the last run closed cleanly, until they are opened.
+	closedCleanly map[string]bool
 	// names serialises changes to partition folders.
 	names sync.Mutex
 }
@@ -58,7 +60,7 @@ type Dir struct {
 // Open makes the folder if need be and locks it. It durably removes the mark of a
 // clean stop, so that any crash from now on counts as unclean.
 func Open(disk vfs.FS, path string, random func() uint64) (*Dir, error) {
-	d := &Dir{disk: disk, path: filepath.Clean(path), cleanEpoch: -1, extents: map[messages.PartitionID]Extent{}}
+	d := &Dir{disk: disk, path: filepath.Clean(path), cleanEpoch: -1, extents: map[messages.PartitionID]Extent{}, closedCleanly: map[string]bool{}}
 	if err := d.open(random); err != nil {
 		if d.lock != nil {
 			err = errors.Join(err, d.lock.Close())
@@ -88,7 +90,7 @@ func (d *Dir) open(random func() uint64) error {
 	if err := d.readIdentity(random); err != nil {
 		return err
 	}
-	if err := d.sweep(entries); err != nil {
+	if err := d.finishRemovals(entries); err != nil {
 		return err
 	}
 	return d.readExtents(entries)

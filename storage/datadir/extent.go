@@ -11,14 +11,14 @@ import (
 )
 
 // Extent is what a partition's log is known to have held. It is kept outside the
-// partition's folder, so a folder that was removed, or put back from a backup, falls short of it.
+// partition's folder, so comparing the two shows if that folder was removed or restored from a backup.
 type Extent struct {
 	// Committed is an offset below which the log was committed and on the disk.
 	Committed int64 `msgpack:"committed,omitempty"`
 	// Start and End are where the log began and ended at a clean stop, and otherwise zero.
 	Start int64             `msgpack:"start,omitempty"`
 	End   messages.EpochEnd `msgpack:"end"`
-	// Missing says that the folder has gone, and that no offset tells what it held.
+	// Missing says that the folder has gone, and that it is not known how much it held.
 	Missing bool `msgpack:"missing,omitempty"`
 }
 
@@ -50,14 +50,14 @@ func (d *Dir) readExtents(entries []vfs.Entry) error {
 		d.cleanEpoch = records.BrokerEpoch
 		err = d.disk.Rename(d.join(cleanName), d.join(logsName))
 	case unusable(err):
-		if err = d.removeFile(cleanName); err == nil {
+		if err = vfs.RemoveIfExists(d.disk, d.join(cleanName)); err == nil {
 			err = d.read(recordsFormat(metadata.SupportedLevel), logsName, &records)
 		}
 	}
 	if err != nil && !unusable(err) {
 		return err
 	}
-	// The sync is owed even without a mark: an earlier start may have died just before it.
+	// The sync is needed even without a mark: an earlier start may have died just before it.
 	if err := d.disk.SyncDir(d.path); err != nil {
 		return err
 	}
@@ -71,6 +71,8 @@ func (d *Dir) readExtents(entries []vfs.Entry) error {
 		r := &records.Logs[i]
 		if !d.WasClean() {
 			r.Start, r.End = 0, messages.EpochEnd{}
+		} else if r.End.EndOffset > 0 {
+			d.closedCleanly[d.join(messages.PartitionName(r.Topic, r.ID.Index))] = true
 		}
 		if r.Extent == (Extent{}) && d.gone(r.Folder, present) {
 			r.Missing, anyMissing = true, true
@@ -98,15 +100,17 @@ func (d *Dir) gone(f Folder, present map[string]bool) bool {
 	return err == nil && files == 0
 }
 
-func (d *Dir) removeFile(name string) error {
-	if err := d.disk.Remove(d.join(name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+// TakeClosedCleanly reports whether the last run closed the log at a path cleanly. It says so
+// only once, since the log may change from then on. It does not wait for the disk.
+func (d *Dir) TakeClosedCleanly(path string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	defer delete(d.closedCleanly, path)
+	return d.closedCleanly[path]
 }
 
-// TakeExtent gives what a log held before this start, to the first replica that opens it.
-// It is zero if nothing is known. It does not wait for the disk.
+// TakeExtent returns what a log held before this start. It is zero if nothing is known,
+// and for every call after the first. It does not wait for the disk.
 func (d *Dir) TakeExtent(id messages.PartitionID) Extent {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -144,7 +148,7 @@ func (d *Dir) MarkClean(brokerEpoch int64, level metadata.FeatureLevel, logs []L
 	return d.write(recordsFormat(level), cleanName, logRecords{BrokerEpoch: brokerEpoch, Logs: logs})
 }
 
-// KeepClean puts back the mark of a clean stop, if Open took one. It is for a broker that has touched no log.
+// KeepClean puts back the mark of a clean stop, if Open removed one. It is for a broker that has touched no log.
 func (d *Dir) KeepClean() error {
 	if !d.WasClean() {
 		return nil
@@ -158,5 +162,5 @@ func (d *Dir) KeepClean() error {
 // WasClean reports whether the last stop was clean.
 func (d *Dir) WasClean() bool { return d.cleanEpoch >= 0 }
 
-// CleanBrokerEpoch gives what the last stop passed to MarkClean, or -1 if it was not clean.
+// CleanBrokerEpoch returns what the last stop passed to MarkClean, or -1 if it was not clean.
 func (d *Dir) CleanBrokerEpoch() int64 { return d.cleanEpoch }

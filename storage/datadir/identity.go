@@ -37,8 +37,8 @@ func (d *Dir) readIdentity(random func() uint64) error {
 		return err
 	}
 	d.identity = Identity{NodeID: messages.NoNode, DiskID: messages.NewUUID(random)}
-	// The mark of a clean stop is the last disk ID's.
-	if err := d.removeFile(cleanName); err != nil {
+	// Any mark of a clean stop belongs to the previous disk ID.
+	if err := vfs.RemoveIfExists(d.disk, d.join(cleanName)); err != nil {
 		return err
 	}
 	// An earlier start may have died between making the folder and syncing its name.
@@ -55,7 +55,7 @@ func (d *Dir) Identity() Identity {
 	return d.identity
 }
 
-// Bind makes the folder a node's, or refuses if it is another's.
+// Bind records the node that the folder belongs to, or refuses if it belongs to another.
 func (d *Dir) Bind(node messages.NodeID) error {
 	switch was := d.Identity().NodeID; was {
 	case node:
@@ -67,7 +67,7 @@ func (d *Dir) Bind(node messages.NodeID) error {
 	}
 }
 
-// Stamp makes the folder a cluster's.
+// Stamp records the cluster that the folder belongs to.
 func (d *Dir) Stamp(clusterID string) error {
 	return d.changeIdentity(func(id *Identity) { id.ClusterID = clusterID })
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// The stamp holds the topic ID in its name, so that it cannot tear and needs no fsync.
+	// A folder's stamp is an empty file with the topic ID in its name, which cannot tear and needs no fsync.
 	stampSuffix = ".topic"
 	// A folder is renamed to <topic ID in hex>-<index>.<n> and one of these.
 	straySuffix   = ".stray"
@@ -42,7 +42,7 @@ func folderName(topic string, index int32) (string, error) {
 	return name, nil
 }
 
-// inspect gives the topic ID on a folder, or zero, and counts its other entries.
+// inspect returns the topic ID on a folder, or zero, and counts its other entries.
 func (d *Dir) inspect(name string) (topic messages.UUID, others int, err error) {
 	entries, err := d.disk.List(d.join(name))
 	for _, e := range entries {
@@ -56,7 +56,7 @@ func (d *Dir) inspect(name string) (topic messages.UUID, others int, err error) 
 	return topic, others, err
 }
 
-// Partition gives the path of a partition's folder, which it makes if need be.
+// Partition returns the path of a partition's folder, which it makes if need be.
 // That takes no fsync: the log syncs the folder along with its first data. A
 // folder of another topic with the same name is renamed aside, and one with no
 // stamp is refused with [ErrForeign], unless the list of logs names it.
@@ -65,13 +65,17 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	path, stampPath := d.join(name), d.join(name, hex.EncodeToString(id.Topic[:])+stampSuffix)
+	// At a restart nearly every folder is there, and finding its stamp costs less than listing it.
+	if vfs.With(d.disk, stampPath, vfs.ReadOnly, func(vfs.File) error { return nil }) == nil {
+		return path, nil
+	}
 	d.names.Lock()
 	defer d.names.Unlock()
-	path := d.join(name)
 	stamp, others, err := d.inspect(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		// A removal that failed half way is not tried again once the replica is back.
+		// Finish any removal that failed half way, since nothing retries it once the replica is back.
 		if err = d.removeAside(id, deletedSuffix); err == nil {
 			err = d.disk.Mkdir(path)
 		}
@@ -82,7 +86,7 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 	case stamp == id.Topic:
 		return path, nil
 	default:
-		if err = d.checkSpelling(name); err == nil {
+		if err = d.checkCase(name); err == nil {
 			err = d.moveAside(name, messages.PartitionID{Topic: stamp, Index: id.Index}, straySuffix)
 		}
 		if err == nil {
@@ -90,7 +94,7 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 		}
 	}
 	if err == nil {
-		err = vfs.WriteFile(d.disk, d.join(name, hex.EncodeToString(id.Topic[:])+stampSuffix), nil)
+		err = vfs.WriteFile(d.disk, stampPath, nil)
 	}
 	if err != nil {
 		return "", err
@@ -98,8 +102,8 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 	return path, nil
 }
 
-// checkSpelling guards a live topic on a file system that ignores case.
-func (d *Dir) checkSpelling(name string) error {
+// checkCase keeps a file system that ignores case from passing off another live topic's folder as a stray.
+func (d *Dir) checkCase(name string) error {
 	entries, err := d.disk.List(d.path)
 	for _, e := range entries {
 		if e.Name == name {
@@ -171,8 +175,8 @@ func (d *Dir) asidePath(id messages.PartitionID, n int, suffix string) string {
 	return d.join(fmt.Sprintf("%x-%d.%d%s", id.Topic[:], id.Index, n, suffix))
 }
 
-// sweep finishes the removals that a crash interrupted.
-func (d *Dir) sweep(entries []vfs.Entry) error {
+// finishRemovals finishes those that a crash interrupted.
+func (d *Dir) finishRemovals(entries []vfs.Entry) error {
 	for _, e := range entries {
 		digits, _, _ := strings.Cut(e.Name, "-")
 		if id, err := hex.DecodeString(digits); err == nil && len(id) == len(messages.UUID{}) && e.IsDir && strings.HasSuffix(e.Name, deletedSuffix) {

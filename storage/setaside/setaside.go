@@ -27,12 +27,12 @@ const timeLayout = "2006-01-02T15-04-05.000Z"
 
 const redundantSuffix = ".redundant"
 
-// of gives the folder that holds the sets of a partition's folder.
+// of returns the folder that holds the sets of a partition's folder.
 func of(partition string) string {
 	return filepath.Join(filepath.Dir(partition), Folder, filepath.Base(partition))
 }
 
-// PartitionName gives the name of the partition's folder that a set came from. It
+// PartitionName returns the name of the partition's folder that a set came from. It
 // reports false if the path is not that of a set.
 func PartitionName(set string) (string, bool) {
 	parent := filepath.Dir(set)
@@ -92,7 +92,7 @@ func Remove(disk vfs.FS, partition string) error {
 	return nil
 }
 
-// List gives the paths of the finished sets in a data folder, in the order in which to give
+// List returns the paths of the finished sets in a data folder, in the order in which to give
 // them up: the redundant ones before the others, and of each kind the oldest first.
 func List(disk vfs.FS, data string) (sets []string, err error) {
 	partitions, err := subfolders(disk, filepath.Join(data, Folder))

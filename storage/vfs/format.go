@@ -55,7 +55,7 @@ func (f Format) Write(disk FS, path string, payload []byte) error {
 	return ReplaceFile(disk, path, f.Encode(payload))
 }
 
-// Read gives a file's payload. The error names the file, and matches
+// Read returns a file's payload. The error names the file, and matches
 // fs.ErrNotExist, [ErrCorrupt] or [ErrNewerFormat] unless the disk failed.
 func (f Format) Read(disk FS, path string) ([]byte, error) {
 	data, err := ReadFile(disk, path)

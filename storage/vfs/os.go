@@ -20,7 +20,7 @@ var openFlags = [...]int{
 }
 
 func (osFS) Open(path string, mode Mode) (File, error) {
-	f, err := os.OpenFile(path, openFlags[mode], 0o640)
+	f, err := openFile(path, openFlags[mode], 0o640)
 	if err != nil {
 		return nil, err
 	}
@@ -83,4 +83,14 @@ func (f *osFile) Size() (int64, error) {
 		return 0, err
 	}
 	return info.Size(), nil
+}
+
+// Link returns a file a second name, which may be in another folder. The name survives a
+// power loss once that folder is synced. Not every file system can do it, and none can
+// across volumes, so a caller must be ready to copy the file instead.
+func Link(disk FS, from, to string) error {
+	if disk != OS {
+		return errors.ErrUnsupported
+	}
+	return os.Link(from, to)
 }

@@ -12,8 +12,20 @@ import (
 
 var errNoSpace error = unix.ENOSPC
 
+// openFile is os.OpenFile without the five system calls in which that tries to add the file to Go's poller.
+func openFile(path string, flags int, permissions uint32) (*os.File, error) {
+	for {
+		switch fd, err := unix.Open(path, flags|unix.O_CLOEXEC, permissions); {
+		case err == nil:
+			return os.NewFile(uintptr(fd), path), nil
+		case !errors.Is(err, unix.EINTR):
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
+}
+
 func (osFS) SyncDir(dir string) error {
-	f, err := os.Open(dir)
+	f, err := openFile(dir, os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 
 var errNoSpace error = windows.ERROR_DISK_FULL
 
+var openFile = os.OpenFile
+
 // SyncDir only checks the folder: Windows cannot sync one, and NTFS journals names.
 func (osFS) SyncDir(dir string) error {
 	_, err := os.Stat(dir)

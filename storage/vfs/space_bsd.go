@@ -4,6 +4,6 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
-// blockSize gives the unit of the block counts. macOS has no Frsize: its Bsize is that
+// blockSize returns the unit of the block counts. macOS has no Frsize: its Bsize is that
 // unit, and the best size for a transfer is in Iosize.
 func blockSize(s *unix.Statfs_t) int64 { return int64(s.Bsize) }

@@ -2,7 +2,7 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
-// blockSize gives the unit of the block counts. On Linux, Bsize is only the best size
+// blockSize returns the unit of the block counts. On Linux, Bsize is only the best size
 // for a transfer, which on virtiofs is 256 blocks. The kernel fills in Frsize for a
 // file system that gives none.
 func blockSize(s *unix.Statfs_t) int64 {

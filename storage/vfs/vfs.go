@@ -58,7 +58,7 @@ type FS interface {
 	Open(path string, mode Mode) (File, error)
 	// Mkdir makes one folder, whose parent must exist.
 	Mkdir(path string) error
-	// List gives a folder's entries, sorted by name.
+	// List returns a folder's entries, sorted by name.
 	List(dir string) ([]Entry, error)
 	// Rename moves a file or a folder within its folder. It replaces a file atomically.
 	Rename(from, to string) error
@@ -88,7 +88,7 @@ type File interface {
 	// Sync makes the contents durable. After a failure, the kernel may have
 	// dropped the unwritten pages, and a second Sync may then report success.
 	Sync() error
-	// Descriptor gives the operating system's handle, valid until Close.
+	// Descriptor returns the operating system's handle, valid until Close.
 	Descriptor() (fd uintptr, ok bool)
 	Close() error
 }
@@ -115,22 +115,37 @@ func MkdirAll(disk FS, dir string) error {
 	return disk.SyncDir(parent)
 }
 
-// ReadFile gives a file's whole contents.
-func ReadFile(disk FS, path string) (data []byte, err error) {
-	f, err := disk.Open(path, ReadOnly)
+// With opens a file for the length of one call.
+func With(disk FS, path string, mode Mode, use func(File) error) error {
+	file, err := disk.Open(path, mode)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
-	size, err := f.Size()
-	if err != nil || size == 0 {
-		return nil, err
+	return errors.Join(use(file), file.Close())
+}
+
+// RemoveIfExists removes a file. One that is already gone is no error.
+func RemoveIfExists(disk FS, path string) error {
+	if err := disk.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	data = make([]byte, size)
-	if n, err := f.ReadAt(data, 0); n < len(data) {
-		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
-	}
-	return data, nil
+	return nil
+}
+
+// ReadFile returns a file's whole contents.
+func ReadFile(disk FS, path string) (data []byte, err error) {
+	err = With(disk, path, ReadOnly, func(f File) error {
+		size, err := f.Size()
+		if err != nil || size == 0 {
+			return err
+		}
+		data = make([]byte, size)
+		if n, err := f.ReadAt(data, 0); n < len(data) {
+			return &fs.PathError{Op: "read", Path: path, Err: err}
+		}
+		return nil
+	})
+	return data, err
 }
 
 // WriteFile sets a file's contents, neither atomically nor durably.
@@ -154,15 +169,13 @@ func ReplaceFile(disk FS, path string, data []byte) error {
 }
 
 func writeFile(disk FS, path string, data []byte, sync bool) error {
-	f, err := disk.Open(path, Overwrite)
-	if err != nil {
+	return With(disk, path, Overwrite, func(f File) (err error) {
+		if len(data) > 0 {
+			_, err = f.WriteAt(data, 0)
+		}
+		if err == nil && sync {
+			err = f.Sync()
+		}
 		return err
-	}
-	if len(data) > 0 {
-		_, err = f.WriteAt(data, 0)
-	}
-	if err == nil && sync {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
+	})
 }

@@ -28,7 +28,7 @@ func (d *Disk) Restore(name string, backup *Disk) {
 // Delete removes a file or a folder, which no process may have open.
 func (d *Disk) Delete(name string) { d.replace(name, nil) }
 
-// Contents gives a copy of a file, or nil.
+// Contents returns a copy of a file, or nil.
 func (d *Disk) Contents(name string) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -55,7 +55,7 @@ func (d *Disk) replace(name string, n *node) {
 	d.used = d.root.size()
 }
 
-// clone gives a copy of which everything is stored.
+// clone returns a copy of which everything is stored.
 func (n *node) clone() *node {
 	if !n.isFolder() {
 		return &node{data: bytes.Clone(n.data), stored: bytes.Clone(n.data)}

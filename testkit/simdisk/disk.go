@@ -67,7 +67,7 @@ type Disk struct {
 	evictions      int
 }
 
-// New gives an empty disk.
+// New returns an empty disk.
 func New(seed uint64) *Disk {
 	return &Disk{random: rand.New(rand.NewPCG(seed, 0x5d15c)), root: newFolder(), locks: map[*node]bool{}}
 }
@@ -80,7 +80,7 @@ func (d *Disk) Evict() {
 	d.evictions++
 }
 
-// Mount gives the file system as a process sees it, until the next Kill or
+// Mount returns the file system as a process sees it, until the next Kill or
 // PowerLoss. A relative path starts at the root.
 func (d *Disk) Mount() vfs.FS {
 	d.mu.Lock()
@@ -194,7 +194,7 @@ func (n *node) files(name string, found []FileInfo) []FileInfo {
 	return found
 }
 
-// find gives the node at a path, or nil.
+// find returns the node at a path, or nil.
 func (d *Disk) find(name string) *node {
 	n := d.root
 	for part := range strings.SplitSeq(path.Clean(filepath.ToSlash(name)), "/") {
@@ -208,7 +208,7 @@ func (d *Disk) find(name string) *node {
 	return n
 }
 
-// parent gives the folder that holds a path, or nil, and the name in it.
+// parent returns the folder that holds a path, or nil, and the name in it.
 func (d *Disk) parent(name string) (*node, string) {
 	dir, base := path.Split(path.Clean(filepath.ToSlash(name)))
 	if n := d.find(dir); n != nil && n.isFolder() {

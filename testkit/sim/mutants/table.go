@@ -33,7 +33,7 @@ var mutants = []mutant{
 	{"forget producer state at failover", "", []edit{{
 		"storage/epochs.go",
 		"	l.epochs.assign(epoch, end, end)",
-		"	l.epochs.assign(epoch, end, end)\n	if len(l.producers.open) == 0 {\n		clear(l.producers.byID)\n	}",
+		"	l.epochs.assign(epoch, end, end)\n	if l.producers.FirstUnstable() == never {\n		l.producers.Expire(0, l.now+day)\n	}",
 	}}},
 	{"skip a marker", "", []edit{{
 		"actors/txn/markers.go",
@@ -76,7 +76,7 @@ var mutants = []mutant{
 	}}},
 	{"destroy what a recovery cuts", "leader dies ahead", []edit{{
 		"storage/set_aside.go",
-		"	if len(pieces) == 0 {",
+		"	if len(ranges) == 0 {",
 		"	if true {",
 	}}},
 	{"obey a drill's controller", "drill", []edit{{

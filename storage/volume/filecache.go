@@ -1,10 +1,9 @@
-package storage
+package volume
 
 import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
@@ -13,99 +12,102 @@ import (
 type fileCache struct {
 	disk   vfs.FS
 	logger *slog.Logger
-	// loads counts the calls of [Slice.Load] that are owed or running.
-	loads atomic.Int32
 
 	mu sync.Mutex
 	// open counts all open files. It exceeds limit only while all are in use.
 	open, limit int
-	// idle is the sentinel of a ring of open files not in use, the oldest next.
-	idle handle
+	// idle is the sentinel of a ring of open files not in use, of which idle.next is the oldest.
+	idle Handle
 }
 
-// handle is a file that is opened when it is needed. Only the log's owner may
+// Handle is a file that is opened when it is needed. Only the log's owner may
 // acquire it; any goroutine may release it.
-type handle struct {
+type Handle struct {
+	Path string
+	// File may be used between Acquire and Release.
+	File vfs.File
+
 	cache *fileCache
-	path  string
-
-	// The cache's lock guards these.
-	file       vfs.File
-	users      int
+	// The cache's lock guards these, and changes to File.
+	users      int32
 	retired    bool
-	prev, next *handle
+	prev, next *Handle
 }
 
-func (c *fileCache) init(disk vfs.FS, options StoreOptions) {
-	c.disk, c.logger, c.limit = disk, options.Logger, options.MaxOpenFiles
-	c.idle.prev, c.idle.next = &c.idle, &c.idle
+// Handle returns a handle for a file of the folder, without opening it.
+func (f *Folder) Handle(name string) *Handle {
+	return &Handle{Path: f.Path(name), cache: &f.Volume.files}
 }
 
-// acquire gives the file, which stays open until release.
-func (h *handle) acquire(mode vfs.Mode) (vfs.File, error) {
+// Acquire opens the file if need be, and keeps it open until Release.
+func (h *Handle) Acquire(mode vfs.Mode) error {
 	c := h.cache
 	c.mu.Lock()
-	if file := h.file; file != nil {
+	if h.File != nil {
 		h.users++
 		if h.users == 1 {
-			h.leaveRing()
+			h.unlink()
 		}
 		c.mu.Unlock()
-		return file, nil
+		return nil
 	}
 	c.open++
 	evicted := c.evict()
 	c.mu.Unlock()
-	c.discard(evicted)
+	c.closeFile(evicted)
 
-	file, err := c.disk.Open(h.path, mode)
+	file, err := c.disk.Open(h.Path, mode)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
 		c.open--
-		return nil, err
+		return err
 	}
-	h.file, h.users = file, 1
-	return file, nil
+	h.File, h.users = file, 1
+	return nil
 }
 
-func (h *handle) release() {
+// Release ends one use of the file.
+func (h *Handle) Release() {
 	c := h.cache
 	var done vfs.File
 	c.mu.Lock()
 	h.users--
 	if h.users == 0 && h.retired {
-		done = h.take()
+		done = h.detach()
 	} else if h.users == 0 {
 		h.prev, h.next = c.idle.prev, &c.idle
 		h.prev.next, h.next.prev = h, h
 		done = c.evict()
 	}
 	c.mu.Unlock()
-	c.discard(done)
+	c.closeFile(done)
 }
 
-// retire closes the file as soon as nobody uses it.
-func (h *handle) retire() {
+// Retire closes the file as soon as nobody uses it. The handle may be nil.
+func (h *Handle) Retire() {
+	if h == nil {
+		return
+	}
 	var done vfs.File
 	h.cache.mu.Lock()
 	h.retired = true
-	if h.file != nil && h.users == 0 {
-		h.leaveRing()
-		done = h.take()
+	if h.File != nil && h.users == 0 {
+		h.unlink()
+		done = h.detach()
 	}
 	h.cache.mu.Unlock()
-	h.cache.discard(done)
+	h.cache.closeFile(done)
 }
 
-func (h *handle) leaveRing() {
+func (h *Handle) unlink() {
 	h.prev.next, h.next.prev = h.next, h.prev
 	h.prev, h.next = nil, nil
 }
 
-func (h *handle) take() vfs.File {
-	file := h.file
-	h.file = nil
+func (h *Handle) detach() vfs.File {
+	file := h.File
+	h.File = nil
 	h.cache.open--
 	return file
 }
@@ -116,12 +118,12 @@ func (c *fileCache) evict() vfs.File {
 	if c.open <= c.limit || oldest == &c.idle {
 		return nil
 	}
-	oldest.leaveRing()
-	return oldest.take()
+	oldest.unlink()
+	return oldest.detach()
 }
 
-// discard may only log a failure: durability rests on fsync, never on close.
-func (c *fileCache) discard(file vfs.File) {
+// closeFile only logs a failure, since durability rests on fsync and never on close.
+func (c *fileCache) closeFile(file vfs.File) {
 	if file == nil {
 		return
 	}

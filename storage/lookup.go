@@ -2,11 +2,9 @@ package storage
 
 import (
 	"errors"
-	"io"
-	"io/fs"
 
 	"github.com/troupe-mq/troupe/messages/batch"
-	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/segment"
 )
 
 // Found is a record that a lookup by time has found. With no match, all fields are -1.
@@ -26,12 +24,16 @@ func (l *Log) FindTime(timestamp, limit int64) (Found, error) {
 		if s.Size == 0 || s.MaxTimestamp < timestamp || s.Base >= limit {
 			continue
 		}
-		from, err := l.timeBound(s, timestamp)
+		// The timestamp is first reached in the index interval that holds reached.Offset.
+		reached, found := segment.TimeEntry{Offset: s.Base}, notFound
+		var err error
+		if timestamp >= 0 {
+			_, reached, err = l.searchTimes(s, func(e segment.TimeEntry) bool { return e.Timestamp < timestamp })
+		}
 		if err != nil {
 			return notFound, err
 		}
-		found := notFound
-		err = l.records(s, from, limit, &timestamp, func(f Found) bool {
+		err = l.records(s, reached.Offset, limit, &timestamp, func(f Found) bool {
 			found = f
 			return false
 		})
@@ -56,7 +58,7 @@ func (l *Log) FindMaxTime(limit int64) (Found, error) {
 			greatest = s.MaxTimestamp
 			continue
 		}
-		// The segment's greatest may be outside the range. If it is in fact inside, that is quick to see.
+		// The segment's greatest timestamp may be outside the range. A lookup shows cheaply whether it also occurs inside.
 		found, err := l.FindTime(s.MaxTimestamp, limit)
 		if err != nil {
 			return notFound, err
@@ -85,75 +87,66 @@ func (l *Log) FindMaxTime(limit int64) (Found, error) {
 	return l.FindTime(greatest, limit)
 }
 
-// knownMaxTime gives an offset, and the greatest timestamp from the log's start
+// knownMaxTime returns an offset, and the greatest timestamp from the log's start
 // to there, as far as the time index tells.
-func (l *Log) knownMaxTime(s *segment, limit int64) (offset, timestamp int64, err error) {
-	last, _, err := l.searchTimes(s, func(e timeEntry) bool { return e.offset < limit })
+func (l *Log) knownMaxTime(s *segment.Segment, limit int64) (offset, timestamp int64, err error) {
+	last, _, err := l.searchTimes(s, func(e segment.TimeEntry) bool { return e.Offset < limit })
 	if s.Base < l.start {
 		return l.start, batch.NoTimestamp, err
 	}
-	return last.offset, last.timestamp, err
+	return last.Offset, last.Timestamp, err
 }
 
-// SkipGap gives the offset at which the next batch starts, if compaction has removed
-// those at an offset. Otherwise it gives that offset.
+// SkipGap returns the offset at which the next batch starts, if compaction has removed
+// those at an offset. Otherwise it returns that offset.
 func (l *Log) SkipGap(offset int64) (int64, error) {
 	s := l.segments[l.find(offset)]
 	if err := l.usable(); err != nil || !s.Gaps || offset < s.Base || offset >= s.Next {
 		return offset, err
 	}
-	file, err := s.data.acquire(vfs.ReadWrite)
+	data, err := s.Acquire()
 	if err != nil {
-		return offset, l.noticed(l.explainOpen(s, err))
+		return offset, l.stopIfDamaged(err)
 	}
-	defer s.data.release()
-	at, err := l.seek(s, file, offset, never)
+	defer data.Release()
+	at, err := s.FindBoundary(data.File, offset, segment.NoLimit)
 	if err != nil {
-		return offset, l.noticed(err)
+		return offset, l.stopIfDamaged(err)
 	}
-	scan := newScanner(file, s.data.path, &s.segmentInfo, 0)
-	defer scan.close()
-	scan.position, scan.next = at.position, at.next
-	h, err := scan.header()
+	scan := s.Scanner(data.File, at, 0)
+	defer scan.Close()
+	h, err := scan.Header()
 	if err != nil {
-		return offset, l.noticed(err)
+		return offset, l.stopIfDamaged(err)
 	}
 	return max(offset, h.BaseOffset()), nil
 }
 
-// timeBound gives an offset in the index interval in which a timestamp is first reached.
-func (l *Log) timeBound(s *segment, timestamp int64) (int64, error) {
-	if timestamp < 0 {
-		return s.Base, nil
+// searchTimes stops the log if the time index is damaged, to have it rebuilt.
+func (l *Log) searchTimes(s *segment.Segment, before func(segment.TimeEntry) bool) (last, next segment.TimeEntry, err error) {
+	last, next, err = s.SearchTimes(before)
+	if errors.Is(err, segment.ErrIndex) {
+		l.stopToRebuild(s.Base, err)
 	}
-	_, reached, err := l.searchTimes(s, func(e timeEntry) bool { return e.timestamp < timestamp })
-	return reached.offset, err
+	return last, next, err
 }
 
-// tolerateLostIndex drops the error of an index that was removed or cut short, which only costs time.
-func tolerateLostIndex(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
-}
-
-// records visits a segment's records, from the index interval that holds an offset up to limit, whose
-// timestamp is at least floor, which visit may raise. It decodes only the batches that have one.
-func (l *Log) records(s *segment, from, limit int64, floor *int64, visit func(Found) bool) error {
-	file, err := s.data.acquire(vfs.ReadWrite)
+// records visits a segment's records whose timestamp is at least *floor, which visit may raise. It starts
+// at the index interval that holds from and stops at limit, and decodes only the batches that have such a record.
+func (l *Log) records(s *segment.Segment, from, limit int64, floor *int64, visit func(Found) bool) error {
+	data, err := s.Acquire()
 	if err != nil {
-		return l.noticed(l.explainOpen(s, err))
+		return l.stopIfDamaged(err)
 	}
-	defer s.data.release()
-	scan := newScanner(file, s.data.path, &s.segmentInfo, shortRead)
-	defer scan.close()
-	if err := s.jump(&scan, max(from, l.start), never); err != nil {
+	defer data.Release()
+	scan := s.Scanner(data.File, s.Start().Boundary, segment.ShortRead)
+	defer scan.Close()
+	if err := s.Jump(&scan, max(from, l.start), segment.NoLimit); err != nil {
 		return err
 	}
-	for more := true; more && scan.more() && scan.next < limit; {
+	for more := true; more && scan.More() && scan.Next < limit; {
 		// A batch that is passed over is checked too, since its timestamp may be what is damaged.
-		b, err := scan.take()
+		b, err := scan.Take()
 		if err == nil && b.LastOffset() >= l.start && b.MaxTimestamp() >= *floor {
 			err = b.Each(func(r *batch.Record) bool {
 				if r.Offset >= l.start && r.Offset < limit && r.Timestamp >= *floor {
@@ -163,7 +156,7 @@ func (l *Log) records(s *segment, from, limit int64, floor *int64, visit func(Fo
 			})
 		}
 		if err != nil {
-			return l.noticed(err)
+			return l.stopIfDamaged(err)
 		}
 	}
 	return nil

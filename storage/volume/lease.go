@@ -1,4 +1,4 @@
-package storage
+package volume
 
 import (
 	"bytes"
@@ -8,16 +8,16 @@ import (
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-// newLease takes over the caller's use of a handle. One fetch can name more
-// partitions than the process may open files, so when the cache is full of leased
-// files it copies the bytes and lets the file go.
-func newLease(h *handle, file vfs.File, position int64, size int) (messages.Lease, error) {
+// Lease turns the caller's use of the handle into a lease on a range of the file. One fetch
+// can name more partitions than the process may open files, so when the cache is full of
+// leased files, Lease copies the bytes and releases the file.
+func (h *Handle) Lease(position int64, size int) (messages.Lease, error) {
 	if !h.cache.overfull() {
-		return &fileLease{handle: h, file: file, position: position, size: size}, nil
+		return &fileLease{handle: h, file: h.File, position: position, size: size}, nil
 	}
-	defer h.release()
+	defer h.Release()
 	data := make([]byte, size)
-	if n, err := file.ReadAt(data, position); n < size {
+	if n, err := h.File.ReadAt(data, position); n < size {
 		return nil, err
 	}
 	return copiedLease{bytes.NewReader(data)}, nil
@@ -25,7 +25,7 @@ func newLease(h *handle, file vfs.File, position int64, size int) (messages.Leas
 
 // fileLease keeps its file open, so the bytes outlive the file's name.
 type fileLease struct {
-	handle   *handle
+	handle   *Handle
 	file     vfs.File
 	position int64
 	size     int
@@ -53,7 +53,7 @@ func (l *fileLease) Descriptor() (fd uintptr, position int64, ok bool) {
 func (l *fileLease) Release() {
 	if h := l.handle; h != nil {
 		l.handle = nil
-		h.release()
+		h.Release()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/vfs"
+	"github.com/troupe-mq/troupe/storage/volume"
 	"github.com/troupe-mq/troupe/testkit/simdisk"
 )
 
@@ -270,4 +271,67 @@ func TestTheCheckOfAWholeSegmentHoldsForAMinute(t *testing.T) {
 	if _, err := r.serve(0, 1); r.Damage() == nil {
 		t.Fatalf("a minute later, the read gave %v", err)
 	}
+}
+
+func TestALargeCheckCountsForOtherReadersForTwoSeconds(t *testing.T) {
+	r := newRig(t, 1, storage.DefaultConfig())
+	r.fill(3000)
+	needsCheck := func(offset int64) bool {
+		slice, err := r.Serve(storage.Query{Offset: offset, Limit: noLimit, MaxBytes: 100_000, NoWait: true, Now: r.now})
+		r.must(err)
+		checked := slice.Check != nil
+		if checked {
+			slice.Check.Run()
+			slice, err = r.ServeChecked(slice.Check, r.EndOffset())
+			r.must(err)
+		}
+		slice.Lease.Release()
+		return checked
+	}
+	for i, read := range []struct {
+		afterMs, offset int64
+		want            bool
+	}{
+		{0, 0, true}, {600, 1000, true},
+		{0, 0, false}, {0, 500, false}, // The second spans both checks.
+		{0, 1001, true}, // Its last batch is new.
+		{1399, 0, false}, {1, 0, true}, {0, 1000, false},
+		{-5000, 0, true}, // The clock was set back.
+	} {
+		r.now += read.afterMs
+		if got := needsCheck(read.offset); got != read.want {
+			t.Fatalf("read %d: checked is %v", i, got)
+		}
+	}
+	r.flip(segmentPath(0, ".log"), 80, 1)
+	r.now += 2000
+	if _, err := r.serve(0, 100_000); r.Damage() == nil {
+		t.Fatalf("two seconds after the last check, the read gave %v", err)
+	}
+}
+
+// BenchmarkBacklog reads 64 MB from the page cache in fetches of 1 MiB, without sending them.
+func BenchmarkBacklog(b *testing.B) {
+	r := &rig{t: b, now: launch, store: volume.New(vfs.OS, volume.Options{})}
+	var err error
+	r.Log, err = storage.Open(r.store, b.TempDir(), storage.DefaultConfig(), r.now)
+	r.must(err)
+	for range 4000 {
+		r.append(keyed(r.now, nil, "k", strings.Repeat("v", 16_000)))
+	}
+	for name, pauseMs := range map[string]int64{"alone": 10_000, "one of four readers": 500} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(r.Size())
+			for b.Loop() {
+				r.now += pauseMs
+				for offset := int64(0); offset < r.EndOffset(); {
+					slice, err := r.serve(offset, 1<<20)
+					r.must(err)
+					slice.Lease.Release()
+					offset = slice.NextOffset
+				}
+			}
+		})
+	}
+	r.must(r.store.Close())
 }

@@ -1,0 +1,133 @@
+// Package volume holds what the logs of one data folder share: the cache of open files,
+// the limits on background disk work, and the right to use each partition's folder.
+//
+// This package is the broker's own and may change in any release.
+package volume
+
+import (
+	"cmp"
+	"hash/fnv"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/troupe-mq/troupe/storage/vfs"
+)
+
+// Options are the limits that a volume's logs share. Zero selects a default.
+type Options struct {
+	// MaxOpenFiles caps the cache of open files, 1,024 by default. When leases pin
+	// that many, further reads are copied into memory.
+	MaxOpenFiles int
+	// ScrubBytesPerSecond paces the scrub of all logs together, 8 MiB by default.
+	ScrubBytesPerSecond int64
+	// CleanerBytes bounds the key table of compaction, 128 MiB by default. A key
+	// takes 48 bytes; more keys than fit take more passes.
+	CleanerBytes int64
+	// Spend is asked before compaction, or the copying of records to set aside, writes
+	// that many bytes, and may refuse. By default everything is allowed.
+	Spend func(bytes int64) bool
+	// ClosedCleanly is asked whether the log in a folder was closed without an error and has
+	// not been opened since. Opening such a log saves an fsync. By default no log was.
+	ClosedCleanly func(dir string) bool
+	Logger        *slog.Logger
+}
+
+// Semaphore bounds how many goroutines, and so how many threads, do one kind of disk work.
+type Semaphore chan struct{}
+
+// Volume is safe for concurrent use.
+type Volume struct {
+	Options
+	// Workers is for opening, syncing, cutting, scrubbing and closing logs.
+	Workers Semaphore
+	// Deletions is for expired segments, which must not queue behind slow fsyncs.
+	Deletions Semaphore
+	// Checks is for verifying batches before they are served.
+	Checks Semaphore
+	// Cleaner admits one compaction, so that CleanerBytes bounds the broker and not each log.
+	Cleaner Semaphore
+	// Loads is for bringing into the page cache the headers that locate a reader's batches.
+	Loads Semaphore
+
+	disk  vfs.FS
+	files fileCache
+
+	mu      sync.Mutex
+	folders map[string]*Folder
+	// nextScrub is when the next step of any scrub may start, and lastClock the last time seen.
+	nextScrub, lastClock int64
+}
+
+// New returns a volume with no open log.
+func New(disk vfs.FS, options Options) *Volume {
+	options.ScrubBytesPerSecond = cmp.Or(options.ScrubBytesPerSecond, 8<<20)
+	options.CleanerBytes = cmp.Or(options.CleanerBytes, 128<<20)
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	if options.Spend == nil {
+		options.Spend = func(int64) bool { return true }
+	}
+	v := &Volume{
+		Options: options, disk: disk, folders: map[string]*Folder{},
+		Workers: make(Semaphore, 32), Deletions: make(Semaphore, 8), Checks: make(Semaphore, 64), Cleaner: make(Semaphore, 1), Loads: make(Semaphore, 64),
+		files: fileCache{disk: disk, logger: options.Logger, limit: cmp.Or(options.MaxOpenFiles, 1024)},
+	}
+	v.files.idle.prev, v.files.idle.next = &v.files.idle, &v.files.idle
+	return v
+}
+
+// Claim takes a partition's folder over. Every earlier claim to it lapses.
+func (v *Volume) Claim(dir string) Claim {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	f := v.folders[dir]
+	if f == nil {
+		hash := fnv.New32a()
+		hash.Write([]byte(dir))
+		f = &Folder{Volume: v, Disk: v.disk, Dir: dir, Jitter: int64(hash.Sum32())}
+		v.folders[dir] = f
+	}
+	return Claim{f, f.generation.Add(1)}
+}
+
+// Release blocks until no job touches the folder, and keeps any from starting.
+// Call it before the folder is removed or renamed.
+func (v *Volume) Release(dir string) {
+	c := v.Claim(dir)
+	c.access.Lock()
+	defer c.access.Unlock()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if c.Valid() && v.folders[dir] == c.Folder {
+		delete(v.folders, dir)
+	}
+}
+
+// Close stops every log without syncing it, waits for running jobs, and closes
+// the files that no lease holds.
+func (v *Volume) Close() error {
+	v.mu.Lock()
+	folders := slices.Collect(maps.Values(v.folders))
+	v.mu.Unlock()
+	for _, f := range folders {
+		f.generation.Add(1)
+	}
+	for _, f := range folders {
+		f.access.Lock()
+		f.access.Unlock() //nolint:staticcheck // Taking the lock is the wait.
+	}
+	return v.files.close()
+}
+
+// ReserveScrub returns the time, in Unix milliseconds, at which a scrub may read that many bytes.
+func (v *Volume) ReserveScrub(bytes, now int64) int64 {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if setBack := v.lastClock - now; setBack > 60_000 {
+		v.nextScrub = now
+	}
+	start := max(v.nextScrub, now)
+	v.nextScrub, v.lastClock = start+bytes*1000/v.ScrubBytesPerSecond, now
+	return start
+}
