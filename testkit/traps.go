@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 // FailNext makes the next client request of a kind, on whichever broker, do nothing
@@ -32,7 +32,7 @@ func (c *Cluster) StallNext(kind kmsg.Key) *Trap {
 
 func (c *Cluster) setTrap(kind kmsg.Key, code messages.Code) *Trap {
 	c.t.Helper()
-	if wire.Lookup(kind.Int16()) == nil {
+	if kafkaapi.Lookup(kind.Int16()) == nil {
 		c.t.Fatalf("testkit: the broker serves no %s request (key %d)", kind.Name(), kind.Int16())
 	}
 	trap := &Trap{cluster: c, kind: kind, code: code, caught: make(chan struct{})}

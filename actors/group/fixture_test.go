@@ -119,7 +119,7 @@ func (f *fixture) call(client string, request kmsg.Request, reply func(kmsg.Resp
 		}
 	}
 	f.unanswered++
-	f.ref.Send(&coordination.Call{Request: decoded, Bytes: size, Refusal: wire.ErrorResponse, Client: coordination.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
+	f.ref.Send(&coordination.Call{Request: decoded, Bytes: size, Refusal: kafkaapi.Refusal, Client: coordination.Client{ID: client, Host: "/host"}, Reply: func(response kmsg.Response) {
 		f.unanswered--
 		if response == nil {
 			reply(nil)

@@ -125,7 +125,7 @@ func (f *fixture) note(format string, args ...any) {
 }
 
 func (f *fixture) write(key string) {
-	f.ref.Send(&coordination.Call{Request: &kmsg.HeartbeatRequest{Group: key}, Refusal: wire.ErrorResponse, Reply: func(r kmsg.Response) {
+	f.ref.Send(&coordination.Call{Request: &kmsg.HeartbeatRequest{Group: key}, Refusal: kafkaapi.Refusal, Reply: func(r kmsg.Response) {
 		if r == nil {
 			f.note("%.5s: aborted", key)
 		} else {

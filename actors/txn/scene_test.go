@@ -165,7 +165,7 @@ func call[R kmsg.Response](s *scene, name string, request kmsg.Request, show fun
 		s.t.Fatal(err)
 	}
 	s.unanswered++
-	s.ref.Send(&coordination.Call{Request: decoded, Refusal: wire.ErrorResponse, Reply: func(response kmsg.Response) {
+	s.ref.Send(&coordination.Call{Request: decoded, Refusal: kafkaapi.Refusal, Reply: func(response kmsg.Response) {
 		s.unanswered--
 		if response == nil {
 			s.say("%s: %s", name, kerr.NotCoordinator.Message)

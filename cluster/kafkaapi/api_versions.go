@@ -8,8 +8,22 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
+
+var _ = register(API{
+	Key: kmsg.ApiVersions, Max: 5, MaxFrame: smallFrame,
+	layout: layout{str.since(3), str.since(3), str.since(5), i32.since(5)},
+	access: anyone,
+	refuse: refusal(func(_ *kmsg.ApiVersionsRequest, r *kmsg.ApiVersionsResponse, code messages.Code) { r.ErrorCode = code }),
+	handle: handler((*exchange).apiVersions),
+})
+
+// features are protocols that clients use only if the cluster says that they are on. Each is
+// always on, at one level.
+var features = []kmsg.ApiVersionsResponseSupportedFeature{
+	{Name: "group.version", MinVersion: 1, MaxVersion: 1},       // the consumer protocol, KIP-848
+	{Name: "transaction.version", MinVersion: 2, MaxVersion: 2}, // an epoch for each transaction, KIP-890
+}
 
 // softwareName is what Kafka allows as a client's software name or version.
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
@@ -20,13 +34,12 @@ func (x *exchange) apiVersions(request *kmsg.ApiVersionsRequest) {
 		return
 	}
 	response := request.ResponseKind().(*kmsg.ApiVersionsResponse)
-	for _, api := range wire.APIs() {
-		response.ApiKeys = append(response.ApiKeys, advertise(&api))
+	for _, api := range APIs() {
+		response.ApiKeys = append(response.ApiKeys, advertise(api))
 	}
-	response.FinalizedFeaturesEpoch = x.view().Position.Sequence
-	for _, f := range wire.Features() {
-		response.SupportedFeatures = append(response.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: f.Level, MaxVersion: f.Level})
-		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.Level, MaxVersionLevel: f.Level})
+	response.SupportedFeatures, response.FinalizedFeaturesEpoch = features, x.view().Position.Sequence
+	for _, f := range features {
+		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.MinVersion, MaxVersionLevel: f.MaxVersion})
 	}
 	if x.conn.signIn != nil {
 		request.UnknownTags.Each(func(tag uint32, _ []byte) {
@@ -55,14 +68,23 @@ func (x *exchange) checkAPIVersions(request *kmsg.ApiVersionsRequest) messages.C
 	return 0
 }
 
-// unsupportedAPIVersions answers a version from the future in version 0, which every
+// unsupportedAPIVersions answers a version that is too new in version 0, which every
 // client can read, with the versions to try instead.
-func unsupportedAPIVersions(api *wire.API) kmsg.Response {
+func unsupportedAPIVersions(api *API) kmsg.Response {
 	response := kmsg.NewPtrApiVersionsResponse()
 	response.ErrorCode, response.ApiKeys = kerr.UnsupportedVersion.Code, []kmsg.ApiVersionsResponseApiKey{advertise(api)}
 	return response
 }
 
-func advertise(api *wire.API) kmsg.ApiVersionsResponseApiKey {
+func advertise(api *API) kmsg.ApiVersionsResponseApiKey {
 	return kmsg.ApiVersionsResponseApiKey{ApiKey: api.Key.Int16(), MinVersion: api.AdvertisedMin(), MaxVersion: api.Max}
+}
+
+// AdvertisedMin is the lowest version that ApiVersions states. For Produce that is
+// 0, as in Kafka: librdkafka takes any other to mean that it may not compress.
+func (a *API) AdvertisedMin() int16 {
+	if a.Key == kmsg.Produce {
+		return 0
+	}
+	return a.Min
 }

@@ -8,14 +8,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
 const (
-	// creationPatience is how long requests wait for a topic that they caused to be
+	// creationWait is how long requests wait for a topic that they caused to be
 	// made. That usually spares the client a retry, yet holds up its connection only
 	// briefly while there is no controller.
-	creationPatience = 500 * time.Millisecond
-	creationTimeout  = 10 * time.Second
+	creationWait    = 500 * time.Millisecond
+	creationTimeout = 10 * time.Second
 	// maxCreating bounds the topics that are being made. The client asks again for the rest.
 	maxCreating = 1000
 )
@@ -30,13 +31,13 @@ type topicCreator struct {
 // creation is one request to the controller. It is guarded by topicCreator.mu.
 type creation struct {
 	waiters []func()
-	// settled means that nobody waits any longer.
-	settled bool
-	codes   map[string]messages.Code
+	// released means that nobody waits any longer.
+	released bool
+	codes    map[string]messages.Code
 }
 
-// createTopics tries to make topics, and then calls then with the code to give for
-// each if it is still missing.
+// createTopics tries to create topics. It then passes on, for each, the code to answer with
+// if the topic is still missing.
 func (x *exchange) createTopics(names []string, then func(refused map[string]messages.Code)) {
 	if len(names) == 0 {
 		then(nil)
@@ -66,7 +67,7 @@ func (x *exchange) createTopics(names []string, then func(refused map[string]mes
 			request.Topics = append(request.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
 		}
 		attempts[i] = attempt
-		if attempt != nil && !attempt.settled {
+		if attempt != nil && !attempt.released {
 			all.add()
 			attempt.waiters = append(attempt.waiters, all.done)
 		}
@@ -75,14 +76,23 @@ func (x *exchange) createTopics(names []string, then func(refused map[string]mes
 
 	if len(request.Topics) > 0 {
 		request.Version, request.TimeoutMillis = request.MaxVersion(), int32(creationTimeout.Milliseconds())
-		timer := g.runtime.AfterFunc(creationPatience, func() { creator.settle(fresh) })
+		timer := g.runtime.AfterFunc(creationWait, func() { creator.releaseWaiters(fresh) })
 		g.backend.Controller().Admin(request, creationTimeout, func(response kmsg.Response, _ messages.Code) {
 			timer.Stop()
 			creator.record(fresh, request, response)
-			creator.settle(fresh)
+			creator.releaseWaiters(fresh)
 		})
 	}
 	all.done()
+}
+
+// createCoordinatorTopic tries to create the internal topic of a kind, which may be nil, if it is missing.
+func (x *exchange) createCoordinatorTopic(kind *coordination.Kind, then func()) {
+	var missing []string
+	if kind != nil && x.view().Topic(kind.Topic) == nil {
+		missing = []string{kind.Topic}
+	}
+	x.createTopics(missing, func(map[string]messages.Code) { then() })
 }
 
 func (t *topicCreator) record(c *creation, request *kmsg.CreateTopicsRequest, response kmsg.Response) {
@@ -99,10 +109,10 @@ func (t *topicCreator) record(c *creation, request *kmsg.CreateTopicsRequest, re
 	}
 }
 
-func (t *topicCreator) settle(c *creation) {
+func (t *topicCreator) releaseWaiters(c *creation) {
 	t.mu.Lock()
 	waiters := c.waiters
-	c.waiters, c.settled = nil, true
+	c.waiters, c.released = nil, true
 	t.mu.Unlock()
 	for _, done := range waiters {
 		done()

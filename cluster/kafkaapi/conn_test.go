@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -29,7 +30,8 @@ func newBench(t testing.TB, static map[string]string) *bench {
 // client is the far end of a Conn.
 type client struct {
 	bench    *bench
-	conn     *Conn
+	conn     *transport.Conn
+	handler  *connection
 	sent     []kmsg.Request
 	frames   [][]byte
 	received int
@@ -41,13 +43,13 @@ func (b *bench) connect() *client {
 }
 
 func (b *bench) connectAs(origin Origin) *client {
-	c := &client{bench: b}
-	c.conn = b.gateway.Open(origin, c)
+	c := &client{bench: b, handler: &connection{gateway: b.gateway, origin: origin}}
+	c.conn = b.gateway.transport.Open(c.handler, c)
 	b.t.Cleanup(c.conn.Close)
 	return c
 }
 
-func (c *client) Send(response *Response) {
+func (c *client) Send(response *transport.Response) {
 	defer response.Release()
 	frame, err := response.AppendTo(nil)
 	if err != nil {
@@ -97,7 +99,7 @@ func TestEveryAdvertisedVersionHasAHandler(t *testing.T) {
 	b.addTopic(coordination.Groups.Topic, nil, 2)
 	c := b.connect()
 	for _, advertised := range ask[*kmsg.ApiVersionsResponse](c, kmsg.NewPtrApiVersionsRequest()).ApiKeys {
-		api := wire.Lookup(advertised.ApiKey)
+		api := Lookup(advertised.ApiKey)
 		for version := api.Min; version <= advertised.MaxVersion; version++ {
 			request := api.Key.Request()
 			if produce, ok := request.(*kmsg.ProduceRequest); ok {
@@ -134,20 +136,6 @@ func TestProducesOverlapAndOtherRequestsWaitForThem(t *testing.T) {
 	next[*kmsg.ProduceResponse](c)
 	same(t, "fetched", fetched(next[*kmsg.FetchResponse](c)), "0:a 1:b")
 	same(t, "offset", next[*kmsg.ProduceResponse](c).Topics[0].Partitions[0].BaseOffset, 1)
-}
-
-func TestOverlapIsBounded(t *testing.T) {
-	b := newBench(t, nil)
-	log, c := b.addTopic("t", nil, 1)[0], b.connect()
-	log.hold = true
-	for range maxInFlight + 5 {
-		c.send(produceRequest(1, "t", 0, batchOf('a', 1)))
-	}
-	same(t, "appends in flight", len(log.held), maxInFlight)
-	log.release()
-	for i := range int64(maxInFlight + 5) {
-		same(t, "offset", next[*kmsg.ProduceResponse](c).Topics[0].Partitions[0].BaseOffset, i)
-	}
 }
 
 func TestABadFrameClosesItsConnectionAfterEarlierAnswers(t *testing.T) {
@@ -224,7 +212,7 @@ func TestInterceptStallsOrFailsARequest(t *testing.T) {
 
 // FuzzRequest checks that no frame makes a handler panic, hang or keep a lease.
 func FuzzRequest(f *testing.F) {
-	for _, api := range wire.APIs() {
+	for _, api := range APIs() {
 		for _, version := range []int16{api.Min, api.Max} {
 			request := api.Key.Request()
 			switch api.Key {
@@ -248,9 +236,9 @@ func FuzzRequest(f *testing.F) {
 		for _, reply := range b.allocations {
 			reply(0, 1, 0)
 		}
-		c.conn.core.hurry()
+		c.handler.pipeline.Hurry()
 		b.kit.Settle()
-		if errors.Is(c.closed, errPanic) || len(c.frames) > 1 || !c.conn.core.drained() {
+		if errors.Is(c.closed, errPanic) || len(c.frames) > 1 || !c.handler.pipeline.Drained() {
 			t.Fatalf("%d responses, closed: %v", len(c.frames), c.closed)
 		}
 	})

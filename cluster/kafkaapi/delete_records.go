@@ -7,11 +7,29 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
+var _ = register(API{
+	Key: kmsg.DeleteRecords, Max: 2, MaxFrame: largeFrame,
+	layout: layout{structs(str, structs(i32, i64)), i32},
+	access: check(func(g *guard, request *kmsg.DeleteRecordsRequest) messages.Code {
+		refuseItems(g, &request.Topics, func(r *kmsg.DeleteRecordsResponse) *[]kmsg.DeleteRecordsResponseTopic { return &r.Topics },
+			func(t kmsg.DeleteRecordsRequestTopic) messages.Code { return g.needTopic(opDelete, t.Topic) })
+		return 0
+	}),
+	refuse: refusal(func(q *kmsg.DeleteRecordsRequest, r *kmsg.DeleteRecordsResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.DeleteRecordsRequestTopic, out *kmsg.DeleteRecordsResponseTopic) {
+			out.Topic = in.Topic
+			out.Partitions = each(in.Partitions, func(in kmsg.DeleteRecordsRequestTopicPartition, out *kmsg.DeleteRecordsResponseTopicPartition) {
+				out.Partition, out.ErrorCode, out.LowWatermark = in.Partition, code, -1
+			})
+		})
+	}),
+	handle: sender((*exchange).deleteRecords),
+})
+
 func (x *exchange) deleteRecords(request *kmsg.DeleteRecordsRequest, carrier *stage.Carrier) {
-	view, response := x.view(), wire.ErrorResponse(request, 0).(*kmsg.DeleteRecordsResponse)
+	view, response := x.view(), Refusal(request, 0).(*kmsg.DeleteRecordsResponse)
 	all := x.gather(func() { x.respond(response) })
 	for i, named := range request.Topics {
 		topic := view.Topic(named.Topic)

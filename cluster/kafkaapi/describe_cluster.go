@@ -4,9 +4,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/health"
 )
+
+var _ = register(API{
+	Key: kmsg.DescribeCluster, Max: 2, MaxFrame: smallFrame,
+	layout: layout{i8, i8.since(1), i8.since(2)},
+	access: inHandler,
+	refuse: refusal(func(_ *kmsg.DescribeClusterRequest, r *kmsg.DescribeClusterResponse, code messages.Code) {
+		r.ErrorCode = code
+	}),
+	handle: handler((*exchange).describeCluster),
+})
 
 // The kinds of endpoint that DescribeCluster asks for.
 const (
@@ -40,7 +51,7 @@ func (x *exchange) describeCluster(request *kmsg.DescribeClusterRequest) {
 		x.respond(response)
 		return
 	}
-	// Anyone may learn the verdict. The causes, and making the brokers test the registry
+	// Anyone may learn whether it is healthy. The causes, and making the brokers test the registry
 	// again at will, are for those who may describe the cluster.
 	trusted := x.conn.caller(view).AllowsCluster(opDescribe)
 	x.backend().Health(trusted, func(report health.Report) {

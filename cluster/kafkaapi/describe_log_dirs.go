@@ -11,6 +11,16 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
+var _ = register(API{
+	Key: kmsg.DescribeLogDirs, Max: 5, MaxFrame: largeFrame,
+	layout: layout{structs(str, array(i32))},
+	access: onCluster(opDescribe),
+	refuse: refusal(func(_ *kmsg.DescribeLogDirsRequest, r *kmsg.DescribeLogDirsResponse, code messages.Code) {
+		r.ErrorCode = code
+	}),
+	handle: sender((*exchange).describeLogDirs),
+})
+
 func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier *stage.Carrier) {
 	type hosted struct {
 		topic string

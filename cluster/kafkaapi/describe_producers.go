@@ -6,11 +6,39 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
+var _ = register(API{
+	Key: kmsg.DescribeProducers, Max: 0, MaxFrame: smallFrame,
+	layout: layout{structs(str, array(i32))},
+	names: counting(func(q *kmsg.DescribeProducersRequest, c *nameCounter) {
+		for _, topic := range q.Topics {
+			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)
+		}
+	}),
+	access: check(func(g *guard, request *kmsg.DescribeProducersRequest) messages.Code {
+		refuseItems(g, &request.Topics, func(r *kmsg.DescribeProducersResponse) *[]kmsg.DescribeProducersResponseTopic { return &r.Topics },
+			func(t kmsg.DescribeProducersRequestTopic) messages.Code {
+				if !legalTopicName(t.Topic) {
+					return kerr.InvalidTopicException.Code
+				}
+				return g.needTopic(opRead, t.Topic)
+			})
+		return 0
+	}),
+	refuse: refusal(func(q *kmsg.DescribeProducersRequest, r *kmsg.DescribeProducersResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.DescribeProducersRequestTopic, out *kmsg.DescribeProducersResponseTopic) {
+			out.Topic = in.Topic
+			out.Partitions = each(in.Partitions, func(index int32, out *kmsg.DescribeProducersResponseTopicPartition) {
+				out.Partition, out.ErrorCode = index, code
+			})
+		})
+	}),
+	handle: sender((*exchange).describeProducers),
+})
+
 func (x *exchange) describeProducers(request *kmsg.DescribeProducersRequest, carrier *stage.Carrier) {
-	view, response := x.view(), wire.ErrorResponse(request, 0).(*kmsg.DescribeProducersResponse)
+	view, response := x.view(), Refusal(request, 0).(*kmsg.DescribeProducersResponse)
 	all := x.gather(func() { x.respond(response) })
 	// A partition that is named again gets no second list, which would let a small
 	// request ask for a huge answer.

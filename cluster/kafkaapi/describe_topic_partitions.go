@@ -11,6 +11,18 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
+var _ = register(API{
+	Key: kmsg.DescribeTopicPartitions, Max: 0, MaxFrame: largeFrame,
+	layout: layout{structs(str), i32, optional(str, i32)},
+	access: inHandler,
+	refuse: refusal(func(q *kmsg.DescribeTopicPartitionsRequest, r *kmsg.DescribeTopicPartitionsResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.DescribeTopicPartitionsRequestTopic, out *kmsg.DescribeTopicPartitionsResponseTopic) {
+			out.Topic, out.ErrorCode = &in.Topic, code
+		})
+	}),
+	handle: handler((*exchange).describeTopicPartitions),
+})
+
 // describeTopicPartitions is Metadata in pages, in order of name and index.
 func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitionsRequest) {
 	view := x.view()
@@ -30,7 +42,7 @@ func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitions
 	}
 	if len(names) == 0 {
 		for topic := range view.Topics.All() {
-			if caller.sees(topic.Name) {
+			if caller.mayDescribe(topic.Name) {
 				names = append(names, topic.Name)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -21,15 +22,14 @@ const PanicMessage = "request handler panicked; closing its connection"
 
 var errPanic = errors.New("a request handler panicked")
 
-// exchange is one request, from its start until its answer has had its turn.
+// exchange is one request, from its start until its response has been passed to the transport.
 type exchange struct {
+	transport.Slot
 	conn          *connection
 	correlationID int32
 	clientID      string
 	bodyBytes     int
-	// hurry, if the handler sets it, makes the answer come at once.
-	hurry func()
-	// amendments are what the API's rule does to the response.
+	// amendments change the response before it is sent.
 	amendments []func(kmsg.Response)
 	// produce is the pooled state that the exchange is part of, for a Produce.
 	produce *produce
@@ -37,86 +37,26 @@ type exchange struct {
 	meter *apiMeter
 	began time.Time
 	timed bool
-
-	// The rest is guarded by conn.mu.
-	next     *exchange
-	done     bool
-	response *Response
-	cause    error
 }
 
 // dispatch hands any request but Produce to its handler.
-func (x *exchange) dispatch(header *wire.Request, carrier *stage.Carrier, injected messages.Code) {
-	if header.API.Key != kmsg.Fetch {
-		// Decoded fields point into the body, which outlives the read buffer.
+func (x *exchange) dispatch(api *API, header *wire.Request, carrier *stage.Carrier, injected messages.Code) {
+	if api.Key != kmsg.Fetch {
+		// Decoded byte fields point into the body, and outlive the read buffer. Fetch has none.
 		header.Body = bytes.Clone(header.Body)
 		x.clientID, x.bodyBytes = string(header.ClientID), len(header.Body)
 	}
 	request, err := header.Decode()
-	if err == nil {
-		err = checkNames(request)
+	if err == nil && api.names != nil {
+		err = api.checkNames(request, maxItems(x.view()))
 	}
 	switch {
 	case err != nil:
 		x.fail(err)
 	case injected != 0:
 		x.refuse(request, injected)
-	case !x.authorize(request):
-	case header.API.Route == wire.ToController:
-		x.admin(request)
-	case header.API.Route == wire.ToGroups:
-		x.group(request, carrier)
-	case header.API.Route == wire.ToTransactions:
-		x.transaction(request, carrier)
-	default:
-		x.serve(request, carrier)
-	}
-}
-
-func (x *exchange) serve(request kmsg.Request, carrier *stage.Carrier) {
-	switch request := request.(type) {
-	case *kmsg.FetchRequest:
-		x.conn.fetches.start(x, request, carrier)
-	case *kmsg.ListOffsetsRequest:
-		x.listOffsets(request, carrier)
-	case *kmsg.MetadataRequest:
-		x.metadata(request)
-	case *kmsg.FindCoordinatorRequest:
-		x.findCoordinator(request)
-	case *kmsg.ApiVersionsRequest:
-		x.apiVersions(request)
-	case *kmsg.SASLHandshakeRequest:
-		x.saslHandshake(request)
-	case *kmsg.SASLAuthenticateRequest:
-		x.saslAuthenticate(request)
-	case *kmsg.DeleteRecordsRequest:
-		x.deleteRecords(request, carrier)
-	case *kmsg.InitProducerIDRequest:
-		x.initProducerID(request, carrier)
-	case *kmsg.OffsetForLeaderEpochRequest:
-		x.offsetForLeaderEpoch(request, carrier)
-	case *kmsg.WriteTxnMarkersRequest:
-		x.writeTxnMarkers(request)
-	case *kmsg.DescribeProducersRequest:
-		x.describeProducers(request, carrier)
-	case *kmsg.DescribeConfigsRequest:
-		x.describeConfigs(request)
-	case *kmsg.DescribeLogDirsRequest:
-		x.describeLogDirs(request, carrier)
-	case *kmsg.DescribeClusterRequest:
-		x.describeCluster(request)
-	case *kmsg.ListConfigResourcesRequest:
-		x.listConfigResources(request)
-	case *kmsg.DescribeTopicPartitionsRequest:
-		x.describeTopicPartitions(request)
-	case *kmsg.DescribeACLsRequest:
-		x.describeACLs(request)
-	case *kmsg.DescribeUserSCRAMCredentialsRequest:
-		x.describeUsers(request)
-	case *kmsg.DescribeClientQuotasRequest:
-		x.describeQuotas(request)
-	default:
-		panic("gateway: no handler for " + kmsg.NameForKey(request.Key()))
+	case x.authorize(api.access, request):
+		api.handle(x, request, carrier)
 	}
 }
 
@@ -129,23 +69,31 @@ func (x *exchange) respond(body kmsg.Response) {
 		amend(body)
 	}
 	x.meter.countErrors(body)
-	response := newResponse()
+	response := transport.NewResponse()
 	var err error
-	if response.frame, err = wire.AppendResponse(response.frame, x.correlationID, body); err != nil {
+	if response.Frame, err = wire.AppendResponse(response.Frame, x.correlationID, body); err != nil {
 		response.Release()
 		x.fail(err)
 		return
 	}
-	x.conn.finish(x, response, nil)
+	x.send(response)
+}
+
+// send answers with a frame that is ready, or with nothing if response is nil.
+func (x *exchange) send(response *transport.Response) { x.conn.pipeline.Finish(&x.Slot, response, nil) }
+
+// amend has the response changed before it is sent, after any earlier amendment.
+func amend[R kmsg.Response](x *exchange, change func(R)) {
+	x.amendments = append(x.amendments, func(response kmsg.Response) { change(response.(R)) })
 }
 
 // refuse answers with code for all that the request names.
 func (x *exchange) refuse(request kmsg.Request, code messages.Code) {
-	x.respond(wire.ErrorResponse(request, code))
+	x.respond(Refusal(request, code))
 }
 
 // fail closes the connection, after the answers to earlier requests.
-func (x *exchange) fail(cause error) { x.conn.finish(x, nil, cause) }
+func (x *exchange) fail(cause error) { x.conn.pipeline.Finish(&x.Slot, nil, cause) }
 
 // contain is deferred wherever a handler's code runs, which may be on an actor's
 // goroutine. It keeps a panic to the connection that caused it.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -73,7 +74,7 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 		x.refuse(request, kerr.ClusterAuthorizationFailed.Code)
 		return
 	}
-	if s.conn.outOfTurn(auth.Fetched) {
+	if s.conn.mustRefuse(auth.Fetched) {
 		x.tellToWait(request)
 		return
 	}
@@ -88,11 +89,11 @@ func (s *fetchSession) start(x *exchange, request *kmsg.FetchRequest, carrier *s
 	defer s.contain(x)
 
 	f := &s.fetch
-	f.x, f.version, x.hurry = x, request.Version, s.hurry
+	f.x, f.version, x.Hurry = x, request.Version, s.hurry
 	if code := s.update(request, follower); code != 0 {
 		x.meter.countError(code)
-		response := newResponse()
-		response.frame, _ = (&wire.FetchResponse{Version: f.version, Code: code}).AppendTo(response.frame, nil, x.correlationID)
+		response := transport.NewResponse()
+		response.Frame, _ = (&wire.FetchResponse{Version: f.version, Code: code}).AppendTo(response.Frame, nil, x.correlationID)
 		s.complete(response, true)
 		return
 	}
@@ -183,7 +184,7 @@ func (s *fetchSession) unlockAndWake() {
 	s.scheduled = s.scheduled || wake
 	s.mu.Unlock()
 	if wake {
-		s.conn.out.schedule(s.resume)
+		s.conn.pipeline.Schedule(s.resume)
 	}
 }
 
@@ -345,8 +346,8 @@ func (s *fetchSession) respond() {
 			p.told = p.offsets()
 		}
 	}
-	response := newResponse()
-	response.frame, response.regions = body.AppendTo(response.frame, response.regions, f.x.correlationID)
+	response := transport.NewResponse()
+	response.Frame, response.Regions = body.AppendTo(response.Frame, response.Regions, f.x.correlationID)
 	f.included = body.Partitions
 
 	s.mu.Lock()
@@ -382,7 +383,7 @@ func (s *fetchSession) explain(p *fetchPartition, nodes *[]wire.Node) {
 }
 
 // complete gives up the session, and then answers.
-func (s *fetchSession) complete(response *Response, keep bool) {
+func (s *fetchSession) complete(response *transport.Response, keep bool) {
 	x := s.fetch.x
 	s.mu.Lock()
 	s.state = fetchIdle
@@ -390,5 +391,29 @@ func (s *fetchSession) complete(response *Response, keep bool) {
 		s.reset()
 	}
 	s.mu.Unlock()
-	s.conn.finish(x, response, nil)
+	x.send(response)
 }
+
+var _ = register(API{
+	Key: kmsg.Fetch, Min: 4, Max: 17, MaxFrame: largeFrame, waits: true,
+	layout: layout{
+		i32.until(14), i32, i32, i32, i8, i32.since(7), i32.since(7),
+		structs(str.until(12), uuid.since(13), structs(i32, i32.since(9), i64, i32.since(12), i64.since(5), i32)),
+		structs(str.until(12), uuid.since(13), array(i32)).since(7), str.since(11),
+	},
+	access: inHandler,
+	refuse: refusal(func(q *kmsg.FetchRequest, r *kmsg.FetchResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.FetchRequestTopic, out *kmsg.FetchResponseTopic) {
+			out.Topic, out.TopicID = in.Topic, in.TopicID
+			out.Partitions = each(in.Partitions, func(in kmsg.FetchRequestTopicPartition, out *kmsg.FetchResponseTopicPartition) {
+				out.Partition, out.ErrorCode, out.HighWatermark, out.RecordBatches = in.Partition, code, -1, []byte{}
+			})
+		})
+		// Clients take a code at the top to be about the session, and look no
+		// further. It goes there only if the request names no partition.
+		if len(r.Topics) == 0 {
+			r.ErrorCode = code
+		}
+	}),
+	handle: sender(func(x *exchange, q *kmsg.FetchRequest, carrier *stage.Carrier) { x.conn.fetches.start(x, q, carrier) }),
+})

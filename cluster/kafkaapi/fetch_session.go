@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -272,5 +273,36 @@ func (s *fetchSession) close() {
 	if s.state != fetchRunning {
 		s.state = fetchIdle
 		s.reset()
+	}
+}
+
+// needRead checks one partition of a fetch session. It is asked at every read, so a
+// session outlasts no right.
+func (s *fetchSession) needRead(view *metadata.View, p *fetchPartition) messages.Code {
+	switch c := s.conn.caller(view); {
+	case c.Unlimited():
+		return 0
+	case s.byID:
+		return c.needTopicID(opRead, p.answer.Topic.ID)
+	default:
+		return c.needTopic(opRead, p.answer.Topic.Name)
+	}
+}
+
+// noticeRights has the next round report the idle partitions that the client may no
+// longer read. The caller holds mu.
+func (s *fetchSession) noticeRights(view *metadata.View) {
+	if s.judgedAt == view.Position.Sequence {
+		return
+	}
+	s.judgedAt = view.Position.Sequence
+	c := s.conn.caller(view)
+	if c.Unlimited() {
+		return
+	}
+	for _, p := range s.all {
+		if topic := s.topic(view, p); topic != nil && !c.Allows(opRead, kmsg.ACLResourceTypeTopic, topic.Name) {
+			s.markDirty(p)
+		}
 	}
 }

@@ -6,23 +6,46 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/metadata"
 )
+
+var _ = register(API{
+	Key: kmsg.FindCoordinator, Max: 6, MaxFrame: largeFrame,
+	layout: layout{str.until(3), i8.since(1), array(str).since(4)},
+	names:  counting(func(q *kmsg.FindCoordinatorRequest, c *nameCounter) { c.addKeys(q.CoordinatorKeys) }),
+	access: check(authorizeFindCoordinator),
+	refuse: refusal(func(q *kmsg.FindCoordinatorRequest, r *kmsg.FindCoordinatorResponse, code messages.Code) {
+		r.ErrorCode, r.NodeID, r.Port = code, -1, -1
+		r.Coordinators = each(q.CoordinatorKeys, func(key string, out *kmsg.FindCoordinatorResponseCoordinator) {
+			out.Key, out.ErrorCode, out.NodeID, out.Port = key, code, -1, -1
+		})
+	}),
+	handle: handler((*exchange).findCoordinator),
+})
+
+func authorizeFindCoordinator(g *guard, request *kmsg.FindCoordinatorRequest) messages.Code {
+	checkKey := func(key string) messages.Code {
+		kind := coordination.KindForKeyType(request.CoordinatorType)
+		if kind == nil {
+			return 0 // The handler refuses the request.
+		}
+		return g.need(opDescribe, kind.Resource, key)
+	}
+	if request.Version < findCoordinatorBatches {
+		return checkKey(request.CoordinatorKey)
+	}
+	refuseItems(g, &request.CoordinatorKeys, func(r *kmsg.FindCoordinatorResponse) *[]kmsg.FindCoordinatorResponseCoordinator {
+		return &r.Coordinators
+	}, checkKey)
+	// With no key, the handler would do nothing but make the internal topic.
+	g.emptied = len(request.CoordinatorKeys) == 0
+	return 0
+}
 
 const findCoordinatorBatches = 4 // the first version that takes many keys
 
-// coordinatorIndex gives the partition of an internal topic that holds a key's state.
-func coordinatorIndex(topic *metadata.Topic, key string) int32 {
-	return coordination.PartitionFor(key, len(topic.Partitions))
-}
-
 func (x *exchange) findCoordinator(request *kmsg.FindCoordinatorRequest) {
 	kind := coordination.KindForKeyType(request.CoordinatorType)
-	var missing []string
-	if kind != nil && x.view().Topic(kind.Topic) == nil {
-		missing = []string{kind.Topic}
-	}
-	x.createTopics(missing, func(map[string]messages.Code) {
+	x.createCoordinatorTopic(kind, func() {
 		view := x.view()
 		find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
 			found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: messages.NoNode, Port: -1, ErrorCode: kerr.CoordinatorNotAvailable.Code}

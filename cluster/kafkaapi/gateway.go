@@ -1,23 +1,24 @@
-// Package kafkaapi serves the Kafka protocol. It decodes requests, hands them to
-// replicas, coordinators or the controller, and answers in the order asked.
+// Package kafkaapi answers Kafka requests: from the metadata, or by passing them to replicas,
+// coordinators or the controller.
 //
-// It has three layers. Handlers, a file for each API, take a request and never
-// block. A connection orders them: consecutive Produce requests overlap, and any
-// other request runs alone, so it sees the effects of those before it. A transport
-// moves the bytes: [Gateway.ServeConn] over a socket, or [Gateway.Open] over
-// function calls. Only the socket transport starts goroutines or reads the
-// system's clock, so a simulation runs the same handlers as production does.
+// Each API has one descriptor, an [API], which stands in one file with its handler. APIs of
+// one family that only forward their requests share a file. Handlers never block, start no
+// goroutine and read no clock but the runtime's, so a simulation runs them as they are.
 //
 // This package is the broker's own and may change in any release.
 package kafkaapi
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
+	"net"
 	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
+	"github.com/troupe-mq/troupe/cluster/auth/sasl"
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/health"
@@ -79,6 +80,10 @@ type Origin struct {
 
 // Gateway serves one broker's connections. Without any, it holds no goroutine.
 type Gateway struct {
+	// Authenticator also checks passwords for those who sign in by other ways than SASL.
+	Authenticator sasl.Authenticator
+
+	transport transport.Server
 	backend   Backend
 	runtime   stage.Runtime
 	log       *slog.Logger
@@ -87,27 +92,36 @@ type Gateway struct {
 	producerIDs producerIDs
 	creator     topicCreator
 	ledger      auth.Ledger
-	denials     denials
-	passwords   passwordQueue
 	meter       meter
 
 	// fetchSessions and fetchPartitions count what clients' fetch sessions hold.
 	fetchSessions   atomic.Int32
 	fetchPartitions atomic.Int64
-
-	// Followers have their own credit, so producers that wait for replication
-	// cannot keep it from happening.
-	clientCredit, followerCredit credit
-	// workCredit is for clients' decoded requests and large answers.
-	workCredit credit
 }
 
 // New makes a gateway.
 func New(config Config) *Gateway {
-	return &Gateway{
+	g := &Gateway{
 		backend:   config.Backend,
 		runtime:   config.Runtime,
 		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		intercept: config.Intercept,
 	}
+	g.Authenticator.Runtime, g.Authenticator.View = g.runtime, g.backend.View
+	g.transport.Runtime, g.transport.Logger = g.runtime, g.log
+	g.transport.Settings = func() *settings.Broker { return g.backend.View().Settings }
+	return g
+}
+
+// ServeConn serves a client's socket until it ends, as [transport.Server.ServeConn] describes.
+func (g *Gateway) ServeConn(ctx context.Context, conn net.Conn, origin Origin) error {
+	if address, ok := conn.RemoteAddr().(*net.TCPAddr); ok && origin.Host == "" {
+		origin.Host = "/" + address.IP.String()
+	}
+	return g.transport.ServeConn(ctx, conn, &connection{gateway: g, origin: origin}, origin.Follower)
+}
+
+// Open makes a connection that has no socket.
+func (g *Gateway) Open(origin Origin, sink transport.Sink) *transport.Conn {
+	return g.transport.Open(&connection{gateway: g, origin: origin}, sink)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
 func TestApiVersionsFromTheFutureIsAnsweredInVersionZero(t *testing.T) {
@@ -63,14 +62,14 @@ func TestTopicsAreCreatedOnFirstUse(t *testing.T) {
 	second.send(metadataRequest(13, true, "new"))
 	same(t, "requests to the controller", len(b.admins), 1)
 	b.addTopic("new", nil, 1)
-	b.admins[0].reply(wire.ErrorResponse(b.admins[0].request, 0), 0)
+	b.admins[0].reply(Refusal(b.admins[0].request, 0), 0)
 	for _, c := range []*client{first, second} {
 		same(t, "partitions", len(next[*kmsg.MetadataResponse](c).Topics[0].Partitions), 1)
 	}
 
 	// Without a controller, only the first requests wait.
 	first.send(metadataRequest(13, true, "late"))
-	b.kit.Advance(creationPatience)
+	b.kit.Advance(creationWait)
 	same(t, "code", next[*kmsg.MetadataResponse](first).Topics[0].ErrorCode, kerr.UnknownTopicOrPartition.Code)
 	ask[*kmsg.MetadataResponse](first, metadataRequest(13, true, "late"))
 	b.admins[1].reply(nil, kerr.RequestTimedOut.Code)
@@ -84,7 +83,7 @@ func TestFindCoordinatorCreatesTheOffsetsTopic(t *testing.T) {
 	c.send(&kmsg.FindCoordinatorRequest{Version: 6, CoordinatorKeys: []string{"c", "a", "b"}}) // Java's hashes are 99, 97, 98
 	same(t, "topic", b.admins[0].request.(*kmsg.CreateTopicsRequest).Topics[0].Topic, coordination.Groups.Topic)
 	b.addTopic(coordination.Groups.Topic, nil, 1, 2, messages.NoNode)
-	b.admins[0].reply(wire.ErrorResponse(b.admins[0].request, 0), 0)
+	b.admins[0].reply(Refusal(b.admins[0].request, 0), 0)
 	found := next[*kmsg.FindCoordinatorResponse](c).Coordinators
 	same(t, "hosts", found[0].Host+" "+found[1].Host, "one two")
 	same(t, "without a leader", found[2].ErrorCode, kerr.CoordinatorNotAvailable.Code)
@@ -97,7 +96,7 @@ func TestGroupRequestsAreSplitAndMerged(t *testing.T) {
 	for index := range int32(2) {
 		b.coordinators[index] = mailboxFunc(func(message any) {
 			call := message.(*coordination.Call)
-			response := wire.ErrorResponse(call.Request, 0)
+			response := Refusal(call.Request, 0)
 			switch request := call.Request.(type) {
 			case *kmsg.DescribeGroupsRequest:
 				calls = append(calls, fmt.Sprint(index, request.Groups, call.Client))

@@ -8,15 +8,38 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
+
+var _ = register(API{
+	Key: kmsg.InitProducerID, Max: 5, MaxFrame: smallFrame,
+	layout: layout{str, i32, i64.since(3), i16.since(3)},
+	access: check(authorizeInitProducerID),
+	refuse: refusal(func(_ *kmsg.InitProducerIDRequest, r *kmsg.InitProducerIDResponse, code messages.Code) {
+		r.ErrorCode, r.ProducerID, r.ProducerEpoch = code, -1, -1
+	}),
+	handle: sender((*exchange).initProducerID),
+})
+
+// authorizeInitProducerID gives an idempotent producer its ID if it may write to any topic.
+func authorizeInitProducerID(g *guard, request *kmsg.InitProducerIDRequest) messages.Code {
+	switch {
+	case request.TransactionalID != nil:
+		return g.needTransaction(opWrite, *request.TransactionalID)
+	case g.AllowsSome(opWrite, kmsg.ACLResourceTypeTopic):
+		return 0
+	default:
+		return g.needCluster(opIdempotentWrite)
+	}
+}
 
 func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *stage.Carrier) {
 	switch id := request.TransactionalID; {
 	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), id != nil && *id == "":
 		x.refuse(request, kerr.InvalidRequest.Code)
 	case id != nil:
-		x.call(x.transactionCoordinator(*id), request, carrier, x.respond)
+		x.call(x.coordinator(coordination.Transactions, *id), request, carrier, x.respond)
 	default:
 		x.conn.gateway.NewProducerID(func(id int64, ok bool) {
 			defer x.contain()

@@ -1,19 +1,69 @@
 package kafkaapi
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/transport"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// The answer for a name can be thousands of times its size, so a frame's cap does not
-// bound a response. With these limits it follows the size of what the broker holds.
 const (
-	maxNames   = 1 << 18
+	// itemBytes is about what an item of a request takes to decode, serve and answer.
+	itemBytes = 512
+	// maxRepeats bounds how often a request may ask about something that it has named already. The
+	// answer for a name can be thousands of times its size. With this bound, the size of a response
+	// follows the size of what the broker holds.
 	maxRepeats = 100
 )
+
+// CheckSize implements [transport.Handler].
+func (c *connection) CheckSize(size int, start []byte) error {
+	if size > smallFrame && len(start) >= 2 {
+		key := int16(binary.BigEndian.Uint16(start))
+		if api := Lookup(key); api == nil {
+			return fmt.Errorf("%w: %s (key %d)", wire.ErrUnsupported, kmsg.NameForKey(key), key)
+		} else if size > api.MaxFrame {
+			return fmt.Errorf("%w: %s claims %d bytes, and may have %d", wire.ErrMalformed, api.Key.Name(), size, api.MaxFrame)
+		}
+	}
+	switch session := c.signIn; {
+	case session == nil || session.Known() || size <= int(session.Settings.MaxFrame):
+	case !c.pipeline.Drained(): // The request in flight may be the one that signs in.
+		return transport.ErrWait
+	case !session.Known():
+		return signInError("a request of %d bytes came first, and sasl.server.max.receive.size is %d", size, session.Settings.MaxFrame)
+	}
+	return nil
+}
+
+// Cost implements [transport.Handler].
+func (c *connection) Cost(frame []byte) (bytes int, mayWait bool, err error) {
+	header, api, err := ParseRequest(frame)
+	if err != nil {
+		return 0, false, nil // Offer says what is wrong with it.
+	}
+	items, whole := api.countItems(&header)
+	if most := maxItems(c.gateway.backend.View()); items > most {
+		return 0, false, tooManyItems(api, most)
+	} else if !whole {
+		return 0, false, fmt.Errorf("%w: %s version %d is cut short", wire.ErrMalformed, api.Key.Name(), header.Version)
+	}
+	bytes = items * itemBytes
+	if api.Key != kmsg.Produce { // Only Produce is served without a copy of its frame.
+		bytes += len(frame)
+	}
+	return bytes, api.waits, nil
+}
+
+func maxItems(view *metadata.View) int { return int(view.Settings.Limits.RequestItems) }
+
+func tooManyItems(api *API, most int) error {
+	return fmt.Errorf("%w: %s lists over %d items, which is socket.request.max.items", wire.ErrMalformed, api.Key.Name(), most)
+}
 
 // subject is something that a request asks about.
 type subject struct {
@@ -22,72 +72,40 @@ type subject struct {
 	index        int32
 }
 
-// census counts the names in a request.
-type census struct {
-	seen    map[subject]struct{}
-	repeats int
+// nameCounter counts the names in a request, and the repeats among them.
+type nameCounter struct {
+	seen          map[subject]struct{}
+	most, repeats int
 }
 
-func (c *census) exceeded() bool { return len(c.seen) > maxNames || c.repeats > maxRepeats }
-
-func (c *census) add(n subject) {
-	if _, repeated := c.seen[n]; repeated {
+func (c *nameCounter) add(name subject) {
+	if _, repeated := c.seen[name]; repeated {
 		c.repeats++
-	} else if !c.exceeded() {
-		if c.seen == nil {
-			c.seen = make(map[subject]struct{})
-		}
-		c.seen[n] = struct{}{}
+	} else if len(c.seen) <= c.most {
+		c.seen[name] = struct{}{}
 	}
 }
 
-func (c *census) addKeys(keys []string) {
+func (c *nameCounter) addKeys(keys []string) {
 	for _, key := range keys {
 		c.add(subject{owner: key})
 	}
 }
 
-func (c *census) addPartitions(of subject, indexes []int32) {
+func (c *nameCounter) addPartitions(of subject, indexes []int32) {
 	for _, of.index = range indexes {
 		c.add(of)
 	}
 }
 
 // checkNames refuses a request that would multiply the broker's state in its answer.
-func checkNames(request kmsg.Request) error {
-	var c census
-	switch r := request.(type) {
-	case *kmsg.FindCoordinatorRequest:
-		c.addKeys(r.CoordinatorKeys)
-	case *kmsg.DescribeGroupsRequest:
-		c.addKeys(r.Groups)
-	case *kmsg.ConsumerGroupDescribeRequest:
-		c.addKeys(r.Groups)
-	case *kmsg.DeleteGroupsRequest:
-		c.addKeys(r.Groups)
-	case *kmsg.DescribeTransactionsRequest:
-		c.addKeys(r.TransactionalIDs)
-	case *kmsg.DescribeConfigsRequest:
-		for _, resource := range r.Resources {
-			c.add(subject{owner: resource.ResourceName, index: int32(resource.ResourceType)})
-		}
-	case *kmsg.DescribeProducersRequest:
-		for _, topic := range r.Topics {
-			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)
-		}
-	case *kmsg.OffsetFetchRequest:
-		for _, topic := range r.Topics {
-			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)
-		}
-		for _, group := range r.Groups {
-			c.add(subject{owner: group.Group})
-			for _, topic := range group.Topics {
-				c.addPartitions(subject{owner: group.Group, topic: topic.Topic, id: topic.TopicID}, topic.Partitions)
-			}
-		}
-	}
-	if c.exceeded() {
-		return fmt.Errorf("%w: %s asks about over %d names, or repeats over %d", wire.ErrMalformed, kmsg.NameForKey(request.Key()), maxNames, maxRepeats)
+func (a *API) checkNames(request kmsg.Request, most int) error {
+	c := nameCounter{seen: make(map[subject]struct{}), most: most}
+	a.names(request, &c)
+	if len(c.seen) > most {
+		return tooManyItems(a, most)
+	} else if c.repeats > maxRepeats {
+		return fmt.Errorf("%w: %s repeats over %d names", wire.ErrMalformed, a.Key.Name(), maxRepeats)
 	}
 	return nil
 }

@@ -8,8 +8,26 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
+
+var _ = register(API{
+	Key: kmsg.ListOffsets, Min: 1, Max: 11, MaxFrame: largeFrame,
+	layout: layout{i32, i8.since(2), structs(str, structs(i32, i32.since(4), i64)), i32.since(10)},
+	access: check(func(g *guard, request *kmsg.ListOffsetsRequest) messages.Code {
+		refuseItems(g, &request.Topics, func(r *kmsg.ListOffsetsResponse) *[]kmsg.ListOffsetsResponseTopic { return &r.Topics },
+			func(t kmsg.ListOffsetsRequestTopic) messages.Code { return g.needTopic(opDescribe, t.Topic) })
+		return 0
+	}),
+	refuse: refusal(func(q *kmsg.ListOffsetsRequest, r *kmsg.ListOffsetsResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.ListOffsetsRequestTopic, out *kmsg.ListOffsetsResponseTopic) {
+			out.Topic = in.Topic
+			out.Partitions = each(in.Partitions, func(in kmsg.ListOffsetsRequestTopicPartition, out *kmsg.ListOffsetsResponseTopicPartition) {
+				out.Partition, out.ErrorCode = in.Partition, code
+			})
+		})
+	}),
+	handle: sender((*exchange).listOffsets),
+})
 
 // These special timestamps ask about tiered storage, where there is never anything.
 const (
@@ -47,7 +65,7 @@ func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.
 		})
 	}
 
-	view, response := x.view(), wire.ErrorResponse(request, 0).(*kmsg.ListOffsetsResponse)
+	view, response := x.view(), Refusal(request, 0).(*kmsg.ListOffsetsResponse)
 	all := x.gather(func() { x.respond(response) })
 	for i, topic := range request.Topics {
 		for j, asked := range topic.Partitions {

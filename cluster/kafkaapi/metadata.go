@@ -12,6 +12,19 @@ import (
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
+var _ = register(API{
+	Key: kmsg.Metadata, Max: 13, MaxFrame: largeFrame,
+	layout: layout{structs(uuid.since(10), str), i8.since(4), i8.since(8).until(10), i8.since(8)},
+	access: inHandler,
+	refuse: refusal(func(q *kmsg.MetadataRequest, r *kmsg.MetadataResponse, code messages.Code) {
+		r.ErrorCode = code
+		r.Topics = each(q.Topics, func(in kmsg.MetadataRequestTopic, out *kmsg.MetadataResponseTopic) {
+			out.Topic, out.TopicID, out.ErrorCode = in.Topic, in.TopicID, code
+		})
+	}),
+	handle: handler((*exchange).metadata),
+})
+
 const (
 	metadataAutoCreateFlag = 4  // before it, a request always allows creation
 	metadataListenerErrors = 6  // the first version whose clients know LISTENER_NOT_FOUND
@@ -98,7 +111,7 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 	}
 	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 		for topic := range view.Topics.All() {
-			if caller.sees(topic.Name) {
+			if caller.mayDescribe(topic.Name) {
 				add(topic, nil, messages.UUID{}, 0)
 			}
 		}
@@ -197,4 +210,13 @@ func (c *connection) controllerID(view *metadata.View) messages.NodeID {
 		}
 	}
 	return view.Self
+}
+
+// needMetadata checks a topic that a Metadata names. creates says that the request
+// would make it.
+func (c caller) needMetadata(name string, creates bool) messages.Code {
+	if code := c.needTopic(opDescribe, name); code != 0 || !creates {
+		return code
+	}
+	return c.needCreate(name)
 }

@@ -10,12 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// timeProduceEvery is how many of a connection's Produce requests share one timing.
-// Two readings of the clock are several percent of a small one. A prime keeps clear
-// of a producer's own cycles.
+// One in timeProduceEvery of a connection's Produce requests is timed, since reading the clock
+// twice costs several percent of a small one. It is a prime so that it does not fall in step
+// with a producer's round of partitions.
 const timeProduceEvery = 7
 
 // FollowerFetch names followers' fetches among the APIs.
@@ -40,7 +39,7 @@ type APIStats struct {
 	Errors []ErrorCount
 }
 
-// ErrorCount is how often a code has stood in an answer, for the whole or for any part.
+// ErrorCount is how often a code has appeared in a response, for the whole or for any part.
 type ErrorCount struct {
 	Code  messages.Code
 	Count int64
@@ -56,12 +55,12 @@ type apiMeter struct {
 	requests atomic.Int64
 	latency  [len(LatencyBounds) + 1]atomic.Int64
 	nanos    atomic.Int64
-	// errors is by code plus one. A code beyond it counts as -1, UNKNOWN_SERVER_ERROR.
+	// errors is indexed by code plus one. A code out of range counts as -1, UNKNOWN_SERVER_ERROR.
 	errors [256]atomic.Int64
 }
 
-// measure begins the account of a request.
-func (x *exchange) measure(api *wire.API) {
+// startMeter chooses the meter of a request, and starts its clock.
+func (x *exchange) startMeter(api *API) {
 	c, key := x.conn, int(api.Key)
 	all := &c.gateway.meter.byKey
 	if c.origin.Follower && api.Key == kmsg.Fetch {
@@ -80,8 +79,8 @@ func (x *exchange) measure(api *wire.API) {
 	x.began, x.timed = c.gateway.runtime.Now(), true
 }
 
-// measured ends the account. It is called once, under the connection's lock.
-func (x *exchange) measured() {
+// Finished implements [transport.Observer]. It counts the request.
+func (x *exchange) Finished() {
 	m := x.meter
 	if m == nil {
 		return

@@ -7,10 +7,12 @@ import (
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
@@ -18,6 +20,22 @@ import (
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
+
+// Produce has no handle function. Its requests overlap and are not decoded by kmsg, so
+// [connection.Offer] starts them itself.
+var _ = register(API{
+	Key: kmsg.Produce, Min: 3, Max: 13, MaxFrame: anyFrame, waits: true,
+	layout: layout{str, i16, i32, structs(str.until(12), uuid.since(13), structs(i32, blob))},
+	access: inHandler,
+	refuse: refusal(func(q *kmsg.ProduceRequest, r *kmsg.ProduceResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.ProduceRequestTopic, out *kmsg.ProduceResponseTopic) {
+			out.Topic, out.TopicID = in.Topic, in.TopicID
+			out.Partitions = each(in.Partitions, func(in kmsg.ProduceRequestTopicPartition, out *kmsg.ProduceResponseTopicPartition) {
+				out.Partition, out.ErrorCode, out.BaseOffset = in.Partition, code, -1
+			})
+		})
+	}),
+})
 
 const (
 	appendsPerAllocation = 32
@@ -47,8 +65,9 @@ func newProduce() *exchange {
 	return &p.exchange
 }
 
-func (p *produce) recycle() {
-	if max(cap(p.request.Partitions), cap(p.request.Topics)) <= maxPooledPartitions {
+// Delivered implements [transport.Observer]. It returns the state of a Produce to the pool.
+func (x *exchange) Delivered() {
+	if p := x.produce; p != nil && max(cap(p.request.Partitions), cap(p.request.Topics)) <= maxPooledPartitions {
 		p.exchange = exchange{}
 		produces.Put(p)
 	}
@@ -57,14 +76,14 @@ func (p *produce) recycle() {
 // start validates each batch, on the caller's goroutine, and sends it to its replica.
 func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stage.Carrier, injected messages.Code) {
 	request, g := &p.request, p.exchange.conn.gateway
-	if err := request.Decode(header.Version, header.Body); err != nil {
+	view, now := g.backend.View(), g.runtime.UnixMilli()
+	if err := request.Decode(header.Version, header.Body, maxItems(view)); err != nil {
 		p.exchange.fail(err)
 		return
 	}
 	for i := len(p.replies); i < len(request.Partitions); i++ {
 		p.replies = append(p.replies, func(answer messages.Appended) { p.appended(i, answer) })
 	}
-	view, now := g.backend.View(), g.runtime.UnixMilli()
 	caller := p.exchange.conn.caller(view)
 	injected = cmp.Or(injected, caller.needProducer())
 	request.ThrottleMillis = p.exchange.conn.charge(auth.Produced, len(header.Body))
@@ -93,7 +112,7 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		}
 	}
 	request.TransactionalID = nil
-	p.settle()
+	p.finishPart()
 }
 
 func (p *produce) topic(view *metadata.View, named *wire.ProduceTopic) *metadata.Topic {
@@ -134,14 +153,14 @@ func (p *produce) send(i int, topic *metadata.Topic, rules *batch.Rules, buffer 
 	if code != 0 {
 		return
 	}
-	valid, refusal := batch.Validate(partition.Records, *rules)
-	if refusal != nil {
-		partition.Code, partition.Message = refusal.Code, refusal.Message
-		if refusal.Limit != "" {
-			loglimit.Reached(c.gateway.log, refusal.Limit, "client", c.origin.Host, "topic", topic.Name)
+	valid, invalid := batch.Validate(partition.Records, *rules)
+	if invalid != nil {
+		partition.Code, partition.Message = invalid.Code, invalid.Message
+		if invalid.Limit != "" {
+			loglimit.Reached(c.gateway.log, invalid.Limit, "client", c.origin.Host, "topic", topic.Name)
 		}
-		if refusal.Record >= 0 {
-			partition.BadRecords = []wire.BadRecord{{Index: refusal.Record, Message: refusal.Message}}
+		if invalid.Record >= 0 {
+			partition.BadRecords = []wire.BadRecord{{Index: invalid.Record, Message: invalid.Message}}
 		}
 		return
 	}
@@ -168,7 +187,7 @@ func (p *produce) send(i int, topic *metadata.Topic, rules *batch.Rules, buffer 
 	carrier.Send(mailbox, message)
 }
 
-// transactionOf describes the transaction of the Produce in hand, or gives nil if it names none.
+// transactionOf describes the transaction of the current Produce, or gives nil if it names none.
 func (c *connection) transactionOf(version int16) *messages.Transaction {
 	if c.transactionalID == "" {
 		return nil
@@ -184,12 +203,12 @@ func (p *produce) appended(i int, answer messages.Appended) {
 	partition := &p.request.Partitions[i]
 	partition.Code, partition.Message = answer.Code, answer.Message
 	partition.BaseOffset, partition.LogAppendTime, partition.LogStartOffset = answer.BaseOffset, answer.LogAppendTime, answer.LogStartOffset
-	p.settle()
+	p.finishPart()
 }
 
-// settle answers once the last partition has its result. p may be in use for another
-// request as soon as it has.
-func (p *produce) settle() {
+// finishPart answers once the last partition has its result. From then on, p may be in use for
+// another request.
+func (p *produce) finishPart() {
 	if p.pending.Add(-1) > 0 {
 		return
 	}
@@ -218,10 +237,31 @@ func (p *produce) settle() {
 			partition.Leader = x.conn.leaderHint(view, p.topic(view, named).Partition(partition.Index), partition.Code, &nodes)
 		}
 	}
-	var response *Response
+	var response *transport.Response
 	if request.Acks != 0 {
-		response = newResponse()
-		response.frame = request.AppendResponse(response.frame, x.correlationID, nodes)
+		response = transport.NewResponse()
+		response.Frame = request.AppendResponse(response.Frame, x.correlationID, nodes)
 	}
-	x.conn.finish(x, response, nil)
+	x.send(response)
+}
+
+// needProducer checks the right to a Produce's transactional ID. Like needWrite, it allocates
+// nothing for a client that has the right.
+func (c caller) needProducer() messages.Code {
+	if id := c.conn.transactionalID; id != "" {
+		return c.needTransaction(opWrite, id)
+	}
+	return 0
+}
+
+// needWrite checks one topic of a Produce. topic is nil if it does not exist.
+func (c caller) needWrite(topic *metadata.Topic, named *wire.ProduceTopic) messages.Code {
+	switch {
+	case c.Unlimited():
+		return 0
+	case topic != nil:
+		return c.needTopic(opWrite, topic.Name)
+	default:
+		return c.needTopic(opWrite, string(named.Name))
+	}
 }

@@ -43,8 +43,8 @@ func (c *connection) liveAddress(view *metadata.View, id messages.NodeID) (node 
 	return wire.Node{}, false
 }
 
-// leaderHint saves a client that was refused with code a round of Metadata, and
-// adds the leader's address to nodes. partition may be nil.
+// leaderHint names the leader to a client that was refused with code, which saves it a Metadata
+// request, and adds the leader's address to nodes. partition may be nil.
 func (c *connection) leaderHint(view *metadata.View, partition *metadata.Partition, code messages.Code, nodes *[]wire.Node) wire.Leader {
 	if partition == nil {
 		return wire.Leader{}

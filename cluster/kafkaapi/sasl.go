@@ -1,122 +1,137 @@
 package kafkaapi
 
 import (
-	"crypto/hmac"
-	"crypto/subtle"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/xdg-go/scram"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/cluster/auth"
-	"github.com/troupe-mq/troupe/messages/metadata"
-	"github.com/troupe-mq/troupe/messages/rights"
+	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/auth/sasl"
+	"github.com/troupe-mq/troupe/cluster/transport"
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// mechanism takes a client's next token, and calls done once, now or later.
-type mechanism func(token string, done func(verdictOnToken))
+var _ = register(API{
+	Key: kmsg.SASLHandshake, Max: 1, MaxFrame: smallFrame,
+	layout: layout{str},
+	access: anyone,
+	refuse: refusal(func(_ *kmsg.SASLHandshakeRequest, r *kmsg.SASLHandshakeResponse, code messages.Code) {
+		r.ErrorCode = code
+	}),
+	handle: handler((*exchange).saslHandshake),
+})
 
-type verdictOnToken struct {
-	reply string
-	// user is set once the client has proved to be that user.
-	user string
-	// err is shown to the client and logged. It never quotes a token, which may hold a password.
-	err error
-}
-
-var errImpersonation = errors.New("a user cannot act as another")
-
-func badPassword(user string) error { return fmt.Errorf("%w for %.64q", ErrBadPassword, user) }
-
-// plain is the mechanism of RFC 4616.
-func (s *signIn) plain(token string, done func(verdictOnToken)) {
-	parts := strings.SplitN(token, "\x00", 4)
-	if len(parts) != 3 || parts[1] == "" || parts[2] == "" {
-		done(verdictOnToken{err: errors.New("a PLAIN token must have a user and a password")})
+func (x *exchange) saslHandshake(request *kmsg.SASLHandshakeRequest) {
+	session := x.conn.signIn
+	if session == nil {
+		x.refuse(request, kerr.IllegalSaslState.Code)
 		return
 	}
-	actAs, user, password := parts[0], parts[1], parts[2]
-	if actAs != "" && actAs != user {
-		done(verdictOnToken{err: errImpersonation})
+	response := request.ResponseKind().(*kmsg.SASLHandshakeResponse)
+	response.SupportedMechanisms = session.Settings.Mechanisms
+	next := sasl.WantsAuthenticate
+	if request.Version == 0 {
+		next = sasl.WantsBareToken
+	}
+	if err := session.Handshake(request.Mechanism, next); err != nil {
+		response.ErrorCode = kerr.UnsupportedSaslMechanism.Code
+		x.refuseSignIn(response, err)
 		return
 	}
-	s.conn.gateway.checkPassword(s.conn.origin.Host, &passwordCheck{user: user, password: password, abandoned: s.closed, done: func(err error) {
-		if errors.Is(err, ErrBadPassword) {
-			err = badPassword(user)
-		}
-		done(verdictOnToken{user: user, err: err})
-	}})
+	x.respond(response)
 }
 
-// scramExchange is the server's half of RFC 5802. An unknown user is led through all
-// of it on a decoy, and fails where a wrong password does.
-type scramExchange struct {
-	view      func() *metadata.View
-	mechanism rights.Mechanism
+var _ = register(API{
+	Key: kmsg.SASLAuthenticate, Max: 2, MaxFrame: smallFrame,
+	layout: layout{blob},
+	access: anyone,
+	refuse: refusal(func(_ *kmsg.SASLAuthenticateRequest, r *kmsg.SASLAuthenticateResponse, code messages.Code) {
+		r.ErrorCode, r.SASLAuthBytes = code, []byte{}
+	}),
+	handle: handler((*exchange).saslAuthenticate),
+})
 
-	user string
-	// The first two messages. The client's is in two parts, of which the proof covers the second.
-	header, clientFirst, serverFirst string
-}
-
-func (e *scramExchange) step(token string, done func(verdictOnToken)) {
-	if e.serverFirst == "" {
-		done(e.first(token))
+func (x *exchange) saslAuthenticate(request *kmsg.SASLAuthenticateRequest) {
+	if session := x.conn.signIn; session != nil && session.Phase() == sasl.WantsAuthenticate {
+		x.answerToken(request.SASLAuthBytes, request.ResponseKind().(*kmsg.SASLAuthenticateResponse))
 	} else {
-		done(e.final(token))
+		x.refuse(request, kerr.IllegalSaslState.Code)
 	}
 }
 
-func (e *scramExchange) first(token string) verdictOnToken {
-	server, err := scram.HashGeneratorFcn(e.mechanism.Hash()).NewServer(func(user string) (scram.StoredCredentials, error) {
-		c, _ := auth.Credential(e.view(), user, e.mechanism)
-		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: string(c.Salt), Iters: int(c.Iterations)}}, nil
+// answerToken gives the session a token. response is nil for a token that came without a header.
+func (x *exchange) answerToken(token []byte, response *kmsg.SASLAuthenticateResponse) {
+	session := x.conn.signIn
+	session.Step(token, func(result sasl.Result) {
+		defer x.contain()
+		switch {
+		case result.Unchecked:
+			// Clients give up for good on a refusal, and come back after a lost connection.
+			x.fail(signInError("%w", result.Err))
+		case result.Err != nil && response == nil:
+			x.refuseSignIn(nil, result.Err)
+		case result.Err != nil:
+			response.ErrorCode, response.ErrorMessage = kerr.SaslAuthenticationFailed.Code, new("Authentication failed: "+result.Err.Error())
+			x.refuseSignIn(response, result.Err)
+		case response == nil:
+			bare := transport.NewResponse()
+			bare.Frame = wire.AppendToken(bare.Frame, result.Reply)
+			x.send(bare)
+		default:
+			response.SASLAuthBytes = []byte(result.Reply)
+			if result.User != "" {
+				response.SessionLifetimeMillis = session.Settings.Lifetime.Milliseconds()
+			}
+			x.respond(response)
+		}
 	})
-	if err != nil {
-		return verdictOnToken{err: err}
-	}
-	conversation := server.NewConversation()
-	reply, err := conversation.Step(token)
-	e.user = conversation.Username()
-	if err != nil || e.user == "" {
-		return verdictOnToken{err: errors.New("the first SCRAM message is malformed, or asks for channel binding")}
-	}
-	if actAs := conversation.AuthzID(); actAs != "" && actAs != e.user {
-		return verdictOnToken{err: errImpersonation}
-	}
-	e.clientFirst = strings.SplitN(token, ",", 3)[2]
-	e.header, e.serverFirst = strings.TrimSuffix(token, e.clientFirst), reply
-	return verdictOnToken{reply: reply}
 }
 
-// final is not the library's, which takes no nonce but the exact one. Older
-// librdkafka puts its own half of the nonce in front of it a second time.
-func (e *scramExchange) final(token string) verdictOnToken {
-	signed, encoded, _ := strings.Cut(token, ",p=")
-	proof, err := base64.StdEncoding.DecodeString(encoded)
-	fields := strings.SplitN(signed, ",", 3)
-	nonce, _, _ := strings.Cut(strings.TrimPrefix(e.serverFirst, "r="), ",")
-	clientNonce := strings.SplitN(e.clientFirst, ",", 3)[1] // with its "r="
-	newHash := e.mechanism.Hash()
-	if err != nil || len(proof) != newHash().Size() || len(fields) < 2 ||
-		fields[0] != "c="+base64.StdEncoding.EncodeToString([]byte(e.header)) ||
-		fields[1] != "r="+nonce && fields[1] != clientNonce+nonce {
-		return verdictOnToken{err: errors.New("the last SCRAM message is malformed, or belongs to another exchange")}
+// refuseSignIn sends response, if there is one, and closes the connection.
+func (x *exchange) refuseSignIn(response kmsg.Response, reason error) {
+	x.conn.signIn.Fail(func() {
+		// Rejecting first keeps any request that the client has sent ahead from starting.
+		x.conn.pipeline.Reject(signInError("%w", reason))
+		if response != nil {
+			x.respond(response)
+		} else {
+			x.send(nil)
+		}
+	})
+}
+
+func signInError(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", transport.ErrSignIn, fmt.Errorf(format, args...))
+}
+
+// startBeforeSignIn serves a client that has no active session. It may only take the next step of signing in.
+func (c *connection) startBeforeSignIn(frame []byte, carrier *stage.Carrier) {
+	x, phase := &exchange{conn: c}, c.signIn.Phase()
+	if !c.pipeline.Start(&x.Slot, x, false) {
+		return
 	}
-	sign := func(key []byte) []byte {
-		mac := hmac.New(newHash, key)
-		mac.Write([]byte(e.clientFirst + "," + e.serverFirst + "," + signed))
-		return mac.Sum(nil)
+	defer x.contain()
+	if phase == sasl.WantsBareToken {
+		x.answerToken(frame, nil)
+		return
 	}
-	// It is looked up again, so that a password changed meanwhile no longer serves.
-	c, known := auth.Credential(e.view(), e.user, e.mechanism)
-	subtle.XORBytes(proof, proof, sign(c.StoredKey))
-	stored := newHash()
-	stored.Write(proof)
-	if !hmac.Equal(stored.Sum(nil), c.StoredKey) || !known {
-		return verdictOnToken{err: badPassword(e.user)}
+	header, api, err := ParseRequest(frame)
+	x.correlationID = header.CorrelationID
+	versions := phase == sasl.WantsHandshake && header.Key == kmsg.ApiVersions
+	switch {
+	case versions && errors.Is(err, wire.ErrUnsupported):
+		x.respond(unsupportedAPIVersions(api))
+	case err != nil:
+		x.fail(signInError("%w", err))
+	case versions, api.Key == kmsg.SASLHandshake && phase != sasl.WantsAuthenticate, api.Key == kmsg.SASLAuthenticate && phase == sasl.WantsAuthenticate:
+		x.startMeter(api)
+		x.dispatch(api, &header, carrier, 0)
+	case phase == sasl.SignedIn:
+		x.fail(signInError("%s sent %s after connections.max.reauth.ms, without signing in again", c.origin.Principal, api.Key.Name()))
+	default:
+		x.fail(signInError("%s came out of turn; is the client set to use SASL?", api.Key.Name()))
 	}
-	return verdictOnToken{reply: "v=" + base64.StdEncoding.EncodeToString(sign(c.ServerKey)), user: e.user}
 }

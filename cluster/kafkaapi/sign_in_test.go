@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/xdg-go/scram"
 
+	"github.com/troupe-mq/troupe/cluster/auth/sasl"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/rights"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -139,7 +140,7 @@ func TestSignInByEveryMechanismAndFraming(t *testing.T) {
 				b := newSASLBench(t)
 				c := b.stranger()
 				same(t, "sign-in", c.signIn(version, mechanism, "billing", "gnillib"), nil)
-				same(t, "principal", c.conn.core.origin.Principal, "User:billing")
+				same(t, "principal", c.handler.origin.Principal, "User:billing")
 				b.kit.Advance(time.Hour)
 				c.expectServed()
 
@@ -163,7 +164,7 @@ func TestNothingElseIsServedBeforeSignIn(t *testing.T) {
 		"amid SCRAM":          func(c *client) { c.handshake(1, "SCRAM-SHA-256"); _, _ = c.trade(1, "n,,n=admin,r=abc") },
 	}
 	for stage, reach := range stages {
-		for _, api := range wire.APIs() {
+		for _, api := range APIs() {
 			if first := stage == "at first"; first && (api.Key == kmsg.ApiVersions || api.Key == kmsg.SASLHandshake) || !first && api.Key == kmsg.SASLAuthenticate {
 				continue
 			}
@@ -289,37 +290,15 @@ func TestSCRAMNonceAndBinding(t *testing.T) {
 	}
 }
 
-func TestAddressesTakeTurnsAtABoundedPasswordQueue(t *testing.T) {
-	var q passwordQueue
-	push := func(host string) bool {
-		queued, _ := q.push(host, &passwordCheck{user: host})
-		return queued
-	}
-	for _, host := range []string{"flood", "torrent"} {
-		for range maxChecksPerHost {
-			same(t, "queued", push(host), true)
-		}
-		same(t, "queued past an address's bound", push(host), false)
-	}
-	same(t, "queued from another address", push("honest"), true)
-	same(t, "order", q.pop().user+" "+q.pop().user+" "+q.pop().user, "flood torrent honest")
-	for i := 0; push(fmt.Sprint(i)); i++ {
-	}
-	same(t, "waiting at the bound", q.waiting, maxChecks)
-	for q.pop() != nil {
-	}
-	same(t, "addresses remembered", len(q.byHost)+len(q.turns), 0)
-}
-
 func TestCheckPassword(t *testing.T) {
 	b := newSASLBench(t)
 	var got []error
 	for _, password := range []string{"wrong", "nimda"} {
-		b.gateway.CheckPassword("10.0.0.1", "admin", password, func(err error) { got = append(got, err) })
+		b.gateway.Authenticator.CheckPassword("10.0.0.1", "admin", password, func(err error) { got = append(got, err) })
 	}
 	same(t, "checks made on the caller's goroutine", len(got), 0)
 	b.kit.Advance(time.Second)
-	same(t, "verdicts", fmt.Sprint(got), fmt.Sprint([]error{ErrBadPassword, nil}))
+	same(t, "results", fmt.Sprint(got), fmt.Sprint([]error{sasl.ErrBadPassword, nil}))
 }
 
 // FuzzSignIn has a stranger, who knows no password, send any tokens.
@@ -340,7 +319,7 @@ func FuzzSignIn(f *testing.F) {
 		if nonce, _, _ := strings.Cut(strings.TrimPrefix(reply, "r="), ","); err == nil && len(nonce) < 100 {
 			_, _ = c.trade(1, strings.ReplaceAll(second, "NONCE", nonce))
 		}
-		same(t, "signed in", c.conn.core.signIn.passes(), false)
+		same(t, "signed in", c.handler.signIn.Active(), false)
 		same(t, "panicked", errors.Is(c.closed, errPanic), false)
 	})
 }

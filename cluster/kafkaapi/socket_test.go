@@ -6,8 +6,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -19,6 +22,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -37,13 +41,7 @@ func newServer(t testing.TB, static map[string]string, pair func(testing.TB) (ne
 	s := &server{backend: newBackend(t, static), pair: pair}
 	s.gateway = New(Config{Backend: s.backend, Runtime: stage.System{}})
 	t.Cleanup(func() {
-		for _, c := range []*credit{&s.gateway.clientCredit, &s.gateway.workCredit} {
-			c.mu.Lock()
-			if c.used != 0 || c.overdrawn != 0 || c.debtor != nil || len(c.waiters)+len(c.holders) > 0 {
-				t.Errorf("credit was not returned: %d bytes and %d overdrafts", c.used, c.overdrawn)
-			}
-			c.mu.Unlock()
-		}
+		same(t, "credit that was not returned", s.gateway.transport.CreditInUse(), 0)
 	})
 	return s
 }
@@ -174,7 +172,7 @@ func TestAShortSendClosesTheConnection(t *testing.T) {
 			if _, err := wire.ReadFrame(c, 1<<30); err == nil {
 				t.Fatal("a whole response arrived")
 			}
-			if err := c.ended(); !errors.As(err, new(shortLeaseError)) {
+			if err := c.ended(); err == nil || !strings.Contains(err.Error(), "the log was cut") {
 				t.Fatalf("ended with %v", err)
 			}
 		})
@@ -251,95 +249,6 @@ func TestAFrameThatIsTooLargeClosesTheSocket(t *testing.T) {
 	})
 }
 
-// The tests below run on pipes and a fake clock, where "nothing more happens" can be checked.
-
-func (s *server) creditInUse() int64 {
-	c := &s.gateway.clientCredit
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.used
-}
-
-func TestMemoryFollowsTheBytesReceived(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, nil, pipePair)
-		s.addTopic("t", nil, 1)
-		c := s.dial()
-		c.write(binary.BigEndian.AppendUint32(nil, 100<<20), make([]byte, 100))
-		synctest.Wait()
-		same(t, "credit for 100 bytes of a claimed 100 MiB", s.creditInUse(), 0)
-		c.write(make([]byte, 1<<20))
-		synctest.Wait()
-		if s.creditInUse() > 4<<20 {
-			t.Fatalf("1 MiB takes %d bytes", s.creditInUse())
-		}
-
-		idle, request := s.dial(), produceRequest(1, "t", 0, batchOf('a', 900<<10))
-		before := s.creditInUse()
-		go idle.write(frameOf(request, 0))
-		read[*kmsg.ProduceResponse](idle, request, 0)
-		time.Sleep(time.Second)
-		same(t, "credit of an idle connection", s.creditInUse()-before, 0)
-	})
-}
-
-func TestSocketsAreNotReadWithoutCredit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, map[string]string{"queued.max.request.bytes": "1048576"}, pipePair)
-		log := s.addTopic("t", nil, 1)[0]
-		log.hold = true
-		request := produceRequest(1, "t", 0, batchOf('a', 400<<10))
-		var clients []*remote
-		for range 8 {
-			c := s.dial()
-			clients = append(clients, c)
-			go c.write(frameOf(request, 0), frameOf(request, 1))
-		}
-		synctest.Wait()
-		if n := log.heldCount(); n < 1 || n > 3 {
-			t.Fatalf("%d frames of 400 KiB are in memory", n)
-		}
-		small, versions := s.dial(), kmsg.NewPtrApiVersionsRequest()
-		small.write(frameOf(versions, 0))
-		read[*kmsg.ApiVersionsResponse](small, versions, 0)
-
-		// A pipe has no buffer, so a client that waited for its turn to read would count as stalled.
-		log.release()
-		var readers sync.WaitGroup
-		for _, c := range clients {
-			readers.Go(func() {
-				read[*kmsg.ProduceResponse](c, request, 0)
-				read[*kmsg.ProduceResponse](c, request, 1)
-			})
-		}
-		readers.Wait()
-	})
-}
-
-func TestAStalledFrameCannotKeepCreditFromOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, map[string]string{"queued.max.request.bytes": "1"}, pipePair)
-		s.addTopic("t", nil, 1)
-		stalled, c, request := s.dial(), s.dial(), produceRequest(1, "t", 0, batchOf('a', 400<<10))
-		stalled.write(frameOf(request, 0)[:200<<10])
-		go c.write(frameOf(request, 0))
-		read[*kmsg.ProduceResponse](c, request, 0)
-		same(t, "closed for being slow", errors.Is(stalled.ended(), errSlow), true)
-	})
-}
-
-func TestIdleTimeoutSparesAParkedFetch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, map[string]string{"connections.max.idle.ms": "10000"}, pipePair)
-		s.addTopic("t", nil, 1)
-		c, start := s.dial(), time.Now()
-		c.write(frameOf(fetchRequest(0), 0))
-		read[*kmsg.FetchResponse](c, fetchRequest(), 0)
-		same(t, "closed for idleness", errors.Is(c.ended(), errIdle), true)
-		same(t, "after", time.Since(start).Round(time.Second), 70*time.Second)
-	})
-}
-
 func TestAClientThatDoesNotReadHoldsUpOnlyItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(t, nil, pipePair)
@@ -395,18 +304,78 @@ func TestHotPathAllocations(t *testing.T) {
 	}
 }
 
-func TestAFrameBehindALongPollCannotKeepCreditFromOthers(t *testing.T) {
+// appendTaker is an actor that acknowledges appends.
+type appendTaker struct{ took func() }
+
+func (appendTaker) Start(*stage.Context) {}
+func (appendTaker) Stop(*stage.Context)  {}
+
+func (a appendTaker) Receive(_ *stage.Context, message any) {
+	if m, ok := message.(*messages.Append); ok {
+		a.took()
+		m.ReleaseBuffer()
+		m.Reply.Send(messages.Appended{})
+	}
+}
+
+func TestAReplicaDoesNotWaitForAnotherPartitionsBomb(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, map[string]string{"queued.max.request.bytes": "1"}, pipePair)
-		s.addTopic("t", nil, 1)
-		stalled, c, request := s.dial(), s.dial(), produceRequest(1, "t", 0, batchOf('a', 400<<10))
-		poll := fetchRequest(0)
-		poll.MaxWaitMillis = int32(24 * time.Hour / time.Millisecond)
-		stalled.write(frameOf(poll, 0), frameOf(request, 1))
-		start := time.Now()
-		go c.write(frameOf(request, 0))
+		s := newServer(t, nil, pipePair)
+		s.addTopic("t", nil, 1, 1)
+		var order []string
+		first := stage.New(stage.System{}, slog.New(slog.DiscardHandler)).Spawn("replica", func() stage.Actor {
+			return appendTaker{func() { order = append(order, "replica") }}
+		})
+		s.replicas[messages.PartitionID{Topic: messages.UUID{1}}] = first
+		s.replicas[messages.PartitionID{Topic: messages.UUID{1}, Index: 1}] = mailboxFunc(func(message any) {
+			appendTaker{func() { order = append(order, "bomb") }}.Receive(nil, message)
+		})
+		synctest.Wait()
+		bomb := batch.Builder{Codec: batch.LZ4}
+		bomb.Add(0, nil, make([]byte, 17<<20))
+		c, request := s.dial(), produceRequest(1, "t", 0, batchOf('a', 100))
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: 1, Records: bomb.Build()})
+		c.push(frameOf(request, 0))
 		read[*kmsg.ProduceResponse](c, request, 0)
-		same(t, "the other client's wait", time.Since(start), time.Second+tick)
-		same(t, "closed for being slow", errors.Is(stalled.ended(), errSlow), true)
+		same(t, "order", strings.Join(order, ", "), "replica, bomb")
 	})
+}
+
+func manyKeys(n int) *kmsg.FindCoordinatorRequest {
+	request := &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorType: 9}
+	for i := range n {
+		request.CoordinatorKeys = append(request.CoordinatorKeys, strconv.Itoa(i))
+	}
+	return request
+}
+
+func TestARequestWithTooManyItemsIsNotDecoded(t *testing.T) {
+	for keys, refused := range map[int]bool{5000: false, 5001: true} {
+		c := newServer(t, map[string]string{"socket.request.max.items": "5000"}, pipePair).dial()
+		c.push(frameOf(manyKeys(keys), 0))
+		if !refused {
+			same(t, "answers", len(read[*kmsg.FindCoordinatorResponse](c, manyKeys(0), 0).Coordinators), keys)
+		} else if err := c.ended(); !errors.Is(err, wire.ErrMalformed) || !strings.Contains(err.Error(), "socket.request.max.items") {
+			t.Errorf("closed with %v", err)
+		}
+	}
+}
+
+// push writes in the background, and does not mind being cut off.
+func (r *remote) push(bytes []byte) { go func() { _, _ = r.Write(bytes) }() }
+
+func TestRaisingTheLimitOnItemsRaisesEveryBoundOnThem(t *testing.T) {
+	items := maxItems(newBackend(t, nil).View()) + 1
+	produce := produceRequest(1, "t", 0, nil)
+	produce.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, items)
+	for _, request := range []kmsg.Request{manyKeys(items), produce} {
+		frame := frameOf(request, 0)
+		c := newServer(t, nil, pipePair).dial()
+		c.push(frame)
+		same(t, "refused by default", errors.Is(c.ended(), wire.ErrMalformed), true)
+
+		c = newServer(t, map[string]string{"socket.request.max.items": strconv.Itoa(2 * items)}, pipePair).dial()
+		c.push(frame)
+		read[kmsg.Response](c, request, 0)
+	}
 }

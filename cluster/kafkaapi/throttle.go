@@ -2,6 +2,7 @@ package kafkaapi
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,9 +15,9 @@ import (
 const (
 	// quotaRecheck is how soon a connection that is held notices a change of its quota.
 	quotaRecheck = time.Second
-	// clientPatience is the usual request.timeout.ms. A client that was told of no
+	// clientTimeout is the usual request.timeout.ms. A client that was told of no
 	// throttle time has given up on its request by then.
-	clientPatience = 30 * time.Second
+	clientTimeout = 30 * time.Second
 )
 
 var errHeldTooLong = errors.New("its first Produce waited 30 s for the quota that it shares, and was not written")
@@ -27,26 +28,26 @@ var errHeldTooLong = errors.New("its first Produce waited 30 s for the quota tha
 // not read.
 type throttle struct {
 	clientID string
-	flows    [2]pace
-	// waking says that a timer will have the request offered again. connection.mu guards it.
-	waking bool
+	flows    [2]flowThrottle
+	// waking says that a timer will have the request offered again.
+	waking atomic.Bool
 }
 
-// pace is the throttle of one flow. It belongs to the request in hand.
-type pace struct {
+// flowThrottle is the throttle of one direction. Only the current request touches it.
+type flowThrottle struct {
 	allowance auth.Allowance
 	until     time.Time
-	// untold says that the wait ends before the debt is paid, so the request must not be served.
-	untold bool
+	// refuseNext says that the wait ends while the quota is still exceeded, so the request must not be served.
+	refuseNext bool
 }
 
 // throttled reports whether a request must wait for its quota, and arranges a retry
-// if so. The caller holds mu.
+// if so.
 func (c *connection) throttled(request *wire.Request) bool {
 	flow := auth.Produced
-	if request.API.Key == kmsg.Fetch {
+	if request.Key == kmsg.Fetch {
 		flow = auth.Fetched
-	} else if request.API.Key != kmsg.Produce {
+	} else if request.Key != kmsg.Produce {
 		return false
 	}
 	g, t := c.gateway, &c.throttle
@@ -64,39 +65,38 @@ func (c *connection) throttled(request *wire.Request) bool {
 		return false
 	}
 	now := g.runtime.Now()
-	debt := g.ledger.Charge(p.allowance, 0, now)
+	excess := g.ledger.Charge(p.allowance, 0, now)
 	if before.Rate == 0 || before.Account != p.allowance.Account {
-		// Whoever is new to an account waits out its debt, or reconnecting would escape it.
-		// No answer has told it so, and a request served after its client gave up adds to
-		// the debt that the next try waits for. So a consumer is told at once. A producer
-		// could be told only by a refusal, which its later batches would overtake.
-		p.until, p.untold = now.Add(debt), false
+		// A connection that is new to a quota waits until that is no longer exceeded, or reconnecting
+		// would escape it. No response has told the client to wait, so it may time out, and a request
+		// served after that only adds to the wait of its retry. A consumer therefore gets an empty
+		// response with the throttle time at once. A producer could only be told by refusing its batch,
+		// which later batches would then overtake, so it waits and in the end is disconnected.
+		p.until, p.refuseNext = now.Add(excess), false
 		switch {
 		case flow == auth.Fetched:
-			p.until, p.untold = now, true
-		case debt > clientPatience && wire.ProduceAcks(request.Version, request.Body) != 0:
-			p.until, p.untold = now.Add(clientPatience), true
+			p.until, p.refuseNext = now, true
+		case excess > clientTimeout && wire.ProduceAcks(request.Version, request.Body) != 0:
+			p.until, p.refuseNext = now.Add(clientTimeout), true
 		}
 	}
-	p.untold = p.untold && debt > 0
-	wait := min(debt, p.until.Sub(now))
-	if wait > 0 && !t.waking {
-		t.waking = true
+	p.refuseNext = p.refuseNext && excess > 0
+	wait := min(excess, p.until.Sub(now))
+	if wait > 0 && t.waking.CompareAndSwap(false, true) {
 		g.runtime.AfterFunc(min(wait, quotaRecheck), func() {
-			c.mu.Lock()
-			t.waking = false
-			c.unlockAndRetry()
+			t.waking.Store(false)
+			c.pipeline.Retry()
 		})
 	}
 	return wait > 0
 }
 
-// outOfTurn reports whether the request in hand was let through only to be turned away.
-func (c *connection) outOfTurn(flow auth.Flow) bool {
+// mustRefuse reports whether the current request stopped waiting only to be refused.
+func (c *connection) mustRefuse(flow auth.Flow) bool {
 	p := &c.throttle.flows[flow]
-	untold := p.untold && p.allowance.Rate > 0
-	p.untold = false
-	return untold
+	refuseNext := p.refuseNext && p.allowance.Rate > 0
+	p.refuseNext = false
+	return refuseNext
 }
 
 // tellToWait answers a Fetch with nothing but its throttle time, as Kafka does.
@@ -109,7 +109,7 @@ func (x *exchange) tellToWait(request *kmsg.FetchRequest) {
 	x.respond(response)
 }
 
-// charge counts the bytes of the request in hand, and gives its throttle time.
+// charge counts the bytes of the current request, and gives its throttle time.
 func (c *connection) charge(flow auth.Flow, bytes int) (millis int32) {
 	p := &c.throttle.flows[flow]
 	if p.allowance.Rate == 0 {

@@ -76,7 +76,7 @@ func TestAProduceThatItsClientHasGivenUpOnIsDropped(t *testing.T) {
 	for range 2 {
 		c := b.connectUser("greedy")
 		c.send(produceFor(1, time.Second))
-		b.kit.Advance(clientPatience)
+		b.kit.Advance(clientTimeout)
 		c.expectClosed("quota")
 	}
 	last := b.connectUser("greedy")

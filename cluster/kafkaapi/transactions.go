@@ -10,81 +10,139 @@ import (
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// transaction routes a request to the coordinators of its transactional IDs.
-func (x *exchange) transaction(request kmsg.Request, carrier *stage.Carrier) {
-	switch r := request.(type) {
-	case *kmsg.AddPartitionsToTxnRequest:
-		x.call(x.transactionCoordinator(r.TransactionalID), r, carrier, x.respond)
-	case *kmsg.AddOffsetsToTxnRequest:
-		// A producer may name a group before anyone has looked for its coordinator.
-		var missing []string
-		if x.view().Topic(coordination.Groups.Topic) == nil {
-			missing = []string{coordination.Groups.Topic}
-		}
-		x.createTopics(missing, func(map[string]messages.Code) { x.call(x.transactionCoordinator(r.TransactionalID), r, nil, x.respond) })
-	case *kmsg.EndTxnRequest:
-		x.call(x.transactionCoordinator(r.TransactionalID), r, carrier, x.respond)
-	case *kmsg.DescribeTransactionsRequest:
-		x.describeTransactions(r, carrier)
-	case *kmsg.ListTransactionsRequest:
-		x.listTransactions(r, carrier)
-	default:
-		panic("gateway: no handler for " + kmsg.NameForKey(request.Key()))
-	}
-}
+// Later versions of AddPartitionsToTxn pass only between Kafka's brokers.
+var _ = register(API{
+	Key: kmsg.AddPartitionsToTxn, Max: 3, MaxFrame: largeFrame,
+	layout: layout{str, i64, i16, structs(str, array(i32))},
+	access: check(authorizeAddPartitions),
+	refuse: refusal(func(q *kmsg.AddPartitionsToTxnRequest, r *kmsg.AddPartitionsToTxnResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.AddPartitionsToTxnRequestTopic, out *kmsg.AddPartitionsToTxnResponseTopic) {
+			out.Topic = in.Topic
+			out.Partitions = each(in.Partitions, func(index int32, out *kmsg.AddPartitionsToTxnResponseTopicPartition) {
+				out.Partition, out.ErrorCode = index, code
+			})
+		})
+	}),
+	handle: toCoordinator(coordination.Transactions, func(q *kmsg.AddPartitionsToTxnRequest) string { return q.TransactionalID }),
+})
 
-func (x *exchange) transactionCoordinator(id string) messages.Mailbox {
-	topic := x.view().Topic(coordination.Transactions.Topic)
-	if topic == nil {
-		return nil
+// authorizeAddPartitions lets a transaction take all of the partitions, or none.
+func authorizeAddPartitions(g *guard, request *kmsg.AddPartitionsToTxnRequest) messages.Code {
+	if code := g.needTransaction(opWrite, request.TransactionalID); code != 0 {
+		return code
 	}
-	return x.backend().Coordinator(coordination.Transactions, coordinatorIndex(topic, id))
-}
-
-// describeTransactions asks each coordinator once, and answers in the request's order.
-func (x *exchange) describeTransactions(request *kmsg.DescribeTransactionsRequest, carrier *stage.Carrier) {
-	response := wire.ErrorResponse(request, kerr.NotCoordinator.Code).(*kmsg.DescribeTransactionsResponse)
-	var places [][]int
-	if topic := x.view().Topic(coordination.Transactions.Topic); topic != nil {
-		places = make([][]int, len(topic.Partitions))
-		for i, id := range request.TransactionalIDs {
-			index := coordinatorIndex(topic, id)
-			places[index] = append(places[index], i)
+	denied := make(map[string]bool)
+	for _, t := range request.Topics {
+		if g.needTopic(opWrite, t.Topic) != 0 {
+			denied[t.Topic] = true
 		}
 	}
-	all := x.gather(func() { x.respond(response) })
-	for index, share := range places {
-		if len(share) == 0 {
-			continue
-		}
-		narrowed := &kmsg.DescribeTransactionsRequest{Version: request.Version}
-		for _, i := range share {
-			narrowed.TransactionalIDs = append(narrowed.TransactionalIDs, request.TransactionalIDs[i])
-		}
-		x.call(x.backend().Coordinator(coordination.Transactions, int32(index)), narrowed, carrier, part(all, func(described kmsg.Response) {
-			for j, state := range described.(*kmsg.DescribeTransactionsResponse).TransactionStates {
-				response.TransactionStates[share[j]] = state
+	if len(denied) == 0 {
+		return 0
+	}
+	amend(g.x, func(r *kmsg.AddPartitionsToTxnResponse) {
+		for _, t := range r.Topics {
+			for i, p := range t.Partitions {
+				if denied[t.Topic] || coordination.IsInternalTopic(t.Topic) {
+					t.Partitions[i].ErrorCode = kerr.TopicAuthorizationFailed.Code
+				} else if g.view.Topic(t.Topic).Partition(p.Partition) == nil {
+					t.Partitions[i].ErrorCode = kerr.UnknownTopicOrPartition.Code
+				}
 			}
-		}))
-	}
-	all.done()
+		}
+	})
+	return kerr.OperationNotAttempted.Code
 }
 
-// listTransactions asks every coordinator of this broker. If one cannot say, the
-// client is told to ask again rather than given a list with holes.
+var _ = register(API{
+	Key: kmsg.AddOffsetsToTxn, Max: 4, MaxFrame: smallFrame,
+	layout: layout{str, i64, i16, str},
+	access: check(func(g *guard, request *kmsg.AddOffsetsToTxnRequest) messages.Code {
+		return g.needTransactionAndGroup(request.TransactionalID, request.Group)
+	}),
+	refuse: refusal(func(_ *kmsg.AddOffsetsToTxnRequest, r *kmsg.AddOffsetsToTxnResponse, code messages.Code) {
+		r.ErrorCode = code
+	}),
+	handle: handler((*exchange).addOffsetsToTxn),
+})
+
+// addOffsetsToTxn first creates __consumer_offsets, since a producer may name a group before
+// anyone has looked for its coordinator.
+func (x *exchange) addOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) {
+	x.createCoordinatorTopic(coordination.Groups, func() {
+		x.call(x.coordinator(coordination.Transactions, request.TransactionalID), request, nil, x.respond)
+	})
+}
+
+func (g *guard) needTransactionAndGroup(id, group string) messages.Code {
+	if code := g.needTransaction(opWrite, id); code != 0 {
+		return code
+	}
+	return g.needGroup(opRead, group)
+}
+
+var _ = register(API{
+	Key: kmsg.EndTxn, Max: 5, MaxFrame: smallFrame,
+	layout: layout{str, i64, i16, i8},
+	access: check(func(g *guard, request *kmsg.EndTxnRequest) messages.Code {
+		return g.needTransaction(opWrite, request.TransactionalID)
+	}),
+	refuse: refusal(func(_ *kmsg.EndTxnRequest, r *kmsg.EndTxnResponse, code messages.Code) { r.ErrorCode = code }),
+	handle: toCoordinator(coordination.Transactions, func(q *kmsg.EndTxnRequest) string { return q.TransactionalID }),
+})
+
+var _ = register(API{
+	Key: kmsg.DescribeTransactions, Max: 0, MaxFrame: smallFrame,
+	layout: layout{array(str)},
+	names:  counting(func(q *kmsg.DescribeTransactionsRequest, c *nameCounter) { c.addKeys(q.TransactionalIDs) }),
+	access: check(func(g *guard, request *kmsg.DescribeTransactionsRequest) messages.Code {
+		refuseItems(g, &request.TransactionalIDs, describedTransactions, func(id string) messages.Code { return g.needTransaction(opDescribe, id) })
+		amend(g.x, func(r *kmsg.DescribeTransactionsResponse) {
+			for i := range r.TransactionStates {
+				keepVisible(&r.TransactionStates[i].Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool { return g.mayDescribe(t.Topic) })
+			}
+		})
+		return 0
+	}),
+	refuse: refusal(func(q *kmsg.DescribeTransactionsRequest, r *kmsg.DescribeTransactionsResponse, code messages.Code) {
+		r.TransactionStates = each(q.TransactionalIDs, func(id string, out *kmsg.DescribeTransactionsResponseTransactionState) {
+			out.TransactionalID, out.ErrorCode = id, code
+		})
+	}),
+	handle: scatter(coordination.Transactions, func(q *kmsg.DescribeTransactionsRequest) *[]string { return &q.TransactionalIDs }, itself, describedTransactions),
+})
+
+func describedTransactions(r *kmsg.DescribeTransactionsResponse) *[]kmsg.DescribeTransactionsResponseTransactionState {
+	return &r.TransactionStates
+}
+
+var _ = register(API{
+	Key: kmsg.ListTransactions, Max: 2, MaxFrame: smallFrame,
+	layout: layout{array(str), array(i64), i64.since(1), str.since(2)},
+	access: check(func(g *guard, _ *kmsg.ListTransactionsRequest) messages.Code {
+		amend(g.x, func(r *kmsg.ListTransactionsResponse) {
+			keepVisible(&r.TransactionStates, func(t kmsg.ListTransactionsResponseTransactionState) bool {
+				return g.Allows(opDescribe, kmsg.ACLResourceTypeTransactionalId, t.TransactionalID)
+			})
+		})
+		return 0
+	}),
+	refuse: refusal(func(_ *kmsg.ListTransactionsRequest, r *kmsg.ListTransactionsResponse, code messages.Code) {
+		r.ErrorCode = code
+	}),
+	handle: sender((*exchange).listTransactions),
+})
+
+// listTransactions tells the client to ask again if any coordinator cannot answer, rather than give it an incomplete list.
 func (x *exchange) listTransactions(request *kmsg.ListTransactionsRequest, carrier *stage.Carrier) {
-	view := x.view()
 	response, _ := txn.ParseFilter(request)
-	topic := view.Topic(coordination.Transactions.Topic)
-	if topic == nil || response.ErrorCode != 0 {
+	if response.ErrorCode != 0 {
 		x.respond(response)
 		return
 	}
-	parts := make([]kmsg.ListTransactionsResponse, len(topic.Partitions))
-	all := x.gather(func() {
+	callAll(x, coordination.Transactions, request, carrier, func(parts []*kmsg.ListTransactionsResponse) {
 		for _, p := range parts {
 			response.ErrorCode = cmp.Or(response.ErrorCode, p.ErrorCode)
 			response.TransactionStates = append(response.TransactionStates, p.TransactionStates...)
@@ -94,11 +152,4 @@ func (x *exchange) listTransactions(request *kmsg.ListTransactionsRequest, carri
 		}
 		x.respond(response)
 	})
-	for i, partition := range topic.Partitions {
-		if partition.Leader == view.Self {
-			x.call(x.backend().Coordinator(coordination.Transactions, int32(i)), request, carrier,
-				part(all, func(listed kmsg.Response) { parts[i] = *listed.(*kmsg.ListTransactionsResponse) }))
-		}
-	}
-	all.done()
 }

@@ -9,24 +9,48 @@ import (
 	"github.com/troupe-mq/troupe/messages/coordination"
 )
 
+var _ = register(API{
+	Key: kmsg.TxnOffsetCommit, Max: 6, MaxFrame: largeFrame,
+	layout: layout{
+		str, str, i64, i16, i32.since(3), str.since(3), str.since(3),
+		structs(str.until(5), uuid.since(6), structs(i32, i64, i32.since(2), str)),
+	},
+	access: check(func(g *guard, request *kmsg.TxnOffsetCommitRequest) messages.Code {
+		if code := g.needTransactionAndGroup(request.TransactionalID, request.Group); code != 0 {
+			return code
+		}
+		refuseItems(g, &request.Topics, func(r *kmsg.TxnOffsetCommitResponse) *[]kmsg.TxnOffsetCommitResponseTopic { return &r.Topics },
+			func(t kmsg.TxnOffsetCommitRequestTopic) messages.Code {
+				return g.needTopicOrID(opRead, request.Version >= txnOffsetCommitByID, t.Topic, t.TopicID)
+			})
+		return 0
+	}),
+	refuse: refusal(func(q *kmsg.TxnOffsetCommitRequest, r *kmsg.TxnOffsetCommitResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.TxnOffsetCommitRequestTopic, out *kmsg.TxnOffsetCommitResponseTopic) {
+			out.Topic, out.TopicID = in.Topic, in.TopicID
+			out.Partitions = each(in.Partitions, func(in kmsg.TxnOffsetCommitRequestTopicPartition, out *kmsg.TxnOffsetCommitResponseTopicPartition) {
+				out.Partition, out.ErrorCode = in.Partition, code
+			})
+		})
+	}),
+	handle: sender((*exchange).txnOffsetCommit),
+})
+
 const (
 	txnOffsetCommitAbortable = 4 // the first version whose clients know TRANSACTION_ABORTABLE
 	txnOffsetCommitImplicit  = 5 // the first that adds the group's partition to the transaction
+	txnOffsetCommitByID      = 6 // the first that names topics by ID
 )
 
-// txnOffsetCommit has the transaction admitted to the group's partition of
-// __consumer_offsets, and only then goes to the group's coordinator. Its writes
-// cannot wait for admission, as they must reach the log in the order decided.
+// txnOffsetCommit has the replica of the group's partition of __consumer_offsets verify the
+// transaction, and only then calls the group's coordinator. The coordinator's writes cannot wait
+// for verification, as they must reach the log in the order in which it decided them.
 func (x *exchange) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest, carrier *stage.Carrier) {
 	view := x.view()
-	coordinator := x.groupCoordinator(view, request.Group)
-	if coordinator == nil {
-		x.refuse(request, kerr.NotCoordinator.Code)
-		return
-	}
-	topic := view.Topic(coordination.Groups.Topic)
-	replica, code := x.conn.gateway.replica(topic, coordinatorIndex(topic, request.Group))
-	if code != 0 {
+	index, _, _ := coordination.Groups.Locate(view, request.Group)
+	replica, code := x.conn.gateway.replica(view.Topic(coordination.Groups.Topic), index)
+	coordinator := x.coordinator(coordination.Groups, request.Group)
+	if code != 0 || coordinator == nil {
 		x.refuse(request, kerr.NotCoordinator.Code)
 		return
 	}
@@ -54,7 +78,7 @@ func (x *exchange) txnOffsetCommit(request *kmsg.TxnOffsetCommitRequest, carrier
 func (x *exchange) txnOffsetsCommitted(response kmsg.Response) {
 	for _, topic := range response.(*kmsg.TxnOffsetCommitResponse).Topics {
 		for i := range topic.Partitions {
-			// The admission has lapsed, by a marker or by an election. A retry learns which.
+			// A marker or an election has made the verification stale. A retry finds out which.
 			if code := &topic.Partitions[i].ErrorCode; *code == kerr.InvalidTxnState.Code {
 				*code = kerr.CoordinatorLoadInProgress.Code
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -79,7 +80,7 @@ func (s *Service) ServeRelay(request *peer.Relay, reply func(peer.Message)) {
 // responseSink takes a connection's one response, or its end.
 type responseSink struct {
 	runtime   stage.Runtime
-	conn      *kafkaapi.Conn
+	conn      *transport.Conn
 	reply     func(peer.Message)
 	once      sync.Once
 	stopTimer func()
@@ -87,7 +88,7 @@ type responseSink struct {
 
 func (s *responseSink) answer(relayed *peer.Relayed) { s.once.Do(func() { s.reply(relayed) }) }
 
-func (s *responseSink) Send(response *kafkaapi.Response) {
+func (s *responseSink) Send(response *transport.Response) {
 	s.stopTimer()
 	// The batches are read from their files, which the actor that answered must not wait for.
 	s.runtime.Go(func() {

@@ -1,7 +1,7 @@
-// Package wire is the Kafka protocol as bytes: frames, headers, the table of APIs
-// and versions, and the pooled buffers that frames are read into. Message bodies
-// are kmsg's, except on the data path, where Produce and the answer to Fetch have
-// codecs that neither allocate nor copy batches.
+// Package wire is the Kafka protocol as bytes: frames, headers, and the pooled
+// buffers that frames are read into. Message bodies are kmsg's,
+// except on the data path, where Produce and the response to Fetch have codecs
+// that neither allocate nor copy batches.
 //
 // A frame is a big-endian int32 size and that many bytes:
 //

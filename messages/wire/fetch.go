@@ -14,6 +14,9 @@ const (
 	FetchLeaderHints = 16
 )
 
+// FollowerFetchVersion is the version of Fetch that followers send.
+const FollowerFetchVersion = 17
+
 // FetchResponse is the answer to a Fetch, with leases where the batches go.
 type FetchResponse struct {
 	Version   int16

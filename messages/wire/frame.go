@@ -17,64 +17,57 @@ var ErrUnsupported = errors.New("unsupported request")
 
 // Request is a request frame with its header decoded. It points into the frame.
 type Request struct {
-	API           *API
+	Key           kmsg.Key
 	Version       int16
 	CorrelationID int32
 	ClientID      []byte
 	Body          []byte
 }
 
-// ParseRequest decodes the header of a frame that is given without its size. With
-// [ErrUnsupported], API is set if the key is known, as is the correlation ID.
+// ParseRequest decodes the part of the header that all APIs and versions share, from a frame that
+// is given without its size. [Request.ParseClientID] must follow.
 func ParseRequest(frame []byte) (Request, error) {
 	r := reader{rest: frame}
-	key := r.int16()
-	request := Request{API: Lookup(key), Version: r.int16(), CorrelationID: r.int32()}
-	switch {
-	case r.bad:
-		return Request{}, fmt.Errorf("%w: %d bytes are too few for a header", ErrMalformed, len(frame))
-	case request.API == nil || !request.API.Serves(request.Version):
-		return request, fmt.Errorf("%w: %s (key %d) version %d", ErrUnsupported, kmsg.NameForKey(key), key, request.Version)
-	}
-	request.ClientID = r.string()
-	r.flexible = request.API.Flexible(request.Version)
-	r.skipTags()
+	request := Request{Key: kmsg.Key(r.int16()), Version: r.int16(), CorrelationID: r.int32()}
 	if r.bad {
-		return Request{}, fmt.Errorf("%w: the header of %s is cut short", ErrMalformed, request.API.Key.Name())
+		return Request{}, fmt.Errorf("%w: %d bytes are too few for a header", ErrMalformed, len(frame))
 	}
 	request.Body = r.rest
 	return request, nil
 }
 
+// ParseClientID decodes the rest of the header, which ends in tagged fields if the version is flexible.
+func (r *Request) ParseClientID(flexible bool) error {
+	header := reader{rest: r.Body}
+	r.ClientID = header.string()
+	header.flexible = flexible
+	header.skipTags()
+	if header.bad {
+		return fmt.Errorf("%w: the header of %s is cut short", ErrMalformed, r.Key.Name())
+	}
+	r.Body = header.rest
+	return nil
+}
+
 // Decode decodes the body. Byte fields of the result point into it.
 func (r *Request) Decode() (kmsg.Request, error) {
-	decoded := r.API.Key.Request()
+	decoded := r.Key.Request()
 	decoded.SetVersion(r.Version)
 	if err := decoded.ReadFrom(r.Body); err != nil {
-		return nil, fmt.Errorf("%w: %s version %d: %w", ErrMalformed, r.API.Key.Name(), r.Version, err)
+		return nil, fmt.Errorf("%w: %s version %d: %w", ErrMalformed, r.Key.Name(), r.Version, err)
 	}
 	return decoded, nil
 }
 
-// CheckFrameSize judges a request by its first bytes, so that a frame that will be
-// refused is never read. start holds at least the size; limit is the broker's own.
-func CheckFrameSize(start []byte, limit int) (size int, err error) {
+// FrameSize gives the size that a request claims in its first four bytes, or refuses it, so that
+// a frame above socket.request.max.bytes is never read.
+func FrameSize(start []byte, limit int) (size int, err error) {
 	size = int(int32(binary.BigEndian.Uint32(start)))
 	if size <= 0 || size > limit {
 		if start[0] == 0x16 && start[1] == 0x03 {
 			return 0, fmt.Errorf("%w: the client speaks TLS to a plaintext listener", ErrMalformed)
 		}
 		return 0, fmt.Errorf("%w: it claims %d bytes, and socket.request.max.bytes is %d", ErrMalformed, size, limit)
-	}
-	if size <= fewNames || len(start) < SizeLength+2 {
-		return size, nil
-	}
-	key := int16(binary.BigEndian.Uint16(start[SizeLength:]))
-	switch api := Lookup(key); {
-	case api == nil:
-		return 0, fmt.Errorf("%w: %s (key %d)", ErrUnsupported, kmsg.NameForKey(key), key)
-	case size > api.MaxFrame:
-		return 0, fmt.Errorf("%w: %s claims %d bytes, and may have %d", ErrMalformed, api.Key.Name(), size, api.MaxFrame)
 	}
 	return size, nil
 }
@@ -92,7 +85,7 @@ func startResponse(dst []byte, correlationID int32, flexible bool) writer {
 	return w
 }
 
-// putSize fills in the size of a frame, of which elsewhere bytes are not in frame.
+// putSize fills in the size of a frame, which has elsewhere more bytes than are in frame.
 func putSize(frame []byte, elsewhere int) {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-SizeLength+elsewhere))
 }
@@ -105,6 +98,12 @@ func AppendResponse(dst []byte, correlationID int32, response kmsg.Response) ([]
 	}
 	putSize(b[len(dst):], 0)
 	return b, nil
+}
+
+// AppendToken appends a SASL token as it travels after version 0 of SaslHandshake:
+// in a frame with no header.
+func AppendToken(dst []byte, token string) []byte {
+	return append(binary.BigEndian.AppendUint32(dst, uint32(len(token))), token...)
 }
 
 // ParseResponse decodes a frame that is given without its size into response, whose
@@ -122,7 +121,7 @@ func ParseResponse(frame []byte, response kmsg.Response) (correlationID int32, e
 	return correlationID, nil
 }
 
-// firstRead is the memory that ReadFrame gives a frame on the word of its size alone.
+// firstRead is the memory that ReadFrame allocates before any of a frame's bytes have arrived.
 const firstRead = 1 << 20
 
 // ReadFrame reads one frame of at most limit bytes, and gives it without its size.

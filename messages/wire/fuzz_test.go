@@ -3,7 +3,6 @@ package wire
 import (
 	"bytes"
 	"encoding/binary"
-	"reflect"
 	"slices"
 	"testing"
 
@@ -16,11 +15,6 @@ import (
 // FuzzFrame holds the framing, and the codecs that are written here, against kmsg. The
 // body of a Fetch is read as an answer too, to get values for the encoder.
 func FuzzFrame(f *testing.F) {
-	for _, api := range APIs() {
-		request := api.Key.Request()
-		request.SetVersion(api.Max)
-		f.Add(frameOf(request)[SizeLength:])
-	}
 	for version := int16(3); version <= 13; version++ {
 		f.Add(frameOf(sampleProduce(version))[SizeLength:])
 	}
@@ -34,29 +28,18 @@ func FuzzFrame(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		heap.Within(t, firstRead+8*len(frame), func() { checkFraming(t, frame) })
 		request, err := ParseRequest(frame)
-		if err != nil {
+		if err != nil || request.ParseClientID(request.Key == kmsg.Produce && request.Version >= produceFlexible || request.Version >= fetchFlexible) != nil {
 			return
 		}
 		if !bytes.HasSuffix(frame, request.Body) || request.CorrelationID != int32(binary.BigEndian.Uint32(frame[4:])) {
 			t.Fatalf("the header was read as %+v", request)
 		}
-		var decoded kmsg.Request
-		items, whole := request.Items()
-		if !whole {
-			items = len(frame)
-		}
-		heap.Within(t, 2*len(frame)+512*items, func() { decoded, err = request.Decode() })
-		if err == nil {
-			if !whole && bytes.Equal(decoded.AppendTo(nil), request.Body) || whole && items < elements(reflect.ValueOf(decoded).Elem()) {
-				t.Fatalf("counted %d items, %v, in %+v", items, whole, decoded)
-			}
-			checkRefusal(t, decoded)
-		}
-		switch request.API.Key {
-		case kmsg.Produce:
+		switch version := request.Version; {
+		case request.Key == kmsg.Produce && version >= 3 && version <= 13:
+			decoded, _ := request.Decode()
 			theirs, _ := decoded.(*kmsg.ProduceRequest)
 			checkProduce(t, &request, theirs)
-		case kmsg.Fetch:
+		case request.Key == kmsg.Fetch && version >= 4 && version <= FollowerFetchVersion:
 			checkFetchAnswer(t, request.Version, request.Body)
 		}
 	})
@@ -69,7 +52,7 @@ func checkFraming(t *testing.T, stream []byte) {
 		return
 	}
 	claimed := int(int32(binary.BigEndian.Uint32(stream)))
-	if size, err := CheckFrameSize(stream, limit); err == nil && (size != claimed || size <= 0 || size > limit) {
+	if size, err := FrameSize(stream, limit); err == nil && (size != claimed || size <= 0 || size > limit) {
 		t.Fatalf("a frame that claims %d bytes was admitted with %d", claimed, size)
 	}
 	if whole := claimed >= 0 && claimed <= len(stream)-SizeLength; whole != (err == nil) {
@@ -83,21 +66,11 @@ func checkFraming(t *testing.T, stream []byte) {
 	}
 }
 
-func checkRefusal(t *testing.T, request kmsg.Request) {
-	frame, err := AppendResponse(nil, 77, ErrorResponse(request, 42))
-	if err != nil {
-		return
-	}
-	if id, err := ParseResponse(frame[SizeLength:], request.ResponseKind()); id != 77 || err != nil {
-		t.Fatalf("the refusal of %+v is unreadable: %v", request, err)
-	}
-}
-
 func checkProduce(t *testing.T, request *Request, theirs *kmsg.ProduceRequest) {
 	var ours Produce
-	if err := ours.Decode(request.Version, request.Body); err != nil {
+	if err := ours.Decode(request.Version, request.Body, maxItems); err != nil {
 		// kmsg takes a null array or name for an empty one, so only its own encoding must be accepted.
-		if theirs != nil && bytes.Equal(theirs.AppendTo(nil), request.Body) && len(request.Body) < MaxProducePartitions {
+		if theirs != nil && bytes.Equal(theirs.AppendTo(nil), request.Body) && len(request.Body) < maxItems {
 			t.Fatalf("refused what kmsg writes: %v", err)
 		}
 		return
@@ -118,7 +91,7 @@ func checkProduce(t *testing.T, request *Request, theirs *kmsg.ProduceRequest) {
 			t.Fatalf("topic %d: read %+v, and kmsg %+v", i, topic, want)
 		}
 	}
-	want, err := AppendResponse(nil, 77, ErrorResponse(theirs, 0))
+	want, err := AppendResponse(nil, 77, emptyResults(theirs))
 	if got := ours.AppendResponse(nil, 77, nil); err != nil || !bytes.Equal(got, want) {
 		t.Fatalf("answered %x, and kmsg %x, %v", got, want, err)
 	}

@@ -1,8 +1,6 @@
 package wire
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // The versions of Produce at which its layout changes.
 const (
@@ -13,10 +11,6 @@ const (
 	// ProduceTopicIDs is the first version that names topics by ID.
 	ProduceTopicIDs = 13
 )
-
-// MaxProducePartitions bounds the partitions, and the topics, of one Produce
-// request: each takes far more memory to serve than bytes to name.
-const MaxProducePartitions = 1 << 16
 
 // Produce is a Produce request and, once the partitions have their results, its
 // answer. It may be decoded into again, and then allocates nothing.
@@ -78,12 +72,13 @@ func ProduceAcks(version int16, body []byte) int16 {
 	return r.int16()
 }
 
-// Decode reads the body of a request.
-func (p *Produce) Decode(version int16, body []byte) error {
+// Decode reads the body of a request. maxItems bounds its topics and its partitions, each of
+// which takes far more memory to serve than bytes to name.
+func (p *Produce) Decode(version int16, body []byte, maxItems int) error {
 	r := reader{rest: body, flexible: version >= produceFlexible}
 	p.Version, p.Topics, p.Partitions, p.names = version, p.Topics[:0], p.Partitions[:0], p.names[:0]
 	p.TransactionalID, p.Acks, p.TimeoutMillis = r.string(), r.int16(), r.int32()
-	for topics := p.readCount(&r, len(p.Topics)); topics > 0 && !r.bad; topics-- {
+	for topics := r.count(maxItems); topics > 0 && !r.bad; topics-- {
 		topic := ProduceTopic{First: len(p.Partitions)}
 		if version >= ProduceTopicIDs {
 			copy(topic.ID[:], r.take(len(topic.ID)))
@@ -95,7 +90,7 @@ func (p *Produce) Decode(version int16, body []byte) error {
 			p.names = append(p.names, name...)
 			topic.Name = p.names[len(p.names)-len(name):]
 		}
-		for partitions := p.readCount(&r, len(p.Partitions)); partitions > 0 && !r.bad; partitions-- {
+		for partitions := r.count(maxItems - len(p.Partitions)); partitions > 0 && !r.bad; partitions-- {
 			p.Partitions = append(p.Partitions, ProducePartition{
 				Index: r.int32(), Records: r.nullable(r.length()),
 				BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1,
@@ -108,14 +103,15 @@ func (p *Produce) Decode(version int16, body []byte) error {
 	}
 	r.skipTags()
 	if r.bad {
-		return fmt.Errorf("%w: Produce version %d is cut short, or names over %d partitions", ErrMalformed, version, MaxProducePartitions)
+		return fmt.Errorf("%w: Produce version %d is cut short, or names over %d partitions, which is socket.request.max.items", ErrMalformed, version, maxItems)
 	}
 	return nil
 }
 
-func (*Produce) readCount(r *reader, sofar int) int {
+// count reads the length of an array that may not be null, nor longer than most.
+func (r *reader) count(most int) int {
 	n := r.length()
-	if n < 0 || n > MaxProducePartitions-sofar {
+	if n < 0 || n > most {
 		r.fail()
 	}
 	return n

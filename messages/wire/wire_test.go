@@ -18,57 +18,6 @@ func frameOf(request kmsg.Request) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("tester")).AppendRequest(nil, request, 77)
 }
 
-func TestEveryVersionInTheTableIsParsedAndCanBeRefused(t *testing.T) {
-	if !slices.IsSortedFunc(apis, func(a, b API) int { return int(a.Key - b.Key) }) {
-		t.Error("the table is not in order of key")
-	}
-	for _, api := range APIs() {
-		request := api.Key.Request()
-		if api.Max > request.MaxVersion() {
-			t.Errorf("%s: kmsg cannot decode version %d", api.Key.Name(), api.Max)
-		}
-		for version := api.Min; version <= api.Max; version++ {
-			request.SetVersion(version)
-			header, err := ParseRequest(frameOf(request)[SizeLength:])
-			if err != nil || header.CorrelationID != 77 || string(header.ClientID) != "tester" || !bytes.Equal(header.Body, request.AppendTo(nil)) {
-				t.Fatalf("%s v%d: header %+v, %v", api.Key.Name(), version, header, err)
-			}
-			frame, err := AppendResponse(nil, 77, ErrorResponse(request, 29))
-			if err != nil {
-				t.Fatal(err)
-			}
-			if id, err := ParseResponse(frame[SizeLength:], request.ResponseKind()); id != 77 || err != nil {
-				t.Errorf("%s v%d: correlation ID %d, %v", api.Key.Name(), version, id, err)
-			}
-		}
-		request.SetVersion(api.Max + 1)
-		if _, err := ParseRequest(frameOf(request)[SizeLength:]); !errors.Is(err, ErrUnsupported) {
-			t.Errorf("%s v%d: %v", api.Key.Name(), api.Max+1, err)
-		}
-	}
-}
-
-func TestFrameSizesAreJudgedBeforeTheFrameIsRead(t *testing.T) {
-	for _, c := range []struct {
-		name string
-		size int32
-		key  kmsg.Key
-		want error
-	}{
-		{"a large Produce", 50 << 20, kmsg.Produce, nil},
-		{"over the broker's limit", 100<<20 + 1, kmsg.Produce, ErrMalformed},
-		{"negative", -1, kmsg.Produce, ErrMalformed},
-		{"empty", 0, kmsg.Produce, ErrMalformed},
-		{"over the API's limit", 2 << 20, kmsg.Heartbeat, ErrMalformed},
-		{"a large frame of no API", 2 << 20, 9999, ErrUnsupported},
-	} {
-		start := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint32(nil, uint32(c.size)), uint16(c.key))
-		if _, err := CheckFrameSize(start, 100<<20); !errors.Is(err, c.want) {
-			t.Errorf("%s: got %v, want %v", c.name, err, c.want)
-		}
-	}
-}
-
 func TestReadFrame(t *testing.T) {
 	body := bytes.Repeat([]byte("0123456789"), 1<<20)
 	buffer, err := ReadFrame(bytes.NewReader(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)), len(body))
@@ -113,18 +62,34 @@ func sampleProduce(version int16) *kmsg.ProduceRequest {
 	return request
 }
 
+const maxItems = 1 << 16
+
+// emptyResults is kmsg's response to a Produce whose partitions have no results yet.
+func emptyResults(request *kmsg.ProduceRequest) *kmsg.ProduceResponse {
+	response := &kmsg.ProduceResponse{Version: request.Version}
+	for _, topic := range request.Topics {
+		out := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		for _, partition := range topic.Partitions {
+			result := kmsg.NewProduceResponseTopicPartition()
+			result.Partition, result.BaseOffset = partition.Partition, -1
+			out.Partitions = append(out.Partitions, result)
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
+}
+
 func TestProduceCodecAgreesWithKmsg(t *testing.T) {
-	api := Lookup(kmsg.Produce.Int16())
-	for version := api.Min; version <= api.Max; version++ {
+	for version := int16(3); version <= 13; version++ {
 		request := sampleProduce(version)
 		body := request.AppendTo(nil)
 		var p Produce
 		for cut := range body {
-			if err := p.Decode(version, body[:cut]); !errors.Is(err, ErrMalformed) {
+			if err := p.Decode(version, body[:cut], maxItems); !errors.Is(err, ErrMalformed) {
 				t.Fatalf("v%d cut to %d bytes: %v", version, cut, err)
 			}
 		}
-		if err := p.Decode(version, body); err != nil {
+		if err := p.Decode(version, body, maxItems); err != nil {
 			t.Fatal(err)
 		}
 		if string(p.TransactionalID) != "txn" || p.Acks != -1 || p.TimeoutMillis != 1500 || len(p.Partitions[0].Records) != 300 ||
@@ -132,7 +97,7 @@ func TestProduceCodecAgreesWithKmsg(t *testing.T) {
 			t.Fatalf("v%d: decoded %+v", version, p)
 		}
 		var frame []byte
-		if n := testing.AllocsPerRun(10, func() { _ = p.Decode(version, body); frame = p.AppendResponse(frame[:0], 77, nil) }); n != 0 {
+		if n := testing.AllocsPerRun(10, func() { _ = p.Decode(version, body, maxItems); frame = p.AppendResponse(frame[:0], 77, nil) }); n != 0 {
 			t.Errorf("v%d: %v allocations", version, n)
 		}
 		clear(body) // the answer must not depend on the frame
@@ -140,7 +105,7 @@ func TestProduceCodecAgreesWithKmsg(t *testing.T) {
 		p.Partitions[0].BaseOffset, p.Partitions[0].LogAppendTime, p.Partitions[0].LogStartOffset = 10, 11, 12
 		p.Partitions[1].Code, p.Partitions[1].Message, p.Partitions[1].BadRecords = 87, "why", []BadRecord{{2, "this"}}
 		p.Partitions[2].Code, p.Partitions[2].Leader = 6, Leader{true, 2, 9}
-		want := ErrorResponse(request, 0).(*kmsg.ProduceResponse)
+		want := emptyResults(request)
 		good, bad, moved := &want.Topics[0].Partitions[0], &want.Topics[0].Partitions[1], &want.Topics[1].Partitions[0]
 		good.BaseOffset, good.LogAppendTime, good.LogStartOffset = 10, 11, 12
 		bad.ErrorCode, bad.ErrorMessage, moved.ErrorCode = 87, new("why"), 6
@@ -164,9 +129,8 @@ type sizedLease struct {
 func (l sizedLease) Len() int { return l.size }
 
 func TestFetchCodecAgreesWithKmsg(t *testing.T) {
-	api := Lookup(kmsg.Fetch.Int16())
 	a, b := FetchTopic{"a", [16]byte{1}}, FetchTopic{"b", [16]byte{2}}
-	for version := api.Min; version <= api.Max; version++ {
+	for version := int16(4); version <= FollowerFetchVersion; version++ {
 		response := FetchResponse{Version: version, SessionID: 5, Nodes: []Node{{2, "two", 92, ""}}, Partitions: []*FetchPartition{
 			{Topic: a, Index: 0, Records: messages.Records{
 				Lease: sizedLease{size: 200}, HighWatermark: 9, LastStableOffset: 8, LogStartOffset: 1,

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
+	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 )
 
@@ -16,11 +17,11 @@ import (
 type served struct {
 	*life
 	socket *simnet.Socket
-	conn   *kafkaapi.Conn
+	conn   *transport.Conn
 	// owed is the requests that have no answer yet.
 	owed []owed
 	// unsent holds answers, and so their leases, while the writer is slow.
-	unsent []*kafkaapi.Response
+	unsent []*transport.Response
 }
 
 type owed struct {
@@ -53,8 +54,8 @@ func (s *served) receive(frame []byte) {
 	s.conn.Feed(frame)
 }
 
-// Send implements [kafkaapi.Sink].
-func (s *served) Send(response *kafkaapi.Response) {
+// Send implements [transport.Sink].
+func (s *served) Send(response *transport.Response) {
 	if s.conn == nil {
 		response.Release()
 		return
@@ -93,7 +94,7 @@ func (s *served) write() {
 	}
 }
 
-// Closed implements [kafkaapi.Sink].
+// Closed implements [transport.Sink].
 func (s *served) Closed(error) {
 	s.hangUp()
 	s.served = slices.DeleteFunc(s.served, func(other *served) bool { return other == s })

@@ -99,14 +99,14 @@ func (c *Caller) checkPassword(user, password string) error {
 	wait := guesses.record(c.Address, user, false, time.Now())
 	if wait == 0 {
 		checked := make(chan error, 1)
-		c.Broker.Gateway().CheckPassword(c.Address.String(), user, password, func(err error) { checked <- err })
-		err := kafkaapi.ErrBusy
+		c.Broker.Gateway().Authenticator.CheckPassword(c.Address.String(), user, password, func(err error) { checked <- err })
+		err := sasl.ErrBusy
 		select {
 		case err = <-checked:
 		case <-c.r.Context().Done():
 		case <-time.After(passwordTimeout):
 		}
-		wrong := errors.Is(err, kafkaapi.ErrBadPassword)
+		wrong := errors.Is(err, sasl.ErrBadPassword)
 		if err != nil && !wrong {
 			return apierror.Unavailable.New("Too many passwords are waiting to be checked. Try again.")
 		}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/rights"
 	config "github.com/troupe-mq/troupe/messages/settings"
-	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/messages/wire/wiretest"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -113,7 +113,7 @@ func (c *connection) probe(label string, request kmsg.Request) {
 
 // walk sends a sample of every API, in every version or only the newest.
 func (c *connection) walk(label string, about wiretest.Subject, everyVersion bool) {
-	for _, api := range wire.APIs() {
+	for _, api := range kafkaapi.APIs() {
 		for version := range versions(api.Key) {
 			switch api.Key {
 			case kmsg.SASLHandshake, kmsg.SASLAuthenticate, kmsg.ApiVersions:
@@ -177,7 +177,7 @@ func withRights(s *session) {
 func makeAndDelete(user *connection, label string, t topic, everyVersion bool) {
 	for _, key := range []kmsg.Key{kmsg.CreateTopics, kmsg.DeleteTopics} {
 		for version := range versions(key) {
-			if everyVersion || version == wire.Lookup(key.Int16()).Max {
+			if everyVersion || version == kafkaapi.Lookup(key.Int16()).Max {
 				user.probe(label, wiretest.Sample(key, version, wiretest.Subject{Topic: t.name}))
 			}
 		}
@@ -202,7 +202,7 @@ func partialRights(s *session) {
 	s.setACLs(acls...)
 
 	both := func(key kmsg.Key, t topic) kmsg.Request {
-		return wiretest.Sample(key, wire.Lookup(key.Int16()).Max, wiretest.Subject{Topic: t.name, TopicID: t.id})
+		return wiretest.Sample(key, kafkaapi.Lookup(key.Int16()).Max, wiretest.Subject{Topic: t.name, TopicID: t.id})
 	}
 	produce := both(kmsg.Produce, theirs).(*kmsg.ProduceRequest)
 	produce.Topics = append(produce.Topics, both(kmsg.Produce, mine).(*kmsg.ProduceRequest).Topics...)

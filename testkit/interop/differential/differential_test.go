@@ -11,7 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages/wire"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -157,7 +157,7 @@ func (c *coverage) compare(t *testing.T, got, want []step) {
 }
 
 func (c *coverage) checkComplete(t *testing.T) {
-	for _, api := range wire.APIs() {
+	for _, api := range kafkaapi.APIs() {
 		for version := api.AdvertisedMin(); version <= api.Max; version++ {
 			if !c.versions[apiVersion{api.Key, version}] {
 				t.Errorf("%s v%d is advertised, and no scenario sends it", api.Key.Name(), version)

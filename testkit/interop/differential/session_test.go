@@ -14,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -52,14 +53,14 @@ var kafkaOldest = map[kmsg.Key]int16{
 // versions yields those of an API that Troupe serves.
 func versions(key kmsg.Key) iter.Seq[int16] {
 	return func(yield func(int16) bool) {
-		api := wire.Lookup(key.Int16())
+		api := kafkaapi.Lookup(key.Int16())
 		for version := api.Min; version <= api.Max && yield(version); version++ {
 		}
 	}
 }
 
 // newest caps a version at the newest of an API.
-func newest(key kmsg.Key, version int16) int16 { return min(version, wire.Lookup(key.Int16()).Max) }
+func newest(key kmsg.Key, version int16) int16 { return min(version, kafkaapi.Lookup(key.Int16()).Max) }
 
 // connection connects again when the broker has hung up.
 type connection struct {

@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
@@ -106,7 +107,7 @@ func refused(t *testing.T, conn *net.TCPConn, frame []byte) {
 
 // sendMalformed cuts requests of every kind short, and makes them claim what they lack.
 func sendMalformed(t *testing.T, addr string, count int) {
-	random, apis := rand.New(rand.NewPCG(1, 2)), wire.APIs()
+	random, apis := rand.New(rand.NewPCG(1, 2)), kafkaapi.APIs()
 	for count > 0 {
 		api := apis[random.IntN(len(apis))]
 		request := api.Key.Request()
@@ -114,11 +115,11 @@ func sendMalformed(t *testing.T, addr string, count int) {
 		frame := kmsg.NewRequestFormatter().AppendRequest(nil, request, 1)[wire.SizeLength:]
 		frame = frame[:random.IntN(len(frame))]
 		frame = append(frame, [...]string{"", "\x7f\xff\xff\xff", "\xff\xff\xff\xff\x07"}[random.IntN(3)]...)
-		header, err := wire.ParseRequest(frame)
+		header, _, err := kafkaapi.ParseRequest(frame)
 		if err == nil {
 			_, err = header.Decode()
 		}
-		if err != nil && api.Key != kmsg.ApiVersions && (header.API == nil || header.API.Key != kmsg.ApiVersions) {
+		if err != nil && api.Key != kmsg.ApiVersions && header.Key != kmsg.ApiVersions {
 			refused(t, dial(t, addr), append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 			count--
 		}

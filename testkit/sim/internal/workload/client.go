@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/backoff"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -80,7 +81,7 @@ func (c *client) backOff() {
 
 // version draws a version that the broker serves, from low up.
 func (c *client) version(key kmsg.Key, low int16) int16 {
-	return c.versionIn(low, wire.Lookup(key.Int16()).Max)
+	return c.versionIn(low, kafkaapi.Lookup(key.Int16()).Max)
 }
 
 func (c *client) versionIn(low, high int16) int16 {

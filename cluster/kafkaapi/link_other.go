@@ -1,5 +1,0 @@
-//go:build !linux
-
-package kafkaapi
-
-func newLink(s *socket) link { return portableLink{s} }

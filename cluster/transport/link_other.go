@@ -1,0 +1,5 @@
+//go:build !linux
+
+package transport
+
+func newLink(s *socket) link { return portableLink{s} }
