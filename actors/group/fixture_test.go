@@ -12,11 +12,11 @@ import (
 	"github.com/troupe-mq/troupe/actors/group"
 	"github.com/troupe-mq/troupe/actors/journal/journaltest"
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/settings"
-	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 

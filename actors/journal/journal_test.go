@@ -16,10 +16,10 @@ import (
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/actors/journal/journaltest"
 	"github.com/troupe-mq/troupe/actors/stage"
+	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/actortest"
 )
 

@@ -1,4 +1,4 @@
-// Package loglimit tells the operator of refusals, without letting clients fill the log.
+// Package loglimit limits the rate of the log lines that clients can cause, such as refusals.
 //
 // This package is the broker's own and may change in any release.
 package loglimit
@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// Key is the attribute that marks a line as one that a client can cause at will. Its
-// value is a constant: the setting that was met, or another name for the kind of line.
+// Key is the attribute that marks a line as one that a client can cause at will. Its value must
+// be a constant: the setting whose limit was reached, or another name for the kind of line.
 const Key = "limit"
 
 // A log takes burst lines of one kind in each interval.
@@ -28,15 +28,15 @@ func Reached(log *slog.Logger, setting string, details ...any) {
 // New gives a logger that drops lines with a [Key] once there have been a few of that
 // kind. The next that it lets through says how many it dropped.
 func New(log *slog.Logger, now func() time.Time) *slog.Logger {
-	return slog.New(handler{log.Handler(), &tally{now: now, kinds: map[string]window{}}})
+	return slog.New(handler{log.Handler(), &counter{now: now, kinds: map[string]window{}}})
 }
 
 type handler struct {
 	slog.Handler
-	tally *tally
+	counter *counter
 }
 
-type tally struct {
+type counter struct {
 	now   func() time.Time
 	mu    sync.Mutex
 	kinds map[string]window
@@ -47,7 +47,7 @@ type window struct {
 	lines int
 }
 
-func (t *tally) admit(kind string) (admitted bool, dropped int) {
+func (t *counter) allow(kind string) (allowed bool, dropped int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	w, seen := t.kinds[kind]
@@ -60,14 +60,14 @@ func (t *tally) admit(kind string) (admitted bool, dropped int) {
 }
 
 func (h handler) Handle(ctx context.Context, record slog.Record) error {
-	admitted, dropped := true, 0
+	allowed, dropped := true, 0
 	record.Attrs(func(a slog.Attr) bool {
 		if a.Key == Key {
-			admitted, dropped = h.tally.admit(a.Value.String())
+			allowed, dropped = h.counter.allow(a.Value.String())
 		}
 		return a.Key != Key
 	})
-	if !admitted {
+	if !allowed {
 		return nil
 	}
 	if dropped > 0 {
@@ -78,9 +78,9 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(attrs), h.tally}
+	return handler{h.Handler.WithAttrs(attrs), h.counter}
 }
 
 func (h handler) WithGroup(name string) slog.Handler {
-	return handler{h.Handler.WithGroup(name), h.tally}
+	return handler{h.Handler.WithGroup(name), h.counter}
 }

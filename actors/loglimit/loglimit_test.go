@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func TestEachKindOfLineIsRationedAndTheRestAreCounted(t *testing.T) {
+func TestEachKindOfLineIsLimitedAndTheRestAreCounted(t *testing.T) {
 	var (
 		text strings.Builder
 		now  time.Time

@@ -179,14 +179,14 @@ func TestQuotaPrecedenceAndSharing(t *testing.T) {
 			quotas = append(quotas, quotaOf(order[i], int64(i+1)))
 		}
 		view := viewOf(closed, metadata.Access{Quotas: table.Of(quotas...)})
-		got := auth.AllowanceOf(view, auth.Produced, "User:u", "c")
-		if got.Rate != int64(first+1) || auth.AllowanceOf(view, auth.Fetched, "User:u", "c").Rate != 0 {
+		got := auth.QuotaOf(view, auth.Produced, "User:u", "c")
+		if got.Rate != int64(first+1) || auth.QuotaOf(view, auth.Fetched, "User:u", "c").Rate != 0 {
 			t.Errorf("with %q the strongest, the rate is %d", strongest, got.Rate)
 		}
-		if shared := got.Account == auth.AllowanceOf(view, auth.Produced, "User:u", "d").Account; shared != strings.HasSuffix(strongest, "-") {
+		if shared := got.Account == auth.QuotaOf(view, auth.Produced, "User:u", "d").Account; shared != strings.HasSuffix(strongest, "-") {
 			t.Errorf("under %q, two client IDs share: %t", strongest, shared)
 		}
-		if shared := got.Account == auth.AllowanceOf(view, auth.Produced, "User:v", "c").Account; shared != strings.HasPrefix(strongest, "-") {
+		if shared := got.Account == auth.QuotaOf(view, auth.Produced, "User:v", "c").Account; shared != strings.HasPrefix(strongest, "-") {
 			t.Errorf("under %q, two users share: %t", strongest, shared)
 		}
 	}
@@ -194,29 +194,29 @@ func TestQuotaPrecedenceAndSharing(t *testing.T) {
 
 func TestLedgerAllowsKafkasBurstAndNoMore(t *testing.T) {
 	view := viewOf(closed, metadata.Access{Quotas: table.Of(quotaOf("- default", 1000))})
-	var ledger auth.Ledger
-	allowance, now := auth.AllowanceOf(view, auth.Produced, "", "c"), time.Unix(0, 0)
+	var usage auth.Usage
+	allowance, now := auth.QuotaOf(view, auth.Produced, "", "c"), time.Unix(0, 0)
 	for _, step := range []struct {
 		after time.Duration
 		bytes int
 		want  time.Duration
 	}{{0, 10_000, 0}, {0, 2500, 2500 * time.Millisecond}, {time.Second, 0, 1500 * time.Millisecond}, {time.Hour, 11_000, time.Second}} {
 		now = now.Add(step.after)
-		if ledger.Charge(allowance, step.bytes, now) != step.want {
-			t.Errorf("at %+v the wait is %v", step, ledger.Charge(allowance, 0, now))
+		if usage.Charge(allowance, step.bytes, now) != step.want {
+			t.Errorf("at %+v the wait is %v", step, usage.Charge(allowance, 0, now))
 		}
 	}
 
-	// Client IDs beyond the ledger's bound share an account, until old ones are swept.
-	fresh := func(i int) auth.Allowance {
-		return auth.AllowanceOf(view, auth.Produced, "", fmt.Sprint(strings.Repeat("x", 32_000), i))
+	// Client IDs beyond the usage's bound share an account, until old ones are swept.
+	fresh := func(i int) auth.Quota {
+		return auth.QuotaOf(view, auth.Produced, "", fmt.Sprint(strings.Repeat("x", 32_000), i))
 	}
 	var wait time.Duration
 	for i := range 600 {
-		wait = ledger.Charge(fresh(i), 1000, now)
+		wait = usage.Charge(fresh(i), 1000, now)
 	}
-	if later := ledger.Charge(fresh(600), 1000, now.Add(time.Minute)); wait == 0 || later != 0 {
-		t.Errorf("a full ledger gives a wait of %v, and %v once it is swept", wait, later)
+	if later := usage.Charge(fresh(600), 1000, now.Add(time.Minute)); wait == 0 || later != 0 {
+		t.Errorf("a full usage gives a wait of %v, and %v once it is swept", wait, later)
 	}
 }
 
@@ -225,12 +225,12 @@ func TestDecisionsAllocateNothing(t *testing.T) {
 		ACLs:   table.Of(rights.ACL{Resource: topic, Pattern: prefixed, Name: "or", Principal: "User:u", Host: "10.0.0.0/8", Operation: read, Permission: allow}),
 		Quotas: table.Of(quotaOf("default default", 1)),
 	})
-	var ledger auth.Ledger
+	var usage auth.Usage
 	if n := testing.AllocsPerRun(100, func() {
 		if !auth.For(view, "User:u", "/10.0.0.1").Allows(read, topic, "orders") {
 			t.Error("denied")
 		}
-		ledger.Charge(auth.AllowanceOf(view, auth.Produced, "User:u", "c"), 1, time.Time{})
+		usage.Charge(auth.QuotaOf(view, auth.Produced, "User:u", "c"), 1, time.Time{})
 	}); n != 0 {
 		t.Errorf("%v allocations", n)
 	}

@@ -21,7 +21,7 @@ const (
 	Fetched
 )
 
-// Account names the clients that share one allowance.
+// Account names the clients that share one quota.
 type Account struct {
 	flow Flow
 	// A part that the quota leaves out is empty, with its flag false.
@@ -29,8 +29,8 @@ type Account struct {
 	byUser, byClientID bool
 }
 
-// Allowance is the quota that binds a client. The zero value is none.
-type Allowance struct {
+// Quota is the quota that binds a client. The zero value is none.
+type Quota struct {
 	Account Account
 	// Rate is in bytes a second.
 	Rate int64
@@ -50,9 +50,9 @@ var precedence = [...][2]rights.QuotaScope{
 	{rights.QuotaShared, rights.QuotaDefault},
 }
 
-// AllowanceOf finds the most specific quota that has a rate for a client's flow.
+// QuotaOf finds the most specific quota that has a rate for a client's flow.
 // Super users have quotas like anyone else.
-func AllowanceOf(view *metadata.View, flow Flow, principal, clientID string) Allowance {
+func QuotaOf(view *metadata.View, flow Flow, principal, clientID string) Quota {
 	user := strings.TrimPrefix(cmp.Or(principal, Anonymous), userType)
 	part := func(scope rights.QuotaScope, name string) rights.QuotaPart {
 		if scope != rights.QuotaNamed {
@@ -77,29 +77,29 @@ func AllowanceOf(view *metadata.View, flow Flow, principal, clientID string) All
 			account.clientID = clientID
 		}
 		s := &view.Settings.Access
-		return Allowance{Account: account, Rate: rate, burst: float64(s.QuotaWindows-1) * s.QuotaWindow.Seconds()}
+		return Quota{Account: account, Rate: rate, burst: float64(s.QuotaWindows-1) * s.QuotaWindow.Seconds()}
 	}
-	return Allowance{}
+	return Quota{}
 }
 
 const (
-	// maxLedgerBytes bounds a ledger, since clients choose their IDs. Past it, a
+	// maxUsageBytes bounds the memory of a Usage, since clients choose their IDs. Past it, a
 	// user's new client IDs share one account.
-	maxLedgerBytes = 16 << 20
-	accountBytes   = 128
-	sweepInterval  = 10 * time.Second
+	maxUsageBytes = 16 << 20
+	accountBytes  = 128
+	sweepInterval = 10 * time.Second
 )
 
-// Ledger counts the bytes that one broker's clients have used. The zero value is
+// Usage counts the bytes that one broker's clients have used. The zero value is
 // ready, and it is safe for concurrent use.
-type Ledger struct {
+type Usage struct {
 	mu       sync.Mutex
 	balances map[Account]balance
 	bytes    int
 	swept    time.Time
 }
 
-// balance is the bytes that time has not yet paid for.
+// balance is how many bytes an account has used beyond what its rate has allowed so far.
 type balance struct {
 	owed, rate float64
 	at         time.Time
@@ -111,42 +111,42 @@ func (b balance) owedAt(now time.Time) float64 {
 
 func (a Account) size() int { return accountBytes + len(a.user) + len(a.clientID) }
 
-// Charge counts bytes, which may be none, against an allowance. It gives the time
+// Charge counts bytes, which may be none, against a quota. It gives the time
 // until the account is within its quota again, in whole milliseconds that fit
 // Kafka's throttle time.
-func (l *Ledger) Charge(a Allowance, bytes int, now time.Time) time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.balances == nil {
-		l.balances, l.swept = make(map[Account]balance), now
+func (u *Usage) Charge(a Quota, bytes int, now time.Time) time.Duration {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.balances == nil {
+		u.balances, u.swept = make(map[Account]balance), now
 	}
-	if now.Sub(l.swept) >= sweepInterval {
-		l.sweep(now)
+	if now.Sub(u.swept) >= sweepInterval {
+		u.sweep(now)
 	}
-	b, open := l.balances[a.Account]
-	if !open && l.bytes >= maxLedgerBytes {
+	b, open := u.balances[a.Account]
+	if !open && u.bytes >= maxUsageBytes {
 		a.Account.clientID = ""
-		b, open = l.balances[a.Account]
+		b, open = u.balances[a.Account]
 	}
 	if !open {
-		l.bytes += a.Account.size()
+		u.bytes += a.Account.size()
 	}
 	if b.at.After(now) {
 		now = b.at // another connection read the clock later, and came first
 	}
 	b = balance{owed: b.owedAt(now) + float64(bytes), rate: float64(a.Rate), at: now}
-	l.balances[a.Account] = b
+	u.balances[a.Account] = b
 	millis := math.Ceil(b.owed*1000/b.rate - a.burst*1000)
 	return time.Duration(min(max(millis, 0), math.MaxInt32)) * time.Millisecond
 }
 
-// sweep closes the accounts that owe nothing.
-func (l *Ledger) sweep(now time.Time) {
-	l.swept = now
-	maps.DeleteFunc(l.balances, func(a Account, b balance) bool {
+// sweep forgets the accounts that are within their rate.
+func (u *Usage) sweep(now time.Time) {
+	u.swept = now
+	maps.DeleteFunc(u.balances, func(a Account, b balance) bool {
 		paid := b.owedAt(now) == 0
 		if paid {
-			l.bytes -= a.size()
+			u.bytes -= a.size()
 		}
 		return paid
 	})

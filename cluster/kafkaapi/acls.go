@@ -14,9 +14,7 @@ var _ = register(API{
 	Key: kmsg.DescribeACLs, Min: 1, Max: 3, MaxFrame: smallFrame,
 	layout: layout{i8, str, i8, str, str, i8, i8},
 	access: onCluster(opDescribe),
-	refuse: refusal(func(_ *kmsg.DescribeACLsRequest, r *kmsg.DescribeACLsResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.DescribeACLsResponse) *int16 { return &r.ErrorCode }),
 	handle: ifACLsEnforced(handler((*exchange).describeACLs)),
 })
 

@@ -30,13 +30,15 @@ type API struct {
 	// names is set if the answer for one name can be large. It counts what a request asks about.
 	names  func(kmsg.Request, *nameCounter)
 	access rule
-	// refuse puts a code wherever a client looks for one in a response: at the top, or at every
-	// topic, partition, group or resource that the request names.
-	refuse func(kmsg.Request, kmsg.Response, messages.Code)
+	refuse refuseFunc
 	handle handleFunc
 
 	firstFlexible int16
 }
+
+// refuseFunc puts a code wherever a client looks for one in a response: at the top, or at every
+// topic, partition, group or resource that the request names.
+type refuseFunc func(kmsg.Request, kmsg.Response, messages.Code)
 
 // handleFunc answers a request exactly once, now or later, and never blocks. It may use the
 // carrier only until it returns.
@@ -101,7 +103,7 @@ func Refusal(request kmsg.Request, code messages.Code) kmsg.Response {
 	return response
 }
 
-// handler, sender, refusal and counting adapt functions of an API's own types to a descriptor.
+// handler adapts a function of an API's own request type to a descriptor, as do the functions below.
 func handler[Q kmsg.Request](f func(*exchange, Q)) handleFunc {
 	return func(x *exchange, q kmsg.Request, _ *stage.Carrier) { f(x, q.(Q)) }
 }
@@ -111,8 +113,13 @@ func sender[Q kmsg.Request](f func(*exchange, Q, *stage.Carrier)) handleFunc {
 	return func(x *exchange, q kmsg.Request, carrier *stage.Carrier) { f(x, q.(Q), carrier) }
 }
 
-func refusal[Q kmsg.Request, R kmsg.Response](f func(Q, R, messages.Code)) func(kmsg.Request, kmsg.Response, messages.Code) {
+func refusal[Q kmsg.Request, R kmsg.Response](f func(Q, R, messages.Code)) refuseFunc {
 	return func(q kmsg.Request, r kmsg.Response, code messages.Code) { f(q.(Q), r.(R), code) }
+}
+
+// codeAt is the refusal of an API whose clients look for a code in one place only.
+func codeAt[R kmsg.Response](place func(R) *messages.Code) refuseFunc {
+	return func(_ kmsg.Request, r kmsg.Response, code messages.Code) { *place(r.(R)) = code }
 }
 
 func counting[Q kmsg.Request](f func(Q, *nameCounter)) func(kmsg.Request, *nameCounter) {

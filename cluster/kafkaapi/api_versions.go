@@ -14,7 +14,7 @@ var _ = register(API{
 	Key: kmsg.ApiVersions, Max: 5, MaxFrame: smallFrame,
 	layout: layout{str.since(3), str.since(3), str.since(5), i32.since(5)},
 	access: anyone,
-	refuse: refusal(func(_ *kmsg.ApiVersionsRequest, r *kmsg.ApiVersionsResponse, code messages.Code) { r.ErrorCode = code }),
+	refuse: codeAt(func(r *kmsg.ApiVersionsResponse) *int16 { return &r.ErrorCode }),
 	handle: handler((*exchange).apiVersions),
 })
 

@@ -36,9 +36,9 @@ type creation struct {
 	codes    map[string]messages.Code
 }
 
-// createTopics tries to create topics. It then passes on, for each, the code to answer with
-// if the topic is still missing.
-func (x *exchange) createTopics(names []string, then func(refused map[string]messages.Code)) {
+// createTopics tries to create topics. It then passes on the names that the controller found
+// invalid. The client should ask again for any other topic that is still missing.
+func (x *exchange) createTopics(names []string, then func(invalid map[string]bool)) {
 	if len(names) == 0 {
 		then(nil)
 		return
@@ -47,13 +47,13 @@ func (x *exchange) createTopics(names []string, then func(refused map[string]mes
 	creator, fresh, request := &g.creator, new(creation), kmsg.NewPtrCreateTopicsRequest()
 	attempts := make([]*creation, len(names))
 	all := x.gather(func() {
-		refused := make(map[string]messages.Code, len(names))
+		invalid := make(map[string]bool)
 		creator.mu.Lock()
 		for i, name := range names {
-			refused[name] = attempts[i].code(name)
+			invalid[name] = attempts[i] != nil && attempts[i].codes[name] == kerr.InvalidTopicException.Code
 		}
 		creator.mu.Unlock()
-		then(refused)
+		then(invalid)
 	})
 
 	creator.mu.Lock()
@@ -92,7 +92,7 @@ func (x *exchange) createCoordinatorTopic(kind *coordination.Kind, then func()) 
 	if kind != nil && x.view().Topic(kind.Topic) == nil {
 		missing = []string{kind.Topic}
 	}
-	x.createTopics(missing, func(map[string]messages.Code) { then() })
+	x.createTopics(missing, func(map[string]bool) { then() })
 }
 
 func (t *topicCreator) record(c *creation, request *kmsg.CreateTopicsRequest, response kmsg.Response) {
@@ -117,13 +117,4 @@ func (t *topicCreator) releaseWaiters(c *creation) {
 	for _, done := range waiters {
 		done()
 	}
-}
-
-// code explains a topic's absence. Unless the name itself is at fault, the client
-// should ask again. c may be nil.
-func (c *creation) code(name string) messages.Code {
-	if c != nil && c.codes[name] == kerr.InvalidTopicException.Code {
-		return kerr.InvalidTopicException.Code
-	}
-	return kerr.UnknownTopicOrPartition.Code
 }

@@ -131,9 +131,7 @@ var _ = register(API{
 	Key: kmsg.ListConfigResources, Max: 1, MaxFrame: smallFrame,
 	layout: layout{array(i8).since(1)},
 	access: onCluster(opDescribeConfigs),
-	refuse: refusal(func(_ *kmsg.ListConfigResourcesRequest, r *kmsg.ListConfigResourcesResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.ListConfigResourcesResponse) *int16 { return &r.ErrorCode }),
 	handle: handler((*exchange).listConfigResources),
 })
 

@@ -79,11 +79,12 @@ func (c *connection) Offer(frame []byte, buffer *wire.Buffer, carrier *stage.Car
 	if !c.pipeline.MayStart(isProduce && sameID) || err == nil && c.throttled(&header) {
 		return false
 	}
-	var injected messages.Code
+	injected, decided := messages.Code(0), true
 	if err == nil && c.gateway.intercept != nil && !c.origin.Follower {
-		if injected, taken = c.intercept(api); !taken {
-			return false
-		}
+		injected, decided = c.intercept(api)
+	}
+	if !decided {
+		return false
 	}
 
 	var x *exchange

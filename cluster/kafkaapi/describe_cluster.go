@@ -4,7 +4,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
 	"github.com/troupe-mq/troupe/messages/health"
 )
@@ -13,9 +12,7 @@ var _ = register(API{
 	Key: kmsg.DescribeCluster, Max: 2, MaxFrame: smallFrame,
 	layout: layout{i8, i8.since(1), i8.since(2)},
 	access: inHandler,
-	refuse: refusal(func(_ *kmsg.DescribeClusterRequest, r *kmsg.DescribeClusterResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.DescribeClusterResponse) *int16 { return &r.ErrorCode }),
 	handle: handler((*exchange).describeCluster),
 })
 

@@ -15,9 +15,7 @@ var _ = register(API{
 	Key: kmsg.DescribeLogDirs, Max: 5, MaxFrame: largeFrame,
 	layout: layout{structs(str, array(i32))},
 	access: onCluster(opDescribe),
-	refuse: refusal(func(_ *kmsg.DescribeLogDirsRequest, r *kmsg.DescribeLogDirsResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.DescribeLogDirsResponse) *int16 { return &r.ErrorCode }),
 	handle: sender((*exchange).describeLogDirs),
 })
 

@@ -58,7 +58,7 @@ func (x *exchange) call(coordinator messages.Mailbox, request kmsg.Request, carr
 		Client:     coordination.Client{ID: x.clientID, Host: x.conn.origin.Host},
 		Bytes:      x.bodyBytes,
 		Authorizer: topicAuthorizer{x.conn.origin.Principal, x.conn.origin.Host},
-		Refusal: Refusal,
+		Refusal:    Refusal,
 		Reply: func(response kmsg.Response) {
 			defer x.contain()
 			if response == nil {

@@ -91,7 +91,7 @@ type Gateway struct {
 
 	producerIDs producerIDs
 	creator     topicCreator
-	ledger      auth.Ledger
+	usage       auth.Usage
 	meter       meter
 
 	// fetchSessions and fetchPartitions count what clients' fetch sessions hold.

@@ -137,7 +137,7 @@ var _ = register(API{
 		}
 		return 0
 	}),
-	refuse: refusal(func(_ *kmsg.ListGroupsRequest, r *kmsg.ListGroupsResponse, code messages.Code) { r.ErrorCode = code }),
+	refuse: codeAt(func(r *kmsg.ListGroupsResponse) *int16 { return &r.ErrorCode }),
 	handle: sender((*exchange).listGroups),
 })
 

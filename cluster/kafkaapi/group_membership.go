@@ -31,7 +31,7 @@ var _ = register(API{
 	Key: kmsg.SyncGroup, Max: 5, MaxFrame: assignmentFrame, waits: true,
 	layout: layout{str, i32, str, str.since(3), str.since(5), str.since(5), structs(str, blob)},
 	access: check(func(g *guard, q *kmsg.SyncGroupRequest) messages.Code { return g.needGroup(opRead, q.Group) }),
-	refuse: refusal(func(_ *kmsg.SyncGroupRequest, r *kmsg.SyncGroupResponse, code messages.Code) { r.ErrorCode = code }),
+	refuse: codeAt(func(r *kmsg.SyncGroupResponse) *int16 { return &r.ErrorCode }),
 	handle: rebalancing(toCoordinator(coordination.Groups, func(q *kmsg.SyncGroupRequest) string { return q.Group })),
 })
 
@@ -47,7 +47,7 @@ var _ = register(API{
 	Key: kmsg.Heartbeat, Max: 4, MaxFrame: smallFrame,
 	layout: layout{str, i32, str, str.since(3)},
 	access: check(func(g *guard, q *kmsg.HeartbeatRequest) messages.Code { return g.needGroup(opRead, q.Group) }),
-	refuse: refusal(func(_ *kmsg.HeartbeatRequest, r *kmsg.HeartbeatResponse, code messages.Code) { r.ErrorCode = code }),
+	refuse: codeAt(func(r *kmsg.HeartbeatResponse) *int16 { return &r.ErrorCode }),
 	handle: toCoordinator(coordination.Groups, func(q *kmsg.HeartbeatRequest) string { return q.Group }),
 })
 
@@ -55,7 +55,7 @@ var _ = register(API{
 	Key: kmsg.LeaveGroup, Max: 5, MaxFrame: largeFrame,
 	layout: layout{str, str.until(2), structs(str, str, str.since(5)).since(3)},
 	access: check(func(g *guard, q *kmsg.LeaveGroupRequest) messages.Code { return g.needGroup(opRead, q.Group) }),
-	refuse: refusal(func(_ *kmsg.LeaveGroupRequest, r *kmsg.LeaveGroupResponse, code messages.Code) { r.ErrorCode = code }),
+	refuse: codeAt(func(r *kmsg.LeaveGroupResponse) *int16 { return &r.ErrorCode }),
 	handle: toCoordinator(coordination.Groups, func(q *kmsg.LeaveGroupRequest) string { return q.Group }),
 })
 
@@ -69,9 +69,7 @@ var _ = register(API{
 		}
 		return code
 	}),
-	refuse: refusal(func(_ *kmsg.ConsumerGroupHeartbeatRequest, r *kmsg.ConsumerGroupHeartbeatResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.ConsumerGroupHeartbeatResponse) *int16 { return &r.ErrorCode }),
 	handle: toCoordinator(coordination.Groups, func(q *kmsg.ConsumerGroupHeartbeatRequest) string { return q.Group }),
 })
 

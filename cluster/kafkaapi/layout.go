@@ -1,8 +1,6 @@
 package kafkaapi
 
 import (
-	"github.com/twmb/franz-go/pkg/kbin"
-
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -13,82 +11,75 @@ import (
 type layout []field
 
 type field struct {
-	// skip moves past one value, and counts the items in it.
-	skip func(*scanner)
+	kind fieldKind
+	size int // of a fixed value
+	// parts is the fields of a struct, or the one element of an array.
+	parts []field
 	// The field is in the versions from first on, and before end unless that is zero.
 	first, end int16
 }
 
-func (f field) since(version int16) field { return field{f.skip, version, f.end} }
-func (f field) until(version int16) field { return field{f.skip, f.first, version + 1} }
+type fieldKind uint8
 
-// The types of field. A boolean is an i8 and a float an i64. Nullable types need no names of their own.
-var (
-	i8, i16, i32, i64, uuid = fixed(1), fixed(2), fixed(4), fixed(8), fixed(16)
-
-	str  = field{skip: func(s *scanner) { s.Span(s.length(2)) }}
-	blob = field{skip: func(s *scanner) { s.Span(s.length(4)) }}
+const (
+	fixedField fieldKind = iota
+	stringField
+	bytesField
+	arrayField
+	structField
+	optionalField // a struct that may be null
 )
 
-func fixed(size int) field { return field{skip: func(s *scanner) { s.Span(size) }} }
+// The types of field. A boolean is an i8 and a float an i64. Strings, bytes and arrays may be null.
+var (
+	i8, i16, i32, i64, uuid = field{size: 1}, field{size: 2}, field{size: 4}, field{size: 8}, field{size: 16}
+	str, blob               = field{kind: stringField}, field{kind: bytesField}
+)
 
-func array(element field) field {
-	return field{skip: func(s *scanner) {
-		for n := s.length(4); n > 0 && s.Ok(); n-- {
-			s.items++
-			element.skip(s)
-		}
-	}}
-}
+func array(element field) field      { return field{kind: arrayField, parts: []field{element}} }
+func structs(fields ...field) field  { return array(field{kind: structField, parts: fields}) }
+func optional(fields ...field) field { return field{kind: optionalField, parts: fields} }
 
-// structs is an array of structs.
-func structs(fields ...field) field { return array(field{skip: layout(fields).skip}) }
-
-// optional is a struct that may be null.
-func optional(fields ...field) field {
-	return field{skip: func(s *scanner) {
-		if s.Int8() != -1 {
-			layout(fields).skip(s)
-		}
-	}}
-}
-
-func (l layout) skip(s *scanner) {
-	for _, f := range l {
-		if s.version >= f.first && (f.end == 0 || s.version < f.end) {
-			f.skip(s)
-		}
-	}
-	if s.flexible {
-		for n := s.Uvarint(); n > 0 && s.Ok(); n-- {
-			s.Uvarint()
-			s.items += 1 + len(s.Span(int(s.Uvarint())))/32 // A tagged field may itself hold an array.
-		}
-	}
-}
+func (f field) since(version int16) field { f.first = version; return f }
+func (f field) until(version int16) field { f.end = version + 1; return f }
 
 type scanner struct {
-	kbin.Reader
-	version  int16
-	flexible bool
-	items    int
+	wire.Reader
+	version int16
+	items   int
 }
 
-// length reads a length that has width bytes unless the version is flexible. Null gives zero.
-func (s *scanner) length(width int) int {
-	switch {
-	case s.flexible:
-		return max(int(int32(s.Uvarint())-1), 0)
-	case width == 2:
-		return max(int(s.Int16()), 0)
-	default:
-		return max(int(s.Int32()), 0)
+// skip moves past one value, and counts the items in it.
+func (s *scanner) skip(f *field) {
+	switch f.kind {
+	case fixedField:
+		s.Span(f.size)
+	case stringField:
+		s.Text()
+	case bytesField:
+		s.Blob()
+	case arrayField:
+		for n := s.Length(); n > 0 && s.Ok(); n-- {
+			s.items++
+			s.skip(&f.parts[0])
+		}
+	case structField, optionalField:
+		if f.kind == optionalField && s.Int8() == -1 {
+			return
+		}
+		for i := range f.parts {
+			if part := &f.parts[i]; s.version >= part.first && (part.end == 0 || s.version < part.end) {
+				s.skip(part)
+			}
+		}
+		tags, bytes := s.SkipTags()
+		s.items += tags + bytes/32 // A tagged field may itself hold an array.
 	}
 }
 
 // countItems counts the array elements and tagged fields of a request. whole is false if it is cut short.
 func (a *API) countItems(request *wire.Request) (items int, whole bool) {
-	s := scanner{Reader: kbin.Reader{Src: request.Body}, version: request.Version, flexible: request.Version >= a.firstFlexible}
-	a.layout.skip(&s)
+	s := scanner{Reader: wire.NewReader(request.Body, request.Version >= a.firstFlexible), version: request.Version}
+	s.skip(&field{kind: structField, parts: a.layout})
 	return s.items, s.Ok()
 }

@@ -1,6 +1,7 @@
 package kafkaapi
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -46,7 +47,7 @@ func (x *exchange) metadata(request *kmsg.MetadataRequest) {
 		switch id := messages.UUID(topic.TopicID); {
 		case request.Version < metadataByID && (topic.Topic == nil || !id.IsZero()), topic.Topic == nil && id.IsZero():
 			for i := range request.Topics {
-				request.Topics[i].Topic = new(deref(request.Topics[i].Topic))
+				request.Topics[i].Topic = cmp.Or(request.Topics[i].Topic, new(""))
 			}
 			x.refuse(request, kerr.InvalidRequest.Code)
 			return
@@ -65,21 +66,12 @@ func (x *exchange) metadata(request *kmsg.MetadataRequest) {
 			}
 		}
 	}
-	x.createTopics(missing, func(refused map[string]messages.Code) {
-		x.respond(x.describeMetadata(request, names, ids, denied, refused))
+	x.createTopics(missing, func(invalid map[string]bool) {
+		x.respond(x.describeMetadata(request, names, ids, denied, invalid))
 	})
 }
 
-func deref(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
-}
-
-func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []string, ids []messages.UUID,
-	denied map[string]bool, refused map[string]messages.Code,
-) kmsg.Response {
+func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []string, ids []messages.UUID, denied, invalid map[string]bool) kmsg.Response {
 	view := x.view()
 	caller := x.conn.caller(view)
 	response := request.ResponseKind().(*kmsg.MetadataResponse)
@@ -128,9 +120,9 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 			add(nil, &name, messages.UUID{}, kerr.TopicAuthorizationFailed.Code)
 			continue
 		}
-		absent, tried := refused[name]
-		if !tried {
-			absent = absentTopicCode(name)
+		absent := absentTopicCode(name)
+		if invalid[name] {
+			absent = kerr.InvalidTopicException.Code
 		}
 		add(view.Topic(name), &name, messages.UUID{}, absent)
 	}

@@ -42,9 +42,7 @@ var _ = register(API{
 	Key: kmsg.OffsetDelete, Max: 0, MaxFrame: largeFrame,
 	layout: layout{str, structs(str, structs(i32))},
 	access: check(authorizeOffsetDelete),
-	refuse: refusal(func(_ *kmsg.OffsetDeleteRequest, r *kmsg.OffsetDeleteResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.OffsetDeleteResponse) *int16 { return &r.ErrorCode }),
 	handle: toCoordinator(coordination.Groups, func(q *kmsg.OffsetDeleteRequest) string { return q.Group }),
 })
 

@@ -15,9 +15,7 @@ var _ = register(API{
 	Key: kmsg.DescribeClientQuotas, Max: 1, MaxFrame: smallFrame,
 	layout: layout{structs(str, i8, str), i8},
 	access: onCluster(opDescribeConfigs),
-	refuse: refusal(func(_ *kmsg.DescribeClientQuotasRequest, r *kmsg.DescribeClientQuotasResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.DescribeClientQuotasResponse) *int16 { return &r.ErrorCode }),
 	handle: handler((*exchange).describeQuotas),
 })
 

@@ -42,9 +42,7 @@ var _ = register(API{
 	Key: kmsg.ListPartitionReassignments, Max: 0, MaxFrame: largeFrame,
 	layout: layout{i32, structs(str, array(i32))},
 	access: onCluster(opDescribe),
-	refuse: refusal(func(_ *kmsg.ListPartitionReassignmentsRequest, r *kmsg.ListPartitionReassignmentsResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.ListPartitionReassignmentsResponse) *int16 { return &r.ErrorCode }),
 	handle: toController,
 })
 
@@ -52,8 +50,6 @@ var _ = register(API{
 	Key: kmsg.UnregisterBroker, Max: 0, MaxFrame: smallFrame,
 	layout: layout{i32},
 	access: onCluster(opAlter),
-	refuse: refusal(func(_ *kmsg.UnregisterBrokerRequest, r *kmsg.UnregisterBrokerResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.UnregisterBrokerResponse) *int16 { return &r.ErrorCode }),
 	handle: toController,
 })

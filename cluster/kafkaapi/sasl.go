@@ -18,9 +18,7 @@ var _ = register(API{
 	Key: kmsg.SASLHandshake, Max: 1, MaxFrame: smallFrame,
 	layout: layout{str},
 	access: anyone,
-	refuse: refusal(func(_ *kmsg.SASLHandshakeRequest, r *kmsg.SASLHandshakeResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.SASLHandshakeResponse) *int16 { return &r.ErrorCode }),
 	handle: handler((*exchange).saslHandshake),
 })
 

@@ -35,8 +35,8 @@ type throttle struct {
 
 // flowThrottle is the throttle of one direction. Only the current request touches it.
 type flowThrottle struct {
-	allowance auth.Allowance
-	until     time.Time
+	quota auth.Quota
+	until time.Time
 	// refuseNext says that the wait ends while the quota is still exceeded, so the request must not be served.
 	refuseNext bool
 }
@@ -53,20 +53,20 @@ func (c *connection) throttled(request *wire.Request) bool {
 	g, t := c.gateway, &c.throttle
 	p, view := &t.flows[flow], g.backend.View()
 	if view.Access.Quotas.Len() == 0 || c.origin.Follower {
-		p.allowance.Rate = 0
+		p.quota.Rate = 0
 		return false
 	}
 	if string(request.ClientID) != t.clientID {
 		t.clientID = string(request.ClientID)
 	}
-	before := p.allowance
-	p.allowance = auth.AllowanceOf(view, flow, c.origin.Principal, t.clientID)
-	if p.allowance.Rate == 0 {
+	before := p.quota
+	p.quota = auth.QuotaOf(view, flow, c.origin.Principal, t.clientID)
+	if p.quota.Rate == 0 {
 		return false
 	}
 	now := g.runtime.Now()
-	excess := g.ledger.Charge(p.allowance, 0, now)
-	if before.Rate == 0 || before.Account != p.allowance.Account {
+	excess := g.usage.Charge(p.quota, 0, now)
+	if before.Rate == 0 || before.Account != p.quota.Account {
 		// A connection that is new to a quota waits until that is no longer exceeded, or reconnecting
 		// would escape it. No response has told the client to wait, so it may time out, and a request
 		// served after that only adds to the wait of its retry. A consumer therefore gets an empty
@@ -94,7 +94,7 @@ func (c *connection) throttled(request *wire.Request) bool {
 // mustRefuse reports whether the current request stopped waiting only to be refused.
 func (c *connection) mustRefuse(flow auth.Flow) bool {
 	p := &c.throttle.flows[flow]
-	refuseNext := p.refuseNext && p.allowance.Rate > 0
+	refuseNext := p.refuseNext && p.quota.Rate > 0
 	p.refuseNext = false
 	return refuseNext
 }
@@ -112,11 +112,11 @@ func (x *exchange) tellToWait(request *kmsg.FetchRequest) {
 // charge counts the bytes of the current request, and gives its throttle time.
 func (c *connection) charge(flow auth.Flow, bytes int) (millis int32) {
 	p := &c.throttle.flows[flow]
-	if p.allowance.Rate == 0 {
+	if p.quota.Rate == 0 {
 		return 0
 	}
 	now := c.gateway.runtime.Now()
-	wait := c.gateway.ledger.Charge(p.allowance, bytes, now)
+	wait := c.gateway.usage.Charge(p.quota, bytes, now)
 	p.until = now.Add(wait)
 	return int32(wait.Milliseconds())
 }
@@ -124,7 +124,7 @@ func (c *connection) charge(flow auth.Flow, bytes int) (millis int32) {
 // fetchAllowance caps a fetch at a second's worth of its quota, so that a consumer
 // gets an even flow rather than bursts with long pauses.
 func (c *connection) fetchAllowance(bytes int) int {
-	if rate := c.throttle.flows[auth.Fetched].allowance.Rate; rate > 0 {
+	if rate := c.throttle.flows[auth.Fetched].quota.Rate; rate > 0 {
 		return int(min(int64(bytes), rate))
 	}
 	return bytes

@@ -62,9 +62,7 @@ var _ = register(API{
 	access: check(func(g *guard, request *kmsg.AddOffsetsToTxnRequest) messages.Code {
 		return g.needTransactionAndGroup(request.TransactionalID, request.Group)
 	}),
-	refuse: refusal(func(_ *kmsg.AddOffsetsToTxnRequest, r *kmsg.AddOffsetsToTxnResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.AddOffsetsToTxnResponse) *int16 { return &r.ErrorCode }),
 	handle: handler((*exchange).addOffsetsToTxn),
 })
 
@@ -89,7 +87,7 @@ var _ = register(API{
 	access: check(func(g *guard, request *kmsg.EndTxnRequest) messages.Code {
 		return g.needTransaction(opWrite, request.TransactionalID)
 	}),
-	refuse: refusal(func(_ *kmsg.EndTxnRequest, r *kmsg.EndTxnResponse, code messages.Code) { r.ErrorCode = code }),
+	refuse: codeAt(func(r *kmsg.EndTxnResponse) *int16 { return &r.ErrorCode }),
 	handle: toCoordinator(coordination.Transactions, func(q *kmsg.EndTxnRequest) string { return q.TransactionalID }),
 })
 
@@ -129,9 +127,7 @@ var _ = register(API{
 		})
 		return 0
 	}),
-	refuse: refusal(func(_ *kmsg.ListTransactionsRequest, r *kmsg.ListTransactionsResponse, code messages.Code) {
-		r.ErrorCode = code
-	}),
+	refuse: codeAt(func(r *kmsg.ListTransactionsResponse) *int16 { return &r.ErrorCode }),
 	handle: sender((*exchange).listTransactions),
 })
 

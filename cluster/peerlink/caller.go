@@ -62,7 +62,7 @@ func (c *caller) start(f frame, timeout time.Duration, reply func(peer.Message, 
 	}
 	c.pending[id] = pendingCall{reply, time.AfterFunc(timeout, func() {
 		if c.finish(id, nil, fmt.Errorf("no answer within %v: %w", timeout, os.ErrDeadlineExceeded)) {
-			c.suspect()
+			c.probeAfterTimeout()
 		}
 	})}
 	return nil
@@ -85,21 +85,21 @@ func (c *caller) finish(id uint64, answer peer.Message, err error) bool {
 	return true
 }
 
-// suspect tests the link after a timeout. Dropping it at once would fail other
-// calls for one slow answer, and never dropping it would leave a healed link
-// waiting for TCP's next retransmission, which can be minutes away.
-func (c *caller) suspect() {
+// probeAfterTimeout tests the connection after a call has timed out. Dropping it at once would
+// fail other calls for one slow answer. Never dropping it would leave a healed link waiting for
+// TCP's next retransmission, which can be minutes away.
+func (c *caller) probeAfterTimeout() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.probe != nil || c.ctx.Err() != nil {
 		return
 	}
-	// A full queue needs no probe: its requests draw answers if the link lives.
+	// If the queue is full, no probe is needed: the answers to its requests prove the link.
 	_ = c.out.put(frame{typ: frameProbe})
 	c.probe = time.AfterFunc(probeTimeout, func() { c.end(errSilent) })
 }
 
-func (c *caller) dropProbe() {
+func (c *caller) stopProbe() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.probe != nil {
@@ -131,21 +131,21 @@ func (c *caller) read(conn net.Conn) error {
 		if err != nil {
 			return err
 		}
-		c.dropProbe()
+		c.stopProbe()
 		switch f.typ {
 		case frameAnswer:
 			answer, err := peer.Decode(f.kind, f.body)
 			c.finish(f.id, answer, err)
 		case frameFailure:
 			c.finish(f.id, nil, fmt.Errorf("the request failed there: %q", f.body))
-		default: // An echo, or a newer release's frame: that it came is all that counts.
+		default: // An echo, or a newer release's frame, only shows that the link works.
 		}
 	}
 }
 
 // failAll answers what is pending, once nothing more can be started.
 func (c *caller) failAll(err error) {
-	c.dropProbe()
+	c.stopProbe()
 	c.mu.Lock()
 	pending := c.pending
 	c.pending = nil

@@ -3,7 +3,6 @@ package peerlink
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -37,7 +36,7 @@ type fetchLink struct {
 	running *sync.WaitGroup
 	ctx     context.Context
 	cancel  context.CancelFunc
-	next    chan fetch // Holds at most the one fetch that busy admits.
+	next    chan fetch // It holds at most one fetch, as busy ensures.
 
 	mu          sync.Mutex
 	busy        bool
@@ -48,9 +47,9 @@ type fetchLink struct {
 	replying, checking bool
 	owner              int
 
-	conn   net.Conn
-	reader *bufio.Reader
-	keep   func() bool
+	conn        net.Conn
+	reader      *bufio.Reader
+	stopClosing func() bool
 }
 
 type fetch struct {
@@ -156,7 +155,7 @@ func (l *fetchLink) serve(f fetch) (replaced bool) {
 
 func (l *fetchLink) disconnect() {
 	if l.conn != nil {
-		l.keep()
+		l.stopClosing()
 		hangUp(l.conn)
 		l.conn, l.reader = nil, nil
 	}
@@ -172,7 +171,7 @@ func (l *fetchLink) exchange(f fetch) (*kmsg.FetchResponse, messages.Releaser, e
 		}
 		// The reader's 4 KiB let a small response arrive in one system call. Anything
 		// past them goes from the socket straight into the pooled buffer.
-		l.conn, l.reader, l.keep = conn, bufio.NewReader(conn), closeWith(l.ctx, conn)
+		l.conn, l.reader, l.stopClosing = conn, bufio.NewReader(conn), closeWith(l.ctx, conn)
 	}
 	if err := l.conn.SetDeadline(f.deadline); err != nil {
 		return nil, nil, err
@@ -185,19 +184,10 @@ func (l *fetchLink) exchange(f fetch) (*kmsg.FetchResponse, messages.Releaser, e
 
 // readFetchResponse gives a response whose batches lie in the buffer.
 func readFetchResponse(r io.Reader, version int16, correlation int32) (*kmsg.FetchResponse, messages.Releaser, error) {
-	var head [4]byte
-	if _, err := io.ReadFull(r, head[:]); err != nil {
-		return nil, nil, err
-	}
-	size := binary.BigEndian.Uint32(head[:])
-	if size > maxFetchResponse {
-		return nil, nil, fmt.Errorf("a fetch response claims %d bytes", size)
-	}
 	// A leader has proved itself, so its length is believed: a buffer that grew
 	// with the bytes received would copy them.
-	buffer := wire.NewBuffer(int(size))
-	if _, err := io.ReadFull(r, buffer.B); err != nil {
-		buffer.Release()
+	buffer, err := wire.ReadFrame(r, maxFetchResponse)
+	if err != nil {
 		return nil, nil, err
 	}
 	response := kmsg.NewPtrFetchResponse()

@@ -37,7 +37,7 @@ func fill(v reflect.Value, depth int) {
 // FuzzPeer reads the same bytes as a handshake, as a frame, and as that frame's message.
 func FuzzPeer(f *testing.F) {
 	f.Add(uint16(0), []byte("GET / HTTP/1.1\r\n"))
-	f.Add(uint16(0), append(newGreeting(spoken, byte(forCalls))[:], make([]byte, sha256.Size)...))
+	f.Add(uint16(0), append(newGreeting(supported, byte(forCalls))[:], make([]byte, sha256.Size)...))
 	f.Add(uint16(0), frame{typ: frameRequest, id: 7, kind: 32, body: []byte{0x80}}.appendTo(nil))
 	f.Add(uint16(0), []byte{0x07, 0xff, 0xff, 0xff, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1})
 	for kind := range uint16(256) {
@@ -54,7 +54,7 @@ func FuzzPeer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, kind uint16, data []byte) {
 		var message peer.Message
 		heap.Within(t, 1000*len(data), func() {
-			if _, err := admit(recording{bytes.NewReader(data), io.Discard}, spoken, []byte(testSecret)); err == nil {
+			if _, err := acceptHandshake(recording{bytes.NewReader(data), io.Discard}, supported, []byte(testSecret)); err == nil {
 				t.Error("admitted without the secret")
 			}
 			if got, err := readFrame(bytes.NewReader(data)); err == nil && !bytes.HasPrefix(data, got.appendTo(nil)) {

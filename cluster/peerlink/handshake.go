@@ -11,19 +11,19 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-// The handshake is four messages of fixed size, so a stranger cannot make a
+// The handshake is four messages of fixed size, so an unknown client cannot make a
 // broker hold more than a few bytes. Their layout never changes; the version
 // governs what follows them.
 //
 //	hello      dialer    magic(4) oldest(1) newest(1) purpose(1) nonce(32)
-//	challenge  listener  magic(4) oldest(1) newest(1) verdict(1) nonce(32)
+//	challenge  listener  magic(4) oldest(1) newest(1) status(1) nonce(32)
 //	proof      dialer    mac(32)
-//	welcome    listener  verdict(1) mac(32)
+//	welcome    listener  status(1) mac(32)
 //
 // Both ends use the newest version that both speak. A mac is HMAC-SHA-256, keyed
 // by the secret, of the sender's role and the first two messages: it cannot be
 // replayed or reflected, and it vouches for the versions and the purpose. The
-// dialer proves itself first, so a stranger is never shown a mac.
+// dialer proves itself first, so an unknown client is never shown a mac.
 const (
 	magic        = "TRPE"
 	greetingSize = len(magic) + 3 + 32
@@ -32,9 +32,9 @@ const (
 // versions is a range of protocol versions, both ends included.
 type versions struct{ oldest, newest byte }
 
-// spoken is what this release speaks. Keeping the previous release's version in
+// supported is what this release speaks. Keeping the previous release's version in
 // the range is what lets a cluster be upgraded one broker at a time.
-var spoken = versions{1, 1}
+var supported = versions{1, 1}
 
 func (v versions) overlaps(w versions) bool {
 	return max(v.oldest, w.oldest) <= min(v.newest, w.newest)
@@ -48,11 +48,11 @@ const (
 	forFetching
 )
 
-// verdict is the listener's decision.
-type verdict byte
+// status is the listener's decision.
+type status byte
 
 const (
-	accepted verdict = iota
+	accepted status = iota
 	refusedVersion
 	refusedPurpose
 	refusedStarting
@@ -68,7 +68,7 @@ var (
 	errVersion  = errors.New("the releases are too far apart")
 )
 
-// greeting is a hello or a challenge. Its detail is a purpose or a verdict.
+// greeting is a hello or a challenge. Its detail is a purpose or a status.
 type greeting [greetingSize]byte
 
 func newGreeting(v versions, detail byte) *greeting {
@@ -107,7 +107,7 @@ func mac(secret []byte, role string, hello, challenge *greeting) []byte {
 	return h.Sum(nil)
 }
 
-func (v verdict) err(ours, theirs versions) error {
+func (v status) err(ours, theirs versions) error {
 	switch v {
 	case accepted:
 		return nil
@@ -126,8 +126,8 @@ func (v verdict) err(ours, theirs versions) error {
 	return fmt.Errorf("the peer refused the connection for reason %d, which a newer release defines", v)
 }
 
-// greet is the dialer's half of the handshake.
-func greet(conn io.ReadWriter, ours versions, secret []byte, p purpose) error {
+// dialHandshake is the dialer's half of the handshake.
+func dialHandshake(conn io.ReadWriter, ours versions, secret []byte, p purpose) error {
 	if len(secret) == 0 {
 		return errStarting
 	}
@@ -139,7 +139,7 @@ func greet(conn io.ReadWriter, ours versions, secret []byte, p purpose) error {
 	if err != nil {
 		return err
 	}
-	if err := verdict(challenge.detail()).err(ours, challenge.versions()); err != nil {
+	if err := status(challenge.detail()).err(ours, challenge.versions()); err != nil {
 		return err
 	}
 	if _, err := conn.Write(mac(secret, "dialer", hello, challenge)); err != nil {
@@ -149,7 +149,7 @@ func greet(conn io.ReadWriter, ours versions, secret []byte, p purpose) error {
 	if _, err := io.ReadFull(conn, welcome[:]); err != nil {
 		return err
 	}
-	if err := verdict(welcome[0]).err(ours, challenge.versions()); err != nil {
+	if err := status(welcome[0]).err(ours, challenge.versions()); err != nil {
 		return err
 	}
 	if !hmac.Equal(welcome[1:], mac(secret, "listener", hello, challenge)) {
@@ -158,8 +158,8 @@ func greet(conn io.ReadWriter, ours versions, secret []byte, p purpose) error {
 	return nil
 }
 
-// admit is the listener's half of the handshake. It reads nothing past the proof.
-func admit(conn io.ReadWriter, ours versions, secret []byte) (purpose, error) {
+// acceptHandshake is the listener's half of the handshake. It reads nothing past the proof.
+func acceptHandshake(conn io.ReadWriter, ours versions, secret []byte) (purpose, error) {
 	hello, err := readGreeting(conn)
 	if err != nil {
 		return 0, err

@@ -25,7 +25,7 @@ func shake(dialer, listener versions, dialerSecret, listenerSecret string, p pur
 	a, b := net.Pipe()
 	admitted := make(chan error)
 	go func() {
-		got, err := admit(b, listener, []byte(listenerSecret))
+		got, err := acceptHandshake(b, listener, []byte(listenerSecret))
 		if err == nil && got != p {
 			err = errors.New("the purpose changed on the way")
 		}
@@ -33,7 +33,7 @@ func shake(dialer, listener versions, dialerSecret, listenerSecret string, p pur
 		admitted <- err
 	}()
 	seen = &tap{Conn: a}
-	dialErr = greet(seen, dialer, []byte(dialerSecret), p)
+	dialErr = dialHandshake(seen, dialer, []byte(dialerSecret), p)
 	hangUp(a)
 	return seen, dialErr, <-admitted
 }
@@ -45,14 +45,14 @@ func TestHandshake(t *testing.T) {
 		purpose          purpose
 		want             error
 	}{
-		"calls":           {spoken, spoken, testSecret, forCalls, nil},
-		"fetching":        {spoken, spoken, testSecret, forFetching, nil},
+		"calls":           {supported, supported, testSecret, forCalls, nil},
+		"fetching":        {supported, supported, testSecret, forFetching, nil},
 		"newer dialer":    {versions{1, 2}, versions{1, 1}, testSecret, forCalls, nil},
 		"newer listener":  {versions{1, 2}, versions{2, 3}, testSecret, forCalls, nil},
 		"too far apart":   {versions{1, 1}, versions{2, 3}, testSecret, forCalls, errVersion},
-		"another cluster": {spoken, spoken, "another secret", forCalls, peer.ErrSecret},
-		"no secret yet":   {spoken, spoken, "", forCalls, errStarting},
-		"a novel purpose": {spoken, spoken, testSecret, 9, errPurpose},
+		"another cluster": {supported, supported, "another secret", forCalls, peer.ErrSecret},
+		"no secret yet":   {supported, supported, "", forCalls, errStarting},
+		"a novel purpose": {supported, supported, testSecret, 9, errPurpose},
 	} {
 		t.Run(name, func(t *testing.T) {
 			seen, dialErr, listenErr := shake(c.dialer, c.listener, testSecret, c.secret, c.purpose)
@@ -73,18 +73,18 @@ type recording struct {
 }
 
 func TestRecordedHandshakeIsRefused(t *testing.T) {
-	seen, err, _ := shake(spoken, spoken, testSecret, testSecret, forCalls)
+	seen, err, _ := shake(supported, supported, testSecret, testSecret, forCalls)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var shown bytes.Buffer
-	if _, err := admit(recording{&seen.sent, &shown}, spoken, []byte(testSecret)); !errors.Is(err, peer.ErrSecret) {
+	if _, err := acceptHandshake(recording{&seen.sent, &shown}, supported, []byte(testSecret)); !errors.Is(err, peer.ErrSecret) {
 		t.Errorf("a recorded dialer: %v", err)
 	}
 	if !bytes.HasSuffix(shown.Bytes(), make([]byte, sha256.Size)) {
 		t.Error("a stranger was shown a mac")
 	}
-	if err := greet(recording{&seen.received, io.Discard}, spoken, []byte(testSecret), forCalls); !errors.Is(err, peer.ErrSecret) {
+	if err := dialHandshake(recording{&seen.received, io.Discard}, supported, []byte(testSecret), forCalls); !errors.Is(err, peer.ErrSecret) {
 		t.Errorf("a recorded listener: %v", err)
 	}
 }

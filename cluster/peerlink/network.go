@@ -34,7 +34,7 @@ type Network struct {
 
 	mu      sync.Mutex
 	callers map[route]*caller
-	running sync.WaitGroup // Added to only under mu, while ctx lives.
+	running sync.WaitGroup // Goroutines are added under mu, and only until ctx ends.
 }
 
 // route names one call connection.
@@ -117,12 +117,12 @@ func (n *Network) connect(ctx context.Context, address string, p purpose) (net.C
 	} else if err != nil {
 		return nil, err
 	}
-	keep := closeWith(ctx, conn)
-	secret, err := bind(n.secret(), conn)
+	stop := closeWith(ctx, conn)
+	secret, err := bindToSession(n.secret(), conn)
 	if err == nil {
-		err = greet(conn, spoken, secret, p)
+		err = dialHandshake(conn, supported, secret, p)
 	}
-	if !keep() {
+	if !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -132,13 +132,12 @@ func (n *Network) connect(ctx context.Context, address string, p purpose) (net.C
 	return conn, nil
 }
 
-// closeWith closes conn when ctx ends, unless keep is called first and reports true.
-func closeWith(ctx context.Context, conn net.Conn) (keep func() bool) {
+// closeWith closes conn when ctx ends, unless stop is called first and reports true.
+func closeWith(ctx context.Context, conn net.Conn) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { hangUp(conn) })
 }
 
-// hangUp closes a connection that has nothing more to deliver, so that an error
-// from closing it would tell nobody anything.
+// hangUp closes a connection that has nothing more to deliver, so an error from Close is of no interest.
 func hangUp(conn net.Conn) { _ = conn.Close() }
 
 func peerError(address string, err error) error { return fmt.Errorf("peer %s: %w", address, err) }

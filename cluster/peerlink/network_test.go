@@ -17,6 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
@@ -52,7 +53,7 @@ func (c cuttable) Write(b []byte) (int, error) {
 
 func newLink(t *testing.T, handle peer.Handler) *link {
 	l := &link{ctx: t.Context()}
-	l.server = &Server{Secret: secret, Handle: handle, Logger: slog.New(slog.NewTextHandler(&l.log, nil))}
+	l.server = &Server{Secret: secret, Handle: handle, Logger: loglimit.New(slog.New(slog.NewTextHandler(&l.log, nil)), time.Now)}
 	l.Network = NewNetwork(secret, func(context.Context, string) (net.Conn, error) {
 		l.dials.Add(1)
 		return cuttable{l.open(), &l.cut}, nil
@@ -241,7 +242,7 @@ func TestStrangersAreBoundedAndHealthChecksAreQuiet(t *testing.T) {
 		l := newLink(t, echo)
 		hangUp(l.open())
 		var dropped atomic.Int32
-		for range maxStrangers + 10 {
+		for range maxHandshakes + 10 {
 			conn := l.open()
 			go func() {
 				_, _ = io.Copy(io.Discard, conn)
@@ -257,18 +258,18 @@ func TestStrangersAreBoundedAndHealthChecksAreQuiet(t *testing.T) {
 		}
 		time.Sleep(connectTimeout + 1)
 		synctest.Wait()
-		if dropped.Load() != maxStrangers+10 || l.log.Len() != 0 {
+		if dropped.Load() != maxHandshakes+10 || l.log.Len() != 0 {
 			t.Errorf("%d were dropped in the end, and the log holds %q", dropped.Load(), &l.log)
 		}
 
-		for range 3 {
+		for range 10 {
 			if _, err := l.open().Write([]byte{0, 0, 0, 10, 0, 18}); err != nil {
 				t.Fatal(err)
 			}
 			synctest.Wait()
 		}
-		if strings.Count(l.log.String(), "not a Troupe peer") != 1 {
-			t.Errorf("after three Kafka clients the log holds %q", &l.log)
+		if strings.Count(l.log.String(), "not a Troupe peer") != 3 {
+			t.Errorf("after ten Kafka clients the log holds %q", &l.log)
 		}
 	})
 }

@@ -10,16 +10,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
 
-const (
-	// maxStrangers bounds the connections that have yet to prove themselves. At the
-	// bound the oldest is dropped, so stalled ones cannot keep a real peer out.
-	maxStrangers = 256
-	// warnInterval keeps a misconfigured neighbour from filling the log.
-	warnInterval = 10 * time.Second
-)
+// maxHandshakes bounds the connections that have yet to prove themselves. At the
+// bound the oldest is dropped, so stalled ones cannot keep a real peer out.
+const maxHandshakes = 256
 
 // Server is the listening side of the peer link. Set its exported fields before
 // the first connection.
@@ -31,12 +28,12 @@ type Server struct {
 	// Follower serves a follower's Kafka connection until it ends.
 	Follower func(net.Conn)
 	// TLS may be nil.
-	TLS    *TLS
+	TLS *TLS
+	// Logger should come from [loglimit.New], since anyone can cause a warning.
 	Logger *slog.Logger
 
-	mu        sync.Mutex
-	strangers list.List // Of net.Conn, oldest first.
-	warned    time.Time
+	mu          sync.Mutex
+	handshaking list.List // Of net.Conn, oldest first.
 }
 
 // ServeConn serves a connection to the peer port until it or ctx ends, and closes it.
@@ -46,7 +43,7 @@ func (s *Server) ServeConn(ctx context.Context, socket net.Conn) {
 	conn, p, err := s.handshake(socket)
 	switch {
 	case err != nil:
-		s.report(socket, err)
+		s.logRefusal(socket, err)
 	case p == forFetching:
 		s.Follower(conn)
 	default:
@@ -57,15 +54,15 @@ func (s *Server) ServeConn(ctx context.Context, socket net.Conn) {
 
 func (s *Server) handshake(socket net.Conn) (net.Conn, purpose, error) {
 	s.mu.Lock()
-	if s.strangers.Len() >= maxStrangers {
-		hangUp(s.strangers.Remove(s.strangers.Front()).(net.Conn))
+	if s.handshaking.Len() >= maxHandshakes {
+		hangUp(s.handshaking.Remove(s.handshaking.Front()).(net.Conn))
 	}
-	place := s.strangers.PushBack(socket)
+	place := s.handshaking.PushBack(socket)
 	s.mu.Unlock()
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.strangers.Remove(place)
+		s.handshaking.Remove(place)
 	}()
 
 	if err := socket.SetDeadline(time.Now().Add(connectTimeout)); err != nil {
@@ -75,30 +72,22 @@ func (s *Server) handshake(socket net.Conn) (net.Conn, purpose, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	secret, err := bind(s.Secret(), conn)
+	secret, err := bindToSession(s.Secret(), conn)
 	if err != nil {
 		return nil, 0, err
 	}
-	p, err := admit(stream, spoken, secret)
+	p, err := acceptHandshake(stream, supported, secret)
 	if err != nil {
 		return nil, 0, err
 	}
 	return conn, p, conn.SetDeadline(time.Time{})
 }
 
-// report logs a refusal that an operator can act on. A connection that merely
+// logRefusal logs a refusal that an operator can act on. A connection that merely
 // closes or stalls, as Consul's health check does every second, is not one.
-func (s *Server) report(conn net.Conn, err error) {
+func (s *Server) logRefusal(conn net.Conn, err error) {
 	if !slices.ContainsFunc([]error{errNotPeer, peer.ErrSecret, errVersion, errTLS, errNoTLS, errTLSIsOff}, func(known error) bool { return errors.Is(err, known) }) {
 		return
 	}
-	s.mu.Lock()
-	due := time.Since(s.warned) >= warnInterval
-	if due {
-		s.warned = time.Now()
-	}
-	s.mu.Unlock()
-	if due {
-		s.Logger.Warn("refused a connection to the peer port", "from", conn.RemoteAddr().String(), "reason", err)
-	}
+	s.Logger.Warn("refused a connection to the peer port", "from", conn.RemoteAddr().String(), "reason", err, loglimit.Key, "refused peers")
 }

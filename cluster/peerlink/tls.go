@@ -73,9 +73,9 @@ func (t *TLS) accept(socket net.Conn) (conn net.Conn, handshake io.ReadWriter, e
 		}
 		return conn, conn, nil
 	case encrypted:
-		return nil, nil, turnAway(socket, refusedTLS, errTLSIsOff)
+		return nil, nil, refuse(socket, refusedTLS, errTLSIsOff)
 	case t != nil && !t.Optional && first[0] == magic[0]:
-		return nil, nil, turnAway(socket, refusedPlaintext, errNoTLS)
+		return nil, nil, refuse(socket, refusedPlaintext, errNoTLS)
 	}
 	// The socket itself is kept, since a wrapper would lose sendfile.
 	return socket, struct {
@@ -84,18 +84,18 @@ func (t *TLS) accept(socket net.Conn) (conn net.Conn, handshake io.ReadWriter, e
 	}{io.MultiReader(bytes.NewReader(first), socket), socket}, nil
 }
 
-// turnAway tells the dialer why, and waits for it to hang up: closing a socket with
+// refuse tells the dialer why, and waits for it to hang up: closing a socket with
 // bytes unread resets it, and the answer could be lost.
-func turnAway(socket net.Conn, why verdict, reason error) error {
-	if _, err := socket.Write(newGreeting(spoken, byte(why))[:]); err == nil {
+func refuse(socket net.Conn, why status, reason error) error {
+	if _, err := socket.Write(newGreeting(supported, byte(why))[:]); err == nil {
 		_, _ = io.CopyN(io.Discard, socket, 64<<10) // however it ends, the connection is closed next
 	}
 	return reason
 }
 
-// bind ties the secret to one TLS session. A proof made with it is of no use on
+// bindToSession ties the secret to one TLS session. A proof made with it is of no use on
 // another, so even the holder of a trusted certificate cannot stand between two brokers.
-func bind(secret []byte, conn net.Conn) ([]byte, error) {
+func bindToSession(secret []byte, conn net.Conn) ([]byte, error) {
 	secured, ok := conn.(*secure.Conn)
 	if !ok || len(secret) == 0 {
 		return secret, nil

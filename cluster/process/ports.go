@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/cluster/httpapi"
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/cluster/peerlink"
@@ -122,7 +123,7 @@ func (s *Server) servePeers() {
 		Follower: func(conn net.Conn) {
 			s.serveKafka(s.peerPort.closing, conn, kafkaapi.Origin{Listener: s.endpoints[0].Listener, Follower: true})
 		},
-		Logger: s.log,
+		Logger: loglimit.New(s.log, time.Now),
 	}
 	s.peerPort.serve(s.log, peers.ServeConn)
 }

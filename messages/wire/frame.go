@@ -27,25 +27,25 @@ type Request struct {
 // ParseRequest decodes the part of the header that all APIs and versions share, from a frame that
 // is given without its size. [Request.ParseClientID] must follow.
 func ParseRequest(frame []byte) (Request, error) {
-	r := reader{rest: frame}
-	request := Request{Key: kmsg.Key(r.int16()), Version: r.int16(), CorrelationID: r.int32()}
-	if r.bad {
+	r := NewReader(frame, false)
+	request := Request{Key: kmsg.Key(r.Int16()), Version: r.Int16(), CorrelationID: r.Int32()}
+	if !r.Ok() {
 		return Request{}, fmt.Errorf("%w: %d bytes are too few for a header", ErrMalformed, len(frame))
 	}
-	request.Body = r.rest
+	request.Body = r.Src
 	return request, nil
 }
 
 // ParseClientID decodes the rest of the header, which ends in tagged fields if the version is flexible.
 func (r *Request) ParseClientID(flexible bool) error {
-	header := reader{rest: r.Body}
-	r.ClientID = header.string()
-	header.flexible = flexible
-	header.skipTags()
-	if header.bad {
+	header := NewReader(r.Body, false)
+	r.ClientID = header.Text()
+	header.Flexible = flexible
+	header.SkipTags()
+	if !header.Ok() {
 		return fmt.Errorf("%w: the header of %s is cut short", ErrMalformed, r.Key.Name())
 	}
-	r.Body = header.rest
+	r.Body = header.Src
 	return nil
 }
 
@@ -109,22 +109,20 @@ func AppendToken(dst []byte, token string) []byte {
 // ParseResponse decodes a frame that is given without its size into response, whose
 // version must be set. Byte fields of response point into the frame.
 func ParseResponse(frame []byte, response kmsg.Response) (correlationID int32, err error) {
-	r := reader{rest: frame, flexible: hasHeaderTags(response)}
-	correlationID = r.int32()
-	r.skipTags()
-	if r.bad {
+	r := NewReader(frame, hasHeaderTags(response))
+	correlationID = r.Int32()
+	r.SkipTags()
+	if !r.Ok() {
 		return 0, fmt.Errorf("%w: the header of a response is cut short", ErrMalformed)
 	}
-	if err := response.ReadFrom(r.rest); err != nil {
+	if err := response.ReadFrom(r.Src); err != nil {
 		return 0, fmt.Errorf("%w: the answer to %s: %w", ErrMalformed, kmsg.NameForKey(response.Key()), err)
 	}
 	return correlationID, nil
 }
 
-// firstRead is the memory that ReadFrame allocates before any of a frame's bytes have arrived.
-const firstRead = 1 << 20
-
-// ReadFrame reads one frame of at most limit bytes, and gives it without its size.
+// ReadFrame reads one frame of at most limit bytes, and gives it without its size. It allocates
+// the size that the frame claims at once, so r must be trusted.
 func ReadFrame(r io.Reader, limit int) (*Buffer, error) {
 	var prefix [SizeLength]byte
 	if _, err := io.ReadFull(r, prefix[:]); err != nil {
@@ -134,22 +132,10 @@ func ReadFrame(r io.Reader, limit int) (*Buffer, error) {
 	if size < 0 || size > limit {
 		return nil, fmt.Errorf("%w: it claims %d bytes, and may have %d", ErrMalformed, size, limit)
 	}
-	buffer, filled := NewBuffer(min(size, firstRead)), 0
-	for {
-		if _, err := io.ReadFull(r, buffer.B[filled:]); err != nil {
-			buffer.Release()
-			if errors.Is(err, io.EOF) {
-				err = io.ErrUnexpectedEOF
-			}
-			return nil, err
-		}
-		filled = len(buffer.B)
-		if filled == size {
-			return buffer, nil
-		}
-		larger := NewBuffer(int(min(int64(size), 8*int64(filled))))
-		copy(larger.B, buffer.B)
+	buffer := NewBuffer(size)
+	if _, err := io.ReadFull(r, buffer.B); err != nil {
 		buffer.Release()
-		buffer = larger
+		return nil, err
 	}
+	return buffer, nil
 }

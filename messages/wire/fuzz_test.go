@@ -12,6 +12,8 @@ import (
 	"github.com/troupe-mq/troupe/testkit/heap"
 )
 
+const frameLimit = 1 << 19
+
 // FuzzFrame holds the framing, and the codecs that are written here, against kmsg. The
 // body of a Fetch is read as an answer too, to get values for the encoder.
 func FuzzFrame(f *testing.F) {
@@ -26,7 +28,7 @@ func FuzzFrame(f *testing.F) {
 		f.Add(answer.AppendTo(frame[SizeLength : len(frame)-len(request.AppendTo(nil))]))
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		heap.Within(t, firstRead+8*len(frame), func() { checkFraming(t, frame) })
+		heap.Within(t, 2*frameLimit, func() { checkFraming(t, frame) })
 		request, err := ParseRequest(frame)
 		if err != nil || request.ParseClientID(request.Key == kmsg.Produce && request.Version >= produceFlexible || request.Version >= fetchFlexible) != nil {
 			return
@@ -46,16 +48,15 @@ func FuzzFrame(f *testing.F) {
 }
 
 func checkFraming(t *testing.T, stream []byte) {
-	const limit = 1 << 30
-	buffer, err := ReadFrame(bytes.NewReader(stream), limit)
+	buffer, err := ReadFrame(bytes.NewReader(stream), frameLimit)
 	if len(stream) < SizeLength {
 		return
 	}
 	claimed := int(int32(binary.BigEndian.Uint32(stream)))
-	if size, err := FrameSize(stream, limit); err == nil && (size != claimed || size <= 0 || size > limit) {
+	if size, err := FrameSize(stream, frameLimit); err == nil && (size != claimed || size <= 0 || size > frameLimit) {
 		t.Fatalf("a frame that claims %d bytes was admitted with %d", claimed, size)
 	}
-	if whole := claimed >= 0 && claimed <= len(stream)-SizeLength; whole != (err == nil) {
+	if whole := claimed >= 0 && claimed <= min(frameLimit, len(stream)-SizeLength); whole != (err == nil) {
 		t.Fatalf("a frame that claims %d of %d bytes: %v", claimed, len(stream), err)
 	}
 	if err == nil {

@@ -3,88 +3,62 @@ package wire
 import (
 	"encoding/binary"
 	"errors"
-	"math"
+
+	"github.com/twmb/franz-go/pkg/kbin"
 )
 
 // ErrMalformed means that a frame does not hold what its header says.
 var ErrMalformed = errors.New("malformed frame")
 
-// reader takes values off the front of a frame. After the first that is not all
-// there it yields zeros, so that callers check once, at the end.
-type reader struct {
-	rest     []byte
-	flexible bool
-	bad      bool
+// Reader takes values off the front of a frame. After the first that is not all there it
+// yields zeros, so that callers check Ok once, at the end.
+type Reader struct {
+	kbin.Reader
+	// Flexible says that lengths are varints, and that structs end in tagged fields.
+	Flexible bool
 }
 
-func (r *reader) fail() { r.rest, r.bad = nil, true }
+func (r *Reader) fail() { r.Span(-1) }
 
-func (r *reader) take(n int) []byte {
-	if n < 0 || n > len(r.rest) {
-		r.fail()
-		return nil
+// Length reads the length of an array or of bytes. Null is negative.
+func (r *Reader) Length() int {
+	if r.Flexible {
+		return int(r.Uvarint()) - 1
 	}
-	taken := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return taken
+	return int(r.Int32())
 }
 
-func (r *reader) int16() int16 {
-	if b := r.take(2); b != nil {
-		return int16(binary.BigEndian.Uint16(b))
-	}
-	return 0
-}
-
-func (r *reader) int32() int32 {
-	if b := r.take(4); b != nil {
-		return int32(binary.BigEndian.Uint32(b))
-	}
-	return 0
-}
-
-func (r *reader) uvarint() int {
-	v, n := binary.Uvarint(r.rest)
-	if n <= 0 || n > binary.MaxVarintLen32 || v > math.MaxInt32 {
-		r.fail()
-		return 0
-	}
-	r.rest = r.rest[n:]
-	return int(v)
-}
-
-// length reads the length of an array or of bytes. Null is negative.
-func (r *reader) length() int {
-	if r.flexible {
-		return r.uvarint() - 1
-	}
-	return int(r.int32())
-}
-
-func (r *reader) nullable(length int) []byte {
+func (r *Reader) nullable(length int) []byte {
 	if length < 0 {
 		return nil
 	}
-	return r.take(length)
+	return r.Span(length)
 }
 
-// string gives nil for null.
-func (r *reader) string() []byte {
-	if r.flexible {
-		return r.nullable(r.uvarint() - 1)
+// Blob reads bytes without copying them. It gives nil for null.
+func (r *Reader) Blob() []byte { return r.nullable(r.Length()) }
+
+// Text reads a string without copying it. It gives nil for null.
+func (r *Reader) Text() []byte {
+	if r.Flexible {
+		return r.Blob()
 	}
-	return r.nullable(int(r.int16()))
+	return r.nullable(int(r.Int16()))
 }
 
-func (r *reader) skipTags() {
-	if !r.flexible {
-		return
+// SkipTags moves past the tagged fields that end a struct, and gives their number and size.
+func (r *Reader) SkipTags() (fields, bytes int) {
+	if r.Flexible {
+		for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
+			r.Uvarint()
+			fields, bytes = fields+1, bytes+len(r.Span(int(r.Uvarint())))
+		}
 	}
-	for n := r.uvarint(); n > 0 && !r.bad; n-- {
-		r.uvarint()
-		r.take(r.uvarint())
-	}
+	return fields, bytes
 }
+
+// NewReader reads from frame.
+func NewReader(frame []byte, flexible bool) Reader { return Reader{kbin.Reader{Src: frame}, flexible} }
 
 // writer appends values to a frame.
 type writer struct {

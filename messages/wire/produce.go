@@ -61,56 +61,56 @@ type BadRecord struct {
 
 // ProduceTransactionalID gives the transactional ID at the start of a request's body, or nil.
 func ProduceTransactionalID(version int16, body []byte) []byte {
-	r := reader{rest: body, flexible: version >= produceFlexible}
-	return r.string()
+	r := NewReader(body, version >= produceFlexible)
+	return r.Text()
 }
 
 // ProduceAcks gives the acks of a request's body, or 0 if it is cut short.
 func ProduceAcks(version int16, body []byte) int16 {
-	r := reader{rest: body, flexible: version >= produceFlexible}
-	r.string()
-	return r.int16()
+	r := NewReader(body, version >= produceFlexible)
+	r.Text()
+	return r.Int16()
 }
 
 // Decode reads the body of a request. maxItems bounds its topics and its partitions, each of
 // which takes far more memory to serve than bytes to name.
 func (p *Produce) Decode(version int16, body []byte, maxItems int) error {
-	r := reader{rest: body, flexible: version >= produceFlexible}
+	r := NewReader(body, version >= produceFlexible)
 	p.Version, p.Topics, p.Partitions, p.names = version, p.Topics[:0], p.Partitions[:0], p.names[:0]
-	p.TransactionalID, p.Acks, p.TimeoutMillis = r.string(), r.int16(), r.int32()
-	for topics := r.count(maxItems); topics > 0 && !r.bad; topics-- {
+	p.TransactionalID, p.Acks, p.TimeoutMillis = r.Text(), r.Int16(), r.Int32()
+	for topics := r.count(maxItems); topics > 0 && r.Ok(); topics-- {
 		topic := ProduceTopic{First: len(p.Partitions)}
 		if version >= ProduceTopicIDs {
-			copy(topic.ID[:], r.take(len(topic.ID)))
+			copy(topic.ID[:], r.Span(len(topic.ID)))
 		} else {
-			name := r.string()
+			name := r.Text()
 			if name == nil {
 				r.fail()
 			}
 			p.names = append(p.names, name...)
 			topic.Name = p.names[len(p.names)-len(name):]
 		}
-		for partitions := r.count(maxItems - len(p.Partitions)); partitions > 0 && !r.bad; partitions-- {
+		for partitions := r.count(maxItems - len(p.Partitions)); partitions > 0 && r.Ok(); partitions-- {
 			p.Partitions = append(p.Partitions, ProducePartition{
-				Index: r.int32(), Records: r.nullable(r.length()),
+				Index: r.Int32(), Records: r.Blob(),
 				BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1,
 			})
-			r.skipTags()
+			r.SkipTags()
 		}
-		r.skipTags()
+		r.SkipTags()
 		topic.End = len(p.Partitions)
 		p.Topics = append(p.Topics, topic)
 	}
-	r.skipTags()
-	if r.bad {
+	r.SkipTags()
+	if !r.Ok() {
 		return fmt.Errorf("%w: Produce version %d is cut short, or names over %d partitions, which is socket.request.max.items", ErrMalformed, version, maxItems)
 	}
 	return nil
 }
 
 // count reads the length of an array that may not be null, nor longer than most.
-func (r *reader) count(most int) int {
-	n := r.length()
+func (r *Reader) count(most int) int {
+	n := r.Length()
 	if n < 0 || n > most {
 		r.fail()
 	}

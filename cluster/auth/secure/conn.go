@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// readAhead is the ciphertext that one read takes from a busy socket. The gateway's
+	// readAhead is the ciphertext that one read takes from a busy socket. The transport's
 	// credit does not count it, so it is kept to a few records.
 	readAhead = 64 << 10
 	// writeAhead is the buffer for the ciphertext of one write, and maxPlaintext what
@@ -21,8 +21,8 @@ const (
 	maxPlaintext = writeAhead - 2<<10
 	// oneRecord is the most plaintext in a record.
 	oneRecord = 16 << 10
-	// farewellTimeout bounds Close's wait for a socket that is full.
-	farewellTimeout = 50 * time.Millisecond
+	// closeTimeout bounds Close's wait for a socket that is full.
+	closeTimeout = 50 * time.Millisecond
 )
 
 // Conn is a TLS connection for bulk data. crypto/tls makes a system call for each
@@ -54,13 +54,13 @@ func (c *Conn) Read(p []byte) (int, error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	n, err := c.Conn.Read(p)
-	c.wire.impatient = true
+	c.wire.bufferedOnly = true
 	for err == nil && n < len(p) {
 		var more int
 		more, err = c.Conn.Read(p[n:])
 		n += more
 	}
-	c.wire.impatient = false
+	c.wire.bufferedOnly = false
 	switch {
 	case errors.Is(err, errDrained):
 		err = nil
@@ -100,13 +100,13 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 
 // CloseWrite tells the other end that nothing more will come, if it is listening.
 func (c *Conn) CloseWrite() error {
-	defer time.AfterFunc(farewellTimeout, func() { _ = c.wire.Close() }).Stop() // which fails the write
+	defer time.AfterFunc(closeTimeout, func() { _ = c.wire.Close() }).Stop() // Closing ends a write that is stuck.
 	return c.Conn.CloseWrite()
 }
 
 // Close ends the connection, and any Read or Write that waits on it.
 func (c *Conn) Close() error {
-	_ = c.CloseWrite() // a courtesy: the socket's own end says the same
+	_ = c.CloseWrite() // If this fails, closing the socket tells the other end as much.
 	return c.wire.Close()
 }
 
@@ -124,10 +124,10 @@ type ciphertext struct {
 	net.Conn
 
 	// These belong to the reader. unread lies in ahead, if that is set.
-	ahead     *wire.Buffer
-	unread    []byte
-	busy      bool // the last read left more in the socket, to all appearances
-	impatient bool
+	ahead        *wire.Buffer
+	unread       []byte
+	streaming    bool // the last read filled its buffer, so the socket probably has more
+	bufferedOnly bool // Read must not go to the socket
 
 	// A reader writes too, as when it answers a key update.
 	mu       sync.Mutex
@@ -137,17 +137,17 @@ type ciphertext struct {
 
 func (w *ciphertext) Read(p []byte) (int, error) {
 	if len(w.unread) == 0 {
-		if w.impatient {
+		if w.bufferedOnly {
 			return 0, errDrained
 		}
-		if !w.busy { // so this read may wait for long, and is given no buffer
+		if !w.streaming { // This read may wait for long, so it gets no pooled buffer.
 			n, err := w.Conn.Read(p)
-			w.busy = n == len(p)
+			w.streaming = n == len(p)
 			return n, err
 		}
 		w.ahead = wire.NewBuffer(readAhead)
 		n, err := w.Conn.Read(w.ahead.B)
-		w.unread, w.busy = w.ahead.B[:n], n == readAhead
+		w.unread, w.streaming = w.ahead.B[:n], n == readAhead
 		if n == 0 {
 			w.release()
 			return 0, err

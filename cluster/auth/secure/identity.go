@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// remindEvery is how often trouble that lasts is logged again.
+	// remindEvery is how often a problem that lasts is logged again.
 	remindEvery = time.Hour
-	// expiryNotice is the longest before its end that a certificate is warned of. One
-	// that lives for under ten times as long is warned of in the last tenth of its life.
+	// expiryNotice is how long before a certificate expires the warnings start. For a short-lived
+	// one they start in the last tenth of its life.
 	expiryNotice = 14 * 24 * time.Hour
 )
 
@@ -34,7 +34,7 @@ type Identity struct {
 
 	// These belong to the caller of Reload.
 	digest   [sha256.Size]byte // of the text that current was made from
-	trouble  string            // what was last logged
+	problem  string            // what was last logged
 	remindAt time.Time
 }
 
@@ -50,48 +50,48 @@ func Load(s *settings.TLS, log *slog.Logger) (*Identity, error) {
 	return id, nil
 }
 
-// Reload takes up files that have changed, for later connections. Files that are
+// Reload loads files that have changed, for later connections. Files that are
 // not usable change nothing, and are logged. Calls must not overlap.
 func (id *Identity) Reload(now time.Time) {
 	config, digest, err := id.read()
 	if config != nil {
-		if err = id.checkSuccessor(leaf(config), now); err == nil {
+		if err = id.checkReplacement(leaf(config), now); err == nil {
 			id.current.Store(config)
-			id.digest, id.trouble = digest, ""
+			id.digest, id.problem = digest, ""
 			id.log.Info("reloaded the TLS certificates", "subject", leaf(config).Subject.String(), "expires", leaf(config).NotAfter)
 		}
 	}
 	inUse := leaf(id.current.Load())
 	switch left := inUse.NotAfter.Sub(now); {
 	case err != nil:
-		if id.due(err.Error(), now) {
+		if id.shouldLog(err.Error(), now) {
 			id.log.Error("cannot use the TLS files as they are now, so the old certificates stay in use", "error", err, "old_expires", inUse.NotAfter)
 		}
 	case left < 0:
-		if id.due("expired", now) {
+		if id.shouldLog("expired", now) {
 			id.log.Error("the TLS certificate has expired, so clients refuse it", "expired", inUse.NotAfter)
 		}
 	case left < min(expiryNotice, inUse.NotAfter.Sub(inUse.NotBefore)/10):
-		if id.due("expiring", now) {
+		if id.shouldLog("expiring", now) {
 			id.log.Warn("the TLS certificate expires soon", "expires", inUse.NotAfter)
 		}
 	default:
-		id.trouble = ""
+		id.problem = ""
 	}
 }
 
-func (id *Identity) checkSuccessor(next *x509.Certificate, now time.Time) error {
+func (id *Identity) checkReplacement(next *x509.Certificate, now time.Time) error {
 	if !next.Equal(leaf(id.current.Load())) && (now.Before(next.NotBefore) || now.After(next.NotAfter)) {
 		return fmt.Errorf("the new certificate is valid only from %s to %s", next.NotBefore.Format(time.RFC3339), next.NotAfter.Format(time.RFC3339))
 	}
 	return nil
 }
 
-func (id *Identity) due(trouble string, now time.Time) bool {
-	if trouble == id.trouble && now.Before(id.remindAt) {
+func (id *Identity) shouldLog(problem string, now time.Time) bool {
+	if problem == id.problem && now.Before(id.remindAt) {
 		return false
 	}
-	id.trouble, id.remindAt = trouble, now.Add(remindEvery)
+	id.problem, id.remindAt = problem, now.Add(remindEvery)
 	return true
 }
 
@@ -103,7 +103,7 @@ var clientAuth = map[string]tls.ClientAuthType{
 	settings.ClientAuthRequired:  tls.RequireAndVerifyClientCert,
 }
 
-// read gives no config if the text is what is in use.
+// read loads the files. It gives a nil config if they have not changed.
 func (id *Identity) read() (config *tls.Config, digest [sha256.Size]byte, err error) {
 	s := id.settings
 	chain, chainErr := readSource(s.KeystoreFile, s.Chain, "ssl.keystore.certificate.chain")
@@ -138,7 +138,7 @@ func (id *Identity) read() (config *tls.Config, digest [sha256.Size]byte, err er
 		Certificates: []tls.Certificate{pair},
 		RootCAs:      authorities, ClientCAs: authorities, ClientAuth: clientAuth[s.ClientAuth],
 		MinVersion: s.MinVersion, MaxVersion: s.MaxVersion, CipherSuites: s.Suites,
-		// Connections live long, and a ticket would outlive the authority that earned it.
+		// Connections live long, and a ticket would stay valid after its certificate authority was removed.
 		SessionTicketsDisabled: true,
 		// A frame is of no use until all of it has come, so small records gain nothing.
 		DynamicRecordSizingDisabled: true,

@@ -47,8 +47,8 @@ func readSource(file string, value settings.Secret, key string) (source, error) 
 // pemBlock needs no line breaks, which a settings file takes out of a value.
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END [A-Z0-9 ]+-----`)
 
-// blocks gives the blocks whose type ends in kind. It passes over no damage, since
-// a file that is half written must not pass for a shorter one.
+// blocks gives the blocks whose type ends in kind. Any damage is an error, since a file that
+// is half written must not be taken for a shorter one.
 func (s source) blocks(kind string) ([]*pem.Block, error) {
 	if bytes.HasPrefix(s.text, []byte{0xfe, 0xed, 0xfe, 0xed}) || bytes.HasPrefix(s.text, []byte{0x30, 0x82}) {
 		return nil, fmt.Errorf("%s is a Java key store or DER, and only PEM is supported: docs/security.md says how to convert it", s.name)

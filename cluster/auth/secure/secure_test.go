@@ -269,6 +269,28 @@ func TestSubjectIsSpeltAsInJava(t *testing.T) {
 	}
 }
 
+func TestASubjectThatIsNotValidTextIsRefused(t *testing.T) {
+	for _, c := range []struct {
+		tag       int
+		raw, want string // want is empty for a refusal
+	}{
+		{asn1.TagBMPString, "\x00a\x00\xe9", "CN=aé"},
+		{asn1.TagT61String, "a\xe9", "CN=aé"},
+		{asn1.TagOctetString, "a", "CN=#040161"},
+		{asn1.TagUTF8String, "a\xff", ""},
+		{asn1.TagIA5String, "a\xe9", ""},
+		{asn1.TagBMPString, "\x00a\x00", ""},
+		{asn1.TagBMPString, "\x00a\xd8\x00", ""},
+		{asn1.TagBMPString, "\x00a\x00\x00", ""},
+	} {
+		der, err := asn1.Marshal([]attributeSET{{{asn1.ObjectIdentifier{2, 5, 4, 3}, asn1.RawValue{Tag: c.tag, Bytes: []byte(c.raw)}}}})
+		check(t, err)
+		if got, err := formatSubject(der); got != c.want || (err != nil) != (c.want == "") {
+			t.Errorf("%q with tag %d gave %q, %v", c.raw, c.tag, got, err)
+		}
+	}
+}
+
 func FuzzCertificateText(f *testing.F) {
 	c := securetest.NewAuthority(f).Issue(f, "broker")
 	f.Add(append(c.KeyPEM, c.CertPEM...))

@@ -1,12 +1,14 @@
 package secure
 
 import (
+	"cmp"
 	"crypto/tls"
 	"encoding/asn1"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // User gives the name that a client's verified certificate maps to, or "" if the
@@ -51,36 +53,35 @@ func formatSubject(der []byte) (string, error) {
 	for _, set := range slices.Backward(sets) {
 		var pairs []string
 		for _, a := range set {
-			pairs = append(pairs, a.String())
+			pair, err := a.format()
+			if err != nil {
+				return "", err
+			}
+			pairs = append(pairs, pair)
 		}
 		parts = append(parts, strings.Join(pairs, "+"))
 	}
 	return strings.Join(parts, ","), nil
 }
 
-func (a attribute) String() string {
+// textTags are the types of value that Java spells as text. It spells the others in hex.
+var textTags = []int{asn1.TagUTF8String, asn1.TagPrintableString, asn1.TagIA5String, asn1.TagT61String, asn1.TagBMPString}
+
+func (a attribute) format() (string, error) {
 	name, known := keywords[a.Type.String()]
-	if !known {
-		return fmt.Sprintf("%s=#%x", a.Type, a.Value.FullBytes)
+	if !known || !slices.Contains(textTags, a.Value.Tag) {
+		return fmt.Sprintf("%s=#%x", cmp.Or(name, a.Type.String()), a.Value.FullBytes), nil
 	}
-	var runes []rune
-	switch raw := a.Value.Bytes; a.Value.Tag {
-	case asn1.TagUTF8String, asn1.TagPrintableString, asn1.TagIA5String:
-		runes = []rune(string(raw))
-	case asn1.TagT61String:
-		for _, b := range raw {
-			runes = append(runes, rune(b))
-		}
-	case asn1.TagBMPString:
-		var units []uint16
-		for ; len(raw) >= 2; raw = raw[2:] {
-			units = append(units, uint16(raw[0])<<8|uint16(raw[1]))
-		}
-		runes = utf16.Decode(units)
-	default:
-		return fmt.Sprintf("%s=#%x", name, a.Value.FullBytes)
+	var text string
+	_, err := asn1.Unmarshal(a.Value.FullBytes, &text)
+	// The library drops the final zero of a BMPString, which would let one name pass for another.
+	if err == nil && a.Value.Tag == asn1.TagBMPString && 2*utf8.RuneCountInString(text) != len(a.Value.Bytes) {
+		err = errors.New("it ends in a zero")
 	}
-	return name + "=" + escape(string(runes))
+	if err != nil {
+		return "", fmt.Errorf("the %s of the certificate's subject is not valid text, so the certificate must be issued again: %w", name, err)
+	}
+	return name + "=" + escape(text), nil
 }
 
 // escape keeps a value from passing for several attributes.

@@ -18,9 +18,9 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/cluster/auth"
+	"github.com/troupe-mq/troupe/cluster/auth/sasl"
 	"github.com/troupe-mq/troupe/cluster/broker"
 	"github.com/troupe-mq/troupe/cluster/httpapi/apierror"
-	"github.com/troupe-mq/troupe/cluster/kafkaapi"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
