@@ -18,7 +18,7 @@ type Context struct {
 	actor  Actor
 	idler  Idler
 	err    error
-	timers map[*timer]struct{}
+	timers []*timer
 
 	mu     sync.Mutex
 	jobs   int
@@ -168,8 +168,8 @@ func (c *Context) jobDone() {
 }
 
 func (c *Context) end() {
-	for t := range c.timers {
-		t.Stop()
+	for len(c.timers) > 0 {
+		c.timers[0].Stop()
 	}
 	c.mu.Lock()
 	c.ended = true

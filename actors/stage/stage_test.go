@@ -272,3 +272,23 @@ func TestACarriedCallbackRunsAChainOfActorsBeforeItReturns(t *testing.T) {
 		}
 	})
 }
+
+func TestStoppingSomeTimersLeavesTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var fired []int
+		ref := spawn(script{start: func(ctx *stage.Context) {
+			var timers []stage.Timer
+			for i := range 6 {
+				timers = append(timers, ctx.After(time.Duration(i+1)*time.Second, func() { fired = append(fired, i) }))
+			}
+			if !timers[0].Stop() || !timers[5].Stop() || !timers[3].Stop() || timers[0].Stop() {
+				t.Error("only the first Stop of a timer is in time")
+			}
+		}})
+		time.Sleep(time.Minute)
+		stop(ref)
+		if !slices.Equal(fired, []int{1, 2, 4}) {
+			t.Fatalf("timers %v fired", fired)
+		}
+	})
+}

@@ -6,30 +6,33 @@ type timer struct {
 	life    *Context
 	f       func()
 	pending Timer
+	// index is the timer's place in life.timers, or -1 once it has run or been stopped.
+	index int
 }
 
 // After runs f in the actor after d. Only the actor may stop the timer, and if it
 // does, f is sure not to run.
 func (c *Context) After(d time.Duration, f func()) Timer {
-	t := &timer{life: c, f: f}
-	if c.timers == nil {
-		c.timers = make(map[*timer]struct{})
-	}
-	c.timers[t] = struct{}{}
+	t := &timer{life: c, f: f, index: len(c.timers)}
+	c.timers = append(c.timers, t)
 	t.pending = c.Runtime().AfterFunc(d, func() { c.ref.Send(t) })
 	return t
 }
 
 func (t *timer) Stop() bool {
-	_, live := t.life.timers[t]
-	delete(t.life.timers, t)
+	if t.index < 0 {
+		return false
+	}
 	t.pending.Stop()
-	return live
+	timers, last := t.life.timers, len(t.life.timers)-1
+	timers[t.index], timers[last].index = timers[last], t.index
+	timers[last], t.life.timers, t.index = nil, timers[:last], -1
+	return true
 }
 
-func (t *timer) runIn(current *Context) {
-	if _, live := current.timers[t]; live {
-		delete(current.timers, t)
+// runIn need not compare lives, since the end of a life stops all its timers.
+func (t *timer) runIn(*Context) {
+	if t.Stop() {
 		t.f()
 	}
 }
