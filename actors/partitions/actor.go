@@ -16,9 +16,12 @@ type actor struct {
 	// view is the last that this life has acted on, or nil.
 	view *metadata.View
 	// folders has an entry for each folder that is in use, with those who wait for it.
-	folders  map[string][]func()
-	removals removals
-	logList  logList
+	folders map[string][]func()
+	// removed has the orders that were carried out, until the controller withdraws them.
+	// confirming is true while it is being told of them.
+	removed    []metadata.Removal
+	confirming bool
+	logList    logList
 }
 
 // Start implements [stage.Actor].
@@ -76,7 +79,6 @@ func (a *actor) reconcile(view *metadata.View) {
 	}
 	a.view = view
 	a.actorView.Store(view)
-	a.removals.update(view)
 
 	// A folder's users take turns in the order of these three steps, so a topic that
 	// is made again under its old name finds the folder gone.
@@ -90,7 +92,7 @@ func (a *actor) reconcile(view *metadata.View) {
 			a.stopUnlessHosted(id)
 		}
 	}
-	a.startRemovals()
+	a.startRemovals(before)
 	var deleted []string
 	for old, topic := range view.ChangedTopics(before.Image) {
 		a.updateReplicas(old, topic, before)

@@ -142,7 +142,7 @@ func (a *actor) stopUnlessHosted(id messages.PartitionID) {
 			a.ctx.Post(func() { a.releaseFolder(messages.PartitionName(r.topic, id.Index)) })
 		}
 	}
-	if a.removals.partitions[id] {
+	if _, ordered := a.view.Removals.Get(metadata.Removal{Node: a.view.Self, Partition: id}); ordered {
 		r.ref.Stop(stopped)
 	} else {
 		a.closeReplica(r, stopped)
