@@ -167,7 +167,7 @@ func (e *Engine) handleAnswers(p *partition, now time.Time) {
 			e.finish(p, err)
 		case now.After(b.deadline):
 			e.finish(p, e.timedOut(err))
-		case b.attempts == e.config.MaxAttempts:
+		case e.config.MaxAttempts > 0 && b.attempts >= e.config.MaxAttempts:
 			e.finish(p, fmt.Errorf("gave up at attempt %d: %w", b.attempts, err))
 		default:
 			e.retry(p, err, now)
