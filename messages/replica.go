@@ -187,6 +187,9 @@ type Watch struct {
 // Park marks the watch as held by a replica. It reports false if it already is.
 func (w *Watch) Park() bool { return w.parked.CompareAndSwap(false, true) }
 
+// Parked reports whether the watch has not fired since it was parked.
+func (w *Watch) Parked() bool { return w.parked.Load() }
+
 // Fire wakes a parked reader.
 func (w *Watch) Fire() {
 	if w.parked.CompareAndSwap(true, false) && !w.cancelled.Load() {

@@ -20,7 +20,7 @@ func (h replicaHost) Fetcher(leader messages.NodeID) messages.Mailbox {
 	return h.fetcher(fetcherKey{leader, false})
 }
 
-func (h replicaHost) Copier(leader messages.NodeID) messages.Mailbox {
+func (h replicaHost) ThrottledFetcher(leader messages.NodeID) messages.Mailbox {
 	return h.fetcher(fetcherKey{leader, true})
 }
 

@@ -49,7 +49,7 @@ func (r *replica) follow() {
 	r.stopFollowing()
 	r.phase, r.follower = following, &follower{leader: p.Leader, epoch: p.LeaderEpoch}
 	if throttled {
-		r.follower.fetcher, r.follower.backlog = r.host.Copier(p.Leader), newBacklog()
+		r.follower.fetcher, r.follower.backlog = r.host.ThrottledFetcher(p.Leader), newBacklog()
 	} else {
 		r.follower.fetcher = r.host.Fetcher(p.Leader)
 	}

@@ -28,8 +28,8 @@ type Host interface {
 	SpaceBudget() *disk.SpaceBudget
 	// Fetcher returns the fetcher that pulls from a leader.
 	Fetcher(leader messages.NodeID) messages.Mailbox
-	// Copier returns the throttled fetcher for a leader, which serves the replicas that moves are adding.
-	Copier(leader messages.NodeID) messages.Mailbox
+	// ThrottledFetcher returns the one that serves the replicas that moves are adding.
+	ThrottledFetcher(leader messages.NodeID) messages.Mailbox
 	// Report is [peer.Controller.Report].
 	Report(report peer.ReplicaReport, reply func(code messages.Code))
 	// VerifyPartition asks a transaction's coordinator, and replies once, within a bounded time.

@@ -91,8 +91,8 @@ func (b *broker) OpenLog(_ string, _ messages.PartitionID, config storage.Config
 	return storage.Open(b.store, logDir, config, b.Runtime().UnixMilli())
 }
 
-func (b *broker) Fetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
-func (b *broker) Copier(messages.NodeID) messages.Mailbox  { return fetcher{b} }
+func (b *broker) Fetcher(messages.NodeID) messages.Mailbox          { return fetcher{b} }
+func (b *broker) ThrottledFetcher(messages.NodeID) messages.Mailbox { return fetcher{b} }
 
 func (b *broker) SpaceBudget() *disk.SpaceBudget {
 	b.space = cmp.Or(b.watched, disk.NewSpaceBudget())

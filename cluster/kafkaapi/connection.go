@@ -19,7 +19,7 @@ type connection struct {
 	gateway  *Gateway
 	origin   Origin
 	pipeline *transport.Pipeline
-	fetches  fetchSession
+	fetches  fetches
 	throttle throttle
 	signIn   *sasl.Session // nil without SASL
 	// appends is allocated in bulk. An Append is never used twice, because an actor
@@ -52,7 +52,7 @@ func (c *connection) Open(pipeline *transport.Pipeline) {
 
 // Close implements [transport.Handler].
 func (c *connection) Close() {
-	c.fetches.close()
+	c.fetches.session.Close()
 	if c.signIn != nil {
 		c.signIn.Close()
 	}

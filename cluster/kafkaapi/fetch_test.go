@@ -164,12 +164,6 @@ func TestSessionsAreBoundedAndEndWithTheirConnection(t *testing.T) {
 	first.conn.Close()
 	same(t, "watch cancelled", log.watches[0].Cancelled(), true)
 	same(t, "the second does now", gets(second), true)
-	second.conn.Close()
-	same(t, "partitions remembered", b.gateway.fetchPartitions.Load(), 0)
-
-	b.gateway.fetchPartitions.Store(maxFetchPartitions)
-	same(t, "a session over the bound on partitions", gets(b.connect()), false)
-	same(t, "partitions remembered", b.gateway.fetchPartitions.Load(), maxFetchPartitions)
 }
 
 func TestClosingReleasesWhatAFetchHolds(t *testing.T) {
@@ -215,7 +209,7 @@ func TestFollowerFetch(t *testing.T) {
 	c.expectNothing()
 	log.change(func() { log.lag = 0 })
 	c.expectNothing() // it would go with the next batch
-	b.kit.Advance(newsDelay)
+	b.kit.Advance(10 * time.Millisecond)
 	same(t, "high watermark, long before max wait", next[*kmsg.FetchResponse](c).Topics[0].Partitions[0].HighWatermark, 1)
 
 	c.send(inSession(first.SessionID, 2, as(fetchRequest())))
@@ -256,6 +250,5 @@ func TestASessionKeepsNoNameThatNoTopicCanHave(t *testing.T) {
 		response := ask[*kmsg.FetchResponse](c, request)
 		same(t, "answer", fetched(response), "0:UNKNOWN_TOPIC_OR_PARTITION")
 		same(t, "has a session", response.SessionID != 0, length == maxTopicName)
-		same(t, "remembered", b.gateway.fetchPartitions.Load() != 0, length == maxTopicName)
 	}
 }

@@ -13,11 +13,11 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/cluster/auth"
 	"github.com/troupe-mq/troupe/cluster/auth/sasl"
+	"github.com/troupe-mq/troupe/cluster/fetchsession"
 	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
@@ -94,9 +94,7 @@ type Gateway struct {
 	usage       auth.Usage
 	meter       meter
 
-	// fetchSessions and fetchPartitions count what clients' fetch sessions hold.
-	fetchSessions   atomic.Int32
-	fetchPartitions atomic.Int64
+	fetchCache fetchsession.Cache
 }
 
 // New makes a gateway.

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/cluster/auth"
+	"github.com/troupe-mq/troupe/cluster/fetchsession"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -103,7 +104,7 @@ func (c *connection) mustRefuse(flow auth.Flow) bool {
 func (x *exchange) tellToWait(request *kmsg.FetchRequest) {
 	response := request.ResponseKind().(*kmsg.FetchResponse)
 	response.ThrottleMillis = x.conn.charge(auth.Fetched, 0)
-	if request.SessionEpoch != newSession && request.SessionEpoch != noSession {
+	if fetchsession.IsIncremental(request) {
 		response.ErrorCode = kerr.FetchSessionIDNotFound.Code // the session has missed this request's changes
 	}
 	x.respond(response)
