@@ -47,15 +47,15 @@ type window struct {
 	lines int
 }
 
-func (t *counter) allow(kind string) (allowed bool, dropped int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	w, seen := t.kinds[kind]
-	if now := t.now(); !seen || now.Sub(w.start) >= interval {
+func (c *counter) allow(kind string) (allowed bool, dropped int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w, seen := c.kinds[kind]
+	if now := c.now(); !seen || now.Sub(w.start) >= interval {
 		w, dropped = window{start: now}, w.lines-burst
 	}
 	w.lines++
-	t.kinds[kind] = w
+	c.kinds[kind] = w
 	return w.lines <= burst, dropped
 }
 

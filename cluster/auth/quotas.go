@@ -101,12 +101,12 @@ type Usage struct {
 
 // balance is how many bytes an account has used beyond what its rate has allowed so far.
 type balance struct {
-	owed, rate float64
-	at         time.Time
+	excess, rate float64
+	at           time.Time
 }
 
-func (b balance) owedAt(now time.Time) float64 {
-	return max(b.owed-b.rate*max(now.Sub(b.at).Seconds(), 0), 0)
+func (b balance) excessAt(now time.Time) float64 {
+	return max(b.excess-b.rate*max(now.Sub(b.at).Seconds(), 0), 0)
 }
 
 func (a Account) size() int { return accountBytes + len(a.user) + len(a.clientID) }
@@ -134,9 +134,9 @@ func (u *Usage) Charge(a Quota, bytes int, now time.Time) time.Duration {
 	if b.at.After(now) {
 		now = b.at // another connection read the clock later, and came first
 	}
-	b = balance{owed: b.owedAt(now) + float64(bytes), rate: float64(a.Rate), at: now}
+	b = balance{excess: b.excessAt(now) + float64(bytes), rate: float64(a.Rate), at: now}
 	u.balances[a.Account] = b
-	millis := math.Ceil(b.owed*1000/b.rate - a.burst*1000)
+	millis := math.Ceil(b.excess*1000/b.rate - a.burst*1000)
 	return time.Duration(min(max(millis, 0), math.MaxInt32)) * time.Millisecond
 }
 
@@ -144,10 +144,10 @@ func (u *Usage) Charge(a Quota, bytes int, now time.Time) time.Duration {
 func (u *Usage) sweep(now time.Time) {
 	u.swept = now
 	maps.DeleteFunc(u.balances, func(a Account, b balance) bool {
-		paid := b.owedAt(now) == 0
-		if paid {
+		withinRate := b.excessAt(now) == 0
+		if withinRate {
 			u.bytes -= a.size()
 		}
-		return paid
+		return withinRate
 	})
 }

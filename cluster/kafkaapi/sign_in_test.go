@@ -55,7 +55,7 @@ func (b *bench) setUsers(namesAndPasswords ...string) {
 	b.view.Store(b.View().Next(metadata.NewImage(image)))
 }
 
-func (b *bench) stranger() *client {
+func (b *bench) unauthenticated() *client {
 	return b.connectAs(Origin{Listener: testListener, Host: "/10.0.0.1", SASL: b.View().Settings.Transport.Listeners["SASL_PLAINTEXT"].SASL})
 }
 
@@ -138,14 +138,14 @@ func TestSignInByEveryMechanismAndFraming(t *testing.T) {
 		for version := range int16(2) {
 			t.Run(fmt.Sprint(mechanism, "/", version), func(t *testing.T) {
 				b := newSASLBench(t)
-				c := b.stranger()
+				c := b.unauthenticated()
 				same(t, "sign-in", c.signIn(version, mechanism, "billing", "gnillib"), nil)
 				same(t, "principal", c.handler.origin.Principal, "User:billing")
 				b.kit.Advance(time.Hour)
 				c.expectServed()
 
-				wrong := b.stranger().signIn(version, mechanism, "billing", "nimda")
-				unknown := b.stranger().signIn(version, mechanism, "nobody", "nimda")
+				wrong := b.unauthenticated().signIn(version, mechanism, "billing", "nimda")
+				unknown := b.unauthenticated().signIn(version, mechanism, "nobody", "nimda")
 				if wrong == nil || unknown == nil || strings.Contains(wrong.Error(), "nimda") ||
 					strings.ReplaceAll(unknown.Error(), "nobody", "billing") != wrong.Error() {
 					t.Errorf("a wrong password gives %q, and an unknown user %q", wrong, unknown)
@@ -168,7 +168,7 @@ func TestNothingElseIsServedBeforeSignIn(t *testing.T) {
 			if first := stage == "at first"; first && (api.Key == kmsg.ApiVersions || api.Key == kmsg.SASLHandshake) || !first && api.Key == kmsg.SASLAuthenticate {
 				continue
 			}
-			c, request := b.stranger(), api.Key.Request()
+			c, request := b.unauthenticated(), api.Key.Request()
 			reach(c)
 			request.SetVersion(api.Max)
 			c.send(request)
@@ -178,7 +178,7 @@ func TestNothingElseIsServedBeforeSignIn(t *testing.T) {
 
 	// What is sent ahead of the verdict waits for it.
 	for password, written := range []string{"wrong", "nimda"} {
-		c := b.stranger()
+		c := b.unauthenticated()
 		c.handshake(1, "PLAIN")
 		c.conn.Feed(frameOf(authenticate("\x00admin\x00"+written), 1))
 		c.conn.Feed(frameOf(produceRequest(1, "t", 0, batchOf('a', 20_000)), 2))
@@ -187,13 +187,13 @@ func TestNothingElseIsServedBeforeSignIn(t *testing.T) {
 	}
 }
 
-func TestStrangerHasLittleRoomAndTime(t *testing.T) {
+func TestAnUnauthenticatedClientHasLittleRoomAndTime(t *testing.T) {
 	b := newSASLBench(t, "sasl.enabled.mechanisms=SCRAM-SHA-512")
-	c := b.stranger()
+	c := b.unauthenticated()
 	c.send(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: strings.Repeat("x", 8192)})
 	c.expectClosed("sasl.server.max.receive.size")
 
-	c = b.stranger()
+	c = b.unauthenticated()
 	c.send(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
 	c.send(authenticate("\x00admin\x00nimda"))
 	b.kit.Advance(failureDelay)
@@ -201,7 +201,7 @@ func TestStrangerHasLittleRoomAndTime(t *testing.T) {
 	same(t, "refusal", fmt.Sprint(refusal.ErrorCode, refusal.SupportedMechanisms), "33 [SCRAM-SHA-512]")
 	c.expectClosed("sasl.enabled.mechanisms")
 
-	c = b.stranger()
+	c = b.unauthenticated()
 	b.kit.Advance(signInTime - 1)
 	same(t, "ApiVersions", ask[*kmsg.ApiVersionsResponse](c, kmsg.NewPtrApiVersionsRequest()).ErrorCode, 0)
 	b.kit.Advance(1)
@@ -211,7 +211,7 @@ func TestStrangerHasLittleRoomAndTime(t *testing.T) {
 func TestSessionIsRenewedOnlyByItsOwnUser(t *testing.T) {
 	b := newSASLBench(t, "connections.max.reauth.ms=60000")
 	signedIn := func() *client {
-		c := b.stranger()
+		c := b.unauthenticated()
 		c.handshake(1, "PLAIN")
 		same(t, "lifetime", ask[*kmsg.SASLAuthenticateResponse](c, authenticate("\x00billing\x00gnillib")).SessionLifetimeMillis, 60000)
 		return c
@@ -238,7 +238,7 @@ func TestSessionIsRenewedOnlyByItsOwnUser(t *testing.T) {
 
 func TestSigningInAgainHasNoMoreRoom(t *testing.T) {
 	b := newSASLBench(t)
-	c := b.stranger()
+	c := b.unauthenticated()
 	same(t, "sign-in", c.signIn(1, "PLAIN", "billing", "gnillib"), nil)
 	c.handshake(1, "SCRAM-SHA-256")
 	c.send(authenticate("n,,n=billing,r=abc" + strings.Repeat(",", 8192)))
@@ -268,7 +268,7 @@ func TestSCRAMNonceAndBinding(t *testing.T) {
 		"c=biws,r=abcNONCE": true, // as older librdkafka sends it
 		"c=biws,r=xNONCE":   false, "c=biws,r=NONCEx": false, "c=biws,r=abc": false, "c=eSws,r=NONCE": false, "r=NONCE": false,
 	} {
-		c := b.stranger()
+		c := b.unauthenticated()
 		c.handshake(1, "SCRAM-SHA-256")
 		serverFirst, _ := c.trade(1, "n,,n=admin,r=abc")
 		nonce, _, _ := strings.Cut(serverFirst[2:], ",")
@@ -276,14 +276,14 @@ func TestSCRAMNonceAndBinding(t *testing.T) {
 		_, err := c.trade(1, last)
 		same(t, form, err == nil, accepted)
 
-		replay := b.stranger()
+		replay := b.unauthenticated()
 		replay.handshake(1, "SCRAM-SHA-256")
 		_, _ = replay.trade(1, "n,,n=admin,r=abc")
 		_, err = replay.trade(1, last)
 		same(t, "a replay is refused", err != nil, true)
 	}
 	for mechanism, token := range map[string]string{"SCRAM-SHA-256": "n,a=admin,n=billing,r=abc", "PLAIN": "admin\x00billing\x00gnillib"} {
-		c := b.stranger()
+		c := b.unauthenticated()
 		c.handshake(1, mechanism)
 		_, _ = c.trade(1, token)
 		c.expectClosed("cannot act as another")
@@ -301,7 +301,7 @@ func TestCheckPassword(t *testing.T) {
 	same(t, "results", fmt.Sprint(got), fmt.Sprint([]error{sasl.ErrBadPassword, nil}))
 }
 
-// FuzzSignIn has a stranger, who knows no password, send any tokens.
+// FuzzSignIn has a client that knows no password send any tokens.
 func FuzzSignIn(f *testing.F) {
 	f.Add(uint8(0), "n,,n=admin,r=abc", "c=biws,r=NONCE,p="+base64.StdEncoding.EncodeToString(make([]byte, 64)))
 	f.Add(uint8(1), "y,a=admin,n=admin,r=,x=1", "c=eSxhPWFkbWluLA==,r=NONCE,p=")
@@ -310,7 +310,7 @@ func FuzzSignIn(f *testing.F) {
 	f.Fuzz(func(t *testing.T, pick uint8, first, second string) {
 		b := newSASLBench(t)
 		b.setUsers("admin", "a password that no fuzzer finds: "+t.Name()[:4])
-		c := b.stranger()
+		c := b.unauthenticated()
 		c.handshake(1, []string{"SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"}[pick%3])
 		if len(first)+len(second)*20 > 8000 {
 			return

@@ -86,7 +86,7 @@ func TestAProduceThatItsClientHasGivenUpOnIsDropped(t *testing.T) {
 	same(t, "batches: the first, the one with acks=0 and the last try", len(log.batches), 3)
 }
 
-func TestANewConsumerIsToldWhatItsQuotaOwes(t *testing.T) {
+func TestANewConsumerIsToldHowLongToWait(t *testing.T) {
 	b, log := newLimited(t)
 	log.add(batchOf('a', 60*quotaRate))
 	owed := ask[*kmsg.FetchResponse](b.connectUser("shared"), fetchRequest(0)).ThrottleMillis

@@ -26,7 +26,7 @@ var errSilent = errors.New("the connection went silent")
 // caller is the dialing end of one call connection, from its dial to its end.
 type caller struct {
 	address string
-	out     *outbox
+	out     *sendQueue
 	ctx     context.Context
 	end     context.CancelCauseFunc
 
@@ -42,7 +42,7 @@ type pendingCall struct {
 }
 
 func newCaller(ctx context.Context, address string) *caller {
-	c := &caller{address: address, out: newOutbox(), pending: make(map[uint64]pendingCall)}
+	c := &caller{address: address, out: newSendQueue(), pending: make(map[uint64]pendingCall)}
 	c.ctx, c.end = context.WithCancelCause(ctx)
 	return c
 }

@@ -92,41 +92,41 @@ func readFrame(r io.Reader) (frame, error) {
 	}, nil
 }
 
-// outbox lets any goroutine send frames without waiting for the socket.
-type outbox struct {
+// sendQueue lets any goroutine send frames without waiting for the socket.
+type sendQueue struct {
 	mu     sync.Mutex
 	queued []byte
 	wake   chan struct{}
 }
 
-func newOutbox() *outbox { return &outbox{wake: make(chan struct{}, 1)} }
+func newSendQueue() *sendQueue { return &sendQueue{wake: make(chan struct{}, 1)} }
 
-func (o *outbox) put(f frame) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if len(o.queued) > 0 && len(o.queued)+len(f.body) > maxQueued {
+func (q *sendQueue) put(f frame) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.queued) > 0 && len(q.queued)+len(f.body) > maxQueued {
 		return errBacklog
 	}
-	o.queued = f.appendTo(o.queued)
+	q.queued = f.appendTo(q.queued)
 	select {
-	case o.wake <- struct{}{}:
+	case q.wake <- struct{}{}:
 	default:
 	}
 	return nil
 }
 
 // drain writes whatever has queued up, in one write, until done or an error.
-func (o *outbox) drain(conn net.Conn, done <-chan struct{}) error {
+func (q *sendQueue) drain(conn net.Conn, done <-chan struct{}) error {
 	for {
 		select {
 		case <-done:
 			return nil
-		case <-o.wake:
+		case <-q.wake:
 		}
-		o.mu.Lock()
-		queued := o.queued
-		o.queued = nil
-		o.mu.Unlock()
+		q.mu.Lock()
+		queued := q.queued
+		q.queued = nil
+		q.mu.Unlock()
 		if err := conn.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ var errNoAnswer = errors.New("the broker could not answer")
 // responder is the listening end of one call connection.
 type responder struct {
 	handle peer.Handler
-	out    *outbox
+	out    *sendQueue
 	end    context.CancelCauseFunc
 	// slots holds a token for each unanswered request. When it is full the
 	// connection is not read.
@@ -25,7 +25,7 @@ type responder struct {
 // respond serves calls until the connection or ctx ends, and gives the reason.
 func respond(ctx context.Context, conn net.Conn, handle peer.Handler) error {
 	ctx, end := context.WithCancelCause(ctx)
-	r := &responder{handle: handle, out: newOutbox(), end: end, slots: make(chan struct{}, maxCalls)}
+	r := &responder{handle: handle, out: newSendQueue(), end: end, slots: make(chan struct{}, maxCalls)}
 	var writer sync.WaitGroup
 	writer.Go(func() { end(r.out.drain(conn, ctx.Done())) })
 	closeWith(ctx, conn)

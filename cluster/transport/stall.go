@@ -12,7 +12,7 @@ import (
 const progressShare = 32
 
 var (
-	errSlow    = errors.New("it made no headway for queued.max.stall.ms while others waited for the memory that it held")
+	errSlow    = errors.New("it made no progress for queued.max.stall.ms while others waited for the memory that it held")
 	errStalled = errors.New("it sent part of a request, and then nothing for connections.max.stall.ms")
 )
 
