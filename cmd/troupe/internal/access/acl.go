@@ -53,7 +53,7 @@ func addACLs(p cli.Process, cmd *cobra.Command, deny bool) *cobra.Command {
 func listACLs(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list [USER]", Short: "List ACLs", Args: cli.Args("[USER]"),
-		Long:    "List the ACLs that bear on a user and on resources, wildcards and prefixes included.",
+		Long:    "List the ACLs that apply to a user and on resources, wildcards and prefixes included.",
 		Example: "  troupe acl list\n  troupe acl list billing --topic invoices",
 	}
 	return withMatches(p, cmd, true, func(_ context.Context, s *cli.Session, acls []client.ACL) error { return printACLs(s, "", acls) })
@@ -95,8 +95,8 @@ func withMatches(p cli.Process, cmd *cobra.Command, covering bool, action func(c
 		}
 		return action(ctx, s, slices.DeleteFunc(acls, func(acl client.ACL) bool {
 			named := len(args) == 0 || acl.Principal == principalOf(args[0]) || covering && acl.Principal == principalOf(wildcard)
-			spared := *allows || !covering && !*denies // Removing a denial widens rights.
-			return !named || spared && acl.Deny || *denies && !acl.Deny || !chosen.matches(acl, covering)
+			skipDenials := *allows || !covering && !*denies // Removing a denial widens rights.
+			return !named || skipDenials && acl.Deny || *denies && !acl.Deny || !chosen.matches(acl, covering)
 		}))
 	})
 }

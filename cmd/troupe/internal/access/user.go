@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -76,8 +75,8 @@ func changePassword(p cli.Process) *cobra.Command {
 
 const passwordHelp = "The password is asked for at a terminal, and otherwise read from standard input."
 
-// setPassword keeps the two commands apart, so that a mistyped name neither makes a
-// user nor locks one out.
+// setPassword is the body of both commands. They are separate so that a mistyped name
+// neither creates a user nor changes the password of an existing one.
 func setPassword(p cli.Process, cmd *cobra.Command, existing bool, done string) *cobra.Command {
 	cmd.Args = cli.Args("NAME")
 	file := cmd.Flags().String("password-file", "", "a `FILE` with the new password")
@@ -120,23 +119,20 @@ func newPassword(ctx context.Context, s *cli.Session, user, file string) (string
 		}
 		return password, err
 	}
-	source := s.Stdin
+	var text string
+	var err error
 	if file != "" {
-		f, err := os.Open(file)
-		if err != nil {
-			return "", fmt.Errorf("--password-file: %w", err)
-		}
-		defer func() { _ = f.Close() }() // It was only read.
-		source = f
+		text, err = cli.ReadTextFile(file)
+	} else {
+		text, err = cli.ReadText(io.LimitReader(s.Stdin, 64*maxPassword))
 	}
-	text, err := io.ReadAll(io.LimitReader(source, 2*maxPassword))
 	if err != nil {
 		return "", fmt.Errorf("reading the password: %w", err)
 	}
-	switch password := strings.TrimRight(string(text), "\r\n"); {
+	switch password := strings.TrimRight(text, "\r\n"); {
 	case password == "":
 		return "", errors.New("the password is empty: give it on standard input, or with --password-file")
-	case len(password) > maxPassword || strings.ContainsAny(password, "\r\n\x00"):
+	case len(password) > maxPassword || strings.ContainsAny(password, "\r\n"):
 		return "", fmt.Errorf("the password must be one line of %d bytes at most", maxPassword)
 	default:
 		return password, nil

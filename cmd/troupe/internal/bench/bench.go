@@ -1,6 +1,4 @@
 // Package bench is "troupe bench".
-//
-// This package is the broker's own and may change in any release.
 package bench
 
 import (
@@ -95,7 +93,7 @@ func (o *options) run(ctx context.Context, s *cli.Session, r *result) (err error
 	}
 	defer func() {
 		if failed := s.Admin.DeleteTopic(context.WithoutCancel(ctx), o.topic.Name); failed != nil {
-			s.Notef("troupe: warning: the topic %s is left behind: %v", o.topic.Name, failed)
+			s.Warnf("the topic %s is left behind: %v", o.topic.Name, failed)
 		}
 	}()
 	topic, err := s.Admin.Topic(ctx, o.topic.Name)

@@ -16,8 +16,8 @@ import (
 const (
 	// poolBytes is far more than a batch, so that no codec finds one value in another.
 	poolBytes = 8 << 20
-	// glanceEvery is the number of records between two looks at the clock.
-	glanceEvery = 256
+	// progressEvery is the number of records between two updates of the progress bar.
+	progressEvery = 256
 )
 
 type throughput struct {
@@ -33,7 +33,7 @@ type latency struct {
 	Worst   float64 `json:"worst_ms"`
 }
 
-// values deals out windows on a pool of random text.
+// values gives consecutive slices of a pool of random text.
 type values struct {
 	pool     []byte
 	size, at int
@@ -80,19 +80,19 @@ func (l *load) write(ctx context.Context, records int64) (throughput, error) {
 	defer bar.Done()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	settled := func(_ client.Result, err error) {
+	failOnError := func(_ client.Result, err error) {
 		if err != nil {
 			fail(err)
 		}
 	}
 	began := time.Now()
 	for i := int64(0); i < records && ctx.Err() == nil; i++ {
-		if i%glanceEvery == 0 {
+		if i%progressEvery == 0 {
 			bar.Set(i, records)
 		}
-		settled(client.Result{}, l.producer.SendFunc(ctx, l.record(), settled))
+		failOnError(client.Result{}, l.producer.SendFunc(ctx, l.record(), failOnError))
 	}
-	settled(client.Result{}, l.producer.Flush(ctx))
+	failOnError(client.Result{}, l.producer.Flush(ctx))
 	return l.throughput(records, began), context.Cause(ctx)
 }
 

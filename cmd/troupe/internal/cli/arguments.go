@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -51,14 +52,19 @@ func Args(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// Assignments reads KEY=VALUE pairs. Of two values for a key, the later counts.
+// Assignments reads the KEY=VALUE pairs of --set. Of two values for a key, the later counts.
 func Assignments(pairs []string) (map[string]string, error) {
 	values := make(map[string]string, len(pairs))
 	for _, pair := range pairs {
 		key, value, found := strings.Cut(pair, "=")
 		key = strings.TrimSpace(key)
-		if !found || key == "" {
-			return nil, Usagef("%q is not of the form KEY=VALUE", pair)
+		if !found {
+			// Only the first word is quoted, since what follows it may be a password.
+			word := key[:strings.IndexAny(key+" ", ": \t")]
+			return nil, fmt.Errorf("--set takes KEY=VALUE, and the one that starts with %q has no =", word)
+		}
+		if key == "" {
+			return nil, errors.New("--set takes KEY=VALUE, and one has no key")
 		}
 		values[key] = value
 	}

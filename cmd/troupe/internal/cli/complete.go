@@ -2,14 +2,12 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
@@ -47,8 +45,8 @@ func (p Process) Complete(list Names) cobra.CompletionFunc {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		var names []string
-		s := &Session{Process: p}
-		err := connectionOf(cmd.Flags()).with(ctx, cmd.Flags(), s, func(ctx context.Context) (err error) {
+		s := &Session{Process: p, flags: cmd.Flags()}
+		err := s.withConnection(ctx, func(ctx context.Context) (err error) {
 			names, err = list(ctx, s.Admin)
 			return err
 		})
@@ -59,22 +57,4 @@ func (p Process) Complete(list Names) cobra.CompletionFunc {
 			return !strings.HasPrefix(name, prefix) || slices.Contains(given, name) || display.Safe(name) != name
 		}), cobra.ShellCompDirectiveNoFileComp
 	}
-}
-
-// brokersFlag is the value of --bootstrap-server, by which a command's connection is found again.
-type brokersFlag struct {
-	pflag.Value
-	connection *connection
-}
-
-// Set refuses what an unset shell variable leaves, which would otherwise mean another cluster.
-func (f brokersFlag) Set(text string) error {
-	if text == "" {
-		return errors.New("it names no broker")
-	}
-	return f.Value.Set(text)
-}
-
-func connectionOf(flags *pflag.FlagSet) *connection {
-	return flags.Lookup("bootstrap-server").Value.(brokersFlag).connection
 }

@@ -1,9 +1,10 @@
 package cli
 
 import (
-	"cmp"
+	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,34 +19,52 @@ const (
 	defaultPort   = "9092"
 )
 
-// connection holds the flags that say how to reach a cluster.
-type connection struct {
-	brokers     string
-	timeout     time.Duration
-	credentials credentials
+// addConnectionFlags adds the flags that say how to reach a cluster.
+func addConnectionFlags(flags *pflag.FlagSet) {
+	flags.StringP("bootstrap-server", "b", "", "brokers, as `HOST:PORT,...` (default $TROUPE_BOOTSTRAP_SERVER, or "+DefaultBroker+")")
+	flags.Duration("timeout", 30*time.Second, "the `TIME` for which a request is retried")
+	flags.Bool("tls", false, "connect by TLS; the other --tls flags imply it ($TROUPE_TLS)")
+	flags.String("tls-ca", "", "a PEM `FILE` of authorities to trust in place of the system's ($TROUPE_TLS_CA)")
+	flags.String("tls-cert", "", "a PEM `FILE` with the client's certificate ($TROUPE_TLS_CERT)")
+	flags.String("tls-key", "", "a PEM `FILE` with its key, if that is kept apart ($TROUPE_TLS_KEY)")
+	flags.String("sasl-user", "", "sign in as `NAME` ($TROUPE_SASL_USER)")
+	flags.String("sasl-password-file", "", "a `FILE` with the password; else $"+passwordVariable+", or it is asked for")
+	flags.String("sasl-mechanism", "", "the `NAME` SCRAM-SHA-512 (default), SCRAM-SHA-256 or PLAIN")
 }
 
-func (c *connection) register(flags *pflag.FlagSet) {
-	flags.StringVarP(&c.brokers, "bootstrap-server", "b", "", "brokers, as `HOST:PORT,...` (default $TROUPE_BOOTSTRAP_SERVER, or "+DefaultBroker+")")
-	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the `TIME` for which a request is retried")
-	c.credentials.register(flags)
+// VariableOf gives the environment variable of a flag or a setting.
+func VariableOf(name string) string {
+	return "TROUPE_" + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
 }
 
 // Variables names the variables that say how to reach a cluster, spelled as flags.
 func Variables() []string {
-	flags, names := pflag.NewFlagSet("", pflag.ContinueOnError), []string{"bootstrap-server", "sasl-password"}
-	new(credentials).register(flags)
+	flags, names := pflag.NewFlagSet("", pflag.ContinueOnError), []string{"sasl-password"}
+	addConnectionFlags(flags)
 	flags.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	return names
+	return slices.DeleteFunc(names, func(name string) bool { return name == "timeout" })
 }
 
-// config is the one place where flags and variables become a client's settings.
-func (c *connection) config(p Process) (client.Config, error) {
-	config := client.Config{ClientID: "troupe-cli", AdminTimeout: c.timeout, Logger: slog.New(slog.DiscardHandler)}
-	if c.timeout <= 0 {
+// option gives a flag's value or, if the command line lacks it, its variable's.
+func (s *Session) option(name string) string {
+	if s.flags.Changed(name) {
+		return s.flags.Lookup(name).Value.String()
+	}
+	return s.Getenv(VariableOf(name))
+}
+
+// clientConfig is the one place where flags and variables become a client's settings.
+func (s *Session) clientConfig(ctx context.Context) (config client.Config, err error) {
+	config = client.Config{ClientID: "troupe-cli", Logger: slog.New(slog.DiscardHandler)}
+	if config.AdminTimeout, err = s.flags.GetDuration("timeout"); err != nil || config.AdminTimeout <= 0 {
 		return config, Usagef("--timeout must be more than 0")
 	}
-	for address := range strings.SplitSeq(cmp.Or(c.brokers, p.Getenv("TROUPE_BOOTSTRAP_SERVER"), DefaultBroker), ",") {
+	// An empty -b, as an unset shell variable leaves it, must not fall back to another cluster.
+	brokers := s.option("bootstrap-server")
+	if brokers == "" && !s.flags.Changed("bootstrap-server") {
+		brokers = DefaultBroker
+	}
+	for address := range strings.SplitSeq(brokers, ",") {
 		// Kafka's tools take a listener's name in front, and ignore it.
 		if _, rest, named := strings.Cut(address, "://"); named {
 			address = rest
@@ -65,9 +84,8 @@ func (c *connection) config(p Process) (client.Config, error) {
 	if len(config.Brokers) == 0 {
 		return config, Usagef("--bootstrap-server names no broker")
 	}
-	var err error
-	if config.TLS, err = c.credentials.tls(p); err == nil {
-		config.SASL, err = c.credentials.sasl(p)
+	if config.TLS, err = s.tlsConfig(); err == nil {
+		config.SASL, err = s.saslConfig(ctx)
 	}
 	return config, err
 }

@@ -17,7 +17,7 @@ func TestCredentials(t *testing.T) {
 		testkit.Setting("ssl.keystore.location", ca.Issue(t, "broker").File), testkit.Setting("ssl.truststore.location", ca.File),
 		testkit.Setting("listener.name.sasl_ssl.ssl.client.auth", "required"), testkit.Setting("connection.failed.authentication.delay.ms", "0"))
 	file := filepath.Join(t.TempDir(), "password")
-	if err := os.WriteFile(file, []byte("secret\r\n"), 0o600); err != nil {
+	if err := os.WriteFile(file, []byte("\uFEFFsecret\r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	sh := clitest.New(t, cluster.Bootstrap(), drop)

@@ -11,26 +11,26 @@ import (
 
 // DeleteEach deletes things of a kind by name, and prints those that it deleted. Nothing is
 // deleted until check has accepted every name, and the person has agreed. check describes
-// what would be lost, or gives nothing for a name to pass over.
+// what would be lost, or gives "" for a name to skip.
 func (s *Session) DeleteEach(ctx context.Context, kind string, names []string, yes bool,
 	check func(name string) (string, error), remove func(ctx context.Context, name string) error,
 ) error {
-	var doomed, losses []string
+	var chosen, losses []string
 	for _, name := range names {
 		loss, err := check(name)
 		if err != nil {
 			return err
 		}
-		if loss != "" && !slices.Contains(doomed, name) {
-			doomed, losses = append(doomed, name), append(losses, loss)
+		if loss != "" && !slices.Contains(chosen, name) {
+			chosen, losses = append(chosen, name), append(losses, loss)
 		}
 	}
-	if err := s.Confirm(ctx, yes || doomed == nil, "Delete %s %s?", kind, strings.Join(losses, " and ")); err != nil {
+	if err := s.Confirm(ctx, yes || chosen == nil, "Delete %s %s?", kind, strings.Join(losses, " and ")); err != nil {
 		return err
 	}
 	deleted := []string{}
 	var err error
-	for _, name := range doomed {
+	for _, name := range chosen {
 		if err = remove(ctx, name); err != nil {
 			break
 		}

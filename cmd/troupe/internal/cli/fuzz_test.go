@@ -17,7 +17,7 @@ func FuzzValues(f *testing.F) {
 		if plain, notPlain := strconv.ParseUint(text, 10, 53); size < 0 || notPlain == nil && (err != nil || size != int64(plain)) {
 			t.Fatalf("the size is %d, %v", size, err)
 		}
-		var moment cli.Moment
+		var moment cli.TimeFlag
 		if err := moment.Set(text); err != nil && !moment.IsZero() {
 			t.Fatalf("%v, and yet the time is %v", err, moment)
 		}

@@ -34,22 +34,20 @@ func Named(flag string, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-type missing struct {
-	kind, name string
-	cause      error
+// Reword gives an error with a message of its own, in which [errors.Is] still finds cause.
+func Reword(cause error, message string) error {
+	return fmt.Errorf("%s%.0w", message, cause) // The precision of 0 leaves out the cause's text.
 }
 
-func (m missing) Unwrap() error { return m.cause }
-
-func (m missing) Error() string {
-	return fmt.Sprintf("there is no %s %q; see 'troupe %[1]s list'", m.kind, m.name)
+func missing(kind, name string, cause error) error {
+	return Reword(cause, fmt.Sprintf("there is no %s %q; see 'troupe %[1]s list'", kind, name))
 }
 
 // Group describes a group that the person has named.
 func (s *Session) Group(ctx context.Context, name string) (client.Group, error) {
 	group, err := s.Admin.Group(ctx, name)
 	if errors.Is(err, kerr.GroupIDNotFound) {
-		return group, missing{"group", name, err}
+		return group, missing("group", name, err)
 	}
 	return group, err
 }
@@ -58,7 +56,7 @@ func (s *Session) Group(ctx context.Context, name string) (client.Group, error) 
 func (s *Session) Topic(ctx context.Context, name string) (client.Topic, error) {
 	topic, err := s.Admin.Topic(ctx, name)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException) {
-		return topic, missing{"topic", name, err}
+		return topic, missing("topic", name, err)
 	}
 	return topic, err
 }

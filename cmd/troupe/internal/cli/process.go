@@ -1,7 +1,5 @@
 // Package cli is what the troupe commands share: the process around them, exit codes,
 // the connection to a cluster, and the ways in which they print and ask.
-//
-// This package is the broker's own and may change in any release.
 package cli
 
 import (
@@ -38,7 +36,7 @@ type Terminal struct {
 func ThisProcess() Process {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	// A command whose reader has gone must still leave its group, so it gets an error instead.
+	// When its output pipe closes, consume must still leave its group. So it gets EPIPE, and is not killed.
 	signal.Ignore(syscall.SIGPIPE)
 	is := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 	terminal := Terminal{In: is(os.Stdin), Out: is(os.Stdout), Err: is(os.Stderr)}
@@ -47,21 +45,21 @@ func ThisProcess() Process {
 	}
 	return Process{
 		Args: os.Args[1:], Environ: os.Environ(),
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Terminal: terminal, Signals: withoutEchoes(signals),
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Terminal: terminal, Signals: debounce(signals),
 	}
 }
 
-// echoTime is how soon after a signal another is taken for a copy of it.
-const echoTime = 250 * time.Millisecond
+// repeatWindow is how soon after a signal another one counts as a duplicate.
+const repeatWindow = 250 * time.Millisecond
 
-// withoutEchoes passes on one signal of each burst. Programs such as timeout signal both
-// a process and its group, and mean by that one clean stop.
-func withoutEchoes(signals <-chan os.Signal) <-chan os.Signal {
+// debounce passes on one signal of each burst. Programs such as timeout signal both
+// a process and its process group, which should count as one request to stop.
+func debounce(signals <-chan os.Signal) <-chan os.Signal {
 	distinct := make(chan os.Signal, cap(signals))
 	go func() {
 		var last time.Time
 		for s := range signals {
-			if time.Since(last) >= echoTime {
+			if time.Since(last) >= repeatWindow {
 				distinct <- s
 				last = time.Now()
 			}

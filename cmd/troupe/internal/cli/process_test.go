@@ -11,11 +11,11 @@ func TestASignalThatComesTwiceCountsOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		signals := make(chan os.Signal, 2)
 		defer close(signals)
-		distinct := withoutEchoes(signals)
+		distinct := debounce(signals)
 		for want := 1; want <= 2; want++ {
 			signals <- os.Interrupt
 			signals <- os.Interrupt
-			time.Sleep(echoTime)
+			time.Sleep(repeatWindow)
 			if len(distinct) != want {
 				t.Fatalf("%d bursts gave %d signals", want, len(distinct))
 			}

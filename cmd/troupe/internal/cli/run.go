@@ -53,13 +53,13 @@ func execute(ctx context.Context, p Process, root *cobra.Command) int {
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
 	started := false
-	noteStart(root, &started)
+	trackStart(root, &started)
 	ran, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return ExitOK
 	}
 	if errors.Is(err, syscall.EPIPE) && errors.As(err, new(*fs.PathError)) {
-		return ExitFailure // The reader, such as head, has had enough, and needs no telling.
+		return ExitFailure // The reader, such as head, has closed the pipe, which needs no message.
 	}
 	if started && !errors.As(err, new(usageError)) {
 		fmt.Fprintln(p.Stderr, "troupe:", oneLine(err.Error()))
@@ -69,8 +69,8 @@ func execute(ctx context.Context, p Process, root *cobra.Command) int {
 	return ExitUsage
 }
 
-// noteStart has every command set started once its command line has been accepted.
-func noteStart(cmd *cobra.Command, started *bool) {
+// trackStart has every command set started once its command line has been accepted.
+func trackStart(cmd *cobra.Command, started *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*started = true
@@ -78,7 +78,7 @@ func noteStart(cmd *cobra.Command, started *bool) {
 		}
 	}
 	for _, child := range cmd.Commands() {
-		noteStart(child, started)
+		trackStart(child, started)
 	}
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -23,7 +24,8 @@ import (
 type Session struct {
 	Process
 	// JSON is whether --json was given.
-	JSON bool
+	JSON  bool
+	flags *pflag.FlagSet
 
 	// The rest is set for a [Process.Remote] command.
 	Client *client.Client
@@ -54,7 +56,7 @@ func (p Process) Local(cmd *cobra.Command, action Action) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		err = action(cmd.Context(), &Session{Process: p, JSON: asJSON}, args)
+		err = action(cmd.Context(), &Session{Process: p, JSON: asJSON, flags: flags}, args)
 		if cmd.Context().Err() != nil && errors.Is(err, context.Canceled) {
 			return errors.New("interrupted")
 		}
@@ -66,13 +68,10 @@ func (p Process) Local(cmd *cobra.Command, action Action) *cobra.Command {
 // Remote is [Process.Local] for an action on a cluster. It adds the connection's flags
 // after cmd's own, and runs the action once a broker has answered.
 func (p Process) Remote(cmd *cobra.Command, action Action) *cobra.Command {
-	var c connection
 	p.Local(cmd, func(ctx context.Context, s *Session, args []string) error {
-		return c.with(ctx, cmd.Flags(), s, func(ctx context.Context) error { return action(ctx, s, args) })
+		return s.withConnection(ctx, func(ctx context.Context) error { return action(ctx, s, args) })
 	})
-	c.register(cmd.Flags())
-	brokers := cmd.Flags().Lookup("bootstrap-server")
-	brokers.Value = brokersFlag{brokers.Value, &c}
+	addConnectionFlags(cmd.Flags())
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
@@ -87,14 +86,14 @@ func (s *Session) Print(value any, draw func(*display.Page)) error {
 		_, err := io.WriteString(s.Stdout, page.String())
 		return err
 	}
-	var text strings.Builder
+	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := io.WriteString(s.Stdout, display.SafeJSON(text.String()))
+	_, err := s.Stdout.Write(display.SafeJSON(text.Bytes()))
 	return err
 }
 
@@ -102,6 +101,9 @@ func (s *Session) Print(value any, draw func(*display.Page)) error {
 func (s *Session) Notef(format string, args ...any) {
 	fmt.Fprintln(s.Stderr, oneLine(fmt.Sprintf(format, args...)))
 }
+
+// Warnf is [Session.Notef] for a problem that does not stop the command.
+func (s *Session) Warnf(format string, args ...any) { s.Notef("troupe: warning: "+format, args...) }
 
 // Progress gives a progress bar, which draws only on a terminal.
 func (s *Session) Progress(label string, unit display.Unit) *display.Progress {

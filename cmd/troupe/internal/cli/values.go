@@ -12,13 +12,13 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// Moment is the value of a flag that takes a time, or how long ago that was.
-type Moment struct{ time.Time }
+// TimeFlag is the value of a flag that takes a time, or how long ago that was.
+type TimeFlag struct{ time.Time }
 
 // Type implements pflag.Value.
-func (m *Moment) Type() string { return "TIME" }
+func (m *TimeFlag) Type() string { return "TIME" }
 
-func (m *Moment) String() string {
+func (m *TimeFlag) String() string {
 	if m.IsZero() {
 		return ""
 	}
@@ -26,7 +26,7 @@ func (m *Moment) String() string {
 }
 
 // Set implements pflag.Value. A time with no zone is local.
-func (m *Moment) Set(text string) error {
+func (m *TimeFlag) Set(text string) error {
 	if days, found := strings.CutSuffix(text, "d"); found {
 		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
 			m.Time = time.Now().AddDate(0, 0, -int(n))

@@ -1,6 +1,4 @@
 // Package clitest runs commands in a test, as a shell would.
-//
-// This package is the broker's own and may change in any release.
 package clitest
 
 import (
@@ -18,8 +16,8 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 )
 
-// patience bounds a wait that only a failing test sits out.
-const patience = time.Minute
+// waitLimit bounds a wait. Only a failing test reaches it.
+const waitLimit = time.Minute
 
 // Shell runs command lines. Its methods that give a Shell leave the receiver as it was.
 type Shell struct {
@@ -149,7 +147,7 @@ func (s Shell) Start(args ...string) *Job {
 // Await returns once the command has printed text, on either stream.
 func (j *Job) Await(text string) {
 	j.t.Helper()
-	timeout := time.After(patience)
+	timeout := time.After(waitLimit)
 	for !strings.Contains(j.stdout.String()+j.stderr.String(), text) {
 		select {
 		case <-j.stdout.grew:
@@ -172,7 +170,7 @@ func (j *Job) Wait() Result {
 	select {
 	case code := <-j.exit:
 		return Result{code, j.stdout.String(), j.stderr.String()}
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		j.t.Fatalf("the command does not end; it printed %q and %q", &j.stdout, &j.stderr)
 		return Result{}
 	}

@@ -40,7 +40,7 @@ func (s Shell) Shows(want string, args ...string) {
 	squeeze := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	again := time.NewTicker(10 * time.Millisecond)
 	defer again.Stop()
-	for deadline := time.Now().Add(patience / 2); ; <-again.C {
+	for deadline := time.Now().Add(waitLimit / 2); ; <-again.C {
 		r := s.Run(args...)
 		if r.Code == 0 && strings.Contains(squeeze(r.Stdout), squeeze(want)) {
 			return

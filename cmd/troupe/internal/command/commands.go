@@ -16,7 +16,7 @@ import (
 )
 
 // commands lists every command, in the order in which help shows them.
-func commands(p Process) []*cobra.Command {
+func commands(p cli.Process) []*cobra.Command {
 	return []*cobra.Command{
 		serveCommand(p),
 		devCommand(p),

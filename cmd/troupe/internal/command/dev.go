@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cluster/process"
 	"github.com/troupe-mq/troupe/cluster/registry/local"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -28,7 +29,7 @@ type devOptions struct {
 	level        logLevel
 }
 
-func devCommand(p Process) *cobra.Command {
+func devCommand(p cli.Process) *cobra.Command {
 	o := devOptions{level: logLevel{slog.LevelWarn}}
 	cmd := &cobra.Command{
 		Use:   "dev",
@@ -52,7 +53,7 @@ They share one process and one disk, so this is for trying things, not for keepi
 	return cmd
 }
 
-func (o *devOptions) run(cmd *cobra.Command, p Process) (err error) {
+func (o *devOptions) run(cmd *cobra.Command, p cli.Process) (err error) {
 	if o.brokers < 1 || o.brokers > maxDevBrokers {
 		return fmt.Errorf("--brokers must be from 1 to %d", maxDevBrokers)
 	}

@@ -25,7 +25,7 @@ import (
 // restoreTimeout leaves a broker time to take the controller lock and ask the others.
 const restoreTimeout = 30 * time.Second
 
-func restoreCommand(p Process) *cobra.Command {
+func restoreCommand(p cli.Process) *cobra.Command {
 	var config consul.Config
 	var order registry.RestoreOrder
 	var dataDir string
@@ -87,7 +87,7 @@ becomes the folder of a lone broker. Both change the folders for good.`,
 }
 
 // restoreAsLone makes the backup of a broker's data folder that of a lone broker, in a cluster of its own.
-func restoreAsLone(cmd *cobra.Command, p Process, dataDir string, order registry.RestoreOrder, yes bool) error {
+func restoreAsLone(cmd *cobra.Command, p cli.Process, dataDir string, order registry.RestoreOrder, yes bool) error {
 	if !order.AsNew {
 		return errors.New("--data-dir takes the folder out of its cluster for good, so it needs --as-new")
 	}

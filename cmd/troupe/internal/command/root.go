@@ -1,6 +1,4 @@
 // Package command is the troupe command line.
-//
-// This package is the broker's own and may change in any release.
 package command
 
 import (
@@ -15,15 +13,12 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 )
 
-// Process is what a command may use of the process that it runs in.
-type Process = cli.Process
-
 // Help lists commands in the order of their use, not of the alphabet.
 func init() { cobra.EnableCommandSorting = false }
 
 // Run runs a command line and gives the exit code, with which the process should
 // end at once: after a second signal the command is still running.
-func Run(p Process) int {
+func Run(p cli.Process) int {
 	root := cli.Group("troupe", "Troupe is a Kafka-compatible event log in one binary.", commands(p)...)
 	root.Version = version()
 	root.Example = `  troupe serve                                  one broker on 127.0.0.1:9092

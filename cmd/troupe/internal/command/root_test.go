@@ -36,7 +36,7 @@ func launch(t *testing.T, args ...string) *running {
 	r := &running{signals: make(chan os.Signal), exit: make(chan int, 1)}
 	printed := make(chan string)
 	stdout := writerFunc(func(b []byte) { printed <- string(b) })
-	go func() { r.exit <- Run(Process{Args: args, Stdout: stdout, Stderr: t.Output(), Signals: r.signals}) }()
+	go func() { r.exit <- Run(cli.Process{Args: args, Stdout: stdout, Stderr: t.Output(), Signals: r.signals}) }()
 	select {
 	case r.banner = <-printed:
 	case code := <-r.exit:
@@ -101,7 +101,7 @@ func TestSecondSignalDoesNotWait(t *testing.T) {
 	defer close(stuck)
 	signals <- os.Interrupt
 	signals <- os.Interrupt
-	if code := Run(Process{Args: []string{"version"}, Stdout: writerFunc(func([]byte) { <-stuck }), Stderr: io.Discard, Signals: signals}); code != cli.ExitFailure {
+	if code := Run(cli.Process{Args: []string{"version"}, Stdout: writerFunc(func([]byte) { <-stuck }), Stderr: io.Discard, Signals: signals}); code != cli.ExitFailure {
 		t.Errorf("exited with %d", code)
 	}
 }
@@ -123,14 +123,16 @@ func TestMistakeGetsOneLineAndAnExitCode(t *testing.T) {
 		{[]string{"serve", "--set", "num.partitions=0"}, cli.ExitFailure, "num.partitions"},
 		{[]string{"serve", "--listen", "9092"}, cli.ExitFailure, "HOST:PORT"},
 		{[]string{"serve", "--config", "missing.properties"}, cli.ExitFailure, "missing.properties"},
-		{[]string{"serve", "--config", fileWith(t, "\xff\xfea\x00=\x001\x00")}, cli.ExitFailure, "UTF-16"},
+		{[]string{"serve", "--config", fileWith(t, "a\x00=\x001\x00")}, cli.ExitFailure, "line 1 has a NUL byte"},
+		{[]string{"serve", "--config", fileWith(t, "node.id=1\nbroker.rack=z\xfcrich")}, cli.ExitFailure, "server.properties: line 2 is not valid UTF-8"},
+		{[]string{"serve", "--config", fileWith(t, "\uFEFFbroker.rack=z\xfcrich")}, cli.ExitFailure, "line 1 is not valid UTF-8"},
 		{[]string{"serve", "--config", fileWith(t, "log.dirs=/a,/b")}, cli.ExitFailure, "log.dirs"},
 		{[]string{"dev", "--brokers", "0"}, cli.ExitFailure, "--brokers"},
 		{[]string{"dev", "--set", "num.partition=1"}, cli.ExitFailure, "the nearest is num.partitions"},
 		{[]string{"cluster", "restore"}, cli.ExitFailure, "--consul"},
 	} {
 		var stdout, stderr bytes.Buffer
-		code := Run(Process{Args: c.args, Stdout: &stdout, Stderr: &stderr})
+		code := Run(cli.Process{Args: c.args, Stdout: &stdout, Stderr: &stderr})
 		if line := stderr.String(); code != c.code || stdout.Len() > 0 || strings.Count(line, "\n") != 1 || !strings.Contains(line, c.want) {
 			t.Errorf("%v: exit %d, printed %q and %q; want %d and one line with %q", c.args, code, &stdout, line, c.code, c.want)
 		}
@@ -140,7 +142,7 @@ func TestMistakeGetsOneLineAndAnExitCode(t *testing.T) {
 func TestHelpAndVersion(t *testing.T) {
 	for want, args := range map[string][]string{"troupe serve": nil, "troupe " + version() + " (go": {"version"}, "restore": {"cluster"}} {
 		var stdout bytes.Buffer
-		if code := Run(Process{Args: args, Stdout: &stdout, Stderr: t.Output()}); code != cli.ExitOK || !strings.Contains(stdout.String(), want) {
+		if code := Run(cli.Process{Args: args, Stdout: &stdout, Stderr: t.Output()}); code != cli.ExitOK || !strings.Contains(stdout.String(), want) {
 			t.Errorf("%v: exit %d, printed %q", args, code, &stdout)
 		}
 	}

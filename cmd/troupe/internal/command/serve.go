@@ -27,7 +27,7 @@ type serveOptions struct {
 	level       logLevel
 }
 
-func serveCommand(p Process) *cobra.Command {
+func serveCommand(p cli.Process) *cobra.Command {
 	var o serveOptions
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -75,7 +75,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 }
 
 // resolve merges the command line, the environment and the settings file.
-func (o *serveOptions) resolve(flags *pflag.FlagSet, p Process) (cluster.Config, error) {
+func (o *serveOptions) resolve(flags *pflag.FlagSet, p cli.Process) (cluster.Config, error) {
 	env := readVariables(p.Environ)
 	if err := env.fillFlags(flags, "http", "config", "consul", "peer-listen", "peer-advertise", "cluster", "log-level"); err != nil {
 		return cluster.Config{}, err
@@ -107,7 +107,7 @@ func (o *serveOptions) resolve(flags *pflag.FlagSet, p Process) (cluster.Config,
 	return config, nil
 }
 
-func serve(ctx context.Context, config cluster.Config, p Process) error {
+func serve(ctx context.Context, config cluster.Config, p cli.Process) error {
 	broker, err := cluster.Start(ctx, config)
 	if err != nil {
 		return unlessInterrupted(ctx, err)

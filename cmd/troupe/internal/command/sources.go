@@ -1,17 +1,15 @@
 package command
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/magiconair/properties"
 	"github.com/spf13/pflag"
 
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages/settings"
 )
 
@@ -28,11 +26,6 @@ var keyOfFlag = map[string]string{
 	"pprof":     "http.pprof.enable",
 }
 
-// variableOf gives the environment variable of a flag or a setting.
-func variableOf(name string) string {
-	return variablePrefix + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
-}
-
 // variables holds the TROUPE_* variables that are not empty and not yet used.
 type variables map[string]string
 
@@ -47,8 +40,8 @@ func readVariables(environ []string) variables {
 }
 
 func (v variables) take(name string) (value string, set bool) {
-	value, set = v[variableOf(name)]
-	delete(v, variableOf(name))
+	value, set = v[cli.VariableOf(name)]
+	delete(v, cli.VariableOf(name))
 	return value, set
 }
 
@@ -58,7 +51,7 @@ func (v variables) fillFlags(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range names {
 		if value, set := v.take(name); set && !flags.Changed(name) {
 			if err := flags.Set(name, value); err != nil {
-				return fmt.Errorf("%s: %w", variableOf(name), err)
+				return fmt.Errorf("%s: %w", cli.VariableOf(name), err)
 			}
 		}
 	}
@@ -94,18 +87,9 @@ func (v variables) unused() []string { return slices.Sorted(maps.Keys(v)) }
 // flagSettings gives the settings of the command line: each --set, and over them
 // the flags that are short for a key.
 func flagSettings(flags *pflag.FlagSet, assignments []string) (map[string]string, error) {
-	layer := make(map[string]string)
-	for _, assignment := range assignments {
-		key, value, found := strings.Cut(assignment, "=")
-		if !found {
-			// What follows the key may be a password.
-			key = strings.TrimSpace(key)
-			if end := strings.IndexAny(key, ": \t"); end >= 0 {
-				key = key[:end]
-			}
-			return nil, fmt.Errorf("--set takes KEY=VALUE, and the one that starts with %q has no =", key)
-		}
-		layer[strings.TrimSpace(key)] = value
+	layer, err := cli.Assignments(assignments)
+	if err != nil {
+		return nil, err
 	}
 	flags.Visit(func(f *pflag.Flag) {
 		if key, short := keyOfFlag[f.Name]; short {
@@ -120,21 +104,13 @@ func fileSettings(path string) (map[string]string, error) {
 	if path == "" {
 		return nil, nil
 	}
-	data, err := os.ReadFile(path)
+	text, err := cli.ReadTextFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the settings file: %w", err)
 	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, fmt.Errorf("the settings file %s is not text in UTF-8; if it is UTF-16, save it again as UTF-8", path)
-	}
-	// Java does not expand ${...}, and its older files are in Latin-1.
+	// Java does not expand ${...}. The library cannot continue a line with a backslash before \r\n.
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	if !utf8.Valid(data) {
-		loader.Encoding = properties.ISO_8859_1
-	}
-	// The library would end a line that a backslash continues at the \n of a \r\n.
-	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
-	file, err := loader.LoadBytes(data)
+	file, err := loader.LoadBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n")))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the settings file %s: %w", path, err)
 	}

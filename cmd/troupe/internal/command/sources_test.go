@@ -9,8 +9,10 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/troupe-mq/troupe/cluster"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 )
 
 func check(t *testing.T, err error) {
@@ -32,7 +34,7 @@ func resolve(t *testing.T, environ []string, args ...string) (config cluster.Con
 	var stderr bytes.Buffer
 	o.register(&cmd)
 	check(t, cmd.ParseFlags(args))
-	config, err := o.resolve(cmd.Flags(), Process{Environ: environ, Stderr: &stderr})
+	config, err := o.resolve(cmd.Flags(), cli.Process{Environ: environ, Stderr: &stderr})
 	check(t, err)
 	return config, stderr.String()
 }
@@ -70,9 +72,9 @@ log.roll.hours=1
 
 func TestEveryFlagButSetHasAVariable(t *testing.T) {
 	var environ []string
-	for line := range strings.Lines(serveCommand(Process{}).Flags().FlagUsages()) {
+	for line := range strings.Lines(serveCommand(cli.Process{}).Flags().FlagUsages()) {
 		if name := strings.TrimPrefix(strings.Fields(line)[0], "--"); name != "set" {
-			environ = append(environ, variableOf(name)+"="+map[bool]string{true: fileWith(t, "num.partitions=1"), false: "warn"}[name == "config"])
+			environ = append(environ, cli.VariableOf(name)+"="+map[bool]string{true: fileWith(t, "num.partitions=1"), false: "warn"}[name == "config"])
 		}
 	}
 	if _, log := resolve(t, environ); log != "" || len(environ) < 10 {
@@ -83,12 +85,14 @@ func TestEveryFlagButSetHasAVariable(t *testing.T) {
 func TestSettingsFileIsReadAsJavaReadsIt(t *testing.T) {
 	want := map[string]string{"broker.rack": "zürich ${x}", "listeners": "A://a:1,B://b:2", "log.dirs": `C:\data`}
 	const plain = "# comment\n! another\nbroker.rack = zürich ${x}\nlisteners: A://a:1,\\\n    B://b:2\n\nlog.dirs=/first\nlog.dirs C:\\\\data"
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain)
+	check(t, err)
 	for name, text := range map[string]string{
 		"plain":           plain,
 		"CRLF":            strings.ReplaceAll(plain, "\n", "\r\n") + "\r\n",
 		"CR":              strings.ReplaceAll(plain, "\n", "\r"),
 		"byte-order mark": "\uFEFF" + plain,
-		"Latin-1":         strings.ReplaceAll(plain, "ü", "\xfc"),
+		"UTF-16":          utf16,
 		"escaped":         strings.ReplaceAll(plain, "ü", `\u00fc`),
 	} {
 		if got, err := fileSettings(fileWith(t, text)); err != nil || !maps.Equal(got, want) {

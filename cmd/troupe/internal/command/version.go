@@ -11,7 +11,7 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
 )
 
-func versionCommand(p Process) *cobra.Command {
+func versionCommand(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cli.Args()}
 	return p.Local(cmd, func(_ context.Context, s *cli.Session, _ []string) error {
 		return s.Print(map[string]string{"version": version(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH}, func(page *display.Page) {

@@ -1,11 +1,10 @@
 // Package display lays out text for people: tables, quantities and progress bars.
 // Names and records come from whoever can write to a cluster, so nothing passes
 // through here that a terminal would act on.
-//
-// This package is the broker's own and may change in any release.
 package display
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -57,18 +56,14 @@ func columns(text string) int {
 }
 
 // SafeJSON is [Safe] for the output of encoding/json, which escapes only the controls of ASCII.
-func SafeJSON(text string) string {
-	left := func(r rune) bool { return r >= 0x7f && hazardous(r) }
-	if !strings.ContainsFunc(text, left) {
-		return text
-	}
-	var b strings.Builder
-	for _, r := range text {
-		if left(r) {
-			fmt.Fprintf(&b, `\u%04x`, r)
-		} else {
-			b.WriteRune(r)
+func SafeJSON(text []byte) []byte {
+	var safe []byte
+	for {
+		i := bytes.IndexFunc(text, func(r rune) bool { return r >= 0x7f && hazardous(r) })
+		if i < 0 {
+			return append(safe, text...)
 		}
+		r, size := utf8.DecodeRune(text[i:])
+		safe, text = fmt.Appendf(safe, `%s\u%04x`, text[:i], r), text[i+size:]
 	}
-	return b.String()
 }

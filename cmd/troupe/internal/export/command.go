@@ -3,8 +3,6 @@
 // The files are the record of progress. Each is named for the offsets that it covers
 // and appears by a rename, and a run reads whatever offsets no file covers. So a run
 // may die at any point, and the next one leaves neither a gap nor an overlap.
-//
-// This package is the broker's own and may change in any release.
 package export
 
 import (
@@ -109,7 +107,7 @@ func (o *options) check(since, until, fileSize string) (err error) {
 	return nil
 }
 
-// parseTime takes no span such as 1h, which would mean another time in each run.
+// parseTime takes no age such as 1h, which would mean another time in each run.
 func parseTime(flag, text string) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil

@@ -13,16 +13,17 @@ import (
 )
 
 const (
-	// pollMessages is few, since each may have been inflated from a small batch.
+	// pollMessages is low to bound memory, since a small compressed batch can hold huge records.
 	pollMessages = 16
-	// lookEvery is how long a partition may bring nothing before its topic is looked at.
-	lookEvery = time.Second
+	// idleCheckInterval is how long a partition may give nothing before its topic is checked.
+	idleCheckInterval = time.Second
 )
 
 // work takes partitions from the queue until it is empty.
 func (j *job) work(ctx context.Context, queue <-chan task) (err error) {
 	reader, err := client.NewReader(j.session.Client, client.ReaderConfig[[]byte, []byte]{
-		// The next partition waits behind the last one's fetch, which is parked at the end of its log.
+		// MaxWait is short because the next partition's first fetch waits for the previous
+		// partition's last one, which the broker holds at the end of its log.
 		Reset: client.ResetNever, Fetch: client.FetchConfig{MaxMessages: pollMessages, MaxWait: 10 * time.Millisecond},
 	})
 	if err != nil {
@@ -45,13 +46,13 @@ type copier struct {
 	*job
 	reader    *client.Reader[[]byte, []byte]
 	partition client.TopicPartition
-	// first <= next <= end. The file in hand covers the offsets from first up to next.
+	// first <= next <= end. The current file covers the offsets from first up to next.
 	first, next, end int64
 
-	// draft is nil until the file in hand has a record.
-	draft           *draft
-	encoder         encoder
-	records, weight int64
+	// tempFile is nil until the current file has a record.
+	tempFile       *tempFile
+	encoder        encoder
+	records, bytes int64
 }
 
 func (c *copier) copy(ctx context.Context) error {
@@ -60,13 +61,13 @@ func (c *copier) copy(ctx context.Context) error {
 	}
 	defer c.reader.Unassign(c.partition)
 	defer func() {
-		if c.draft != nil {
-			c.draft.discard()
+		if c.tempFile != nil {
+			c.tempFile.discard()
 		}
 	}()
 	for moved := time.Now(); c.next < c.end; {
 		before := c.next
-		if err := c.readAWhile(ctx); err != nil {
+		if err := c.readForInterval(ctx); err != nil {
 			return err
 		}
 		if c.next > before {
@@ -84,15 +85,15 @@ func (c *copier) copy(ctx context.Context) error {
 	return c.endFile(ctx)
 }
 
-func (c *copier) readAWhile(ctx context.Context) error {
-	while, cancel := context.WithTimeout(ctx, lookEvery)
+func (c *copier) readForInterval(ctx context.Context) error {
+	bounded, cancel := context.WithTimeout(ctx, idleCheckInterval)
 	defer cancel()
 	for c.next < c.end {
-		messages, err := c.reader.Poll(while)
+		messages, err := c.reader.Poll(bounded)
 		switch {
 		case errors.Is(err, kerr.OffsetOutOfRange):
-			err = c.overtaken(ctx, err)
-		case err != nil && errors.Is(err, while.Err()):
+			err = c.handleOutOfRange(ctx, err)
+		case err != nil && errors.Is(err, bounded.Err()):
 			return ctx.Err()
 		case err != nil:
 			// A topic that is made again shows as a truncated log.
@@ -113,7 +114,7 @@ func (c *copier) readAWhile(ctx context.Context) error {
 func (c *copier) advance(to int64) {
 	to = min(to, c.end)
 	if to > c.next {
-		c.passed.Add(to - c.next)
+		c.offsetsRead.Add(to - c.next)
 		c.next = to
 	}
 }
@@ -144,57 +145,57 @@ func (c *copier) catchUp(ctx context.Context) error {
 // add ends a full file only when another record comes, so that the last file takes in
 // the markers and other empty offsets after it.
 func (c *copier) add(ctx context.Context, m *message) (err error) {
-	if c.weight >= c.fileBytes {
+	if c.bytes >= c.fileBytes {
 		if err := c.endFile(ctx); err != nil {
 			return err
 		}
 	}
-	if c.draft == nil {
+	if c.tempFile == nil {
 		dir := partitionDir(c.out, c.partition.Partition)
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
-		if c.draft, err = newDraft(dir); err != nil {
+		if c.tempFile, err = newTempFile(dir); err != nil {
 			return err
 		}
-		c.encoder = formats[c.format](c.draft)
+		c.encoder = formats[c.format](c.tempFile)
 	}
 	c.records++
-	c.weight += weight(m)
+	c.bytes += approximateSize(m)
 	return c.encoder.add(m)
 }
 
-// endFile publishes the file in hand, or notes that its offsets need none.
+// endFile publishes the current file, or notes that its offsets need none.
 func (c *copier) endFile(ctx context.Context) error {
 	covered, index := span{c.first, c.next - 1}, c.partition.Partition
-	// Asked after the reading, this shows that no record came from a later topic of the same name.
+	// Checking after the read proves that no record came from a newer topic of the same name.
 	if err := c.checkTopic(ctx); err != nil {
 		return err
 	}
 	c.first = c.next
-	if c.draft == nil {
-		c.note(func() { c.manifest.Empty[index] = append(c.manifest.Empty[index], covered) })
+	if c.tempFile == nil {
+		c.update(func() { c.manifest.Empty[index] = append(c.manifest.Empty[index], covered) })
 		return nil
 	}
 	if err := c.encoder.finish(); err != nil {
 		return err
 	}
-	size, err := c.draft.publish(fileName(covered, c.format))
+	size, err := c.tempFile.publish(fileName(covered, c.format))
 	if err != nil {
 		return err
 	}
-	c.note(func() {
+	c.update(func() {
 		c.result.Files++
 		c.result.Records += c.records
 		c.result.Bytes += size
 	})
-	c.draft, c.encoder, c.records, c.weight = nil, nil, 0, 0
+	c.tempFile, c.encoder, c.records, c.bytes = nil, nil, 0, 0
 	return nil
 }
 
-// overtaken deals with a log that no longer has the next offset. What has been read is
+// handleOutOfRange deals with a log that no longer has the next offset. What has been read is
 // kept either way, as it may be the last copy.
-func (c *copier) overtaken(ctx context.Context, cause error) error {
+func (c *copier) handleOutOfRange(ctx context.Context, cause error) error {
 	starts, err := c.session.Admin.StartOffsets(ctx, c.topic.Name)
 	if err != nil {
 		return err
@@ -209,7 +210,7 @@ func (c *copier) overtaken(ctx context.Context, cause error) error {
 	case !c.skipLost:
 		return fmt.Errorf("offsets %d to %d of %s were deleted before they were exported: pass --skip-lost to go on without them", lost.First, lost.Last, c.partition)
 	}
-	c.note(func() {
+	c.update(func() {
 		c.manifest.Lost[index] = append(c.manifest.Lost[index], lost)
 		c.result.LostOffsets += lost.length()
 	})

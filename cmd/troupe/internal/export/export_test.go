@@ -81,7 +81,7 @@ func TestEndsAreFixedAndTheFolderIsLocked(t *testing.T) {
 	f.verify("0-4")
 }
 
-// A run asks for Metadata before it publishes a file, so holding that request finds it with a draft open.
+// A run asks for Metadata before it publishes a file, so holding that request finds it with a temporary file open.
 func TestKilledRunsLeaveNoGapOrOverlap(t *testing.T) {
 	eachFormat(t, 3, func(f *fixture) {
 		for p := range int32(3) {

@@ -180,8 +180,8 @@ func (f *fixture) verify(layouts ...string) {
 		if int(partition) < len(layouts) && layout != layouts[partition] {
 			f.Errorf("the files of partition %d are %q, want %q", partition, layout, layouts[partition])
 		}
-		if _, err := os.Stat(filepath.Join(partitionDir(f.out, partition), draftName)); err == nil {
-			f.Errorf("partition %d has a draft left", partition)
+		if _, err := os.Stat(filepath.Join(partitionDir(f.out, partition), tempName)); err == nil {
+			f.Errorf("partition %d has a tempFile left", partition)
 		}
 	}
 }
@@ -202,7 +202,17 @@ func (f *fixture) read(path string) (records []record) {
 		return []byte(*text)
 	}
 	for line := range strings.Lines(string(must(io.ReadAll(file)))) {
-		var j jsonRecord
+		type pair struct {
+			Key, Value    *string
+			KeyEncoding   string `json:"key_encoding"`
+			ValueEncoding string `json:"value_encoding"`
+		}
+		var j struct {
+			pair
+			Offset    int64
+			Timestamp *int64
+			Headers   []pair
+		}
 		f.check(json.Unmarshal([]byte(line), &j))
 		r := record{Offset: j.Offset, Timestamp: *j.Timestamp, Key: decode(j.Key, j.KeyEncoding), Value: decode(j.Value, j.ValueEncoding)}
 		for _, h := range j.Headers {

@@ -20,8 +20,8 @@ import (
 const (
 	manifestName = "_export.json"
 	lockName     = "_export.lock"
-	// draftName is the one file that is being written in a folder.
-	draftName = ".draft"
+	// tempName is the one file that is being written in a folder.
+	tempName = ".draft"
 
 	partitionPrefix = "partition="
 )
@@ -60,7 +60,7 @@ func checkUnused(dir string) error {
 }
 
 // exported gives the offsets that a partition's files cover, in order. It removes the
-// draft of a run that died.
+// temporary file of a run that died.
 func exported(dir, format string) (spans []span, err error) {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -71,7 +71,7 @@ func exported(dir, format string) (spans []span, err error) {
 	}
 	for _, entry := range entries {
 		path, parts := filepath.Join(dir, entry.Name()), fileForm.FindStringSubmatch(entry.Name())
-		if entry.Name() == draftName {
+		if entry.Name() == tempName {
 			if err := os.Remove(path); err != nil {
 				return nil, err
 			}
@@ -91,23 +91,23 @@ func exported(dir, format string) (spans []span, err error) {
 	return spans, nil
 }
 
-// draft is a file that readers do not see until it is whole and on the disk.
-type draft struct {
+// tempFile is a file that readers do not see until it is whole and on the disk.
+type tempFile struct {
 	*bufio.Writer
 	dir  string
 	file *os.File
 }
 
-func newDraft(dir string) (*draft, error) {
-	file, err := os.Create(filepath.Join(dir, draftName))
+func newTempFile(dir string) (*tempFile, error) {
+	file, err := os.Create(filepath.Join(dir, tempName))
 	if err != nil {
 		return nil, err
 	}
-	return &draft{Writer: bufio.NewWriterSize(file, 256<<10), dir: dir, file: file}, nil
+	return &tempFile{Writer: bufio.NewWriterSize(file, 256<<10), dir: dir, file: file}, nil
 }
 
-// publish gives the draft its name, and returns its size.
-func (d *draft) publish(name string) (int64, error) {
+// publish gives the temporary file its name, and returns its size.
+func (d *tempFile) publish(name string) (int64, error) {
 	if err := d.Flush(); err != nil {
 		return 0, err
 	}
@@ -123,7 +123,7 @@ func (d *draft) publish(name string) (int64, error) {
 }
 
 // discard does nothing after publish. What it fails to remove, the next run will.
-func (d *draft) discard() {
+func (d *tempFile) discard() {
 	if d.file != nil {
 		_, _ = d.file.Close(), os.Remove(d.file.Name())
 	}

@@ -4,6 +4,8 @@ import (
 	"io"
 
 	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/records"
+	"github.com/troupe-mq/troupe/messages/recordfmt"
 )
 
 type message = client.Message[[]byte, []byte]
@@ -18,8 +20,19 @@ type encoder interface {
 // formats is by name, which is also the files' extension.
 var formats = map[string]func(io.Writer) encoder{"jsonl": newJSONLines, "parquet": newParquet}
 
-// weight is about what a record takes in a file before compression, or in memory.
-func weight(m *message) int64 {
+type jsonLines struct{ w io.Writer }
+
+func newJSONLines(w io.Writer) encoder { return jsonLines{w} }
+
+func (e jsonLines) add(m *message) error {
+	_, err := e.w.Write(recordfmt.AppendRow(nil, records.Stored(m)))
+	return err
+}
+
+func (jsonLines) finish() error { return nil }
+
+// approximateSize is about what a record takes in a file before compression, or in memory.
+func approximateSize(m *message) int64 {
 	const perRecord, perHeader = 32, 16
 	n := perRecord + len(m.Key) + len(m.Value)
 	for _, h := range m.Headers {

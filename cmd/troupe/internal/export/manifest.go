@@ -12,7 +12,7 @@ import (
 
 const manifestVersion = 1
 
-// manifest is what a folder's files cannot say for themselves. It is stored as one JSON
+// manifest records what the names of the files do not. It is stored as one JSON
 // object, whose checksum is the CRC-32 of its compact form with a checksum of zero.
 type manifest struct {
 	Version   int    `json:"version"`
@@ -68,7 +68,7 @@ func (m *manifest) save(dir string) (err error) {
 	if m.Checksum, err = m.sum(); err != nil {
 		return err
 	}
-	d, err := newDraft(dir)
+	d, err := newTempFile(dir)
 	if err != nil {
 		return err
 	}
@@ -82,8 +82,8 @@ func (m *manifest) save(dir string) (err error) {
 	return err
 }
 
-// continues says why a run that wants another export cannot add to this one.
-func (m *manifest) continues(want *manifest, dir string) error {
+// checkSameExport fails if a run wants another topic, format or time range than the folder has.
+func (m *manifest) checkSameExport(want *manifest, dir string) error {
 	const otherwise = "export to an empty folder"
 	switch {
 	case m.Topic != want.Topic:

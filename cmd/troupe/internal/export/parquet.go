@@ -6,7 +6,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 )
 
-// rowGroupBytes is how much of a Parquet file waits in memory, by [weight].
+// rowGroupBytes is how much of a Parquet file waits in memory, by [approximateSize].
 const rowGroupBytes = 8 << 20
 
 // parquetRecord gives the schema. Header keys are bytes too: nothing makes a producer
@@ -72,7 +72,7 @@ func (f *parquetFile) add(m *message) error {
 	f.row[0] = row
 	_, err := f.writer.WriteRows(f.row[:])
 	clear(row)
-	f.buffered += weight(m)
+	f.buffered += approximateSize(m)
 	if err == nil && f.buffered >= rowGroupBytes {
 		f.buffered, err = 0, f.writer.Flush()
 	}

@@ -32,8 +32,8 @@ type job struct {
 	options
 	session *cli.Session
 	topic   client.Topic
-	// passed counts the offsets that have been read.
-	passed atomic.Int64
+	// offsetsRead counts the offsets that have been read.
+	offsetsRead atomic.Int64
 
 	mu       sync.Mutex
 	manifest *manifest
@@ -63,8 +63,8 @@ func run(ctx context.Context, s *cli.Session, topic string, o options) (r result
 	if err != nil {
 		return r, err
 	}
-	// The manifest may trail the files: what it lacks is only read again.
-	err = j.perform(ctx, tasks)
+	// The manifest is saved last. If that does not happen, the next run only reads some offsets again.
+	err = j.runTasks(ctx, tasks)
 	return j.result, errors.Join(err, j.manifest.save(o.out))
 }
 
@@ -78,7 +78,7 @@ func (j *job) openManifest(ctx context.Context) (err error) {
 		return err
 	}
 	if j.manifest != nil {
-		return j.manifest.continues(want, j.out)
+		return j.manifest.checkSameExport(want, j.out)
 	}
 	if err := checkUnused(j.out); err != nil {
 		return err
@@ -125,8 +125,8 @@ func (j *job) plan(ctx context.Context) (tasks []task, err error) {
 	return tasks, nil
 }
 
-// perform runs the tasks, a few at a time, until one fails.
-func (j *job) perform(ctx context.Context, tasks []task) error {
+// runTasks runs the tasks, a few at a time, until one fails.
+func (j *job) runTasks(ctx context.Context, tasks []task) error {
 	var total int64
 	queue := make(chan task, len(tasks))
 	for _, t := range tasks {
@@ -146,7 +146,7 @@ func (j *job) perform(ctx context.Context, tasks []task) error {
 	bar := j.session.Progress("Exporting "+j.topic.Name, display.InItems)
 	defer bar.Done()
 	for ticks := time.Tick(100 * time.Millisecond); ; {
-		bar.Set(j.passed.Load(), total)
+		bar.Set(j.offsetsRead.Load(), total)
 		select {
 		case err := <-done:
 			return err
@@ -164,8 +164,8 @@ func (j *job) checkTopic(ctx context.Context) error {
 	return err
 }
 
-// note changes the result or the manifest.
-func (j *job) note(change func()) {
+// update runs a change to the result or the manifest under the lock.
+func (j *job) update(change func()) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	change()

@@ -90,7 +90,7 @@ Kafka does not tell the time of a commit or the reason for a rebalance.`,
 			if ctx.Err() != nil {
 				return ctx.Err()
 			} else if err != nil {
-				s.Notef("troupe: warning: %v", err)
+				s.Warnf("%v", err)
 			}
 		}
 		d := describe(group, backlog, open)
@@ -105,7 +105,7 @@ func describe(group client.Group, backlog []client.Backlog, open []client.Transa
 	d := &description{
 		Name: group.Name, Type: group.Type, State: group.State, Assignor: group.Assignor, Lag: new(display.Count),
 		RebalancedAt: group.RebalancedAt, RebalanceReason: group.RebalanceReason,
-		Members: []member{}, Partitions: []partition{}, Transactions: holdingUp(group, backlog, open),
+		Members: []member{}, Partitions: []partition{}, Transactions: blockingTransactions(group, backlog, open),
 	}
 	for _, m := range group.Members {
 		d.Members = append(d.Members, member{m.ID, m.InstanceID, m.ClientID, hostOf(m), len(m.Partitions)})
@@ -127,14 +127,14 @@ func describe(group client.Group, backlog []client.Backlog, open []client.Transa
 	return d
 }
 
-func holdingUp(group client.Group, backlog []client.Backlog, open []client.Transaction) []transaction {
+func blockingTransactions(group client.Group, backlog []client.Backlog, open []client.Transaction) []transaction {
 	// A commit is pending even if its transaction cannot be listed.
 	for _, pending := range group.Pending {
 		if !slices.ContainsFunc(open, func(t client.Transaction) bool { return t.ProducerID == pending.ProducerID }) {
 			open = append(open, client.Transaction{ProducerID: pending.ProducerID, Started: pending.Since})
 		}
 	}
-	holding := []transaction{}
+	blocking := []transaction{}
 	for _, o := range open {
 		t := transaction{ID: o.ID, ProducerID: o.ProducerID, Started: o.Started, Records: []string{}, Offsets: []string{}}
 		if o.Timeout > 0 {
@@ -154,10 +154,10 @@ func holdingUp(group client.Group, backlog []client.Backlog, open []client.Trans
 		}
 		slices.Sort(t.Offsets)
 		if len(t.Records)+len(t.Offsets) > 0 {
-			holding = append(holding, t)
+			blocking = append(blocking, t)
 		}
 	}
-	return holding
+	return blocking
 }
 
 func (d *description) draw(page *display.Page) {

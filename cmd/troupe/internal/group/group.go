@@ -1,6 +1,4 @@
 // Package group is "troupe group".
-//
-// This package is the broker's own and may change in any release.
 package group
 
 import (
@@ -18,7 +16,7 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
 )
 
-// listedAtOnce bounds the groups that are being asked about.
+// listedAtOnce bounds the groups that are described concurrently.
 const listedAtOnce = 16
 
 // Command gives "troupe group".

@@ -21,7 +21,7 @@ type resetOptions struct {
 	partitions       []int32
 	earliest, latest bool
 	offset, shift    int64
-	moment           cli.Moment
+	at               cli.TimeFlag
 	relative, dryRun bool
 	yes              *bool
 }
@@ -73,7 +73,7 @@ The output shows the old offsets, in case they are wanted back.`,
 	f.BoolVar(&o.earliest, "to-earliest", false, "to the first record that is kept")
 	f.BoolVar(&o.latest, "to-latest", false, "past the last record")
 	f.Int64Var(&o.offset, "to-offset", 0, "to this `OFFSET`")
-	f.Var(&o.moment, "to-time", "to the first record since an age or a `TIME`, such as 2h or 2026-03-01T14:30")
+	f.Var(&o.at, "to-time", "to the first record since an age or a `TIME`, such as 2h or 2026-03-01T14:30")
 	f.Int64Var(&o.shift, "shift-by", 0, "forward by a `NUMBER` of offsets, or back if it is negative")
 	f.StringSliceVar(&o.topics, "topic", nil, "only this `TOPIC`; may be repeated (default: all that the group has read)")
 	f.Int32SliceVar(&o.partitions, "partition", nil, "only this `PARTITION` of the topic; may be repeated")
@@ -141,8 +141,8 @@ func (o *resetOptions) plan(ctx context.Context, s *cli.Session, committed map[c
 			return nil, err
 		}
 		var atTime map[client.TopicPartition]int64
-		if !o.moment.IsZero() {
-			if atTime, err = s.Admin.OffsetsAt(ctx, o.moment.Time, name); err != nil {
+		if !o.at.IsZero() {
+			if atTime, err = s.Admin.OffsetsAt(ctx, o.at.Time, name); err != nil {
 				return nil, err
 			}
 		}
@@ -170,7 +170,7 @@ func (o *resetOptions) target(extent client.Extent, now, atTime int64) int64 {
 		return extent.Start
 	case o.latest:
 		return extent.End
-	case !o.moment.IsZero():
+	case !o.at.IsZero():
 		return atTime
 	case o.relative:
 		return now + min(o.shift, extent.End)

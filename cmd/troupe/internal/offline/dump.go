@@ -14,16 +14,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
-	"github.com/troupe-mq/troupe/cmd/troupe/internal/records"
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/recordfmt"
 	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-var errEnough = errors.New("all that was asked for has been printed")
+var errDone = errors.New("all that was asked for has been printed")
 
 type dump struct {
 	from, limit int64
@@ -31,12 +30,12 @@ type dump struct {
 
 	asJSON bool
 	// only is the name of the one segment to print, if any.
-	only string
-	// place has the topic and partition of every record.
-	place client.Message[[]byte, []byte]
-	out   *bufio.Writer
-	file  string
-	count int64
+	only      string
+	topic     string
+	partition int32
+	out       *bufio.Writer
+	file      string
+	count     int64
 }
 
 func dumpCommand(p cli.Process) *cobra.Command {
@@ -85,17 +84,17 @@ func (d *dump) run(ctx context.Context, s *cli.Session, path string) error {
 	if found[0].path != path {
 		return fmt.Errorf("%s is a data folder; name one partition's, such as %s", path, found[len(found)-1].path)
 	}
-	d.place.Topic, d.place.Partition = found[0].identity()
+	d.topic, d.partition = found[0].identity()
 	d.asJSON, d.out = s.JSON, bufio.NewWriter(s.Stdout)
 	inspection, err := storage.Salvage(vfs.OS, path, d.from, func(b storage.StoredBatch) error { return cmp.Or(ctx.Err(), d.print(b)) })
-	if errors.Is(err, errEnough) {
+	if errors.Is(err, errDone) {
 		err = nil
 	}
 	if err = cmp.Or(d.out.Flush(), err); err != nil {
 		return err
 	}
 	for _, repair := range inspection.Repairs {
-		s.Notef("troupe: warning: %s", repair)
+		s.Warnf("%s", repair)
 	}
 	for _, damage := range inspection.Damage {
 		if d.only == "" || filepath.Base(damage.File) == d.only {
@@ -107,10 +106,10 @@ func (d *dump) run(ctx context.Context, s *cli.Session, path string) error {
 
 func (d *dump) full() bool { return d.limit > 0 && d.count == d.limit }
 
-// print leaves the errors of writing with d.out, which keeps the first.
+// print checks for a write error only once, since d.out remembers the first.
 func (d *dump) print(b storage.StoredBatch) error {
 	if d.only != "" && filepath.Base(b.File) != d.only {
-		return errEnough
+		return errDone
 	}
 	if !d.asJSON {
 		if b.File != d.file {
@@ -137,7 +136,7 @@ func (d *dump) print(b storage.StoredBatch) error {
 	if _, err := d.out.Write(nil); err != nil || !d.full() {
 		return err
 	}
-	return errEnough
+	return errDone
 }
 
 func describeBatch(b storage.StoredBatch) string {
@@ -164,23 +163,15 @@ func describeBatch(b storage.StoredBatch) string {
 }
 
 func (d *dump) line(r *batch.Record) []byte {
-	m := d.place
-	m.Offset, m.Key, m.Value = r.Offset, r.Key, r.Value
-	if r.Timestamp != batch.NoTimestamp {
-		m.Timestamp = time.UnixMilli(r.Timestamp)
-	}
-	for _, h := range r.Headers {
-		m.Headers = append(m.Headers, client.Header(h))
-	}
 	if d.asJSON {
-		return records.AppendJSON(nil, m)
+		return display.SafeJSON(recordfmt.AppendLine(nil, d.topic, d.partition, r))
 	}
 	when := "-"
-	if !m.Timestamp.IsZero() {
-		when = m.Timestamp.UTC().Format("2006-01-02T15:04:05.000Z")
+	if r.Timestamp != batch.NoTimestamp {
+		when = time.UnixMilli(r.Timestamp).UTC().Format(recordfmt.TimeLayout)
 	}
-	line := fmt.Appendf(nil, "    %d  %s  key=%s  value=%s", m.Offset, when, quote(m.Key), quote(m.Value))
-	for _, h := range m.Headers {
+	line := fmt.Appendf(nil, "    %d  %s  key=%s  value=%s", r.Offset, when, quote(r.Key), quote(r.Value))
+	for _, h := range r.Headers {
 		line = fmt.Appendf(line, "  header %q=%s", h.Key, quote(h.Value))
 	}
 	return append(line, '\n')

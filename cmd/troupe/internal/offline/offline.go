@@ -1,6 +1,4 @@
 // Package offline is "troupe log", which reads a data folder without a broker.
-//
-// This package is the broker's own and may change in any release.
 package offline
 
 import (
@@ -27,8 +25,8 @@ func Command(p cli.Process) *cobra.Command {
 var (
 	segmentName   = regexp.MustCompile(`^\d{20}\.log$`)
 	partitionName = regexp.MustCompile(`^(.+)-(\d+)$`)
-	// ownName matches what a partition's folder has even while it has no records.
-	ownName = regexp.MustCompile(`^(troupe\.checkpoint|[0-9a-f]{32}\.topic)$`)
+	// markerName matches the files that a partition's folder has even while it has no records.
+	markerName = regexp.MustCompile(`^(troupe\.checkpoint|[0-9a-f]{32}\.topic)$`)
 )
 
 // partition is a partition's folder.
@@ -61,7 +59,7 @@ func asPartition(path string) (p partition, is bool, subfolders []string, err er
 			subfolders = append(subfolders, filepath.Join(path, entry.Name))
 		case segmentName.MatchString(entry.Name):
 			is, p.bytes = true, p.bytes+entry.Size
-		case ownName.MatchString(entry.Name):
+		case markerName.MatchString(entry.Name):
 			is = true
 		}
 	}
@@ -69,8 +67,8 @@ func asPartition(path string) (p partition, is bool, subfolders []string, err er
 	return p, is, subfolders, err
 }
 
-// suggestion points into the folder of "troupe dev", which has a data folder for each
-// broker, or to one of the sets that were cut from a partition.
+// suggestion names a subfolder that the person may have meant: a broker's, in the folder of
+// "troupe dev", or one that holds records which a recovery has set aside.
 func suggestion(subfolders []string) string {
 	if i := slices.IndexFunc(subfolders, func(path string) bool {
 		_, isSet := setaside.PartitionName(path)
@@ -110,7 +108,7 @@ func findPartitions(s *cli.Session, path string) ([]partition, error) {
 		return nil, fmt.Errorf("%s holds no partition; name a broker's data folder, or a partition's folder in it%s", path, suggestion(subfolders))
 	}
 	if datadir.InUse(vfs.OS, data) {
-		s.Notef("troupe: warning: a broker is running on this folder, so a file that it changes meanwhile may look faulty")
+		s.Warnf("a broker is running on this folder, so a file that it changes meanwhile may look faulty")
 	}
 	return found, nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-type verdict struct {
+type checkResult struct {
 	Folder    string `json:"folder"`
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
@@ -48,30 +48,30 @@ that a crash cut short is reported too, but is no damage, and the next start rem
 			}
 			partitions = append(partitions, found...)
 		}
-		verdicts, err := verify(ctx, s, partitions)
+		results, err := verify(ctx, s, partitions)
 		if err != nil {
 			return err
 		}
-		if err := s.Print(verdicts, func(page *display.Page) { drawVerdicts(page, verdicts) }); err != nil {
+		if err := s.Print(results, func(page *display.Page) { drawResults(page, results) }); err != nil {
 			return err
 		}
-		if n := countDamaged(verdicts); n > 0 {
-			return fmt.Errorf("found damage in %d of %s; a broker that starts on it copies the records back if another replica has them; for the only copy, see docs/recovery.md", n, display.Plural(len(verdicts), "partition"))
+		if n := countDamaged(results); n > 0 {
+			return fmt.Errorf("found damage in %d of %s; a broker that starts on it copies the records back if another replica has them; for the only copy, see docs/recovery.md", n, display.Plural(len(results), "partition"))
 		}
 		return nil
 	})
 }
 
-func verify(ctx context.Context, s *cli.Session, partitions []partition) ([]verdict, error) {
+func verify(ctx context.Context, s *cli.Session, partitions []partition) ([]checkResult, error) {
 	var done, total int64
 	for _, p := range partitions {
 		total += p.bytes
 	}
 	bar := s.Progress("Verifying", display.InBytes)
 	defer bar.Done()
-	var verdicts []verdict
+	var results []checkResult
 	for _, p := range partitions {
-		v := verdict{Folder: p.path, Damage: []string{}, Repairs: []string{}}
+		v := checkResult{Folder: p.path, Damage: []string{}, Repairs: []string{}}
 		v.Topic, v.Partition = p.identity()
 		found, err := storage.Inspect(vfs.OS, p.path, math.MinInt64, func(b storage.StoredBatch) error {
 			v.Bytes += display.Bytes(b.Size())
@@ -93,42 +93,42 @@ func verify(ctx context.Context, s *cli.Session, partitions []partition) ([]verd
 				v.Damage = append(v.Damage, damage.Error())
 			}
 		}
-		verdicts, done = append(verdicts, v), done+p.bytes
+		results, done = append(results, v), done+p.bytes
 	}
-	return verdicts, nil
+	return results, nil
 }
 
-func countDamaged(verdicts []verdict) (n int) {
-	for _, v := range verdicts {
+func countDamaged(results []checkResult) (n int) {
+	for _, v := range results {
 		n += min(len(v.Damage), 1)
 	}
 	return n
 }
 
-func drawVerdicts(page *display.Page, verdicts []verdict) {
+func drawResults(page *display.Page, results []checkResult) {
 	var records display.Count
 	var bytes display.Bytes
 	var table *display.Table
-	for _, v := range verdicts {
+	for _, v := range results {
 		records, bytes = records+v.Records, bytes+v.Bytes
-		var result any = "ok"
+		var state any = "ok"
 		switch {
 		case len(v.Damage) > 0:
-			result = display.Alert("damaged")
+			state = display.Alert("damaged")
 		case len(v.Repairs) > 0:
-			result = "repairable"
+			state = "repairable"
 		case v.Bytes == 0:
 			continue
 		}
 		if table == nil {
 			table = page.Table("TOPIC", "PARTITION", "START", "END", "SEGMENTS", "RECORDS", "SIZE", "RESULT")
 		}
-		table.Row(v.Topic, v.Partition, v.Start, v.End, v.Segments, v.Records, v.Bytes, result)
+		table.Row(v.Topic, v.Partition, v.Start, v.End, v.Segments, v.Records, v.Bytes, state)
 	}
 	if table != nil {
 		page.Gap()
 	}
-	for _, v := range verdicts {
+	for _, v := range results {
 		for _, damage := range v.Damage {
 			page.Alertf("%s", damage)
 		}
@@ -136,7 +136,7 @@ func drawVerdicts(page *display.Page, verdicts []verdict) {
 			page.Linef("%s", repair)
 		}
 	}
-	if countDamaged(verdicts) == 0 {
-		page.Linef("No damage in %s, with %s (%v).", display.Plural(len(verdicts), "partition"), display.Plural(records, "record"), bytes)
+	if countDamaged(results) == 0 {
+		page.Linef("No damage in %s, with %s (%v).", display.Plural(len(results), "partition"), display.Plural(records, "record"), bytes)
 	}
 }

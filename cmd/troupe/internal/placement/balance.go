@@ -38,7 +38,7 @@ balancer.enable=false, and on Kafka, the command makes the moves, a few at a tim
 				return err
 			}
 		}
-		c := &campaign{Session: s, emptying: everyone}
+		c := &planRunner{Session: s, emptying: noneChosen}
 		if _, err := c.refresh(ctx); err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ balancer.enable=false, and on Kafka, the command makes the moves, a few at a tim
 }
 
 func unpin(ctx context.Context, s *cli.Session, topics []string) error {
-	now, err := look(ctx, s.Admin)
+	now, err := takeSnapshot(ctx, s.Admin)
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ command again: an empty broker that is down is removed from the cluster.`,
 		return err
 	}
 	return p.Remote(cmd, func(ctx context.Context, s *cli.Session, _ []string) error {
-		now, err := look(ctx, s.Admin)
+		now, err := takeSnapshot(ctx, s.Admin)
 		if err != nil {
 			return err
 		}
@@ -60,14 +60,14 @@ command again: an empty broker that is down is removed from the cluster.`,
 		case !listed && !slices.ContainsFunc(now.Partitions, func(p balance.Partition) bool { return holds(&p, id) }):
 			return fmt.Errorf("the cluster has no broker %d", id)
 		case *undo:
-			return commission(ctx, s, broker)
+			return recommission(ctx, s, broker)
 		}
 
-		c := &campaign{Session: s, emptying: id}
+		c := &planRunner{Session: s, emptying: id}
 		if _, err := c.refresh(ctx); err != nil {
 			return err
 		}
-		if err := c.checkRoom(); err != nil {
+		if err := c.checkPlanEmptiesBroker(); err != nil {
 			return err
 		}
 		if *dryRun {
@@ -81,12 +81,12 @@ command again: an empty broker that is down is removed from the cluster.`,
 			}
 		}
 		if now.troupe && !broker.Decommissioned {
-			if err := alterList(ctx, s, kmsg.IncrementalAlterConfigOpAppend, id); err != nil {
+			if err := alterDecommissioned(ctx, s, kmsg.IncrementalAlterConfigOpAppend, id); err != nil {
 				return err
 			}
 		}
 		if *noWait {
-			return conclude(s, id, "emptying", "Broker %d is being emptied. Run this again without --no-wait to follow that.")
+			return printState(s, id, "emptying", "Broker %d is being emptied. Run this again without --no-wait to follow that.")
 		}
 		if err := c.finish(ctx); err != nil {
 			return err
@@ -95,8 +95,8 @@ command again: an empty broker that is down is removed from the cluster.`,
 	})
 }
 
-// checkRoom refuses a plan that leaves the broker with a replica.
-func (c *campaign) checkRoom() error {
+// checkPlanEmptiesBroker refuses a plan that leaves the broker with a replica.
+func (c *planRunner) checkPlanEmptiesBroker() error {
 	moved := 0
 	for _, m := range c.plan.Moves {
 		if slices.Contains(m.From, c.emptying) && !slices.Contains(m.To, c.emptying) {
@@ -115,10 +115,10 @@ func (c *campaign) checkRoom() error {
 }
 
 // retire ends the decommissioning of a broker that is empty.
-func (c *campaign) retire(ctx context.Context) error {
+func (c *planRunner) retire(ctx context.Context) error {
 	id := c.emptying
 	if !c.now.troupe {
-		return conclude(c.Session, id, "empty", "Broker %d holds no replica. Stop it before a new topic is placed on it.")
+		return printState(c.Session, id, "empty", "Broker %d holds no replica. Stop it before a new topic is placed on it.")
 	}
 	request := kmsg.NewPtrUnregisterBrokerRequest()
 	request.BrokerID = id
@@ -129,29 +129,29 @@ func (c *campaign) retire(ctx context.Context) error {
 	switch {
 	case errors.Is(err, kerr.InvalidRequest):
 		// Troupe unregisters no broker that runs.
-		return conclude(c.Session, id, "empty", "Broker %d holds no replica. Stop it, and run this again to remove it from the cluster.")
+		return printState(c.Session, id, "empty", "Broker %d holds no replica. Stop it, and run this again to remove it from the cluster.")
 	case errors.Is(err, kerr.BrokerIDNotRegistered):
-		err = alterList(ctx, c.Session, kmsg.IncrementalAlterConfigOpSubtract, id)
+		err = alterDecommissioned(ctx, c.Session, kmsg.IncrementalAlterConfigOpSubtract, id)
 	}
 	if err != nil {
 		return err
 	}
-	return conclude(c.Session, id, "removed", "Broker %d holds no replica and is down, so it was removed from the cluster.")
+	return printState(c.Session, id, "removed", "Broker %d holds no replica and is down, so it was removed from the cluster.")
 }
 
-func commission(ctx context.Context, s *cli.Session, broker balance.Broker) error {
-	if err := alterList(ctx, s, kmsg.IncrementalAlterConfigOpSubtract, broker.ID); err != nil {
+func recommission(ctx context.Context, s *cli.Session, broker balance.Broker) error {
+	if err := alterDecommissioned(ctx, s, kmsg.IncrementalAlterConfigOpSubtract, broker.ID); err != nil {
 		return err
 	}
-	return conclude(s, broker.ID, "commissioned", "Broker %d may hold replicas. 'troupe cluster balance' waits until it has its share.")
+	return printState(s, broker.ID, "commissioned", "Broker %d may hold replicas. 'troupe cluster balance' waits until it has its share.")
 }
 
-func conclude(s *cli.Session, id int32, state, sentence string) error {
+func printState(s *cli.Session, id int32, state, sentence string) error {
 	return s.Print(decommissioning{id, state}, func(page *display.Page) { page.Linef(sentence, id) })
 }
 
-// alterList adds a broker to the decommissioned or takes it out, and leaves the others as they are.
-func alterList(ctx context.Context, s *cli.Session, op kmsg.IncrementalAlterConfigOp, id int32) error {
+// alterDecommissioned adds a broker to the decommissioned or takes it out, and leaves the others as they are.
+func alterDecommissioned(ctx context.Context, s *cli.Session, op kmsg.IncrementalAlterConfigOp, id int32) error {
 	request := kmsg.NewPtrIncrementalAlterConfigsRequest()
 	request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeBroker,

@@ -41,7 +41,7 @@ data. It leaves those that only wait for a broker.`,
 	unclean := cmd.Flags().Bool("unclean", false, "force an election, which can lose acknowledged records")
 	all := cmd.Flags().Bool("all", false, "with --unclean, force one in every partition that has lost data")
 	yes := cli.YesFlag(cmd)
-	index := int32(everyone)
+	index := int32(noneChosen)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		switch {
 		case *all && (!*unclean || len(args) == 2):
@@ -54,14 +54,14 @@ data. It leaves those that only wait for a broker.`,
 		return err
 	}
 	return p.Remote(cmd, func(ctx context.Context, s *cli.Session, args []string) error {
-		before, err := leadership(ctx, s, args, index)
+		before, err := describePartitions(ctx, s, args, index)
 		if err != nil {
 			return err
 		}
-		settled := func(p client.PartitionInfo) bool {
+		hasWantedLeader := func(p client.PartitionInfo) bool {
 			return p.Leader >= 0 && (*unclean || p.Leader == p.Replicas[0])
 		}
-		due := slices.DeleteFunc(before, func(p led) bool { return settled(p.PartitionInfo) })
+		due := slices.DeleteFunc(before, func(p namedPartition) bool { return hasWantedLeader(p.PartitionInfo) })
 		if len(due) == 0 {
 			return s.Print([]election{}, func(page *display.Page) { page.Linef("No election is needed.") })
 		}
@@ -98,7 +98,7 @@ data. It leaves those that only wait for a broker.`,
 		var elections []election
 		watch := stallWatch{limit: kafkaLag}
 		err = poll(ctx, func() (done bool, err error) {
-			after, err := leadership(ctx, s, args, index)
+			after, err := describePartitions(ctx, s, args, index)
 			if err != nil {
 				return false, err
 			}
@@ -110,7 +110,7 @@ data. It leaves those that only wait for a broker.`,
 			for _, p := range due {
 				if now, exists := current[p.name]; exists {
 					elections = append(elections, election{p.name.Topic, p.name.Partition, p.Leader, now.Leader})
-					done = done && (settled(now) || !*unclean && !slices.Contains(now.ISR, now.Replicas[0]))
+					done = done && (hasWantedLeader(now) || !*unclean && !slices.Contains(now.ISR, now.Replicas[0]))
 				}
 			}
 			return done || watch.check(context.DeadlineExceeded) != nil, nil
@@ -121,26 +121,19 @@ data. It leaves those that only wait for a broker.`,
 		return errors.Join(s.Print(elections, func(page *display.Page) {
 			table := page.Table("TOPIC", "PARTITION", "BEFORE", "LEADER")
 			for _, e := range elections {
-				table.Row(e.Topic, e.Partition, leaderCell(e.Before), leaderCell(e.Leader))
+				table.Row(e.Topic, e.Partition, cli.Known(e.Before), cli.Known(e.Leader))
 			}
 		}), refused)
 	})
 }
 
-func leaderCell(id int32) any {
-	if id < 0 {
-		return nil
-	}
-	return id
-}
-
-type led struct {
+type namedPartition struct {
 	name client.TopicPartition
 	client.PartitionInfo
 }
 
-// leadership describes the partitions that the arguments name.
-func leadership(ctx context.Context, s *cli.Session, args []string, index int32) (partitions []led, err error) {
+// describePartitions describes the partitions that the arguments name.
+func describePartitions(ctx context.Context, s *cli.Session, args []string, index int32) (partitions []namedPartition, err error) {
 	topics := make([]client.Topic, 1)
 	if len(args) == 0 {
 		topics, err = s.Admin.Topics(ctx)
@@ -152,12 +145,12 @@ func leadership(ctx context.Context, s *cli.Session, args []string, index int32)
 	}
 	for _, t := range topics {
 		for _, p := range t.Partitions {
-			if len(p.Replicas) > 0 && (index == everyone || p.Partition == index) {
-				partitions = append(partitions, led{client.TopicPartition{Topic: t.Name, Partition: p.Partition}, p})
+			if len(p.Replicas) > 0 && (index == noneChosen || p.Partition == index) {
+				partitions = append(partitions, namedPartition{client.TopicPartition{Topic: t.Name, Partition: p.Partition}, p})
 			}
 		}
 	}
-	if len(partitions) == 0 && index != everyone {
+	if len(partitions) == 0 && index != noneChosen {
 		return nil, fmt.Errorf("there is no partition %d of a topic %q", index, args[0])
 	}
 	return partitions, nil

@@ -82,8 +82,8 @@ func list(ids []int32) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ",")
 }
 
-func find(ctx context.Context, s *cli.Session, tp client.TopicPartition) (survey, *balance.Partition, error) {
-	now, err := look(ctx, s.Admin)
+func find(ctx context.Context, s *cli.Session, tp client.TopicPartition) (snapshot, *balance.Partition, error) {
+	now, err := takeSnapshot(ctx, s.Admin)
 	if err != nil {
 		return now, nil, err
 	}
@@ -97,14 +97,14 @@ func find(ctx context.Context, s *cli.Session, tp client.TopicPartition) (survey
 func awaitMove(ctx context.Context, s *cli.Session, tp client.TopicPartition, to []int32) error {
 	bar := s.Progress(fmt.Sprint("Moving ", tp), display.InBytes)
 	defer bar.Done()
-	stalled, overruled := stallWatch{limit: s.Timeout}, stallWatch{}
+	stalled, replaced := stallWatch{limit: s.Timeout}, stallWatch{}
 	err := poll(ctx, func() (done bool, err error) {
 		now, p, err := find(ctx, s, tp)
 		if err != nil {
 			return false, err
 		}
 		if !now.troupe {
-			overruled.limit = kafkaLag
+			replaced.limit = kafkaLag
 		}
 		var elsewhere, obstacle error
 		switch why := now.Stall(p); {
@@ -117,7 +117,7 @@ func awaitMove(ctx context.Context, s *cli.Session, tp client.TopicPartition, to
 		case bar != nil:
 			bar.Set(copied(ctx, s, tp, p.Adding))
 		}
-		return false, errors.Join(overruled.check(elsewhere), stalled.check(obstacle))
+		return false, errors.Join(replaced.check(elsewhere), stalled.check(obstacle))
 	})
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ func (f fixture) says(want string, args ...string) {
 // expect checks how many replicas of orders each broker has, in sync.
 func (f fixture) expect(want map[int32]int) {
 	f.t.Helper()
-	now, err := look(f.t.Context(), f.admin)
+	now, err := takeSnapshot(f.t.Context(), f.admin)
 	got := map[int32]int{}
 	for _, p := range now.Partitions {
 		for _, id := range p.ISR {
@@ -154,7 +154,7 @@ func TestANewControllerCarriesOnWithThePlan(t *testing.T) {
 		t.Fatal(err)
 	}
 	err := poll(t.Context(), func() (bool, error) {
-		now, err := look(t.Context(), f.admin)
+		now, err := takeSnapshot(t.Context(), f.admin)
 		return slices.ContainsFunc(now.Partitions, func(p balance.Partition) bool { return holds(&p, 3) }), err
 	})
 	if err != nil {

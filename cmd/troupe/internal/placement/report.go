@@ -53,7 +53,7 @@ func stateOf(b balance.Broker) string {
 	return "up"
 }
 
-func (c *campaign) report() report {
+func (c *planRunner) report() report {
 	r := report{Brokers: []brokerShare{}, Moves: []plannedMove{}, Automatic: c.now.Automatic}
 	share := func(id int32) *brokerShare {
 		i := slices.IndexFunc(r.Brokers, func(b brokerShare) bool { return b.ID == id })

@@ -16,7 +16,7 @@ import (
 type consumeOptions struct {
 	fromBeginning, atOffset bool
 	offset                  int64
-	since                   cli.Moment
+	since                   cli.TimeFlag
 	partitions              []int32
 	group                   string
 	limit                   int64
@@ -90,16 +90,16 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 		return err
 	}
 	o.format.raw = o.format.raw || !s.Terminal.Out
-	t := &tail{session: s, format: o.format, limit: o.limit}
+	t := &printer{session: s, format: o.format, limit: o.limit}
 	var extents map[client.TopicPartition]client.Extent
 	if o.untilEnd || o.atOffset {
-		if extents, err = o.measure(ctx, s, partitions); err != nil {
+		if extents, err = o.readableExtents(ctx, s, partitions); err != nil {
 			return err
 		}
 	}
 	for _, tp := range partitions {
 		if o.atOffset && o.offset >= 0 && o.offset < extents[tp].Start {
-			t.noteDeleted(tp, o.offset)
+			t.reportDeleted(tp, o.offset)
 		}
 	}
 	if o.untilEnd {
@@ -111,10 +111,10 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 		}
 	}
 	if o.group != "" {
-		if err := t.addEmptied(ctx, o.group, extents); err != nil {
+		if err := t.reportEmptied(ctx, o.group, extents); err != nil {
 			return err
 		}
-		return t.asMember(ctx, client.ConsumerConfig[[]byte, []byte]{Group: o.group, Topics: []string{name}, Reset: client.ResetNever, Fetch: o.fetch})
+		return t.followInGroup(ctx, client.ConsumerConfig[[]byte, []byte]{Group: o.group, Topics: []string{name}, Reset: client.ResetNever, Fetch: o.fetch})
 	}
 	reader, err := client.NewReader(s.Client, client.ReaderConfig[[]byte, []byte]{Reset: client.ResetNever, Fetch: o.fetch})
 	if err != nil {
@@ -128,20 +128,20 @@ func (o *consumeOptions) run(ctx context.Context, s *cli.Session, name string) e
 	if !o.fromBeginning && !o.atOffset && o.since.IsZero() && !o.untilEnd && s.Terminal.Err {
 		s.Notef("Waiting for new records in %s. --from-beginning shows the earlier ones.", name)
 	}
-	t.tend = func(ctx context.Context) error { return o.keepUp(ctx, s, reader, &topic) }
+	t.periodic = func(ctx context.Context) error { return o.assignNewPartitions(ctx, s, reader, &topic) }
 	return t.follow(ctx, reader)
 }
 
-// keepUp gives the reader the partitions that the topic has gained.
-func (o *consumeOptions) keepUp(ctx context.Context, s *cli.Session, reader *client.Reader[[]byte, []byte], known *client.Topic) error {
+// assignNewPartitions gives the reader the partitions that the topic has gained.
+func (o *consumeOptions) assignNewPartitions(ctx context.Context, s *cli.Session, reader *client.Reader[[]byte, []byte], known *client.Topic) error {
 	if len(o.partitions) > 0 || o.untilEnd {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, tendEvery)
+	ctx, cancel := context.WithTimeout(ctx, periodicInterval)
 	defer cancel()
 	now, err := s.Admin.Topic(ctx, known.Name)
 	if err != nil {
-		return nil //nolint:nilerr // The reader outlasts an outage, and the next look may succeed.
+		return nil //nolint:nilerr // The reader survives an outage, and the next check may succeed.
 	}
 	from := client.AtStart()
 	if !o.since.IsZero() {
@@ -156,8 +156,8 @@ func (o *consumeOptions) keepUp(ctx context.Context, s *cli.Session, reader *cli
 	return nil
 }
 
-// measure gives the partitions' extents, each ending where this reader must stop.
-func (o *consumeOptions) measure(ctx context.Context, s *cli.Session, partitions []client.TopicPartition) (map[client.TopicPartition]client.Extent, error) {
+// readableExtents gives the partitions' extents, each ending where this reader must stop.
+func (o *consumeOptions) readableExtents(ctx context.Context, s *cli.Session, partitions []client.TopicPartition) (map[client.TopicPartition]client.Extent, error) {
 	extents, err := s.Admin.Extents(ctx, partitions[0].Topic)
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 // redrawEvery is how often a command that waits looks at its progress.
 const redrawEvery = 200 * time.Millisecond
 
-// delivery follows the lines of the input to their acknowledgements.
+// delivery tracks which lines of the input have been acknowledged.
 type delivery struct {
 	producer *client.Producer[[]byte, []byte]
 	topic    string
@@ -33,12 +33,8 @@ type delivery struct {
 	lastLine int
 }
 
-func newDelivery(producer *client.Producer[[]byte, []byte], topic string) *delivery {
-	return &delivery{producer: producer, topic: topic, failed: make(chan struct{})}
-}
-
-// run has feed send records, and waits for their results. A read of standard input cannot
-// be cancelled, so after a failure or a signal feed may be left waiting in one.
+// run calls feed, which sends the records, and waits for their results. A read of standard input
+// cannot be cancelled, so after a failure or a signal feed may still be blocked in one.
 func (d *delivery) run(ctx context.Context, s *cli.Session, feed func(context.Context) error) error {
 	feeding, stop := context.WithCancel(ctx)
 	defer stop()
@@ -46,7 +42,7 @@ func (d *delivery) run(ctx context.Context, s *cli.Session, feed func(context.Co
 	go func() { fed <- feed(feeding) }()
 	err := d.await(ctx, s, fed)
 	stop()
-	// What was accepted is still delivered after a signal, but not to a cluster that was given up on.
+	// After a signal the buffered records are still delivered. After giving up on the cluster they are not.
 	closing := ctx
 	if errors.Is(context.Cause(ctx), context.Canceled) {
 		closing = context.WithoutCancel(ctx)
@@ -107,14 +103,14 @@ func (d *delivery) send(ctx context.Context, line int, r record) error {
 		return err
 	}
 	size := int64(len(r.Key) + len(r.Value))
-	err := d.producer.SendFunc(ctx, r, func(_ client.Result, err error) { d.settle(line, size, err) })
+	err := d.producer.SendFunc(ctx, r, func(_ client.Result, err error) { d.recordResult(line, size, err) })
 	if err != nil && ctx.Err() == nil {
-		d.settle(line, size, err)
+		d.recordResult(line, size, err)
 	}
 	return err
 }
 
-func (d *delivery) settle(line int, size int64, err error) {
+func (d *delivery) recordResult(line int, size int64, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err == nil {

@@ -43,7 +43,7 @@ func FuzzInput(f *testing.F) {
 		if parseJSON(data, &first) != nil {
 			return
 		}
-		line := AppendJSON(nil, message{Key: first.Key, Value: first.Value, Headers: first.Headers, Timestamp: first.Timestamp})
+		line := format{asJSON: true}.append(nil, message{Key: first.Key, Value: first.Value, Headers: first.Headers, Timestamp: first.Timestamp})
 		if err := parseJSON(line, &second); err != nil || first.Timestamp.UnixMilli() != second.Timestamp.UnixMilli() ||
 			!reflect.DeepEqual([]any{first.Key, first.Value, first.Headers}, []any{second.Key, second.Value, second.Headers}) {
 			t.Fatalf("%+v was printed as %s, and came back as %+v, %v", first, line, second, err)

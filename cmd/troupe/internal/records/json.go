@@ -8,12 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/troupe-mq/troupe/client"
-	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
 )
 
 type (
@@ -21,61 +20,15 @@ type (
 	message = client.Message[[]byte, []byte]
 )
 
-// AppendJSON appends a record as a line of JSON, which "troupe produce --json" turns back
-// into the same bytes. A field that is not UTF-8 is in base64, and says so
-// as "troupe export" does.
-func AppendJSON(line []byte, m client.Message[[]byte, []byte]) []byte {
-	line = appendBytes(append(line, '{'), "topic", []byte(m.Topic))
-	line = strconv.AppendInt(append(line, `,"partition":`...), int64(m.Partition), 10)
-	line = strconv.AppendInt(append(line, `,"offset":`...), m.Offset, 10)
-	line = append(line, `,"timestamp":`...)
-	switch t := m.Timestamp.UTC(); {
-	case t.IsZero():
-		line = append(line, "null"...)
-	case t.Year() < 0 || t.Year() > 9999:
-		line = strconv.AppendInt(line, t.UnixMilli(), 10)
-	default:
-		line = t.AppendFormat(line, `"2006-01-02T15:04:05.000Z"`)
-	}
-	line = appendBytes(append(line, ','), "key", m.Key)
-	line = appendBytes(append(line, ','), "value", m.Value)
-	line = append(line, `,"headers":[`...)
-	for i, h := range m.Headers {
-		if i > 0 {
-			line = append(line, ',')
-		}
-		line = appendBytes(append(line, '{'), "key", append([]byte{}, h.Key...))
-		line = append(appendBytes(append(line, ','), "value", h.Value), '}')
-	}
-	return append(line, "]}\n"...)
-}
-
-func appendBytes(line []byte, name string, data []byte) []byte {
-	line = append(append(line, '"'), name...)
-	switch {
-	case data == nil:
-		return append(line, `":null`...)
-	case !utf8.Valid(data):
-		line = base64.StdEncoding.AppendEncode(append(line, `":"`...), data)
-		return append(line, `","`+name+`_encoding":"base64"`...)
-	}
-	buffer := bytes.NewBuffer(nil)
-	encoder := json.NewEncoder(buffer)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(string(data)); err != nil {
-		panic(err) // Every string has an encoding, and a buffer takes every write.
-	}
-	return append(append(line, `":`...), display.SafeJSON(string(bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))))...)
-}
-
-// field is one of an object's, which encoding/json's maps and structs would reorder, merge
-// or match in the wrong case.
+// field is one field of a JSON object. Decoding into a map or a struct would lose the order
+// of headers, hide a repeated name, and match names in any case.
 type field struct {
 	name  string
 	value json.RawMessage
 }
 
 func fieldsOf(object []byte) ([]field, error) {
+	// With --raw and --whole the input has not been checked, and encoding/json would replace bad bytes.
 	if !utf8.Valid(object) {
 		return nil, errors.New("it is not UTF-8, as JSON must be; save the file as UTF-8")
 	}
@@ -123,56 +76,37 @@ func bytesOf(value json.RawMessage) ([]byte, error) {
 	}
 }
 
-// pair is the key and value of a record or of a header.
-type pair struct{ key, value encoded }
+// pair holds the fields that give the key and the value of a record or of a header.
+type pair map[string]json.RawMessage
 
-// encoded is a field and the one that says how it is encoded, each nil if it is not given.
-type encoded struct{ raw, encoding json.RawMessage }
-
-// take keeps f if it is one of the pair's fields.
-func (p *pair) take(f field) (taken bool, err error) {
-	var into *json.RawMessage
-	switch f.name {
-	case "key":
-		into = &p.key.raw
-	case "key_encoding":
-		into = &p.key.encoding
-	case "value":
-		into = &p.value.raw
-	case "value_encoding":
-		into = &p.value.encoding
-	default:
+// take keeps f if it is one of those fields.
+func (p pair) take(f field) (taken bool, err error) {
+	if name := strings.TrimSuffix(f.name, "_encoding"); name != "key" && name != "value" {
 		return false, nil
 	}
-	if *into != nil {
+	if p[f.name] != nil {
 		return true, errors.New("it is given twice")
 	}
-	*into = f.value
+	p[f.name] = f.value
 	return true, nil
 }
 
-func (p *pair) decode() (key, value []byte, err error) {
-	if key, err = p.key.decode(); err != nil {
-		return nil, nil, fmt.Errorf("the key: %w", err)
-	}
-	if value, err = p.value.decode(); err != nil {
-		return nil, nil, fmt.Errorf("the value: %w", err)
-	}
-	return key, value, nil
-}
-
-func (e encoded) decode() ([]byte, error) {
-	if e.raw == nil {
+// decode gives the bytes of "key" or of "value", which are nil if it is not given.
+func (p pair) decode(name string) ([]byte, error) {
+	if p[name] == nil {
 		return nil, nil
 	}
-	data, err := bytesOf(e.raw)
-	switch encoding := string(e.encoding); {
+	data, err := bytesOf(p[name])
+	switch encoding := string(p[name+"_encoding"]); {
 	case encoding != "" && encoding != `"utf8"` && encoding != `"base64"`:
-		return nil, fmt.Errorf(`its encoding is %s, and must be "utf8" or "base64"`, encoding)
-	case encoding != `"base64"` || data == nil:
-		return data, err
+		err = fmt.Errorf(`its encoding is %s, and must be "utf8" or "base64"`, encoding)
+	case encoding == `"base64"` && data != nil:
+		data, err = base64.StdEncoding.AppendDecode([]byte{}, data)
 	}
-	return base64.StdEncoding.AppendDecode([]byte{}, data)
+	if err != nil {
+		return nil, fmt.Errorf("the %s: %w", name, err)
+	}
+	return data, nil
 }
 
 // parseJSON reads a line of --json into r, whose fields are the defaults.
@@ -181,7 +115,7 @@ func parseJSON(line []byte, r *record) error {
 	if err != nil {
 		return fmt.Errorf("%w; --json takes one object on each line", err)
 	}
-	var p pair
+	p := pair{}
 	for _, f := range fields {
 		taken, err := p.take(f)
 		switch {
@@ -204,14 +138,15 @@ func parseJSON(line []byte, r *record) error {
 			return fmt.Errorf("field %q: %w", f.name, err)
 		}
 	}
-	if p.value.raw == nil {
+	if p["value"] == nil {
 		return errors.New(`it has no "value"; to delete a key, write "value":null`)
 	}
-	key, value, err := p.decode()
-	r.Value = value
-	if p.key.raw != nil {
-		r.Key = key
+	if p["key"] != nil {
+		if r.Key, err = p.decode("key"); err != nil {
+			return err
+		}
 	}
+	r.Value, err = p.decode("value")
 	return err
 }
 
@@ -246,16 +181,17 @@ func parseHeaders(value json.RawMessage, r *record) error {
 		return malformed
 	}
 	for _, entry := range list {
-		var p pair
+		p := pair{}
 		fields, err := fieldsOf(entry)
 		for _, f := range fields {
 			if taken, err := p.take(f); !taken || err != nil {
 				return malformed
 			}
 		}
-		key, value, undecodable := p.decode()
-		if err != nil || undecodable != nil || key == nil {
-			return cmp.Or(undecodable, malformed)
+		key, keyErr := p.decode("key")
+		value, valueErr := p.decode("value")
+		if err != nil || valueErr != nil || key == nil {
+			return cmp.Or(keyErr, valueErr, malformed)
 		}
 		r.Headers = append(r.Headers, client.Header{Key: string(key), Value: value})
 	}

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -44,7 +45,7 @@ func TestLines(t *testing.T) {
 		{"empty lines", "\na\n\r\n \nb\n\n \t\n", asText, []string{"", "a", "", " ", "b"}},
 		{"UTF-16LE", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00", asText, []string{"é", "b"}},
 		{"UTF-16BE", "\xfe\xff\x00a\x00\n", asText, []string{"a"}},
-		{"Latin-1", "\xff\xe9\n", asText, []string{"\xff\xe9"}},
+		{"Latin-1", "\xff\xe9\n", asRaw, []string{"\xff\xe9"}},
 		{"long", "a\n" + long + "\r\n", asText, []string{"a", long}},
 		{"raw", "\uFEFFa\r\n\x00\n\n", asRaw, []string{"\uFEFFa\r", "\x00", ""}},
 		{"whole", "\xff\xfea\r\n\n", asWhole, []string{"\xff\xfea\r\n\n"}},
@@ -66,6 +67,29 @@ func TestLines(t *testing.T) {
 				t.Errorf("%s: got %.40q, %v", c.name, got, err)
 			}
 		}
+	}
+}
+
+func TestInvalidTextStopsAtItsLine(t *testing.T) {
+	for _, input := range []string{"a\nb\nz\xfcrich\nc\n", "\uFEFFa\nb\n\xff", "a\nb\n\xe2\x82"} {
+		for _, how := range []framing{asText, asTyped} {
+			var got []string
+			err := eachLine(strings.NewReader(input), how, func(_ int, line []byte) error {
+				got = append(got, string(line))
+				return nil
+			})
+			if !slices.Equal(got, []string{"a", "b"}) || !strings.Contains(fmt.Sprint(err), "line 3 is not valid UTF-8") {
+				t.Errorf("%q: got %q and %v", input, got, err)
+			}
+		}
+	}
+}
+
+func TestTypedLineIsSentBeforeTheNextIsRead(t *testing.T) {
+	input := strings.NewReader("a\nb\n")
+	err := eachLine(iotest.OneByteReader(input), asTyped, func(int, []byte) error { return io.ErrClosedPipe })
+	if !errors.Is(err, io.ErrClosedPipe) || input.Len() != len("b\n") {
+		t.Errorf("got %v, with %d bytes unread", err, input.Len())
 	}
 }
 
@@ -113,7 +137,7 @@ func TestJSONCarriesAnyRecord(t *testing.T) {
 			m.Headers = append(m.Headers, client.Header{Key: string(field.Draw(t, "name")), Value: field.Draw(t, "header")})
 		}
 		var r record
-		line := AppendJSON(nil, m)
+		line := format{asJSON: true}.append(nil, m)
 		if err := parseJSON(line, &r); err != nil || !r.Timestamp.Equal(m.Timestamp) ||
 			!reflect.DeepEqual([]any{r.Key, r.Value, r.Headers, *r.Partition}, []any{m.Key, m.Value, m.Headers, m.Partition}) {
 			t.Fatalf("%s came back as %+v, %v", line, r, err)

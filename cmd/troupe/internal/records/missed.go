@@ -11,41 +11,41 @@ import (
 	"github.com/troupe-mq/troupe/client"
 )
 
-// noteOutOfRange finds out on which side of its partition an offset lies.
-func (t *tail) noteOutOfRange(ctx context.Context, tp client.TopicPartition, offset int64) {
+// reportOutOfRange finds out on which side of its partition an offset lies.
+func (t *printer) reportOutOfRange(ctx context.Context, tp client.TopicPartition, offset int64) {
 	ctx, cancel := context.WithTimeout(ctx, t.session.Timeout)
 	defer cancel()
 	extents, _ := t.session.Admin.Extents(ctx, tp.Topic) // The first case covers a failure.
 	switch extent, known := extents[tp]; {
 	case !known:
-		t.session.Notef("troupe: warning: %s has no offset %d, so reading goes on at the first record that is kept", tp, offset)
+		t.session.Warnf("%s has no offset %d, so reading goes on at the first record that is kept", tp, offset)
 		t.missed = fmt.Errorf("records of %s, from offset %d on, may have been deleted before they were printed", tp, offset)
 	case offset < extent.Start:
-		t.noteDeleted(tp, offset)
+		t.reportDeleted(tp, offset)
 	default:
-		t.session.Notef("troupe: warning: offset %d is beyond the end of %s, so reading goes on at the first record that is kept", offset, tp)
-		t.noteEnd(tp, extent.End)
+		t.session.Warnf("offset %d is beyond the end of %s, so reading goes on at the first record that is kept", offset, tp)
+		t.lowerEnd(tp, extent.End)
 	}
 }
 
-func (t *tail) noteDeleted(tp client.TopicPartition, offset int64) {
+func (t *printer) reportDeleted(tp client.TopicPartition, offset int64) {
 	if !slices.Contains(t.emptied, tp) {
-		t.session.Notef("troupe: warning: %s no longer has offset %d, so reading goes on at the first record that is kept", tp, offset)
+		t.session.Warnf("%s no longer has offset %d, so reading goes on at the first record that is kept", tp, offset)
 	}
 	t.missed = fmt.Errorf("records of %s, from offset %d on, were deleted before they were printed", tp, offset)
 }
 
-// noteEnd stops waiting for the records that a partition has lost from its end.
-func (t *tail) noteEnd(tp client.TopicPartition, end int64) {
+// lowerEnd stops waiting for the records that a partition has lost from its end.
+func (t *printer) lowerEnd(tp client.TopicPartition, end int64) {
 	if awaited, open := t.ends[tp]; open && end < awaited {
 		t.ends[tp] = end
 		t.missed = fmt.Errorf("%s lost its records from offset %d on before they were all printed", tp, end)
 	}
 }
 
-// addEmptied reports the partitions that were emptied before the group had read them. It
-// has them read to their ends too, so that a commit keeps the next run from failing again.
-func (t *tail) addEmptied(ctx context.Context, group string, extents map[client.TopicPartition]client.Extent) error {
+// reportEmptied reports the partitions that were emptied before the group had read them. It
+// also adds them to t.ends, so that their end is committed and the next run does not fail again.
+func (t *printer) reportEmptied(ctx context.Context, group string, extents map[client.TopicPartition]client.Extent) error {
 	var empty []client.TopicPartition
 	for tp, extent := range extents {
 		if extent.Start > 0 && extent.Start >= extent.End {
@@ -63,7 +63,7 @@ func (t *tail) addEmptied(ctx context.Context, group string, extents map[client.
 	}
 	for _, tp := range empty {
 		if at, committed := offsets[tp]; committed && at.Next < extents[tp].Start {
-			t.noteDeleted(tp, at.Next)
+			t.reportDeleted(tp, at.Next)
 			t.ends[tp], t.emptied = extents[tp].Start, append(t.emptied, tp)
 		}
 	}

@@ -1,6 +1,4 @@
 // Package records is "troupe produce" and "troupe consume".
-//
-// This package is the broker's own and may change in any release.
 package records
 
 import (
@@ -11,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +25,7 @@ type produceOptions struct {
 	partition           int32
 	asJSON, repartition bool
 	raw, whole          bool
+	framing             framing
 	config              client.ProducerConfig[[]byte, []byte]
 }
 
@@ -48,7 +46,8 @@ func ProduceCommand(p cli.Process) *cobra.Command {
 		Long: `Write a record for each line of standard input.
 
 Line endings, byte-order marks and blank lines at the end are dropped, and UTF-16 with a
-mark becomes UTF-8. --raw changes nothing, and only splits at line feeds.
+mark becomes UTF-8. Any other input must be valid UTF-8. --raw takes any bytes, changes
+nothing, and only splits at line feeds.
 
 With --json each line describes a record, as 'troupe consume --json' prints it:
 
@@ -107,22 +106,11 @@ func (o *produceOptions) check(cmd *cobra.Command) error {
 		cli.AtMostOne(cmd, "json", "raw", "whole"), cli.AtMostOne(cmd, "partition", "repartition"))
 }
 
-func (o *produceOptions) framing() framing {
-	switch {
-	case o.whole:
-		return asWhole
-	case o.raw:
-		return asRaw
-	default:
-		return asText
-	}
-}
-
 // parse gives a line's record, or false for a line that holds none.
 func (o *produceOptions) parse(line []byte) (r record, ok bool, err error) {
 	r = o.template
 	structured := o.asJSON || o.keyField != "" || o.separator != ""
-	if structured && o.framing() == asText && len(bytes.TrimSpace(line)) == 0 {
+	if structured && o.framing.isText() && len(bytes.TrimSpace(line)) == 0 {
 		return r, false, nil
 	}
 	r.Value = line
@@ -155,20 +143,23 @@ func (o *produceOptions) run(ctx context.Context, s *cli.Session) error {
 	if err != nil {
 		return err
 	}
+	switch {
+	case o.whole:
+		o.framing = asWhole
+	case o.raw:
+		o.framing = asRaw
+	case s.Terminal.In:
+		o.framing = asTyped
+	}
 	if s.Terminal.In {
 		s.Notef("Each line that you type is sent to %s. End with Ctrl-D.", topic)
 	}
-	d := newDelivery(producer, topic)
-	warned := false
+	d := &delivery{producer: producer, topic: topic, failed: make(chan struct{})}
 	err = d.run(ctx, s, func(ctx context.Context) error {
-		return eachLine(s.Stdin, o.framing(), func(number int, line []byte) error {
+		return eachLine(s.Stdin, o.framing, func(number int, line []byte) error {
 			r, ok, err := o.parse(line)
 			if err != nil {
 				return fmt.Errorf("line %d: %w", number, err)
-			}
-			if !warned && o.framing() == asText && !utf8.Valid(line) {
-				warned = true
-				s.Notef("troupe: warning: line %d is not UTF-8; its bytes are sent as they are", number)
 			}
 			if !ok {
 				return nil

@@ -27,7 +27,7 @@ func askHealth(ctx context.Context, s *cli.Session) (report *health.Report) {
 		}
 		return kerr.ErrorForCode(response.ErrorCode)
 	})
-	if err == nil || withheld(err) {
+	if err == nil || unsupportedOrDenied(err) {
 		return report
 	}
 	return &health.Report{Broker: messages.NoNode, Failover: health.Impossible, Problems: []health.Problem{{
@@ -36,8 +36,8 @@ func askHealth(ctx context.Context, s *cli.Session) (report *health.Report) {
 	}}}
 }
 
-// evidence is what Kafka's protocol shows of the cluster.
-func (r *report) evidence(topics []client.Topic, moves map[client.TopicPartition]client.Reassignment) health.Evidence {
+// observations is what Kafka's protocol shows of the cluster.
+func (r *report) observations(topics []client.Topic, moves map[client.TopicPartition]client.Reassignment) health.Evidence {
 	image := metadata.Image{Controller: messages.NoNode}
 	answers := make(map[messages.NodeID]health.Answer)
 	for _, b := range r.Brokers {

@@ -1,6 +1,4 @@
 // Package status is "troupe cluster status" and "troupe cluster config".
-//
-// This package is the broker's own and may change in any release.
 package status
 
 import (
@@ -37,7 +35,7 @@ type report struct {
 	ID         string `json:"cluster_id"`
 	Controller *int32 `json:"controller"`
 	Healthy    bool   `json:"healthy"`
-	// These three are from verdict. Level is nil if the broker that answered has none.
+	// These three are from check. Level is nil if the broker that answered has none.
 	Level      *metadata.FeatureLevel `json:"feature_level"`
 	Failover   health.Failover        `json:"failover"`
 	Problems   []health.Problem       `json:"problems"`
@@ -48,7 +46,7 @@ type report struct {
 	Brokers  []*broker `json:"brokers"`
 	Troubled []trouble `json:"topics_in_trouble"`
 
-	verdict health.Report
+	check health.Report
 }
 
 type broker struct {
@@ -95,12 +93,12 @@ so, and the check goes by the partitions, the brokers and an answer from the con
 		if err := s.Print(r, r.draw); err != nil || r.Healthy || !*check {
 			return err
 		}
-		return errors.New("the cluster is not healthy: " + r.verdict.Summary())
+		return errors.New("the cluster is not healthy: " + r.check.Summary())
 	})
 }
 
-// withheld reports whether a cluster is too old to answer, or will not answer this user.
-func withheld(err error) bool {
+// unsupportedOrDenied reports whether a cluster is too old to answer, or will not answer this user.
+func unsupportedOrDenied(err error) bool {
 	return errors.Is(err, client.ErrUnsupported) || errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
@@ -110,7 +108,7 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 		return nil, err
 	}
 	fenced, err := s.Admin.FencedBrokers(ctx)
-	if err != nil && !withheld(err) {
+	if err != nil && !unsupportedOrDenied(err) {
 		return nil, err
 	}
 	dirs, err := s.Admin.LogDirs(ctx)
@@ -120,16 +118,16 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 	r := &report{ID: s.Cluster.ID, Controller: cli.Known(s.Cluster.Controller), Topics: len(topics), Troubled: []trouble{}}
 	tested := make(chan *health.Report, 1)
 	go func() { tested <- askHealth(ctx, s) }()
-	// This question is the controller's, and the status is wanted most when there is none.
+	// Only the controller answers this. The wait is short, since the status matters most when it is down.
 	briefly, cancel := context.WithTimeout(ctx, s.Timeout/10)
 	defer cancel()
 	moves, controllerErr := s.Admin.Reassignments(briefly)
 	if controllerErr == nil {
 		r.Moving = new(len(moves))
-	} else if withheld(controllerErr) {
+	} else if unsupportedOrDenied(controllerErr) {
 		controllerErr = nil
 	}
-	verdict := <-tested
+	fromBroker := <-tested
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -146,24 +144,24 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 	}
 	for _, dir := range dirs {
 		if b := brokers[dir.Broker]; b != nil {
-			b.measure(dir)
+			b.addLogDir(dir)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(brokers)) {
 		r.Brokers = append(r.Brokers, brokers[id])
 	}
-	seen := r.evidence(topics, moves)
-	if verdict == nil {
+	seen := r.observations(topics, moves)
+	if fromBroker == nil {
 		seen.ControllerErr = controllerErr
-		r.verdict = health.Judge(seen)
+		r.check = health.Judge(seen)
 	} else {
 		// A broker that its peers reach may still be out of the clients' reach.
-		r.verdict = *verdict
-		r.verdict.Merge(health.Judge(seen))
+		r.check = *fromBroker
+		r.check.Merge(health.Judge(seen))
 	}
-	r.Healthy, r.Failover, r.Problems = r.verdict.Healthy(), r.verdict.Failover, append([]health.Problem{}, r.verdict.Problems...)
-	if r.verdict.Level != 0 {
-		r.Level = &r.verdict.Level
+	r.Healthy, r.Failover, r.Problems = r.check.Healthy(), r.check.Failover, append([]health.Problem{}, r.check.Problems...)
+	if r.check.Level != 0 {
+		r.Level = &r.check.Level
 	}
 	return r, nil
 }
@@ -192,9 +190,9 @@ func (r *report) count(topic client.Topic, brokers map[int32]*broker, moves map[
 	}
 }
 
-func (b *broker) measure(dir client.LogDir) {
+func (b *broker) addLogDir(dir client.LogDir) {
 	if dir.Err != nil {
-		if !withheld(dir.Err) {
+		if !unsupportedOrDenied(dir.Err) {
 			b.State, b.Problem = failing, dir.Err.Error()
 		}
 		return
@@ -223,19 +221,19 @@ func (r *report) draw(page *display.Page) {
 	if r.Healthy {
 		page.Field("Health", "ok")
 	} else {
-		page.Field("Health", display.Alert(r.verdict.Summary()))
+		page.Field("Health", display.Alert(r.check.Summary()))
 	}
 	if r.Failover == health.Impossible {
-		page.Field("Failover", display.Alert(r.verdict.FailoverText()))
+		page.Field("Failover", display.Alert(r.check.FailoverText()))
 	} else {
-		page.Field("Failover", r.verdict.FailoverText())
+		page.Field("Failover", r.check.FailoverText())
 	}
-	if n := r.verdict.NoSpare; n > 0 && r.Failover != health.SingleBroker {
+	if n := r.check.NoSpare; n > 0 && r.Failover != health.SingleBroker {
 		page.Field("No spare replica", display.Plural(n, "partition")+" would go offline or refuse acks=all while a broker restarts")
 	}
 	page.Field("Controller", r.Controller)
 	if r.Level != nil {
-		page.Field("Feature level", r.verdict.LevelText())
+		page.Field("Feature level", r.check.LevelText())
 	}
 	page.Field("Topics", fmt.Sprintf("%v, with %s", display.Count(r.Topics), display.Plural(r.Partitions, "partition")))
 	if r.Moving != nil && *r.Moving > 0 {

@@ -87,7 +87,7 @@ func describe(ctx context.Context, s *cli.Session, name string) (*description, e
 	d := &description{summary: summarize(topic, extents, sizes), ID: base64.RawURLEncoding.EncodeToString(topic.ID[:])}
 	d.Settings, err = s.Settings(ctx, client.TopicResource(name))
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
-		s.Notef("troupe: warning: %v", err)
+		s.Warnf("%v", err)
 	} else if err != nil {
 		return nil, err
 	}

@@ -124,7 +124,7 @@ func list(ctx context.Context, s *cli.Session, topics []client.Topic, names []st
 	if ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
-		s.Notef("troupe: warning: %v", err)
+		s.Warnf("%v", err)
 	}
 	dirs, err := s.Admin.LogDirs(ctx)
 	if err != nil {

@@ -1,6 +1,4 @@
 // Package topic is "troupe topic".
-//
-// This package is the broker's own and may change in any release.
 package topic
 
 import (
@@ -165,8 +163,8 @@ func (a *altered) run(ctx context.Context, s *cli.Session, yes bool) error {
 	})
 }
 
-// glance bounds the look at what a deletion would cost, which must not hold it up.
-const glance = 3 * time.Second
+// countTimeout bounds the counting of a topic's records, which must not hold up its deletion.
+const countTimeout = 3 * time.Second
 
 func deleteCommand(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
@@ -176,7 +174,7 @@ func deleteCommand(p cli.Process) *cobra.Command {
 		Example: "  troupe topic delete orders\n  troupe topic delete trial-1 trial-2 --yes --if-exists",
 		Args:    cli.Args("NAME..."), ValidArgsFunction: p.Complete(cli.TopicNames),
 	}
-	mayLack := cmd.Flags().Bool("if-exists", false, "pass over a topic that is not there")
+	mayLack := cmd.Flags().Bool("if-exists", false, "skip a topic that is not there")
 	yes := cli.YesFlag(cmd)
 	return cli.Named("topic", p.Remote(cmd, func(ctx context.Context, s *cli.Session, args []string) error {
 		return s.DeleteEach(ctx, "topic", args, *yes, func(name string) (string, error) {
@@ -195,7 +193,7 @@ func deleteCommand(p cli.Process) *cobra.Command {
 }
 
 func contents(ctx context.Context, s *cli.Session, topic client.Topic) string {
-	ctx, cancel := context.WithTimeout(ctx, glance)
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	text := display.Plural(len(topic.Partitions), "partition")
 	if extents, err := s.Admin.Extents(ctx, topic.Name); err == nil {

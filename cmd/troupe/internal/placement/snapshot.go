@@ -1,7 +1,5 @@
 // Package placement has the commands that decide where replicas live and which of them
 // lead: cluster balance, decommission, move and elect.
-//
-// This package is the broker's own and may change in any release.
 package placement
 
 import (
@@ -14,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
 	"github.com/troupe-mq/troupe/messages/diagnostics"
@@ -23,15 +22,15 @@ import (
 // controllerWaitMillis is how long one request may wait for a controller, before it is sent again.
 const controllerWaitMillis = 5000
 
-// survey is one look at a cluster.
-type survey struct {
+// snapshot is the state of a cluster at one moment.
+type snapshot struct {
 	balance.Cluster
-	// troupe says that the cluster has a balancer, whose own view this is. Of Kafka it
-	// is put together from answers that may be of different moments.
+	// troupe says that this is the consistent view of Troupe's balancer. For Kafka, a snapshot
+	// is put together from several answers, which may be of different moments.
 	troupe bool
 }
 
-func look(ctx context.Context, admin *client.Admin) (s survey, err error) {
+func takeSnapshot(ctx context.Context, admin *client.Admin) (s snapshot, err error) {
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	request.TimeoutMillis, request.Topics = controllerWaitMillis, []kmsg.ListPartitionReassignmentsRequestTopic{}
 	diagnostics.Ask(&request.UnknownTags)
@@ -44,12 +43,12 @@ func look(ctx context.Context, admin *client.Admin) (s survey, err error) {
 		return refusal(response.ErrorCode, response.ErrorMessage)
 	})
 	if err == nil && !s.troupe {
-		s.Cluster, err = lookAtKafka(ctx, admin)
+		s.Cluster, err = snapshotOfKafka(ctx, admin)
 	}
 	return s, err
 }
 
-func lookAtKafka(ctx context.Context, admin *client.Admin) (c balance.Cluster, err error) {
+func snapshotOfKafka(ctx context.Context, admin *client.Admin) (c balance.Cluster, err error) {
 	info, err := admin.Cluster(ctx)
 	if err != nil {
 		return c, err
@@ -88,7 +87,7 @@ func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) erro
 		return nil
 	}
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	// A plan that rests on an outdated look must not change a replication factor.
+	// A plan that rests on an outdated snapshot must not change a replication factor.
 	request.TimeoutMillis, request.AllowReplicationFactorChange = controllerWaitMillis, false
 	diagnostics.Ask(&request.UnknownTags)
 	for _, m := range moves {
@@ -111,19 +110,11 @@ func assign(ctx context.Context, admin *client.Admin, moves []balance.Move) erro
 	})
 }
 
-// refused is a broker's own words for an error code.
-type refused struct {
-	kind    error
-	message string
-}
-
-func (r refused) Error() string { return r.message }
-func (r refused) Unwrap() error { return r.kind }
-
+// refusal gives the error for a code, with the broker's own message if it sent one.
 func refusal(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
 	if err != nil && message != nil && *message != "" {
-		return refused{err, *message}
+		return cli.Reword(err, *message)
 	}
 	return err
 }

@@ -17,56 +17,57 @@ import (
 const (
 	pollEvery = 200 * time.Millisecond
 	// kafkaLag is how long Kafka's brokers get to catch up with its controller, before a
-	// look that does not fit the plan is believed.
+	// snapshot that does not fit the plan is believed.
 	kafkaLag = 5 * time.Second
-	everyone = -1
+	// noneChosen in place of a broker or a partition means all of them.
+	noneChosen = -1
 )
 
-// campaign sees a plan through. Where the controller makes the moves, it only watches.
-type campaign struct {
+// planRunner carries out a plan. Where the controller makes the moves, it only watches.
+type planRunner struct {
 	*cli.Session
-	// emptying is the broker that is being decommissioned, or everyone for a balancing.
+	// emptying is the broker that is being decommissioned, or noneChosen for a balancing.
 	emptying int32
 
-	now  survey
+	now  snapshot
 	plan *balance.Plan
-	// misfitSince is when looks stopped fitting the plan.
-	misfitSince time.Time
+	// mismatchSince is when snapshots stopped fitting the plan.
+	mismatchSince time.Time
 }
 
-// refresh looks at the cluster, and reports whether there is a plan that fits it.
-func (c *campaign) refresh(ctx context.Context) (fits bool, err error) {
-	if c.now, err = look(ctx, c.Admin); err != nil {
+// refresh takes a snapshot, and reports whether there is a plan that fits it.
+func (c *planRunner) refresh(ctx context.Context) (fits bool, err error) {
+	if c.now, err = takeSnapshot(ctx, c.Admin); err != nil {
 		return false, err
 	}
 	goal := balance.Even
-	if c.emptying != everyone {
+	if c.emptying != noneChosen {
 		c.now.Decommission(c.emptying)
 		if !c.now.Automatic {
 			goal = balance.Drain
 		}
 	}
 	if c.plan.Fits(c.now.Cluster, goal) {
-		c.misfitSince = time.Time{}
+		c.mismatchSince = time.Time{}
 		return true, nil
 	}
 	if !c.now.troupe {
-		if c.misfitSince.IsZero() {
-			c.misfitSince = time.Now()
+		if c.mismatchSince.IsZero() {
+			c.mismatchSince = time.Now()
 		}
-		if c.plan != nil && time.Since(c.misfitSince) < kafkaLag {
+		if c.plan != nil && time.Since(c.mismatchSince) < kafkaLag {
 			return false, nil
 		}
 		if absent, found := c.now.unlisted(); found && goal == balance.Even {
 			return false, fmt.Errorf("broker %d has replicas and is down: start it, or decommission it", absent)
 		}
 	}
-	c.plan, c.misfitSince = balance.NewPlan(c.now.Cluster, goal), time.Time{}
+	c.plan, c.mismatchSince = balance.NewPlan(c.now.Cluster, goal), time.Time{}
 	return true, nil
 }
 
 // unlisted finds a broker that has a replica and is not among the brokers.
-func (s *survey) unlisted() (int32, bool) {
+func (s *snapshot) unlisted() (int32, bool) {
 	for _, p := range s.Partitions {
 		for _, id := range p.Replicas {
 			if _, listed := s.Broker(id); !listed {
@@ -79,46 +80,46 @@ func (s *survey) unlisted() (int32, bool) {
 
 // outstanding counts the partitions that are still to move. If none of them can, it
 // says what holds one up.
-func (c *campaign) outstanding() (count int, blocked error) {
+func (c *planRunner) outstanding() (count int, blocked error) {
 	planned := map[client.TopicPartition]balance.Move{}
 	for _, m := range c.plan.Left(c.now.Cluster) {
 		planned[client.TopicPartition{Topic: m.Topic, Partition: m.Index}] = m
 	}
-	free := false
+	anyCanMove := false
 	for i := range c.now.Partitions {
 		p := &c.now.Partitions[i]
 		m, due := planned[client.TopicPartition{Topic: p.Topic, Partition: p.Index}]
 		var obstacle string
 		switch {
-		case c.emptying != everyone && !holds(p, c.emptying):
+		case c.emptying != noneChosen && !holds(p, c.emptying):
 			continue
 		case p.Moving():
 			obstacle = c.now.Stall(p)
 		case due:
 			obstacle = c.plan.Obstacle(c.now.Cluster, m)
-		case c.emptying != everyone:
+		case c.emptying != noneChosen:
 			obstacle = "no other broker can take its replica"
 		default:
 			continue
 		}
-		count, free = count+1, free || obstacle == ""
+		count, anyCanMove = count+1, anyCanMove || obstacle == ""
 		if blocked == nil {
 			blocked = fmt.Errorf("%s cannot move: %s", name(p), obstacle)
 		}
 	}
-	if free {
+	if anyCanMove {
 		return count, nil
 	}
 	return count, blocked
 }
 
-// driving reports whether the moves are this command's to begin.
-func (c *campaign) driving() bool {
-	return !c.now.troupe || !c.now.Automatic && c.emptying == everyone
+// startsMoves reports whether this command must start the moves, because the controller does not.
+func (c *planRunner) startsMoves() bool {
+	return !c.now.troupe || !c.now.Automatic && c.emptying == noneChosen
 }
 
 // finish returns when nothing is left to move, or when nothing could for --timeout.
-func (c *campaign) finish(ctx context.Context) error {
+func (c *planRunner) finish(ctx context.Context) error {
 	bar := c.Progress("Moving partitions", display.InItems)
 	defer bar.Done()
 	total, watch := 0, stallWatch{limit: c.Timeout}
@@ -135,13 +136,13 @@ func (c *campaign) finish(ctx context.Context) error {
 		if err := watch.check(blocked); err != nil {
 			return false, fmt.Errorf("gave up waiting with %d of %d partitions to go: %w", left, total, err)
 		}
-		if c.driving() {
+		if c.startsMoves() {
 			return false, assign(ctx, c.Admin, c.plan.Next(c.now.Cluster))
 		}
 		return false, nil
 	})
 	switch {
-	case ctx.Err() != nil && c.driving():
+	case ctx.Err() != nil && c.startsMoves():
 		return errors.New("interrupted: the moves under way go on, and running this again makes the rest")
 	case ctx.Err() != nil:
 		return errors.New("interrupted: the cluster carries on by itself")
@@ -157,7 +158,8 @@ func returnLeaders(ctx context.Context, admin *client.Admin, partitions ...clien
 	return nil
 }
 
-// stallWatch lets an obstacle pass unless it lasts, as that of a restart does not.
+// stallWatch reports an obstacle only once it has lasted for limit, so that a broker
+// that restarts does not fail the command.
 type stallWatch struct {
 	limit time.Duration
 	since time.Time

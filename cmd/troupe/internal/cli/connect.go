@@ -10,39 +10,35 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spf13/pflag"
-
 	"github.com/troupe-mq/troupe/client"
 )
 
 // startGrace is how long a refused connection is taken for a broker that is starting.
 const startGrace = 2 * time.Second
 
-// unreachable is a diagnosis, which takes the place of the error that it caused.
+// unreachable is the cause with which a command is cancelled when no broker can be dialed.
+// It is reported in place of the error that the cancellation produces.
 type unreachable struct{ error }
 
-// with connects s, runs do and disconnects.
-func (c *connection) with(ctx context.Context, flags *pflag.FlagSet, s *Session, do func(context.Context) error) (err error) {
-	config, err := c.config(s.Process)
-	if err == nil {
-		err = s.completePassword(ctx, &config.SASL)
-	}
+// withConnection connects, runs do and disconnects.
+func (s *Session) withConnection(ctx context.Context, do func(context.Context) error) error {
+	config, err := s.clientConfig(ctx)
 	if err != nil {
 		return err
 	}
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	watch := &dialWatch{session: s, giveUp: giveUp, seeds: config.Brokers, outcomes: map[string]error{}, patience: time.Now().Add(startGrace)}
-	if flags.Changed("timeout") {
-		watch.patience = time.Now().Add(c.timeout)
+	watch := &dialWatch{session: s, giveUp: giveUp, seeds: config.Brokers, outcomes: map[string]error{}, deadline: time.Now().Add(startGrace)}
+	if s.flags.Changed("timeout") {
+		watch.deadline = time.Now().Add(config.AdminTimeout)
 	}
 	config.Dial = watch.dial
 	if s.Client, err = client.New(config); err != nil {
 		return err
 	}
-	s.Admin, s.Timeout = s.Client.Admin(), c.timeout
+	s.Admin, s.Timeout = s.Client.Admin(), config.AdminTimeout
 	if s.Cluster, err = s.Admin.Cluster(ctx); err == nil {
-		watch.learn(s.Cluster.Brokers)
+		watch.setBrokers(s.Cluster.Brokers)
 		err = do(ctx)
 	}
 	var diagnosis unreachable
@@ -54,25 +50,21 @@ func (c *connection) with(ctx context.Context, flags *pflag.FlagSet, s *Session,
 	if closing := s.Client.Close(ctx); err == nil {
 		return closing
 	}
-	return c.explain(withAdvice(err, config))
-}
-
-// explain puts a timeout in the terms of the command line.
-func (c *connection) explain(err error) error {
-	if !errors.Is(err, context.DeadlineExceeded) {
-		return err
+	err = withAdvice(err, config)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New(strings.Replace(err.Error(), context.DeadlineExceeded.Error(), fmt.Sprintf("gave up after %v (--timeout)", s.Timeout), 1))
 	}
-	text := strings.Replace(err.Error(), context.DeadlineExceeded.Error(), fmt.Sprintf("gave up after %v (--timeout)", c.timeout), 1)
-	return errors.New(text)
+	return err
 }
 
-// dialWatch sees every attempt to connect. The SDK rides out a broker that it cannot
-// reach, in silence, but a person must be told of an address that has never worked.
+// dialWatch sees every attempt to connect. The SDK silently retries a broker that it
+// cannot reach, but a person must be told of an address that has never worked.
 type dialWatch struct {
-	session  *Session
-	giveUp   context.CancelCauseFunc
-	seeds    []string
-	patience time.Time
+	session *Session
+	giveUp  context.CancelCauseFunc
+	seeds   []string
+	// deadline is when to give up if no seed has accepted a connection.
+	deadline time.Time
 
 	mu      sync.Mutex
 	brokers []client.Broker
@@ -80,7 +72,7 @@ type dialWatch struct {
 	outcomes map[string]error
 }
 
-func (w *dialWatch) learn(brokers []client.Broker) {
+func (w *dialWatch) setBrokers(brokers []client.Broker) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.brokers = brokers
@@ -89,12 +81,12 @@ func (w *dialWatch) learn(brokers []client.Broker) {
 func (w *dialWatch) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		w.note(address, err)
+		w.record(address, err)
 	}
 	return conn, err
 }
 
-func (w *dialWatch) note(address string, err error) {
+func (w *dialWatch) record(address string, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	before, tried := w.outcomes[address]
@@ -107,7 +99,7 @@ func (w *dialWatch) note(address string, err error) {
 	}
 	mayWork := func(address string) bool { return w.outcomes[address] == nil }
 	if w.brokers == nil {
-		if time.Now().After(w.patience) && !slices.ContainsFunc(w.seeds, mayWork) {
+		if time.Now().After(w.deadline) && !slices.ContainsFunc(w.seeds, mayWork) {
 			w.giveUp(unreachable{fmt.Errorf("no broker answers at %s (%s); start one with 'troupe serve', or say where one is with -b HOST:PORT",
 				strings.Join(w.seeds, ", "), dialReason(err))})
 		}
@@ -123,7 +115,7 @@ func (w *dialWatch) note(address string, err error) {
 	if !slices.ContainsFunc(w.brokers, func(b client.Broker) bool { return mayWork(b.Addr) }) {
 		w.giveUp(unreachable{problem})
 	} else if !tried {
-		w.session.Notef("troupe: warning: %v", problem)
+		w.session.Warnf("%v", problem)
 	}
 }
 

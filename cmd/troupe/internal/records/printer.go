@@ -13,14 +13,28 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/recordfmt"
 )
 
 const (
-	// lookUpEvery bounds a poll. A position can reach the end without a record to show for it.
-	lookUpEvery = 100 * time.Millisecond
-	// tendEvery is how often a member commits, and any other reader looks at its topic.
-	tendEvery = time.Second
+	// pollTimeout bounds a poll, since a position can reach the end without any record arriving.
+	pollTimeout = 100 * time.Millisecond
+	// periodicInterval is how often a member commits, and any other reader checks for new partitions.
+	periodicInterval = time.Second
 )
+
+// Stored gives a message as the record that the log holds. The two share their bytes.
+func Stored(m *client.Message[[]byte, []byte]) *batch.Record {
+	r := &batch.Record{Offset: m.Offset, Timestamp: batch.NoTimestamp, Key: m.Key, Value: m.Value}
+	if !m.Timestamp.IsZero() {
+		r.Timestamp = m.Timestamp.UnixMilli()
+	}
+	for _, h := range m.Headers {
+		r.Headers = append(r.Headers, batch.Header(h))
+	}
+	return r
+}
 
 // format is how a record is printed.
 type format struct {
@@ -30,7 +44,7 @@ type format struct {
 
 func (f format) append(out []byte, m message) []byte {
 	if f.asJSON {
-		return AppendJSON(out, m)
+		return append(out, display.SafeJSON(recordfmt.AppendLine(nil, m.Topic, m.Partition, Stored(&m)))...)
 	}
 	if f.separator != "" {
 		out = append(f.appendField(out, m.Key), f.separator...)
@@ -53,8 +67,8 @@ type source interface {
 	Seek(client.Position, ...client.TopicPartition) error
 }
 
-// tail prints records until it has done what was asked.
-type tail struct {
+// printer prints records until it has done what was asked.
+type printer struct {
 	session *cli.Session
 	format  format
 	// limit is the number of records to print, or 0 for any.
@@ -62,28 +76,28 @@ type tail struct {
 	// ends is nil, or has the offset at which to stop in each partition that has not reached it.
 	ends map[client.TopicPartition]int64
 	out  []byte
-	// missed is why the command must fail in the end, if records were passed over.
+	// missed is why the command must fail in the end, if records were skipped.
 	missed error
-	// tend is called between polls, every so often.
-	tend func(context.Context) error
+	// periodic is called between polls, once in each periodicInterval.
+	periodic func(context.Context) error
 
 	// The rest is for a member of a group.
 	consumer *client.Consumer[[]byte, []byte]
 	group    string
 	// emptied has the partitions that hold nothing, and in which the group has missed records.
 	emptied []client.TopicPartition
-	// printed has the offsets that may be committed and have not been. committed has the last
-	// that were, or -1, for each partition from which anything has been printed.
+	// printed has the offsets that are waiting to be committed. committed has an entry for each
+	// partition from which anything has been printed: its last commit, or -1.
 	printed, committed map[client.TopicPartition]client.Offset
 }
 
-func (t *tail) done() bool {
+func (t *printer) done() bool {
 	return t.limit > 0 && t.count == t.limit || t.ends != nil && len(t.ends) == 0
 }
 
-func (t *tail) follow(ctx context.Context, from source) error {
-	for heard, tended := time.Now(), time.Now(); !t.done(); {
-		polling, cancel := context.WithTimeout(ctx, lookUpEvery)
+func (t *printer) follow(ctx context.Context, from source) error {
+	for lastActive, lastPeriodic := time.Now(), time.Now(); !t.done(); {
+		polling, cancel := context.WithTimeout(ctx, pollTimeout)
 		messages, err := from.Poll(polling)
 		idle := err != nil && errors.Is(err, polling.Err())
 		cancel()
@@ -96,23 +110,23 @@ func (t *tail) follow(ctx context.Context, from source) error {
 			return err
 		}
 		if ctx.Err() != nil {
-			// Ctrl-C is the only end of an endless read, and cuts short any other.
+			// Ctrl-C is the normal end of a read without --max or --until-end, and a failure of any other.
 			if !t.done() && (t.limit > 0 || t.ends != nil) {
 				return ctx.Err()
 			}
 			return t.missed
 		}
 		if !idle {
-			heard = time.Now()
-		} else if t.consumer == nil && len(t.ends) > 0 && time.Since(heard) > t.session.Timeout {
-			// These records are known to exist. Only a member has a rebalance to wait for.
+			lastActive = time.Now()
+		} else if t.consumer == nil && len(t.ends) > 0 && time.Since(lastActive) > t.session.Timeout {
+			// These records are known to exist. A group member gets no deadline, since it may be waiting for a rebalance.
 			return fmt.Errorf("reading to the end, with %s to go: %w", display.Plural(len(t.ends), "partition"), context.DeadlineExceeded)
 		}
-		if !t.done() && time.Since(tended) >= tendEvery {
-			if err := t.tend(ctx); err != nil && ctx.Err() == nil {
+		if !t.done() && time.Since(lastPeriodic) >= periodicInterval {
+			if err := t.periodic(ctx); err != nil && ctx.Err() == nil {
 				return err
 			}
-			tended = time.Now()
+			lastPeriodic = time.Now()
 		}
 	}
 	return t.missed
@@ -120,16 +134,16 @@ func (t *tail) follow(ctx context.Context, from source) error {
 
 // reposition goes on after a poll has found no valid position, and notes any records that
 // were missed. It gives any other error back.
-func (t *tail) reposition(ctx context.Context, from source, err error) error {
+func (t *printer) reposition(ctx context.Context, from source, err error) error {
 	if cut, ok := errors.AsType[*client.TruncationError](err); ok {
-		t.session.Notef("troupe: warning: %v", cut)
-		t.noteEnd(cut.Partition, cut.End)
+		t.session.Warnf("%v", cut)
+		t.lowerEnd(cut.Partition, cut.End)
 		return nil
 	}
 	gone, ok := errors.AsType[*client.PartitionError](err)
 	switch {
 	case ok && errors.Is(err, kerr.OffsetOutOfRange):
-		t.noteOutOfRange(ctx, gone.Partition, gone.Offset)
+		t.reportOutOfRange(ctx, gone.Partition, gone.Offset)
 	case ok && errors.Is(err, client.ErrNoOffset): // A new group has missed nothing.
 	default:
 		return err
@@ -140,8 +154,9 @@ func (t *tail) reposition(ctx context.Context, from source, err error) error {
 	return nil
 }
 
-// print writes what it may of a poll, and only then counts it as printed.
-func (t *tail) print(from source, messages []message) error {
+// print writes the messages that lie within --max and --until-end. Their offsets may be
+// committed only once that write has succeeded.
+func (t *printer) print(from source, messages []message) error {
 	t.out = t.out[:0]
 	reached := from.Positions()
 	held := map[client.TopicPartition]bool{}
@@ -169,7 +184,7 @@ func (t *tail) print(from source, messages []message) error {
 		if t.ends != nil && !open {
 			continue // Its position may be past records that were held back.
 		}
-		// Other members wait for the commit of an end, even if only markers led up to it.
+		// Other members stop when they see the end committed, so it is committed even if nothing was printed.
 		ended := open && at.Next >= end
 		if last, begun := t.committed[tp]; t.consumer != nil && (begun || ended) && at != last {
 			t.printed[tp] = at
@@ -184,9 +199,9 @@ func (t *tail) print(from source, messages []message) error {
 	return nil
 }
 
-func (t *tail) asMember(ctx context.Context, config client.ConsumerConfig[[]byte, []byte]) (err error) {
+func (t *printer) followInGroup(ctx context.Context, config client.ConsumerConfig[[]byte, []byte]) (err error) {
 	t.group = config.Group
-	t.tend = func(ctx context.Context) error { return errors.Join(t.commit(ctx), t.noteOthers(ctx)) }
+	t.periodic = func(ctx context.Context) error { return errors.Join(t.commit(ctx), t.dropFinishedByOthers(ctx)) }
 	t.printed, t.committed = map[client.TopicPartition]client.Offset{}, map[client.TopicPartition]client.Offset{}
 	forget := func(_ context.Context, partitions []client.TopicPartition) {
 		for _, tp := range partitions {
@@ -197,7 +212,7 @@ func (t *tail) asMember(ctx context.Context, config client.ConsumerConfig[[]byte
 	config.ManualCommit, config.OnLost = true, forget
 	config.OnRevoked = func(ctx context.Context, partitions []client.TopicPartition) {
 		if err := t.commit(ctx); err != nil {
-			t.session.Notef("troupe: warning: some records will be read again: %v", err)
+			t.session.Warnf("some records will be read again: %v", err)
 		}
 		forget(ctx, partitions)
 	}
@@ -214,7 +229,7 @@ func (t *tail) asMember(ctx context.Context, config client.ConsumerConfig[[]byte
 	return errors.Join(err, t.consumer.Close(ctx))
 }
 
-func (t *tail) commit(ctx context.Context) error {
+func (t *printer) commit(ctx context.Context) error {
 	if len(t.printed) == 0 {
 		return nil
 	}
@@ -222,7 +237,7 @@ func (t *tail) commit(ctx context.Context) error {
 	defer cancel()
 	err := t.consumer.CommitOffsets(ctx, t.printed)
 	if errors.Is(err, client.ErrEvicted) {
-		t.session.Notef("troupe: warning: some records will be read again: %v", err)
+		t.session.Warnf("some records will be read again: %v", err)
 	} else if err != nil {
 		return err
 	} else {
@@ -232,8 +247,8 @@ func (t *tail) commit(ctx context.Context) error {
 	return nil
 }
 
-// noteOthers stops waiting for the partitions that other members have read to their ends.
-func (t *tail) noteOthers(ctx context.Context) error {
+// dropFinishedByOthers stops waiting for the partitions that other members have read to their ends.
+func (t *printer) dropFinishedByOthers(ctx context.Context) error {
 	mine := t.consumer.Assigned()
 	others := slices.DeleteFunc(slices.Collect(maps.Keys(t.ends)), func(tp client.TopicPartition) bool { return slices.Contains(mine, tp) })
 	if len(others) == 0 {
