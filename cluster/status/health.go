@@ -33,7 +33,7 @@ func (r *Reporter) Health(fresh bool, reply func(health.Report)) {
 	var (
 		mu       sync.Mutex
 		pending  = len(asked) + 1
-		evidence = health.Evidence{Broker: view.Self, Answers: make(map[messages.NodeID]health.Answer)}
+		evidence = health.Observations{Broker: view.Self, Answers: make(map[messages.NodeID]health.Answer)}
 	)
 	record := func(add func()) {
 		mu.Lock()
@@ -55,13 +55,13 @@ func (r *Reporter) Health(fresh bool, reply func(health.Report)) {
 	r.testController(view, func(err error) { record(func() { evidence.ControllerErr = err }) })
 }
 
-func (r *Reporter) judge(evidence health.Evidence, tested messages.NodeID, waits int, reply func(health.Report)) {
+func (r *Reporter) judge(evidence health.Observations, tested messages.NodeID, waits int, reply func(health.Report)) {
 	view := r.sources.Partitions.View()
 	evidence.Image, evidence.Decommissioned = view.Image, view.Settings.Balancer.Decommissioned
 	if view.Controller != tested {
 		evidence.ControllerErr = errors.New("the controller changed during the check")
 	}
-	report := health.Judge(evidence)
+	report := health.Evaluate(evidence)
 	if waits > 0 && slices.ContainsFunc(report.Problems, func(p health.Problem) bool { return p.Kind == health.StaleView }) {
 		r.runtime.AfterFunc(viewWait, func() { r.judge(evidence, tested, waits-1, reply) })
 		return

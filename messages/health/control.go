@@ -10,82 +10,83 @@ import (
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
-// control is what the evidence says of the registry and the controller.
-type control struct {
-	Evidence
-	// Each broker that answered is in one of these. The able ones could be the controller.
-	able, unable, untested []messages.NodeID
-	// unableCause is that of the first broker that is unable.
-	unableCause string
-	// lost says what has become of the registry's metadata, if anything has.
+// controlPlane is what the observations say of the registry and the controller.
+type controlPlane struct {
+	Observations
+	// Each broker that answered is in one of these. Only one that can write to the registry could be the controller.
+	canWrite, cannotWrite, untested []messages.NodeID
+	// cannotWriteCause is the reason of the first broker that cannot write.
+	cannotWriteCause string
+	// lost is set if the registry's metadata was wiped, replaced, rolled back or damaged.
 	lost *Problem
-	// holder has the controller lock, and head is the log's, as of the latest write by an able broker.
+	// holder has the controller lock, and head is the end of the metadata log. Both are from the
+	// newest registry check that succeeded.
 	holder messages.NodeID
 	head   metadata.Position
 }
 
-func controlPlane(e Evidence) *control {
-	c := &control{Evidence: e, holder: e.Image.Controller}
+func newControlPlane(e Observations) *controlPlane {
+	c := &controlPlane{Observations: e, holder: e.Image.Controller}
 	for _, b := range e.Image.Brokers {
 		status := e.Answers[b.ID].Status
 		if status == nil {
 			continue
 		}
-		switch proof := status.RegistryCheck; {
-		case proof == nil:
+		switch check := status.RegistryCheck; {
+		case check == nil:
 			c.untested = append(c.untested, b.ID)
-		case proof.Error != "":
-			c.unable, c.unableCause = append(c.unable, b.ID), cmp.Or(c.unableCause, proof.Error)
-		case loss(e.Image, b.ID, proof) != nil:
-			c.lost = cmp.Or(c.lost, loss(e.Image, b.ID, proof))
-		case !proof.Claimed:
-			c.unable, c.unableCause = append(c.unable, b.ID), cmp.Or(c.unableCause, "the registry does not show it as running")
+		case check.Error != "":
+			c.cannotWrite, c.cannotWriteCause = append(c.cannotWrite, b.ID), cmp.Or(c.cannotWriteCause, check.Error)
+		case registryLoss(e.Image, b.ID, check) != nil:
+			c.lost = cmp.Or(c.lost, registryLoss(e.Image, b.ID, check))
+		case !check.Claimed:
+			c.cannotWrite, c.cannotWriteCause = append(c.cannotWrite, b.ID), cmp.Or(c.cannotWriteCause, "the registry does not show it as running")
 		default:
-			c.able = append(c.able, b.ID)
-			if !proof.Head.Before(c.head) {
-				c.holder, c.head = proof.Controller, proof.Head
+			c.canWrite = append(c.canWrite, b.ID)
+			if !check.Head.Before(c.head) {
+				c.holder, c.head = check.Controller, check.Head
 			}
 		}
 	}
 	return c
 }
 
-// loss gives the reason why a new controller would halt on what a broker found in the registry, or nil.
-func loss(image *metadata.Image, id messages.NodeID, proof *stats.RegistryCheck) *Problem {
+// registryLoss gives the reason why a new controller would halt on what a broker found in the registry, or nil.
+func registryLoss(image *metadata.Image, id messages.NodeID, check *stats.RegistryCheck) *Problem {
 	p := &Problem{Kind: RegistryLost, Urgent: true, Next: "Keep the brokers running, and run 'troupe cluster restore' with their --consul and --cluster."}
 	switch {
-	case proof.ClusterID == "":
+	case check.ClusterID == "":
 		p.Summary, p.Detail = "the registry was wiped", fmt.Sprintf("Broker %d finds no metadata in it, so no leader can change.", id)
-	case proof.ClusterID != image.ClusterID:
-		p.Summary, p.Detail = "the registry holds another cluster", fmt.Sprintf("Broker %d finds cluster %s in it, so no leader can change.", id, proof.ClusterID)
+	case check.ClusterID != image.ClusterID:
+		p.Summary, p.Detail = "the registry holds another cluster", fmt.Sprintf("Broker %d finds cluster %s in it, so no leader can change.", id, check.ClusterID)
 		p.Next = "Stop that cluster's brokers, delete its keys, and run 'troupe cluster restore'."
-	case proof.Head != proof.Stored && !proof.Stored.Before(proof.Head):
+	case check.Head != check.Stored && !check.Stored.Before(check.Head):
 		p.Summary, p.Detail = "the registry was rolled back", fmt.Sprintf("Broker %d has metadata that it lacks, so no leader can change.", id)
-	case proof.Damage != "":
-		p.Summary, p.Detail = "the registry's metadata is damaged", sentence("The next controller could not load it", proof.Damage)
+	case check.Damage != "":
+		p.Summary, p.Detail = "the registry's metadata is damaged", sentence("The next controller could not load it", check.Damage)
 	default:
 		return nil
 	}
 	return p
 }
 
-func (c *control) problems() (problems []Problem) {
+func (c *controlPlane) problems() (problems []Problem) {
 	if c.lost != nil {
 		problems = append(problems, *c.lost)
 	}
-	if len(c.unable) > 0 {
+	if len(c.cannotWrite) > 0 {
 		problems = append(problems, Problem{
-			Kind: RegistryUnusable, Brokers: c.unable, Urgent: c.failover() == Impossible,
-			Summary: brokers(c.unable) + " cannot use the registry",
-			Detail:  sentence(fmt.Sprintf("Broker %d can neither act as the controller nor start again", c.unable[0]), c.unableCause),
+			Kind: RegistryUnusable, Brokers: c.cannotWrite, Urgent: c.failover() == Impossible,
+			Summary: brokers(c.cannotWrite) + " cannot use the registry",
+			Detail:  sentence(fmt.Sprintf("Broker %d can neither act as the controller nor start again", c.cannotWrite[0]), c.cannotWriteCause),
 			Next:    "Check that Consul has a leader ('consul operator raft list-peers'), that the broker reaches it, and that its token is valid and may write.",
 		})
 	}
-	if c.lost != nil || c.controllerUnable() {
+	if c.lost != nil || c.controllerCannotWrite() {
 		return problems // Whatever else is wrong with the controller follows from that.
 	}
 	switch {
-	case c.holder == messages.NoNode && len(c.able) > 0:
+	case c.holder == messages.NoNode && len(c.canWrite) > 0:
 		problems = append(problems, Problem{
 			Kind: NoController, Urgent: true, Summary: "no controller", Detail: "No broker holds the controller lock, so no leader can change.",
 			Next: "Wait a few seconds for a broker to take it. If none does, their logs say why.",
@@ -111,16 +112,16 @@ func (c *control) problems() (problems []Problem) {
 	return problems
 }
 
-func (c *control) controllerUnable() bool { return slices.Contains(c.unable, c.holder) }
+func (c *controlPlane) controllerCannotWrite() bool { return slices.Contains(c.cannotWrite, c.holder) }
 
-// controllerActs reports whether the broker that holds the lock has decided a request
-// and given its status. A client cannot ask for that status.
-func (c *control) controllerActs() bool {
+// controllerActs reports whether the broker that holds the lock has answered a request
+// and given its status. The status is not required of a client's report, which cannot ask for it.
+func (c *controlPlane) controllerActs() bool {
 	return c.holder == c.Image.Controller && c.ControllerErr == nil && (c.Broker == messages.NoNode || c.Answers[c.holder].Status != nil)
 }
 
-// succeeds reports whether one of the brokers could take the controller's place.
-func (c *control) succeeds(ids []messages.NodeID) bool {
+// hasSuccessorIn reports whether one of the brokers could take the controller's place.
+func (c *controlPlane) hasSuccessorIn(ids []messages.NodeID) bool {
 	return slices.ContainsFunc(ids, func(id messages.NodeID) bool {
 		disk := c.Answers[id].Status.Disk
 		return id != c.holder && c.Image.Broker(id).Active() && disk.Error == "" && disk.State != metadata.DiskFailing
@@ -128,26 +129,26 @@ func (c *control) succeeds(ids []messages.NodeID) bool {
 }
 
 // alone reports whether the controller is the only broker that the cluster is meant to have.
-func (c *control) alone() bool {
+func (c *controlPlane) alone() bool {
 	return !slices.ContainsFunc(c.Image.Brokers, func(b *metadata.Broker) bool {
 		return b.ID != c.holder && (!b.Fenced || !slices.Contains(c.Decommissioned, b.ID))
 	})
 }
 
-// lacksSuccessor reports whether a controller that works is all that the cluster has.
-func (c *control) lacksSuccessor() bool {
-	return c.lost == nil && slices.Contains(c.able, c.holder) && !c.alone() && !c.succeeds(c.able) && !c.succeeds(c.untested)
+// lacksSuccessor reports whether the controller works, but no other broker could replace it.
+func (c *controlPlane) lacksSuccessor() bool {
+	return c.lost == nil && slices.Contains(c.canWrite, c.holder) && !c.alone() && !c.hasSuccessorIn(c.canWrite) && !c.hasSuccessorIn(c.untested)
 }
 
-func (c *control) failover() Failover {
+func (c *controlPlane) failover() Failover {
 	switch {
-	case c.lost != nil || c.controllerUnable() || !c.controllerActs() || c.lacksSuccessor():
+	case c.lost != nil || c.controllerCannotWrite() || !c.controllerActs() || c.lacksSuccessor():
 		return Impossible
 	case c.Broker == messages.NoNode || slices.Contains(c.untested, c.holder):
 		return Untested
 	case c.alone():
 		return SingleBroker
-	case c.succeeds(c.able):
+	case c.hasSuccessorIn(c.canWrite):
 		return Possible
 	}
 	return Untested

@@ -14,7 +14,7 @@ import (
 )
 
 // cluster is three sound brokers, of which 1 is the controller and 2 was asked.
-type cluster struct{ health.Evidence }
+type cluster struct{ health.Observations }
 
 func sound() *cluster {
 	at := metadata.Position{Sequence: 10, Hash: [16]byte{1}}
@@ -27,15 +27,15 @@ func sound() *cluster {
 		image.Brokers = append(image.Brokers, &metadata.Broker{ID: id})
 		answers[id] = health.Answer{Status: &stats.Broker{RegistryCheck: &stats.RegistryCheck{Claimed: true, Controller: 1, ClusterID: "ours", Head: at, Stored: at}}}
 	}
-	return &cluster{health.Evidence{Broker: 2, Image: metadata.NewImage(image), Answers: answers}}
+	return &cluster{health.Observations{Broker: 2, Image: metadata.NewImage(image), Answers: answers}}
 }
 
 func (c *cluster) partition() *metadata.Partition {
 	return slices.Collect(c.Image.Topics.All())[0].Partitions[0]
 }
 
-// proofs changes those of the brokers named, or of all.
-func (c *cluster) proofs(change func(*stats.RegistryCheck), ids ...messages.NodeID) {
+// registryChecks changes those of the brokers named, or of all.
+func (c *cluster) registryChecks(change func(*stats.RegistryCheck), ids ...messages.NodeID) {
 	for id, answer := range c.Answers {
 		if len(ids) == 0 || slices.Contains(ids, id) {
 			change(answer.Status.RegistryCheck)
@@ -74,25 +74,25 @@ var cases = []struct {
 	{"the others were decommissioned", func(c *cluster) { c.onlyTheController(); c.Decommissioned = []int32{2, 3} }, health.SingleBroker, ""},
 	{"the others are down and empty", (*cluster).onlyTheController, health.Impossible, "no other broker can take over"},
 
-	{"no quorum", func(c *cluster) { c.proofs(refused); c.ControllerErr = errSilent }, health.Impossible, "brokers 1, 2 and 3 cannot use the registry"},
-	{"the controller cannot write", func(c *cluster) { c.proofs(refused, 1) }, health.Impossible, "broker 1 cannot use the registry"},
-	{"one other cannot", func(c *cluster) { c.proofs(refused, 3) }, health.Possible, "broker 3 cannot use the registry"},
-	{"no other can", func(c *cluster) { c.proofs(refused, 2, 3) }, health.Impossible, "brokers 2 and 3 cannot use the registry, no other broker can take over"},
-	{"a claim has lapsed", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Claimed = false }, 3) }, health.Possible, "broker 3 cannot use the registry"},
+	{"no quorum", func(c *cluster) { c.registryChecks(refused); c.ControllerErr = errSilent }, health.Impossible, "brokers 1, 2 and 3 cannot use the registry"},
+	{"the controller cannot write", func(c *cluster) { c.registryChecks(refused, 1) }, health.Impossible, "broker 1 cannot use the registry"},
+	{"one other cannot", func(c *cluster) { c.registryChecks(refused, 3) }, health.Possible, "broker 3 cannot use the registry"},
+	{"no other can", func(c *cluster) { c.registryChecks(refused, 2, 3) }, health.Impossible, "brokers 2 and 3 cannot use the registry, no other broker can take over"},
+	{"a claim has lapsed", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Claimed = false }, 3) }, health.Possible, "broker 3 cannot use the registry"},
 
 	{"wiped", func(c *cluster) {
-		c.proofs(func(p *stats.RegistryCheck) { *p = stats.RegistryCheck{Stored: p.Stored} })
+		c.registryChecks(func(p *stats.RegistryCheck) { *p = stats.RegistryCheck{Stored: p.Stored} })
 	}, health.Impossible, "the registry was wiped"},
-	{"founded again", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.ClusterID = "theirs" }) }, health.Impossible, "the registry holds another cluster"},
-	{"rolled back", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Stored.Sequence++ }, 3) }, health.Impossible, "the registry was rolled back"},
-	{"rolled back and rewritten", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Head.Hash[0]++ }) }, health.Impossible, "the registry was rolled back"},
-	{"a broken log", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Damage = "it ends early" }) }, health.Impossible, "the registry's metadata is damaged"},
+	{"founded again", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.ClusterID = "theirs" }) }, health.Impossible, "the registry holds another cluster"},
+	{"rolled back", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Stored.Sequence++ }, 3) }, health.Impossible, "the registry was rolled back"},
+	{"rolled back and rewritten", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Head.Hash[0]++ }) }, health.Impossible, "the registry was rolled back"},
+	{"a broken log", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Damage = "it ends early" }) }, health.Impossible, "the registry's metadata is damaged"},
 
-	{"a free lock", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Controller = messages.NoNode }) }, health.Impossible, "no controller"},
+	{"a free lock", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Controller = messages.NoNode }) }, health.Impossible, "no controller"},
 	{"a halted controller", func(c *cluster) { c.ControllerErr = errSilent }, health.Impossible, "the controller does not answer"},
-	{"a deposed controller still answers", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Controller = 3 }) }, health.Impossible, "the controller does not answer"},
+	{"a deposed controller still answers", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Controller = 3 }) }, health.Impossible, "the controller does not answer"},
 	{"the controller gives no status", func(c *cluster) { delete(c.Answers, 1) }, health.Impossible, "the controller does not answer, broker 1 failing"},
-	{"the asked broker is behind", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.Head.Sequence++ }, 3) }, health.Possible, "broker 2 is out of date"},
+	{"the asked broker is behind", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.Head.Sequence++ }, 3) }, health.Possible, "broker 2 is out of date"},
 
 	{"a silent broker", func(c *cluster) { c.Answers[3] = health.Answer{Err: errSilent} }, health.Possible, "broker 3 failing"},
 	{"a stopping broker", func(c *cluster) { c.Image.Broker(3).Draining = true }, health.Possible, "broker 3 stopping"},
@@ -119,7 +119,7 @@ var cases = []struct {
 	{"an old controller", func(c *cluster) { c.old(1) }, health.Untested, ""},
 	{"old successors", func(c *cluster) { c.Broker = 1; c.old(2, 3) }, health.Untested, ""},
 	{"an old controller has halted", func(c *cluster) { c.old(1, 3); c.ControllerErr = errSilent }, health.Impossible, "the controller does not answer"},
-	{"one new broker sees a wipe", func(c *cluster) { c.proofs(func(p *stats.RegistryCheck) { p.ClusterID = "" }); c.old(1, 3) }, health.Impossible, "the registry was wiped"},
+	{"one new broker sees a wipe", func(c *cluster) { c.registryChecks(func(p *stats.RegistryCheck) { p.ClusterID = "" }); c.old(1, 3) }, health.Impossible, "the registry was wiped"},
 	{"a client's evidence", func(c *cluster) { c.Broker = messages.NoNode; c.old(1, 2, 3) }, health.Untested, ""},
 	{"a client finds no controller", func(c *cluster) {
 		c.Broker, c.ControllerErr = messages.NoNode, errSilent
@@ -132,7 +132,7 @@ func TestJudge(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			c := sound()
 			test.fault(c)
-			r := health.Judge(c.Evidence)
+			r := health.Evaluate(c.Observations)
 			if r.Failover != test.failover || r.Summary() != test.summary || r.Healthy() != (test.summary == "") {
 				t.Errorf("got %s and %q, want %s and %q", r.Failover, r.Summary(), test.failover, test.summary)
 			}
@@ -157,7 +157,7 @@ func TestNoPairOfFaultsPassesWithoutFailover(t *testing.T) {
 			first.fault(a)
 			second.fault(b)
 			a.Answers[1], a.ControllerErr = b.Answers[1], errors.Join(a.ControllerErr, b.ControllerErr)
-			if r := health.Judge(a.Evidence); r.Failover == health.Impossible && r.Healthy() {
+			if r := health.Evaluate(a.Observations); r.Failover == health.Impossible && r.Healthy() {
 				t.Errorf("%q with the controller of %q is healthy", first.name, second.name)
 			}
 		}
@@ -169,8 +169,8 @@ func TestMergeAddsOnlyWhatIsNew(t *testing.T) {
 	inside.partition().ISR, outside.partition().ISR = []int32{1, 2}, []int32{1, 2}
 	inside.Answers[1].Status.Disk.State, outside.Answers[1].Status.Disk.State = metadata.DiskFailing, metadata.DiskFull
 	outside.Answers[3] = health.Answer{Err: errSilent}
-	r := health.Judge(inside.Evidence)
-	r.Merge(health.Judge(outside.Evidence))
+	r := health.Evaluate(inside.Observations)
+	r.Merge(health.Evaluate(outside.Observations))
 	if want := "1 partition under-replicated, broker 1 failing, broker 3 failing"; r.Summary() != want {
 		t.Errorf("got %q, want %q", r.Summary(), want)
 	}
@@ -211,7 +211,7 @@ func TestPartitionsWithNoSpareReplicaAreCountedAndHealthy(t *testing.T) {
 		cluster := sound()
 		p := cluster.partition()
 		p.Replicas, p.ISR, p.MinISR = c.replicas, c.replicas, c.minISR
-		if r := health.Judge(cluster.Evidence); r.NoSpare != c.want || !r.Healthy() || r.Redacted().NoSpare != 0 {
+		if r := health.Evaluate(cluster.Observations); r.NoSpare != c.want || !r.Healthy() || r.Redacted().NoSpare != 0 {
 			t.Errorf("%+v: got %+v", c, r)
 		}
 	}

@@ -20,37 +20,42 @@ func Lagging(p *metadata.Partition) bool {
 	})
 }
 
-func withoutSpare(image *metadata.Image) (n int) {
-	for t := range image.Topics.All() {
-		for _, p := range t.Partitions {
-			if len(p.Replicas)-len(p.Adding) <= max(int(p.MinISR), 1) {
-				n++
-			}
-		}
-	}
-	return n
+// partitionCounts is what one pass over the partitions finds.
+type partitionCounts struct {
+	// belowMinISR counts only partitions that are lagging too.
+	noSpare, lagging, belowMinISR int
+	hasReplicas                   map[messages.NodeID]bool
 }
 
-func laggingProblems(image *metadata.Image) (problems []Problem) {
-	var lagging, refusing int
+func countPartitions(image *metadata.Image) partitionCounts {
+	c := partitionCounts{hasReplicas: make(map[messages.NodeID]bool)}
 	for t := range image.Topics.All() {
 		for _, p := range t.Partitions {
-			if !Lagging(p) {
-				continue
+			for _, id := range p.Replicas {
+				c.hasReplicas[id] = true
 			}
-			lagging++
-			if len(p.ISR) < int(p.MinISR) {
-				refusing++
+			if len(p.Replicas)-len(p.Adding) <= max(int(p.MinISR), 1) {
+				c.noSpare++
+			}
+			if Lagging(p) {
+				c.lagging++
+				if len(p.ISR) < int(p.MinISR) {
+					c.belowMinISR++
+				}
 			}
 		}
 	}
-	if lagging > 0 {
+	return c
+}
+
+func (c partitionCounts) problems() (problems []Problem) {
+	if c.lagging > 0 {
 		detail := "Reads and writes go on."
-		if refusing > 0 {
-			detail = fmt.Sprintf("Writes with acks=all are refused on %s below min.insync.replicas.", partitions(refusing))
+		if c.belowMinISR > 0 {
+			detail = fmt.Sprintf("Writes with acks=all are refused on %s below min.insync.replicas.", partitions(c.belowMinISR))
 		}
 		problems = append(problems, Problem{
-			Kind: UnderReplicated, Urgent: refusing > 0, Summary: partitions(lagging) + " under-replicated",
+			Kind: UnderReplicated, Urgent: c.belowMinISR > 0, Summary: partitions(c.lagging) + " under-replicated",
 			Detail: detail, Next: "Start the brokers that are down, and wait until their replicas have caught up.",
 		})
 	}

@@ -1,6 +1,6 @@
 // Package health decides whether a cluster is healthy, for "troupe cluster status",
-// the console and the metrics alike. A broker gathers the [Evidence], and [Judge]
-// turns it into a [Report]. What was not shown to work counts as a problem.
+// the console and the metrics alike. A broker gathers the [Observations], and [Evaluate]
+// turns them into a [Report]. Whatever could not be shown to work counts as a problem.
 //
 // This package is the broker's own and may change in any release.
 package health
@@ -76,7 +76,7 @@ type Problem struct {
 
 // Report is a cluster's health at one moment.
 type Report struct {
-	// Broker is the one that gathered the evidence, or NoNode.
+	// Broker is the one that gathered the observations, or NoNode.
 	Broker   messages.NodeID `msgpack:"broker"`
 	Failover Failover        `msgpack:"failover"`
 	// Untested is the live brokers that are too old to test themselves.
@@ -87,7 +87,7 @@ type Report struct {
 	Level          metadata.FeatureLevel `msgpack:"level"`
 	SupportedLevel metadata.FeatureLevel `msgpack:"supported"`
 	// NoSpare counts the partitions that go offline, or refuse writes with acks=all, while
-	// one replica is down. That is by their topics' settings, so it is no problem.
+	// one replica is down. Their topics were configured that way, so it is not a problem.
 	NoSpare int `msgpack:"no_spare"`
 }
 
@@ -147,7 +147,7 @@ func (r *Report) Merge(other Report) {
 }
 
 // Redacted gives the report for a user who may not describe the cluster: the same
-// verdict, without the names of topics, their numbers, or addresses.
+// result, without the names of topics, their numbers, or addresses.
 func (r Report) Redacted() Report {
 	r.Problems, r.NoSpare = slices.Clone(r.Problems), 0
 	for i := range r.Problems {

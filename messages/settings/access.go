@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // StandardAuthorizer is the one value of authorizer.class.name: Kafka's own.
@@ -40,37 +42,24 @@ const bootstrapKey = "bootstrap.user"
 
 func accessKeys(a *Access) []key {
 	return []key{
-		{name: "authorizer.class.name", form: authorizer(&a.Enforced),
+		{name: "authorizer.class.name", parser: toggle(&a.Enforced, StandardAuthorizer, "", "empty, or "+StandardAuthorizer),
 			doc: "Puts ACLs in force even though no listener authenticates. Once one does, they are in force whatever this says."},
-		{name: "super.users", form: principals(&a.SuperUsers),
+		{name: "super.users", parser: principals(&a.SuperUsers),
 			doc: "Principals that no ACL binds, such as `User:admin;User:ops`."},
-		{name: "allow.everyone.if.no.acl.found", def: "false", form: boolean(&a.AllowIfNoACL),
+		{name: "allow.everyone.if.no.acl.found", def: "false", parser: boolean(&a.AllowIfNoACL),
 			doc: "Whether a resource that no ACL covers is open to everybody, rather than to super users alone."},
-		{name: bootstrapKey, form: secret(&a.bootstrap),
+		{name: bootstrapKey, parser: secret(&a.bootstrap),
 			doc: "`NAME:PASSWORD` makes a super user, for both SCRAM mechanisms, before the broker is ready. Each name is made once in a cluster's life."},
-		{name: "quota.window.num", def: "11", form: integer(&a.QuotaWindows, 1),
+		{name: "quota.window.num", def: "11", parser: integer(&a.QuotaWindows, 1),
 			doc: "A client that has been idle may use one window fewer than this of its quota at once. At 1 there is no burst."},
-		{name: "quota.window.size.seconds", def: "1", form: duration[int32](&a.QuotaWindow, time.Second, 1),
+		{name: "quota.window.size.seconds", def: "1", parser: duration[int32](&a.QuotaWindow, time.Second, 1),
 			doc: "The length of such a window."},
 	}
 }
 
-func authorizer(enforced *bool) form {
-	f := text(new(string))
-	f.valid, f.set = says("empty, or "+StandardAuthorizer), func(value string) bool {
-		if value != "" && value != StandardAuthorizer {
-			return false
-		}
-		*enforced = value != ""
-		return true
-	}
-	return f
-}
-
 // principals splits at semicolons, because a certificate's name has commas.
-func principals(field *[]string) form {
-	f := text(new(string))
-	f.valid, f.set = says("a list of TYPE:NAME, with semicolons between"), func(value string) bool {
+func principals(field *[]string) parser {
+	return parser{kmsg.ConfigTypeString, described("a list of TYPE:NAME, with semicolons between"), func(value string) bool {
 		var parsed []string
 		for item := range strings.SplitSeq(value, ";") {
 			item = strings.TrimSpace(item)
@@ -80,16 +69,12 @@ func principals(field *[]string) form {
 				return false
 			}
 		}
-		*field = parsed
-		return true
-	}
-	return f
+		return storeIf(true, field, parsed)
+	}}
 }
 
-// settleAccess judges bootstrap.user here, because the error for a value that a form
-// refuses quotes it.
-func (b *Broker) settleAccess() error {
-	a := &b.Access
+// checkBootstrapUser checks bootstrap.user, with errors that do not quote its password.
+func (a *Access) checkBootstrapUser() error {
 	switch name, password, _ := a.Bootstrap(); {
 	case a.bootstrap.text != nil && (name == "" || len(name) > MaxNameBytes || password == ""):
 		return errors.New(bootstrapKey + " (TROUPE_BOOTSTRAP_USER) must be NAME:PASSWORD, with neither empty")

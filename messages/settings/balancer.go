@@ -44,50 +44,30 @@ func (b *Balancer) SendRate() int64 {
 
 func balancerKeys(b *Balancer) []key {
 	return []key{
-		{name: "balancer.enable", def: "true", form: boolean(&b.Enabled), scope: clusterWide,
+		{name: "balancer.enable", def: "true", parser: boolean(&b.Enabled), scope: clusterWide,
 			doc: "Troupe's own. Even out replicas and preferred leaders, and rebuild the replicas of dead brokers. Decommissioning works either way."},
-		{name: "balancer.interval.ms", def: "5000", form: duration[int32](&b.Interval, ms, 1), scope: clusterWide,
+		{name: "balancer.interval.ms", def: "5000", parser: duration[int32](&b.Interval, ms, 1), scope: clusterWide,
 			doc: "Troupe's own. How often the controller checks the balance."},
-		{name: "balancer.max.moves", def: "6", form: integer(&b.MaxMoves, 1), scope: clusterWide,
+		{name: "balancer.max.moves", def: "6", parser: integer(&b.MaxMoves, 1), scope: clusterWide,
 			doc: "Troupe's own. The balancer begins no copy while this many partitions are being copied."},
-		{name: "balancer.rebuild.after.ms", def: "1800000", form: duration[int64](&b.RebuildAfter, ms, -1), scope: clusterWide,
+		{name: "balancer.rebuild.after.ms", def: "1800000", parser: duration[int64](&b.RebuildAfter, ms, -1), scope: clusterWide,
 			doc: "Troupe's own. The replicas of a broker that stays down for this long are rebuilt on the others. -1 is never."},
-		{name: DecommissionedKey, form: brokerIDs(&b.Decommissioned), scope: clusterWide,
+		{name: DecommissionedKey, parser: brokerIDs(&b.Decommissioned), scope: clusterWide,
 			doc: "Troupe's own. These brokers are emptied, and get no new replica. `troupe cluster decommission` sets it."},
-		{name: "balancer.throttle.bytes.per.second", def: "52428800", form: byteRate(&b.throttle), scope: perBroker,
+		{name: "balancer.throttle.bytes.per.second", def: "52428800", parser: positiveOrMinusOne(&b.throttle), scope: perBroker,
 			doc: "Troupe's own. How fast one broker catches up on the replicas that moves add to it, whoever began them. New writes come on top. -1 is no limit."},
-		{name: "follower.replication.throttled.rate", form: integer(&b.followerRate, 1), scope: perBroker,
+		{name: "follower.replication.throttled.rate", parser: integer(&b.followerRate, 1), scope: perBroker,
 			doc: "Overrides `balancer.throttle.bytes.per.second`. `kafka-reassign-partitions.sh --throttle` sets this and the next."},
-		{name: "leader.replication.throttled.rate", form: integer(&b.leaderRate, 1), scope: perBroker,
+		{name: "leader.replication.throttled.rate", parser: integer(&b.leaderRate, 1), scope: perBroker,
 			doc: "How fast all other brokers together catch up on replicas from this one. They apply it, so it must be set live, or in every broker's file."},
 	}
 }
 
-func byteRate(field *int64) form {
-	var n int64
-	f := integer(&n, Unthrottled)
-	return form{f.kind, says("-1, or 1 or more"), func(value string) bool {
-		if !f.set(value) || n == 0 {
-			return false
-		}
-		*field = n
-		return true
-	}}
-}
-
-func brokerIDs(field *[]int32) form {
-	return listOf("a list of node IDs", func(items []string) bool {
-		var ids []int32
-		for _, item := range items {
-			// One spelling for each ID, so that subtracting it from the list always works.
-			id, err := strconv.ParseInt(item, 10, 32)
-			if err != nil || id < 0 || item != strconv.FormatInt(id, 10) {
-				return false
-			}
-			ids = append(ids, int32(id))
-		}
-		*field = ids
-		return true
+func brokerIDs(field *[]int32) parser {
+	return eachOf(field, "a list of node IDs", func(item string) (int32, bool) {
+		// Each ID has only one spelling, so that subtracting it from the list always works.
+		id, err := strconv.ParseInt(item, 10, 32)
+		return int32(id), err == nil && id >= 0 && item == strconv.FormatInt(id, 10)
 	})
 }
 

@@ -11,23 +11,23 @@ import (
 // Entry is one setting as DescribeConfigs gives it, with synonyms and documentation.
 type Entry = kmsg.DescribeConfigsResponseResourceConfig
 
-// finding is a value that some layer gives under one of a key's names.
-type finding struct {
+// layerValue is a value that some layer gives under one of a key's names.
+type layerValue struct {
 	alias
 	value  string
 	source kmsg.ConfigSource
 }
 
 // lookup gives every value that b has for a key, the one in force first.
-func (b *Broker) lookup(k *key) []finding {
-	var found []finding
+func (b *Broker) lookup(k *key) []layerValue {
+	var found []layerValue
 	if k.name == "" {
 		return nil
 	}
 	add := func(layer map[string]string, source kmsg.ConfigSource) {
 		for _, a := range k.names() {
 			if value, set := layer[a.name]; set {
-				found = append(found, finding{a, value, source})
+				found = append(found, layerValue{a, value, source})
 			}
 		}
 	}
@@ -36,7 +36,7 @@ func (b *Broker) lookup(k *key) []finding {
 	add(b.static, kmsg.ConfigSourceStaticBrokerConfig)
 	for _, a := range k.names() {
 		if a.def != "" {
-			found = append(found, finding{a, a.def, kmsg.ConfigSourceDefaultConfig})
+			found = append(found, layerValue{a, a.def, kmsg.ConfigSourceDefaultConfig})
 		}
 	}
 	return found
@@ -44,7 +44,12 @@ func (b *Broker) lookup(k *key) []finding {
 
 // Describe lists a broker's settings, in order of name.
 func (b *Broker) Describe() []Entry {
-	entries := b.describeOverrides()
+	var entries []Entry
+	for name, value := range b.static {
+		if k := overrideKey(name); k != nil {
+			entries = append(entries, singleEntry(name, k, value, kmsg.ConfigSourceStaticBrokerConfig))
+		}
+	}
 	for _, k := range brokerKeys(new(Broker)) {
 		found := b.lookup(&k)
 		for _, a := range k.names() {
@@ -53,7 +58,7 @@ func (b *Broker) Describe() []Entry {
 			if a.factor > 1 {
 				e.ConfigType = kmsg.ConfigTypeInt
 			}
-			if i := slices.IndexFunc(found, func(f finding) bool { return f.name == a.name }); i >= 0 {
+			if i := slices.IndexFunc(found, func(f layerValue) bool { return f.name == a.name }); i >= 0 {
 				setValue(&e, found[i].value, found[i].source)
 			} else if len(k.aliases) > 0 && k.aliases[0].factor == 0 {
 				// These names are one setting in one unit, so each shows the value in force.
@@ -70,10 +75,7 @@ func (b *Broker) DescribeCluster() []Entry {
 	var entries []Entry
 	for _, k := range brokerKeys(new(Broker)) {
 		if value, set := b.cluster[k.name]; set {
-			f := finding{alias{name: k.name}, value, kmsg.ConfigSourceDynamicDefaultBrokerConfig}
-			e := newEntry(k.name, &k, []finding{f})
-			setValue(&e, f.value, f.source)
-			entries = append(entries, e)
+			entries = append(entries, singleEntry(k.name, &k, value, kmsg.ConfigSourceDynamicDefaultBrokerConfig))
 		}
 	}
 	return sorted(entries)
@@ -84,14 +86,14 @@ func (b *Broker) DescribeTopic(overrides map[string]string) []Entry {
 	var entries []Entry
 	keys := topicKeys(new(Topic))
 	for name, value := range overrides {
-		if f := findForeign(foreignTopicKeys, name); f != nil {
-			keys = append(keys, key{topic: name, form: text(&value), doc: "No effect: " + f.why + "."})
+		if f := findUnsupported(unsupportedTopicKeys, name); f != nil {
+			keys = append(keys, key{topic: name, parser: text(&value), doc: "No effect: " + f.why + "."})
 		}
 	}
 	for _, k := range keys {
 		found := b.lookup(&k)
 		if value, set := overrides[k.topic]; set {
-			found = slices.Insert(found, 0, finding{alias{name: k.topic}, value, kmsg.ConfigSourceDynamicTopicConfig})
+			found = slices.Insert(found, 0, layerValue{alias{name: k.topic}, value, kmsg.ConfigSourceDynamicTopicConfig})
 		}
 		if len(found) > 0 {
 			e := newEntry(k.topic, &k, found)
@@ -118,7 +120,7 @@ func listIn(entries []Entry, name string) ([]string, bool) {
 	return SplitList(*entries[i].Value), true
 }
 
-func newEntry(name string, k *key, found []finding) Entry {
+func newEntry(name string, k *key, found []layerValue) Entry {
 	e := kmsg.NewDescribeConfigsResponseResourceConfig()
 	e.Name, e.ConfigType, e.Documentation = name, k.kind, new(k.doc)
 	e.Source, e.IsDefault, e.IsSensitive = kmsg.ConfigSourceDefaultConfig, true, k.sensitive()
@@ -127,6 +129,14 @@ func newEntry(name string, k *key, found []finding) Entry {
 		s.Name, s.Value, s.Source = f.name, shown(k.kind, f.value), f.source
 		e.ConfigSynonyms = append(e.ConfigSynonyms, s)
 	}
+	return e
+}
+
+// singleEntry describes a value that has no synonyms but itself.
+func singleEntry(name string, k *key, value string, source kmsg.ConfigSource) Entry {
+	e := newEntry(name, k, []layerValue{{alias{name: name}, value, source}})
+	e.ReadOnly = source == kmsg.ConfigSourceStaticBrokerConfig
+	setValue(&e, value, source)
 	return e
 }
 

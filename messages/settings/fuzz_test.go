@@ -23,7 +23,7 @@ func FuzzSettings(f *testing.F) {
 			static[name] = value
 		}
 		_, topicErr := Default().CheckTopic(static)
-		if topicErr == nil && Default().ForTopic(static).consistent() != nil {
+		if topicErr == nil && Default().ForTopic(static).checkConsistency() != nil {
 			t.Fatalf("the topic settings %q were accepted, and are inconsistent", static)
 		}
 		static[k.name] = value

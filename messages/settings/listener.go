@@ -22,7 +22,7 @@ func (l Listener) Address() string { return net.JoinHostPort(l.Host, strconv.Ito
 
 const plaintext = "PLAINTEXT"
 
-func listeners(field *[]Listener) form {
+func listeners(field *[]Listener) parser {
 	return listOf("a list of [NAME://]HOST:PORT with different names", func(items []string) bool {
 		var parsed []Listener
 		for _, item := range items {
@@ -32,17 +32,13 @@ func listeners(field *[]Listener) form {
 			}
 			name = strings.ToUpper(name)
 			host, digits, err := net.SplitHostPort(address)
-			if err != nil || name == "" || hasListener(parsed, name) {
-				return false
-			}
-			port, err := strconv.ParseUint(digits, 10, 16)
-			if err != nil {
+			port, portErr := strconv.ParseUint(digits, 10, 16)
+			if err != nil || portErr != nil || name == "" || hasListener(parsed, name) {
 				return false
 			}
 			parsed = append(parsed, Listener{name, host, int32(port)})
 		}
-		*field = parsed
-		return true
+		return storeIf(true, field, parsed)
 	})
 }
 
@@ -50,15 +46,15 @@ func hasListener(listeners []Listener, name string) bool {
 	return slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name })
 }
 
-func (b *Broker) forQuorum(listener string) bool {
+func (b *Broker) isControllerListener(listener string) bool {
 	return slices.ContainsFunc(b.controllerListeners, func(name string) bool { return strings.EqualFold(name, listener) })
 }
 
-// settleListeners drops Kafka's controller listeners, and checks the others.
-func (b *Broker) settleListeners() error {
-	forQuorum := func(l Listener) bool { return b.forQuorum(l.Name) }
-	b.Listeners = slices.DeleteFunc(b.Listeners, forQuorum)
-	b.AdvertisedListeners = slices.DeleteFunc(b.AdvertisedListeners, forQuorum)
+// resolveListeners drops Kafka's controller listeners, and checks the others.
+func (b *Broker) resolveListeners() error {
+	isControllerListener := func(l Listener) bool { return b.isControllerListener(l.Name) }
+	b.Listeners = slices.DeleteFunc(b.Listeners, isControllerListener)
+	b.AdvertisedListeners = slices.DeleteFunc(b.AdvertisedListeners, isControllerListener)
 	if len(b.Listeners) == 0 {
 		return fmt.Errorf("listeners names no listener for clients: add one such as %s://127.0.0.1:9092", plaintext)
 	}
@@ -67,7 +63,7 @@ func (b *Broker) settleListeners() error {
 			return fmt.Errorf("advertised.listeners names %s, which is not in listeners", l.Name)
 		}
 	}
-	return b.settleTransport()
+	return b.resolveTransport()
 }
 
 func (b *Broker) protocolOf(listener string) string {

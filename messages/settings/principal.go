@@ -39,9 +39,9 @@ var (
 	javaTemplate = regexp.MustCompile(`\\.|\$[0-9]`)
 )
 
-func principalRules(field *PrincipalRules) form {
-	valid := says("a list of DEFAULT and RULE:PATTERN/REPLACEMENT/[L or U], with patterns in RE2's syntax")
-	return form{kmsg.ConfigTypeString, valid, func(value string) bool {
+func principalRules(field *PrincipalRules) parser {
+	valid := described("a list of DEFAULT and RULE:PATTERN/REPLACEMENT/[L or U], with patterns in RE2's syntax")
+	return parser{kmsg.ConfigTypeString, valid, func(value string) bool {
 		var rules PrincipalRules
 		for len(rules) == 0 || value != "" {
 			parts := ruleSyntax.FindStringSubmatch(value)

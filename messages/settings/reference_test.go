@@ -60,12 +60,12 @@ func reference() string {
 			fmt.Fprintf(&page, "| %s | %s | %s | %s | %s |\n", strings.Join(names, "<br>"), def, k.valid(), live, k.doc)
 		}
 	}
-	foreignTable(&page, "Kafka's broker keys that have no effect", foreignBrokerKeys)
-	foreignTable(&page, "Kafka's topic keys that have no effect", foreignTopicKeys)
+	unsupportedTable(&page, "Kafka's broker keys that have no effect", unsupportedBrokerKeys)
+	unsupportedTable(&page, "Kafka's topic keys that have no effect", unsupportedTopicKeys)
 	return page.String()
 }
 
-func foreignTable(page *strings.Builder, title string, families []foreign) {
+func unsupportedTable(page *strings.Builder, title string, families []unsupportedKeys) {
 	fmt.Fprintf(page, "\n## %s\n\n| why | result | keys |\n|---|---|---|\n", title)
 	for _, f := range families {
 		result := "warning"

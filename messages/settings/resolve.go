@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -32,7 +33,7 @@ func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(static)) {
 		if k, a := findBrokerKey(keys, name); k != nil {
-			// Even a value that a stronger name overrides is checked.
+			// Even a value that another name of the key overrides is checked.
 			if err := k.setAs(a, static[name]); err != nil {
 				return nil, nil, err
 			}
@@ -41,8 +42,8 @@ func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 		var warning string
 		if prefix, _ := splitOverride(name); prefix != "" {
 			warning, err = checkOverride(name, static[name])
-		} else if f := findForeign(foreignBrokerKeys, name); f != nil {
-			warning, err = f.judge(name, static[name])
+		} else if f := findUnsupported(unsupportedBrokerKeys, name); f != nil {
+			warning, err = f.check(name, static[name])
 		} else {
 			err = unknownBrokerKey(keys, name)
 		}
@@ -60,13 +61,7 @@ func Parse(static map[string]string) (b *Broker, warnings []string, err error) {
 			}
 		}
 	}
-	if err := b.settleListeners(); err != nil {
-		return nil, nil, err
-	}
-	if err := b.settleAccess(); err != nil {
-		return nil, nil, err
-	}
-	if err := b.consistent(); err != nil {
+	if err := cmp.Or(b.resolveListeners(), b.Access.checkBootstrapUser(), b.checkConsistency()); err != nil {
 		return nil, nil, err
 	}
 	return b, warnings, nil
@@ -94,9 +89,9 @@ func (b *Broker) IsSet(name string) bool {
 	})
 }
 
-// WithDynamic gives the static settings under the cluster's dynamic settings and
-// a broker's own, in place of any that b has. It keeps the maps, which must not
-// change. A value that this release does not understand is passed over: a newer
+// WithDynamic gives b's static settings, overridden by the cluster's dynamic settings
+// and then by the broker's own. It keeps the maps, which must not
+// change. A value that this release does not understand is skipped: a newer
 // controller may have accepted it.
 func (b *Broker) WithDynamic(cluster, node map[string]string) *Broker {
 	if b.base != nil {
@@ -118,7 +113,7 @@ func (b *Broker) WithDynamic(cluster, node map[string]string) *Broker {
 }
 
 // ForTopic gives the settings of a topic with those overrides. Like WithDynamic,
-// it passes over what it does not understand.
+// it skips what it does not understand.
 func (b *Broker) ForTopic(overrides map[string]string) *Topic {
 	if len(overrides) == 0 {
 		return &b.Topic
@@ -143,7 +138,7 @@ func (b *Broker) CheckTopic(overrides map[string]string) (warnings []string, err
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		value := overrides[name]
 		if limit := topicValueLimit(name); len(value) > limit {
-			return nil, fmt.Errorf("the value of %q is longer than %d bytes", clip(name), limit)
+			return nil, fmt.Errorf("the value of %q is longer than %d bytes", truncate(name), limit)
 		}
 		if i := slices.IndexFunc(keys, func(k key) bool { return k.topic == name }); i >= 0 {
 			if err := keys[i].setAs(alias{name: name}, value); err != nil {
@@ -151,17 +146,17 @@ func (b *Broker) CheckTopic(overrides map[string]string) (warnings []string, err
 			}
 			continue
 		}
-		f := findForeign(foreignTopicKeys, name)
+		f := findUnsupported(unsupportedTopicKeys, name)
 		if f == nil {
 			return nil, unknownTopicKey(keys, name)
 		}
-		warning, err := f.judge(name, value)
+		warning, err := f.check(name, value)
 		if err != nil {
 			return nil, err
 		}
 		warnings = append(warnings, warning)
 	}
-	return warnings, t.consistent()
+	return warnings, t.checkConsistency()
 }
 
 // ErrClusterWide marks an attempt to give one broker its own value of a key that the controller applies.
@@ -175,10 +170,10 @@ func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 			k, a := findBrokerKey(keys, name)
 			switch {
 			case k == nil && overrideKey(name) != nil:
-				return fmt.Errorf("%q cannot be changed while the cluster runs, but the files that it names can", clip(name))
+				return fmt.Errorf("%q cannot be changed while the cluster runs, but the files that it names can", truncate(name))
 			case k == nil:
-				if f := findForeign(foreignBrokerKeys, name); f != nil {
-					return fmt.Errorf("%q would have no effect: %s", clip(name), f.why)
+				if f := findUnsupported(unsupportedBrokerKeys, name); f != nil {
+					return fmt.Errorf("%q would have no effect: %s", truncate(name), f.why)
 				}
 				return unknownBrokerKey(keys, name)
 			case k.scope == readOnly:
@@ -195,17 +190,17 @@ func (b *Broker) CheckDynamic(cluster, node map[string]string) error {
 			}
 		}
 	}
-	return b.WithDynamic(cluster, node).consistent()
+	return b.WithDynamic(cluster, node).checkConsistency()
 }
 
-func (t *Topic) consistent() error {
+func (t *Topic) checkConsistency() error {
 	if t.MinCompactionLagMs > t.MaxCompactionLagMs {
 		return errors.New("min.compaction.lag.ms must not be greater than max.compaction.lag.ms")
 	}
 	return nil
 }
 
-func (b *Broker) consistent() error {
+func (b *Broker) checkConsistency() error {
 	switch {
 	case b.ReplicaFetchWaitMax > b.ReplicaLagTimeMax:
 		return errors.New("replica.fetch.wait.max.ms must not be greater than replica.lag.time.max.ms")
@@ -216,7 +211,7 @@ func (b *Broker) consistent() error {
 	case b.ConsumerHeartbeatInterval >= b.ConsumerSessionTimeout:
 		return errors.New("group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms")
 	}
-	return b.Topic.consistent()
+	return b.Topic.checkConsistency()
 }
 
 // brokerKeys gives the rows that have a broker name, bound to b.
@@ -228,7 +223,7 @@ func brokerKeys(b *Broker) []key {
 	return slices.DeleteFunc(keys, func(k key) bool { return k.name == "" })
 }
 
-// names gives the key's broker names, strongest first.
+// names gives the key's broker names, in order of precedence.
 func (k *key) names() []alias { return append([]alias{{name: k.name, def: k.def}}, k.aliases...) }
 
 func brokerNames(keys []key) []string {
@@ -257,7 +252,7 @@ func unknownBrokerKey(keys []key, name string) error {
 	if i := slices.IndexFunc(keys, func(k key) bool { return k.topic == name && name != "" }); i >= 0 {
 		return fmt.Errorf("%s is a topic setting; a broker's default for it is %s", name, keys[i].name)
 	}
-	return unknown("broker", name, brokerNames(keys), foreignBrokerKeys)
+	return unknown("broker", name, brokerNames(keys), unsupportedBrokerKeys)
 }
 
 func unknownTopicKey(keys []key, name string) error {
@@ -268,7 +263,7 @@ func unknownTopicKey(keys []key, name string) error {
 	for _, k := range keys {
 		known = append(known, k.topic)
 	}
-	return unknown("topic", name, known, foreignTopicKeys)
+	return unknown("topic", name, known, unsupportedTopicKeys)
 }
 
 // setAs stores a value that was given under one of the key's names.
@@ -277,13 +272,13 @@ func (k *key) setAs(a alias, value string) error {
 		if k.sensitive() {
 			return fmt.Errorf("invalid value for %s: %w", a.name, err)
 		}
-		return fmt.Errorf("invalid value %q for %s: %w", clip(value), a.name, err)
+		return fmt.Errorf("invalid value %q for %s: %w", truncate(value), a.name, err)
 	}
 	return nil
 }
 
 // convert restates a value in the unit of the key's first name. What is not a
-// positive number is left for the key to judge.
+// positive number is left for the key's parser to accept or refuse.
 func (a alias) convert(value string) string {
 	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
 	switch {

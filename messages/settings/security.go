@@ -88,60 +88,60 @@ type Transport struct {
 
 func tlsKeys(t *TLS) []key {
 	return []key{
-		{name: "ssl.keystore.type", def: "PEM", form: pemOnly(), doc: "Java key stores are not supported."},
-		{name: "ssl.keystore.location", form: text(&t.KeystoreFile),
+		{name: "ssl.keystore.type", def: "PEM", parser: pemOnly(), doc: "Java key stores are not supported."},
+		{name: "ssl.keystore.location", parser: text(&t.KeystoreFile),
 			doc: "A PEM file with the certificate, the rest of its chain, and its unencrypted key. It is read again when it changes, as are the other files."},
-		{name: "ssl.keystore.key.location", form: text(&t.KeyFile),
+		{name: "ssl.keystore.key.location", parser: text(&t.KeyFile),
 			doc: "Troupe's own. A PEM file with the key, where that is kept apart from the certificate."},
-		{name: "ssl.keystore.certificate.chain", form: secret(&t.Chain), doc: "The certificate and its chain as PEM text, in place of a file."},
-		{name: "ssl.keystore.key", form: secret(&t.Key), doc: "Its key as PEM text."},
-		{name: "ssl.truststore.type", def: "PEM", form: pemOnly(), doc: "Java trust stores are not supported."},
-		{name: "ssl.truststore.location", form: text(&t.TruststoreFile),
+		{name: "ssl.keystore.certificate.chain", parser: secret(&t.Chain), doc: "The certificate and its chain as PEM text, in place of a file."},
+		{name: "ssl.keystore.key", parser: secret(&t.Key), doc: "Its key as PEM text."},
+		{name: "ssl.truststore.type", def: "PEM", parser: pemOnly(), doc: "Java trust stores are not supported."},
+		{name: "ssl.truststore.location", parser: text(&t.TruststoreFile),
 			doc: "A PEM file with the authorities that sign clients' and peers' certificates. For peers the default is the system's."},
-		{name: "ssl.truststore.certificates", form: secret(&t.Authorities), doc: "Those authorities as PEM text, in place of a file."},
-		{name: "ssl.client.auth", def: ClientAuthNone, form: anyCase(choice(&t.ClientAuth, ClientAuthNone, ClientAuthRequested, ClientAuthRequired)),
+		{name: "ssl.truststore.certificates", parser: secret(&t.Authorities), doc: "Those authorities as PEM text, in place of a file."},
+		{name: "ssl.client.auth", def: ClientAuthNone, parser: anyCase(choice(&t.ClientAuth, ClientAuthNone, ClientAuthRequested, ClientAuthRequired)),
 			doc: "Whether an `SSL` listener asks for a client's certificate, which then gives the principal. For `SASL_SSL` it counts only under the listener's prefix."},
-		{name: "ssl.principal.mapping.rules", def: "DEFAULT", form: principalRules(&t.Rules),
+		{name: "ssl.principal.mapping.rules", def: "DEFAULT", parser: principalRules(&t.Rules),
 			doc: "How a certificate's subject becomes a user's name. The first rule that matches decides, and `DEFAULT` keeps the whole subject."},
-		{name: "ssl.enabled.protocols", def: "TLSv1.2,TLSv1.3", form: tlsVersions(t), doc: "The versions of TLS that are spoken."},
-		{name: "ssl.cipher.suites", form: cipherSuites(&t.Suites),
+		{name: "ssl.enabled.protocols", def: "TLSv1.2,TLSv1.3", parser: tlsVersions(t), doc: "The versions of TLS that are spoken."},
+		{name: "ssl.cipher.suites", parser: cipherSuites(&t.Suites),
 			doc: "The suites allowed, by their IANA names. Those of TLS 1.3 are allowed all together or not at all. By default, Go's."},
-		{name: "ssl.endpoint.identification.algorithm", def: "https", form: hostCheck(&t.CheckHost),
+		{name: "ssl.endpoint.identification.algorithm", def: "https", parser: anyCase(toggle(&t.CheckHost, "https", "", "https, or empty for no check")),
 			doc: "Whether a peer's certificate must name the host that it advertises."},
 	}
 }
 
 func saslKeys(s *SASL) []key {
 	return []key{
-		{name: "sasl.enabled.mechanisms", def: "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN", form: mechanisms(&s.Mechanisms),
+		{name: "sasl.enabled.mechanisms", def: "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN", parser: someOf(&s.Mechanisms, "; Kerberos and OAuth are not supported", "SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"),
 			doc: "How clients may sign in. All three check the same users."},
-		{name: "connections.max.reauth.ms", def: "0", form: duration[int64](&s.Lifetime, ms, 0),
+		{name: "connections.max.reauth.ms", def: "0", parser: duration[int64](&s.Lifetime, ms, 0),
 			doc: "A connection must sign in again this often, so a changed password or a deleted user ends it by then. 0 is never."},
-		{name: "sasl.server.max.receive.size", def: "8192", form: integer(&s.MaxFrame, 512),
+		{name: "sasl.server.max.receive.size", def: "8192", parser: integer(&s.MaxFrame, 512),
 			doc: "The largest request before sign-in. Kafka's default is larger, for Kerberos tickets."},
-		{name: "connection.failed.authentication.delay.ms", def: "100", form: duration[int32](&s.FailureDelay, ms, 0),
+		{name: "connection.failed.authentication.delay.ms", def: "100", parser: duration[int32](&s.FailureDelay, ms, 0),
 			doc: "How long a refusal to sign in is held back."},
 	}
 }
 
 func transportKeys(t *Transport) []key {
 	return slices.Concat(tlsKeys(&t.tls), saslKeys(&t.sasl), []key{
-		{name: "connection.sign.in.timeout.ms", def: "10000", form: duration[int32](&t.SignInTimeout, ms, 1),
+		{name: "connection.sign.in.timeout.ms", def: "10000", parser: duration[int32](&t.SignInTimeout, ms, 1),
 			doc: "Troupe's own. A client has this long for the TLS handshake, and as long again to sign in."},
-		{name: "peer.tls", form: anyCase(choice(&t.PeerMode, PeerTLSOff, PeerTLSOptional, PeerTLSRequired)),
+		{name: "peer.tls", parser: anyCase(choice(&t.PeerMode, PeerTLSOff, PeerTLSOptional, PeerTLSRequired)),
 			doc: "Troupe's own. TLS between brokers. `optional` is the step between the others for a running cluster. By default `off`, unless one of the next two keys asks for TLS."},
-		{name: "security.inter.broker.protocol", form: anyCase(choice(&t.interProtocol, "", "plaintext", "ssl", "sasl_plaintext", "sasl_ssl")),
+		{name: "security.inter.broker.protocol", parser: anyCase(choice(&t.interProtocol, "", "plaintext", "ssl", "sasl_plaintext", "sasl_ssl")),
 			doc: "Brokers reach each other on the peer port. A protocol with TLS here makes `peer.tls` default to `required`."},
-		{name: "inter.broker.listener.name", form: text(&t.interListener),
+		{name: "inter.broker.listener.name", parser: text(&t.interListener),
 			doc: "Likewise for a listener with TLS, whose `ssl.*` settings the peer port then starts from."},
-		{name: "http.tls", def: "false", form: boolean(&t.https), doc: "Troupe's own. Whether the HTTP port speaks TLS."},
+		{name: "http.tls", def: "false", parser: boolean(&t.https), doc: "Troupe's own. Whether the HTTP port speaks TLS."},
 	})
 }
 
-// secret is the form of a key whose value is shown nowhere.
-func secret(field *Secret) form {
-	return form{kmsg.ConfigTypePassword, says("any text, which is never shown"), func(value string) bool {
-		*field = (Secret{})
+// secret is the parser of a key whose value is shown nowhere.
+func secret(field *Secret) parser {
+	return parser{kmsg.ConfigTypePassword, described("any text, which is never shown"), func(value string) bool {
+		*field = Secret{}
 		if value != "" {
 			field.text = &value
 		}
@@ -149,33 +149,13 @@ func secret(field *Secret) form {
 	}}
 }
 
-func (f form) sensitive() bool { return f.kind == kmsg.ConfigTypePassword }
+func (f parser) sensitive() bool { return f.kind == kmsg.ConfigTypePassword }
 
-func pemOnly() form {
-	return form{kmsg.ConfigTypeString, says("PEM; `openssl pkcs12 -nodes` converts a Java store"), func(value string) bool { return strings.EqualFold(value, "PEM") }}
+func pemOnly() parser {
+	return parser{kmsg.ConfigTypeString, described("PEM; `openssl pkcs12 -nodes` converts a Java store"), func(value string) bool { return strings.EqualFold(value, "PEM") }}
 }
 
-func hostCheck(field *bool) form {
-	return anyCase(form{kmsg.ConfigTypeString, says("https, or empty for no check"), func(value string) bool {
-		if value != "" && value != "https" {
-			return false
-		}
-		*field = value != ""
-		return true
-	}})
-}
-
-func mechanisms(field *[]string) form {
-	return listOf("a list of SCRAM-SHA-512, SCRAM-SHA-256, PLAIN; Kerberos and OAuth are not supported", func(items []string) bool {
-		if len(items) == 0 || !within(items, "SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN") {
-			return false
-		}
-		*field = items
-		return true
-	})
-}
-
-func tlsVersions(t *TLS) form {
+func tlsVersions(t *TLS) parser {
 	return listOf("a list of TLSv1.2, TLSv1.3", func(items []string) bool {
 		if len(items) == 0 || !within(items, "TLSv1.2", "TLSv1.3") {
 			return false
@@ -191,18 +171,13 @@ func tlsVersions(t *TLS) form {
 	})
 }
 
-func cipherSuites(field *[]uint16) form {
-	return listOf("a list of suites with ECDHE, or of TLS 1.3", func(items []string) bool {
-		var ids []uint16
-		known := tls.CipherSuites()
-		for _, name := range items {
-			i := slices.IndexFunc(known, func(s *tls.CipherSuite) bool { return s.Name == name })
-			if i < 0 {
-				return false
+func cipherSuites(field *[]uint16) parser {
+	return eachOf(field, "a list of suites with ECDHE, or of TLS 1.3", func(name string) (uint16, bool) {
+		for _, suite := range tls.CipherSuites() {
+			if suite.Name == name {
+				return suite.ID, true
 			}
-			ids = append(ids, known[i].ID)
 		}
-		*field = ids
-		return true
+		return 0, false
 	})
 }

@@ -8,8 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // A port's own value of a key is the key behind the port's prefix.
@@ -62,22 +60,22 @@ func OverrideOf(variable string) (name string, ok bool) {
 	return "", false
 }
 
-// checkOverride judges a name that has a port's prefix.
+// checkOverride checks a name that has a port's prefix.
 func checkOverride(name, value string) (warning string, err error) {
 	if k := overrideKey(name); k != nil {
 		return "", k.setAs(alias{name: name}, value)
 	}
 	_, rest := splitOverride(name)
 	_, afterMechanism, _ := strings.Cut(rest, ".") // as in plain.sasl.jaas.config
-	if f := cmp.Or(findForeign(foreignBrokerKeys, rest), findForeign(foreignBrokerKeys, afterMechanism)); f != nil {
-		return f.judge(name, value)
+	if f := cmp.Or(findUnsupported(unsupportedBrokerKeys, rest), findUnsupported(unsupportedBrokerKeys, afterMechanism)); f != nil {
+		return f.check(name, value)
 	}
 	return "", fmt.Errorf("%q is not a setting that one port can have: those are the ssl.* keys, and for a listener %s",
-		clip(name), strings.Join(brokerNames(saslKeys(new(SASL))), ", "))
+		truncate(name), strings.Join(brokerNames(saslKeys(new(SASL))), ", "))
 }
 
-// checkBrokenPEM goes before any error that quotes a name. The lines of a PEM value
-// that lack their backslash are read as names, and they may be a private key.
+// checkBrokenPEM must run before any check whose error quotes a name. If a PEM value lacks
+// its backslashes, its lines are read as names, and they may be those of a private key.
 func checkBrokenPEM(static map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(static)) {
 		if value := static[name]; strings.HasPrefix(name, "-----") || strings.Count(value, "-----BEGIN") > strings.Count(value, "-----END") {
@@ -87,7 +85,7 @@ func checkBrokenPEM(static map[string]string) error {
 	return nil
 }
 
-// port gives the defaults under the overrides of each prefix in turn.
+// port gives a port's settings: the shared ones, overridden by those with each prefix in turn.
 func (b *Broker) port(prefixes ...string) (*TLS, *SASL) {
 	t, s := b.Transport.tls, b.Transport.sasl
 	s.Timeout = b.Transport.SignInTimeout
@@ -114,8 +112,8 @@ func (b *Broker) port(prefixes ...string) (*TLS, *SASL) {
 	return &t, &s
 }
 
-// settleTransport works out each port's security. The listeners must be settled.
-func (b *Broker) settleTransport() error {
+// resolveTransport works out each port's security. The listeners must have been resolved.
+func (b *Broker) resolveTransport() error {
 	transport := &b.Transport
 	transport.Listeners = make(map[string]Security)
 	for _, l := range b.Listeners {
@@ -139,13 +137,13 @@ func (b *Broker) settleTransport() error {
 	}
 	if transport.PeerMode != PeerTLSOff {
 		transport.PeerTLS, _ = b.port(prefixOf(inter), peerPrefix)
-		if err := b.settleOwnPort(transport.PeerTLS, peerPrefix); err != nil {
+		if err := b.resolveTLSWithOwnAuth(transport.PeerTLS, peerPrefix); err != nil {
 			return fmt.Errorf("peer.tls is %s: %w", transport.PeerMode, err)
 		}
 	}
 	if transport.https {
 		transport.HTTPTLS, _ = b.port(httpPrefix)
-		if err := b.settleOwnPort(transport.HTTPTLS, httpPrefix); err != nil {
+		if err := b.resolveTLSWithOwnAuth(transport.HTTPTLS, httpPrefix); err != nil {
 			return fmt.Errorf("http.tls is true: %w", err)
 		}
 	}
@@ -153,7 +151,7 @@ func (b *Broker) settleTransport() error {
 	return nil
 }
 
-// forgetSecrets leaves each secret in its [Secret] alone.
+// forgetSecrets blanks the secrets in b.static, so that each is left only in its [Secret].
 func (b *Broker) forgetSecrets() {
 	keys := brokerKeys(new(Broker))
 	for name := range b.static {
@@ -171,18 +169,18 @@ func (b *Broker) listenerSecurity(name string) (security Security, err error) {
 	case "SASL_PLAINTEXT":
 		security.SASL = s
 	case "SSL":
-		security.TLS, err = t, t.settle()
+		security.TLS, err = t, t.resolve()
 	case "SASL_SSL":
-		security.TLS, security.SASL, err = t, s, b.settleOwnPort(t, prefixOf(name))
+		security.TLS, security.SASL, err = t, s, b.resolveTLSWithOwnAuth(t, prefixOf(name))
 	default:
 		err = fmt.Errorf("it has no known protocol: add %s:PROTOCOL to listener.security.protocol.map, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL", name)
 	}
 	return security, err
 }
 
-// settleOwnPort is for a port that has another way to know its callers, and so asks
-// for certificates only if it is told to under its own prefix.
-func (b *Broker) settleOwnPort(t *TLS, prefix string) error {
+// resolveTLSWithOwnAuth is for a port that has another way to authenticate its callers. It
+// asks for client certificates only if ssl.client.auth is set under its own prefix.
+func (b *Broker) resolveTLSWithOwnAuth(t *TLS, prefix string) error {
 	asked := false
 	for name := range b.static {
 		p, rest := splitOverride(name)
@@ -191,7 +189,7 @@ func (b *Broker) settleOwnPort(t *TLS, prefix string) error {
 	if !asked {
 		t.ClientAuth = ClientAuthNone
 	}
-	return t.settle()
+	return t.resolve()
 }
 
 // checkOverriddenListeners catches a misspelt name, which would leave a listener
@@ -201,15 +199,15 @@ func (b *Broker) checkOverriddenListeners() error {
 		prefix, _ := splitOverride(name)
 		listener, found := strings.CutPrefix(strings.TrimSuffix(prefix, "."), listenerPrefix)
 		listener = strings.ToUpper(listener)
-		if found && !hasListener(b.Listeners, listener) && !b.forQuorum(listener) {
-			return fmt.Errorf("%s is for the listener %s, which is not in listeners", clip(name), clip(listener))
+		if found && !hasListener(b.Listeners, listener) && !b.isControllerListener(listener) {
+			return fmt.Errorf("%s is for the listener %s, which is not in listeners", truncate(name), truncate(listener))
 		}
 	}
 	return nil
 }
 
-// settle checks that the settings make a whole, and narrows the versions to the suites.
-func (t *TLS) settle() error {
+// resolve checks that the settings are complete, and drops the versions that have no cipher suite.
+func (t *TLS) resolve() error {
 	chain, key, authorities := t.Chain.text != nil, t.Key.text != nil, t.Authorities.text != nil
 	switch {
 	case t.KeystoreFile == "" && !chain:
@@ -240,19 +238,4 @@ func (t *TLS) settle() error {
 		return errors.New("ssl.cipher.suites has no suite for the versions in ssl.enabled.protocols")
 	}
 	return nil
-}
-
-// describeOverrides lists the ports' own settings.
-func (b *Broker) describeOverrides() []Entry {
-	var entries []Entry
-	for name, value := range b.static {
-		if k := overrideKey(name); k != nil {
-			f := finding{alias{name: name}, value, kmsg.ConfigSourceStaticBrokerConfig}
-			e := newEntry(name, k, []finding{f})
-			e.ReadOnly = true
-			setValue(&e, f.value, f.source)
-			entries = append(entries, e)
-		}
-	}
-	return entries
 }

@@ -63,7 +63,7 @@ func TestEveryKeySetsAFieldOfItsOwn(t *testing.T) {
 			}
 		}
 		for _, a := range k.names() {
-			if findForeign(foreignBrokerKeys, a.name) != nil {
+			if findUnsupported(unsupportedBrokerKeys, a.name) != nil {
 				t.Errorf("%s is also listed as having no effect", a.name)
 			}
 		}

@@ -47,13 +47,13 @@ let page;
 
 function show() {
   const [path, query] = (location.hash.slice(1) || "/").split(/\?(.*)/s);
-  const locked = session.required && !session.principal;
+  const needsSignIn = session.required && !session.principal;
   const before = page?.path;
   page?.close();
   page = new Page(main, path, new URLSearchParams(query));
-  document.body.classList.toggle("locked", locked);
+  document.body.classList.toggle("locked", needsSignIn);
   drawSide(path.split("/")[1]);
-  if (locked) {
+  if (needsSignIn) {
     signInPage(page, setSession);
     return;
   }

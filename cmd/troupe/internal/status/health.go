@@ -37,7 +37,7 @@ func askHealth(ctx context.Context, s *cli.Session) (report *health.Report) {
 }
 
 // observations is what Kafka's protocol shows of the cluster.
-func (r *report) observations(topics []client.Topic, moves map[client.TopicPartition]client.Reassignment) health.Evidence {
+func (r *report) observations(topics []client.Topic, moves map[client.TopicPartition]client.Reassignment) health.Observations {
 	image := metadata.Image{Controller: messages.NoNode}
 	answers := make(map[messages.NodeID]health.Answer)
 	for _, b := range r.Brokers {
@@ -62,5 +62,5 @@ func (r *report) observations(topics []client.Topic, moves map[client.TopicParti
 		}
 		image.Topics = image.Topics.With(topic)
 	}
-	return health.Evidence{Broker: messages.NoNode, Image: metadata.NewImage(image), Answers: answers}
+	return health.Observations{Broker: messages.NoNode, Image: metadata.NewImage(image), Answers: answers}
 }

@@ -153,11 +153,11 @@ func gather(ctx context.Context, s *cli.Session) (*report, error) {
 	seen := r.observations(topics, moves)
 	if fromBroker == nil {
 		seen.ControllerErr = controllerErr
-		r.check = health.Judge(seen)
+		r.check = health.Evaluate(seen)
 	} else {
 		// A broker that its peers reach may still be out of the clients' reach.
 		r.check = *fromBroker
-		r.check.Merge(health.Judge(seen))
+		r.check.Merge(health.Evaluate(seen))
 	}
 	r.Healthy, r.Failover, r.Problems = r.check.Healthy(), r.check.Failover, append([]health.Problem{}, r.check.Problems...)
 	if r.check.Level != 0 {

@@ -14,7 +14,7 @@ export class ApiError extends Error {
 
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
-const patienceMs = 20_000;
+const timeoutMs = 20_000;
 let signedOut = () => {};
 
 /** @param {() => void} listener Called when the broker asks for a sign-in. */
@@ -44,7 +44,7 @@ export async function api(path, { query = {}, method = "GET", body, signal } = {
       // With X-Requested-With the broker sends no challenge, which would open the browser's own dialog.
       headers: { "X-Requested-With": "console", "Content-Type": "application/json" },
       body: body === undefined ? undefined : JSON.stringify(body),
-      signal: AbortSignal.any([AbortSignal.timeout(patienceMs), ...(signal ? [signal] : [])]),
+      signal: AbortSignal.any([AbortSignal.timeout(timeoutMs), ...(signal ? [signal] : [])]),
     });
     text = await response.text();
   } catch {

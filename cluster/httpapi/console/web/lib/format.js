@@ -67,7 +67,7 @@ export function timestamp(ms) {
  * @param {string} text
  * @param {boolean} lines Whether to keep line breaks and tabs.
  */
-export function visible(text, lines = false) {
+export function escapeInvisible(text, lines = false) {
   return text.replace(/[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\u2060\ufeff]/gu, (c) => {
     if (c === "\n" || c === "\t") return lines ? c : JSON.stringify(c).slice(1, -1);
     return `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
@@ -75,9 +75,9 @@ export function visible(text, lines = false) {
 }
 
 /**
- * Is visible for a place that has room for one short line.
+ * Is escapeInvisible, cut to fit one short line.
  * @param {string} text
  */
 export function brief(text, most = 120) {
-  return visible(text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text);
+  return escapeInvisible(text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text);
 }

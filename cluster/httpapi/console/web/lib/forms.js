@@ -35,7 +35,7 @@ export function searchBox(page, label, changed) {
   input.oninput = () => {
     clearTimeout(timer);
     timer = setTimeout(() => {
-      page.remember({ search: input.value, after: null });
+      page.replaceQuery({ search: input.value, after: null });
       changed();
     }, 120);
   };
@@ -52,7 +52,7 @@ export function searchBox(page, label, changed) {
 export function checkbox(page, name, label, changed) {
   const input = h("input", { type: "checkbox", name, checked: page.query.has(name) });
   input.onchange = () => {
-    page.remember({ [name]: input.checked, after: null });
+    page.replaceQuery({ [name]: input.checked, after: null });
     changed();
   };
   return h("label", { class: "check" }, input, label);

@@ -20,7 +20,7 @@ export function track(name, value) {
   if (value !== null) points.push([now, Number(value)]);
   series.delete(name);
   series.set(name, points);
-  const [stalest] = series.keys();
-  if (series.size > maxSeries) series.delete(stalest);
+  const [oldest] = series.keys();
+  if (series.size > maxSeries) series.delete(oldest);
   return points;
 }

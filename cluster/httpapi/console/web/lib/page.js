@@ -1,8 +1,8 @@
-// One visit to a page: its address, its content, and the polling that ends with it.
+// The page that is shown: its address, its content, and the polling that stops when it closes.
 
 import { api, ApiError, queryString } from "./api.js";
 import { h, patch } from "./dom.js";
-import { visible } from "./format.js";
+import { escapeInvisible } from "./format.js";
 import { empty, notice } from "./widgets.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -49,9 +49,9 @@ export class Page {
   /** @param {string} title */
   setTitle(title) {
     if (this.#ended.signal.aborted) return;
-    document.title = `${visible(title)} · Troupe`;
+    document.title = `${escapeInvisible(title)} · Troupe`;
     const heading = this.#main.querySelector("h1");
-    if (heading) patch(heading, visible(title));
+    if (heading) patch(heading, escapeInvisible(title));
   }
 
   /**
@@ -63,10 +63,10 @@ export class Page {
   }
 
   /**
-   * Changes the address and stays on this visit.
+   * Changes the address without loading the page again.
    * @param {Query} changes
    */
-  remember(changes) {
+  replaceQuery(changes) {
     if (this.#ended.signal.aborted) return;
     const link = this.link(changes);
     this.query = new URLSearchParams(link.split("?")[1]);
@@ -87,7 +87,7 @@ export class Page {
   }
 
   /**
-   * Runs task now, and again after each pause while the page is in sight.
+   * Runs task now, and again after each pause while the tab is visible.
    * @param {(current: () => boolean) => Promise<void>} task current turns false once a newer run has begun.
    * @returns {() => void} A function that starts a run at once.
    */
@@ -145,5 +145,5 @@ export class Page {
 
 /** @param {ApiError} error */
 export function refusal(error) {
-  return empty({ 403: "Not allowed", 404: "Not found" }[error.status] ?? "That cannot be shown", visible(error.message));
+  return empty({ 403: "Not allowed", 404: "Not found" }[error.status] ?? "That cannot be shown", escapeInvisible(error.message));
 }

@@ -1,7 +1,7 @@
 // The pieces that pages are made of.
 
 import { h, svg } from "./dom.js";
-import { count, visible } from "./format.js";
+import { count, escapeInvisible } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {import("./page.js").Page} Page */
@@ -21,17 +21,17 @@ export function badge(tone, text) {
  * @param {Child} [rest]
  */
 export function notice(tone, lead, rest) {
-  return h("p", { class: `notice ${tone}` }, h("strong", null, visible(lead)), rest);
+  return h("p", { class: `notice ${tone}` }, h("strong", null, escapeInvisible(lead)), rest);
 }
 
 /**
  * Says which brokers' share of an answer is missing.
  * @param {{unreachable: {broker: number, reason: string}[]}[]} answers
  */
-export function gaps(...answers) {
+export function unreachableNotices(...answers) {
   const reasons = new Map(answers.flatMap((a) => a.unreachable).map((u) => [u.broker, u.reason]));
   return h("div", { class: "gaps", role: "status" },
-    [...reasons].map(([broker, reason]) => notice("warn", `Broker ${broker} does not answer`, [", so its figures are missing. ", h("span", { class: "reason" }, visible(reason))])));
+    [...reasons].map(([broker, reason]) => notice("warn", `Broker ${broker} does not answer`, [", so its figures are missing. ", h("span", { class: "reason" }, escapeInvisible(reason))])));
 }
 
 /**

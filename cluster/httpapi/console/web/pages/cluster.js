@@ -1,8 +1,8 @@
 import { chart } from "../lib/chart.js";
 import { h, patch } from "../lib/dom.js";
-import { brief, bytes, compact, count, duration, visible } from "../lib/format.js";
+import { brief, bytes, compact, count, duration, escapeInvisible } from "../lib/format.js";
 import { brokerRate, clusterRates, sample } from "../lib/rates.js";
-import { badge, bar, figures, gaps, notice, section, table } from "../lib/widgets.js";
+import { badge, bar, figures, unreachableNotices, notice, section, table } from "../lib/widgets.js";
 
 /** @param {number | null} n */
 function byteRate(n) {
@@ -10,13 +10,13 @@ function byteRate(n) {
 }
 
 /** @param {any} cluster */
-function verdict({ check }) {
+function healthSummary({ check }) {
   if (check.healthy) return notice("good", "Healthy.", ` Every partition has a leader, and its replicas are in sync. Failover: ${check.failoverText}.`);
   const link = () => [" ", h("a", { href: "#/topics?unhealthy=true&internal=true" }, "Show the topics")];
   return h("div", { class: "gaps" },
     check.failover === "impossible" && notice("bad", "No failover is possible.", " Do not stop or restart a broker."),
     check.problems.map((/** @type {any} */ p) => notice(p.urgent ? "bad" : "warn", `${p.summary[0].toUpperCase()}${p.summary.slice(1)}.`, [
-      visible([" ", p.detail, p.next].filter(Boolean).join(" ")),
+      escapeInvisible([" ", p.detail, p.next].filter(Boolean).join(" ")),
       ["partitions_offline", "data_lost", "under_replicated"].includes(p.kind) && link(),
       p.waits?.map((/** @type {any} */ w) => [h("br"), h("strong", null, `${w.topic}-${w.partition}: `), `${w.why} ${w.next}`]),
     ])));
@@ -60,8 +60,8 @@ export function clusterPage(page) {
     sample(brokers);
     patch(identity, `${cluster.id}, at feature level ${cluster.featureLevel}, as broker ${cluster.answeredBy} sees it`);
     return [
-      verdict(cluster),
-      gaps(cluster),
+      healthSummary(cluster),
+      unreachableNotices(cluster),
       figures([
         ["Brokers up", `${up.length} of ${brokers.length}`, cluster.controller === null ? "no controller" : `broker ${cluster.controller} is the controller`],
         ["Topics", count(cluster.topics), h("a", { href: "#/topics" }, "Browse")],

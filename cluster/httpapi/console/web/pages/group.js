@@ -1,7 +1,7 @@
 import { chart } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
 import { ago, brief, compact, count } from "../lib/format.js";
-import { figures, gaps, notice, pager, section, table, topicLink } from "../lib/widgets.js";
+import { figures, unreachableNotices, notice, pager, section, table, topicLink } from "../lib/widgets.js";
 import { lagHistory, stateBadge } from "./groups.js";
 
 /** @param {{clientId: string, id: string} | null} member */
@@ -33,7 +33,7 @@ export function groupPage(page, id) {
     ]);
     page.setTitle(g.name.slice(0, 250) || "(no name)");
     return [
-      gaps(g, partitions),
+      unreachableNotices(g, partitions),
       h("div", { class: "gaps" }, g.openTransactions.map((/** @type {any} */ t) =>
         notice("info", `Producer ${t.producerId} has a transaction open.`, ` It began to commit offsets of this group ${ago(t.since)}. They count once it ends.`))),
       figures([

@@ -3,7 +3,7 @@ import { h } from "../lib/dom.js";
 import { brief, count } from "../lib/format.js";
 import { searchBox } from "../lib/forms.js";
 import { track } from "../lib/history.js";
-import { badge, empty, gaps, pager, table } from "../lib/widgets.js";
+import { badge, empty, unreachableNotices, pager, table } from "../lib/widgets.js";
 
 /** @param {string} state One of Kafka's, such as "PreparingRebalance". */
 export function stateBadge(state) {
@@ -16,7 +16,7 @@ export function lagHistory(group) {
 }
 
 /** @param {string[]} topics */
-function some(topics) {
+function firstTopics(topics) {
   return topics.slice(0, 2).join(", ") + (topics.length > 2 ? " and more" : "") || "–";
 }
 
@@ -28,15 +28,15 @@ export function groupsPage(page) {
     const { search, after } = Object.fromEntries(page.query);
     const list = await page.get("groups", { search, after, limit: 50 });
     if (!list.page.total) {
-      return [gaps(list), search ? empty("No group matches", `No name contains “${brief(search)}”.`) : empty("No groups to show", "A group appears when a consumer joins it or commits an offset.")];
+      return [unreachableNotices(list), search ? empty("No group matches", `No name contains “${brief(search)}”.`) : empty("No groups to show", "A group appears when a consumer joins it or commits an offset.")];
     }
     return [
-      gaps(list),
+      unreachableNotices(list),
       table("Groups", [
         { name: "Name", cell: (g) => h("a", { href: `#/groups/${g.id}` }, brief(g.name) || "(no name)") },
         { name: "State", cell: (g) => stateBadge(g.state) },
         { name: "Members", numeric: true, cell: (g) => count(g.members) },
-        { name: "Topics", cell: (g) => h("span", { class: "wrap" }, brief(some(g.topics), 48)) },
+        { name: "Topics", cell: (g) => h("span", { class: "wrap" }, brief(firstTopics(g.topics), 48)) },
         { name: "Lag", numeric: true, hint: "Records written and not yet committed by the group", cell: (g) => count(g.lag) },
         { name: "Trend", cell: (g) => sparkline(lagHistory(g)) },
       ], /** @type {any[]} */ (list.items)),

@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
-import { bar, brokers, empty, gaps, pager, table, topicLink } from "../lib/widgets.js";
+import { bar, brokers, empty, unreachableNotices, pager, table, topicLink } from "../lib/widgets.js";
 
 /**
  * Compares each new replica's log with the leader's.
@@ -22,7 +22,7 @@ export function movesPage(page) {
     const list = await page.get("moves", { after: page.query.get("after") });
     if (!list.page.total) return empty("Nothing is moving", "Replicas move when a broker joins or leaves, or when an operator moves them.");
     return [
-      gaps(list),
+      unreachableNotices(list),
       table("Moves in progress", [
         { name: "Partition", cell: (m) => h("a", { href: topicLink(m.topic) }, `${m.topic}-${m.partition}`) },
         { name: "Leaving", cell: (m) => (m.removing.length ? brokers(m.removing, () => ["warn", "is leaving"]) : "–") },

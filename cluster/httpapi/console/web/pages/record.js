@@ -1,7 +1,7 @@
 // One record in the browser: a line that opens to show all of it.
 
 import { h, patch } from "../lib/dom.js";
-import { brief, bytes, count, timestamp, visible } from "../lib/format.js";
+import { brief, bytes, count, timestamp, escapeInvisible } from "../lib/format.js";
 import { bytesOf, preview, show, views } from "../lib/payload.js";
 import { badge, notice, topicLink } from "../lib/widgets.js";
 import { topicPath } from "./topic.js";
@@ -94,7 +94,7 @@ function part(name, payload, view, file) {
       shown.problem && badge("warn", shown.problem),
       (payload.truncated || shown.text.length > maxShown) && badge("warn", "only the start is shown"),
       !payload.truncated && h("button", { class: "link", onclick: () => download(payload, `${file}-${name.toLowerCase()}.bin`) }, "Download")),
-    h("pre", { class: shown.view, tabindex: 0 }, visible(shown.text.slice(0, maxShown), true)));
+    h("pre", { class: shown.view, tabindex: 0 }, escapeInvisible(shown.text.slice(0, maxShown), true)));
 }
 
 /**

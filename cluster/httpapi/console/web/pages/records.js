@@ -71,15 +71,15 @@ export function recordsPage(page, topic) {
     if (!controls.hasChildNodes()) {
       const { partitions } = await page.get(topicPath(topic));
       if (!current()) return;
-      if (partitions > maxPartitions && !page.query.has("partition")) page.remember({ partition: "0" });
+      if (partitions > maxPartitions && !page.query.has("partition")) page.replaceQuery({ partition: "0" });
       controls.append(toolbar(page, partitions, restart, draw));
     }
     let next = await read(answer ? { after: answer.newer } : position(page.query));
-    const outrun = Boolean(answer) && next.hasNewer && next.items.length >= limit;
-    if (outrun) next = await read({});
+    const fellBehind = Boolean(answer) && next.hasNewer && next.items.length >= limit;
+    if (fellBehind) next = await read({});
     if (!current()) return;
 
-    const continues = answer && !outrun && records.length > 0;
+    const continues = answer && !fellBehind && records.length > 0;
     const arrived = newestFirst() ? next.items.toReversed() : next.items;
     records = (continues ? [...arrived, ...records] : arrived).slice(0, maxTail);
     answer = next;
@@ -91,7 +91,7 @@ export function recordsPage(page, topic) {
       draw();
     }
     patch(status, [
-      outrun && notice("info", "Records arrive faster than they can be shown.", " These are the newest; some before them were skipped."),
+      fellBehind && notice("info", "Records arrive faster than they can be shown.", " These are the newest; some before them were skipped."),
       next.unavailable.map((/** @type {any} */ u) => notice("warn", `Partition ${u.partition} cannot be read. `, u.reason)),
     ]);
   }
@@ -102,10 +102,10 @@ export function recordsPage(page, topic) {
   }
 
   const run = page.poll(async (current) => {
-    // The tail holds still while a record is open, or it would slide away from the reader.
-    const held = Boolean(answer) && tailing() && Boolean(list.querySelector("details[open]"));
-    if (held) patch(status, notice("info", "The tail is paused while a record is open."));
-    if (held || (answer && !tailing())) return;
+    // The tail pauses while a record is open, or new records would push it out of view.
+    const paused = Boolean(answer) && tailing() && Boolean(list.querySelector("details[open]"));
+    if (paused) patch(status, notice("info", "The tail is paused while a record is open."));
+    if (paused || (answer && !tailing())) return;
     try {
       await advance(current);
       if (current()) page.report(null);
@@ -167,7 +167,7 @@ function toolbar(page, partitions, restart, redraw) {
   /** @param {boolean} live */
   function apply(live) {
     const at = { offset: offset.value.replaceAll(",", ""), time: String(new Date(time.value).getTime()) }[seek.value];
-    page.remember({ ...noPosition, partition: partition.value, seek: seek.value, at, tail: live });
+    page.replaceQuery({ ...noPosition, partition: partition.value, seek: seek.value, at, tail: live });
     sync();
     restart();
   }
@@ -182,7 +182,7 @@ function toolbar(page, partitions, restart, redraw) {
     if (go.hidden) form.requestSubmit();
   };
   view.onchange = () => {
-    page.remember({ view: view.value === "auto" ? null : view.value });
+    page.replaceQuery({ view: view.value === "auto" ? null : view.value });
     redraw();
   };
   tail.onclick = () => {

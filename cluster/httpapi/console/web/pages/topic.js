@@ -2,9 +2,9 @@
 
 import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, visible } from "../lib/format.js";
+import { bytes, count, escapeInvisible } from "../lib/format.js";
 import { dialog, field, pairs } from "../lib/forms.js";
-import { badge, brokers, figures, gaps, pager, table, tabs, topicLink } from "../lib/widgets.js";
+import { badge, brokers, figures, unreachableNotices, pager, table, tabs, topicLink } from "../lib/widgets.js";
 import { healthBadge } from "./topics.js";
 
 /** @typedef {import("../lib/page.js").Page} Page */
@@ -37,7 +37,7 @@ export function partitionsPage(page, topic) {
   page.live(async () => {
     const [t, list] = await Promise.all([page.get(topicPath(topic)), page.get(`${topicPath(topic)}/partitions`, { after: page.query.get("after") })]);
     return [
-      gaps(t, list),
+      unreachableNotices(t, list),
       figures([
         ["Partitions", count(t.partitions), healthBadge(t.health)],
         ["Replicas", count(t.replicationFactor), `acks=all needs ${t.minIsr} in sync`],
@@ -78,7 +78,7 @@ export function settingsPage(page, topic) {
     const { items } = await page.get(`${topicPath(topic)}/settings`);
     return table("Settings", [
       { name: "Setting", cell: (s) => h("code", null, s.name) },
-      { name: "Value", cell: (s) => h("code", null, visible(s.value ?? "")) },
+      { name: "Value", cell: (s) => h("code", null, escapeInvisible(s.value ?? "")) },
       { name: "From", cell: (s) => (s.source === "default" ? h("span", { class: "muted" }, "default") : badge("info", s.source)) },
     ], items.toSorted((a, b) => Number(b.source === "topic") - Number(a.source === "topic")));
   });

@@ -2,7 +2,7 @@ import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { brief, bytes, count } from "../lib/format.js";
 import { checkbox, dialog, field, pairs, searchBox } from "../lib/forms.js";
-import { badge, empty, gaps, pager, table, topicLink } from "../lib/widgets.js";
+import { badge, empty, unreachableNotices, pager, table, topicLink } from "../lib/widgets.js";
 
 /** @param {{offline: number, underMinIsr: number, underReplicated: number, moving: number}} health */
 export function healthBadge({ offline, underMinIsr, underReplicated, moving }) {
@@ -27,7 +27,7 @@ export function topicsPage(page) {
       return unhealthy ? empty("Every topic is healthy") : empty("No topics yet", "Create one here, or with troupe topic create.");
     }
     return [
-      gaps(list),
+      unreachableNotices(list),
       table("Topics", [
         { name: "Name", cell: (t) => [h("a", { href: topicLink(t.name) }, t.name), t.internal && [" ", badge("plain", "internal")]] },
         { name: "Health", cell: (t) => healthBadge(t.health) },

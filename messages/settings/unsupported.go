@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// foreign is a family of Kafka's keys that do nothing in Troupe.
-type foreign struct {
+// unsupportedKeys is a family of Kafka's keys that do nothing in Troupe.
+type unsupportedKeys struct {
 	// names holds keys, and prefixes that end in a star.
 	names string
 	why   string
@@ -17,8 +17,8 @@ type foreign struct {
 	harmless []string
 }
 
-// foreignBrokerKeys is searched in order, so an exception comes before its prefix.
-var foreignBrokerKeys = []foreign{
+// unsupportedBrokerKeys is searched in order, so an exception comes before its prefix.
+var unsupportedBrokerKeys = []unsupportedKeys{
 	{why: "brokers reach each other on the peer port",
 		names: `sasl.mechanism.inter.broker.protocol sasl.mechanism.controller.protocol early.start.listeners controller.socket.timeout.ms
 		request.timeout.ms socket.connection.setup.timeout.ms socket.connection.setup.timeout.max.ms`},
@@ -65,9 +65,9 @@ var foreignBrokerKeys = []foreign{
 	{why: "Troupe has no JMX or metrics plug-ins", names: `metric.reporters metrics.* kafka.metrics.* telemetry.max.bytes auto.include.jmx.reporter`},
 }
 
-// foreignTopicKeys that are not refused are stored, so that a topic copied from
+// unsupportedTopicKeys that are not refused are stored, so that a topic copied from
 // Kafka keeps its settings on the way back.
-var foreignTopicKeys = []foreign{
+var unsupportedTopicKeys = []unsupportedKeys{
 	{why: "Troupe has no tiered storage", unsafe: true, harmless: []string{"false"}, names: `remote.storage.enable`},
 	{why: "every replica that a move adds is throttled, and no other",
 		names: `leader.replication.throttled.replicas follower.replication.throttled.replicas`},
@@ -78,7 +78,7 @@ var foreignTopicKeys = []foreign{
 	{why: "Troupe has no share groups or streams groups", names: `errors.deadletterqueue.group.enable`},
 }
 
-func findForeign(families []foreign, name string) *foreign {
+func findUnsupported(families []unsupportedKeys, name string) *unsupportedKeys {
 	for i := range families {
 		for pattern := range strings.FieldsSeq(families[i].names) {
 			if prefix, open := strings.CutSuffix(pattern, "*"); pattern == name || open && strings.HasPrefix(name, prefix) {
@@ -89,8 +89,8 @@ func findForeign(families []foreign, name string) *foreign {
 	return nil
 }
 
-// judge gives a warning or an error. Neither shows the value, which may be a password.
-func (f *foreign) judge(name, value string) (warning string, err error) {
+// check gives a warning or an error. Neither shows the value, which may be a password.
+func (f *unsupportedKeys) check(name, value string) (warning string, err error) {
 	value = strings.TrimSpace(value)
 	if f.unsafe && !slices.ContainsFunc(f.harmless, func(h string) bool { return strings.EqualFold(h, value) }) {
 		return "", fmt.Errorf("%s cannot be honoured, and ignoring it would be unsafe: %s; remove it", name, f.why)
@@ -98,9 +98,9 @@ func (f *foreign) judge(name, value string) (warning string, err error) {
 	return fmt.Sprintf("%s has no effect: %s", name, f.why), nil
 }
 
-// unknown describes a name that is nobody's key, and names the nearest that is.
-func unknown(kind, name string, known []string, families []foreign) error {
-	name = clip(name)
+// unknown gives the error for a name that is no key, and suggests the nearest one.
+func unknown(kind, name string, known []string, families []unsupportedKeys) error {
+	name = truncate(name)
 	for _, f := range families {
 		for pattern := range strings.FieldsSeq(f.names) {
 			if !strings.HasSuffix(pattern, "*") {
@@ -117,8 +117,8 @@ func unknown(kind, name string, known []string, families []foreign) error {
 	return fmt.Errorf("unknown %s setting %q; the nearest is %s", kind, name, nearest)
 }
 
-// clip bounds text that came from outside before it goes into a message.
-func clip(s string) string {
+// truncate bounds text that came from outside before it goes into a message.
+func truncate(s string) string {
 	const most = 120
 	if len(s) > most {
 		return s[:most] + "..."

@@ -10,8 +10,8 @@ import (
 	"github.com/troupe-mq/troupe/messages/stats"
 )
 
-// Evidence is what one broker, or a client, has found out about a cluster.
-type Evidence struct {
+// Observations is what one broker, or a client, has found out about a cluster.
+type Observations struct {
 	// Broker is the one that gathered it, or NoNode for a client.
 	Broker messages.NodeID
 	// Image is the metadata as the gatherer has it.
@@ -19,7 +19,7 @@ type Evidence struct {
 	Decommissioned []messages.NodeID
 	// Answers has one for each broker that is not fenced. A missing one counts as a failure.
 	Answers map[messages.NodeID]Answer
-	// ControllerErr says why the controller that Image names has not decided a request.
+	// ControllerErr says why the controller that Image names has not answered a request.
 	ControllerErr error
 }
 
@@ -29,20 +29,18 @@ type Answer struct {
 	Err    error
 }
 
-// Judge gives the report. Problems of the registry and the controller come first,
+// Evaluate gives the report. Problems of the registry and the controller come first,
 // because nothing else is repaired while they last.
-func Judge(e Evidence) Report {
-	r := Report{Broker: e.Broker, Problems: []Problem{}, NoSpare: withoutSpare(e.Image)}
+func Evaluate(e Observations) Report {
+	counts := countPartitions(e.Image)
+	r := Report{Broker: e.Broker, Problems: []Problem{}, NoSpare: counts.noSpare}
 	if e.Broker != messages.NoNode {
 		r.Level, r.SupportedLevel = e.Image.Level.OrFirst(), metadata.SupportedLevel
 	}
-	c := controlPlane(e)
-	r.Problems = append(r.Problems, c.problems()...)
-	r.Problems = append(r.Problems, offlineProblems(e.Image)...)
-	r.Problems = append(r.Problems, laggingProblems(e.Image)...)
-	hosts := replicaHosts(e.Image)
+	c := newControlPlane(e)
+	r.Problems = append(r.Problems, slices.Concat(c.problems(), offlineProblems(e.Image), counts.problems())...)
 	for _, b := range e.Image.Brokers {
-		r.Problems = append(r.Problems, brokerProblems(e, b, hosts[b.ID])...)
+		r.Problems = append(r.Problems, brokerProblems(e, b, counts.hasReplicas[b.ID])...)
 	}
 	r.Failover, r.Untested = c.failover(), c.untested
 	if c.lacksSuccessor() {
@@ -55,19 +53,7 @@ func Judge(e Evidence) Report {
 	return r
 }
 
-func replicaHosts(image *metadata.Image) map[messages.NodeID]bool {
-	hosts := make(map[messages.NodeID]bool)
-	for t := range image.Topics.All() {
-		for _, p := range t.Partitions {
-			for _, id := range p.Replicas {
-				hosts[id] = true
-			}
-		}
-	}
-	return hosts
-}
-
-func brokerProblems(e Evidence, b *metadata.Broker, hasReplicas bool) (problems []Problem) {
+func brokerProblems(e Observations, b *metadata.Broker, hasReplicas bool) (problems []Problem) {
 	add := func(kind Kind, state, detail, next string) {
 		problems = append(problems, Problem{
 			Kind: kind, Brokers: []messages.NodeID{b.ID}, Summary: fmt.Sprintf("broker %d %s", b.ID, state), Detail: detail, Next: next,
