@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -11,21 +10,19 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	servePipeIfAsked()
-	readIfAsked()
-	countWordsIfAsked()
+	runChildIfAsked()
 	m.Run()
 }
 
-func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
+func TestRecordCountsAcceptOnlyWhatWasSent(t *testing.T) {
 	template := smallRecords.build(7)
 	if len(template) > smallRecords.batchBytes || len(template) < smallRecords.batchBytes-2*smallRecords.recordBytes {
 		t.Fatalf("a batch of %d bytes, want just under %d", len(template), smallRecords.batchBytes)
 	}
 	nth := func(n int32) batch.Batch {
-		first, twin := slices.Clone(template), slices.Clone(template)
-		setSequence(n*template.Count(), first, [][]byte{twin})
-		return twin
+		first, other := slices.Clone(template), slices.Clone(template)
+		setSequence(n*template.Count(), first, [][]byte{other})
+		return other
 	}
 	damaged := nth(2)
 	damaged[len(damaged)-5] ^= 1
@@ -40,11 +37,11 @@ func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
 		"a lost tail":   {[]batch.Batch{nth(0), nth(1)}, false},
 		"a flipped bit": {[]batch.Batch{nth(0), nth(1), damaged}, false},
 	} {
-		read, ok := ledger{}, true
+		read, ok := recordCounts{}, true
 		for _, b := range c.read {
-			ok = ok && read.enter(0, b) == nil
+			ok = ok && read.add(0, b) == nil
 		}
-		ok = ok && read.check(ledger{{0, 7}: 3 * int64(template.Count())}) == nil
+		ok = ok && read.check(recordCounts{{0, 7}: 3 * int64(template.Count())}) == nil
 		if ok != c.ok {
 			t.Errorf("%s: accepted is %v", name, ok)
 		}
@@ -53,17 +50,17 @@ func TestLedgerAcceptsOnlyWhatWasSent(t *testing.T) {
 
 func TestTable(t *testing.T) {
 	known := knownSystems()
-	ours, stock, tuned := known[0], known[1], known[2]
+	ours, hasDefaults, tuned := known[0], known[1], known[2]
 	r := &report{Machine: "A machine", Families: []string{troupe, kafka}}
 	r.begin("good")
 	for _, v := range []float64{1500.4, 900, 1200} {
 		r.add(ours, "produce", "MB/s", v, atLeast(1.5, kafka), atLeast(0.9, pipe))
 	}
-	r.add(stock, "produce", "MB/s", 650)
+	r.add(hasDefaults, "produce", "MB/s", 650)
 	r.add(tuned, "produce", "MB/s", 600)
 	r.add(tuned, "produce", "MB/s", 800)
 	r.add(ours, "p99", "ms", 0.12345, atMost(0.5, kafka), atMost(1, absolute))
-	r.add(stock, "p99", "ms", 0.2)
+	r.add(hasDefaults, "p99", "ms", 0.2)
 	r.add(tuned, "p99", "ms", 0.3)
 	r.mute(true)
 	r.add(ours, "p99", "ms", 100)
@@ -72,7 +69,7 @@ func TestTable(t *testing.T) {
 	r.discard()
 
 	want := `| measure | unit | Troupe          | Kafka         | ÷ Kafka | target                    | met         |
-| ------- | ---- | --------------- | ------------- | ------- | ------------------------- | ----------- |
+| ---     | ---  | ---             | ---           | ---     | ---                       | ---         |
 | produce | MB/s | 1200 (900–1500) | 700 (600–800) | 1.71    | ≥ 1.5× Kafka, ≥ 0.9× pipe | yes, ?      |
 | p99     | ms   | 0.123           | 0.200         | 0.617   | ≤ 0.5× Kafka, ≤ 1         | **no**, yes |
 
@@ -91,10 +88,21 @@ func TestAlternateReversesEachRound(t *testing.T) {
 	}
 }
 
-func TestParseStat(t *testing.T) {
-	got, err := parseStat("42 (a (b) c) S 1 42 42 0 -1 4194304 90 0 0 0 150 25 7 7 20 0 9 0 1000 5000000 300 184467")
-	if want := (usage{cpu: 1750 * time.Millisecond, resident: 300 * int64(os.Getpagesize())}); got != want || err != nil {
-		t.Errorf("got %+v, %v; want %+v", got, err, want)
+func TestRatesAndLatenciesMustStayNearTheBaseline(t *testing.T) {
+	ours, earlier := knownSystems()[0], &system{name: baseline, family: baseline}
+	r := &report{Families: []string{troupe, baseline}}
+	r.begin("rate")
+	for range 2 {
+		for unit, values := range map[string][2]float64{"MB/s": {94, 100}, "ms": {1.04, 1}, "MB": {30, 20}} {
+			r.add(earlier, unit, unit, values[1])
+			r.add(ours, unit, unit, values[0])
+		}
+	}
+	table := strings.Join(strings.Fields(r.markdown()), " ")
+	for _, want := range []string{"| 0.940 | ≥ 0.95× baseline | **no** |", "| 1.04 | ≤ 1.05× baseline | yes |", "| 1.50 | | |"} {
+		if !strings.Contains(table, want) {
+			t.Errorf("no %q in:\n%s", want, r.markdown())
+		}
 	}
 }
 
@@ -113,6 +121,7 @@ func TestBadOptions(t *testing.T) {
 		"-lines rate,speed": `no line is called "speed"`,
 		"-systems pulsar":   `no system is called "pulsar"`,
 		"-rounds 0":         "must be positive",
+		"-baseline ./none":  "the earlier binary",
 		"rate":              "unexpected argument",
 	} {
 		if err := run(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {

@@ -60,7 +60,7 @@ func (m *metric) drawBar(svg *bytes.Buffer, y int) bool {
 	end, color, mark := chartX(factor), "#2b7bba", ""
 	label := max(end, chartParity)
 	for _, g := range m.Goals {
-		if g.verdict(m) == missed {
+		if g.met(m) == missed {
 			color = "#e08214"
 		}
 		if g.Of != kafka {

@@ -79,6 +79,13 @@ func (c *conn) call(request kmsg.Request) (kmsg.Response, error) {
 	return response, c.receive(response)
 }
 
+// mustCall is [conn.call] for a request whose failure ends the line.
+func mustCall[R kmsg.Response](t rig.T, c *conn, request kmsg.Request) R {
+	response, err := c.call(request)
+	rig.Check(t, err)
+	return response.(R)
+}
+
 // produceRequest sends the same batch to each of the partitions, under acks=all.
 func (c *conn) produceRequest(topic string, records batch.Batch, partitions ...int32) *kmsg.ProduceRequest {
 	request := kmsg.NewPtrProduceRequest()

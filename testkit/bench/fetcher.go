@@ -17,22 +17,22 @@ import (
 
 // consume reads a whole topic, which the consumers share as a group would, and
 // checks that it holds exactly what was acknowledged.
-func consume(leaders []string, topic string, consumers int, acknowledged ledger) (flow, error) {
+func consume(leaders []string, topic string, consumers int, acknowledged recordCounts) (flow, error) {
 	var (
 		group errgroup.Group
 		mu    sync.Mutex
 		total flow
-		read  = ledger{}
+		read  = recordCounts{}
 		start = time.Now()
 	)
 	for i := range consumers {
 		for addr, partitions := range byLeader(leaders, i, consumers) {
 			group.Go(func() error {
 				var own flow
-				seen := ledger{}
+				seen := recordCounts{}
 				err := readToEnd(addr, topic, partitions, func(partition int32, b batch.Batch) error {
 					own.add(flow{bytes: int64(len(b)), records: int64(b.Count())})
-					return seen.enter(partition, b)
+					return seen.add(partition, b)
 				})
 				mu.Lock()
 				defer mu.Unlock()

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"maps"
-	"sync/atomic"
 	"time"
 
 	"github.com/troupe-mq/troupe/messages/batch"
@@ -26,34 +25,17 @@ func (f flow) megabytesPerSecond() float64 { return float64(f.bytes) / 1e6 / f.e
 // perGigabyte gives the seconds of CPU that each GB of the flow took.
 func (f flow) perGigabyte(cpu time.Duration) float64 { return cpu.Seconds() / (float64(f.bytes) / 1e9) }
 
-// limit bounds a load in time and in bytes.
-type limit struct {
-	start  time.Time
-	length time.Duration
-	bytes  atomic.Int64
-}
-
-func newLimit(length time.Duration, bytes int64) *limit {
-	l := &limit{start: time.Now(), length: length}
-	l.bytes.Store(bytes)
-	return l
-}
-
-func (l *limit) take(bytes int) bool {
-	return time.Since(l.start) < l.length && l.bytes.Add(-int64(bytes)) >= 0
-}
-
 // source is one producer's writes to one partition.
 type source struct {
 	partition  int32
 	producerID int64
 }
 
-// ledger counts records by their source.
-type ledger map[source]int64
+// recordCounts counts records by their source.
+type recordCounts map[source]int64
 
-// enter counts a batch, which must be intact and the next from its source.
-func (l ledger) enter(partition int32, b batch.Batch) error {
+// add counts a batch, which must be intact and have the next sequence number of its source.
+func (l recordCounts) add(partition int32, b batch.Batch) error {
 	if err := b.Verify(); err != nil {
 		return fmt.Errorf("partition %d, offset %d: %w", partition, b.BaseOffset(), err)
 	}
@@ -68,7 +50,7 @@ func (l ledger) enter(partition int32, b batch.Batch) error {
 	return nil
 }
 
-func (l ledger) check(acknowledged ledger) error {
+func (l recordCounts) check(acknowledged recordCounts) error {
 	if !maps.Equal(l, acknowledged) {
 		return fmt.Errorf("records by partition and producer: read %v, but %v were acknowledged", l, acknowledged)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,18 +20,18 @@ import (
 // inFlight is the Java producer's limit of unanswered requests on a connection.
 const inFlight = 5
 
-// shape is the form of the batches in a load.
-type shape struct {
+// batchShape is the form of the batches in a load.
+type batchShape struct {
 	name string
 	// batchBytes bounds a batch of several records, before compression.
 	recordBytes, batchBytes int
 	codec                   batch.Codec
-	// narrow gives each producer one partition instead of all.
-	narrow bool
+	// onePartition gives each producer one partition instead of all.
+	onePartition bool
 }
 
 // build gives a batch of as many records as fit.
-func (s shape) build(producerID int64) batch.Batch {
+func (s batchShape) build(producerID int64) batch.Batch {
 	const recordOverhead = 12
 	builder := batch.Builder{Codec: s.codec, Producer: &batch.Producer{ID: producerID}}
 	now := time.Now().UnixMilli()
@@ -41,7 +42,7 @@ func (s shape) build(producerID int64) batch.Batch {
 }
 
 // value gives random bytes or, for a codec to work on, JSON with random numbers.
-func (s shape) value() (value []byte) {
+func (s batchShape) value() (value []byte) {
 	for len(value) < s.recordBytes {
 		if s.codec == batch.None {
 			value = binary.LittleEndian.AppendUint64(value, rand.Uint64())
@@ -54,14 +55,14 @@ func (s shape) value() (value []byte) {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// setSequence turns a batch into the producer's next one, in place, and copies
-// the change to its twins.
-func setSequence(sequence int32, first []byte, twins [][]byte) {
+// setSequence sets the first sequence number of a batch in place, and copies its new header to the copies
+// of the batch that go to other partitions.
+func setSequence(sequence int32, first []byte, copies [][]byte) {
 	const crcAt, attributesAt, sequenceAt = 17, 21, 53
 	binary.BigEndian.PutUint32(first[sequenceAt:], uint32(sequence))
 	binary.BigEndian.PutUint32(first[crcAt:], crc32.Checksum(first[attributesAt:], castagnoli))
-	for _, twin := range twins {
-		copy(twin, first[:batch.HeaderSize])
+	for _, other := range copies {
+		copy(other, first[:batch.HeaderSize])
 	}
 }
 
@@ -82,7 +83,7 @@ type generator struct {
 	streams []*stream
 }
 
-func newGenerator(g *target, topic string, s shape, producers int) (*generator, error) {
+func newGenerator(g *target, topic string, s batchShape, producers int) (*generator, error) {
 	leaders, err := g.leaders(topic)
 	if err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func newGenerator(g *target, topic string, s shape, producers int) (*generator, 
 		id := g.newProducerID()
 		records := s.build(id)
 		first, step := 0, 1
-		if s.narrow {
+		if s.onePartition {
 			first, step = i%len(leaders), len(leaders)
 		}
 		for addr, partitions := range byLeader(leaders, first, step) {
@@ -146,31 +147,29 @@ func (gen *generator) close() {
 // answers, and closes the connections.
 func (gen *generator) run(length time.Duration, maxBytes int64) (flow, error) {
 	defer gen.close()
-	limit := newLimit(length, maxBytes)
+	var sentBytes atomic.Int64
+	start := time.Now()
+	maySend := func(bytes int) bool { return time.Since(start) < length && sentBytes.Add(int64(bytes)) <= maxBytes }
 	var group errgroup.Group
 	for _, s := range gen.streams {
-		group.Go(func() error { return s.run(limit) })
+		group.Go(func() error { return s.run(maySend) })
 	}
 	err := group.Wait()
-	return gen.written(time.Since(limit.start)), err
-}
-
-func (gen *generator) written(elapsed time.Duration) flow {
-	total := flow{elapsed: elapsed}
+	total := flow{elapsed: time.Since(start)}
 	for _, s := range gen.streams {
 		batches := s.answered * int64(len(s.partitions))
 		total.bytes += batches * int64(len(s.batch))
 		total.records += batches * int64(s.batch.Count())
 	}
-	return total
+	return total, err
 }
 
-func (s *stream) run(limit *limit) error {
+func (s *stream) run(maySend func(bytes int) bool) error {
 	response := &kmsg.ProduceResponse{Version: 9}
 	var sent int64
 	for {
 		// Each stream sends at least once, so that no rate is of nothing.
-		for sent-s.answered < inFlight && (limit.take(len(s.frame)) || sent == 0) {
+		for sent-s.answered < inFlight && (maySend(len(s.frame)) || sent == 0) {
 			if err := s.send(sent); err != nil {
 				return err
 			}
@@ -204,8 +203,8 @@ func (s *stream) await(response *kmsg.ProduceResponse) error {
 }
 
 // acknowledged gives what the brokers said they had stored.
-func (gen *generator) acknowledged() ledger {
-	l := ledger{}
+func (gen *generator) acknowledged() recordCounts {
+	l := recordCounts{}
 	for _, s := range gen.streams {
 		for _, p := range s.partitions {
 			l[source{p, s.producerID}] = s.answered * int64(s.batch.Count())

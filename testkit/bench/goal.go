@@ -28,8 +28,8 @@ func (g goal) String() string {
 
 const missed = "**no**"
 
-// verdict says whether the goal is met, or "?" if the run lacks a system to tell.
-func (g goal) verdict(m *metric) string {
+// met says whether the goal is met, or "?" if the run lacks a system to tell.
+func (g goal) met(m *metric) string {
 	ours, other := m.best(troupe), &result{Median: 1}
 	if g.Of != absolute {
 		other = m.best(g.Of)

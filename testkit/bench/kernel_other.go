@@ -10,9 +10,10 @@ import (
 
 var errNeedsLinux = errors.New("the benchmark needs Linux")
 
-type metronome struct{}
+type fineTicker struct{}
 
-func newMetronome(time.Duration) (*metronome, error) { return nil, errNeedsLinux }
-func (*metronome) wait() error                       { return errNeedsLinux }
-func (*metronome) close() error                      { return errNeedsLinux }
-func evict(*os.File) error                           { return errNeedsLinux }
+func newFineTicker(time.Duration) (*fineTicker, error) { return nil, errNeedsLinux }
+func (*fineTicker) wait() error                        { return errNeedsLinux }
+func (*fineTicker) close() error                       { return errNeedsLinux }
+func evict(*os.File) error                             { return errNeedsLinux }
+func cpuTime(int) (time.Duration, error)               { return 0, errNeedsLinux }

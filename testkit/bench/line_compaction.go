@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
@@ -28,8 +27,7 @@ const (
 // measureCompaction fills a log while compaction is off, and times writes to that
 // same log before and while it is compacted.
 func measureCompaction(b *bench) {
-	g := b.systems[0].target(b.t, 1, "log.cleaner.backoff.ms=100")
-	g.Start()
+	g := b.systems[0].start(b.t, 1, "log.cleaner.backoff.ms=100")
 	prefix := fmt.Sprintf("%d keys written %d times: ", b.Keys, writesPerKey)
 	before, meanwhile := prefix+"produce p99 before", prefix+"produce p99 meanwhile"
 	for range b.Rounds {
@@ -38,29 +36,26 @@ func measureCompaction(b *bench) {
 		b.report.add(g.system, before, "ms", milliseconds(p99(usual)))
 		b.report.add(g.system, meanwhile, "ms", milliseconds(p99(during)))
 	}
-	b.report.add(g.system, prefix+"p99 meanwhile ÷ before", "ratio", b.report.best(meanwhile, g.family).Median/b.report.best(before, g.family).Median, atMost(2, absolute))
+	b.report.add(g.system, prefix+"p99 meanwhile ÷ before", "ratio", b.report.ratio(g.system, meanwhile, before), atMost(2, absolute))
 }
 
 func (b *bench) compact(g *target) (took time.Duration, usual, during []time.Duration) {
 	// The probe's writes roll the last segment, which is never compacted.
 	topic := g.newTopic(1, "segment.bytes=67108864", "segment.ms=1000", "min.cleanable.dirty.ratio=0.01")
 	g.awaitWritable(topic)
-	c, err := dial(g.Brokers[0].Addr, loadTimeout)
-	rig.Check(b.t, err)
-	defer c.close()
-	rig.Check(b.t, writeKeys(c, topic, b.Keys))
+	rig.Check(b.t, writeKeys(g.dial(), topic, b.Keys))
 	full := g.logBytes(topic)
 
-	// The first spell only lets the write-back of the filling end.
-	probe(b.t, c, topic, func() { time.Sleep(b.Round * 3 / 2) })
-	usual = probe(b.t, c, topic, func() { time.Sleep(2 * b.Round) })
+	// The first probe is not measured. It gives the kernel time to write the log back to the disk.
+	g.probe(topic, func() { time.Sleep(b.Round * 3 / 2) })
+	usual = g.probe(topic, func() { time.Sleep(2 * b.Round) })
 	probed := g.logBytes(topic) - full
 
 	first := g.segments(topic)[0]
 	original, err := os.Stat(first)
 	rig.Check(b.t, err)
 	start := time.Now()
-	during = probe(b.t, c, topic, func() {
+	during = g.probe(topic, func() {
 		g.setTopicConfig(topic, "cleanup.policy", "compact")
 		// Reading the log would disturb the probe, and so would listing its folder again and again.
 		rig.Eventually(b.t, "the log to shrink", func() error {
@@ -74,7 +69,7 @@ func (b *bench) compact(g *target) (took time.Duration, usual, during []time.Dur
 		})
 	})
 	took = time.Since(start)
-	probe(b.t, c, topic, func() {
+	g.probe(topic, func() {
 		rig.Eventually(b.t, "one record a key", func() error { return g.checkCompacted(topic, b.Keys) })
 	})
 	g.deleteTopic(topic)
@@ -120,33 +115,41 @@ func (g *target) checkCompacted(topic string, keys int) error {
 }
 
 func (g *target) setTopicConfig(topic, key, value string) {
-	response, err := rig.Request(g.Brokers[0].Addr, &kmsg.IncrementalAlterConfigsRequest{
+	response := mustCall[*kmsg.IncrementalAlterConfigsResponse](g.t, g.dial(), &kmsg.IncrementalAlterConfigsRequest{
 		Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 			ResourceType: kmsg.ConfigResourceTypeTopic,
 			ResourceName: topic,
 			Configs:      []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: key, Value: &value}},
 		}},
 	})
-	rig.Check(g.t, err)
-	rig.Check(g.t, kerr.ErrorForCode(response.(*kmsg.IncrementalAlterConfigsResponse).Resources[0].ErrorCode))
+	g.check(response.Resources[0].ErrorCode)
 }
 
 // probe writes at a fixed rate for as long as during runs, and gives the latencies.
 // A write that had to wait for the one before is timed from when it was due.
-func probe(t rig.T, c *conn, topic string, during func()) (latencies []time.Duration) {
+func (g *target) probe(topic string, during func()) (latencies []time.Duration) {
+	c, due := g.dial(), time.Now()
+	repeatDuring(g.t, during, func() error {
+		from := due
+		if wait := time.Until(due); wait > 0 {
+			time.Sleep(wait)
+			from = time.Now() // A late timer is not the broker's doing.
+		}
+		_, err := c.produce(topic, 0, oneRecord([]byte("probe"), make([]byte, valueBytes)))
+		latencies, due = append(latencies, time.Since(from)), due.Add(probePace)
+		return err
+	})
+	return latencies
+}
+
+// repeatDuring calls step in the background, at least once, for as long as during runs.
+func repeatDuring(t rig.T, during func(), step func() error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	var group errgroup.Group
 	group.Go(func() error {
-		for due := time.Now(); ; due = due.Add(probePace) {
-			from := due
-			if wait := time.Until(due); wait > 0 {
-				time.Sleep(wait)
-				from = time.Now() // a late timer is not the broker's doing
-			}
-			_, err := c.produce(topic, 0, oneRecord([]byte("probe"), make([]byte, valueBytes)))
-			latencies = append(latencies, time.Since(from))
-			if err != nil || ctx.Err() != nil {
+		for {
+			if err := step(); err != nil || ctx.Err() != nil {
 				return err
 			}
 		}
@@ -154,7 +157,6 @@ func probe(t rig.T, c *conn, topic string, during func()) (latencies []time.Dura
 	during()
 	cancel()
 	rig.Check(t, group.Wait())
-	return latencies
 }
 
 func p99(latencies []time.Duration) time.Duration { return percentile(latencies, 99) }

@@ -2,10 +2,8 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
@@ -17,8 +15,7 @@ const exportPartitions = 12
 // measureExport exports a topic of five times -log-bytes, once in each format. Its
 // values are random, which Parquet cannot compress and JSON has to put in base64.
 func measureExport(b *bench) {
-	g := b.systems[0].target(b.t, 1)
-	g.Start()
+	g := b.systems[0].start(b.t, 1)
 	topic, _, gen := g.prepareLoad(largeRecords, exportPartitions, 1)
 	written, err := gen.run(time.Hour, 5*b.LogBytes)
 	rig.Check(b.t, err)
@@ -46,12 +43,8 @@ func measureExport(b *bench) {
 // that wait(2) gives would include the memory of this process, which started it.
 func peakResident(p *rig.Process) (bytes int64) {
 	for ; p.Running(); time.Sleep(5 * time.Millisecond) {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID())) // It is gone once the process is.
-		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		var kibibytes int64
-		if _, err := fmt.Sscan(rest, &kibibytes); err == nil {
-			bytes = kibibytes << 10
-		}
+		status, _ := processStatus(p.PID()) // It is empty once the process has ended.
+		bytes = max(bytes, int64(status.VmHWM))
 	}
 	return bytes
 }

@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"sync"
 	"time"
 
@@ -37,7 +35,7 @@ var faults = []fault{
 }
 
 func measureFailover(b *bench) {
-	for _, s := range b.stockSystems() {
+	for _, s := range b.defaultSystems() {
 		g := s.target(b.t, 3)
 		for _, f := range faults {
 			for range b.failovers(s) {
@@ -51,7 +49,8 @@ func measureFailover(b *bench) {
 	}
 }
 
-// failovers gives the number of rounds. Kafka's time is its 9 s timeout, every time.
+// failovers gives the number of rounds. Kafka gets fewer, since each of its failovers lasts its 9 s
+// session timeout.
 func (b *bench) failovers(s *system) int {
 	if s.family == kafka {
 		return b.SlowRounds
@@ -151,7 +150,7 @@ func (g *target) awaitWrites(writers []*writer, after time.Time) (last time.Time
 // writer writes numbered records to one partition, one at a time. After any error
 // it asks the next broker in turn, dead or alive, who leads.
 type writer struct {
-	seeds     []string
+	seeds     []string // in order of node ID, from 1
 	topic     string
 	partition int32
 
@@ -188,13 +187,10 @@ func (w *writer) findLeader(seed string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	metadata := response.(*kmsg.MetadataResponse)
-	for _, topic := range metadata.Topics {
+	for _, topic := range response.(*kmsg.MetadataResponse).Topics {
 		for _, p := range topic.Partitions {
-			for _, b := range metadata.Brokers {
-				if p.Partition == w.partition && p.Leader == b.NodeID {
-					return net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), nil
-				}
+			if p.Partition == w.partition && p.Leader > 0 {
+				return w.seeds[p.Leader-1], nil
 			}
 		}
 	}

@@ -19,8 +19,8 @@ var (
 // broker, so on few cores they show mostly themselves.
 func measureJavaTools(b *bench) {
 	records := strconv.FormatInt(b.RoundBytes/8000+1, 10)
-	stock := slices.DeleteFunc(b.brokers(), func(g *target) bool { return !g.stock() })
-	b.compare(stock, func(g *target) {
+	hasDefaults := slices.DeleteFunc(b.brokers(), func(g *target) bool { return !g.hasDefaults() })
+	b.compare(hasDefaults, func(g *target) {
 		topic := g.newTopic(ratePartitions)
 		g.awaitWritable(topic)
 		tool := func(class string, summary *regexp.Regexp, args ...string) {

@@ -19,19 +19,15 @@ import (
 // Two rates differ by more than 2% from noise alone, so it reads the share from a
 // profile, which counts the kernel's time too.
 func measureMetrics(b *bench) {
-	for _, s := range b.stockSystems() {
-		if s.family != troupe {
-			continue
-		}
-		g := s.target(b.t, 1, "http.pprof.enable=true")
-		g.Start()
+	for _, s := range b.systemsOf(troupe) {
+		g := s.start(b.t, 1, "http.pprof.enable=true")
 		for _, c := range []struct {
-			shape
+			batchShape
 			producers int
-		}{{smallRecords, b.Clients}, {shape{name: "one record a request", recordBytes: 100, narrow: true}, 64}} {
+		}{{smallRecords, b.Clients}, {batchShape{name: "one record a request", recordBytes: 100, onePartition: true}, 64}} {
 			// One long profile, as a share near 1% takes thousands of samples to measure.
 			p := g.profile(min(max(time.Duration(6*b.Rounds)*b.Round, time.Second), 5*time.Minute), func() {
-				b.fill(g, c.shape, load{partitions: ratePartitions, producers: c.producers, bytes: b.RoundBytes})
+				b.fill(g, c.batchShape, load{partitions: ratePartitions, producers: c.producers, bytes: b.RoundBytes})
 			})
 			b.report.add(s, g.label(c.name)+"CPU for metrics, scraped every second", "%", 100*metricsShare(b.t, p), atMost(2, absolute))
 		}
@@ -62,21 +58,15 @@ func (g *target) profile(length time.Duration, load func()) (p *profile.Profile)
 		}
 		return err
 	})
-	background.Go(func() error {
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-ticks:
-			}
-			if _, err := get("/metrics"); err != nil {
-				return err
-			}
+	repeatDuring(g.t, func() {
+		for ctx.Err() == nil {
+			load()
 		}
+	}, func() error {
+		time.Sleep(time.Second)
+		_, err := get("/metrics")
+		return err
 	})
-	for ctx.Err() == nil {
-		load()
-	}
 	rig.Check(g.t, background.Wait())
 	return p
 }

@@ -13,41 +13,62 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// measureIdle looks at a broker whose partitions hold one record each.
 func measureIdle(b *bench) {
-	const topics = 10
-	each := (b.Partitions + topics - 1) / topics
-	prefix := fmt.Sprintf("%d partitions: ", each*topics)
-	for _, s := range b.stockSystems() {
-		g := s.target(b.t, 1)
-		g.Start()
-		start := time.Now()
-		for range topics {
-			g.writeToAll(g.newTopic(int32(each)), each, g.Brokers)
-		}
-		b.report.add(s, prefix+"create, and write to each", "s", time.Since(start).Seconds())
-		// Each partition owes the disk a checkpoint within a minute of its write.
-		written := g.usage()
-		time.Sleep(100 * b.Round)
-		b.report.add(s, fmt.Sprintf("%sCPU in the next %.0f s", prefix, (100*b.Round).Seconds()), "s", (g.usage().cpu - written.cpu).Seconds())
-		for range b.Rounds {
-			before, from := g.usage(), time.Now()
-			time.Sleep(6 * b.Round) // the kernel counts CPU in ticks of 10 ms
-			after := g.usage()
-			b.report.add(s, prefix+"CPU, idle", "% of a core", 100*(after.cpu-before.cpu).Seconds()/time.Since(from).Seconds(), atMost(2, absolute))
-			b.report.add(s, prefix+"resident memory, idle", "MB", float64(after.resident)/1e6, atMost(400, absolute))
-		}
+	for _, s := range b.defaultSystems() {
+		g := s.start(b.t, 1)
+		b.fillAndIdle(g, 10, atMost(400, absolute))
 		g.kill()
 	}
+}
+
+// measureDense is the idle line at ten times the size. Then it stops the broker, and times
+// it from its next launch until every partition reports the record that it holds.
+func measureDense(b *bench) {
+	for _, s := range b.systemsOf(troupe) {
+		g := s.start(b.t, 1)
+		topics, each, prefix := b.fillAndIdle(g, 100, atMost(1000, absolute))
+		rig.Check(b.t, g.Brokers[0].Stop())
+		start := time.Now()
+		g.Brokers[0].Launch()
+		for _, topic := range topics {
+			g.awaitRecords(topic, int64(each))
+		}
+		b.report.add(s, prefix+"restart until all serve", "s", time.Since(start).Seconds(), atMost(10, absolute))
+		g.kill()
+	}
+}
+
+// fillAndIdle makes topics that each have a tenth of -partitions, writes one record to every
+// partition, and measures the broker at rest.
+func (b *bench) fillAndIdle(g *target, count int, memory goal) (topics []string, each int, prefix string) {
+	each = (b.Partitions + 9) / 10
+	prefix = fmt.Sprintf("%d partitions: ", each*count)
+	start := time.Now()
+	for i := range count {
+		topics = append(topics, g.newTopic(int32(each)))
+		g.writeToAll(topics[i], each, g.Brokers)
+	}
+	b.report.add(g.system, prefix+"create, and write to each", "s", time.Since(start).Seconds())
+	// Each partition writes a checkpoint within a minute of its record.
+	written := g.usage()
+	time.Sleep(100 * b.Round)
+	b.report.add(g.system, fmt.Sprintf("%sCPU in the next %.0f s", prefix, (100*b.Round).Seconds()), "s", (g.usage().cpu - written.cpu).Seconds())
+	for range b.Rounds {
+		before, from := g.usage(), time.Now()
+		time.Sleep(6 * b.Round)
+		after := g.usage()
+		b.report.add(g.system, prefix+"CPU, idle", "% of a core", 100*(after.cpu-before.cpu).Seconds()/time.Since(from).Seconds(), atMost(2, absolute))
+		b.report.add(g.system, prefix+"resident memory, idle", "MB", float64(after.resident)/1e6, memory)
+	}
+	return topics, each, prefix
 }
 
 // measureWideFailover kills the broker that leads the most partitions, and waits
 // until every partition has acknowledged a write.
 func measureWideFailover(b *bench) {
 	partitions := max(b.Partitions*3/10, 3)
-	for _, s := range b.stockSystems() {
-		g := s.target(b.t, 3)
-		g.Start()
+	for _, s := range b.defaultSystems() {
+		g := s.start(b.t, 3)
 		topic := g.newTopic(int32(partitions))
 		for range b.failovers(s) {
 			g.Start()

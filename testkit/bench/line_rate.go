@@ -11,8 +11,8 @@ import (
 const ratePartitions = 6
 
 var (
-	smallRecords = shape{name: "100 B records", recordBytes: 100, batchBytes: 16 << 10}
-	largeRecords = shape{name: "1 KB records", recordBytes: 1000, batchBytes: 16 << 10}
+	smallRecords = batchShape{name: "100 B records", recordBytes: 100, batchBytes: 16 << 10}
+	largeRecords = batchShape{name: "1 KB records", recordBytes: 1000, batchBytes: 16 << 10}
 )
 
 // label starts the name of a metric of the shared clusters.
@@ -24,24 +24,28 @@ func (g *target) label(what string) string {
 }
 
 func measureRates(b *bench) {
-	for _, s := range []shape{smallRecords, largeRecords} {
+	for _, s := range []batchShape{smallRecords, largeRecords} {
 		alternate(b.Rounds, b.shared, func(g *target) {
-			r, prefix := b.round(g, s), g.label(s.name)
 			consumeGoals := []goal{atLeast(1, kafka)}
 			if len(g.Brokers) == 1 {
 				consumeGoals = append(consumeGoals, atLeast(0.9, pipe))
 			}
-			b.report.add(g.system, prefix+"produce", "MB/s", r.written.megabytesPerSecond(), atLeast(1.5, kafka))
-			b.report.add(g.system, prefix+"consume", "MB/s", r.read.megabytesPerSecond(), consumeGoals...)
-			b.report.add(g.system, prefix+"CPU per GB written", "s", r.written.perGigabyte(r.writeCPU), atMost(0.5, kafka))
-			b.report.add(g.system, prefix+"CPU per GB read", "s", r.read.perGigabyte(r.readCPU), atMost(0.5, kafka))
+			r, prefix := b.round(g, s), g.label(s.name)
+			b.reportRates(g, prefix, r, atLeast(1.5, kafka), atMost(0.5, kafka), consumeGoals...)
 			b.report.add(g.system, prefix+"resident memory", "MB", float64(r.resident)/1e6, atMost(0.1, kafka))
 		})
 	}
 }
 
+func (b *bench) reportRates(g *target, prefix string, r roundResult, produce, cpu goal, consume ...goal) {
+	b.report.add(g.system, prefix+"produce", "MB/s", r.written.megabytesPerSecond(), produce)
+	b.report.add(g.system, prefix+"consume", "MB/s", r.read.megabytesPerSecond(), consume...)
+	b.report.add(g.system, prefix+"CPU per GB written", "s", r.written.perGigabyte(r.writeCPU), cpu)
+	b.report.add(g.system, prefix+"CPU per GB read", "s", r.read.perGigabyte(r.readCPU), cpu)
+}
+
 func measureOneConnection(b *bench) {
-	for _, s := range []shape{
+	for _, s := range []batchShape{
 		{name: "16 KB batches", recordBytes: 1000, batchBytes: 16 << 10},
 		{name: "500 KB batches", recordBytes: 1000, batchBytes: 500_000},
 	} {
@@ -55,14 +59,14 @@ func measureOneConnection(b *bench) {
 
 func measureSingleRecords(b *bench) {
 	b.compare(b.shared, func(g *target) {
-		r := b.fill(g, shape{recordBytes: 100, narrow: true}, load{partitions: ratePartitions, producers: 64, bytes: b.RoundBytes})
+		r := b.fill(g, batchShape{recordBytes: 100, onePartition: true}, load{partitions: ratePartitions, producers: 64, bytes: b.RoundBytes})
 		b.report.add(g.system, "64 connections, one record a request: produce", "requests/s", float64(r.written.records)/r.written.elapsed.Seconds(), atLeast(2, kafka))
 	})
 }
 
 func measureCompressed(b *bench) {
 	for _, codec := range []batch.Codec{batch.LZ4, batch.Zstd} {
-		s := shape{recordBytes: 1000, batchBytes: 64 << 10, codec: codec}
+		s := batchShape{recordBytes: 1000, batchBytes: 64 << 10, codec: codec}
 		b.compare(b.brokers(), func(g *target) {
 			r := b.fill(g, s, load{partitions: ratePartitions, producers: b.Clients, bytes: b.RoundBytes})
 			b.report.add(g.system, g.label(codec.String()+" batches")+"produce", "MB/s", r.written.megabytesPerSecond(), atLeast(1.2, kafka))
@@ -85,14 +89,14 @@ type roundResult struct {
 	resident          int64
 }
 
-// round is the load of the rate lines. One pass of reading can be too short to
-// time, and for the kernel's CPU accounts.
-func (b *bench) round(g *target, s shape) roundResult {
+// round is the load of the rate lines. It reads for half a round, since one pass
+// can be too short to time.
+func (b *bench) round(g *target, s batchShape) roundResult {
 	return b.fill(g, s, load{partitions: ratePartitions, producers: b.Clients, bytes: b.RoundBytes, reading: b.Round / 2})
 }
 
 // prepareLoad makes a topic and connects producers to its leaders.
-func (g *target) prepareLoad(s shape, partitions int32, producers int) (topic string, leaders []string, gen *generator) {
+func (g *target) prepareLoad(s batchShape, partitions int32, producers int) (topic string, leaders []string, gen *generator) {
 	// A broker whose follower fell out of step must not get faster by it.
 	topic = g.newTopic(partitions, fmt.Sprint("min.insync.replicas=", len(g.Brokers)))
 	g.awaitWritable(topic)
@@ -107,7 +111,7 @@ func (g *target) prepareLoad(s shape, partitions int32, producers int) (topic st
 }
 
 // fill fills a new topic, reads it from the start, and deletes it.
-func (b *bench) fill(g *target, s shape, l load) (r roundResult) {
+func (b *bench) fill(g *target, s batchShape, l load) (r roundResult) {
 	topic, leaders, gen := g.prepareLoad(s, l.partitions, l.producers)
 	var err error
 	before := g.usage()
@@ -125,13 +129,4 @@ func (b *bench) fill(g *target, s shape, l load) (r roundResult) {
 	r.resident = max(between.resident, after.resident)
 	g.deleteTopic(topic)
 	return r
-}
-
-// awaitWritable waits until each leader has opened its log, which Kafka does a
-// moment after it names itself in Metadata. The generator does not retry.
-func (g *target) awaitWritable(topic string) {
-	rig.Eventually(g.t, "the leaders of "+topic, func() error {
-		_, err := g.endOffsets(topic)
-		return err
-	})
 }

@@ -44,8 +44,7 @@ func measureSDK(b *bench) {
 				cpu, start := ownCPU(b.t), time.Now()
 				got, err := run(ctx, g.Addrs(), topic, records)
 				elapsed, name := time.Since(start), verb+" 100 B records, "+c.name
-				// The clock of CPU time ticks every 10 ms, which a tiny run may not reach.
-				cpu = max(ownCPU(b.t)-cpu, time.Millisecond)
+				cpu = ownCPU(b.t) - cpu
 				rig.Check(b.t, err)
 				if got != want {
 					b.t.Fatalf("%s: counted %d, want %d", name, got, want)
@@ -67,11 +66,9 @@ func measureSDK(b *bench) {
 }
 
 func ownCPU(t rig.T) time.Duration {
-	stat, err := os.ReadFile("/proc/self/stat")
+	cpu, err := cpuTime(os.Getpid())
 	rig.Check(t, err)
-	u, err := parseStat(string(stat))
-	rig.Check(t, err)
-	return u.cpu
+	return cpu
 }
 
 func sdkProduce(ctx context.Context, addrs []string, topic string, records int) (written int, err error) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"time"
@@ -22,8 +21,7 @@ type sizedLog struct {
 
 // newSizedLog starts a broker, and writes and syncs a log of that size.
 func (b *bench) newSizedLog(s *system, size int64) *sizedLog {
-	l := &sizedLog{target: s.target(b.t, 1)}
-	l.Start()
+	l := &sizedLog{target: s.start(b.t, 1)}
 	l.topic = l.newTopic(1)
 	l.awaitWritable(l.topic)
 	l.append(size)
@@ -48,8 +46,8 @@ func measureSize(b *bench) {
 	})
 	s := logs[0].system
 	for _, what := range []string{appending, lookup, restart} {
-		small, large := b.report.best(logs[0].name+what, s.family).Median, b.report.best(logs[1].name+what, s.family).Median
-		b.report.add(s, "the two logs, greater ÷ lesser: "+what, "ratio", max(small, large)/min(small, large), atMost(1.2, absolute))
+		ratio := b.report.ratio(s, logs[0].name+what, logs[1].name+what)
+		b.report.add(s, "the two logs, greater ÷ lesser: "+what, "ratio", max(ratio, 1/ratio), atMost(1.2, absolute))
 	}
 }
 
@@ -72,9 +70,7 @@ func (l *sizedLog) eachSegment(do func(*os.File) error) {
 
 // lookUp fetches the batches of random offsets for that long, and gives the median time.
 func (l *sizedLog) lookUp(length time.Duration) time.Duration {
-	c, err := dial(l.Brokers[0].Addr, loadTimeout)
-	rig.Check(l.t, err)
-	defer c.close()
+	c := l.dial()
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.ReplicaID = 12, -1
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: l.topic, Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}}}
@@ -84,10 +80,9 @@ func (l *sizedLog) lookUp(length time.Duration) time.Duration {
 	for start := time.Now(); len(times) == 0 || time.Since(start) < length; {
 		wanted.FetchOffset = rand.Int64N(l.records)
 		from := time.Now()
-		response, err := c.call(request)
-		rig.Check(l.t, err)
+		response := mustCall[*kmsg.FetchResponse](l.t, c, request)
 		times = append(times, time.Since(from))
-		got, _, err := batch.Split(response.(*kmsg.FetchResponse).Topics[0].Partitions[0].RecordBatches)
+		got, _, err := batch.Split(response.Topics[0].Partitions[0].RecordBatches)
 		if err != nil || got.BaseOffset() > wanted.FetchOffset || got.LastOffset() < wanted.FetchOffset {
 			l.t.Fatalf("a fetch of offset %d did not give its batch: %v", wanted.FetchOffset, err)
 		}
@@ -97,16 +92,9 @@ func (l *sizedLog) lookUp(length time.Duration) time.Duration {
 
 // crash gives the time from the next launch until the log ends where it did.
 func (l *sizedLog) crash() time.Duration {
-	broker := l.Brokers[0]
-	broker.Kill()
+	l.Brokers[0].Kill()
 	start := time.Now()
-	broker.Launch()
-	broker.Await("the whole log", func() error {
-		end, err := rig.EndOffset(broker.Addr, l.topic, 0)
-		if err == nil && end != l.records {
-			err = fmt.Errorf("it ends at %d, but %d records were acknowledged", end, l.records)
-		}
-		return err
-	})
+	l.Brokers[0].Launch()
+	l.awaitRecords(l.topic, l.records)
 	return time.Since(start)
 }

@@ -18,14 +18,13 @@ const (
 
 // measureSoak saturates three brokers, and counts what should not happen.
 func measureSoak(b *bench) {
-	g := b.systems[0].target(b.t, 3, "log.retention.check.interval.ms=1000")
-	g.Start()
+	g := b.systems[0].start(b.t, 3, "log.retention.check.interval.ms=1000")
 	topic := g.newTopic(ratePartitions, "segment.bytes=67108864", "retention.bytes=67108864")
 	g.awaitWritable(topic)
 
 	var total flow
 	var controllerChanges, shortISRs, failures int
-	first := g.look(topic)
+	first := g.readState(topic)
 	last := first
 	for total.elapsed < b.Soak {
 		var gen *generator
@@ -40,7 +39,7 @@ func measureSoak(b *bench) {
 			b.t.Logf("after %v: %v", total.elapsed.Round(time.Second), err)
 			g.awaitWritable(topic)
 		}
-		now := g.look(topic)
+		now := g.readState(topic)
 		if now.controller != last.controller {
 			controllerChanges++
 		}
@@ -53,11 +52,7 @@ func measureSoak(b *bench) {
 
 	// Retention has taken the records, but the offsets must still add up. A request
 	// that failed may have been stored all the same.
-	var stored int64
-	rig.Eventually(b.t, "the end offsets", func() (err error) {
-		stored, err = g.endOffsets(topic)
-		return err
-	})
+	stored := g.awaitWritable(topic)
 	if stored < total.records || stored > total.records && failures == 0 {
 		b.t.Fatalf("%d records were acknowledged, but the end offsets add up to %d", total.records, stored)
 	}
@@ -69,17 +64,17 @@ func measureSoak(b *bench) {
 	b.report.add(g.system, prefix+"failed produce runs", "count", float64(failures))
 }
 
-type sighting struct {
+type clusterState struct {
 	controller   int32
 	leaderEpochs int32 // their sum, which each election raises
 	shortISRs    int
 }
 
-func (g *target) look(topic string) (s sighting) {
+func (g *target) readState(topic string) (s clusterState) {
 	rig.Eventually(g.t, "the state of the cluster", func() error {
 		controller, controllerErr := g.controller(g.Brokers[0])
 		state, err := g.Brokers[0].Topic(topic)
-		s = sighting{controller: controller}
+		s = clusterState{controller: controller}
 		for _, p := range state.Partitions {
 			s.leaderEpochs += p.LeaderEpoch
 			if len(p.ISR) < len(p.Replicas) {
@@ -89,20 +84,4 @@ func (g *target) look(topic string) (s sighting) {
 		return errors.Join(controllerErr, err)
 	})
 	return s
-}
-
-// endOffsets gives the sum of the high watermarks of a topic's partitions.
-func (g *target) endOffsets(topic string) (sum int64, err error) {
-	leaders, err := g.leaders(topic)
-	if err != nil {
-		return 0, err
-	}
-	for partition, addr := range leaders {
-		offset, err := rig.EndOffset(addr, topic, int32(partition))
-		if err != nil {
-			return 0, err
-		}
-		sum += offset
-	}
-	return sum, nil
 }

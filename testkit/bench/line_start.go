@@ -2,14 +2,12 @@ package main
 
 import (
 	"time"
-
-	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
 // measureStart launches a broker on a new data folder. The formatting that Kafka
 // needs beforehand is not timed.
 func measureStart(b *bench) {
-	alternate(b.Rounds, b.stockSystems(), func(s *system) {
+	alternate(b.Rounds, b.defaultSystems(), func(s *system) {
 		g := s.target(b.t, 1)
 		broker := g.Brokers[0]
 		start := time.Now()
@@ -18,9 +16,7 @@ func measureStart(b *bench) {
 		ready := time.Since(start)
 
 		topic := g.newTopic(1)
-		c, err := dial(broker.Addr, loadTimeout)
-		rig.Check(b.t, err)
-		defer c.close()
+		c := g.dial()
 		broker.Await("the first write", func() error {
 			_, err := c.produce(topic, 0, oneRecord(nil, []byte("first")))
 			return err

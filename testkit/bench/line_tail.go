@@ -89,14 +89,14 @@ func (b *bench) pace() float64 {
 func (gen *generator) runPaced(interval time.Duration, each int) (start time.Time, err error) {
 	defer gen.close()
 	start = time.Now()
-	clock, err := newMetronome(interval)
+	clock, err := newFineTicker(interval)
 	if err != nil {
 		return start, err
 	}
 	var group errgroup.Group
 	windows := make([]chan struct{}, len(gen.streams))
 	for i, s := range gen.streams {
-		// With the request whose answer is awaited, that makes inFlight.
+		// The reader holds one more request while it awaits the answer, which makes inFlight in all.
 		windows[i] = make(chan struct{}, inFlight-1)
 		group.Go(func() (err error) {
 			response := &kmsg.ProduceResponse{Version: 9}
@@ -123,12 +123,12 @@ func (gen *generator) runPaced(interval time.Duration, each int) (start time.Tim
 
 // follow starts consumers that share a topic and show each batch to visit, one at a
 // time. The function returned waits until they have all that was acknowledged.
-func (b *bench) follow(topic string, leaders []string, visit func(int32, batch.Batch)) (finish func(acknowledged ledger)) {
+func (b *bench) follow(topic string, leaders []string, visit func(int32, batch.Batch)) (finish func(acknowledged recordCounts)) {
 	var (
 		group errgroup.Group
 		conns []*conn
 		mu    sync.Mutex
-		read  = ledger{}
+		read  = recordCounts{}
 	)
 	for i := range b.Clients {
 		for addr, partitions := range byLeader(leaders, i, b.Clients) {
@@ -142,7 +142,7 @@ func (b *bench) follow(topic string, leaders []string, visit func(int32, batch.B
 					if got.ProducerID() >= 0 {
 						visit(partition, got)
 					}
-					return read.enter(partition, got)
+					return read.add(partition, got)
 				})
 				if errors.Is(err, net.ErrClosed) {
 					return nil
@@ -152,7 +152,7 @@ func (b *bench) follow(topic string, leaders []string, visit func(int32, batch.B
 			})
 		}
 	}
-	return func(acknowledged ledger) {
+	return func(acknowledged recordCounts) {
 		rig.Eventually(b.t, "the consumers of "+topic, func() error {
 			mu.Lock()
 			defer mu.Unlock()

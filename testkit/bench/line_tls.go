@@ -14,11 +14,11 @@ import (
 // It is also the cheapest for Java.
 const benchSuite = tls.TLS_AES_128_GCM_SHA256
 
-// detours maps a broker's plain address to the detour that load takes instead.
+// tlsListeners maps a broker's plain address to the TLS listener that the load connects to instead.
 // Requests that only set a round up stay on the plain listener.
-var detours sync.Map
+var tlsListeners sync.Map
 
-type detour struct {
+type tlsListener struct {
 	addr   string
 	config *tls.Config
 }
@@ -38,28 +38,24 @@ func measureTLS(b *bench) {
 		g.Secure(b.t, []string{"SSL"}, append(settings, "ssl.client.auth=none")...).Start()
 		config, broker := g.Authority.Client(), g.Brokers[0]
 		config.ServerName, config.DynamicRecordSizingDisabled = "localhost", true
-		detours.Store(broker.Addr, detour{broker.Secured["SSL"], config})
-		b.t.Cleanup(func() { detours.Delete(broker.Addr) })
+		tlsListeners.Store(broker.Addr, tlsListener{broker.Secured["SSL"], config})
+		b.t.Cleanup(func() { tlsListeners.Delete(broker.Addr) })
 		// Until it is compiled, Java's cipher does not use the processor's instructions for AES.
 		b.warm(g, b.WarmUp, func() { b.round(g, largeRecords) })
 		targets = append(targets, g)
 	}
 	alternate(b.Rounds, targets, func(g *target) {
-		r, prefix := b.round(g, largeRecords), g.label("TLS, "+largeRecords.name)
-		b.report.add(g.system, prefix+"produce", "MB/s", r.written.megabytesPerSecond(), atLeast(1, kafka))
-		b.report.add(g.system, prefix+"consume", "MB/s", r.read.megabytesPerSecond(), atLeast(1, kafka))
-		b.report.add(g.system, prefix+"CPU per GB written", "s", r.written.perGigabyte(r.writeCPU), atMost(1, kafka))
-		b.report.add(g.system, prefix+"CPU per GB read", "s", r.read.perGigabyte(r.readCPU), atMost(1, kafka))
+		b.reportRates(g, g.label("TLS, "+largeRecords.name), b.round(g, largeRecords), atLeast(1, kafka), atMost(1, kafka), atLeast(1, kafka))
 	})
 }
 
-// dialBroker takes the detour, if there is one.
+// dialBroker connects through the broker's TLS listener, if it has one.
 func dialBroker(addr string, timeout time.Duration) (net.Conn, error) {
-	found, ok := detours.Load(addr)
+	found, ok := tlsListeners.Load(addr)
 	if !ok {
 		return net.DialTimeout("tcp", addr, timeout)
 	}
-	d := found.(detour)
+	d := found.(tlsListener)
 	socket, err := net.DialTimeout("tcp", d.addr, timeout)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	_ "embed"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -21,22 +20,14 @@ import (
 var wordCountJava []byte
 
 const (
-	wordCountCommand = "wordcount-copy"
-	vocabulary       = 20_000
-	wordsPerLine     = 10
-	wordPartitions   = 4
+	vocabulary     = 20_000
+	wordsPerLine   = 10
+	wordPartitions = 4
 )
 
-// countWordsIfAsked turns this process into the Go application, so that its memory can be told apart.
-func countWordsIfAsked() {
-	if len(os.Args) != 3 || os.Args[1] != wordCountCommand {
-		return
-	}
-	fmt.Fprintln(os.Stderr, "the word count has stopped:", countWords(os.Args[2]))
-	os.Exit(1)
-}
-
-func countWords(broker string) error {
+// countWords is the Go application. It takes the broker's address, and has a process of its
+// own so that its memory can be measured.
+func countWords(args []string) error {
 	var t streams.Topology
 	lines := streams.From(&t, streams.Source[client.None, string]{Topic: "go-lines"})
 	words := streams.FlatMap(lines, func(_ client.None, line string, emit func(string, client.None)) error {
@@ -46,7 +37,7 @@ func countWords(broker string) error {
 		return nil
 	})
 	streams.Count(words, "words").To("go-counts")
-	c, err := client.New(client.Config{Brokers: []string{broker}})
+	c, err := client.New(client.Config{Brokers: args})
 	if err != nil {
 		return err
 	}
@@ -78,8 +69,7 @@ type text struct {
 // measureWordCount runs the same application in both libraries, against one broker.
 // Each has one processing thread, state in memory, exactly once and a commit every 100 ms.
 func measureWordCount(b *bench) {
-	g := b.systems[0].target(b.t, 1, "group.initial.rebalance.delay.ms=0")
-	g.Start()
+	g := b.systems[0].start(b.t, 1, "group.initial.rebalance.delay.ms=0")
 	c, err := client.New(client.Config{Brokers: g.Addrs()})
 	rig.Check(b.t, err)
 	b.t.Cleanup(func() { rig.Check(b.t, c.Close(context.Background())) })
@@ -87,11 +77,9 @@ func measureWordCount(b *bench) {
 	input.producer, err = client.NewProducer(c, client.ProducerConfig[client.None, string]{TransactionalID: "lines"})
 	rig.Check(b.t, err)
 
-	self, err := os.Executable()
-	rig.Check(b.t, err)
 	source := filepath.Join(b.t.TempDir(), "WordCount.java")
 	rig.Check(b.t, os.WriteFile(source, wordCountJava, 0o600))
-	ours := &counter{library: "streams", id: "go", Process: rig.NewProcess(b.t, "Go word count", self, wordCountCommand, g.Bootstrap())}
+	ours := &counter{library: "streams", id: "go", Process: rig.NewProcess(b.t, "Go word count", childCommand(b.t, "child-wordcount", g.Bootstrap())...)}
 	// Left alone, a JVM sizes its heap by the machine, which would say nothing of the library.
 	theirs := &counter{library: "Kafka Streams", id: "java", Process: rig.NewProcess(b.t, "Java word count", "java", "-Xmx256m",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", rig.CompileJava(b.t, source), "WordCount", g.Bootstrap(), b.t.TempDir())}
@@ -164,11 +152,7 @@ func (app *counter) count(t rig.T, input *text) {
 	}
 	app.rate = float64(len(input.lines)*wordsPerLine) / time.Since(start).Seconds()
 
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", app.PID()))
+	status, err := processStatus(app.PID())
 	rig.Check(t, err)
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	var kibibytes float64
-	_, err = fmt.Sscan(peak, &kibibytes)
-	rig.Check(t, err)
-	app.memory = kibibytes * 1024 / 1e6
+	app.memory = float64(status.VmHWM) / 1e6
 }

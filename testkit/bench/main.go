@@ -43,6 +43,8 @@ var lines = []line{
 	{"failover", "time until writes resume after kill -9 and SIGSTOP", 0, measureFailover},
 	{"wide", "the same with 3,000 partitions", 0, measureWideFailover},
 	{"idle", "CPU and memory of 10,000 idle partitions", 0, measureIdle},
+	{"dense", "the same for 100,000, and the time to restart with them (Troupe only)", 0, measureDense},
+	{"scale", "growth of CPU and memory with ten times the topics, ACLs and group members (Troupe only)", 0, measureScale},
 	{"size", "1 GB against 10 GB of log (first system only)", 0, measureSize},
 	{"behind", "produce latency beside a reader that needs the disk", 0, measureBehind},
 	{"compaction", "produce latency while a log is compacted (first system only)", 0, measureCompaction},
@@ -62,6 +64,7 @@ type options struct {
 	Clients    int           `json:"clients"`
 	Pace       float64       `json:"pace_mb_per_s"`
 	Partitions int           `json:"partitions"`
+	Scale      int           `json:"scale"`
 	LogBytes   int64         `json:"log_bytes"`
 	Keys       int           `json:"keys"`
 	Soak       time.Duration `json:"soak_ns"`
@@ -70,7 +73,7 @@ type options struct {
 // quick sizes show that the benchmark works, and nothing about speed.
 var quick = options{
 	Rounds: 1, SlowRounds: 1, Round: 100 * time.Millisecond, RoundBytes: 8 << 20, Clients: 2,
-	Partitions: 20, LogBytes: 2 << 20, Keys: 5000, Soak: time.Second,
+	Partitions: 20, Scale: 20, LogBytes: 2 << 20, Keys: 5000, Soak: time.Second,
 }
 
 // bench is what a line works with.
@@ -84,13 +87,33 @@ type bench struct {
 }
 
 func main() {
-	servePipeIfAsked()
-	readIfAsked()
-	countWordsIfAsked()
+	runChildIfAsked()
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+// children has the jobs that need a process of their own. This program runs
+// one of them, and nothing else, if its first argument names it.
+var children = map[string]func(args []string) error{"child-pipe": servePipe, "child-reader": readLog, "child-wordcount": countWords}
+
+func runChildIfAsked() {
+	if len(os.Args) < 2 || children[os.Args[1]] == nil {
+		return
+	}
+	if err := children[os.Args[1]](os.Args[2:]); err != nil {
+		fmt.Fprintln(os.Stderr, os.Args[1]+":", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// childCommand gives the command line that runs one of the children.
+func childCommand(t rig.T, args ...string) []string {
+	self, err := os.Executable()
+	rig.Check(t, err)
+	return append([]string{self}, args...)
 }
 
 func run(args []string) error {
@@ -101,20 +124,19 @@ func run(args []string) error {
 	flags.DurationVar(&o.Round, "round", time.Second, "length of one measurement of a rate")
 	flags.Int64Var(&o.RoundBytes, "round-bytes", 1536<<20, "end a round early once it has put this much on disk")
 	flags.DurationVar(&o.WarmUp, "warm-up", 30*time.Second, "load before rates are measured, for a lone JVM; a cluster gets five times that")
-	flags.Func("consul-disk", "`folder` for Consul's data (default beside the brokers' logs)", func(folder string) error {
-		consulDisk = folder
-		return nil
-	})
+	flags.StringVar(&consulDisk, "consul-disk", "", "`folder` for Consul's data (default beside the brokers' logs)")
 	flags.IntVar(&o.Clients, "clients", 3, "producers, and consumers")
 	flags.IntVar(&o.SlowRounds, "slow-rounds", 1, "measurements of Kafka's failovers, which take 10 s or more each")
 	flags.Float64Var(&o.Pace, "pace", 0, "MB/s at which latency is measured (default half of Kafka's top rate)")
-	flags.IntVar(&o.Partitions, "partitions", 10_000, "partitions of the idle broker; the wide failover has three tenths of them")
+	flags.IntVar(&o.Partitions, "partitions", 10_000, "partitions of the idle broker; the wide failover has three tenths of them, and the dense line ten times as many")
+	flags.IntVar(&o.Scale, "scale", 500, "topics in the smaller run of the scale line, which also makes twice as many ACLs and three fifths as many members")
 	flags.Int64Var(&o.LogBytes, "log-bytes", 1<<30, "size of the small log; the large one has ten times that")
 	flags.IntVar(&o.Keys, "keys", 1_000_000, "keys in the compacted log")
 	flags.DurationVar(&o.Soak, "soak", 5*time.Minute, "length of the saturating load")
 	small := flags.Bool("quick", false, "use tiny sizes instead, only to see that the benchmark works")
 	lineNames := flags.String("lines", "", "comma-separated lines to run (default all):"+describeLines())
 	systemNames := flags.String("systems", "", "comma-separated systems, of troupe, kafka, kafka-tuned and pipe (default all)")
+	baselinePath := flags.String("baseline", "", "also measure the earlier troupe binary at this `path`, and give the ratios to it")
 	jsonPath := flags.String("json", "", "also write every measurement to this `file`")
 	chartPath := flags.String("chart", "", "also draw the ratios to Kafka in this SVG `file`")
 	for _, family := range []string{troupe, kafka} {
@@ -136,13 +158,21 @@ func run(args []string) error {
 	if flags.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q; -h lists the options", flags.Arg(0))
 	}
-	if min(o.Rounds, o.Clients, o.SlowRounds, o.Partitions, o.Keys) < 1 || min(o.Round, o.Soak) <= 0 || min(o.RoundBytes, o.LogBytes) < 1 || o.Pace < 0 {
+	if min(o.Rounds, o.Clients, o.SlowRounds, o.Partitions, o.Scale, o.Keys) < 1 || min(o.Round, o.Soak) <= 0 || min(o.RoundBytes, o.LogBytes) < 1 || o.Pace < 0 {
 		return errors.New("counts, sizes and durations must be positive")
 	}
 	chosen, lineErr := choose("line", lines, *lineNames, func(l line) string { return l.name })
 	systems, systemErr := choose("system", known, *systemNames, func(s *system) string { return s.name })
 	if err := errors.Join(lineErr, systemErr); err != nil {
 		return err
+	}
+
+	if *baselinePath != "" {
+		earlier, err := newBaseline(*baselinePath, known[0].settings)
+		if err != nil {
+			return err
+		}
+		systems = slices.Insert(systems, 1, earlier)
 	}
 
 	r := newReport(o, systems)

@@ -19,28 +19,19 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// With these variables set, the benchmark's own binary is the pipe.
-const pipeAddrVariable, pipeDirVariable = "BENCH_PIPE_ADDR", "BENCH_PIPE_DIR"
-
 // preparePipe gives a pipe that is already running.
 func preparePipe(t rig.T, _ int, _ []string) *rig.Cluster {
-	self, err := os.Executable()
-	rig.Check(t, err)
-	b := &rig.Broker{ID: 1, Addr: rig.FreeAddr(t), Dir: t.TempDir(), Process: rig.NewProcess(t, "pipe", self)}
-	b.Env = []string{pipeAddrVariable + "=" + b.Addr, pipeDirVariable + "=" + b.Dir}
+	b := &rig.Broker{ID: 1, Addr: rig.FreeAddr(t), Dir: t.TempDir()}
+	b.Process = rig.NewProcess(t, "pipe", childCommand(t, "child-pipe", b.Addr, b.Dir)...)
 	b.Launch()
 	b.Await("the pipe", func() error { return b.Sees(1) })
 	return &rig.Cluster{Brokers: []*rig.Broker{b}}
 }
 
-// servePipeIfAsked returns only in a process that is not the pipe.
-func servePipeIfAsked() {
-	addr := os.Getenv(pipeAddrVariable)
-	if addr == "" {
-		return
-	}
-	p := &barePipe{dir: os.Getenv(pipeDirVariable), topics: map[string][]*pipeLog{}}
-	listener, err := net.Listen("tcp", addr)
+// servePipe takes the address to listen on and the folder for the logs.
+func servePipe(args []string) error {
+	p := &barePipe{dir: args[1], topics: map[string][]*pipeLog{}}
+	listener, err := net.Listen("tcp", args[0])
 	for err == nil {
 		var socket net.Conn
 		if socket, err = listener.Accept(); err == nil {
@@ -51,8 +42,7 @@ func servePipeIfAsked() {
 			}()
 		}
 	}
-	fmt.Fprintln(os.Stderr, "pipe:", err)
-	os.Exit(1)
+	return err
 }
 
 // barePipe is the least that a broker could do: read a frame, checksum it, append

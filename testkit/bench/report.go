@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"text/tabwriter"
 	"time"
-	"unicode/utf8"
 
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -99,7 +99,8 @@ func (r *report) discard() {
 	r.line = ""
 }
 
-// add records one measurement, and what Troupe aims for in it.
+// add records one measurement, and what Troupe aims for in it. A rate or a latency that is
+// also measured on the baseline gets the target of being at most 5% worse than that.
 func (r *report) add(s *system, name, unit string, value float64, goals ...goal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -112,12 +113,22 @@ func (r *report) add(s *system, name, unit string, value float64, goals ...goal)
 		i = len(r.Metrics)
 		r.Metrics = append(r.Metrics, &metric{Line: r.line, Name: name, Unit: unit, Goals: goals, Results: map[string]*result{}})
 	}
-	samples := []float64{value}
-	if before := r.Metrics[i].Results[s.name]; before != nil {
+	m, samples := r.Metrics[i], []float64{value}
+	switch before := m.Results[s.name]; {
+	case before != nil:
 		samples = append(before.Samples, value)
+	case s.family == baseline && m.isRate():
+		m.Goals = append(slices.Clip(m.Goals), atLeast(0.95, baseline))
+	case s.family == baseline && m.Unit == "ms":
+		m.Goals = append(slices.Clip(m.Goals), atMost(1.05, baseline))
 	}
 	sorted, n := slices.Sorted(slices.Values(samples)), len(samples)
-	r.Metrics[i].Results[s.name] = &result{Family: s.family, Median: (sorted[(n-1)/2] + sorted[n/2]) / 2, Min: sorted[0], Max: sorted[n-1], Samples: samples}
+	m.Results[s.name] = &result{Family: s.family, Median: (sorted[(n-1)/2] + sorted[n/2]) / 2, Min: sorted[0], Max: sorted[n-1], Samples: samples}
+}
+
+// ratio divides a system's median in one metric by its median in another.
+func (r *report) ratio(s *system, dividend, divisor string) float64 {
+	return r.best(dividend, s.family).Median / r.best(divisor, s.family).Median
 }
 
 // best gives a family's result in the metric of that name, or nil.
@@ -159,11 +170,11 @@ func (r *report) markdown() string {
 		for _, other := range r.Families[1:] {
 			row = append(row, ratio(m.best(r.Families[0]), m.best(other)))
 		}
-		var targets, verdicts []string
+		var targets, met []string
 		for _, g := range m.Goals {
-			targets, verdicts = append(targets, g.String()), append(verdicts, g.verdict(m))
+			targets, met = append(targets, g.String()), append(met, g.met(m))
 		}
-		rows = append(rows, append(row, strings.Join(targets, ", "), strings.Join(verdicts, ", ")))
+		rows = append(rows, append(row, strings.Join(targets, ", "), strings.Join(met, ", ")))
 	}
 	caption := "Median (least–greatest). " + r.Machine + ".\n"
 	if r.Options == quick {
@@ -199,23 +210,12 @@ func figure(v float64) string {
 }
 
 func table(rows [][]string) string {
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-		}
-	}
-	rule := make([]string, len(widths))
-	for i, width := range widths {
-		rule[i] = strings.Repeat("-", width)
-	}
 	var text strings.Builder
-	for _, row := range slices.Insert(rows, 1, rule) {
-		for i, cell := range row {
-			fmt.Fprintf(&text, "| %-*s ", widths[i], cell)
-		}
-		text.WriteString("|\n")
+	columns := tabwriter.NewWriter(&text, 0, 0, 1, ' ', 0)
+	for _, row := range slices.Insert(rows, 1, slices.Repeat([]string{"---"}, len(rows[0]))) {
+		fmt.Fprintf(columns, "| %s\t|\n", strings.Join(row, "\t| "))
 	}
+	_ = columns.Flush() // A strings.Builder takes every write.
 	return text.String()
 }
 

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -23,6 +24,8 @@ const (
 	troupe = "Troupe"
 	kafka  = "Kafka"
 	pipe   = "pipe"
+	// baseline is an earlier Troupe.
+	baseline = "baseline"
 )
 
 // system is a broker implementation under test, with its settings.
@@ -48,6 +51,22 @@ func knownSystems() []*system {
 		}},
 		{name: pipe, family: pipe, prepare: preparePipe},
 	}
+}
+
+// newBaseline gives the system that runs another troupe binary.
+func newBaseline(path string, settings []string) (*system, error) {
+	binary, err := exec.LookPath(path)
+	if err != nil {
+		return nil, fmt.Errorf("-baseline must name the earlier binary: %w", err)
+	}
+	prepare := func(t rig.T, brokers int, settings []string) *rig.Cluster {
+		cluster := prepareTroupe(t, brokers, settings)
+		for _, b := range cluster.Brokers {
+			b.Command[0] = binary
+		}
+		return cluster
+	}
+	return &system{name: baseline, family: baseline, settings: settings, prepare: prepare, controller: troupeController}, nil
 }
 
 // consulDisk is the value of -consul-disk.
@@ -104,15 +123,38 @@ func (s *system) target(t rig.T, brokers int, settings ...string) *target {
 	return &target{Cluster: s.prepare(t, brokers, slices.Concat(settings, s.settings)), system: s, t: t}
 }
 
-// stock reports whether the system is a real broker on its default settings.
-func (s *system) stock() bool { return s.name == s.family && s.family != pipe }
-
-// stockSystems is for the lines in which thread counts play no part.
-func (b *bench) stockSystems() []*system {
-	return slices.DeleteFunc(slices.Clone(b.systems), func(s *system) bool { return !s.stock() })
+// start launches a new cluster, and waits until it is ready.
+func (s *system) start(t rig.T, brokers int, settings ...string) *target {
+	g := s.target(t, brokers, settings...)
+	g.Start()
+	return g
 }
 
-// brokers gives the shared clusters but for the pipe.
+// dial connects to the first broker, until the line ends.
+func (g *target) dial() *conn {
+	c, err := dial(g.Brokers[0].Addr, loadTimeout)
+	rig.Check(g.t, err)
+	g.t.Cleanup(c.close)
+	return c
+}
+
+// check fails the line for an error code.
+func (g *target) check(code int16) { rig.Check(g.t, kerr.ErrorForCode(code)) }
+
+func (b *bench) systemsOf(family string) []*system {
+	return slices.DeleteFunc(slices.Clone(b.systems), func(s *system) bool { return s.family != family })
+}
+
+// hasDefaults reports whether the system is a real broker on its default settings.
+func (s *system) hasDefaults() bool { return s.name == s.family && s.family != pipe }
+
+// defaultSystems gives the real brokers on their default settings, for the lines in which thread counts
+// play no part.
+func (b *bench) defaultSystems() []*system {
+	return slices.DeleteFunc(slices.Clone(b.systems), func(s *system) bool { return !s.hasDefaults() })
+}
+
+// brokers gives the shared clusters, without the pipe.
 func (b *bench) brokers() []*target {
 	return slices.DeleteFunc(slices.Clone(b.shared), func(g *target) bool { return g.family == pipe })
 }
@@ -135,7 +177,7 @@ func (b *bench) startWarm(brokers int) (targets []*target) {
 			warming.Round, length = 8*b.Round, 5*b.WarmUp
 		}
 		b.warm(g, length, func() {
-			for _, s := range []shape{smallRecords, largeRecords} {
+			for _, s := range []batchShape{smallRecords, largeRecords} {
 				warming.fill(g, s, load{partitions: ratePartitions, producers: b.Clients, bytes: b.RoundBytes, reading: b.Round / 2})
 			}
 		})
@@ -144,7 +186,7 @@ func (b *bench) startWarm(brokers int) (targets []*target) {
 	return targets
 }
 
-// warm runs a load once, and on a system that compiles itself for that long.
+// warm runs a load once. On a system with a JIT compiler it repeats the load for that long.
 func (b *bench) warm(g *target, length time.Duration, load func()) {
 	for start := time.Now(); length > 0; {
 		load()
@@ -154,7 +196,8 @@ func (b *bench) warm(g *target, length time.Duration, load func()) {
 	}
 }
 
-// compare warms the paths that a line is the first to take, and then measures in alternation.
+// compare measures the targets in alternation. First it runs the measurement unrecorded on each JVM, so
+// that code which earlier lines did not use is compiled.
 func (b *bench) compare(targets []*target, measure func(*target)) {
 	b.report.mute(true)
 	for _, g := range targets {
@@ -177,11 +220,9 @@ func (g *target) newTopic(partitions int32, settings ...string) string {
 // deleteTopic returns once the topic's files are gone, so that the work of
 // deleting them falls into no measurement.
 func (g *target) deleteTopic(name string) {
-	request := kmsg.NewPtrDeleteTopicsRequest()
-	request.Version, request.TopicNames = 4, []string{name}
-	response, err := rig.Request(g.Brokers[0].Addr, request)
+	response, err := rig.Request(g.Brokers[0].Addr, &kmsg.DeleteTopicsRequest{Version: 4, TimeoutMillis: 15_000, TopicNames: []string{name}})
 	rig.Check(g.t, err)
-	rig.Check(g.t, kerr.ErrorForCode(response.(*kmsg.DeleteTopicsResponse).Topics[0].ErrorCode))
+	g.check(response.(*kmsg.DeleteTopicsResponse).Topics[0].ErrorCode)
 	rig.Eventually(g.t, "the deletion of "+name, func() error {
 		if left := g.logBytes(name); left > 0 {
 			return fmt.Errorf("%d bytes are left", left)
@@ -240,25 +281,57 @@ func (g *target) usage() (total usage) {
 		pids = append(pids, g.Consul.PID())
 	}
 	for _, pid := range pids {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		cpu, err := cpuTime(pid)
 		rig.Check(g.t, err)
-		u, err := parseStat(string(stat))
+		status, err := processStatus(pid)
 		rig.Check(g.t, err)
-		total.cpu += u.cpu
-		total.resident += u.resident
+		total.cpu += cpu
+		total.resident += int64(status.VmRSS)
 	}
 	return total
 }
 
-// parseStat reads utime, stime and rss, which proc(5) numbers 14, 15 and 24.
-func parseStat(stat string) (usage, error) {
-	const tick = 10 * time.Millisecond // USER_HZ is 100 on every platform that Go supports
-	// The second field, the program's name, may hold spaces.
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 22 {
-		return usage{}, fmt.Errorf("a short line from /proc: %q", stat)
+func processStatus(pid int) (procfs.ProcStatus, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return procfs.ProcStatus{}, err
 	}
-	var user, kernel, pages int64
-	_, err := fmt.Sscan(fields[14-3]+" "+fields[15-3]+" "+fields[24-3], &user, &kernel, &pages)
-	return usage{cpu: time.Duration(user+kernel) * tick, resident: pages * int64(os.Getpagesize())}, err
+	return process.NewStatus()
+}
+
+// awaitWritable waits until each leader has opened its log, which Kafka does a moment after
+// it names itself in Metadata. It gives the sum of the partitions' high watermarks.
+func (g *target) awaitWritable(topic string) (records int64) {
+	rig.Eventually(g.t, "the leaders of "+topic, func() error {
+		leaders, err := g.leaders(topic)
+		records = 0
+		for addr, partitions := range byLeader(leaders, 0, 1) {
+			asked := kmsg.ListOffsetsRequestTopic{Topic: topic}
+			for _, index := range partitions {
+				asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: -1})
+			}
+			response, err := rig.Request(addr, &kmsg.ListOffsetsRequest{Version: 6, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{asked}})
+			if err != nil {
+				return err
+			}
+			for _, p := range response.(*kmsg.ListOffsetsResponse).Topics[0].Partitions {
+				if p.ErrorCode != 0 {
+					return kerr.ErrorForCode(p.ErrorCode)
+				}
+				records += p.Offset
+			}
+		}
+		return err
+	})
+	return records
+}
+
+// awaitRecords is awaitWritable for a topic that must hold exactly that many records.
+func (g *target) awaitRecords(topic string, want int64) {
+	rig.Eventually(g.t, "the records of "+topic, func() error {
+		if got := g.awaitWritable(topic); got != want {
+			return fmt.Errorf("it has %d, but %d were acknowledged", got, want)
+		}
+		return nil
+	})
 }
