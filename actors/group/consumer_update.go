@@ -107,7 +107,7 @@ func (c *coordinator) updateTargets(u *memberUpdate, known *record.Member, targe
 		u.put(g.key(record.GroupEpochKind), &record.GroupEpoch{Epoch: epoch, TopicsHash: hash})
 	}
 	if behind && members != nil {
-		target = u.assign(assign.Named(assignor), members, subscribers, target)
+		target = u.assign(assign.ByName[assignor], members, subscribers, target)
 		u.put(g.key(record.TargetEpochKind), &record.TargetEpoch{Epoch: epoch, UnixMilli: c.now.UnixMilli})
 		return epoch, target
 	}

@@ -36,6 +36,8 @@ func measureScale(b *bench) {
 			}
 			alternate(min(b.Rounds, 3), []int{c.count, 10 * c.count}, func(count int) {
 				g := s.start(b.t, 1, c.settings...)
+				// Memory is counted from here, as the work could reuse what the preparation has freed.
+				fresh := g.usage()
 				work := c.prepare(g, g.dial(), count)
 				before := g.usage()
 				work()
@@ -43,7 +45,7 @@ func measureScale(b *bench) {
 				g.kill()
 				b.report.add(s, name(count, "CPU"), "s", (after.cpu - before.cpu).Seconds())
 				// Less than a megabyte cannot be told from the garbage collector's noise.
-				b.report.add(s, name(count, "added memory"), "MB", max(float64(after.resident-before.resident)/1e6, 1))
+				b.report.add(s, name(count, "added memory"), "MB", max(float64(after.resident-fresh.resident)/1e6, 1))
 				if count > c.count {
 					b.report.add(s, name(count, "resident memory"), "MB", float64(after.resident)/1e6, c.memory...)
 				}

@@ -25,16 +25,8 @@ type Member struct {
 // The result has a sorted list for each member, and depends only on the argument.
 type Func func(members []Member) [][]messages.PartitionID
 
-// Named gives the assignor that group.remote.assignor knows by that name, or nil.
-func Named(name string) Func {
-	switch name {
-	case "uniform":
-		return Uniform
-	case "range":
-		return Range
-	}
-	return nil
-}
+// ByName has the assignors under their names in group.remote.assignor.
+var ByName = map[string]Func{"uniform": Uniform, "range": Range}
 
 // topicSubscribers is a topic and the positions of its subscribers, in rising order.
 type topicSubscribers struct {

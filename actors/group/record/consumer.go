@@ -10,8 +10,8 @@ import (
 	"github.com/troupe-mq/troupe/messages"
 )
 
-// This file holds the values of the consumer protocol (KIP-848). Each is version
-// 0, in Kafka's flexible encoding.
+// This file holds the values of the consumer protocol (KIP-848). Each implements
+// [Value] at version 0, in Kafka's flexible encoding.
 
 // GroupEpoch is Kafka's ConsumerGroupMetadataValue.
 type GroupEpoch struct {
@@ -22,18 +22,8 @@ type GroupEpoch struct {
 	TopicsHash int64
 }
 
-// AppendTo implements [Value].
-func (v *GroupEpoch) AppendTo(dst []byte) []byte {
-	return appendTag(kbin.AppendInt32(appendVersion(dst), v.Epoch), kbin.AppendInt64(nil, v.TopicsHash))
-}
-
-// ReadFrom implements [Value].
-func (v *GroupEpoch) ReadFrom(src []byte) error {
-	r := afterVersion(src)
-	v.Epoch = r.Int32()
-	readTag(r, func(r *kbin.Reader) { v.TopicsHash = r.Int64() })
-	return r.Complete()
-}
+func (v *GroupEpoch) AppendTo(dst []byte) []byte { return appendEpoch(dst, v.Epoch, v.TopicsHash) }
+func (v *GroupEpoch) ReadFrom(src []byte) error  { return readEpoch(src, &v.Epoch, &v.TopicsHash) }
 
 // TargetEpoch is Kafka's ConsumerGroupTargetAssignmentMetadataValue.
 type TargetEpoch struct {
@@ -42,16 +32,18 @@ type TargetEpoch struct {
 	UnixMilli int64
 }
 
-// AppendTo implements [Value].
-func (v *TargetEpoch) AppendTo(dst []byte) []byte {
-	return appendTag(kbin.AppendInt32(appendVersion(dst), v.Epoch), kbin.AppendInt64(nil, v.UnixMilli))
+func (v *TargetEpoch) AppendTo(dst []byte) []byte { return appendEpoch(dst, v.Epoch, v.UnixMilli) }
+func (v *TargetEpoch) ReadFrom(src []byte) error  { return readEpoch(src, &v.Epoch, &v.UnixMilli) }
+
+// appendEpoch writes the layout that both kinds of epoch have: an int32, and an int64 as tag 0.
+func appendEpoch(dst []byte, epoch int32, tagged int64) []byte {
+	return appendTag(kbin.AppendInt32(appendVersion(dst), epoch), kbin.AppendInt64(nil, tagged))
 }
 
-// ReadFrom implements [Value].
-func (v *TargetEpoch) ReadFrom(src []byte) error {
+func readEpoch(src []byte, epoch *int32, tagged *int64) error {
 	r := afterVersion(src)
-	v.Epoch = r.Int32()
-	readTag(r, func(r *kbin.Reader) { v.UnixMilli = r.Int64() })
+	*epoch = r.Int32()
+	readTag(r, func(r *kbin.Reader) { *tagged = r.Int64() })
 	return r.Complete()
 }
 
@@ -87,7 +79,6 @@ func (v *Member) SameSubscription(w *Member) bool {
 
 func samePointee(a, b *string) bool { return a == b || a != nil && b != nil && *a == *b }
 
-// AppendTo implements [Value].
 func (v *Member) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendCompactNullableString(appendVersion(dst), v.InstanceID)
 	dst = kbin.AppendCompactNullableString(dst, v.Rack)
@@ -116,7 +107,6 @@ func (c *ClassicMember) appendTo(dst []byte) []byte {
 	return appendTag(dst, nil)
 }
 
-// ReadFrom implements [Value].
 func (v *Member) ReadFrom(src []byte) error {
 	r := afterVersion(src)
 	v.InstanceID, v.Rack = r.CompactNullableString(), r.CompactNullableString()
@@ -149,12 +139,10 @@ type Target struct {
 	Partitions []messages.PartitionID
 }
 
-// AppendTo implements [Value].
 func (v *Target) AppendTo(dst []byte) []byte {
 	return appendTag(appendPartitions(appendVersion(dst), v.Partitions, nil), nil)
 }
 
-// ReadFrom implements [Value].
 func (v *Target) ReadFrom(src []byte) error {
 	r := afterVersion(src)
 	v.Partitions = readPartitions(r, nil)
@@ -184,14 +172,12 @@ type Current struct {
 	Since map[messages.PartitionID]int32
 }
 
-// AppendTo implements [Value].
 func (v *Current) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendInt32(kbin.AppendInt32(appendVersion(dst), v.Epoch), v.PreviousEpoch)
 	dst = kbin.AppendInt8(dst, int8(v.Progress))
 	return appendTag(appendPartitions(appendPartitions(dst, v.Assigned, v.Since), v.Revoking, v.Since), nil)
 }
 
-// ReadFrom implements [Value].
 func (v *Current) ReadFrom(src []byte) error {
 	r := afterVersion(src)
 	v.Epoch, v.PreviousEpoch, v.Progress = r.Int32(), r.Int32(), Progress(r.Int8())
