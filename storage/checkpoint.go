@@ -10,7 +10,6 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/troupe-mq/troupe/messages/unpack"
 	"github.com/troupe-mq/troupe/storage/producer"
 	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -124,12 +123,8 @@ func store(f *volume.Folder, format vfs.Format, name string, value any) error {
 }
 
 func decode(f *volume.Folder, format vfs.Format, name string, value interface{ Valid() bool }) error {
-	payload, err := format.Read(f.Disk, f.Path(name))
-	if err != nil {
+	if err := format.Read(f.Disk, f.Path(name), value); err != nil {
 		return err
-	}
-	if err := unpack.Own(payload, value); err != nil {
-		return fmt.Errorf("%s: %w: %w", f.Path(name), vfs.ErrCorrupt, err)
 	}
 	if !value.Valid() {
 		return fmt.Errorf("%s: %w: it describes no possible log", f.Path(name), vfs.ErrCorrupt)

@@ -13,9 +13,9 @@ import (
 // segments, and one after it the new, whose renames recovery finishes.
 //
 //  1. A job writes the new segments under names with swapSuffix, and syncs them.
-//  2. A checkpoint lists them in place of the old ones, marked as a swap.
+//  2. A checkpoint lists them in place of the old ones, as a swap.
 //  3. The owner renames them, and reads from them from then on.
-//  4. The next checkpoint drops the mark, and the old files are removed.
+//  4. The next checkpoint lists them as ordinary segments, and the old files are removed.
 
 // swap is the result of a compaction: segments that replace the log's first few.
 type swap struct {

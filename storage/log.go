@@ -8,6 +8,15 @@ import (
 	"github.com/troupe-mq/troupe/storage/volume"
 )
 
+var (
+	// ErrOutOfRange means that an offset is before the log's start or past its end.
+	ErrOutOfRange = errors.New("the offset is out of range")
+	// ErrRefused means that replicated batches failed a check, and none was stored.
+	ErrRefused = errors.New("the batches are refused")
+	// ErrBusy means that a cut has begun and its job is not finished.
+	ErrBusy = errors.New("the log is being cut")
+)
+
 // Log is one replica of a partition. Only its owner may call it; leases and jobs
 // are the parts that other goroutines may hold.
 type Log struct {

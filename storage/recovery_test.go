@@ -175,7 +175,7 @@ func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		}
 		r.must(r.work())
 		if r.AckableOffset() != 3 {
-			t.Fatalf("settled offset %d", r.AckableOffset())
+			t.Fatalf("ackable offset %d", r.AckableOffset())
 		}
 		r.disk.PowerLoss()
 		r.boot()

@@ -2,6 +2,8 @@ package storage
 
 import (
 	"errors"
+	"io/fs"
+	"syscall"
 
 	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/volume"
@@ -147,4 +149,11 @@ func (l *Log) scrubFailed(err error) {
 	default:
 		l.stopToRebuild(s.Base, err)
 	}
+}
+
+// isFaultOf reports whether err is the disk's error for that file. A lack of descriptors
+// or of memory does not count, since it is not the file's fault.
+func isFaultOf(path string, err error) bool {
+	failure, ok := errors.AsType[*fs.PathError](err)
+	return ok && failure.Path == path && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) && !errors.Is(err, syscall.ENOMEM)
 }

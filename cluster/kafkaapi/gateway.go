@@ -20,6 +20,7 @@ import (
 	"github.com/troupe-mq/troupe/cluster/fetchsession"
 	"github.com/troupe-mq/troupe/cluster/transport"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -83,11 +84,12 @@ type Gateway struct {
 	// Authenticator also checks passwords for those who sign in by other ways than SASL.
 	Authenticator sasl.Authenticator
 
-	transport transport.Server
-	backend   Backend
-	runtime   stage.Runtime
-	log       *slog.Logger
-	intercept Intercept
+	transport  transport.Server
+	backend    Backend
+	runtime    stage.Runtime
+	log        *slog.Logger
+	intercept  Intercept
+	decompress *batch.DecompressLimiter
 
 	producerIDs producerIDs
 	creator     topicCreator
@@ -100,10 +102,11 @@ type Gateway struct {
 // New makes a gateway.
 func New(config Config) *Gateway {
 	g := &Gateway{
-		backend:   config.Backend,
-		runtime:   config.Runtime,
-		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		intercept: config.Intercept,
+		backend:    config.Backend,
+		runtime:    config.Runtime,
+		log:        cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		intercept:  config.Intercept,
+		decompress: batch.NewDecompressLimiter(),
 	}
 	g.Authenticator.Runtime, g.Authenticator.View = g.runtime, g.backend.View
 	g.transport.Runtime, g.transport.Logger = g.runtime, g.log

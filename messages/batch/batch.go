@@ -128,7 +128,7 @@ func (b Batch) MaxTimestamp() int64 { return b.int64(maxTimestampAt) }
 // ProducerID is negative unless the producer is idempotent.
 func (b Batch) ProducerID() int64 { return b.int64(producerIDAt) }
 
-// ProducerEpoch tells one life of a producer from the next.
+// ProducerEpoch rises each time that a producer ID is initialized again.
 func (b Batch) ProducerEpoch() int16 { return int16(be.Uint16(b[producerEpochAt:])) }
 
 // BaseSequence is the producer's number for the first record, or -1.

@@ -80,7 +80,7 @@ func TestEveryCodecConvertsToEveryOther(t *testing.T) {
 				if size > keptBuffer && to != None {
 					continue
 				}
-				b, refusal := Validate(original, Rules{Recompress: true, Codec: to, Level: size % 17})
+				b, refusal := Validate(original, Rules{Recompress: true, Codec: to})
 				if refusal != nil || b.Codec() != to {
 					t.Fatalf("%d bytes from %v to %v: %v", size, from, to, refusal)
 				}
@@ -145,7 +145,7 @@ func TestRefusals(t *testing.T) {
 		"old request":      {build(Zstd, sample(3)), Rules{RefuseZstd: true}, kerr.UnsupportedCompressionType},
 		"too large":        {good(), Rules{MaxBytes: 70}, kerr.MessageTooLarge},
 		"grows too large":  {build(Gzip, sample(9000)), Rules{MaxBytes: 1000, Recompress: true}, kerr.MessageTooLarge},
-		"huge record":      {build(LZ4, sample(maxInflatedRecord)), Rules{}, kerr.MessageTooLarge},
+		"huge record":      {build(LZ4, sample(maxDecompressedRecord)), Rules{}, kerr.MessageTooLarge},
 		"topic's bound":    {build(Zstd, sample(200)), Rules{MaxDecompressedBytes: 200}, kerr.InvalidRecord},
 		"claimed size":     {withPayload(good(), Snappy, []byte{0xff, 0xff, 0xff, 0x0f, 0}), Rules{}, kerr.InvalidRecord},
 		"no key":           {good(), Rules{RequireKeys: true}, kerr.InvalidRecord},

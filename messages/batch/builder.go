@@ -126,7 +126,7 @@ func (b *Builder) Close(codec Codec) error {
 	out := compressBuffers.Get().(*boundedBuffer)
 	defer compressBuffers.Put(out)
 	out.data = out.data[:0]
-	err := compress(out, codec, 0, func(w io.Writer) error {
+	err := compress(out, codec, func(w io.Writer) error {
 		_, err := w.Write(plain[HeaderSize:])
 		return err
 	})
@@ -163,7 +163,7 @@ func (b *Builder) Build() Batch {
 	if b.Codec == None {
 		return out
 	}
-	out, err := out.recompress(b.Codec, 0, 0, nil)
+	out, err := out.recompress(b.Codec, 0, nil)
 	if err != nil {
 		panic(fmt.Sprintf("batch: building with %v: %v", b.Codec, err))
 	}

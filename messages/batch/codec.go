@@ -48,55 +48,30 @@ type encoder interface {
 	Reset(io.Writer)
 }
 
-const maxLevel = 9
+// encoders has a pool for each codec.
+var encoders [Zstd + 1]sync.Pool
 
-// encoders has a pool for each codec and each of its library's levels.
-var encoders [Zstd + 1][maxLevel + 1]sync.Pool
-
-// libraryLevel maps Kafka's compression.<codec>.level to one of 0 to maxLevel.
-func libraryLevel(codec Codec, level int) int {
-	switch {
-	case codec == Gzip && level <= 0:
-		return 6
-	case codec == Gzip:
-		return min(level, maxLevel)
-	case codec == LZ4 && level > 9:
-		// Kafka's default of 9 selects the fast compressor, and 10 to 17 the thorough one.
-		return min(level-8, maxLevel)
-	case codec == Zstd && level == 0:
-		return int(zstd.SpeedDefault)
-	case codec == Zstd:
-		return int(zstd.EncoderLevelFromZstd(level))
-	default:
-		return 0
-	}
-}
-
-func newEncoder(codec Codec, level int) (encoder, error) {
+// newEncoder uses the level that is closest to Kafka's default for the codec.
+func newEncoder(codec Codec) (encoder, error) {
 	switch codec {
 	case Gzip:
-		return gzip.NewWriterLevel(nil, level)
+		return gzip.NewWriterLevel(nil, 6)
 	case Snappy:
 		return new(snappyWriter), nil
 	case LZ4:
-		effort := [...]lz4.CompressionLevel{
-			lz4.Fast, lz4.Level1, lz4.Level2, lz4.Level3, lz4.Level4, lz4.Level5, lz4.Level6, lz4.Level7, lz4.Level8, lz4.Level9,
-		}[level]
 		w := lz4.NewWriter(nil)
-		return w, w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(effort))
-	case Zstd:
-		return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.EncoderLevel(level)), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
+		return w, w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(lz4.Fast))
 	default:
-		return nil, errCodec
+		return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedDefault), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
 	}
 }
 
 // assemble makes a batch of a header and the encoded records that write yields.
 // write may still change the header, apart from its codec. A limit of 0 is none.
-func assemble(header Batch, codec Codec, level, limit int, write func(io.Writer) error) (Batch, error) {
+func assemble(header Batch, codec Codec, limit int, write func(io.Writer) error) (Batch, error) {
 	out := &boundedBuffer{data: make([]byte, HeaderSize), limit: limit}
-	if err := compress(out, codec, level, write); err != nil {
+	if err := compress(out, codec, write); err != nil {
 		return nil, err
 	}
 	b := Batch(out.data)
@@ -119,18 +94,17 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// compress passes what write yields through a codec, at one of Kafka's levels.
-func compress(out io.Writer, codec Codec, level int, write func(io.Writer) error) (err error) {
+// compress passes what write yields through a codec.
+func compress(out io.Writer, codec Codec, write func(io.Writer) error) (err error) {
 	if codec == None {
 		return write(out)
 	} else if codec < None || codec > Zstd {
 		return errCodec
 	}
-	level = libraryLevel(codec, level)
-	pool := &encoders[codec][level]
+	pool := &encoders[codec]
 	w, ok := pool.Get().(encoder)
 	if !ok {
-		if w, err = newEncoder(codec, level); err != nil {
+		if w, err = newEncoder(codec); err != nil {
 			return err
 		}
 	}

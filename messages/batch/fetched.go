@@ -9,11 +9,11 @@ import (
 // use. If the answer has data and none of it can be used, the error says why. A fault
 // after sound batches is not reported, since the next fetch meets it again.
 //
-// No CRC covers a batch's offset or length. A wrong one must not pass for a gap that
-// compaction has left, or for a last batch that the size limit has cut short.
+// No CRC covers a batch's offset or length. Sound takes care not to mistake a wrong offset for a gap
+// that compaction has left, or a wrong length for a last batch that the size limit has cut short.
 func Sound(data []byte, offset, highWatermark int64) ([]byte, error) {
-	// lastGap is the position of the batch last taken, if a gap came before it. Should the
-	// next one overlap it, that is the batch whose offset is more likely to be wrong.
+	// lastGap is the position of the last accepted batch, if a gap came before it. If the next batch
+	// overlaps that one, the wrong offset is more likely in the batch after the gap, so we drop it too.
 	size, lastGap, next := 0, -1, offset
 	var fault error
 	for size < len(data) && fault == nil {

@@ -33,15 +33,12 @@ func (r *Reader) Reset(b Batch) error {
 		return err
 	}
 	records := c.window
-	if c.inflater != nil {
-		records = nil
-		for more := true; more; {
-			records, c.window = append(records, c.window...), nil
-			var err error
-			if more, err = c.fill(); err != nil {
-				return err
-			}
+	if c.decompressor != nil {
+		var out boundedBuffer
+		if err := c.copyTo(&out); err != nil {
+			return err
 		}
+		records = out.data
 	}
 	r.rest, r.left = records, b.Count()
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"io"
 	"math"
 )
 
@@ -217,12 +218,12 @@ func appendRecord(dst []byte, timestampDelta, offsetDelta int64, tail []byte) []
 type cursor struct {
 	// window holds the decoded bytes not yet consumed.
 	window []byte
-	// inflater is nil for an uncompressed batch.
-	inflater *inflater
+	// decompressor is nil for an uncompressed batch.
+	decompressor *decompressor
 	// maxRecord bounds the length of a record, unless it is 0.
 	maxRecord int64
-	// lane is set for a client's batch, in which a large record is skimmed and not held.
-	lane *lane
+	// class is set for a client's batch. A large record in that is checked piece by piece, and never held whole.
+	class *sizeClass
 	// maxOutput bounds all that is decompressed, unless it is 0.
 	maxOutput int
 }
@@ -232,15 +233,15 @@ func (c *cursor) open(b Batch) (err error) {
 		c.window = b[HeaderSize:]
 		return nil
 	}
-	c.inflater = inflaters.Get().(*inflater)
-	c.inflater.lane, c.inflater.maxOutput = cmp.Or(c.lane, anyLane), c.maxOutput
-	c.window, err = c.inflater.open(b.Codec(), b[HeaderSize:])
+	c.decompressor = decompressors.Get().(*decompressor)
+	c.decompressor.class, c.decompressor.maxOutput = cmp.Or(c.class, storedBatch), c.maxOutput
+	c.window, err = c.decompressor.open(b.Codec(), b[HeaderSize:])
 	return err
 }
 
 func (c *cursor) close() {
-	if c.inflater != nil {
-		c.inflater.release()
+	if c.decompressor != nil {
+		c.decompressor.release()
 	}
 }
 
@@ -264,10 +265,10 @@ func (c *cursor) next(r *rawRecord) error {
 			c.window = c.window[at+int(length):]
 			return r.parse(data)
 		}
-		if c.lane != nil && at != bad && length > firstBuffer/2 {
-			// Compaction and consumers will have to hold it.
-			if length > maxInflatedRecord-binary.MaxVarintLen64 {
-				return errInflatedSize
+		if c.class != nil && at != bad && length > firstBuffer/2 {
+			// Compaction and consumers will have to hold the record whole, so its size is still bounded.
+			if length > maxDecompressedRecord-binary.MaxVarintLen64 {
+				return errDecompressedSize
 			}
 			c.window = c.window[at:]
 			return c.skim(r, length)
@@ -294,10 +295,21 @@ func (c *cursor) end() error {
 }
 
 func (c *cursor) fill() (more bool, err error) {
-	if c.inflater == nil {
+	if c.decompressor == nil {
 		return false, nil
 	}
 	had := len(c.window)
-	c.window, err = c.inflater.fill(c.window)
+	c.window, err = c.decompressor.fill(c.window)
 	return len(c.window) > had, err
+}
+
+// copyTo writes all the bytes that the cursor has yet to consume.
+func (c *cursor) copyTo(w io.Writer) (err error) {
+	for more := true; more && err == nil; {
+		if _, err = w.Write(c.window); err == nil {
+			c.window = nil
+			more, err = c.fill()
+		}
+	}
+	return err
 }

@@ -9,23 +9,13 @@ import (
 var errConvertedSize = errors.New("in the topic's compression.type it exceeds max.message.bytes")
 
 // recompress converts a batch to another codec. A limit of 0 is none.
-func (b Batch) recompress(codec Codec, level, limit int, in *lane) (Batch, error) {
-	c := cursor{lane: in}
+func (b Batch) recompress(codec Codec, limit int, class *sizeClass) (Batch, error) {
+	c := cursor{class: class}
 	defer c.close()
 	if err := c.open(b); err != nil {
 		return nil, err
 	}
-	return assemble(b, codec, level, limit, func(w io.Writer) error {
-		for {
-			if _, err := w.Write(c.window); err != nil {
-				return err
-			}
-			c.window = nil
-			if more, err := c.fill(); err != nil || !more {
-				return err
-			}
-		}
-	})
+	return assemble(b, codec, limit, c.copyTo)
 }
 
 // Filter returns a copy of the batch with only the records that keep accepts, as
@@ -41,7 +31,7 @@ func (b Batch) Filter(horizon int64, keep func(*Record) bool) (Batch, error) {
 		header[attributesAt+1] |= deleteHorizonBit
 		be.PutUint64(header[baseTimestampAt:], uint64(horizon))
 	}
-	out, err := assemble(header, b.Codec(), 0, 0, func(w io.Writer) error {
+	out, err := assemble(header, b.Codec(), 0, func(w io.Writer) error {
 		var (
 			record   Record
 			encoded  []byte

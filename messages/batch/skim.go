@@ -2,8 +2,8 @@ package batch
 
 import "encoding/binary"
 
-// skim checks a record that is larger than the window without ever holding it. length
-// bytes of it follow. Of the result only the deltas are set, and whether key is nil.
+// skim checks a record that is larger than the window without ever holding it. The record has
+// length bytes. In the result, only the deltas and whether the key is nil are meaningful.
 func (c *cursor) skim(r *rawRecord, length int64) error {
 	s := skimmer{cursor: *c, left: length}
 	s.skip(1)

@@ -27,16 +27,16 @@ type Rules struct {
 	Now, BeforeMaxMs, AfterMaxMs int64
 	// RefuseZstd is for Produce requests older than version 7.
 	RefuseZstd bool
-	// Recompress converts a batch that does not use Codec. Level is Kafka's
-	// compression level for that codec, or 0 for the default.
+	// Recompress converts a batch that does not use Codec.
 	Recompress bool
 	Codec      Codec
-	Level      int
-	// Pending is run before any wait for other calls. It may be nil.
+	// Limiter makes concurrent calls take turns at decompressing. With nil, a call never waits.
+	Limiter *DecompressLimiter
+	// Pending is run before any wait for the Limiter. It may be nil.
 	Pending Runner
 }
 
-// Runner is work of the caller's that others depend on.
+// Runner is work that the caller has put off, and that must not be held up by a wait.
 type Runner interface{ Run() }
 
 // Error says why a batch is refused.
@@ -64,7 +64,7 @@ func refuse(code *kerr.Error, record int32, format string, args ...any) *Error {
 // Validate checks all that a client sent for one partition. It returns data
 // itself, with max timestamp and timestamp type corrected in place, unless the rules
 // ask for another codec. It allocates nothing for a good batch that is not compressed.
-// One that is compressed may wait for other calls to return.
+// One that is compressed may wait for the limiter.
 func Validate(data []byte, rules Rules) (Batch, *Error) {
 	b, refusal := validateFrame(data, &rules)
 	if refusal == nil {
@@ -80,8 +80,8 @@ func Validate(data []byte, rules Rules) (Batch, *Error) {
 		return b, nil
 	}
 	var converted Batch
-	err := rationed(rules.Pending, func(in *lane) (err error) {
-		converted, err = b.recompress(rules.Codec, rules.Level, rules.MaxBytes, in)
+	err := rules.Limiter.run(rules.Pending, func(class *sizeClass) (err error) {
+		converted, err = b.recompress(rules.Codec, rules.MaxBytes, class)
 		return err
 	})
 	if err != nil {
@@ -137,8 +137,8 @@ func validateRecords(b Batch, rules *Rules) *Error {
 	if b.Codec() == None {
 		err = walkRecords(b, rules, &cursor{})
 	} else {
-		err = rationed(rules.Pending, func(in *lane) error {
-			return walkRecords(b, rules, &cursor{lane: in, maxRecord: int64(rules.MaxDecompressedBytes), maxOutput: rules.MaxDecompressedBatch})
+		err = rules.Limiter.run(rules.Pending, func(class *sizeClass) error {
+			return walkRecords(b, rules, &cursor{class: class, maxRecord: int64(rules.MaxDecompressedBytes), maxOutput: rules.MaxDecompressedBatch})
 		})
 	}
 	if err == nil {
@@ -185,7 +185,7 @@ func walkRecords(b Batch, rules *Rules, c *cursor) error {
 	return nil
 }
 
-// allowsTime takes differences as unsigned, in which they cannot overflow.
+// allowsTime compares the differences as unsigned numbers, so that they cannot overflow.
 func (r *Rules) allowsTime(timestamp int64) bool {
 	if timestamp > r.Now {
 		return uint64(timestamp-r.Now) <= uint64(r.AfterMaxMs)
@@ -197,7 +197,7 @@ func unreadable(err error) *Error {
 	tooLarge := refuse(kerr.MessageTooLarge, -1, "the batch is too large: %v", err)
 	invalid := refuse(kerr.InvalidRecord, -1, "the batch's records cannot be read: %v", err)
 	switch {
-	case errors.Is(err, errInflatedSize), errors.Is(err, errBatchSize):
+	case errors.Is(err, errDecompressedSize), errors.Is(err, errBatchSize):
 		return tooLarge.over("max.decompressed.batch.bytes")
 	case errors.Is(err, errConvertedSize):
 		return tooLarge.over("max.message.bytes")

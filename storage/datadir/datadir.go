@@ -20,10 +20,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/vmihailenco/msgpack/v5"
-
 	"github.com/troupe-mq/troupe/messages"
-	"github.com/troupe-mq/troupe/messages/unpack"
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
@@ -78,7 +75,7 @@ func (d *Dir) open(random func() uint64) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == kafkaName }) {
+	if contains(entries, kafkaName) {
 		return fmt.Errorf("%w: Apache Kafka wrote it; choose another folder", ErrForeign)
 	}
 	d.lock, err = d.disk.Lock(d.join(lockName))
@@ -96,6 +93,30 @@ func (d *Dir) open(random func() uint64) error {
 	return d.readExtents(entries)
 }
 
+// Exists reports whether a folder is a broker's. It creates nothing.
+func Exists(disk vfs.FS, path string) bool { return has(disk, path, identityName) }
+
+func has(disk vfs.FS, path, name string) bool {
+	entries, err := disk.List(path)
+	return err == nil && contains(entries, name)
+}
+
+func contains(entries []vfs.Entry, name string) bool {
+	return slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == name })
+}
+
+// InUse reports whether a broker is known to be running on a folder. It creates nothing.
+func InUse(disk vfs.FS, path string) bool {
+	if !has(disk, path, lockName) {
+		return false
+	}
+	lock, err := disk.Lock(filepath.Join(path, lockName))
+	if err == nil {
+		err = lock.Close()
+	}
+	return errors.Is(err, vfs.ErrLocked)
+}
+
 // Path is the folder's path.
 func (d *Dir) Path() string { return d.path }
 
@@ -106,22 +127,3 @@ func (d *Dir) Space() (vfs.Space, error) { return d.disk.Space(d.path) }
 func (d *Dir) Close() error { return d.lock.Close() }
 
 func (d *Dir) join(names ...string) string { return filepath.Join(d.path, filepath.Join(names...)) }
-
-func (d *Dir) read(format vfs.Format, name string, value any) error {
-	payload, err := format.Read(d.disk, d.join(name))
-	if err != nil {
-		return err
-	}
-	if err := unpack.Own(payload, value); err != nil {
-		return fmt.Errorf("%s: %w: %w", d.join(name), vfs.ErrCorrupt, err)
-	}
-	return nil
-}
-
-func (d *Dir) write(format vfs.Format, name string, value any) error {
-	payload, err := msgpack.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return format.Write(d.disk, d.join(name), payload)
-}

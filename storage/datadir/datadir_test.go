@@ -122,7 +122,7 @@ func TestAMarkWithoutOffsetsShowsAnEmptiedFolder(t *testing.T) {
 		disk := simdisk.New(1)
 		path, fs := use(t, disk, boot(t, disk), first), disk.Mount()
 		mark, err := msgpack.Marshal(map[string]any{"epoch": 7, "folders": []datadir.Folder{{Topic: "a-b", ID: first, Used: true}}})
-		must(t, errors.Join(err, vfs.Format{Magic: "TRCS", Version: 1}.Write(fs, "/var/data/troupe.clean", mark)))
+		must(t, errors.Join(err, vfs.Format{Magic: "TRCS", Version: 1}.Write(fs, "/var/data/troupe.clean", msgpack.RawMessage(mark))))
 		if emptied {
 			must(t, errors.Join(fs.Remove(path+"/0.log"), fs.SyncDir(path)))
 		}

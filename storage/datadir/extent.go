@@ -44,14 +44,14 @@ func recordsFormat(level metadata.FeatureLevel) vfs.Format {
 // the mark into the list, so that any crash from now on counts as unclean.
 func (d *Dir) readExtents(entries []vfs.Entry) error {
 	var records logRecords
-	err := d.read(recordsFormat(metadata.SupportedLevel), cleanName, &records)
+	err := recordsFormat(metadata.SupportedLevel).Read(d.disk, d.join(cleanName), &records)
 	switch {
 	case err == nil:
 		d.cleanEpoch = records.BrokerEpoch
 		err = d.disk.Rename(d.join(cleanName), d.join(logsName))
 	case unusable(err):
 		if err = vfs.RemoveIfExists(d.disk, d.join(cleanName)); err == nil {
-			err = d.read(recordsFormat(metadata.SupportedLevel), logsName, &records)
+			err = recordsFormat(metadata.SupportedLevel).Read(d.disk, d.join(logsName), &records)
 		}
 	}
 	if err != nil && !unusable(err) {
@@ -83,7 +83,7 @@ func (d *Dir) readExtents(entries []vfs.Entry) error {
 		return nil
 	}
 	// The folder is about to be made again, and then nothing else would show the loss.
-	return d.write(recordsFormat(metadata.FirstLevel), logsName, records)
+	return recordsFormat(metadata.FirstLevel).Write(d.disk, d.join(logsName), records)
 }
 
 func unusable(err error) bool {
@@ -135,7 +135,7 @@ func (d *Dir) RecordLogs(logs []LogRecord) error {
 	if err := d.disk.SyncDir(d.path); err != nil {
 		return err
 	}
-	return d.write(recordsFormat(metadata.FirstLevel), logsName, logRecords{Logs: logs})
+	return recordsFormat(metadata.FirstLevel).Write(d.disk, d.join(logsName), logRecords{Logs: logs})
 }
 
 // MarkClean records a clean stop. Every log must have been closed without an error.
@@ -145,7 +145,7 @@ func (d *Dir) MarkClean(brokerEpoch int64, level metadata.FeatureLevel, logs []L
 	for i := range logs {
 		logs[i].Used = true
 	}
-	return d.write(recordsFormat(level), cleanName, logRecords{BrokerEpoch: brokerEpoch, Logs: logs})
+	return recordsFormat(level).Write(d.disk, d.join(cleanName), logRecords{BrokerEpoch: brokerEpoch, Logs: logs})
 }
 
 // KeepClean puts back the mark of a clean stop, if Open removed one. It is for a broker that has touched no log.

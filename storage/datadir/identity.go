@@ -29,7 +29,7 @@ type Identity struct {
 
 // readIdentity reads the folder's identity, or gives it one.
 func (d *Dir) readIdentity(random func() uint64) error {
-	switch err := d.read(identityFormat, identityName, &d.identity); {
+	switch err := identityFormat.Read(d.disk, d.join(identityName), &d.identity); {
 	case errors.Is(err, vfs.ErrCorrupt):
 		return fmt.Errorf("%w; delete that file, and the broker's replicas count as lost until they have been copied again "+
 			"or 'troupe cluster elect --unclean --all' takes them as they are", err)
@@ -45,7 +45,7 @@ func (d *Dir) readIdentity(random func() uint64) error {
 	if err := d.disk.SyncDir(filepath.Dir(d.path)); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	return d.write(identityFormat, identityName, d.identity)
+	return identityFormat.Write(d.disk, d.join(identityName), d.identity)
 }
 
 // Identity says whose data the folder holds.
@@ -84,7 +84,7 @@ func (d *Dir) changeIdentity(change func(*Identity)) error {
 	defer d.names.Unlock()
 	id := d.Identity()
 	change(&id)
-	if err := d.write(identityFormat, identityName, id); err != nil {
+	if err := identityFormat.Write(d.disk, d.join(identityName), id); err != nil {
 		return err
 	}
 	d.mu.Lock()

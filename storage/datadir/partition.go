@@ -105,10 +105,8 @@ func (d *Dir) Partition(topic string, id messages.PartitionID) (string, error) {
 // checkCase keeps a file system that ignores case from passing off another live topic's folder as a stray.
 func (d *Dir) checkCase(name string) error {
 	entries, err := d.disk.List(d.path)
-	for _, e := range entries {
-		if e.Name == name {
-			return nil
-		}
+	if contains(entries, name) {
+		return nil
 	}
 	return errors.Join(err, fmt.Errorf("%s: this file system cannot tell it from the folder of a topic whose name differs only in case", d.join(name)))
 }

@@ -101,17 +101,10 @@ func List(disk vfs.FS, data string) (sets []string, err error) {
 		sets, err = append(sets, found...), errors.Join(err, listErr)
 	}
 	slices.SortStableFunc(sets, func(a, b string) int { return strings.Compare(filepath.Base(a), filepath.Base(b)) })
-	var redundant, others []string
-	for _, set := range sets {
-		switch filepath.Ext(set) {
-		case vfs.TempSuffix:
-		case redundantSuffix:
-			redundant = append(redundant, set)
-		default:
-			others = append(others, set)
-		}
-	}
-	return append(redundant, others...), err
+	redundant := func(set string) bool { return filepath.Ext(set) == redundantSuffix }
+	first := slices.DeleteFunc(slices.Clone(sets), func(set string) bool { return !redundant(set) })
+	rest := slices.DeleteFunc(sets, func(set string) bool { return redundant(set) || filepath.Ext(set) == vfs.TempSuffix })
+	return append(first, rest...), err
 }
 
 func subfolders(disk vfs.FS, dir string) (paths []string, err error) {

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/troupe-mq/troupe/messages/unpack"
 )
 
 var (
@@ -50,21 +54,28 @@ func (f Format) Decode(data []byte) ([]byte, error) {
 	return data[head:end], nil
 }
 
-// Write frames a payload and stores it with [ReplaceFile].
-func (f Format) Write(disk FS, path string, payload []byte) error {
+// Write encodes a value as msgpack, frames it, and stores it with [ReplaceFile].
+func (f Format) Write(disk FS, path string, value any) error {
+	payload, err := msgpack.Marshal(value)
+	if err != nil {
+		return err
+	}
 	return ReplaceFile(disk, path, f.Encode(payload))
 }
 
-// Read returns a file's payload. The error names the file, and matches
-// fs.ErrNotExist, [ErrCorrupt] or [ErrNewerFormat] unless the disk failed.
-func (f Format) Read(disk FS, path string) ([]byte, error) {
+// Read decodes a file's payload, which is msgpack, into value. The error names the file, and
+// matches fs.ErrNotExist, [ErrCorrupt] or [ErrNewerFormat] unless the disk failed.
+func (f Format) Read(disk FS, path string, value any) error {
 	data, err := ReadFile(disk, path)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	payload, err := f.Decode(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return payload, nil
+	if err := unpack.Own(payload, value); err != nil {
+		return fmt.Errorf("%s: %w: %w", path, ErrCorrupt, err)
+	}
+	return nil
 }

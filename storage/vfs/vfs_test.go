@@ -55,19 +55,20 @@ func TestFormat(t *testing.T) {
 	must(t, vfs.MkdirAll(vfs.OS, dir))
 	path := filepath.Join(dir, "f")
 	v1, v2 := vfs.Format{Magic: "TEST", Version: 1}, vfs.Format{Magic: "TEST", Version: 2}
-	if _, err := v1.Read(vfs.OS, path); !errors.Is(err, fs.ErrNotExist) {
+	var got string
+	if err := v1.Read(vfs.OS, path, &got); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("missing file: %v", err)
 	}
-	must(t, v2.Write(vfs.OS, path, []byte("hello")))
-	if got, err := v2.Read(vfs.OS, path); err != nil || string(got) != "hello" {
+	must(t, v2.Write(vfs.OS, path, "hello"))
+	if err := v2.Read(vfs.OS, path, &got); err != nil || got != "hello" {
 		t.Fatalf("read %q, %v", got, err)
 	}
-	if _, err := v1.Read(vfs.OS, path); !errors.Is(err, vfs.ErrNewerFormat) {
+	if err := v1.Read(vfs.OS, path, &got); !errors.Is(err, vfs.ErrNewerFormat) {
 		t.Fatalf("older reader: %v", err)
 	}
 	entries, err := vfs.OS.List(dir)
 	must(t, err)
-	if want := []vfs.Entry{{Name: "f", Size: 15}}; !slices.Equal(entries, want) {
+	if want := []vfs.Entry{{Name: "f", Size: 16}}; !slices.Equal(entries, want) {
 		t.Fatalf("folder holds %v", entries)
 	}
 	frame := v1.Encode([]byte("hello"))

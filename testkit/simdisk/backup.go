@@ -2,7 +2,7 @@ package simdisk
 
 import "bytes"
 
-// The calls in this file are an operator's. They meet no fault, and what they change is durable at once.
+// The calls in this file play an operator's part. No injected fault affects them, and what they change is durable at once.
 
 // Backup copies the disk as a process sees it at this instant.
 func (d *Disk) Backup() *Disk {
@@ -55,7 +55,7 @@ func (d *Disk) replace(name string, n *node) {
 	d.used = d.root.size()
 }
 
-// clone returns a copy of which everything is stored.
+// clone returns a deep copy in which everything is synced.
 func (n *node) clone() *node {
 	if !n.isFolder() {
 		return &node{data: bytes.Clone(n.data), stored: bytes.Clone(n.data)}

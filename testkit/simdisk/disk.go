@@ -1,4 +1,4 @@
-// Package simdisk is a disk in memory that can lose power, fill up, fail and rot.
+// Package simdisk is a disk in memory that can lose power, fill up, fail and flip bits.
 // Its behaviour depends only on its seed and on the calls made.
 //
 // It is as harsh as the contract of package vfs allows. At a power loss, each
@@ -57,8 +57,8 @@ type Disk struct {
 	mu     sync.Mutex
 	random *rand.Rand
 	root   *node
-	// life counts the deaths of processes; a mount works only in the life that made it.
-	life           int
+	// generation counts the deaths of processes. A mount works only in the generation that made it.
+	generation     int
 	locks          map[*node]bool
 	openFiles      int
 	capacity, used int64
@@ -85,7 +85,7 @@ func (d *Disk) Evict() {
 func (d *Disk) Mount() vfs.FS {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return &mount{Disk: d, born: d.life}
+	return &mount{Disk: d, mountedIn: d.generation}
 }
 
 // Kill ends the process: its mounts, files and locks die. What it wrote stays in
@@ -97,7 +97,7 @@ func (d *Disk) Kill() {
 }
 
 func (d *Disk) kill() {
-	d.life++
+	d.generation++
 	d.openFiles, d.crashIn = 0, 0
 	clear(d.locks)
 }
@@ -121,7 +121,7 @@ func (d *Disk) Wipe() {
 }
 
 // CrashAfter kills the process in place of the nth change to the disk from now,
-// counting from 1. Zero calls that off.
+// counting from 1. Zero cancels that.
 func (d *Disk) CrashAfter(n int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

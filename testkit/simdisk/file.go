@@ -142,7 +142,7 @@ func (f *file) Close() error {
 		return &fs.PathError{Op: "close", Path: f.name, Err: fs.ErrClosed}
 	}
 	f.closed = true
-	if f.mount.born == f.mount.life {
+	if f.mount.mountedIn == f.mount.generation {
 		f.mount.openFiles--
 	}
 	return nil

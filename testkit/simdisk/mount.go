@@ -10,10 +10,10 @@ import (
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-// mount implements vfs.FS for one life of a process.
+// mount implements vfs.FS for one run of a process.
 type mount struct {
 	*Disk
-	born int
+	mountedIn int
 }
 
 // do runs one operation under the disk's lock, unless a fault stops it.
@@ -28,13 +28,13 @@ func (m *mount) do(op Op, name string, run func() error) error {
 }
 
 func (m *mount) admit(op Op, name string) error {
-	if m.born == m.life && op >= OpCreate && m.crashIn > 0 {
+	if m.mountedIn == m.generation && op >= OpCreate && m.crashIn > 0 {
 		m.crashIn--
 		if m.crashIn == 0 {
 			m.kill()
 		}
 	}
-	if m.born != m.life {
+	if m.mountedIn != m.generation {
 		return ErrDead
 	}
 	if m.fault != nil {
@@ -215,7 +215,7 @@ type lock struct {
 func (l *lock) Close() error {
 	l.mount.mu.Lock()
 	defer l.mount.mu.Unlock()
-	if l.mount.born == l.mount.life {
+	if l.mount.mountedIn == l.mount.generation {
 		delete(l.mount.locks, l.node)
 	}
 	l.node = nil

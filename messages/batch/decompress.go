@@ -15,14 +15,14 @@ import (
 
 // The limits on decompression. A batch beyond one is refused as too large.
 const (
-	// maxInflatedRecord bounds memory: a decoder holds one record at a time.
-	maxInflatedRecord = 64 << 20
-	// maxInflatedBatch bounds the time that one batch can take.
-	maxInflatedBatch = 512 << 20
+	// maxDecompressedRecord bounds memory: a decoder holds one record at a time.
+	maxDecompressedRecord = 64 << 20
+	// maxDecompressedBatch bounds the time that one batch can take.
+	maxDecompressedBatch = 512 << 20
 	// maxZstdWindow is what zstd's highest level uses.
 	maxZstdWindow = 128 << 20
-	// clientWindowLog bounds how far back a client's batch may really refer. The levels
-	// up to 19 stay within it, and so does any batch that expands to less.
+	// clientWindowLog is the log2 of the largest zstd window that a client's batch may really use.
+	// Levels up to 19 stay within it, and so does any batch that expands to less than that size.
 	clientWindowLog = 24
 )
 
@@ -35,8 +35,8 @@ const (
 )
 
 var (
-	errInflatedSize = fmt.Errorf("it decompresses to more than %d MiB, or to a record of more than %d MiB, the ceilings of max.decompressed.batch.bytes and max.decompressed.message.bytes",
-		maxInflatedBatch>>20, maxInflatedRecord>>20)
+	errDecompressedSize = fmt.Errorf("it decompresses to more than %d MiB, or to a record of more than %d MiB, the ceilings of max.decompressed.batch.bytes and max.decompressed.message.bytes",
+		maxDecompressedBatch>>20, maxDecompressedRecord>>20)
 	errBatchSize = errors.New("it decompresses to more than max.decompressed.batch.bytes")
 	errCodec     = errors.New("the compression codec is unknown")
 )
@@ -47,17 +47,17 @@ var xerialHeader = []byte("\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01")
 
 const xerialMagicSize = 8
 
-var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, firstBuffer)} }}
+var decompressors = sync.Pool{New: func() any { return &decompressor{buffer: make([]byte, firstBuffer)} }}
 
-// inflater decompresses one batch at a time into a sliding buffer, which grows
-// with the bytes that really come out, never with a length that the data claims.
-type inflater struct {
+// decompressor decompresses one batch at a time into a sliding buffer, which grows
+// with the bytes that really come out, and never to a length that the data merely claims.
+type decompressor struct {
 	buffer []byte
 	// stream is nil once all the output has been in the buffer.
 	stream   io.Reader
 	produced int
-	lane     *lane
-	// maxOutput is a bound below the lane's, or 0.
+	class    *sizeClass
+	// maxOutput is a further bound from the broker's settings, or 0.
 	maxOutput int
 
 	input  bytes.Reader
@@ -68,7 +68,7 @@ type inflater struct {
 }
 
 // open starts on a batch's records. It may give the first of the output at once.
-func (f *inflater) open(codec Codec, data []byte) ([]byte, error) {
+func (f *decompressor) open(codec Codec, data []byte) ([]byte, error) {
 	f.input.Reset(data)
 	f.stream, f.produced = nil, 0
 	switch codec {
@@ -96,16 +96,16 @@ func (f *inflater) open(codec Codec, data []byte) ([]byte, error) {
 
 // openZstd decodes in one piece if it can, because a streaming decoder sets
 // aside the whole window that the frame claims.
-func (f *inflater) openZstd(data []byte) (out []byte, err error) {
+func (f *decompressor) openZstd(data []byte) (out []byte, err error) {
 	if f.zstd == nil {
 		f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true),
-			zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderMaxMemory(maxInflatedBatch))
+			zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderMaxMemory(maxDecompressedBatch))
 		if err != nil {
 			return nil, err
 		}
 	}
 	for {
-		// The library has no one error for a full buffer, so any may mean that.
+		// The library has no single error for a full buffer, so we retry with a larger one after any error.
 		if out, err = f.zstd.DecodeAll(data, f.buffer[:0]); err == nil {
 			return out, f.count(len(out))
 		}
@@ -117,52 +117,52 @@ func (f *inflater) openZstd(data []byte) (out []byte, err error) {
 	if !errors.Is(err, zstd.ErrDecoderSizeExceeded) && len(out) < keptBuffer/2 {
 		return nil, err
 	}
-	if f.lane == quickLane {
-		return nil, errOutgrown
+	if f.class == smallBatch {
+		return nil, errNotSmall
 	}
 	input, window := io.Reader(&f.input), uint64(maxZstdWindow)
-	if f.lane == slowLane {
-		input, window = narrowed(data), 1<<clientWindowLog
+	if f.class == largeBatch {
+		input, window = capWindow(data), 1<<clientWindowLog
 	}
 	// This decoder is not kept, and without concurrency it needs no closing.
 	f.stream, err = zstd.NewReader(input, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
 	return nil, err
 }
 
-// narrowed returns zstd data whose first frame claims no more than the window that a client
-// may use. A streaming encoder claims its level's, however little it then writes.
-func narrowed(data []byte) io.Reader {
+// capWindow returns zstd data whose first frame claims no more than the window that a client may use.
+// A streaming encoder claims the whole window of its level, however little it then writes.
+func capWindow(data []byte) io.Reader {
 	const (
-		windowAt  = 5
-		narrowest = (clientWindowLog - 10) << 3
+		windowAt      = 5
+		largestWindow = (clientWindowLog - 10) << 3
 	)
 	var header zstd.Header
 	if header.Decode(data) != nil || header.Skippable || header.SingleSegment || header.WindowSize > maxZstdWindow {
 		return bytes.NewReader(data)
 	}
-	return io.MultiReader(bytes.NewReader(data[:windowAt]), bytes.NewReader([]byte{min(data[windowAt], narrowest)}), bytes.NewReader(data[windowAt+1:]))
+	return io.MultiReader(bytes.NewReader(data[:windowAt]), bytes.NewReader([]byte{min(data[windowAt], largestWindow)}), bytes.NewReader(data[windowAt+1:]))
 }
 
 // count accounts for n more bytes of output.
-func (f *inflater) count(n int) error {
+func (f *decompressor) count(n int) error {
 	f.produced += n
 	switch {
 	case f.maxOutput > 0 && f.produced > f.maxOutput:
 		return errBatchSize
-	case f.produced > f.lane.maxOutput:
-		return f.lane.tooLarge()
+	case f.produced > f.class.maxOutput:
+		return f.class.tooLarge
 	}
 	return nil
 }
 
 // fill returns the unconsumed window followed by more output, if there is any.
-func (f *inflater) fill(window []byte) ([]byte, error) {
+func (f *decompressor) fill(window []byte) ([]byte, error) {
 	if f.stream == nil {
 		return window, nil
 	}
 	if len(window) == len(f.buffer) {
-		if len(window) >= f.lane.maxBuffer {
-			return nil, f.lane.tooLarge()
+		if len(window) >= f.class.maxBuffer {
+			return nil, f.class.tooLarge
 		}
 		f.buffer = make([]byte, 2*len(window))
 	}
@@ -184,19 +184,19 @@ func (f *inflater) fill(window []byte) ([]byte, error) {
 	return f.buffer[:end], nil
 }
 
-func (f *inflater) release() {
+func (f *decompressor) release() {
 	if len(f.buffer) > keptBuffer || cap(f.snappy.block) > keptBuffer {
 		return
 	}
 	f.stream = nil
 	f.input.Reset(nil)
 	f.snappy.reset(nil)
-	inflaters.Put(f)
+	decompressors.Put(f)
 }
 
 // snappyReader reads one raw block, or xerial's framing of many.
 type snappyReader struct {
-	owner  *inflater
+	owner  *decompressor
 	input  []byte
 	framed bool
 	block  []byte
@@ -249,8 +249,8 @@ func (r *snappyReader) nextBlock() (block []byte, size int, err error) {
 		return nil, 0, err
 	case size/snappyRatio > len(block):
 		return nil, 0, snappy.ErrCorrupt
-	case size > r.owner.lane.maxBuffer:
-		return nil, 0, r.owner.lane.tooLarge()
+	case size > r.owner.class.maxBuffer:
+		return nil, 0, r.owner.class.tooLarge
 	}
 	return block, size, nil
 }

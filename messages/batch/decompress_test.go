@@ -15,28 +15,26 @@ import (
 )
 
 func TestLargeDecompressionsWaitAndHoldUpNoSmallOne(t *testing.T) {
-	quick, slow := quickLane.places, slowLane.places
-	defer func() { quickLane.places, slowLane.places = quick, slow }()
 	for _, codec := range codecs[1:] {
-		small, large := build(codec, sample(1000)), build(codec, sample(quickLane.maxOutput+1))
+		small, large := build(codec, sample(1000)), build(codec, sample(smallBatch.maxOutput+1))
 		synctest.Test(t, func(t *testing.T) {
-			quickLane.places, slowLane.places = make(chan struct{}, 1), make(chan struct{}, 1)
-			slowLane.places <- struct{}{}
+			limiter := &DecompressLimiter{make(chan struct{}, 1), make(chan struct{}, 1)}
+			limiter.large <- struct{}{}
 			result := make(chan *Error, 1)
 			go func() {
-				_, refusal := Validate(large, Rules{})
+				_, refusal := Validate(large, Rules{Limiter: limiter})
 				result <- refusal
 			}()
 			synctest.Wait()
 			if len(result) > 0 {
 				t.Fatalf("%v: a large batch did not wait for its turn", codec)
 			}
-			if _, refusal := Validate(small, Rules{}); refusal != nil {
+			if _, refusal := Validate(small, Rules{Limiter: limiter}); refusal != nil {
 				t.Fatal(refusal)
 			}
-			<-slowLane.places
-			if refusal := <-result; refusal != nil || len(quickLane.places)+len(slowLane.places) > 0 {
-				t.Fatalf("%v: %v, or a place was kept", codec, refusal)
+			<-limiter.large
+			if refusal := <-result; refusal != nil || len(limiter.small)+len(limiter.large) > 0 {
+				t.Fatalf("%v: %v, or a slot was kept", codec, refusal)
 			}
 		})
 	}
