@@ -69,6 +69,7 @@ func (c *coordinator) committedOffsets() []coordination.GroupOffsets {
 			continue
 		}
 		entry := coordination.GroupOffsets{Group: g.id, Members: g.memberCount(), Offsets: make(map[messages.PartitionID]int64, len(g.offsets))}
+		entry.Assigned = c.assignedTopics(g)
 		for p, o := range g.offsets {
 			if !c.topicDeleted(p, o) {
 				entry.Offsets[messages.PartitionID{Topic: c.view.Topic(p.topic).ID, Index: p.index}] = o.offset
@@ -77,4 +78,26 @@ func (c *coordinator) committedOffsets() []coordination.GroupOffsets {
 		all = append(all, entry)
 	}
 	return all
+}
+
+func (c *coordinator) assignedTopics(g *group) map[messages.UUID]bool {
+	topics := map[messages.UUID]bool{}
+	if g.consumer != nil {
+		for p := range g.consumer.owners {
+			topics[p.Topic] = true
+		}
+		return topics
+	}
+	for _, m := range g.classic.members {
+		var assignment kmsg.ConsumerMemberAssignment
+		if g.classic.protocolType != consumerProtocolType || assignment.ReadFrom(m.assignment) != nil {
+			continue
+		}
+		for _, t := range assignment.Topics {
+			if topic := c.view.Topic(t.Topic); topic != nil && len(t.Partitions) > 0 {
+				topics[topic.ID] = true
+			}
+		}
+	}
+	return topics
 }

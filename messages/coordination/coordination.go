@@ -70,4 +70,6 @@ type GroupOffsets struct {
 	Group   string
 	Members int
 	Offsets map[messages.PartitionID]int64
+	// Assigned has the topics of which a member owns a partition.
+	Assigned map[messages.UUID]bool
 }

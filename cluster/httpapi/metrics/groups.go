@@ -63,9 +63,12 @@ func (s *scrape) groups() {
 	}
 }
 
-// topicsOf gives, in order of name, the topics that a group has committed to.
+// topicsOf gives, in order of name, the topics that a group has committed to or is assigned.
 func (s *scrape) topicsOf(g coordination.GroupOffsets) []*metadata.Topic {
 	topics := make(map[*metadata.Topic]bool)
+	for id := range g.Assigned {
+		topics[s.view.TopicByID(id)] = true
+	}
 	for id, offset := range g.Offsets {
 		if offset >= 0 { // Some clients commit -1 for no position.
 			topics[s.view.TopicByID(id.Topic)] = true

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -58,6 +59,17 @@ func TestLagRisesAndFalls(t *testing.T) {
 	s.awaitSum(`troupe_group_lag{group="billing"`, 32)
 	s.awaitValues("troupe_offline_partitions ", 0, 0, 0)
 	s.awaitSum("troupe_unclean_leader_elections_total ", 1)
+}
+
+func TestGroupThatHasCommittedNothingLagsByAllThatIsKept(t *testing.T) {
+	s := start(t, 1, slog.DiscardHandler, nil)
+	s.createTopic("orders", 1, 1, nil)
+	s.produce("orders", 0, 7)
+	for group, options := range map[string][]kgo.Opt{"classic": nil, "consumer": {kgo.ServerSideBalancer()}} {
+		member := s.connect(append(options, kgo.ConsumerGroup(group), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit(), kgo.FetchMaxWait(10*time.Millisecond))...)
+		s.awaitValues(lagOf(group, 0), 7)
+		member.Close()
+	}
 }
 
 func TestUnderReplicationRisesAndFalls(t *testing.T) {
