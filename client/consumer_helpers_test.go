@@ -38,15 +38,15 @@ var balancers = map[string]client.Balancer{
 	"sticky": client.BalanceSticky, "range": client.BalanceRange, "round robin": client.BalanceRoundRobin, "on broker": client.BalanceOnBroker,
 }
 
-// scene is a cluster with quick groups, and an independent client to write and check with.
-type scene struct {
+// groupFixture is a cluster with quick groups, and an independent client to write and check with.
+type groupFixture struct {
 	*testkit.Cluster
 	t     *testing.T
 	ctx   context.Context
 	other *kgo.Client
 }
 
-func newScene(t *testing.T, options ...testkit.Option) *scene {
+func newGroupFixture(t *testing.T, options ...testkit.Option) *groupFixture {
 	t.Helper()
 	for key, value := range map[string]string{
 		"group.initial.rebalance.delay.ms": "0", "group.min.session.timeout.ms": "100",
@@ -57,33 +57,33 @@ func newScene(t *testing.T, options ...testkit.Option) *scene {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	t.Cleanup(cancel)
-	s := &scene{Cluster: testkit.NewCluster(t, append(options, testkit.Logger(slog.New(slog.DiscardHandler)))...), t: t, ctx: ctx}
+	s := &groupFixture{Cluster: testkit.NewCluster(t, append(options, testkit.Logger(slog.New(slog.DiscardHandler)))...), t: t, ctx: ctx}
 	s.other = s.independent()
 	return s
 }
 
-func (s *scene) ok(err error) {
+func (s *groupFixture) ok(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func (s *scene) is(err, want error) {
+func (s *groupFixture) is(err, want error) {
 	s.t.Helper()
 	if !errors.Is(err, want) {
 		s.t.Fatalf("got the error %v, want %v", err, want)
 	}
 }
 
-func (s *scene) same(got any, want string) {
+func (s *groupFixture) same(got any, want string) {
 	s.t.Helper()
 	if fmt.Sprint(got) != want {
 		s.t.Fatalf("got %v, want %s", got, want)
 	}
 }
 
-func (s *scene) until(what string, met func() bool) {
+func (s *groupFixture) until(what string, met func() bool) {
 	s.t.Helper()
 	for tick := time.Tick(5 * time.Millisecond); !met(); {
 		select {
@@ -94,7 +94,7 @@ func (s *scene) until(what string, met func() bool) {
 	}
 }
 
-func (s *scene) independent(options ...kgo.Opt) *kgo.Client {
+func (s *groupFixture) independent(options ...kgo.Opt) *kgo.Client {
 	other, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(s.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.MetadataMinAge(20 * time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
@@ -104,12 +104,12 @@ func (s *scene) independent(options ...kgo.Opt) *kgo.Client {
 	return other
 }
 
-func (s *scene) write(topic string, partition int32, values ...string) {
+func (s *groupFixture) write(topic string, partition int32, values ...string) {
 	s.t.Helper()
 	s.writeWith(s.other, topic, partition, values...)
 }
 
-func (s *scene) writeWith(other *kgo.Client, topic string, partition int32, values ...string) {
+func (s *groupFixture) writeWith(other *kgo.Client, topic string, partition int32, values ...string) {
 	s.t.Helper()
 	var records []*kgo.Record
 	for _, value := range values {
@@ -119,7 +119,7 @@ func (s *scene) writeWith(other *kgo.Client, topic string, partition int32, valu
 }
 
 // commit returns group g's offset, or -1.
-func (s *scene) commit(topic string, partition int32) int64 {
+func (s *groupFixture) commit(topic string, partition int32) int64 {
 	s.t.Helper()
 	var offsets kadm.OffsetResponses
 	s.until("the coordinator answers", func() bool {
@@ -135,7 +135,7 @@ func (s *scene) commit(topic string, partition int32) int64 {
 }
 
 // connect returns a client whose connections go through line, which may be nil.
-func (s *scene) connect(line *tappedLine) *client.Client {
+func (s *groupFixture) connect(line *faultyDialer) *client.Client {
 	config := client.Config{
 		Brokers: s.Addrs(), RetryBackoff: 5 * time.Millisecond, MaxRetryBackoff: 50 * time.Millisecond, MetadataMaxAge: 100 * time.Millisecond,
 		Logger: slog.New(slog.NewTextHandler(s.t.Output(), nil)),
@@ -157,7 +157,7 @@ func endedContext() context.Context {
 
 var quickFetch = client.FetchConfig{MaxWait: 20 * time.Millisecond}
 
-func (s *scene) reader(topic string) *client.Reader[client.None, string] {
+func (s *groupFixture) reader(topic string) *client.Reader[client.None, string] {
 	s.t.Helper()
 	r, err := client.NewReader(s.connect(nil), client.ReaderConfig[client.None, string]{Fetch: quickFetch})
 	s.ok(err)
@@ -166,7 +166,7 @@ func (s *scene) reader(topic string) *client.Reader[client.None, string] {
 }
 
 // consumer returns a member of group g, by default on topic "in".
-func (s *scene) consumer(c *client.Client, config textConfig) *textConsumer {
+func (s *groupFixture) consumer(c *client.Client, config textConfig) *textConsumer {
 	s.t.Helper()
 	config.Group, config.Fetch.MaxWait = "g", quickFetch.MaxWait
 	if config.Topics == nil && config.Pattern == nil {
@@ -184,7 +184,7 @@ func (s *scene) consumer(c *client.Client, config textConfig) *textConsumer {
 }
 
 // read polls for at least n messages, and gives their values.
-func (s *scene) read(from poller, n int) (values []string) {
+func (s *groupFixture) read(from poller, n int) (values []string) {
 	s.t.Helper()
 	for len(values) < n {
 		messages, err := from.Poll(s.ctx)
@@ -199,7 +199,7 @@ func (s *scene) read(from poller, n int) (values []string) {
 }
 
 // failure polls for an error, which must come before any message.
-func (s *scene) failure(from poller) error {
+func (s *groupFixture) failure(from poller) error {
 	s.t.Helper()
 	for {
 		messages, err := from.Poll(s.ctx)
@@ -212,26 +212,26 @@ func (s *scene) failure(from poller) error {
 	}
 }
 
-// journal is a list that goroutines share.
-type journal struct {
+// sharedList is a list that goroutines share.
+type sharedList struct {
 	mu      sync.Mutex
 	entries []string
 }
 
-func (j *journal) add(entry string) {
+func (j *sharedList) add(entry string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.entries = append(j.entries, entry)
 }
 
-func (j *journal) list() []string {
+func (j *sharedList) list() []string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.entries)
 }
 
-// tappedLine stands between a client and its brokers. Cutting it is, to them, the client's death.
-type tappedLine struct {
+// faultyDialer stands between a client and its brokers. Cutting it is, to them, the client's death.
+type faultyDialer struct {
 	// onFetch sees each fetch, and may change the response.
 	onFetch func(*kmsg.FetchRequest, *kmsg.FetchResponse)
 
@@ -240,7 +240,7 @@ type tappedLine struct {
 	conns []net.Conn
 }
 
-func (l *tappedLine) cut() {
+func (l *faultyDialer) cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dead = true
@@ -249,7 +249,7 @@ func (l *tappedLine) cut() {
 	}
 }
 
-func (l *tappedLine) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (l *faultyDialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.dead {
@@ -268,7 +268,7 @@ func (l *tappedLine) dial(ctx context.Context, network, address string) (net.Con
 
 type tappedConn struct {
 	net.Conn
-	line     *tappedLine
+	line     *faultyDialer
 	requests chan []byte
 	unread   bytes.Buffer
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // drain polls in the background until the consumer is closed.
-func (s *scene) drain(consumer *textConsumer, into *journal) {
+func (s *groupFixture) drain(consumer *textConsumer, into *sharedList) {
 	var running sync.WaitGroup
 	running.Go(func() {
 		for {
@@ -55,9 +55,9 @@ func eachBalancer(t *testing.T, test func(*testing.T, client.Balancer)) {
 
 func TestGroupSharesPartitionsAndReadsEachRecordOnce(t *testing.T) {
 	eachBalancer(t, func(t *testing.T, balancer client.Balancer) {
-		s := newScene(t)
+		s := newGroupFixture(t)
 		s.CreateTopic("in", 6)
-		var read, revoked journal
+		var read, revoked sharedList
 		var owners sync.Map
 		join := func(name string) *textConsumer {
 			consumer := s.consumer(s.connect(nil), textConfig{
@@ -109,7 +109,7 @@ func TestGroupSharesPartitionsAndReadsEachRecordOnce(t *testing.T) {
 
 func TestAutomaticCommitsCoverOnlyWhatWasProcessed(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a", "b", "c", "d")
 	consumer := s.consumer(s.connect(nil), textConfig{CommitInterval: time.Millisecond})
@@ -125,7 +125,7 @@ func TestAutomaticCommitsCoverOnlyWhatWasProcessed(t *testing.T) {
 	s.ok(consumer.Close(s.ctx))
 	s.same(s.commit("in", 0), "3")
 
-	var read journal
+	var read sharedList
 	s.drain(s.consumer(s.connect(nil), textConfig{CommitInterval: time.Millisecond}), &read)
 	s.until("an idle poll commits", func() bool { return s.commit("in", 0) == 4 })
 	s.same(read.list(), "[d]")
@@ -133,7 +133,7 @@ func TestAutomaticCommitsCoverOnlyWhatWasProcessed(t *testing.T) {
 
 func TestManualCommits(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a", "b", "c")
 	strict := s.consumer(s.connect(nil), textConfig{Reset: client.ResetNever})
@@ -160,10 +160,10 @@ func TestManualCommits(t *testing.T) {
 
 func TestSlowConsumerIsEvictedAndReturns(t *testing.T) {
 	eachBalancer(t, func(t *testing.T, balancer client.Balancer) {
-		s := newScene(t)
+		s := newGroupFixture(t)
 		s.CreateTopic("in", 1)
 		s.write("in", 0, "a")
-		var lost, read journal
+		var lost, read sharedList
 		slow := s.consumer(s.connect(nil), textConfig{Balancer: balancer, PollTimeout: 200 * time.Millisecond,
 			OnLost: func(_ context.Context, partitions []client.TopicPartition) { lost.add(fmt.Sprint(partitions)) }})
 		s.same(s.read(slow, 1), "[a]")
@@ -180,9 +180,9 @@ func TestSlowConsumerIsEvictedAndReturns(t *testing.T) {
 
 func TestSubscriptionFollowsNewTopicsAndPartitions(t *testing.T) {
 	eachBalancer(t, func(t *testing.T, balancer client.Balancer) {
-		s := newScene(t)
+		s := newGroupFixture(t)
 		consumer := s.consumer(s.connect(nil), textConfig{Balancer: balancer, Pattern: regexp.MustCompile(`^(in|_)`)})
-		s.drain(consumer, new(journal))
+		s.drain(consumer, new(sharedList))
 		await := func(want string) { s.until(want, func() bool { return fmt.Sprint(consumer.Assigned()) == want }) }
 		s.until("it has joined", func() bool { return consumer.Membership().Generation > 0 })
 		s.CreateTopic("out", 1)
@@ -201,11 +201,11 @@ func TestSubscriptionFollowsNewTopicsAndPartitions(t *testing.T) {
 
 func TestStaticMemberReturnsWithoutARebalance(t *testing.T) {
 	eachBalancer(t, func(t *testing.T, balancer client.Balancer) {
-		s := newScene(t, testkit.Setting("group.consumer.session.timeout.ms", "60000"))
+		s := newGroupFixture(t, testkit.Setting("group.consumer.session.timeout.ms", "60000"))
 		s.CreateTopic("in", 2)
 		join := func(name string) *textConsumer {
 			consumer := s.consumer(s.connect(nil), textConfig{Balancer: balancer, InstanceID: name})
-			s.drain(consumer, new(journal))
+			s.drain(consumer, new(sharedList))
 			return consumer
 		}
 		a, b := join("a"), join("b")
@@ -220,7 +220,7 @@ func TestStaticMemberReturnsWithoutARebalance(t *testing.T) {
 
 func TestSecondConsumerWithAnInstanceIDFencesTheFirst(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a")
 	first, second := s.consumer(s.connect(nil), textConfig{InstanceID: "x"}), s.consumer(s.connect(nil), textConfig{InstanceID: "x"})
@@ -234,7 +234,7 @@ func TestSecondConsumerWithAnInstanceIDFencesTheFirst(t *testing.T) {
 func TestGroupOutlivesEachBroker(t *testing.T) {
 	t.Parallel()
 	for _, balancer := range []client.Balancer{client.BalanceSticky, client.BalanceOnBroker} {
-		s := newScene(t, testkit.Brokers(3), testkit.Setting("group.consumer.session.timeout.ms", "60000"))
+		s := newGroupFixture(t, testkit.Brokers(3), testkit.Setting("group.consumer.session.timeout.ms", "60000"))
 		s.CreateTopic("in", 1)
 		consumer := s.consumer(s.connect(nil), textConfig{Balancer: balancer})
 		for id := int32(1); id <= 3; id++ {
@@ -256,7 +256,7 @@ func TestGroupOutlivesEachBroker(t *testing.T) {
 
 func TestRefusalToJoinIsReported(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.is(s.failure(s.consumer(s.connect(nil), textConfig{SessionTimeout: 50 * time.Millisecond})), kerr.InvalidSessionTimeout)
 }
 
@@ -264,13 +264,13 @@ func TestConsumerCloseNeverHangsAndLeavesNoGoroutine(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	for _, stalled := range []kmsg.Key{kmsg.FindCoordinator, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.OffsetFetch, kmsg.ListOffsets, kmsg.Fetch, kmsg.OffsetCommit} {
 		t.Run(stalled.Name(), func(t *testing.T) {
-			s := newScene(t)
+			s := newGroupFixture(t)
 			s.CreateTopic("in", 1)
 			c, err := client.New(client.Config{Brokers: s.Addrs(), RequestTimeout: 200 * time.Millisecond})
 			s.ok(err)
 			trap := s.StallNext(stalled)
 			s.StallNext(kmsg.LeaveGroup)
-			s.drain(s.consumer(c, textConfig{CommitInterval: time.Millisecond}), new(journal))
+			s.drain(s.consumer(c, textConfig{CommitInterval: time.Millisecond}), new(sharedList))
 			trap.Wait()
 			if err := c.Close(context.Background()); err != nil {
 				s.is(err, context.DeadlineExceeded)

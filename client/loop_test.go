@@ -16,26 +16,26 @@ import (
 
 type textHandler = func(context.Context, textMessage) error
 
-// looper is an application that copies topic "in" to "out" with one of the loops.
-type looper struct {
-	*scene
+// copyApp is an application that copies topic "in" to "out" with one of the loops.
+type copyApp struct {
+	*groupFixture
 	kind     string
-	line     tappedLine
+	line     faultyDialer
 	client   *client.Client
 	consumer *textConsumer
 }
 
 const atLeastOnce, atMostOnce, exactlyOnce = "at least once", "at most once", "exactly once"
 
-func (s *scene) looper(kind string, config textConfig) *looper {
-	l := &looper{scene: s, kind: kind}
+func (s *groupFixture) copyApp(kind string, config textConfig) *copyApp {
+	l := &copyApp{groupFixture: s, kind: kind}
 	l.client = s.connect(&l.line)
 	l.consumer = s.consumer(l.client, config)
 	return l
 }
 
 // run copies each message that check lets through.
-func (l *looper) run(ctx context.Context, config client.LoopConfig, check textHandler) error {
+func (l *copyApp) run(ctx context.Context, config client.LoopConfig, check textHandler) error {
 	type record = client.Record[client.None, string]
 	var settings client.ProducerConfig[client.None, string]
 	if l.kind == exactlyOnce {
@@ -65,7 +65,7 @@ func (l *looper) run(ctx context.Context, config client.LoopConfig, check textHa
 }
 
 // copyAll runs the loop until "z" has been copied, and gives all that "out" has by then.
-func (l *looper) copyAll(config client.LoopConfig, check textHandler) (values []string) {
+func (l *copyApp) copyAll(config client.LoopConfig, check textHandler) (values []string) {
 	l.t.Helper()
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
@@ -87,12 +87,12 @@ func (l *looper) copyAll(config client.LoopConfig, check textHandler) (values []
 
 func letThrough(context.Context, textMessage) error { return nil }
 
-func eachLoop(t *testing.T, wants map[string]string, test func(s *scene, kind, want string)) {
+func eachLoop(t *testing.T, wants map[string]string, test func(s *groupFixture, kind, want string)) {
 	t.Parallel()
 	for kind, want := range wants {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			s := newScene(t)
+			s := newGroupFixture(t)
 			for _, topic := range []string{"in", "out", "dead"} {
 				s.CreateTopic(topic, 1)
 			}
@@ -102,11 +102,11 @@ func eachLoop(t *testing.T, wants map[string]string, test func(s *scene, kind, w
 	}
 }
 
-func TestLoopsKeepTheirPromisesWhenTheConsumerIsKilled(t *testing.T) {
+func TestLoopsKeepTheirGuaranteesWhenTheConsumerIsKilled(t *testing.T) {
 	eachLoop(t, map[string]string{
 		atLeastOnce: "[a b c d d e f z]", atMostOnce: "[a b c d z]", exactlyOnce: "[a b c d e f z]",
-	}, func(s *scene, kind, want string) {
-		victim := s.looper(kind, textConfig{SessionTimeout: shortSession, Fetch: client.FetchConfig{MaxMessages: 3}})
+	}, func(s *groupFixture, kind, want string) {
+		victim := s.copyApp(kind, textConfig{SessionTimeout: shortSession, Fetch: client.FetchConfig{MaxMessages: 3}})
 		dying, done := make(chan struct{}), make(chan error)
 		go func() {
 			done <- victim.run(s.ctx, client.LoopConfig{}, func(_ context.Context, m textMessage) error {
@@ -122,7 +122,7 @@ func TestLoopsKeepTheirPromisesWhenTheConsumerIsKilled(t *testing.T) {
 		case err := <-done:
 			s.t.Fatal(err)
 		}
-		s.same(s.looper(kind, textConfig{}).copyAll(client.LoopConfig{}, letThrough), want)
+		s.same(s.copyApp(kind, textConfig{}).copyAll(client.LoopConfig{}, letThrough), want)
 		_ = victim.client.Close(endedContext())
 		s.is(<-done, client.ErrClosed)
 	})
@@ -131,8 +131,8 @@ func TestLoopsKeepTheirPromisesWhenTheConsumerIsKilled(t *testing.T) {
 func TestLoopsStopAtAFailureAndResume(t *testing.T) {
 	eachLoop(t, map[string]string{
 		atLeastOnce: "[a b c d e f z]", atMostOnce: "[a b d e f z]", exactlyOnce: "[a b c d e f z]",
-	}, func(s *scene, kind, want string) {
-		first, attempts := s.looper(kind, textConfig{}), 0
+	}, func(s *groupFixture, kind, want string) {
+		first, attempts := s.copyApp(kind, textConfig{}), 0
 		s.same(first.run(s.ctx, client.LoopConfig{Retries: 2, RetryBackoff: time.Millisecond}, func(_ context.Context, m textMessage) error {
 			if m.Value != "c" {
 				return nil
@@ -142,14 +142,14 @@ func TestLoopsStopAtAFailureAndResume(t *testing.T) {
 		}), "in-0 at offset 2: no good")
 		s.same(attempts, "3")
 		s.ok(first.client.Close(s.ctx))
-		s.same(s.looper(kind, textConfig{}).copyAll(client.LoopConfig{}, letThrough), want)
+		s.same(s.copyApp(kind, textConfig{}).copyAll(client.LoopConfig{}, letThrough), want)
 	})
 }
 
 func TestLoopsRetryAndThenWriteDeadLetters(t *testing.T) {
 	const want = "[a b e f z]"
-	eachLoop(t, map[string]string{atLeastOnce: want, atMostOnce: want, exactlyOnce: want}, func(s *scene, kind, want string) {
-		l := s.looper(kind, textConfig{Value: client.DeserializerFunc[string](func(data []byte, _ client.Envelope) (string, error) {
+	eachLoop(t, map[string]string{atLeastOnce: want, atMostOnce: want, exactlyOnce: want}, func(s *groupFixture, kind, want string) {
+		l := s.copyApp(kind, textConfig{Value: client.DeserializerFunc[string](func(data []byte, _ client.Envelope) (string, error) {
 			if string(data) == "d" {
 				return "", errors.New("unreadable")
 			}
@@ -182,12 +182,12 @@ func TestLoopsRetryAndThenWriteDeadLetters(t *testing.T) {
 }
 
 func TestLoopsGoOnAfterAnEviction(t *testing.T) {
-	eachLoop(t, map[string]string{atMostOnce: "[a b c d e f z]", exactlyOnce: "[a b c d e f z]", atLeastOnce: "[a a b c d e f z]"}, func(s *scene, kind, want string) {
+	eachLoop(t, map[string]string{atMostOnce: "[a b c d e f z]", exactlyOnce: "[a b c d e f z]", atLeastOnce: "[a a b c d e f z]"}, func(s *groupFixture, kind, want string) {
 		if kind == exactlyOnce {
 			s.FailNext(kmsg.TxnOffsetCommit, kerr.IllegalGeneration)
 		} else {
 			s.FailNext(kmsg.OffsetCommit, kerr.UnknownMemberID)
 		}
-		s.same(s.looper(kind, textConfig{Fetch: client.FetchConfig{MaxMessages: 1}}).copyAll(client.LoopConfig{}, letThrough), want)
+		s.same(s.copyApp(kind, textConfig{Fetch: client.FetchConfig{MaxMessages: 1}}).copyAll(client.LoopConfig{}, letThrough), want)
 	})
 }

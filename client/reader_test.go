@@ -22,7 +22,7 @@ var in0, in1 = client.TopicPartition{Topic: "in"}, client.TopicPartition{Topic: 
 
 func TestReaderGivesWhatWasWrittenInEveryCodec(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	long, at := strings.Repeat("troupe ", 50_000), time.UnixMilli(1_700_000_000_123)
 	codecs := []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
@@ -53,7 +53,7 @@ func TestReaderGivesWhatWasWrittenInEveryCodec(t *testing.T) {
 
 func TestReaderSeeksAndPauses(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 2)
 	start := time.Now().Add(-time.Hour)
 	for i, value := range []string{"a", "b", "c"} {
@@ -91,7 +91,7 @@ func TestReaderSeeksAndPauses(t *testing.T) {
 
 func TestReaderHidesAbortedAndOpenTransactions(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	a, b := s.independent(kgo.TransactionalID("a")), s.independent(kgo.TransactionalID("b"))
 	begin := func(p *kgo.Client, value string) {
@@ -121,7 +121,7 @@ func TestReaderHidesAbortedAndOpenTransactions(t *testing.T) {
 
 func TestPositionOutsideTheLog(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a", "b")
 	open := func(reset client.Reset) *client.Reader[client.None, string] {
@@ -143,7 +143,7 @@ func TestPositionOutsideTheLog(t *testing.T) {
 
 func TestReaderFollowsLeadersAndNoticesTruncation(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testkit.Brokers(2))
+	s := newGroupFixture(t, testkit.Brokers(2))
 	s.CreateTopic("in", 1, "min.insync.replicas=1", "unclean.leader.election.enable=true")
 	s.MoveLeader("in", 0, s.Broker(2))
 	s.write("in", 0, "a")
@@ -170,7 +170,7 @@ func TestReaderFollowsLeadersAndNoticesTruncation(t *testing.T) {
 
 func TestReaderNoticesATopicThatWasMadeAgain(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "old")
 	r := s.reader("in")
@@ -184,15 +184,15 @@ func TestReaderNoticesATopicThatWasMadeAgain(t *testing.T) {
 }
 
 // tapped returns a reader of topic "in" whose fetches pass through a function.
-func (s *scene) tapped(config client.FetchConfig, onFetch func(*kmsg.FetchRequest, *kmsg.FetchResponse)) *client.Reader[client.None, string] {
-	r, err := client.NewReader(s.connect(&tappedLine{onFetch: onFetch}), client.ReaderConfig[client.None, string]{Fetch: config})
+func (s *groupFixture) tapped(config client.FetchConfig, onFetch func(*kmsg.FetchRequest, *kmsg.FetchResponse)) *client.Reader[client.None, string] {
+	r, err := client.NewReader(s.connect(&faultyDialer{onFetch: onFetch}), client.ReaderConfig[client.None, string]{Fetch: config})
 	s.ok(errors.Join(err, r.AssignTopic(s.ctx, client.AtStart(), "in")))
 	return r
 }
 
 func TestCorruptBatchIsReportedAndFetchedAgain(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "good")
 	s.write("in", 0, "bad")
@@ -214,7 +214,7 @@ func TestCorruptBatchIsReportedAndFetchedAgain(t *testing.T) {
 
 func TestFetchesUseASessionAndBoundedMemory(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	var want []string
 	for i := range 20 {
@@ -246,11 +246,11 @@ func TestFetchesUseASessionAndBoundedMemory(t *testing.T) {
 
 func TestReaderReturnsToTheLeaderFromAReplicaThatFails(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testkit.Brokers(2))
+	s := newGroupFixture(t, testkit.Brokers(2))
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a")
 	follower := 3 - s.Leader("in", 0).ID()
-	var fresh journal
+	var fresh sharedList
 	r := s.tapped(quickFetch, func(request *kmsg.FetchRequest, response *kmsg.FetchResponse) {
 		if request.SessionEpoch != 0 || len(fresh.list()) == 2 {
 			return
@@ -270,7 +270,7 @@ func TestReaderReturnsToTheLeaderFromAReplicaThatFails(t *testing.T) {
 
 func TestBadRecordIsReportedAndSkipped(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a", "bad", "bad", "b")
 	errBad := errors.New("no good")

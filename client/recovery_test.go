@@ -19,7 +19,7 @@ import (
 
 func TestProducerWithoutAcksFollowsALeaderThatMoves(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, testkit.Brokers(2))
+	s := newGroupFixture(t, testkit.Brokers(2))
 	s.CreateTopic("t", 1)
 	var reached atomic.Int32
 	// Nothing but the old leader's hanging up may tell the client.
@@ -42,7 +42,7 @@ func TestProducerWithoutAcksFollowsALeaderThatMoves(t *testing.T) {
 
 func TestDeletedTopicIsMadeAgainOnlyForARecord(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	var refreshes atomic.Int32
 	c := connect(t, s.Cluster, func(c *client.Config) { c.MetadataMaxAge = time.Millisecond },
 		tampering(func(key kmsg.Key, _ int16, frame []byte) []byte {
@@ -66,7 +66,7 @@ func TestDeletedTopicIsMadeAgainOnlyForARecord(t *testing.T) {
 
 func TestClosingTheClientEndsAProducerThatIsDraining(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("t", 1)
 	c := connect(t, s.Cluster)
 	p := must(client.NewProducer(c, textProducerConfig{DeliveryTimeout: time.Hour}))
@@ -85,7 +85,7 @@ func TestClosingTheClientEndsAProducerThatIsDraining(t *testing.T) {
 
 func TestDamagedBytesNeverPanicAConsumer(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 2)
 	s.write("in", 0, "a", "b", "c")
 	var runs sync.WaitGroup
@@ -117,7 +117,7 @@ func TestDamagedBytesNeverPanicAConsumer(t *testing.T) {
 
 func TestJoinSurvivesAnErrorCodeFromTheWrongRequest(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a")
 	s.FailNext(kmsg.FindCoordinator, kerr.MemberIDRequired)
@@ -126,7 +126,7 @@ func TestJoinSurvivesAnErrorCodeFromTheWrongRequest(t *testing.T) {
 
 func TestHeartbeatsLeaveAConnectionThatFallsSilent(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a")
 	var answers atomic.Int32
@@ -145,11 +145,11 @@ func TestHeartbeatsLeaveAConnectionThatFallsSilent(t *testing.T) {
 
 func TestExactlyOnceLosesNothingToAPanic(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.CreateTopic("out", 1)
 	s.write("in", 0, "a", "b", "z")
-	l := s.looper(exactlyOnce, textConfig{})
+	l := s.copyApp(exactlyOnce, textConfig{})
 	func() {
 		defer func() { s.same(recover(), "no good") }()
 		s.ok(l.run(s.ctx, client.LoopConfig{}, func(_ context.Context, m textMessage) error {
@@ -186,7 +186,7 @@ func (d *closingDeserializer) Close() error {
 
 func TestLoopsDeserializerIsNotClosedUnderIt(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newGroupFixture(t)
 	s.CreateTopic("in", 1)
 	s.write("in", 0, "a")
 	d := &closingDeserializer{t: t, closed: make(chan struct{})}

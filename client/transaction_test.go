@@ -14,8 +14,8 @@ import (
 	"github.com/troupe-mq/troupe/testkit"
 )
 
-// teller is a test's transactional side of a broker with the topic "t".
-type teller struct {
+// txnFixture is a test's transactional side of a broker with the topic "t".
+type txnFixture struct {
 	*testing.T
 	ctx     context.Context
 	brokers *testkit.Cluster
@@ -27,12 +27,12 @@ type teller struct {
 }
 
 // eachProtocol runs a test with KIP-890's transactions, and with a broker that hides them.
-func eachProtocol(t *testing.T, test func(*teller), options ...testkit.Option) {
+func eachProtocol(t *testing.T, test func(*txnFixture), options ...testkit.Option) {
 	t.Parallel()
 	for name, explicit := range map[string]bool{"v1": true, "v2": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := &teller{T: t, ctx: testContext(t), brokers: testkit.NewCluster(t, options...), explicit: explicit}
+			s := &txnFixture{T: t, ctx: testContext(t), brokers: testkit.NewCluster(t, options...), explicit: explicit}
 			s.brokers.CreateTopic("t", 1)
 			var added atomic.Bool
 			s.client = connect(t, s.brokers, tampering(func(key kmsg.Key, version int16, frame []byte) []byte {
@@ -54,23 +54,23 @@ func eachProtocol(t *testing.T, test func(*teller), options ...testkit.Option) {
 	}
 }
 
-func (s *teller) producer() *textProducer {
+func (s *txnFixture) producer() *textProducer {
 	return must(client.NewProducer(s.client, textProducerConfig{TransactionalID: "teller"}))
 }
 
 // begin opens a transaction and writes a record in it.
-func (s *teller) begin(p *textProducer, value string) {
+func (s *txnFixture) begin(p *textProducer, value string) {
 	check(p.Begin(s.ctx))
 	must(p.Send(s.ctx, toT(value)))
 }
 
-func (s *teller) expectLog(want ...string) {
+func (s *txnFixture) expectLog(want ...string) {
 	s.Helper()
 	expect(s.T, "committed records", loggedValues(s.T, s.brokers, "t"), want)
 }
 
 func TestTransactionsAreAllOrNothing(t *testing.T) {
-	eachProtocol(t, func(s *teller) {
+	eachProtocol(t, func(s *txnFixture) {
 		p, tp := s.producer(), client.TopicPartition{Topic: "t"}
 		expectError(s.T, errorOf(p.Send(s.ctx, toT("early"))), client.ErrTransactionState)
 		expectError(s.T, p.Commit(s.ctx), client.ErrTransactionState)
@@ -94,8 +94,8 @@ func TestTransactionsAreAllOrNothing(t *testing.T) {
 	})
 }
 
-func TestAnyFailureInATransactionRulesOutItsCommit(t *testing.T) {
-	eachProtocol(t, func(s *teller) {
+func TestAnyFailureInATransactionPreventsItsCommit(t *testing.T) {
+	eachProtocol(t, func(s *txnFixture) {
 		p := s.producer()
 		for _, fail := range []func() error{
 			func() error {
@@ -121,7 +121,7 @@ func TestAnyFailureInATransactionRulesOutItsCommit(t *testing.T) {
 }
 
 func TestNewProducerFencesTheOld(t *testing.T) {
-	eachProtocol(t, func(s *teller) {
+	eachProtocol(t, func(s *txnFixture) {
 		old, successor := s.producer(), s.producer()
 		s.begin(old, "dropped")
 		s.begin(successor, "a")
@@ -135,7 +135,7 @@ func TestNewProducerFencesTheOld(t *testing.T) {
 }
 
 func TestTransactionsSurviveLostAnswers(t *testing.T) {
-	eachProtocol(t, func(s *teller) {
+	eachProtocol(t, func(s *txnFixture) {
 		p := s.producer()
 		var want []string
 		for _, key := range []kmsg.Key{kmsg.InitProducerID, kmsg.AddPartitionsToTxn, kmsg.Produce, kmsg.EndTxn} {
@@ -160,7 +160,7 @@ func TestTransactionsSurviveLostAnswers(t *testing.T) {
 }
 
 func TestTransactionOutlivesEachBroker(t *testing.T) {
-	eachProtocol(t, func(s *teller) {
+	eachProtocol(t, func(s *txnFixture) {
 		p := s.producer()
 		for id := int32(1); id <= 3; id++ {
 			s.begin(p, "before")
@@ -175,7 +175,7 @@ func TestTransactionOutlivesEachBroker(t *testing.T) {
 }
 
 func TestProducerGoesOnAfterItsTransactionTimesOut(t *testing.T) {
-	eachProtocol(t, func(s *teller) {
+	eachProtocol(t, func(s *txnFixture) {
 		p := must(client.NewProducer(s.client, textProducerConfig{TransactionalID: "slow", TransactionTimeout: time.Second}))
 		s.begin(p, "dropped")
 		s.expectLog() // waits for the broker's abort

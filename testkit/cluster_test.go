@@ -109,13 +109,13 @@ func TestIsolatedControllerIsReplaced(t *testing.T) {
 	c.MoveLeader("t", 0, old)
 }
 
-// doomed is a test that is expected to fail.
-type doomed struct {
+// failingTest is a test that is expected to fail.
+type failingTest struct {
 	*testing.T
 	reason string
 }
 
-func (d *doomed) Fatalf(format string, args ...any) {
+func (d *failingTest) Fatalf(format string, args ...any) {
 	d.reason = fmt.Sprintf(format, args...)
 	runtime.Goexit()
 }
@@ -130,7 +130,7 @@ func TestMistakesFailTheTestClearly(t *testing.T) {
 		"has no replica of t-0":           func(t testkit.TB) { testkit.NewCluster(t).Broker(1).PanicReplica("t", 0) },
 		"serves no LeaderAndISR request ": func(t testkit.TB) { testkit.NewCluster(t).StallNext(kmsg.LeaderAndISR) },
 	} {
-		d, done := &doomed{T: t}, make(chan struct{})
+		d, done := &failingTest{T: t}, make(chan struct{})
 		go func() {
 			defer close(done)
 			mistake(d)

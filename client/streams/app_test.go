@@ -23,7 +23,7 @@ func countByValue() (*streams.Topology, streams.Table[string, int64]) {
 	return t, counts
 }
 
-func (w *world) awaitCount(counts streams.Table[string, int64], app running, key string, want int64) {
+func (w *fixture) awaitCount(counts streams.Table[string, int64], app running, key string, want int64) {
 	w.t.Helper()
 	w.await(fmt.Sprint("a count of ", want), func() bool {
 		n, _, err := counts.Get(app.State(), key)
@@ -37,7 +37,7 @@ func (w *world) awaitCount(counts streams.Table[string, int64], app running, key
 func TestStateSurvivesARestartAndAnEdit(t *testing.T) {
 	for _, exactly := range []bool{false, true} {
 		t.Run(fmt.Sprint("exactly once ", exactly), func(t *testing.T) {
-			w := newWorld(t, 1, map[string]int32{"in": 2, "out": 1})
+			w := newFixture(t, 1, map[string]int32{"in": 2, "out": 1})
 			config := streams.Config{ExactlyOnce: exactly, SessionTimeout: time.Minute}
 			topology, counts := countByValue()
 			app := w.start(w.client, topology, config)
@@ -64,7 +64,7 @@ func TestStateSurvivesARestartAndAnEdit(t *testing.T) {
 }
 
 func TestCopiesShareJoinedPartitionsAndTheirKeys(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 4, "rows": 4, "narrow": 1, "out": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 4, "rows": 4, "narrow": 1, "out": 1})
 	var topology streams.Topology
 	rows := textTable(&topology, "rows")
 	streams.LeftJoinTable(texts(&topology, "in").Merge(texts(&topology, "narrow").Repartition("wide")), rows, "j", leftPair).To("out")
@@ -100,7 +100,7 @@ func TestCopiesShareJoinedPartitionsAndTheirKeys(t *testing.T) {
 
 // The backlog takes many fetches, and one input's records are far denser in time than the other's.
 func TestATaskTakesItsInputsInOrderOfTime(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"dense": 1, "sparse": 1})
+	w := newFixture(t, 1, map[string]int32{"dense": 1, "sparse": 1})
 	const n = 3000
 	var records []record
 	padding := strings.Repeat("x", 1000)
@@ -130,7 +130,7 @@ func (inOrder) Process(c *streams.Context[string, int64, string], _ string) erro
 }
 
 func TestMaxIdleWaitsForAnEmptyInput(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1, "rows": 1, "other": 1, "out": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1, "rows": 1, "other": 1, "out": 1})
 	var topology streams.Topology
 	streams.LeftJoinTable(texts(&topology, "in"), textTable(&topology, "rows"), "j", leftPair).To("out")
 	texts(&topology, "other")
@@ -147,7 +147,7 @@ func TestMaxIdleWaitsForAnEmptyInput(t *testing.T) {
 }
 
 func TestAWallTimerFiresWithNoInput(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1, "out": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1, "out": 1})
 	var topology streams.Topology
 	emitted, _ := streams.Process(texts(&topology, "in"), "p", nil, alarm{})
 	emitted.To("out")
@@ -158,13 +158,13 @@ func TestAWallTimerFiresWithNoInput(t *testing.T) {
 	equal(t, "emitted", got, "fired-after-1")
 }
 
-func (w *world) runToError(topology *streams.Topology, config streams.Config) error {
+func (w *fixture) runToError(topology *streams.Topology, config streams.Config) error {
 	config.Name = "app"
 	return must(streams.New(w.client, topology, config)).Run(w.ctx)
 }
 
 func TestRunSaysWhatIsWrongWithTheTopics(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 2, "rows": 3, "out": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 2, "rows": 3, "out": 1})
 	mentions := func(err error, want string) {
 		t.Helper()
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -188,7 +188,7 @@ func TestRunSaysWhatIsWrongWithTheTopics(t *testing.T) {
 }
 
 func TestARecordThatStopsTheApplicationIsMetAgain(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1, "dead": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1, "dead": 1})
 	var topology streams.Topology
 	counts := streams.Count(streams.From(&topology, streams.Source[string, int16]{Topic: "in"}), "n")
 	w.send(record{Topic: "in", Key: "k", Value: "ok"}, record{Topic: "in", Key: "k", Value: "too long"}, record{Topic: "in", Key: "k", Value: "ok"})
@@ -206,7 +206,7 @@ func TestARecordThatStopsTheApplicationIsMetAgain(t *testing.T) {
 }
 
 func TestRunCommitsWhenItsContextEnds(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1})
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
 	var topology streams.Topology

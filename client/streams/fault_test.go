@@ -14,14 +14,14 @@ import (
 	"github.com/troupe-mq/troupe/client/streams"
 )
 
-// cable is a client's way to the brokers. To them, a cut looks like a crash.
-type cable struct {
+// faultyDialer is a client's way to the brokers. To them, a cut looks like a crash.
+type faultyDialer struct {
 	mu    sync.Mutex
 	isCut bool
 	conns []net.Conn
 }
 
-func (c *cable) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (c *faultyDialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.isCut {
@@ -34,7 +34,7 @@ func (c *cable) dial(ctx context.Context, network, address string) (net.Conn, er
 	return conn, err
 }
 
-func (c *cable) cut(cut bool) {
+func (c *faultyDialer) cut(cut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, conn := range c.conns {
@@ -43,19 +43,19 @@ func (c *cable) cut(cut bool) {
 	c.isCut, c.conns = cut, nil
 }
 
-// ledger feeds countByValue, and checks that each key's committed counts are 1, 2, 3 and so on.
-type ledger struct {
-	*world
+// countChecker feeds countByValue, and checks that each key's committed counts are 1, 2, 3 and so on.
+type countChecker struct {
+	*fixture
 	until        func(func(client.Message[string, int64]), func() bool)
 	want, got    map[string]int64
 	fed, counted int
 }
 
-func newLedger(w *world) *ledger {
-	return &ledger{world: w, until: follow[int64](w, "out"), want: map[string]int64{}, got: map[string]int64{}}
+func newLedger(w *fixture) *countChecker {
+	return &countChecker{fixture: w, until: follow[int64](w, "out"), want: map[string]int64{}, got: map[string]int64{}}
 }
 
-func (l *ledger) feed(n int) {
+func (l *countChecker) feed(n int) {
 	var records []record
 	for range n {
 		word := "w" + strconv.Itoa(l.fed%17)
@@ -67,7 +67,7 @@ func (l *ledger) feed(n int) {
 }
 
 // reach waits until all but some of what was fed has been counted.
-func (l *ledger) reach(allBut int) {
+func (l *countChecker) reach(allBut int) {
 	l.t.Helper()
 	l.until(func(m client.Message[string, int64]) {
 		l.counted++
@@ -82,11 +82,11 @@ func (l *ledger) reach(allBut int) {
 }
 
 func TestCountsAreExactThroughCrashesAndRebalances(t *testing.T) {
-	w := newWorld(t, 3, map[string]int32{"in": 4, "out": 2})
+	w := newFixture(t, 3, map[string]int32{"in": 4, "out": 2})
 	topology, _ := countByValue()
 	// The small cache makes for many commits, so that a fault is likely to land inside one.
 	config := streams.Config{ExactlyOnce: true, EveryUpdate: true, Replicas: 3, CacheBytes: 4096, TransactionTimeout: 2 * time.Second, CloseTimeout: 50 * ms}
-	var wire cable
+	var wire faultyDialer
 	l := newLedger(w)
 	flow := func() {
 		l.feed(300)
@@ -116,8 +116,8 @@ func TestCountsAreExactThroughCrashesAndRebalances(t *testing.T) {
 
 // A copy stalls with work in hand until another has done that work, and then tries to commit it.
 func TestAZombieCommitsNothingAndRecovers(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1, "out": 1})
-	var wire cable
+	w := newFixture(t, 1, map[string]int32{"in": 1, "out": 1})
+	var wire faultyDialer
 	var trap atomic.Bool
 	stalled, resume := make(chan struct{}), make(chan struct{})
 	release := sync.OnceFunc(func() { close(resume) })
@@ -156,7 +156,7 @@ func TestAZombieCommitsNothingAndRecovers(t *testing.T) {
 
 // An open transaction hides the committed state behind it, so the last stable offset is no place to stop.
 func TestRestoringWaitsOutAnOpenTransaction(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1, "other": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1, "other": 1})
 	w.CreateTopic("app-n-changelog", 1, "cleanup.policy=compact")
 	var topology streams.Topology
 	counts := streams.Count(texts(&topology, "in"), "n")

@@ -135,17 +135,17 @@ func (h *exampleHost) close() {
 	}
 }
 
-// world is a cluster, and a client for the test's own use.
-type world struct {
+// fixture is a cluster, and a client for the test's own use.
+type fixture struct {
 	*testkit.Cluster
 	t      *testing.T
 	ctx    context.Context
 	client *client.Client
 }
 
-func newWorld(t *testing.T, brokers int, topics map[string]int32) *world {
+func newFixture(t *testing.T, brokers int, topics map[string]int32) *fixture {
 	t.Parallel()
-	w := &world{t: t, Cluster: testkit.NewCluster(t, testkit.Brokers(brokers),
+	w := &fixture{t: t, Cluster: testkit.NewCluster(t, testkit.Brokers(brokers),
 		testkit.Setting("group.initial.rebalance.delay.ms", "0"), testkit.Setting("group.min.session.timeout.ms", "100"))}
 	var cancel context.CancelFunc
 	w.ctx, cancel = context.WithTimeout(context.Background(), 2*time.Minute)
@@ -157,7 +157,7 @@ func newWorld(t *testing.T, brokers int, topics map[string]int32) *world {
 	return w
 }
 
-func (w *world) connect(config client.Config) *client.Client {
+func (w *fixture) connect(config client.Config) *client.Client {
 	config.Brokers, config.Logger = w.Addrs(), slog.New(slog.NewTextHandler(w.t.Output(), nil))
 	config.RetryBackoff, config.MaxRetryBackoff = 10*time.Millisecond, 100*time.Millisecond
 	c := must(client.New(config))
@@ -165,7 +165,7 @@ func (w *world) connect(config client.Config) *client.Client {
 	return c
 }
 
-func (w *world) send(records ...client.Record[string, string]) {
+func (w *fixture) send(records ...client.Record[string, string]) {
 	p := must(client.NewProducer(w.client, client.ProducerConfig[string, string]{}))
 	for _, r := range records {
 		check(p.SendFunc(w.ctx, r, nil))
@@ -173,7 +173,7 @@ func (w *world) send(records ...client.Record[string, string]) {
 	check(p.Close(w.ctx))
 }
 
-func (w *world) await(what string, condition func() bool) {
+func (w *fixture) await(what string, condition func() bool) {
 	w.t.Helper()
 	for tick := time.Tick(5 * time.Millisecond); !condition(); {
 		select {
@@ -191,7 +191,7 @@ type running struct {
 	stop func() error
 }
 
-func (w *world) start(c *client.Client, topology *streams.Topology, config streams.Config) running {
+func (w *fixture) start(c *client.Client, topology *streams.Topology, config streams.Config) running {
 	config.Name = "app"
 	if config.CommitInterval == 0 {
 		config.CommitInterval = 10 * time.Millisecond
@@ -218,7 +218,7 @@ func (w *world) start(c *client.Client, topology *streams.Topology, config strea
 }
 
 // follow reads the committed records of a topic until done says so.
-func follow[V any](w *world, topic string) (until func(visit func(client.Message[string, V]), done func() bool)) {
+func follow[V any](w *fixture, topic string) (until func(visit func(client.Message[string, V]), done func() bool)) {
 	reader := must(client.NewReader(w.client, client.ReaderConfig[string, V]{}))
 	check(reader.AssignTopic(w.ctx, client.AtStart(), topic))
 	return func(visit func(client.Message[string, V]), done func() bool) {

@@ -12,10 +12,10 @@ import (
 	"github.com/troupe-mq/troupe/client/streams"
 )
 
-// fuse has the value "light" set a timer for event time 10. Any other value calls other.
-type fuse struct{ other func() }
+// timerSetter has the value "light" set a timer for event time 10. Any other value calls other.
+type timerSetter struct{ other func() }
 
-func (f fuse) Process(c *streams.Context[string, int64, string], value string) error {
+func (f timerSetter) Process(c *streams.Context[string, int64, string], value string) error {
 	if value == "light" {
 		c.SetTimer(streams.Timer{At: time.UnixMilli(10)})
 	} else {
@@ -25,13 +25,13 @@ func (f fuse) Process(c *streams.Context[string, int64, string], value string) e
 	return nil
 }
 
-func (fuse) Fire(c *streams.Context[string, int64, string], _ streams.Timer) error {
+func (timerSetter) Fire(c *streams.Context[string, int64, string], _ streams.Timer) error {
 	c.Emit("bang")
 	return nil
 }
 
 // countBangs has two stores in one task, of which the first feeds the second.
-func countBangs(f fuse) (*streams.Topology, streams.Table[string, int64]) {
+func countBangs(f timerSetter) (*streams.Topology, streams.Table[string, int64]) {
 	t := new(streams.Topology)
 	bangs, _ := streams.Process(texts(t, "in"), "fuse", nil, f)
 	return t, streams.Count(bangs, "n")
@@ -43,10 +43,10 @@ var (
 )
 
 func TestATimerFiresIfTheCopyStopsRightAfterTheRecordThatMadeItDue(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1})
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
-	topology, counts := countBangs(fuse{cancel})
+	topology, counts := countBangs(timerSetter{cancel})
 	w.send(lighting, passing)
 	// This cache has every change commit at once.
 	config := streams.Config{Name: "app", ExactlyOnce: true, CacheBytes: 1, SessionTimeout: time.Minute}
@@ -55,9 +55,9 @@ func TestATimerFiresIfTheCopyStopsRightAfterTheRecordThatMadeItDue(t *testing.T)
 }
 
 func TestAtLeastOnceLosesNothingBetweenTwoChangelogs(t *testing.T) {
-	w := newWorld(t, 1, map[string]int32{"in": 1})
+	w := newFixture(t, 1, map[string]int32{"in": 1})
 	w.CreateTopic("app-n-changelog", 1, "cleanup.policy=compact", "max.message.bytes=70")
-	topology, counts := countBangs(fuse{func() {}})
+	topology, counts := countBangs(timerSetter{func() {}})
 	config := streams.Config{SessionTimeout: time.Minute}
 	w.send(lighting)
 	app := w.start(w.client, topology, config)

@@ -284,8 +284,14 @@ func (s *script) join() {
 // commit starts a commit in the current session.
 func (s *script) commit() <-chan error {
 	result, session := make(chan error, 1), s.Session()
-	go func() { result <- s.Commit(s.t.Context(), session, map[fetch.Partition]Commit{{Topic: "t"}: {}}) }()
+	go func() { result <- s.commitIn(session) }()
 	return result
+}
+
+func (s *script) commitIn(session *Session) error {
+	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
+	defer cancel()
+	return s.Commit(ctx, session, map[fetch.Partition]Commit{{Topic: "t"}: {}})
 }
 
 func (s *script) expectError(got, want error) {

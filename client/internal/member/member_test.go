@@ -6,8 +6,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/troupe-mq/troupe/client/internal/fetch"
 )
 
 func TestCooperativeRebalanceRevokesOnlyWhatMovesAndThenRejoins(t *testing.T) {
@@ -112,8 +110,8 @@ func TestEvictedMemberRejoinsOnlyAfterItsConsumerHasLostThePartitions(t *testing
 				s.expectSilence(time.Minute)
 				loss.Done()
 				s.join()
-				// The new membership must not vouch for offsets from the old one.
-				s.expectError(s.Commit(s.t.Context(), evicted, map[fetch.Partition]Commit{{Topic: "t"}: {}}), ErrEvicted)
+				// The new membership must not be used to commit offsets from the old one.
+				s.expectError(s.commitIn(evicted), ErrEvicted)
 			})
 		}
 	})
