@@ -18,8 +18,8 @@ import (
 func TestAnIdleReplicaKeepsNoView(t *testing.T) {
 	for role, leader := range map[string]messages.NodeID{"leader": self, "follower": 2, "neither": messages.NoNode} {
 		b := start(t, leader, nodes{1, 2, 3}, 1)
-		b.publish()
 		b.fill(1)
+		b.publish() // The view is the last message too, which the mailbox must not keep.
 		view, image := weak.Make(b.view), weak.Make(b.view.Image)
 		b.view = nil
 		runtime.GC()
