@@ -73,7 +73,7 @@ func (a *actor) updateReplicas(old, topic *metadata.Topic, before *metadata.View
 		case !hostedBy(a.view.Self, p):
 		case !hostedBy(a.view.Self, was):
 			a.startReplica(topic.Name, id)
-		case p != was || before.TopicSettings(id.Topic) != a.view.TopicSettings(id.Topic):
+		case p != was || before.TopicSettings(old) != a.view.TopicSettings(topic):
 			if r := a.replicas[id]; r != nil {
 				r.ref.Send(a.view)
 			}

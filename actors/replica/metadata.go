@@ -35,7 +35,7 @@ func (r *replica) refresh() {
 func (r *replica) applyView(view *metadata.View) {
 	r.localMetadata = localMetadata{
 		position: view.Position, self: messages.Follower{Node: view.Self, BrokerEpoch: view.BrokerEpoch}, brokers: view.Brokers,
-		topicSettings: cmp.Or(view.TopicSettings(r.id.Topic), r.topicSettings), brokerSettings: view.Settings,
+		topicSettings: cmp.Or(view.TopicSettings(view.TopicByID(r.id.Topic)), r.topicSettings), brokerSettings: view.Settings,
 	}
 	if p := view.Partition(r.id); p != nil && slices.Contains(p.Replicas, view.Self) {
 		r.partition = p

@@ -99,7 +99,7 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		}
 		var rules batch.Rules
 		if topic != nil {
-			rules = batchRules(view.TopicSettings(topic.ID), request.Version, now)
+			rules = batchRules(view.TopicSettings(topic), request.Version, now)
 			rules.MaxDecompressedBatch = int(view.Settings.Limits.DecompressedBatch)
 			rules.Limiter = g.decompress
 			rules.Pending = carrier // Its replicas serve nobody until it has run.

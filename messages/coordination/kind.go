@@ -101,7 +101,7 @@ func (k *Kind) LedPartitions(view *metadata.View) (indexes []int32) {
 // MaxMessageBytes gives max.message.bytes of the kind's topic.
 func (k *Kind) MaxMessageBytes(view *metadata.View) int {
 	if topic := view.Topic(k.Topic); topic != nil {
-		return int(view.TopicSettings(topic.ID).MaxMessageBytes)
+		return int(view.TopicSettings(topic).MaxMessageBytes)
 	}
 	return int(view.Settings.Topic.MaxMessageBytes)
 }

@@ -131,7 +131,7 @@ func TestOneChangeAmongManyAllocatesLittle(t *testing.T) {
 
 func TestLookupsAllocateNothing(t *testing.T) {
 	view, name := metadata.NewView(sampleImage(t), 1, messages.UUID{}, defaults), []byte("b")
-	if n := testing.AllocsPerRun(10, func() { view.TopicSettings(view.TopicByID(view.Topic(string(name)).ID).ID) }); n > 0 {
+	if n := testing.AllocsPerRun(10, func() { view.TopicSettings(view.TopicByID(view.Topic(string(name)).ID)) }); n > 0 {
 		t.Errorf("%v allocations", n)
 	}
 }

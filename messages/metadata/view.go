@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -56,7 +57,7 @@ func (v *View) Next(im *Image) *View {
 	}
 
 	resolve := func(t *Topic) {
-		resolved, before := next.Settings.ForTopic(t.Config), v.TopicSettings(t.ID)
+		resolved, before := next.Settings.ForTopic(t.Config), v.TopicSettings(v.TopicByID(t.ID))
 		switch {
 		case before != nil && *resolved == *before:
 			resolved = before
@@ -88,14 +89,12 @@ func (v *View) Next(im *Image) *View {
 // Registered reports whether the image holds this process's registration.
 func (v *View) Registered() bool { return v.BrokerEpoch != NoBrokerEpoch }
 
-// TopicSettings gives a topic's settings on this broker, or nil if there is no
-// such topic. From view to view, the pointer changes only when a value does.
-func (v *View) TopicSettings(id messages.UUID) *settings.Topic {
-	if row, found := v.overridden.Get(idRow[settings.Topic]{id: id}); found {
-		return row.value
-	}
-	if v.TopicByID(id) == nil {
+// TopicSettings returns the settings on this broker of one of the view's topics, or nil for a
+// nil topic. From view to view, the pointer changes only when a value does.
+func (v *View) TopicSettings(t *Topic) *settings.Topic {
+	if t == nil {
 		return nil
 	}
-	return v.defaults
+	row, _ := v.overridden.Get(idRow[settings.Topic]{id: t.ID})
+	return cmp.Or(row.value, v.defaults)
 }

@@ -46,7 +46,7 @@ func TestViewSettingsAreRightAndStable(t *testing.T) {
 			}
 			fresh := defaults.WithDynamic(next.Configs[messages.NoNode], next.Configs[1])
 			for topic := range next.Topics.All() {
-				was, is := view.TopicSettings(topic.ID), next.TopicSettings(topic.ID)
+				was, is := view.TopicSettings(view.TopicByID(topic.ID)), next.TopicSettings(topic)
 				if want := fresh.ForTopic(topic.Config); *is != *want {
 					rt.Fatalf("topic %s has %+v, want %+v", topic.Name, is, want)
 				}
@@ -54,7 +54,7 @@ func TestViewSettingsAreRightAndStable(t *testing.T) {
 					rt.Fatalf("topic %s has a new pointer to the same settings", topic.Name)
 				}
 			}
-			if d.DeletedTopics != nil && next.TopicSettings(d.DeletedTopics[0]) != nil {
+			if d.DeletedTopics != nil && next.TopicSettings(next.TopicByID(d.DeletedTopics[0])) != nil {
 				rt.Fatal("a deleted topic still has settings")
 			}
 			view = next
