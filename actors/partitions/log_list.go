@@ -1,6 +1,7 @@
 package partitions
 
 import (
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -18,12 +19,14 @@ const (
 	listDelayPerLog = 100 * time.Microsecond
 )
 
+var digestSeed = maphash.MakeSeed()
+
 // logList is the state of the data folder's list of logs. With that list, a start after a
 // crash can tell a partition folder that was removed or replaced from a torn tail.
 type logList struct {
 	alarm *stage.Alarm
-	// written is what the list holds, if current is true.
-	written          []datadir.LogRecord
+	// written is the digest of what the list holds, if current is true.
+	written          uint64
 	current, writing bool
 	// waiting is called after the next write that begins.
 	waiting []func()
@@ -61,14 +64,18 @@ func (a *actor) writeLogList() {
 	}
 	served := l.waiting
 	l.waiting, l.writing = nil, true
+	var digest uint64
 	var err error
 	a.ctx.Go(func() {
-		sortRecords(logs)
-		if !l.current || !slices.Equal(logs, l.written) {
+		for _, log := range logs {
+			digest += maphash.Comparable(digestSeed, log)
+		}
+		if !l.current || digest != l.written {
+			sortRecords(logs)
 			err = a.config.Dir.RecordLogs(logs)
 		}
 	}, func() {
-		l.written, l.current, l.writing = logs, err == nil, false
+		l.written, l.current, l.writing = digest, err == nil, false
 		if err != nil {
 			a.ctx.Logger().Warn("cannot write the list of logs, and will try again", "error", err)
 			a.writeLogListIn(10 * listDelay)

@@ -111,25 +111,30 @@ func (c *Context) GoLimited(work, then func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b := cmp.Or(s.backlogs[c.ref.kind()], &backlog{})
-	s.backlogs[c.ref.kind()], b.waiting = b, append(b.waiting, job)
-	s.startWaiting(b)
-}
-
-// startWaiting starts the next job if there is a place for it. It needs the stage's lock.
-func (s *Stage) startWaiting(b *backlog) {
-	if b.running == maxLimitedJobs || len(b.waiting) == 0 {
+	s.backlogs[c.ref.kind()] = b
+	if b.running == maxLimitedJobs {
+		b.waiting = append(b.waiting, job)
 		return
 	}
-	job := b.waiting[0]
-	b.waiting[0], b.waiting = nil, b.waiting[1:]
 	b.running++
 	s.runtime.Go(func() {
-		job()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		b.running--
-		s.startWaiting(b)
+		// The goroutine goes on to the next job, since its stack has already grown.
+		for ; job != nil; job = s.nextJob(b) {
+			job()
+		}
 	})
+}
+
+// nextJob takes the job that has waited longest. If there is none, the caller gives up its place.
+func (s *Stage) nextJob(b *backlog) (job func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(b.waiting) == 0 {
+		b.running, b.waiting = b.running-1, nil
+		return nil
+	}
+	job, b.waiting[0], b.waiting = b.waiting[0], nil, b.waiting[1:]
+	return job
 }
 
 // newJob counts work as under way, and gives the function that carries it out.
