@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages/batch"
+	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -68,7 +69,8 @@ func (c *conn) receive(response kmsg.Response) error {
 	if _, err := io.ReadFull(c.reader, c.frame); err != nil {
 		return err
 	}
-	return rig.DecodeResponse(c.frame, response)
+	_, err := wire.ParseResponse(c.frame, response)
+	return err
 }
 
 func (c *conn) call(request kmsg.Request) (kmsg.Response, error) {

@@ -14,13 +14,13 @@ import (
 	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
 )
 
-// spare reports whether every topic that clients make fits on all brokers but one.
-func (p *plan) spare() bool {
+// hasSpareBroker reports whether every topic that clients make fits on all brokers but one.
+func (p *plan) hasSpareBroker() bool {
 	return p.Brokers > 3 && !slices.ContainsFunc(p.Topics, func(t workload.TopicPlan) bool { return int32(t.Replicas) == p.Brokers })
 }
 
-func (w *world) balancer() settings.Balancer {
-	return w.plan.settings.WithDynamic(w.image.Configs[messages.NoNode], nil).Balancer
+func (w *world) balancer(image *metadata.Image) settings.Balancer {
+	return w.plan.settings.WithDynamic(image.Configs[messages.NoNode], nil).Balancer
 }
 
 // joinLate keeps a broker from its first start until the clients are at work.
@@ -34,46 +34,46 @@ func (w *world) joinLate(b *broker) {
 
 // decommission empties one broker. Half the time that is undone, sooner or later.
 func (f *fault) decommission() {
-	if !f.plan.spare() || f.retiring != nil && f.retiring != f.victim() {
+	if !f.plan.hasSpareBroker() || f.decommissionTarget != nil && f.decommissionTarget != f.victim() {
 		return
 	}
-	if f.retiring == nil {
-		f.retiring = f.victim()
+	if f.decommissionTarget == nil {
+		f.decommissionTarget = f.victim()
 	}
-	f.report("%s is to be emptied", f.retiring.name)
-	f.workload.Decommission(f.retiring.id, false)
-	f.linger()
+	f.report("%s is to be emptied", f.decommissionTarget.name)
+	f.workload.Decommission(f.decommissionTarget.id, false)
+	f.waitLong()
 	if f.Loop.OneIn(2) && !f.healing {
-		f.report("%s is to stay", f.retiring.name)
-		f.workload.Decommission(f.retiring.id, true)
+		f.report("%s is to stay", f.decommissionTarget.name)
+		f.workload.Decommission(f.decommissionTarget.id, true)
 	}
 }
 
-// stayDead keeps a broker down until its replicas have been rebuilt, which must come
-// about once the other faults have healed.
+// stayDead keeps a broker down until its replicas have been rebuilt elsewhere, which must happen once the other
+// faults have healed.
 func (f *fault) stayDead() {
-	if config := f.balancer(); f.mourning || f.forgetful || f.plan.Brokers < 3 || !config.Enabled || config.RebuildAfter > patience {
+	if config := f.balancer(f.image); f.keepingDead || f.registryLostData || f.plan.Brokers < 3 || !config.Enabled || config.RebuildAfter > recoveryTimeout {
 		return
 	}
 	b := f.victim()
-	f.mourning = true
-	defer func() { f.mourning = false }()
+	f.keepingDead = true
+	defer func() { f.keepingDead = false }()
 	defer f.crash(b, false)()
-	for deadline := settings.Forever; f.unrebuilt(b) != ""; f.Sleep(250 * time.Millisecond) {
+	for deadline := settings.Forever; f.pendingRebuild(b) != ""; f.Sleep(250 * time.Millisecond) {
 		if now := f.Loop.Elapsed(); f.healing && deadline == settings.Forever {
-			deadline = now + patience*2/3
+			deadline = now + recoveryTimeout*2/3
 		} else if now > deadline {
-			f.Fail("%s is dead, and %s", b.name, f.unrebuilt(b))
+			f.Fail("%s is dead, and %s", b.name, f.pendingRebuild(b))
 		}
 	}
 	f.stayDown()
 }
 
-// unrebuilt names a partition that could do without a broker, and does not.
-func (w *world) unrebuilt(dead *broker) string {
+// pendingRebuild names a partition whose replica on a dead broker could be moved, and has not been.
+func (w *world) pendingRebuild(dead *broker) string {
 	others := 0
 	for _, b := range w.image.Brokers {
-		if b.ID != dead.id && !slices.Contains(w.balancer().Decommissioned, b.ID) {
+		if b.ID != dead.id && !slices.Contains(w.balancer(w.image).Decommissioned, b.ID) {
 			others++
 		}
 	}
@@ -85,14 +85,14 @@ func (w *world) unrebuilt(dead *broker) string {
 	return ""
 }
 
-// checkMove checks the beginning and the end of a balancer's move, where a delta shows
-// that one decision alone.
-func (w *world) checkMove(before *metadata.Image, old *metadata.Partition, p placed) {
+// checkMove checks the start and the end of a balancer's move. It skips a delta that changes the partition more
+// than once.
+func (w *world) checkMove(before *metadata.Image, old *metadata.Partition, p namedPartition) {
 	if p.Epoch != old.Epoch+1 {
 		return
 	}
 	leaving := func(node messages.NodeID) bool {
-		b, config := before.Broker(node), w.plan.settings.WithDynamic(before.Configs[messages.NoNode], nil).Balancer
+		b, config := before.Broker(node), w.balancer(before)
 		return b.Dead && config.Enabled || slices.Contains(config.Decommissioned, node)
 	}
 	missing := func(from []messages.NodeID) func(messages.NodeID) bool {
@@ -125,7 +125,7 @@ func (w *world) checkMove(before *metadata.Image, old *metadata.Partition, p pla
 
 // unbalanced names something that the balancer has yet to do in a healthy cluster.
 func (w *world) unbalanced() string {
-	config := w.balancer()
+	config := w.balancer(w.image)
 	staying := map[messages.NodeID]int{}
 	for _, b := range w.brokers {
 		if !slices.Contains(config.Decommissioned, b.id) {
@@ -157,7 +157,7 @@ func (w *world) unbalanced() string {
 }
 
 func (p *plan) drawBalancer(l *sched.Loop, set func(key string, values ...any)) {
-	p.latecomer = p.spare() && l.OneIn(2)
+	p.lastJoinsLate = p.hasSpareBroker() && l.OneIn(2)
 	set("balancer.enable", !l.OneIn(8))
 	set("balancer.interval.ms", 300, 1000)
 	set("balancer.max.moves", 1, 6)

@@ -34,26 +34,28 @@ type broker struct {
 	name     string
 	disk     *simdisk.Disk
 	skew     time.Duration
-	// life is the running process, or nil.
-	life   *life
+	// proc is the running process, or nil.
+	proc   *brokerProcess
 	starts int
 	// keptDown counts the faults that keep the process from starting.
 	keptDown int
-	// sickDisk counts the faults that make the disk fail.
-	sickDisk int
-	loss     *loss
-	// tampered says that an operator has changed its files, so it may have folders that no order will remove.
+	// diskFaults counts the faults that make the disk fail.
+	diskFaults int
+	loss       *loss
+	// tampered says that an operator has changed its files, so it may have folders that the controller does not
+	// know of.
 	tampered bool
-	// spoilt has the files that an operator deleted or damaged, and the folders whose stamp was among them.
-	spoilt []string
-	// inherited has, by folder, the batches that the broker may not destroy.
-	inherited map[string][]batchID
-	// interrupted says that a fault may have stopped a cut half way, which a start then finishes.
+	// damagedPaths has the files that an operator deleted or damaged, and each folder that lost its .topic file
+	// that way.
+	damagedPaths []string
+	// batchesAtStart has, by folder, the batches that the broker found at a start and must not destroy.
+	batchesAtStart map[string][]batchID
+	// interrupted says that a fault may have stopped a truncation half way, which the next start then finishes.
 	interrupted bool
 }
 
-// life is one run of a broker's process.
-type life struct {
+// brokerProcess is one run of a broker's process.
+type brokerProcess struct {
 	*broker
 	*sched.Process
 	node    *node.Broker
@@ -61,11 +63,11 @@ type life struct {
 	link    *simregistry.Client
 	ready   bool
 	leaving bool
-	// excused says that the disk has failed this process, which may therefore give up.
-	excused bool
+	// diskFailed says that the process has run on a faulty disk, so a fatal error is no bug.
+	diskFailed bool
 	// downUntil is when the last actor that was made to panic has surely restarted.
 	downUntil time.Duration
-	served    []*served
+	conns     []*serverConn
 	// calls counts the peer requests not yet answered, and buffers the fetched
 	// buffers not yet released.
 	calls, buffers int
@@ -74,7 +76,7 @@ type life struct {
 func (w *world) newBroker(id messages.NodeID) *broker {
 	b := &broker{
 		world: w, id: id, host: id, registry: w.registry, name: fmt.Sprint("broker ", id),
-		disk: simdisk.New(w.Loop.Rand.Uint64()), inherited: map[string][]batchID{},
+		disk: simdisk.New(w.Loop.Rand.Uint64()), batchesAtStart: map[string][]batchID{},
 	}
 	w.brokers = append(w.brokers, b)
 	return b
@@ -86,79 +88,79 @@ func (b *broker) isCopy() bool { return b.host != b.id }
 
 // start runs the broker's process, unless it runs already or a fault keeps it down.
 func (b *broker) start() {
-	if b.life != nil || b.keptDown > 0 {
+	if b.proc != nil || b.keptDown > 0 {
 		return
 	}
 	b.Note(b.name, "starts")
 	b.starts++
 	if !b.isCopy() {
-		b.noteInherited()
+		b.recordBatchesAtStart()
 	}
-	l := &life{broker: b, Process: b.Loop.NewProcess(), excused: b.sickDisk > 0}
-	l.Skew = b.skew
-	l.WorkDelay = func() time.Duration { return b.Loop.Between(b.plan.diskLatency/64, b.plan.diskLatency) }
+	proc := &brokerProcess{broker: b, Process: b.Loop.NewProcess(), diskFailed: b.diskFaults > 0}
+	proc.Skew = b.skew
+	proc.WorkDelay = func() time.Duration { return b.Loop.Between(b.plan.diskLatency/64, b.plan.diskLatency) }
 	if b.plan.stalls > 0 {
-		l.ActorDelay = func(stage.Runnable) time.Duration {
+		proc.ActorDelay = func(stage.Runnable) time.Duration {
 			if !b.Loop.OneIn(b.plan.stalls) {
 				return 0
 			}
 			return b.Loop.Between(10*time.Microsecond, 20*time.Millisecond)
 		}
 	}
-	b.life, l.link = l, b.registry.Connect(l.Process)
+	b.proc, proc.link = proc, b.registry.Connect(proc.Process)
 	fs := b.disk.Mount()
 	var err error
-	if l.dir, err = datadir.Open(fs, dataDir, l.Uint64); err != nil {
-		l.fatal(err)
+	if proc.dir, err = datadir.Open(fs, dataDir, proc.Uint64); err != nil {
+		proc.fatal(err)
 		return
 	}
-	l.node, err = node.Start(node.Config{
-		ID: b.id, Runtime: l.Process, FS: fs, Dir: l.dir, MaxOpenFiles: b.plan.maxOpenFiles, Registry: l.link, Network: peerNetwork{l},
+	proc.node, err = node.Start(node.Config{
+		ID: b.id, Runtime: proc.Process, FS: fs, Dir: proc.dir, MaxOpenFiles: b.plan.maxOpenFiles, Registry: proc.link, Network: peerNetwork{proc},
 		Settings:    b.plan.settings,
 		Endpoints:   []metadata.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.host), Port: 9092}},
 		PeerAddress: peerAddress(b.host),
-		Logger:      slog.New(&logHandler{life: l}),
-		OnReady:     func() { l.ready = true },
-		OnFatal:     l.fatal,
+		Logger:      slog.New(&logHandler{proc: proc}),
+		OnReady:     func() { proc.ready = true },
+		OnFatal:     proc.fatal,
 	})
 	if err != nil {
-		l.fatal(err)
+		proc.fatal(err)
 		return
 	}
-	b.net.Listen(b.host, l.accept)
+	b.net.Listen(b.host, proc.accept)
 }
 
-// fatal ends a process that has given up, and starts another as a service manager would.
-func (l *life) fatal(err error) {
-	l.Note(l.name, "gives up: %v", err)
+// fatal ends a process after a fatal error, and starts another as a service manager would.
+func (proc *brokerProcess) fatal(err error) {
+	proc.Note(proc.name, "gives up: %v", err)
 	_, inUse := errors.AsType[*registry.NodeInUseError](err)
-	spoilt := l.spoiltFileIn(err)
+	damaged := proc.damagedPathIn(err)
 	switch {
-	case l.isCopy():
-		l.AfterFunc(0, func() { l.exit(false) })
+	case proc.isCopy():
+		proc.AfterFunc(0, func() { proc.exit(false) })
 		return
-	case !l.excused && !l.Dead() && spoilt == "" && (!inUse || l.ready):
-		l.Fail("%s gave up with a sound disk: %w", l.name, err)
+	case !proc.diskFailed && !proc.Dead() && damaged == "" && (!inUse || proc.ready):
+		proc.Fail("%s gave up with a sound disk: %w", proc.name, err)
 	}
-	l.Count("brokers", "a process gave up, and was started again")
-	l.AfterFunc(0, func() {
-		l.exit(false)
-		if spoilt != "" && errors.Is(err, vfs.ErrCorrupt) {
-			l.deleteAsTold(spoilt)
+	proc.Count("brokers", "a process gave up, and was started again")
+	proc.AfterFunc(0, func() {
+		proc.exit(false)
+		if damaged != "" && errors.Is(err, vfs.ErrCorrupt) {
+			proc.deleteAsTold(damaged)
 		}
-		l.process.AfterFunc(time.Second, l.start)
+		proc.process.AfterFunc(time.Second, proc.start)
 	})
 }
 
-// exit ends the process where it stands.
+// exit ends the process at once, with no shutdown.
 func (b *broker) exit(powerLost bool) {
-	if l := b.life; l != nil {
-		b.life = nil
-		l.Kill()
-		if l.node != nil {
-			l.node.Stage().Abandon()
+	if proc := b.proc; proc != nil {
+		b.proc = nil
+		proc.Kill()
+		if proc.node != nil {
+			proc.node.Stage().Abandon()
 		}
-		l.link.Exit()
+		proc.link.Exit()
 	}
 	b.net.Exit(b.host, powerLost)
 	if powerLost {
@@ -169,41 +171,41 @@ func (b *broker) exit(powerLost bool) {
 	}
 }
 
-// stop ends the process in good order, and checks that it leaves nothing behind.
-func (l *life) stop() {
-	l.leaving = true
-	for _, s := range l.served {
-		s.hangUp()
+// stop shuts the process down cleanly, and checks for leaks.
+func (proc *brokerProcess) stop() {
+	proc.leaving = true
+	for _, s := range proc.conns {
+		s.closeConn()
 	}
-	l.net.Exit(l.id, false)
-	l.node.Stop(func(err error) {
-		err = errors.Join(err, l.dir.Close())
-		if err != nil && !l.mayStopUncleanly() {
-			l.Fail("%s could not stop cleanly: %w", l.name, err)
+	proc.net.Exit(proc.id, false)
+	proc.node.Stop(func(err error) {
+		err = errors.Join(err, proc.dir.Close())
+		if err != nil && !proc.mayStopUncleanly() {
+			proc.Fail("%s could not stop cleanly: %w", proc.name, err)
 		}
-		// What the actors aborted as they stopped may take a step to arrive.
-		l.AfterFunc(time.Millisecond, func() {
-			l.Note(l.name, "has stopped")
-			l.checkLeaks()
-			l.exit(false)
+		// Actors abort their pending requests as they stop, and those replies take a step to arrive.
+		proc.AfterFunc(time.Millisecond, func() {
+			proc.Note(proc.name, "has stopped")
+			proc.checkLeaks()
+			proc.exit(false)
 		})
 	})
 }
 
 // mayStopUncleanly reports whether a fault can have kept a log from closing.
-func (l *life) mayStopUncleanly() bool {
-	return l.excused || l.Loop.Elapsed() < l.downUntil || l.plan.Rot || l.Dead() || l.loss != nil && l.loss.hidden
+func (proc *brokerProcess) mayStopUncleanly() bool {
+	return proc.diskFailed || proc.Loop.Elapsed() < proc.downUntil || proc.plan.BitFlips || proc.Dead() || proc.loss != nil && proc.loss.undetected
 }
 
-func (l *life) checkLeaks() {
-	switch actors := l.node.Stage().Actors(); {
+func (proc *brokerProcess) checkLeaks() {
+	switch actors := proc.node.Stage().Actors(); {
 	case len(actors) > 0:
-		l.Fail("%s stopped, but its actor %q runs on", l.name, actors[0].Name())
-	case l.disk.OpenFiles() > 0:
-		l.Fail("%s stopped with %d files open: a lease or a file has leaked", l.name, l.disk.OpenFiles())
-	case l.buffers > 0:
-		l.Fail("%s stopped with %d fetched buffers never released", l.name, l.buffers)
-	case l.calls > 0:
-		l.Fail("%s stopped with %d peer requests never answered", l.name, l.calls)
+		proc.Fail("%s stopped, but its actor %q runs on", proc.name, actors[0].Name())
+	case proc.disk.OpenFiles() > 0:
+		proc.Fail("%s stopped with %d files open: a lease or a file has leaked", proc.name, proc.disk.OpenFiles())
+	case proc.buffers > 0:
+		proc.Fail("%s stopped with %d fetched buffers never released", proc.name, proc.buffers)
+	case proc.calls > 0:
+		proc.Fail("%s stopped with %d peer requests never answered", proc.name, proc.calls)
 	}
 }

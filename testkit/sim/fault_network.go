@@ -26,21 +26,21 @@ func (w *world) links(host simnet.Host, outward bool, traffic simnet.Traffic, de
 	return rules
 }
 
-// impose applies rules, and gives the function that lifts them.
-func (f *fault) impose(rules ...simnet.Rule) (lift func()) {
+// applyRules applies network rules until undo is called.
+func (f *fault) applyRules(rules ...simnet.Rule) (undo func()) {
 	f.report("%v", rules)
-	undo := f.net.Impose(rules...)
+	remove := f.net.Apply(rules...)
 	return func() {
 		f.report("ends %v", rules)
-		undo()
+		remove()
 	}
 }
 
 func (f *fault) delay() {
 	longest := f.Loop.Between(20*time.Millisecond, 3*time.Second)
-	defer f.impose(f.links(f.victim().id, f.Loop.OneIn(2), simnet.AllTraffic, longest)...)()
+	defer f.applyRules(f.links(f.victim().id, f.Loop.OneIn(2), simnet.AllTraffic, longest)...)()
 	f.burst()
-	f.linger()
+	f.waitLong()
 }
 
 // messageKind is a kind of Kafka request, or of peer message.
@@ -56,7 +56,7 @@ func (k messageKind) String() string {
 	return kmsg.NameForKey(int16(k.number))
 }
 
-func (w *world) sending(to *simnet.Socket, frame []byte) {
+func (w *world) onSend(to *simnet.Socket, frame []byte) {
 	var kind messageKind
 	switch {
 	case to.Traffic == simnet.Control:
@@ -66,32 +66,33 @@ func (w *world) sending(to *simnet.Socket, frame []byte) {
 	default:
 		return
 	}
-	// Those of the start are seldom sent again.
-	if w.workload != nil && w.workload.Started() && !slices.Contains(w.spoken, kind) {
-		w.spoken = append(w.spoken, kind)
+	// Kinds that are sent before the workload starts are seldom sent again, so a fault would wait for them in
+	// vain.
+	if w.workload != nil && w.workload.Started() && !slices.Contains(w.sentKinds, kind) {
+		w.sentKinds = append(w.sentKinds, kind)
 	}
 	w.signal(event{kind: sentMessage, message: kind, to: to})
 }
 
-// detain holds one message until its sender may have given up, tried again and
-// moved on. Each kind is as likely as another, however rare.
-func (f *fault) detain() {
-	if len(f.spoken) == 0 {
+// delayOneMessage holds one message until its sender may have timed out, retried and moved on. Each kind of
+// message is equally likely to be chosen, however rarely it is sent.
+func (f *fault) delayOneMessage() {
+	if len(f.sentKinds) == 0 {
 		return
 	}
-	kinds := [...]messageKind{sched.Pick(f.Loop, f.spoken...), sched.Pick(f.Loop, f.spoken...)}
+	kinds := [...]messageKind{sched.Pick(f.Loop, f.sentKinds...), sched.Pick(f.Loop, f.sentKinds...)}
 	var release func()
 	f.workload.Burst(f.target)
 	if !f.await(3*time.Second, func(e event) bool {
 		if e.kind == sentMessage && slices.Contains(kinds[:], e.message) {
 			f.report("a %v from %d to %d", e.message, e.to.Remote(), e.to.Host)
-			release = f.net.Detain(e.to)
+			release = f.net.Hold(e.to)
 		}
 		return release != nil
 	}) {
 		return
 	}
-	f.hold(time.Second, 10*time.Second)
+	f.wait(time.Second, 10*time.Second)
 	f.burst()
 	f.report("it arrives")
 	release()
@@ -112,21 +113,21 @@ func (f *fault) cutOneWay() {
 	if !f.Loop.OneIn(3) {
 		rules = []simnet.Rule{sched.Pick(f.Loop, rules...)}
 	}
-	defer f.impose(rules...)()
+	defer f.applyRules(rules...)()
 	f.burst()
-	f.linger()
+	f.waitLong()
 }
 
 // isolate often leaves the clients and the registry connected, so that a deposed
 // leader is still asked to serve.
 func (f *fault) isolate() {
 	b, traffic := f.victim(), sched.Pick(f.Loop, simnet.AllTraffic, simnet.Peers, simnet.Peers, simnet.Control, simnet.Replication)
-	defer f.impose(append(f.links(b.id, true, traffic, 0), f.links(b.id, false, traffic, 0)...)...)()
-	if b.life != nil && f.Loop.OneIn(2) {
+	defer f.applyRules(append(f.links(b.id, true, traffic, 0), f.links(b.id, false, traffic, 0)...)...)()
+	if b.proc != nil && f.Loop.OneIn(2) {
 		f.report("%s cannot reach the registry", b.name)
-		defer b.life.link.Cut()()
+		defer b.proc.link.Cut()()
 	}
 	f.burst()
-	f.linger()
-	f.linger()
+	f.waitLong()
+	f.waitLong()
 }

@@ -11,8 +11,8 @@ import (
 
 // crash ends a broker's process, and gives the function that lets it start again.
 // A power loss that the settings do not survive becomes a kill.
-func (f *fault) crash(b *broker, powerLost bool) (revive func()) {
-	powerLost = powerLost && b.lose(history.PowerLoss)
+func (f *fault) crash(b *broker, powerLost bool) (restart func()) {
+	powerLost = powerLost && b.tryLose(history.PowerLoss)
 	if powerLost {
 		f.report("%s loses power", b.name)
 	} else {
@@ -22,7 +22,7 @@ func (f *fault) crash(b *broker, powerLost bool) (revive func()) {
 	return b.keepDown()
 }
 
-func (b *broker) keepDown() (revive func()) {
+func (b *broker) keepDown() (restart func()) {
 	b.keptDown++
 	return func() {
 		b.keptDown--
@@ -30,37 +30,35 @@ func (b *broker) keepDown() (revive func()) {
 	}
 }
 
-// stayDown is as likely to end before the controller notices as after.
+// stayDown waits while a broker is down. Half of the waits end before the controller can notice.
 func (f *fault) stayDown() {
 	if f.Loop.OneIn(2) {
-		f.hold(5*time.Millisecond, 500*time.Millisecond)
+		f.wait(5*time.Millisecond, 500*time.Millisecond)
 	} else {
-		f.linger()
+		f.waitLong()
 	}
 }
 
-func (f *fault) kill(b *broker) {
-	defer f.crash(b, false)()
+func (f *fault) crashAndRestart(b *broker, powerLost bool) {
+	defer f.crash(b, powerLost)()
 	f.stayDown()
 }
 
-func (f *fault) cutPower(b *broker) {
-	if !b.lose(history.PowerLoss) {
-		return
+func (f *fault) cutPower() {
+	if b := f.victim(); b.tryLose(history.PowerLoss) {
+		f.crashAndRestart(b, true)
 	}
-	defer f.crash(b, true)()
-	f.stayDown()
 }
 
 func (f *fault) crashAll() {
 	power := f.Loop.OneIn(2)
-	var revivals []func()
+	var restarts []func()
 	for _, b := range f.brokers {
-		revivals = append(revivals, f.crash(b, power))
+		restarts = append(restarts, f.crash(b, power))
 	}
-	for _, i := range f.Loop.Rand.Perm(len(revivals)) {
-		f.hold(5*time.Millisecond, 2*time.Second)
-		revivals[i]()
+	for _, i := range f.Loop.Rand.Perm(len(restarts)) {
+		f.wait(5*time.Millisecond, 2*time.Second)
+		restarts[i]()
 	}
 }
 
@@ -68,23 +66,23 @@ func (f *fault) crashAll() {
 // middle of a segment roll or a truncation.
 func (f *fault) crashAtWrite() {
 	b := f.victim()
-	l := b.life
-	if l == nil || b.sickDisk > 0 {
+	proc := b.proc
+	if proc == nil || b.diskFaults > 0 {
 		return
 	}
 	left := 1 + f.Loop.Rand.IntN(20)
-	b.sickDisk++
+	b.diskFaults++
 	b.disk.SetFault(func(op simdisk.Op, _ string) error {
-		if op >= simdisk.OpCreate && b.life == l && left > 0 {
+		if op >= simdisk.OpCreate && b.proc == proc && left > 0 {
 			left--
 			if left == 0 {
-				// Nothing that the process does from here on may show.
-				l.Kill()
+				// The process may run on until it yields, but nothing that it does must have any effect.
+				proc.Kill()
 				b.net.Exit(b.id, false)
 				f.Wake()
 			}
 		}
-		if left == 0 && b.life == l {
+		if left == 0 && b.proc == proc {
 			return simdisk.ErrDead
 		}
 		return nil
@@ -92,11 +90,10 @@ func (f *fault) crashAtWrite() {
 	f.workload.Burst(f.target)
 	f.Await(4*time.Second, func() bool { return left == 0 || f.healing })
 	b.disk.SetFault(nil)
-	b.sickDisk--
-	if left == 0 && b.life == l {
+	b.diskFaults--
+	if left == 0 && b.proc == proc {
 		b.interrupted = true
-		defer f.crash(b, f.Loop.OneIn(2))()
-		f.stayDown()
+		f.crashAndRestart(b, f.Loop.OneIn(2))
 	}
 }
 
@@ -112,36 +109,36 @@ func (f *fault) restart() {
 }
 
 func (b *broker) stoppable() bool {
-	return b.life != nil && b.life.ready && !b.life.leaving && !b.life.Paused()
+	return b.proc != nil && b.proc.ready && !b.proc.leaving && !b.proc.Paused()
 }
 
-// beginStop is SIGTERM.
+// beginStop does what SIGTERM does.
 func (f *fault) beginStop(b *broker) {
 	f.report("%s is told to stop", b.name)
-	l := b.life
-	l.leaving = true
-	l.node.Drain(func() { l.AfterFunc(0, l.stop) })
+	proc := b.proc
+	proc.leaving = true
+	proc.node.Drain(func() { proc.AfterFunc(0, proc.stop) })
 }
 
 // awaitExit waits for a broker that is kept down.
 func (f *fault) awaitExit(b *broker) {
-	for b.life != nil {
+	for b.proc != nil {
 		f.Sleep(20 * time.Millisecond)
 	}
 }
 
 func (f *fault) pause(b *broker) {
-	l := b.life
-	if l == nil || l.Paused() {
+	proc := b.proc
+	if proc == nil || proc.Paused() {
 		return
 	}
 	f.report("%s is paused", b.name)
-	l.Pause()
-	defer l.link.Silence()()
-	f.linger()
+	proc.Pause()
+	defer proc.link.SuspendRenewal()()
+	f.waitLong()
 	f.report("%s resumes", b.name)
-	l.Resume()
-	f.net.Resumed()
+	proc.Resume()
+	f.net.RetryStalled()
 }
 
 // jumpClock stays within message.timestamp.after.max.ms of the clients' clock.
@@ -150,25 +147,25 @@ func (f *fault) jumpClock() {
 	jump := f.Loop.Between(time.Second, 50*time.Minute)
 	b.skew = sched.Pick(f.Loop, -jump, jump)
 	f.report("the clock of %s is off by %v", b.name, b.skew)
-	if b.life != nil {
-		b.life.Skew = b.skew
+	if b.proc != nil {
+		b.proc.Skew = b.skew
 	}
 }
 
 func (f *fault) panicActor() {
 	b := f.victim()
 	for range 1 + f.Loop.Rand.IntN(3) {
-		if l := b.life; l != nil && l.node != nil {
-			if actors := l.node.Stage().Actors(); len(actors) > 0 {
+		if proc := b.proc; proc != nil && proc.node != nil {
+			if actors := proc.node.Stage().Actors(); len(actors) > 0 {
 				f.panicIn(b, sched.Pick(f.Loop, actors...))
 			}
 		}
-		f.hold(time.Millisecond, 500*time.Millisecond)
+		f.wait(time.Millisecond, 500*time.Millisecond)
 	}
 }
 
 func (f *fault) panicIn(b *broker, actor *stage.Ref) {
 	f.report("%q panics on %s", actor.Name(), b.name)
-	b.life.downUntil = f.Loop.Elapsed() + 6*time.Second
+	b.proc.downUntil = f.Loop.Elapsed() + 6*time.Second
 	actor.Do(func() { panic(injectedPanic) })
 }

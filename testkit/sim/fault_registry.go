@@ -9,62 +9,62 @@ import (
 )
 
 // controller gives the process that last took the lock, if it still runs.
-func (w *world) controller() *life {
+func (w *world) controller() *brokerProcess {
 	if w.image.Controller == messages.NoNode {
 		return nil
 	}
-	return w.broker(w.image.Controller).life
+	return w.broker(w.image.Controller).proc
 }
 
 func (f *fault) stopRegistry() {
 	f.report("it stops")
 	restart := f.registry.Stop()
-	f.linger()
+	f.waitLong()
 	f.report("it is back")
 	restart()
 	if f.Loop.OneIn(2) {
 		// Restarting Consul ends its sessions.
 		for _, b := range f.brokers {
-			if b.life != nil {
-				b.life.link.Expire()
+			if b.proc != nil {
+				b.proc.link.Expire()
 			}
 		}
 	}
 }
 
 func (f *fault) loseLock() {
-	if l := f.controller(); l != nil {
-		f.report("the session of %s ends", l.name)
-		l.link.Expire()
+	if proc := f.controller(); proc != nil {
+		f.report("the session of %s ends", proc.name)
+		proc.link.Expire()
 	}
 }
 
 func (f *fault) loseAnswer() {
-	f.waylay(8*time.Second, func(from *simregistry.Client, _ registry.Commit) (simregistry.Fate, bool) {
-		fate := simregistry.Fate{LoseAnswer: true}
+	f.interceptWrite(8*time.Second, func(from *simregistry.Client, _ registry.Commit) (simregistry.AppendFault, bool) {
+		failure := simregistry.AppendFault{LoseAnswer: true}
 		if f.Loop.OneIn(2) {
-			fate.Delay = f.Loop.Between(time.Millisecond, 2*time.Second)
+			failure.Delay = f.Loop.Between(time.Millisecond, 2*time.Second)
 		}
-		f.report("%s is not told of its write, which lands after %v", f.owner(from), fate.Delay)
-		return fate, true
+		f.report("%s is not told of its write, which lands after %v", f.owner(from), failure.Delay)
+		return failure, true
 	})
 }
 
-// forgetRegistry has the registry lose some or all of the metadata, and then restores it.
-func (f *fault) forgetRegistry() {
+// rollBackRegistry has the registry lose some or all of the metadata, and then restores it.
+func (f *fault) rollBackRegistry() {
 	var backup registry.MetadataLog
 	if f.Loop.OneIn(2) {
 		backup = f.registry.Backup()
-		f.linger()
+		f.waitLong()
 	}
-	// A restore finds only what some broker has stored, and a rollback shows only
-	// to a controller that can reach a broker which is ahead.
-	if !f.calm() || backup.Head != nil && backup.Head.Position == f.image.Position {
+	// A restore finds only what some broker has stored, and a controller detects a rollback only if it reaches a
+	// broker that is ahead. So the cluster must be healthy.
+	if !f.aloneInHealthyCluster() || backup.Head != nil && backup.Head.Position == f.image.Position {
 		return
 	}
 	f.report("it goes back to %+v", backup.Head)
-	f.forgetful = true
+	f.registryLostData = true
 	f.registry.Replace(backup)
-	f.linger()
-	f.orderRestores(f.registry, false, func() bool { return f.forgetful })
+	f.waitLong()
+	f.orderRestores(f.registry, false, func() bool { return f.registryLostData })
 }

@@ -15,16 +15,16 @@ import (
 // injectedPanic is the reason of every panic that is a fault and not a bug.
 const injectedPanic = "injected by the simulator"
 
-// lossAlarm begins a warning that must not be logged while nothing committed can be lost.
+// lossAlarm begins a warning that is a bug unless the plan allows data loss.
 const lossAlarm = "the leader lacks committed records"
 
 // shorterLog is logged when a replica finds that its log has lost its tail.
 const shorterLog = "a log reopened shorter than it was"
 
-// logHandler counts a broker's log messages, which is how rare paths are seen
-// without a switch in the broker, and puts them on the timeline.
+// logHandler counts a broker's log messages and puts them on the timeline. The counts show which rare paths ran,
+// with no hooks in the broker.
 type logHandler struct {
-	life  *life
+	proc  *brokerProcess
 	attrs []slog.Attr
 }
 
@@ -32,27 +32,27 @@ func (h *logHandler) Enabled(context.Context, slog.Level) bool { return true }
 func (h *logHandler) WithGroup(string) slog.Handler            { return h }
 
 func (h *logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &logHandler{life: h.life, attrs: slices.Concat(h.attrs, attrs)}
+	return &logHandler{proc: h.proc, attrs: slices.Concat(h.attrs, attrs)}
 }
 
 func (h *logHandler) Handle(_ context.Context, record slog.Record) error {
-	l := h.life
-	l.Count("log messages", record.Message)
-	if len(l.spoilt) > 0 {
+	proc := h.proc
+	proc.Count("log messages", record.Message)
+	if len(proc.damagedPaths) > 0 {
 		record.Attrs(func(a slog.Attr) bool {
-			if err, ok := a.Value.Any().(error); ok && errors.Is(err, datadir.ErrForeign) && l.spoiltFileIn(err) != "" {
-				l.deleteAsTold(l.spoiltFileIn(err))
+			if err, ok := a.Value.Any().(error); ok && errors.Is(err, datadir.ErrForeign) && proc.damagedPathIn(err) != "" {
+				proc.deleteAsTold(proc.damagedPathIn(err))
 			}
 			return true
 		})
 	}
-	if l.loss != nil && record.Message == shorterLog {
+	if proc.loss != nil && record.Message == shorterLog {
 		// The broker counts as in sync until the controller hears of it.
-		l.loss.hidden = true
+		proc.loss.undetected = true
 	}
 	bug := record.Message == stage.PanicMessage
-	bug = bug || strings.HasPrefix(record.Message, lossAlarm) && !l.plan.Reckless
-	if l.Timeline == nil && !bug {
+	bug = bug || strings.HasPrefix(record.Message, lossAlarm) && !proc.plan.AllowDataLoss
+	if proc.Timeline == nil && !bug {
 		return nil
 	}
 	var line strings.Builder
@@ -71,8 +71,8 @@ func (h *logHandler) Handle(_ context.Context, record slog.Record) error {
 	}
 	record.Attrs(add)
 	if bug {
-		l.Fail("%s: %s", l.name, &line)
+		proc.Fail("%s: %s", proc.name, &line)
 	}
-	l.Note(l.name, "%s %s", record.Level, &line)
+	proc.Note(proc.name, "%s %s", record.Level, &line)
 	return nil
 }

@@ -8,29 +8,28 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
-// loss is a broker's state from a fault that may have cost it committed records
-// until it has them all again.
+// loss describes a broker that may have lost committed records in a fault, until it has them all again.
 type loss struct {
-	// counted says that it is among the losses that the settings survive only so many of.
+	// counted says that the loss counts towards the number of replicas that the guarantees allow to be lost.
 	counted bool
-	// rotten says that a bit was flipped, which the broker may not have found yet.
-	rotten bool
-	// hidden says that the broker may be in an ISR before it has found the loss.
-	hidden bool
-	// spare says that the history was not told, because all that was lost has a copy
-	// elsewhere. No other loss may then take that copy.
-	spare bool
+	// corrupt says that a file was damaged, which the broker may not have detected yet.
+	corrupt bool
+	// undetected says that the broker may still be in an ISR without knowing of the loss.
+	undetected bool
+	// copiedElsewhere says that another replica has all that was lost, so the history was not told. No further
+	// loss is allowed meanwhile.
+	copiedElsewhere bool
 	// unmounted says that the broker's real folder has yet to come back.
 	unmounted bool
 	// outdated says that the broker has yet to register with a folder from before its last run.
 	outdated bool
-	// seenWhole counts the checks in a row that found the broker whole.
-	seenWhole int
+	// healthyChecks counts the consecutive checks that found the broker caught up.
+	healthyChecks int
 }
 
-// affordable reports whether the settings promise to survive a loss on this broker now.
-func (b *broker) affordable(kind history.Loss) bool {
-	if kind == history.PowerLoss && b.plan.Promise.FlushEveryWrite {
+// withinGuarantees reports whether the settings promise to survive a loss on this broker now.
+func (b *broker) withinGuarantees(kind history.Loss) bool {
+	if kind == history.PowerLoss && b.plan.Guarantees.FlushEveryWrite {
 		return true
 	}
 	lossy := 1
@@ -39,57 +38,58 @@ func (b *broker) affordable(kind history.Loss) bool {
 			lossy++
 		}
 	}
-	return lossy < b.plan.Promise.MinISR
+	return lossy < b.plan.Guarantees.MinISR
 }
 
-// lose tells the history of a loss, if the plan allows it, and reports whether it does.
-func (b *broker) lose(kind history.Loss) bool {
-	spared := slices.ContainsFunc(b.brokers, func(other *broker) bool { return other.loss != nil && other.loss.spare })
-	if b.forgetful || spared || !b.affordable(kind) && (!b.plan.Reckless || b.rotting()) {
+// tryLose reports whether the plan allows this loss now, and if so tells the history of it.
+func (b *broker) tryLose(kind history.Loss) bool {
+	copyNeeded := slices.ContainsFunc(b.brokers, func(other *broker) bool { return other.loss != nil && other.loss.copiedElsewhere })
+	if b.registryLostData || copyNeeded || !b.withinGuarantees(kind) && (!b.plan.AllowDataLoss || b.anyCorrupt()) {
 		return false
 	}
 	// An unclean election forgets the other candidates.
-	b.beyondPromise = b.beyondPromise || !b.affordable(kind) || b.plan.Promise.UncleanElection
-	clear(b.inherited)
+	b.mayNeedOperator = b.mayNeedOperator || !b.withinGuarantees(kind) || b.plan.Guarantees.UncleanElection
+	clear(b.batchesAtStart)
 	if b.loss == nil {
 		b.loss = &loss{}
 	}
-	b.loss.counted = b.loss.counted || kind == history.DiskLoss || !b.plan.Promise.FlushEveryWrite
+	b.loss.counted = b.loss.counted || kind == history.DiskLoss || !b.plan.Guarantees.FlushEveryWrite
 	b.history.Lose(b.id, kind)
 	return true
 }
 
-// loseSpare is lose for a stopped broker whose every record another replica has too.
-// No record may then be lost, whatever the settings promise.
-func (b *broker) loseSpare() bool {
+// tryLoseCopied is tryLose for a stopped broker whose every record another replica has too. No record may then be
+// lost, whatever the settings.
+func (b *broker) tryLoseCopied() bool {
 	// With a minimum ISR of 1, a reassignment may drop the other replica at any time.
-	if !b.lossless() || b.plan.Admin && b.plan.Promise.MinISR == 1 || !b.dispensable() {
+	if !b.lossless() || b.plan.Admin && b.plan.Guarantees.MinISR == 1 || !b.fullyCopied() {
 		return false
 	}
 	b.Count("operator", "a mistake was made that may cost no record")
-	b.noteLoss(loss{counted: true, spare: true})
+	b.noteLoss(loss{counted: true, copiedElsewhere: true})
 	return true
 }
 
 // noteLoss notes a loss of which the history is not told.
 func (b *broker) noteLoss(l loss) {
-	b.beyondPromise = b.beyondPromise || !b.affordable(history.DiskLoss) || b.plan.Promise.UncleanElection
+	b.mayNeedOperator = b.mayNeedOperator || !b.withinGuarantees(history.DiskLoss) || b.plan.Guarantees.UncleanElection
 	b.loss = &l
-	clear(b.inherited)
+	clear(b.batchesAtStart)
 }
 
 // lossless reports whether every broker, and the registry, has all that it should.
 func (w *world) lossless() bool {
-	return !w.forgetful && !slices.ContainsFunc(w.brokers, func(b *broker) bool { return b.loss != nil })
+	return !w.registryLostData && !slices.ContainsFunc(w.brokers, func(b *broker) bool { return b.loss != nil })
 }
 
-// rotting reports whether some broker has a flipped bit. Its replica cannot lead, so
-// losing the other copies would leave the partition offline, as it should.
-func (w *world) rotting() bool {
-	return slices.ContainsFunc(w.brokers, func(b *broker) bool { return b.loss != nil && b.loss.rotten })
+// anyCorrupt reports whether some broker has a damaged file. Its replica cannot lead, so losing the other copies
+// would rightly leave the partition offline.
+func (w *world) anyCorrupt() bool {
+	return slices.ContainsFunc(w.brokers, func(b *broker) bool { return b.loss != nil && b.loss.corrupt })
 }
 
-// checkRegistration holds that a folder from before the broker's last run has no claim to lead.
+// checkRegistration checks that a broker which registers with an outdated folder is no longer a candidate for
+// leader.
 func (b *broker) checkRegistration() {
 	if b.loss == nil || !b.loss.outdated {
 		return
@@ -116,28 +116,27 @@ func (w *world) watchLosses(r *sched.Routine) {
 	}
 }
 
-// recovered gives a broker with a hidden loss a second without faults to find it.
+// recovered reports whether the loss is over. For an undetected loss it waits for a second without faults, in
+// which the broker must detect it.
 func (b *broker) recovered() bool {
 	l := b.loss
-	if l.unmounted || l.hidden && !b.quiet(nil) || !b.whole() {
-		l.seenWhole = 0
+	if l.unmounted || l.undetected && !b.noFaultActive(nil) || !b.caughtUp() {
+		l.healthyChecks = 0
 		return false
 	}
-	l.seenWhole++
-	return !l.hidden || l.seenWhole > 4
+	l.healthyChecks++
+	return !l.undetected || l.healthyChecks > 4
 }
 
-// whole reports whether the broker is in every ISR, with sound logs.
-func (b *broker) whole() bool {
-	if !b.registered() || b.sickDisk > 0 || b.forgetful {
+// caughtUp reports whether the broker is in the ISR of all its partitions, with undamaged logs.
+func (b *broker) caughtUp() bool {
+	if !b.registered() || b.diskFaults > 0 || b.registryLostData {
 		return false
 	}
-	for p := range partitionsOf(b.image) {
-		if slices.Contains(p.Replicas, b.id) && !slices.Contains(p.ISR, b.id) {
-			return false
-		}
+	if slices.ContainsFunc(b.hosted(), func(p namedPartition) bool { return !slices.Contains(p.ISR, b.id) }) {
+		return false
 	}
-	if b.loss.rotten {
+	if b.loss.corrupt {
 		_, damaged := b.readLogs()
 		return damaged == ""
 	}

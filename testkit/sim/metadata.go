@@ -11,20 +11,20 @@ import (
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
 )
 
-// placed is a partition in some image.
-type placed struct {
+// namedPartition is a partition's state with its ID and topic name.
+type namedPartition struct {
 	*metadata.Partition
 	id    messages.PartitionID
 	topic string
 }
 
-func (p placed) String() string { return messages.PartitionName(p.topic, p.id.Index) }
+func (p namedPartition) String() string { return messages.PartitionName(p.topic, p.id.Index) }
 
-func partitionsOf(image *metadata.Image) iter.Seq[placed] {
-	return func(yield func(placed) bool) {
+func partitionsOf(image *metadata.Image) iter.Seq[namedPartition] {
+	return func(yield func(namedPartition) bool) {
 		for t := range image.Topics.All() {
 			for i, p := range t.Partitions {
-				if !yield(placed{p, messages.PartitionID{Topic: t.ID, Index: int32(i)}, t.Name}) {
+				if !yield(namedPartition{p, messages.PartitionID{Topic: t.ID, Index: int32(i)}, t.Name}) {
 					return
 				}
 			}
@@ -32,8 +32,13 @@ func partitionsOf(image *metadata.Image) iter.Seq[placed] {
 	}
 }
 
-// after gives the image that a write to the registry leads to.
-func (w *world) after(commit registry.Commit) (*metadata.Image, error) {
+// hosted lists the partitions of which the broker has a replica.
+func (b *broker) hosted() []namedPartition {
+	return slices.DeleteFunc(slices.Collect(partitionsOf(b.image)), func(p namedPartition) bool { return !slices.Contains(p.Replicas, b.id) })
+}
+
+// imageAfter gives the image that a write to the registry leads to.
+func (w *world) imageAfter(commit registry.Commit) (*metadata.Image, error) {
 	if commit.Snapshot {
 		return metadata.DecodeImage(commit.Data)
 	}
@@ -44,14 +49,14 @@ func (w *world) after(commit registry.Commit) (*metadata.Image, error) {
 	return w.image.Apply(delta)
 }
 
-// committed follows the metadata log, and checks each step of it.
-func (w *world) committed(from *simregistry.Client, commit registry.Commit) {
+// onCommit follows the metadata log, and checks each step of it.
+func (w *world) onCommit(from *simregistry.Client, commit registry.Commit) {
 	before := w.image
-	image, err := w.after(commit)
+	image, err := w.imageAfter(commit)
 	switch restored := err == nil && image.Position.Generation > before.Position.Generation; {
 	case restored:
-		w.forgetful = false
-	case w.forgetful:
+		w.registryLostData = false
+	case w.registryLostData:
 		return
 	case err != nil:
 		w.Fail("%s forked the metadata log: %w", w.owner(from), err)
@@ -61,17 +66,20 @@ func (w *world) committed(from *simregistry.Client, commit registry.Commit) {
 	}
 	w.image = image
 	if image.Controller != before.Controller {
-		w.changed("the controller moved", "the controller is broker %d", image.Controller)
+		w.Count("metadata", "the controller moved")
+		w.Note("metadata", "the controller is broker %d", image.Controller)
 	}
 	for _, b := range image.Brokers {
-		if old := before.Broker(b.ID); old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining || old.Dead != b.Dead {
+		old := before.Broker(b.ID)
+		if old == nil || old.Epoch != b.Epoch || old.Fenced != b.Fenced || old.Draining != b.Draining || old.Dead != b.Dead {
 			w.Note("metadata", "broker %d: epoch %d, fenced %v, draining %v, dead %v", b.ID, b.Epoch, b.Fenced, b.Draining, b.Dead)
 		}
-		if old := before.Broker(b.ID); old != nil && old.Incarnation != b.Incarnation {
+		if old != nil && old.Incarnation != b.Incarnation {
 			w.broker(b.ID).checkRegistration()
 		}
-		if old := before.Broker(b.ID); old != nil && old.DiskState != b.DiskState {
-			w.changed("a disk was found "+b.DiskState.String(), "broker %d: disk %v", b.ID, b.DiskState)
+		if old != nil && old.DiskState != b.DiskState {
+			w.Count("metadata", "a disk was found "+b.DiskState.String())
+			w.Note("metadata", "broker %d: disk %v", b.ID, b.DiskState)
 		}
 	}
 	for p := range partitionsOf(image) {
@@ -79,7 +87,7 @@ func (w *world) committed(from *simregistry.Client, commit registry.Commit) {
 			w.Note("metadata", "%v: %+v", p, *p.Partition)
 			for _, b := range w.brokers {
 				if !slices.Contains(p.Replicas, b.id) {
-					delete(b.inherited, p.String())
+					delete(b.batchesAtStart, p.String())
 				}
 			}
 			if old != nil && image.Position.Generation == before.Position.Generation {
@@ -91,21 +99,16 @@ func (w *world) committed(from *simregistry.Client, commit registry.Commit) {
 	w.signal(event{kind: changedMetadata})
 }
 
-func (w *world) changed(what, format string, args ...any) {
-	w.Count("metadata", what)
-	w.Note("metadata", format, args...)
-}
-
 func (w *world) owner(link *simregistry.Client) string {
 	for _, b := range w.brokers {
-		if b.life != nil && b.life.link == link {
+		if b.proc != nil && b.proc.link == link {
 			return b.name
 		}
 	}
 	return "a dead broker"
 }
 
-func (w *world) checkStep(old *metadata.Partition, p placed) {
+func (w *world) checkStep(old *metadata.Partition, p namedPartition) {
 	switch {
 	case p.Epoch < old.Epoch || p.LeaderEpoch < old.LeaderEpoch:
 		w.Fail("an epoch of %v went back", p)
@@ -132,13 +135,13 @@ func (w *world) checkStep(old *metadata.Partition, p placed) {
 	count("a reassignment ended", len(old.Adding)+len(old.Removing) > 0 && len(p.Adding)+len(p.Removing) == 0)
 }
 
-// unsettled names something that a healthy, idle cluster would have dealt with.
-func (w *world) unsettled() string {
+// notConverged names something that a healthy, idle cluster would have dealt with, or gives "".
+func (w *world) notConverged() string {
 	for _, b := range w.brokers {
 		if !b.registered() {
 			return b.name + " is not registered"
 		}
-		if b.life.node.View().Position != w.image.Position {
+		if b.proc.node.View().Position != w.image.Position {
 			return b.name + " does not have the latest metadata"
 		}
 	}
@@ -155,23 +158,24 @@ func (w *world) unsettled() string {
 
 // registered reports whether the registry has the running process as active.
 func (b *broker) registered() bool {
-	if b.life == nil || !b.life.ready {
+	if b.proc == nil || !b.proc.ready {
 		return false
 	}
 	known := b.image.Broker(b.id)
-	return known.Active() && known.DiskState == metadata.DiskSound && known.Incarnation == b.life.node.View().Incarnation
+	return known.Active() && known.DiskState == metadata.DiskSound && known.Incarnation == b.proc.node.View().Incarnation
 }
 
-// leadsFromAWorseDisk excuses a full leader whose betters are too few to commit without it.
-func (w *world) leadsFromAWorseDisk(p placed) bool {
+// leadsFromAWorseDisk reports whether an ISR member has a healthier disk than the leader. A leader with a full
+// disk may stay if those members are too few to meet the minimum ISR.
+func (w *world) leadsFromAWorseDisk(p namedPartition) bool {
 	if p.Leader == messages.NoNode {
 		return false
 	}
-	state, betters := w.image.Broker(p.Leader).DiskState, int32(0)
+	state, healthier := w.image.Broker(p.Leader).DiskState, int32(0)
 	for _, id := range p.ISR {
 		if w.image.Broker(id).DiskState < state {
-			betters++
+			healthier++
 		}
 	}
-	return betters > 0 && (state != metadata.DiskFull || betters >= p.MinISR)
+	return healthier > 0 && (state != metadata.DiskFull || healthier >= p.MinISR)
 }

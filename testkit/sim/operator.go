@@ -16,11 +16,11 @@ import (
 // operatorDelay is how long a partition is offline, with every broker up and no fault, before an operator acts.
 const operatorDelay = 3 * time.Second
 
-// forceElections is the operator who, once every broker and folder is back, accepts
-// the loss in partitions that have no candidate left.
+// forceElections acts as an operator who, once every broker and folder is back, forces an unclean election in each
+// partition that has no candidate left.
 func (w *world) forceElections(r *sched.Routine) {
 	allBack := func() bool {
-		return w.quiet(nil) && !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() })
+		return w.noFaultActive(nil) && !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() })
 	}
 	for {
 		before, wereBack := w.image, allBack()
@@ -34,7 +34,7 @@ func (w *world) forceElections(r *sched.Routine) {
 			if !p.AwaitsOperator() || before.Partition(p.id) != p.Partition {
 				continue
 			}
-			if !w.beyondPromise {
+			if !w.mayNeedOperator {
 				w.Fail("%v needs an operator, though its settings promise to survive these faults: %+v", p, *p.Partition)
 			}
 			w.Count("operator", "an election was forced")
@@ -42,14 +42,14 @@ func (w *world) forceElections(r *sched.Routine) {
 			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: p.topic, Partitions: []int32{p.id.Index}})
 		}
 		if len(request.Topics) > 0 {
-			w.brokers[0].life.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
+			w.brokers[0].proc.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
 		}
 	}
 }
 
-// spoiltFileIn gives the spoilt file or folder that an error names, or "".
-func (b *broker) spoiltFileIn(err error) string {
-	for _, name := range b.spoilt {
+// damagedPathIn gives the damaged file or folder that an error names, or "".
+func (b *broker) damagedPathIn(err error) string {
+	for _, name := range b.damagedPaths {
 		if strings.Contains(err.Error(), name+":") {
 			return name
 		}
@@ -57,12 +57,12 @@ func (b *broker) spoiltFileIn(err error) string {
 	return ""
 }
 
-// deleteAsTold is the operator who follows a broker's advice about a spoilt file or folder.
+// deleteAsTold acts as an operator who follows a broker's advice to delete a damaged file or folder.
 func (b *broker) deleteAsTold(name string) {
 	b.Count("operator", "a broker named a spoilt file or folder, which was then deleted")
 	b.Note("operator", "deletes %s of %s", name, b.name)
 	b.disk.Delete(name)
-	clear(b.inherited)
+	clear(b.batchesAtStart)
 }
 
 // orderRestores does what the operator's guide says: it orders a restore until no more is needed.

@@ -16,7 +16,6 @@ import (
 	"github.com/troupe-mq/troupe/messages/peer"
 	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
-	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
 )
 
 var (
@@ -32,7 +31,7 @@ func peerAddress(id messages.NodeID) string { return fmt.Sprint(peerPrefix, id) 
 
 // peerNetwork implements [peer.Network]. Each call has a connection of its
 // own, so that calls overtake each other.
-type peerNetwork struct{ *life }
+type peerNetwork struct{ *brokerProcess }
 
 func (n peerNetwork) dial(address string, traffic simnet.Traffic) *simnet.Socket {
 	id, err := strconv.Atoi(strings.TrimPrefix(address, peerPrefix))
@@ -52,7 +51,7 @@ func peerError(err error) error {
 func (n peerNetwork) Call(address string, request peer.Message, timeout time.Duration, reply func(peer.Message, error)) {
 	socket := n.dial(address, simnet.Control)
 	timer := n.AfterFunc(timeout, func() {
-		socket.Vanish()
+		socket.CloseSilently()
 		reply(nil, errTimeout)
 	})
 	socket.Closed = func(err error) {
@@ -61,54 +60,54 @@ func (n peerNetwork) Call(address string, request peer.Message, timeout time.Dur
 	}
 	socket.Receive = func(frame []byte) {
 		timer.Stop()
-		socket.Vanish()
+		socket.CloseSilently()
 		reply(n.decode(socket, frame), nil)
 	}
 	socket.Send(n.encode(request))
 }
 
-func (l *life) servePeer(socket *simnet.Socket) {
+func (proc *brokerProcess) servePeer(socket *simnet.Socket) {
 	socket.Closed = func(error) {}
 	socket.Receive = func(frame []byte) {
 		answered := false
-		l.calls++
-		l.node.ServePeer(l.decode(socket, frame), func(answer peer.Message) {
+		proc.calls++
+		proc.node.ServePeer(proc.decode(socket, frame), func(answer peer.Message) {
 			if answered {
-				l.Fail("%s answered a peer twice", l.name)
+				proc.Fail("%s answered a peer twice", proc.name)
 			}
 			answered = true
-			l.calls--
+			proc.calls--
 			if answer == nil {
 				socket.Close()
 				return
 			}
-			socket.Send(l.encode(answer))
-			socket.Vanish()
+			socket.Send(proc.encode(answer))
+			socket.CloseSilently()
 		})
 	}
 }
 
-func (l *life) encode(message peer.Message) []byte {
+func (proc *brokerProcess) encode(message peer.Message) []byte {
 	body, err := peer.Encode(message)
 	if err != nil {
-		l.Fail("%s: %w", l.name, err)
+		proc.Fail("%s: %w", proc.name, err)
 	}
 	return binary.BigEndian.AppendUint16(body, message.PeerKind())
 }
 
-func (l *life) decode(socket *simnet.Socket, frame []byte) peer.Message {
+func (proc *brokerProcess) decode(socket *simnet.Socket, frame []byte) peer.Message {
 	end := len(frame) - 2
 	message, err := peer.Decode(binary.BigEndian.Uint16(frame[end:]), frame[:end])
 	if err != nil {
-		l.Fail("%s: %w", l.name, err)
-	} else if l.Verbose {
-		l.Note(l.name, "hears from broker %d: %s", socket.Remote(), workload.Describe(message))
+		proc.Fail("%s: %w", proc.name, err)
+	} else {
+		proc.Received(proc.name, socket.Remote(), message)
 	}
-	// The cluster's secret is the one thing that no seed decides.
+	// The cluster's secret does not come from the seed, so it must stay out of the trace hash.
 	if answer, ok := message.(*peer.Copy); ok {
 		frame = bytes.Replace(frame, answer.Secret, nil, 1)
 	}
-	l.net.Observe(frame)
+	proc.net.Observe(frame)
 	return message
 }
 
@@ -140,9 +139,7 @@ func (f *fetchLink) Fetch(request *kmsg.FetchRequest, timeout time.Duration, rep
 		f.socket = f.dial(f.address, simnet.Replication)
 		f.socket.Receive, f.socket.Closed = f.receive, f.fail
 	}
-	if f.Verbose {
-		f.Note(f.name, "asks broker %d: %s", f.socket.Remote(), workload.Describe(request))
-	}
+	f.Sent(f.name, f.socket.Remote(), request)
 	f.reply, f.version = reply, request.Version
 	f.timer = f.AfterFunc(timeout, func() { f.fail(errTimeout) })
 	f.socket.Send(followerFormatter.AppendRequest(make([]byte, 0, 160), request, 0))
@@ -154,9 +151,7 @@ func (f *fetchLink) receive(frame []byte) {
 	if _, err := wire.ParseResponse(frame[wire.SizeLength:], response); err != nil {
 		f.Fail("%s: %w", f.name, err)
 	}
-	if f.Verbose {
-		f.Note(f.name, "hears from broker %d: %s", f.socket.Remote(), workload.Describe(response))
-	}
+	f.Received(f.name, f.socket.Remote(), response)
 	for i := range response.Topics {
 		for j := range response.Topics[i].Partitions {
 			switch p := &response.Topics[i].Partitions[j]; {
@@ -170,7 +165,7 @@ func (f *fetchLink) receive(frame []byte) {
 		}
 	}
 	f.buffers++
-	f.finish(response, &fetched{f.life, frame}, nil)
+	f.finish(response, &fetchBuffer{f.brokerProcess, frame}, nil)
 }
 
 func (f *fetchLink) fail(err error) {
@@ -194,13 +189,13 @@ func (f *fetchLink) Close() {
 	f.fail(errClosed)
 }
 
-// fetched is a follower's buffer. Release spoils it, so that a later use shows.
-type fetched struct {
-	*life
+// fetchBuffer is a follower's buffer. Release zeroes it, so that a use after release is detected.
+type fetchBuffer struct {
+	*brokerProcess
 	frame []byte
 }
 
-func (b *fetched) Release() {
+func (b *fetchBuffer) Release() {
 	if b.frame == nil {
 		b.Fail("%s released a fetched buffer twice", b.name)
 	}

@@ -14,25 +14,23 @@ import (
 	"github.com/troupe-mq/troupe/testkit/sim/internal/workload"
 )
 
-// plan is all that a seed decides before its run begins. Each seed has only some of
-// the clients and faults: a run with a few kinds repeats them often enough to go
-// deep, where a run with all would have each undo the others' work.
+// plan is all that a seed decides before its run begins. Each seed has only some of the clients and faults,
+// because a few kinds that repeat reach deeper states than many that undo each other's effects.
 type plan struct {
 	workload.Plan
 	static   map[string]string
 	settings *settings.Broker
 	faults   []*faultKind
-	// Faults strike for duration, at most gap apart, and with earlyFaults even
-	// while the cluster forms.
+	// Faults start for duration, at most gap apart. With earlyFaults they start while the cluster still forms.
 	duration, gap time.Duration
 	earlyFaults   bool
-	// latency and diskLatency are the longest that a frame and a piece of
-	// background work take. One message in stalls, if not 0, finds its actor slow.
+	// latency and diskLatency are the longest that a frame and a piece of background work take. If stalls is not
+	// 0, one actor message in that many is delayed.
 	latency, diskLatency time.Duration
 	stalls               int
 	maxOpenFiles         int
-	// latecomer says that the last broker joins while the clients are at work.
-	latecomer bool
+	// lastJoinsLate says that the last broker joins while the clients are at work.
+	lastJoinsLate bool
 }
 
 func drawPlan(l *sched.Loop, fault string) plan {
@@ -46,11 +44,11 @@ func drawPlan(l *sched.Loop, fault string) plan {
 		stalls:       sched.Pick(l, 0, 10, 100),
 	}
 	p.Brokers = sched.Pick[int32](l, 1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 5)
-	p.Reckless = l.OneIn(8)
-	p.Promise = history.Settings{
+	p.AllowDataLoss = l.OneIn(8)
+	p.Guarantees = history.Settings{
 		MinISR:          min(sched.Pick(l, 1, 1, 2, 2, 2, 2, 2, 3), int(p.Brokers)),
 		FlushEveryWrite: l.OneIn(5),
-		UncleanElection: p.Reckless && l.OneIn(3),
+		UncleanElection: p.AllowDataLoss && l.OneIn(3),
 	}
 	p.drawClients(l)
 	p.drawTopics(l)
@@ -58,7 +56,7 @@ func drawPlan(l *sched.Loop, fault string) plan {
 	for _, kind := range faultKinds {
 		if l.OneIn(kind.rarity) || fault != "" && strings.Contains(kind.name, fault) {
 			p.faults = append(p.faults, kind)
-			p.Rot = p.Rot || kind.rots
+			p.BitFlips = p.BitFlips || kind.flipsBits
 		}
 	}
 	if len(p.faults) == 0 {
@@ -89,7 +87,7 @@ func (p *plan) drawClients(l *sched.Loop) {
 func (p *plan) drawTopics(l *sched.Loop) {
 	topic := func(name string) workload.TopicPlan {
 		t := workload.TopicPlan{Name: name, Partitions: sched.Pick[int32](l, 1, 1, 2)}
-		t.Replicas = int16(min(max(sched.Pick(l, 1, 2, 3, 3, 3, 3, 3, 3, 3, 4), p.Promise.MinISR), int(p.Brokers)))
+		t.Replicas = int16(min(max(sched.Pick(l, 1, 2, 3, 3, 3, 3, 3, 3, 3, 4), p.Guarantees.MinISR), int(p.Brokers)))
 		set := func(key string, value any) { t.Config = append(t.Config, [2]string{key, fmt.Sprint(value)}) }
 		set("internal.segment.bytes", sched.Pick(l, 1000, 4000, 16000))
 		set("index.interval.bytes", sched.Pick(l, 0, 300, 4096))
@@ -115,9 +113,9 @@ func (p *plan) drawTopics(l *sched.Loop) {
 func (p *plan) drawSettings(l *sched.Loop) {
 	p.static = map[string]string{}
 	set := func(key string, values ...any) { p.static[key] = fmt.Sprint(sched.Pick(l, values...)) }
-	set("min.insync.replicas", p.Promise.MinISR)
-	set("unclean.leader.election.enable", p.Promise.UncleanElection)
-	if p.Promise.FlushEveryWrite {
+	set("min.insync.replicas", p.Guarantees.MinISR)
+	set("unclean.leader.election.enable", p.Guarantees.UncleanElection)
+	if p.Guarantees.FlushEveryWrite {
 		set("log.flush.interval.messages", 1)
 	}
 	lag := sched.Pick(l, 600, 1500, 1500, 4000)
@@ -141,11 +139,11 @@ func (p *plan) drawSettings(l *sched.Loop) {
 	set("group.consumer.heartbeat.interval.ms", 1000)
 	set("offsets.commit.timeout.ms", 500, 5000)
 	set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 1000)
-	set("transaction.state.log.min.isr", p.Promise.MinISR)
+	set("transaction.state.log.min.isr", p.Guarantees.MinISR)
 	for _, prefix := range []string{"offsets.topic.", "transaction.state.log."} {
 		set(prefix+"num.partitions", 1, 1, 2)
 		set(prefix+"segment.bytes", 2000, 1<<20)
-		// The default grows with the cluster, so it promises less until all have joined.
+		// The default factor grows with the cluster, so it would guarantee less until all brokers have joined.
 		set(prefix+"replication.factor", min(p.Brokers, 3))
 	}
 	p.drawBalancer(l, set)

@@ -2,8 +2,8 @@
 // network, clock, registry and clients, under faults drawn from a seed. Only one
 // thing runs at a time, so a seed always gives the same run.
 //
-// A run has three parts. Clients work while faults strike. Then the faults heal,
-// and the cluster must settle and serve an auditor that reads everything back.
+// A run has three parts. Clients work while faults are injected. Then the faults heal,
+// and the cluster must converge and serve an auditor that reads everything back.
 // Last, the brokers stop, and their disks and the clients' history are checked.
 //
 // This package is the broker's own and may change in any release.
@@ -26,9 +26,9 @@ import (
 )
 
 const (
-	// patience is how long a cluster without faults may take over anything.
-	patience = time.Minute
-	// maxSteps ends a run in which something spins. A sound one takes a hundredth of it.
+	// recoveryTimeout is how long a cluster without faults may take to reach any goal.
+	recoveryTimeout = time.Minute
+	// maxSteps ends a run that is in a livelock. A normal run takes a hundredth of it.
 	maxSteps = 5_000_000
 )
 
@@ -56,7 +56,7 @@ type Result struct {
 	// Hash covers every step that the scheduler took and every frame delivered.
 	Hash      uint64
 	Simulated time.Duration
-	// Counts says how often each fault struck and each rare path was taken.
+	// Counts says how often each fault was injected and each rare path was taken.
 	Counts map[Counter]int
 }
 
@@ -73,21 +73,22 @@ type world struct {
 
 	// image is the metadata as the registry has it.
 	image *metadata.Image
-	// faults is those that have struck, and healing tells them to end.
+	// faults holds every fault that has started, and healing tells them to end.
 	faults  []*fault
 	healing bool
-	// ambushes wait for a write to the registry, and the first that takes it decides its fate.
-	ambushes []ambush
-	// spoken lists the kinds of message that have been sent so far.
-	spoken []messageKind
-	// forgetful says that the registry has lost metadata and is not yet restored.
-	forgetful bool
-	// retiring is the one broker that faults decommission, and mourning says that one is kept dead.
-	retiring *broker
-	mourning bool
-	// beyondPromise says that there has been a loss which the settings do not promise to survive unaided.
-	beyondPromise  bool
-	spareHostInUse bool
+	// interceptors wait for a write to the registry. The first that matches a write chooses its fault.
+	interceptors []interceptor
+	// sentKinds lists the kinds of message that have been sent so far.
+	sentKinds []messageKind
+	// registryLostData says that the registry has lost metadata and is not yet restored.
+	registryLostData bool
+	// decommissionTarget is the one broker that faults decommission. keepingDead says that stayDead is running.
+	decommissionTarget *broker
+	keepingDead        bool
+	// mayNeedOperator says that a data loss has exceeded the guarantees, so a partition may need a forced
+	// election.
+	mayNeedOperator bool
+	spareHostInUse  bool
 }
 
 // Run simulates one seed.
@@ -102,12 +103,12 @@ func Run(seed uint64, options Options) Result {
 		image:    metadata.EmptyImage(),
 	}
 	w.net = simnet.New(loop, w.plan.Brokers+1, w.plan.latency)
-	w.net.OnSend = w.sending
-	w.registry.OnAppend, w.registry.OnCommit = w.appending, w.committed
+	w.net.OnSend = w.onSend
+	w.registry.OnAppend, w.registry.OnCommit = w.onAppend, w.onCommit
 	w.run()
 	result := Result{Seed: seed, Fault: options.Fault, Err: w.Err, Hash: loop.Hash(), Simulated: loop.Elapsed(), Counts: w.Counts}
 
-	// The faults of a failed run undo themselves as they are freed, which is no part of it.
+	// Closing the loop runs the deferred calls of unfinished faults, which must not appear on the timeline.
 	w.Timeline = nil
 	loop.Close()
 	for _, b := range w.brokers {
@@ -122,11 +123,11 @@ func (w *world) run() {
 			w.Fail("a panic outside any actor: %v\n%s", reason, debug.Stack())
 		}
 	}()
-	director := w.process.Start(w.direct)
-	for steps := 0; w.Err == nil && !director.Done(); steps++ {
+	phases := w.process.Start(w.runPhases)
+	for steps := 0; w.Err == nil && !phases.Done(); steps++ {
 		w.Loop.Step(time.Hour)
 		if steps == maxSteps {
-			w.Fail("something spins: the run took %d steps", maxSteps)
+			w.Fail("the run is in a livelock: it took %d steps", maxSteps)
 		}
 		if steps%64 == 0 && w.history.Failed() {
 			w.Fail("%w", w.history.Found().Err())
@@ -134,30 +135,30 @@ func (w *world) run() {
 	}
 }
 
-// direct is the script of a run.
-func (w *world) direct(r *sched.Routine) {
+// runPhases takes a run through the three parts that the package comment describes.
+func (w *world) runPhases(r *sched.Routine) {
 	w.plan.describe(w.Trace)
 	for id := range w.plan.Brokers {
 		b := w.newBroker(id + 1)
-		if w.plan.latecomer && b.id == w.plan.Brokers {
+		if w.plan.lastJoinsLate && b.id == w.plan.Brokers {
 			w.joinLate(b)
 		}
 		w.process.AfterFunc(w.Loop.Between(time.Millisecond, 200*time.Millisecond), b.start)
 	}
 	w.workload = workload.Start(w.plan.Plan, w.Trace, w.net, w.history, func() *metadata.Image { return w.image })
-	w.insist(r, "start", func() string {
+	w.waitUntil(r, "start", func() string {
 		if !w.workload.Started() && !w.plan.earlyFaults {
 			return "the topics are not made"
 		}
 		return ""
 	})
-	w.torment(r)
+	w.injectFaults(r)
 	w.heal(r)
-	w.insist(r, "serve its clients", w.busyClients)
-	w.insist(r, "settle", w.unsettled)
+	w.waitUntil(r, "serve its clients", w.busyClients)
+	w.waitUntil(r, "settle", w.notConverged)
 	w.history.Healed()
 	w.workload.Audit()
-	w.insist(r, "serve the auditor", w.busyClients)
+	w.waitUntil(r, "serve the auditor", w.busyClients)
 	w.inspect(r)
 
 	report := w.history.Check()
@@ -171,12 +172,12 @@ func (w *world) direct(r *sched.Routine) {
 	}
 }
 
-// insist waits until obstacle finds none, and fails the run if that takes too long.
-func (w *world) insist(r *sched.Routine, goal string, obstacle func() string) {
-	deadline, pause := w.Loop.Elapsed()+patience, 10*time.Millisecond
+// waitUntil polls obstacle until it returns "", and fails the run after recoveryTimeout.
+func (w *world) waitUntil(r *sched.Routine, goal string, obstacle func() string) {
+	deadline, pause := w.Loop.Elapsed()+recoveryTimeout, 10*time.Millisecond
 	for found := obstacle(); found != ""; found = obstacle() {
 		if w.Loop.Elapsed() > deadline {
-			w.Fail("with no fault, the cluster did not %s in %v: %s", goal, patience, found)
+			w.Fail("with no fault, the cluster did not %s in %v: %s", goal, recoveryTimeout, found)
 		}
 		r.Sleep(pause)
 		pause = min(2*pause, 250*time.Millisecond)
@@ -185,7 +186,7 @@ func (w *world) insist(r *sched.Routine, goal string, obstacle func() string) {
 
 func (w *world) busyClients() string {
 	if busy := w.workload.Busy(); len(busy) > 0 {
-		return fmt.Sprintf("%s cannot finish. %s", strings.Join(busy, ", "), w.unsettled())
+		return fmt.Sprintf("%s cannot finish. %s", strings.Join(busy, ", "), w.notConverged())
 	}
 	return ""
 }

@@ -36,7 +36,7 @@ func TestFixedSeeds(t *testing.T) {
 	if t.Failed() || fixedSeeds < 100 {
 		return
 	}
-	// A rare kind may have missed these seeds, and is then given to each until it strikes.
+	// A rare kind may have missed these seeds, and is then given to each until it is injected.
 	for _, kind := range faultKinds {
 		fault := Counter{Group: "faults", Name: kind.name}
 		for seed := uint64(1); summary.Counts[fault] == 0; seed++ {

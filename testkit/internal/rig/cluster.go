@@ -77,6 +77,11 @@ func (c *Cluster) Broker(id int32) *Broker {
 	return c.Brokers[slices.IndexFunc(c.Brokers, func(b *Broker) bool { return b.ID == id })]
 }
 
+// Responsive gives the brokers that are running and not paused.
+func (c *Cluster) Responsive() []*Broker {
+	return slices.DeleteFunc(slices.Clone(c.Brokers), func(b *Broker) bool { return !b.Running() || b.Paused() })
+}
+
 // Addrs gives every broker's Kafka listener.
 func (c *Cluster) Addrs() []string {
 	addrs := make([]string, len(c.Brokers))

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -37,7 +38,7 @@ type Consul struct {
 	// Dir is the data folder, if it has one.
 	Dir string
 
-	// RPCPort is where a server hears from other agents.
+	// RPCPort is the port on which a server listens for other agents.
 	RPCPort int
 
 	token, node, gossip string
@@ -115,13 +116,6 @@ func ConsulToken(t T, admin *api.Client, rules string) *api.ACLToken {
 func newConsul(t T, node string, config ConsulConfig) *Consul {
 	t.Helper()
 	dir, port, gossipPort := t.TempDir(), FreePort(t), FreePort(t)
-	var elsewhere string
-	if config.Disk != "" {
-		var err error
-		elsewhere, err = os.MkdirTemp(config.Disk, "consul-")
-		Check(t, err)
-		t.Cleanup(func() { Check(t, os.RemoveAll(elsewhere)) })
-	}
 	c := &Consul{Addr: loopback(port), RPCPort: FreePort(t), token: config.Token, node: node}
 	settings := map[string]any{
 		"node_name":            node,
@@ -139,10 +133,7 @@ func newConsul(t T, node string, config ConsulConfig) *Consul {
 	file := filepath.Join(dir, "consul.json")
 	command := []string{ConsulPath(t), "agent", "-config-file", file}
 	if config.Durable {
-		c.Dir = filepath.Join(dir, "data")
-		if config.Disk != "" {
-			c.Dir = elsewhere
-		}
+		c.Dir = tempDirIn(t, cmp.Or(config.Disk, dir), "consul-")
 		settings["server"], settings["bootstrap_expect"], settings["data_dir"] = true, 1, c.Dir
 	} else {
 		command = append(command, "-dev")

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,13 +10,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// Ports come from below the ephemeral range, so that no outgoing connection takes
-// one while its server is down. A listener on port+portCount holds the claim
-// against other rigs until the test ends.
+// Ports come from below the ephemeral range, so that no outgoing connection takes one while its server is down. A
+// listener on port+portCount reserves the port against other tests until this one ends.
 const firstPort, portCount = 11000, 10000
 
 // FreePort reserves a loopback port until the test ends.
@@ -50,7 +49,7 @@ func FreeAddr(t T) string {
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
-const requestTimeout = 15 * time.Second
+const requestTimeout, maxResponseSize = 15 * time.Second, 100 << 20
 
 // Request sends one request, at the version set in it, to the broker at addr on a
 // new connection. Unlike a client, it neither routes nor retries.
@@ -66,29 +65,14 @@ func Request(addr string, request kmsg.Request) (response kmsg.Response, err err
 	if _, err := conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("rig")).AppendRequest(nil, request, 1)); err != nil {
 		return nil, err
 	}
-	var size uint32
-	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
-		return nil, err
-	}
-	frame, err := io.ReadAll(io.LimitReader(conn, int64(size)))
+	// The response refers to the buffer, so we never release it.
+	frame, err := wire.ReadFrame(conn, maxResponseSize)
 	if err != nil {
 		return nil, err
 	}
 	response = request.ResponseKind()
-	return response, DecodeResponse(frame, response)
-}
-
-// DecodeResponse reads a frame, less its length, into a response whose version is set.
-func DecodeResponse(frame []byte, response kmsg.Response) error {
-	reader := kbin.Reader{Src: frame}
-	reader.Int32() // correlation ID
-	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
-		kmsg.SkipTags(&reader)
-	}
-	if err := reader.Complete(); err != nil {
-		return err
-	}
-	return response.ReadFrom(reader.Src)
+	_, err = wire.ParseResponse(frame.B, response)
+	return response, err
 }
 
 var httpClient = &http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}

@@ -29,12 +29,12 @@ type Process struct {
 	logPath string
 
 	mu     sync.Mutex
-	life   *life
+	latest *launch
 	closed bool
 }
 
-// life is one launch of a process.
-type life struct {
+// launch is one run of a process.
+type launch struct {
 	pid      int
 	paused   atomic.Bool
 	expected atomic.Bool   // the test asked for the exit, or has seen it
@@ -56,21 +56,21 @@ func NewProcess(t T, name string, command ...string) *Process {
 // Launch starts the program and returns at once.
 func (p *Process) Launch() {
 	p.t.Helper()
-	if err := p.launch(); err != nil {
+	if err := p.start(); err != nil {
 		p.t.Fatalf("launch %s: %v", p.name, err)
 	}
 }
 
-func (p *Process) launch() error {
+func (p *Process) start() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return errors.New("the test has ended")
 	}
-	if p.life.running() {
+	if p.latest.running() {
 		return errors.New("it is running already")
 	}
-	if err := p.life.surprise(); err != nil {
+	if err := p.latest.unexpectedExit(); err != nil {
 		return err
 	}
 	log, err := os.OpenFile(p.logPath, os.O_WRONLY|os.O_APPEND, 0)
@@ -82,8 +82,8 @@ func (p *Process) launch() error {
 	if err := startChild(cmd); err != nil {
 		return errors.Join(err, log.Close())
 	}
-	l := &life{pid: cmd.Process.Pid, exited: make(chan struct{})}
-	p.life = l
+	l := &launch{pid: cmd.Process.Pid, exited: make(chan struct{})}
+	p.latest = l
 	go func() {
 		l.err = cmd.Wait()
 		close(l.exited)
@@ -91,7 +91,7 @@ func (p *Process) launch() error {
 	return log.Close()
 }
 
-func (l *life) running() bool {
+func (l *launch) running() bool {
 	if l == nil {
 		return false
 	}
@@ -103,8 +103,8 @@ func (l *life) running() bool {
 	}
 }
 
-// surprise reports, once, an exit that the test neither asked for nor waited for.
-func (l *life) surprise() error {
+// unexpectedExit reports, once, an exit that the test neither asked for nor waited for.
+func (l *launch) unexpectedExit() error {
 	if l == nil || l.running() || l.expected.Swap(true) {
 		return nil
 	}
@@ -114,10 +114,10 @@ func (l *life) surprise() error {
 	return fmt.Errorf("it exited by itself: %w", l.err)
 }
 
-func (p *Process) current() *life {
+func (p *Process) current() *launch {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.life
+	return p.latest
 }
 
 // Running reports whether the process has been launched and has not exited.
@@ -141,7 +141,7 @@ func (p *Process) Stop() error {
 	return p.Wait()
 }
 
-// Pause freezes the process with SIGSTOP, and waits until its last thread stands still.
+// Pause freezes the process with SIGSTOP, and waits until all its threads have stopped.
 func (p *Process) Pause() {
 	p.setPaused(true, sigStop)
 	if l := p.current(); l.running() {
@@ -167,13 +167,13 @@ func (p *Process) setPaused(paused bool, sig syscall.Signal) {
 	}
 }
 
-func (p *Process) end(sig syscall.Signal) *life {
+func (p *Process) end(sig syscall.Signal) *launch {
 	p.t.Helper()
 	l := p.current()
 	if l == nil {
 		return nil
 	}
-	if err := l.surprise(); err != nil {
+	if err := l.unexpectedExit(); err != nil {
 		p.t.Errorf("%s: %v", p.name, err)
 	}
 	l.expected.Store(true)
@@ -181,7 +181,7 @@ func (p *Process) end(sig syscall.Signal) *life {
 	return l
 }
 
-func (p *Process) signal(l *life, sig syscall.Signal) {
+func (p *Process) signal(l *launch, sig syscall.Signal) {
 	if !l.running() {
 		return
 	}
@@ -214,7 +214,7 @@ func (p *Process) Await(what string, try func() error) {
 		running := p.Running()
 		err := try()
 		if err != nil && !running {
-			p.t.Fatalf("%s is not running, so no use waiting for %s: %v", p.name, what, err)
+			p.t.Fatalf("%s is not running, so the wait for %s cannot succeed: %v", p.name, what, err)
 		}
 		return err
 	})

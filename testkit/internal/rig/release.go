@@ -1,9 +1,13 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
+	"sync"
 )
 
 // Release is the commit of the last release, from which every change must offer an upgrade.
@@ -58,3 +62,35 @@ func build(source, program, name string) (string, error) {
 	// The release may lie inside a checkout, whose commit must not become its version.
 	return path, withLock(path+".lock", func() error { return run(source, "go", "build", "-buildvcs=false", "-o", path, program) })
 }
+
+// TroupePath gives the troupe binary, built once from this checkout. RIG_TROUPE
+// names another, such as one built with the race detector.
+func TroupePath(t T) string {
+	t.Helper()
+	if path := os.Getenv("RIG_TROUPE"); path != "" {
+		return path
+	}
+	path, err := buildTroupe()
+	Check(t, err)
+	return path
+}
+
+var buildTroupe = sync.OnceValues(func() (string, error) {
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	return build(root, "./cmd/troupe", "troupe")
+})
+
+var moduleRoot = sync.OnceValues(func() (string, error) {
+	out, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the repository with go env: %w", err)
+	}
+	file := strings.TrimSpace(string(out))
+	if filepath.Base(file) != "go.mod" {
+		return "", errors.New("run this from inside the repository")
+	}
+	return filepath.Dir(file), nil
+})

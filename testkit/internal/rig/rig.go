@@ -10,6 +10,7 @@
 package rig
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -39,9 +40,8 @@ var ErrInterrupted = errors.New("interrupted")
 // Fatalf, or on SIGINT or SIGTERM. Messages go to standard error. After
 // [ErrInterrupted] the program should exit, since f may still be running.
 func Run(f func(t T)) error {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	defer signal.Stop(signals)
+	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 
 	s := new(scope)
 	done := make(chan struct{})
@@ -51,7 +51,7 @@ func Run(f func(t T)) error {
 	}()
 	select {
 	case <-done:
-	case <-signals:
+	case <-interrupted.Done():
 		s.cleanUp()
 		return ErrInterrupted
 	}
@@ -92,10 +92,12 @@ func (s *scope) Cleanup(f func()) {
 	s.cleanups = append(s.cleanups, f)
 }
 
-func (s *scope) TempDir() string {
-	dir, err := os.MkdirTemp("", "rig-")
-	Check(s, err)
-	s.Cleanup(func() { Check(s, os.RemoveAll(dir)) })
+func (s *scope) TempDir() string { return tempDirIn(s, "", "rig-") }
+
+func tempDirIn(t T, parent, prefix string) string {
+	dir, err := os.MkdirTemp(parent, prefix)
+	Check(t, err)
+	t.Cleanup(func() { Check(t, os.RemoveAll(dir)) })
 	return dir
 }
 
@@ -129,6 +131,13 @@ func Check(t T, err error) {
 // Patience is how long [Eventually] waits. It is generous because it only bounds
 // a failure: a passing test never waits it out.
 const Patience = 90 * time.Second
+
+// Context gives a context that ends after [Patience], or when the test does.
+func Context(t T) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
 
 // Eventually calls try until it returns nil, and ends the test with the last error
 // if that takes longer than [Patience]. It pauses for a twentieth of the time

@@ -50,7 +50,7 @@ func (c *Cluster) Secure(t T, protocols []string, settings ...string) *Cluster {
 	return c
 }
 
-// kafkaSecurity gives Kafka's settings, and has it given the user once it is up.
+// kafkaSecurity gives Kafka's settings, and makes the readiness check create the SCRAM user.
 func (b *Broker) kafkaSecurity(listeners string, sasl []string) []string {
 	settings := []string{"listeners=" + listeners + ",CONTROLLER://" + b.quorumAddr,
 		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL"}

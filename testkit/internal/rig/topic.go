@@ -3,9 +3,12 @@ package rig
 import (
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -23,12 +26,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32, replicas int16, set
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Version, request.Topics = 5, []kmsg.CreateTopicsRequestTopic{topic}
 
-	var running []*Broker
-	for _, b := range c.Brokers {
-		if b.Running() && !b.Paused() {
-			running = append(running, b)
-		}
-	}
+	running := c.Responsive()
 	if len(running) == 0 {
 		t.Fatalf("create topic %s: no broker is running", name)
 	}
@@ -40,16 +38,22 @@ func (c *Cluster) CreateTopic(name string, partitions int32, replicas int16, set
 		t.Fatalf("create topic %s: %v", name, err)
 	}
 	for _, b := range running {
-		b.Await("the leaders of "+name, func() error {
-			state, err := b.Topic(name)
-			for _, p := range state.Partitions {
-				if p.Leader < 0 {
-					return fmt.Errorf("partition %d has none", p.Partition)
-				}
-			}
-			return err
-		})
+		b.awaitPartitions(name, "the leaders of "+name, func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader >= 0 })
 	}
+}
+
+// awaitPartitions waits until this broker's view of every partition of a topic is ready.
+func (b *Broker) awaitPartitions(topic, what string, ready func(kmsg.MetadataResponseTopicPartition) bool) {
+	b.t.Helper()
+	b.Await(what, func() error {
+		state, err := b.Topic(topic)
+		for _, p := range state.Partitions {
+			if !ready(p) {
+				return fmt.Errorf("partition %d has leader %d and ISR %v", p.Partition, p.Leader, p.ISR)
+			}
+		}
+		return err
+	})
 }
 
 // Metadata gives this broker's own view of the cluster and of the topics named.
@@ -91,14 +95,8 @@ func (b *Broker) Sees(brokers int) error {
 func (c *Cluster) AwaitInSync(topic string) {
 	for _, b := range c.Brokers {
 		b.t.Helper()
-		b.Await("full ISRs for "+topic, func() error {
-			state, err := b.Topic(topic)
-			for _, p := range state.Partitions {
-				if p.Leader < 0 || len(p.ISR) < len(p.Replicas) {
-					return fmt.Errorf("partition %d has leader %d and ISR %v", p.Partition, p.Leader, p.ISR)
-				}
-			}
-			return err
+		b.awaitPartitions(topic, "full ISRs for "+topic, func(p kmsg.MetadataResponseTopicPartition) bool {
+			return p.Leader >= 0 && len(p.ISR) >= len(p.Replicas)
 		})
 	}
 }
@@ -119,4 +117,18 @@ func EndOffset(addr, topic string, partition int32) (int64, error) {
 		return 0, errors.New("the answer lacks the partition")
 	}
 	return topics[0].Partitions[0].Offset, kerr.ErrorForCode(topics[0].Partitions[0].ErrorCode)
+}
+
+// PollError gives the first error of a group member's poll. It skips one that no broker can prevent: when the
+// coordinator's process exits during a join, franz-go reports the broken connection and then joins again by
+// itself.
+func PollError(fetches kgo.Fetches) error {
+	for _, e := range fetches.Errors() {
+		_, inSession := errors.AsType[*kgo.ErrGroupSession](e.Err)
+		_, unreachable := errors.AsType[*net.OpError](e.Err)
+		if !inSession || !unreachable && !errors.Is(e.Err, io.EOF) {
+			return e.Err
+		}
+	}
+	return nil
 }

@@ -66,7 +66,7 @@ func (r *Routine) Await(limit time.Duration, done func() bool) bool {
 	return true
 }
 
-// Wake ends the routine's sleep, if it is in one.
+// Wake ends the routine's Sleep early. It does nothing if the routine is not sleeping.
 func (r *Routine) Wake() {
 	if t := r.alarm; t != nil && t.index >= 0 {
 		loop := r.process.loop

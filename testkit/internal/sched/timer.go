@@ -21,7 +21,7 @@ func (l *Loop) start(t *Timer, d time.Duration) {
 	heap.Push(&l.timers, t)
 }
 
-// Stop cancels the call, and reports whether it was in time to.
+// Stop cancels the call, and reports whether it was still pending.
 func (t *Timer) Stop() bool {
 	if t.index >= 0 {
 		t.process.loop.timers.remove(t.index)
@@ -33,11 +33,7 @@ func (t *Timer) Stop() bool {
 
 type timerHeap []*Timer
 
-func (h *timerHeap) remove(i int) *Timer {
-	t := (*h)[i]
-	heap.Remove(h, i)
-	return t
-}
+func (h *timerHeap) remove(i int) *Timer { return heap.Remove(h, i).(*Timer) }
 
 func (h *timerHeap) Len() int { return len(*h) }
 

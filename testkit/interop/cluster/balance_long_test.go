@@ -31,15 +31,15 @@ func TestBalancingTwoGigabytes(t *testing.T) {
 	}
 	rig.Check(t, os.WriteFile(stop, nil, 0o644))
 	rig.Check(t, app.Wait())
-	verdict := regexp.MustCompile(`(?m)^sent (\d+), acknowledged (\d+), read (\d+), repeats 0, errors 0, rebalances 0$`).FindStringSubmatch(app.Log())
-	if verdict == nil || verdict[1] != verdict[2] || verdict[1] != verdict[3] {
+	totals := regexp.MustCompile(`(?m)^sent (\d+), acknowledged (\d+), read (\d+), repeats 0, errors 0, rebalances 0$`).FindStringSubmatch(app.Log())
+	if totals == nil || totals[1] != totals[2] || totals[1] != totals[3] {
 		t.Fatal("the Java application saw an error, or not each record once")
 	}
-	t.Log(verdict[0])
+	t.Log(totals[0])
 }
 
 func TestBalancingKafka(t *testing.T) {
-	s := &site{t, rig.NewKafka(t, rig.KafkaConfig{Nodes: 2}).Start()}
+	s := &fixture{t, rig.NewKafka(t, rig.KafkaConfig{Nodes: 2}).Start()}
 	s.CreateTopic("small", 8, 1)
 	t.Log(s.troupe("decommission", "2"))
 	for _, b := range s.Brokers {

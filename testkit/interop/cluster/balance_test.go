@@ -36,15 +36,15 @@ func TestABrokerJoinsAndAnotherIsDecommissioned(t *testing.T) {
 }
 
 // startSpare starts three brokers, and prepares a fourth.
-func startSpare(t *testing.T, settings ...string) *site {
+func startSpare(t *testing.T, settings ...string) *fixture {
 	c := rig.NewTroupe(t, rig.TroupeConfig{Brokers: 4, Settings: settings})
 	(&rig.Cluster{Brokers: c.Brokers[:3]}).Start()
-	return &site{t, c}
+	return &fixture{t, c}
 }
 
 // joinAndDecommission has broker 4 join a loaded cluster with a topic of that size, and
 // then retires broker 1. It gives how long a nearly empty topic took to be spread.
-func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall time.Duration) {
+func joinAndDecommission(s *fixture, size, throttle, writeRate int) (spreadSmall time.Duration) {
 	t, all := s.t, s.Brokers
 	s.Brokers = all[:3]
 	l := s.startLoad(3, 2)
@@ -118,7 +118,7 @@ func joinAndDecommission(s *site, size, throttle, writeRate int) (spreadSmall ti
 }
 
 // awaitMoves is [rig.Eventually], with the patience renewed whenever the obstacle changes.
-func (s *site) awaitMoves(what string, try func() error) {
+func (s *fixture) awaitMoves(what string, try func() error) {
 	s.t.Helper()
 	for last := try(); last != nil; {
 		rig.Eventually(s.t, what, func() error {
@@ -132,13 +132,13 @@ func (s *site) awaitMoves(what string, try func() error) {
 	}
 }
 
-func (s *site) troupe(args ...string) string {
+func (s *fixture) troupe(args ...string) string {
 	s.t.Helper()
 	return rig.Output(s.t, "", slices.Concat([]string{rig.TroupePath(s.t), "cluster"}, args, []string{"-b", s.Bootstrap()})...)
 }
 
 // bytes gives the size of a broker's log files of a topic.
-func (s *site) bytes(b *rig.Broker, topic string) (total int64) {
+func (s *fixture) bytes(b *rig.Broker, topic string) (total int64) {
 	for p := range bulkPartitions {
 		for _, file := range s.segments(b, topic, p) {
 			if info, err := os.Stat(file); err == nil { // It may be deleted meanwhile.
@@ -150,7 +150,7 @@ func (s *site) bytes(b *rig.Broker, topic string) (total int64) {
 }
 
 // even returns nil if a topic's replicas and leaders are spread to within one, and nothing of it moves.
-func (s *site) even(topic string, factor int) error {
+func (s *fixture) even(topic string, factor int) error {
 	state, err := s.other().Topic(topic)
 	if err != nil {
 		return err
@@ -199,7 +199,7 @@ func startBulk(l *load, size, bytesPerSecond int) *bulk {
 	for range size / bulkRecord {
 		b.send()
 	}
-	rig.Check(l.t, b.client.Flush(l.context()))
+	rig.Check(l.t, b.client.Flush(rig.Context(l.t)))
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var writing sync.WaitGroup
@@ -236,7 +236,7 @@ func (b *bulk) send() {
 // finish ends the writes, and has what the topic and its replicas hold judged.
 func (b *bulk) finish() {
 	b.halt()
-	rig.Check(b.t, b.client.Flush(b.context()))
+	rig.Check(b.t, b.client.Flush(rig.Context(b.t)))
 	for p, partition := range b.partitions {
 		b.conclude(bulkTopic, p, partition)
 	}

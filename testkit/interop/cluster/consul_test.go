@@ -51,7 +51,7 @@ func TestConsulOutageMovesNoLeader(t *testing.T) {
 }
 
 // awaitControl waits until an admin write goes through.
-func (s *site) awaitControl() {
+func (s *fixture) awaitControl() {
 	s.t.Helper()
 	rig.Eventually(s.t, "a controller that can write", func() error {
 		// An attempt that timed out may have taken effect.
@@ -62,7 +62,7 @@ func (s *site) awaitControl() {
 	})
 }
 
-func (s *site) awaitCallForRestore() {
+func (s *fixture) awaitCallForRestore() {
 	s.t.Helper()
 	rig.Eventually(s.t, "a broker to ask for a restore", func() error {
 		if !slices.ContainsFunc(s.Brokers, func(b *rig.Broker) bool { return strings.Contains(b.Log(), "troupe cluster restore") }) {
@@ -72,7 +72,7 @@ func (s *site) awaitCallForRestore() {
 	})
 }
 
-func (s *site) restore() {
+func (s *fixture) restore() {
 	s.t.Helper()
 	s.t.Log(rig.Output(s.t, "", rig.TroupePath(s.t), "cluster", "restore", "--consul", s.Consul.Addr))
 }
@@ -134,7 +134,7 @@ func TestLoneBrokerBecomesACluster(t *testing.T) {
 	clustered := first.Command
 	first.Command = clustered[:slices.Index(clustered, "--consul")]
 	first.Start()
-	l := (&site{t, c}).startLoad(1, 1)
+	l := (&fixture{t, c}).startLoad(1, 1)
 	committed := l.readAndCommit("readers", 0)
 
 	rig.Check(t, first.Stop())

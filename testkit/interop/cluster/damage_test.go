@@ -29,24 +29,24 @@ func numbered(from, to int) string {
 }
 
 // writeNumbered writes those records to partition 0, ten to a batch.
-func (s *site) writeNumbered(name string, from, to int) {
+func (s *fixture) writeNumbered(name string, from, to int) {
 	s.t.Helper()
 	producer := s.client(kgo.DefaultProduceTopic(name), kgo.ManualFlushing(), kgo.DisableIdempotentWrite(),
 		kgo.ProducerBatchCompression(kgo.NoCompression()))
 	for offset := from; offset < to; offset++ {
-		producer.Produce(s.context(), kgo.KeyStringRecord("key", strconv.Itoa(offset)), func(_ *kgo.Record, err error) {
+		producer.Produce(rig.Context(s.t), kgo.KeyStringRecord("key", strconv.Itoa(offset)), func(_ *kgo.Record, err error) {
 			if err != nil {
 				s.t.Errorf("write offset %d: %v", offset, err)
 			}
 		})
 		if offset%10 == 9 || offset == to-1 {
-			rig.Check(s.t, producer.Flush(s.context()))
+			rig.Check(s.t, producer.Flush(rig.Context(s.t)))
 		}
 	}
 }
 
 // wantNumbered has the command line read a topic to its end.
-func (s *site) wantNumbered(name, want string) {
+func (s *fixture) wantNumbered(name, want string) {
 	s.t.Helper()
 	if got := rig.Output(s.t, "", rig.TroupePath(s.t), "consume", name, "--until-end", "-b", s.other().Addr); got != want {
 		s.t.Fatalf("%s gave %q, want %q", name, got, want)
@@ -54,7 +54,7 @@ func (s *site) wantNumbered(name, want string) {
 }
 
 // flipInBatch inverts one bit of a replica's first segment, at a position within its nth batch.
-func (s *site) flipInBatch(b *rig.Broker, name string, n, position int) {
+func (s *fixture) flipInBatch(b *rig.Broker, name string, n, position int) {
 	s.t.Helper()
 	path := s.segments(b, name, 0)[0]
 	data, err := os.ReadFile(path)
@@ -72,7 +72,7 @@ func (s *site) flipInBatch(b *rig.Broker, name string, n, position int) {
 }
 
 // awaitHealed waits until a replica that found damage is in sync again, with the same batches as every other.
-func (s *site) awaitHealed(victim *rig.Broker, name string) {
+func (s *fixture) awaitHealed(victim *rig.Broker, name string) {
 	s.t.Helper()
 	victim.AwaitLog(s.segmentZero(victim, name) + " is damaged")
 	victim.Await("its log to heal", func() error {
@@ -85,14 +85,14 @@ func (s *site) awaitHealed(victim *rig.Broker, name string) {
 	s.AwaitInSync(name)
 }
 
-func (s *site) segmentZero(b *rig.Broker, name string) string {
+func (s *fixture) segmentZero(b *rig.Broker, name string) string {
 	return filepath.Join(b.Dir, name+"-0", "00000000000000000000.log")
 }
 
 // startThree starts a cluster for a parallel test. Its first scrub is half an hour away, so only a reader can find damage.
-func startThree(t *testing.T, settings ...string) *site {
+func startThree(t *testing.T, settings ...string) *fixture {
 	t.Parallel()
-	return &site{t, rig.StartTroupe(t, rig.TroupeConfig{Brokers: 3, Settings: append(settings, "auto.leader.rebalance.enable=false")})}
+	return &fixture{t, rig.StartTroupe(t, rig.TroupeConfig{Brokers: 3, Settings: append(settings, "auto.leader.rebalance.enable=false")})}
 }
 
 func TestAConsumerGetsPastAFlippedBitAndTheReplicaHeals(t *testing.T) {
@@ -120,10 +120,10 @@ func TestAConsumerGetsPastAFlippedBitAndTheReplicaHeals(t *testing.T) {
 }
 
 // pollRecords reads with a Kafka client, which must see no error.
-func (s *site) pollRecords(name string, count int) (records []*kgo.Record) {
+func (s *fixture) pollRecords(name string, count int) (records []*kgo.Record) {
 	s.t.Helper()
 	consumer := s.client(kgo.ConsumeTopics(name))
-	for ctx := s.context(); len(records) < count; {
+	for ctx := rig.Context(s.t); len(records) < count; {
 		fetches := consumer.PollFetches(ctx)
 		rig.Check(s.t, fetches.Err())
 		records = append(records, fetches.Records()...)
@@ -175,13 +175,13 @@ func TestCoordinatorsGetPastAFlippedBit(t *testing.T) {
 	transact := func(value int) {
 		producer := s.client(kgo.TransactionalID("writer"), kgo.DefaultProduceTopic(topic))
 		rig.Check(t, producer.BeginTransaction())
-		rig.Check(t, producer.ProduceSync(s.context(), kgo.StringRecord(strconv.Itoa(value))).FirstErr())
-		rig.Check(t, producer.EndTransaction(s.context(), kgo.TryCommit))
+		rig.Check(t, producer.ProduceSync(rig.Context(s.t), kgo.StringRecord(strconv.Itoa(value))).FirstErr())
+		rig.Check(t, producer.EndTransaction(rig.Context(s.t), kgo.TryCommit))
 	}
 	transact(0)
 	var offsets kadm.Offsets
 	offsets.AddOffset(topic, 0, 1, -1)
-	rig.Check(t, admin.CommitAllOffsets(s.context(), "readers", offsets))
+	rig.Check(t, admin.CommitAllOffsets(rig.Context(s.t), "readers", offsets))
 
 	// A coordinator reads its log when it takes over. So the replica that is next in line gets the flip.
 	for _, name := range []string{"__consumer_offsets", "__transaction_state"} {
@@ -199,7 +199,7 @@ func TestCoordinatorsGetPastAFlippedBit(t *testing.T) {
 			t.Errorf("the coordinator of %s crashed", name)
 		}
 	}
-	committed, err := admin.FetchOffsets(s.context(), "readers")
+	committed, err := admin.FetchOffsets(rig.Context(s.t), "readers")
 	rig.Check(t, err)
 	if committed[topic][0].At != 1 {
 		t.Fatalf("the group has %+v", committed)
@@ -210,7 +210,7 @@ func TestCoordinatorsGetPastAFlippedBit(t *testing.T) {
 
 func TestNoCommandSucceedsOnTheDamagedOnlyCopy(t *testing.T) {
 	t.Parallel()
-	s := &site{t, rig.StartTroupe(t, rig.TroupeConfig{})}
+	s := &fixture{t, rig.StartTroupe(t, rig.TroupeConfig{})}
 	b := s.Brokers[0]
 	for name, command := range map[string][]string{"consumed": {"consume", "--until-end"}, "exported": {"export", "--out", t.TempDir()}} {
 		s.CreateTopic(name, 1, 1)

@@ -68,7 +68,7 @@ func TestLostDataHealsFromPeers(t *testing.T) {
 }
 
 // shorten cuts each of a broker's logs in the middle of its records.
-func (s *site) shorten(b *rig.Broker) {
+func (s *fixture) shorten(b *rig.Broker) {
 	for p := range partitions {
 		files := s.segments(b, topic, p)
 		keep := (len(files) - 1) / 2
@@ -154,7 +154,7 @@ func TestEveryBrokerKilled(t *testing.T) {
 
 func TestLoneBrokerKilledWithTornTailsAndNoIndexes(t *testing.T) {
 	t.Parallel()
-	l := (&site{t, rig.StartTroupe(t, rig.TroupeConfig{})}).startLoad(1, 1)
+	l := (&fixture{t, rig.StartTroupe(t, rig.TroupeConfig{})}).startLoad(1, 1)
 	b := l.Brokers[0]
 	for round := range 6 {
 		b.Kill()

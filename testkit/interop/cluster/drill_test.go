@@ -15,7 +15,7 @@ import (
 
 // production is a running cluster with 200 records, and a backup of each broker at 100.
 type production struct {
-	*site
+	*fixture
 	backups map[int32]string
 }
 
@@ -36,7 +36,7 @@ func startProduction(t *testing.T) *production {
 // checks that production has noticed nothing. It gives the copy's cluster ID.
 func (p *production) drill(copies ...*rig.Broker) string {
 	p.t.Helper()
-	before, drill := p.state(), &site{p.t, &rig.Cluster{Brokers: copies}}
+	before, drill := p.state(), &fixture{p.t, &rig.Cluster{Brokers: copies}}
 	drill.Start()
 	drill.leader(topic, 0)
 	metadata, err := copies[0].Metadata()
@@ -95,7 +95,7 @@ func TestADrillWithAPlainRestoreIsHarmless(t *testing.T) {
 		rig.Output(t, "", append(restore, "--force")...)
 		// The backup was taken with its broker out of the ISR, and alone it is below the minimum.
 		copies[0].AwaitReady()
-		drill := &site{t, &rig.Cluster{Brokers: copies}}
+		drill := &fixture{t, &rig.Cluster{Brokers: copies}}
 		rig.Output(t, "", rig.TroupePath(t), "topic", "alter", topic, "--set", "min.insync.replicas=1", "-b", copies[0].Addr)
 		drill.troupe("elect", topic, "0", "--unclean", "--yes")
 		p.drill(copies...)

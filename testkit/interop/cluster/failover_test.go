@@ -118,7 +118,7 @@ func TestLastBrokerServesWithMinISROne(t *testing.T) {
 // commits one record more.
 func (l *load) readAndCommit(group string, want int64) (committed int64) {
 	l.t.Helper()
-	ctx := l.context()
+	ctx := rig.Context(l.t)
 	member := l.client(kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit())
 	defer member.Close()
 	for {
@@ -182,7 +182,7 @@ func TestWritesWaitWithMinISRTwo(t *testing.T) {
 func TestHighWatermarkWaitsForAStalledFollower(t *testing.T) {
 	t.Parallel()
 	// The follower must leave the ISR for its lag, not because its broker is fenced.
-	s := &site{t, rig.StartTroupe(t, rig.TroupeConfig{Brokers: 3, Settings: []string{
+	s := &fixture{t, rig.StartTroupe(t, rig.TroupeConfig{Brokers: 3, Settings: []string{
 		"broker.session.timeout.ms=600000", "replica.lag.time.max.ms=10000",
 	}})}
 	s.CreateTopic(topic, 1, 3)

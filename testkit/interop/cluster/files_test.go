@@ -23,15 +23,15 @@ const loneStart, loneEnd, loneCommitted = 5, 100, 42
 var loneSettings = []string{"offsets.topic.num.partitions=1"}
 
 func fillLoneBroker(t *testing.T) (folder string) {
-	s := &site{t, rig.StartTroupe(t, rig.TroupeConfig{Settings: loneSettings})}
+	s := &fixture{t, rig.StartTroupe(t, rig.TroupeConfig{Settings: loneSettings})}
 	s.CreateTopic(topic, 1, 1, "internal.segment.bytes=800")
 	s.writeNumbered(topic, 0, loneEnd)
 	admin := kadm.NewClient(s.client())
 	var start, committed kadm.Offsets
 	start.AddOffset(topic, 0, loneStart, -1)
 	committed.AddOffset(topic, 0, loneCommitted, -1)
-	_, err := admin.DeleteRecords(s.context(), start)
-	rig.Check(t, errors.Join(err, admin.CommitAllOffsets(s.context(), "readers", committed), s.Brokers[0].Stop()))
+	_, err := admin.DeleteRecords(rig.Context(s.t), start)
+	rig.Check(t, errors.Join(err, admin.CommitAllOffsets(rig.Context(s.t), "readers", committed), s.Brokers[0].Stop()))
 	return s.Brokers[0].Dir
 }
 
@@ -76,15 +76,15 @@ func TestALoneBrokerWithNoMetadataDoesNotStartAfresh(t *testing.T) {
 	}
 }
 
-func copyLoneBroker(t *testing.T, folder string) *site {
-	s := &site{t, rig.NewTroupe(t, rig.TroupeConfig{Settings: loneSettings})}
+func copyLoneBroker(t *testing.T, folder string) *fixture {
+	s := &fixture{t, rig.NewTroupe(t, rig.TroupeConfig{Settings: loneSettings})}
 	s.putBack(folder, s.Brokers[0].Dir)
 	return s
 }
 
 // wantHealedOrRefused starts the broker, and takes each step that it names. It must end with
 // everything there or, if records are gone, with a partition that waits for its operator.
-func (s *site) wantHealedOrRefused(recordsGone bool) {
+func (s *fixture) wantHealedOrRefused(recordsGone bool) {
 	b := s.Brokers[0]
 	b.Launch()
 	if exited := s.awaitReadyOrExit(b); exited {
@@ -115,7 +115,7 @@ func (s *site) wantHealedOrRefused(recordsGone bool) {
 	})
 }
 
-func (s *site) awaitReadyOrExit(b *rig.Broker) (exited bool) {
+func (s *fixture) awaitReadyOrExit(b *rig.Broker) (exited bool) {
 	rig.Eventually(s.t, "the broker to serve or to exit", func() error {
 		exited = !b.Running()
 		if exited {
@@ -128,7 +128,7 @@ func (s *site) awaitReadyOrExit(b *rig.Broker) (exited bool) {
 }
 
 // loneBrokerIsWhole gives an error while something cannot be read, and ends the test at a wrong answer.
-func (s *site) loneBrokerIsWhole() error {
+func (s *fixture) loneBrokerIsWhole() error {
 	troupe := func(args ...string) (string, error) {
 		stdout, stderr, err := rig.Exec("", slices.Concat([]string{rig.TroupePath(s.t)}, args, []string{"--timeout", "2s", "-b", s.Bootstrap()})...)
 		if err != nil {

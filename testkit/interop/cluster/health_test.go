@@ -36,7 +36,7 @@ func lacking(text string, wanted ...string) error {
 }
 
 // awaitHealthy waits until the check passes, and prints those words.
-func (s *site) awaitHealthy(words ...string) {
+func (s *fixture) awaitHealthy(words ...string) {
 	s.t.Helper()
 	rig.Eventually(s.t, "the check to pass", func() error {
 		printed, passed := checkHealth(s.t, s.other())
@@ -48,7 +48,7 @@ func (s *site) awaitHealthy(words ...string) {
 }
 
 // neverPasses ends the test if the check passes even once before it prints those words.
-func (s *site) neverPasses(words ...string) {
+func (s *fixture) neverPasses(words ...string) {
 	s.t.Helper()
 	rig.Eventually(s.t, "the check to name the cause", func() error {
 		printed, passed := checkHealth(s.t, s.other())
@@ -59,9 +59,9 @@ func (s *site) neverPasses(words ...string) {
 	})
 }
 
-func (s *site) page(b *rig.Broker, path string) string {
+func (s *fixture) page(b *rig.Broker, path string) string {
 	s.t.Helper()
-	request, err := http.NewRequestWithContext(s.context(), http.MethodGet, "http://"+b.HTTP+path, nil)
+	request, err := http.NewRequestWithContext(rig.Context(s.t), http.MethodGet, "http://"+b.HTTP+path, nil)
 	rig.Check(s.t, err)
 	response, err := http.DefaultClient.Do(request)
 	rig.Check(s.t, err)
@@ -71,7 +71,7 @@ func (s *site) page(b *rig.Broker, path string) string {
 }
 
 // awaitShown waits until a broker's metrics and console show a problem, and that state of failover.
-func (s *site) awaitShown(b *rig.Broker, kind health.Kind, failover health.Failover) {
+func (s *fixture) awaitShown(b *rig.Broker, kind health.Kind, failover health.Failover) {
 	s.t.Helper()
 	possible := map[health.Failover]string{health.Impossible: "0", health.Possible: "1"}[failover]
 	rig.Eventually(s.t, "the metrics", func() error {
@@ -88,9 +88,9 @@ func (s *site) awaitShown(b *rig.Broker, kind health.Kind, failover health.Failo
 }
 
 // startHealthy starts a cluster with a replicated topic, and waits until it passes the check.
-func startHealthy(t *testing.T, c *rig.Cluster) *site {
+func startHealthy(t *testing.T, c *rig.Cluster) *fixture {
 	t.Helper()
-	s := &site{t, c.Start()}
+	s := &fixture{t, c.Start()}
 	s.CreateTopic(topic, 3, int16(len(s.Brokers)))
 	s.awaitHealthy()
 	return s
@@ -107,17 +107,17 @@ const noFailover = "Failover NOT POSSIBLE"
 
 func TestHealthAfterConsulLostData(t *testing.T) {
 	t.Parallel()
-	deleteKeys := func(prefix string) func(*site, *api.Client) {
-		return func(s *site, consul *api.Client) {
+	deleteKeys := func(prefix string) func(*fixture, *api.Client) {
+		return func(s *fixture, consul *api.Client) {
 			_, err := consul.KV().DeleteTree(prefix, nil)
 			rig.Check(s.t, err)
 		}
 	}
-	for want, lose := range map[string]func(*site, *api.Client){
+	for want, lose := range map[string]func(*fixture, *api.Client){
 		"the registry was wiped": deleteKeys("troupe/"),
 		// The controller goes on, since it has loaded the log already. Its successor would halt.
 		"the registry's metadata is damaged": deleteKeys("troupe/troupe/log/"),
-		"the registry was rolled back": func(s *site, consul *api.Client) {
+		"the registry was rolled back": func(s *fixture, consul *api.Client) {
 			reader, _, err := consul.Snapshot().Save(nil)
 			rig.Check(s.t, err)
 			backup, err := io.ReadAll(reader)

@@ -26,7 +26,7 @@ const (
 // load is an idempotent producer and a consumer that run until the test calls verify.
 // They retry for ever, so any error that reaches them fails the test.
 type load struct {
-	*site
+	*fixture
 	history    *history.History
 	partitions [partitions]*history.Partition
 	producer   *kgo.Client
@@ -40,14 +40,14 @@ type load struct {
 func startLoad(t *testing.T, minISR int, config rig.TroupeConfig) *load {
 	t.Helper()
 	config.Brokers = 3
-	return (&site{t, rig.StartTroupe(t, config)}).startLoad(3, minISR)
+	return (&fixture{t, rig.StartTroupe(t, config)}).startLoad(3, minISR)
 }
 
-func (s *site) startLoad(replicas int16, minISR int) *load {
+func (s *fixture) startLoad(replicas int16, minISR int) *load {
 	s.t.Helper()
 	// Small segments, so that faults meet rolls and closed segments too.
 	s.CreateTopic(topic, partitions, replicas, fmt.Sprint("min.insync.replicas=", minISR), "internal.segment.bytes=100000")
-	l := &load{site: s, history: history.New()}
+	l := &load{fixture: s, history: history.New()}
 	for p := range l.partitions {
 		l.partitions[p] = l.history.Partition(fmt.Sprint(topic, "-", p), history.Settings{MinISR: minISR})
 	}
@@ -156,7 +156,7 @@ func (l *load) verify() {
 	l.history.Healed()
 	l.heal()
 	l.stop()
-	rig.Check(l.t, l.producer.Flush(l.context()))
+	rig.Check(l.t, l.producer.Flush(rig.Context(l.t)))
 	l.AwaitInSync(topic)
 
 	for p, partition := range l.partitions {
@@ -194,7 +194,7 @@ func (l *load) conclude(topic string, p int, partition *history.Partition) {
 func (l *load) readAll(topic string, partition int32, end int64) (records []history.Record) {
 	l.t.Helper()
 	consumer := l.client(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().At(0)}}))
-	for ctx := l.context(); len(records) == 0 || records[len(records)-1].Offset < end-1; {
+	for ctx := rig.Context(l.t); len(records) == 0 || records[len(records)-1].Offset < end-1; {
 		fetches := consumer.PollFetches(ctx)
 		rig.Check(l.t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { records = append(records, recordOf(r)) })

@@ -28,13 +28,13 @@ const evicted = "took the lock from the controller"
 // startLedByFirst starts a load on brokers of which the first is the controller and leads every partition.
 func startLedByFirst(t *testing.T, c *rig.Cluster) *load {
 	c.Brokers[0].Start()
-	l := (&site{t, c.Start()}).startLoad(3, 2)
+	l := (&fixture{t, c.Start()}).startLoad(3, 2)
 	l.leadFrom(c.Brokers[0])
 	return l
 }
 
 // logged counts a text in the logs of all brokers.
-func (s *site) logged(text string) (count int) {
+func (s *fixture) logged(text string) (count int) {
 	for _, b := range s.Brokers {
 		count += strings.Count(b.Log(), text)
 	}
@@ -42,7 +42,7 @@ func (s *site) logged(text string) (count int) {
 }
 
 // awaitEviction shows that the lock did not have to wait for the session's TTL.
-func (s *site) awaitEviction(before int) {
+func (s *fixture) awaitEviction(before int) {
 	s.t.Helper()
 	rig.Eventually(s.t, "an eviction", func() error {
 		if s.logged(evicted) == before {
@@ -53,7 +53,7 @@ func (s *site) awaitEviction(before int) {
 }
 
 // expectDiscovery waits until Consul names exactly these brokers to a client.
-func (s *site) expectDiscovery(config discovery.ConsulConfig, brokers ...*rig.Broker) {
+func (s *fixture) expectDiscovery(config discovery.ConsulConfig, brokers ...*rig.Broker) {
 	s.t.Helper()
 	consul, err := discovery.NewConsul(config)
 	rig.Check(s.t, err)

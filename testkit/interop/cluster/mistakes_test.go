@@ -17,20 +17,20 @@ import (
 const partitionFolder = topic + "-0"
 
 // backUp copies a folder, and gives the copy.
-func (s *site) backUp(folder string) string {
+func (s *fixture) backUp(folder string) string {
 	s.t.Helper()
 	backup := filepath.Join(s.t.TempDir(), "backup")
 	rig.Check(s.t, os.CopyFS(backup, os.DirFS(folder)))
 	return backup
 }
 
-func (s *site) putBack(backup, folder string) {
+func (s *fixture) putBack(backup, folder string) {
 	s.t.Helper()
 	rig.Check(s.t, errors.Join(os.RemoveAll(folder), os.CopyFS(folder, os.DirFS(backup))))
 }
 
 // stopInTurn stops the brokers one at a time, so the last is the last in the ISR.
-func (s *site) stopInTurn() (last *rig.Broker) {
+func (s *fixture) stopInTurn() (last *rig.Broker) {
 	s.t.Helper()
 	for _, last = range s.Brokers {
 		rig.Check(s.t, last.Stop())
@@ -39,7 +39,7 @@ func (s *site) stopInTurn() (last *rig.Broker) {
 }
 
 // awaitRefusal waits until the controller has said that the partition waits for an operator.
-func (s *site) awaitRefusal() {
+func (s *fixture) awaitRefusal() {
 	s.t.Helper()
 	rig.Eventually(s.t, "the refusal to elect", func() error {
 		if s.logged("every replica that had all its records has lost data") == 0 {
@@ -51,7 +51,7 @@ func (s *site) awaitRefusal() {
 	s.neverPasses("lost data", "--unclean")
 }
 
-func (s *site) wantNoLeader() {
+func (s *fixture) wantNoLeader() {
 	s.t.Helper()
 	if leader := s.state()[0].Leader; leader >= 0 {
 		s.t.Fatalf("broker %d leads", leader)
@@ -59,7 +59,7 @@ func (s *site) wantNoLeader() {
 }
 
 // wantEverywhere checks that the topic reads whole, and that each broker has all of it.
-func (s *site) wantEverywhere(count int) {
+func (s *fixture) wantEverywhere(count int) {
 	s.t.Helper()
 	s.AwaitInSync(topic)
 	s.wantNumbered(topic, numbered(0, count))
@@ -158,7 +158,7 @@ func TestARemovedPartitionFolderIsNotElectedHoweverLongTheOthersTake(t *testing.
 }
 
 // launchOn prepares a broker on new ports, with the node ID of another, on a copy of a folder.
-func (s *site) launchOn(folder string, id int32, consul *rig.Consul, flags ...string) *rig.Broker {
+func (s *fixture) launchOn(folder string, id int32, consul *rig.Consul, flags ...string) *rig.Broker {
 	s.t.Helper()
 	b := rig.NewTroupe(s.t, rig.TroupeConfig{Consul: consul}).Broker(1)
 	b.ID, b.Command[slices.Index(b.Command, "--node-id")+1] = id, fmt.Sprint(id)

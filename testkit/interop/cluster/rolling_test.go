@@ -42,9 +42,9 @@ func TestRollingRestartShowsJavaNoError(t *testing.T) {
 	rig.Check(t, os.WriteFile(stop, nil, 0o644))
 	rig.Check(t, app.Wait())
 
-	verdict := regexp.MustCompile(`(?m)^sent (\d+), acknowledged (\d+), read (\d+), repeats 0, errors 0, rebalances 0$`).FindStringSubmatch(app.Log())
-	if verdict == nil || verdict[1] != verdict[2] || verdict[1] != verdict[3] {
+	totals := regexp.MustCompile(`(?m)^sent (\d+), acknowledged (\d+), read (\d+), repeats 0, errors 0, rebalances 0$`).FindStringSubmatch(app.Log())
+	if totals == nil || totals[1] != totals[2] || totals[1] != totals[3] {
 		t.Fatal("the application saw an error, or not each record once")
 	}
-	t.Log(verdict[0])
+	t.Log(totals[0])
 }

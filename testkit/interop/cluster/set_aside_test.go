@@ -18,7 +18,7 @@ import (
 )
 
 // setAside runs the command that a broker's log names for its one set, and gives the set and the values in it.
-func (s *site) setAside(b *rig.Broker) (set, values string) {
+func (s *fixture) setAside(b *rig.Broker) (set, values string) {
 	s.t.Helper()
 	const command = "troupe log dump "
 	b.AwaitLog(command)
@@ -83,7 +83,7 @@ func TestWhatAnUncleanElectionCutsIsSetAside(t *testing.T) {
 
 	_, err := os.Stat(sets[1])
 	rig.Check(t, err)
-	_, err = kadm.NewClient(s.client()).DeleteTopic(s.context(), topic)
+	_, err = kadm.NewClient(s.client()).DeleteTopic(rig.Context(s.t), topic)
 	rig.Check(t, err)
 	awaitGone(filepath.Dir(sets[1]))
 }

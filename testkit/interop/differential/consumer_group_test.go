@@ -46,7 +46,7 @@ func (c *consumer) inspect(label string, others ...string) {
 func consumerGroup(s *session) {
 	s.awaitGroups()
 	of := s.createTopic("balanced", 2)
-	classic := s.member(9, "classic-beside").settle()
+	classic := s.member(9, "classic-beside").joinAlone()
 	for v := range versions(kmsg.ConsumerGroupHeartbeat) {
 		first, second := s.consumer(v, "consumers", "first", of), s.consumer(v, "consumers", "second", of)
 		type request = kmsg.ConsumerGroupHeartbeatRequest

@@ -76,8 +76,8 @@ func (m *member) syncRequest(members ...*member) *kmsg.SyncGroupRequest {
 	return request
 }
 
-// settle makes the member the only one of a stable group.
-func (m *member) settle() *member {
+// joinAlone makes the member the only one of a stable group.
+func (m *member) joinAlone() *member {
 	m.beginJoin("joining alone")()
 	m.ask("assigning to itself", m.syncRequest(m))
 	return m
@@ -174,7 +174,7 @@ func rebalance(s *session) {
 	s.awaitGroups()
 	of := s.createTopic("shared", 2)
 	for _, v := range []int16{0, 5, 9} {
-		first, second := s.member(v, "pair").settle(), s.member(v, "pair")
+		first, second := s.member(v, "pair").joinAlone(), s.member(v, "pair")
 		joined := second.beginJoin("the second member")
 		until(first.connection, first.heartbeatRequest(), func(r *kmsg.HeartbeatResponse) bool { return r.ErrorCode == kerr.RebalanceInProgress.Code })
 		first.describe("preparing")
@@ -190,7 +190,7 @@ func rebalance(s *session) {
 		first.but(func(m *member) { m.generation-- }).misbehave("the last generation", of)
 		first.ask("the leader leaves", first.leaveRequest())
 		second.ask("after the leader left", second.heartbeatRequest())
-		second.settle()
+		second.joinAlone()
 	}
 }
 
@@ -200,7 +200,7 @@ func staticMembers(s *session) {
 	for _, v := range []int16{7, 8, 9} {
 		old := s.member(v, "static")
 		old.instance = new("host-1")
-		reborn := old.settle().but(func(m *member) { m.id = "" })
+		reborn := old.joinAlone().but(func(m *member) { m.id = "" })
 		reborn.beginJoin("after a restart")()
 		reborn.ask("after a restart", reborn.syncRequest())
 		reborn.describe("after a restart")
@@ -256,7 +256,7 @@ func offsets(s *session) {
 func groupAdmin(s *session) {
 	s.awaitGroups()
 	subscribed, other := s.createTopic("subscribed", 1), s.createTopic("unsubscribed", 1)
-	live := s.member(9, "live").settle()
+	live := s.member(9, "live").joinAlone()
 	live.ask("subscribed", live.commitRequest(subscribed, 0, 1))
 	live.ask("not subscribed", live.commitRequest(other, 0, 1))
 	for _, group := range []string{live.group, "none", ""} {

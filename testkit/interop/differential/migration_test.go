@@ -51,7 +51,7 @@ func migration(s *session) {
 	of := s.createTopic("migrating", 2)
 	old := s.member(9, "migrating")
 	old.topics, old.instance = []string{of.name}, new("old")
-	old.settle()
+	old.joinAlone()
 	modern := s.consumer(1, "migrating", "modern", of)
 	modern.group = old.group
 
@@ -76,7 +76,7 @@ func migration(s *session) {
 	modern.heartbeat("it leaves")
 	modern.inspect("classic again")
 	old.ask("classic again", old.heartbeatRequest())
-	old.settle()
+	old.joinAlone()
 	old.describe("classic again")
 
 	old.ask("the last member leaves", old.leaveRequest())

@@ -19,7 +19,7 @@ import (
 const modern = "group.protocol=consumer"
 
 func TestThreeClientsShareAGroup(t *testing.T) {
-	s := newSite(t, 1)
+	s := newFixture(t, 1)
 	s.createTopic("orders", 6)
 	java := s.java("java", "^ord.*", modern)
 	s.awaitStable("java=6")
@@ -66,7 +66,7 @@ func TestThreeClientsShareAGroup(t *testing.T) {
 func TestGroupOutlivesItsCoordinator(t *testing.T) {
 	for _, protocol := range []string{"classic", "consumer"} {
 		t.Run(protocol, func(t *testing.T) {
-			s := newSite(t, 3)
+			s := newFixture(t, 3)
 			s.createTopic("orders", 4)
 			settings, await := []string{modern}, func() { s.awaitStable("a=2 b=2") }
 			if protocol == "classic" {
@@ -104,7 +104,7 @@ func TestGroupOutlivesItsCoordinator(t *testing.T) {
 }
 
 func TestStaticMemberRestartsUnnoticed(t *testing.T) {
-	s := newSite(t, 1)
+	s := newFixture(t, 1)
 	s.createTopic("orders", 4)
 	a := s.java("a", "orders", modern, "group.instance.id=A", "group.remote.assignor=range")
 	b := s.java("b", "orders", modern, "group.instance.id=B", "group.remote.assignor=range")
@@ -127,7 +127,7 @@ func TestStaticMemberRestartsUnnoticed(t *testing.T) {
 func TestLiveGroupChangesProtocolAndBack(t *testing.T) {
 	for _, assignor := range []string{"RangeAssignor", "CooperativeStickyAssignor"} {
 		t.Run(assignor, func(t *testing.T) {
-			s := newSite(t, 1)
+			s := newFixture(t, 1)
 			s.createTopic("orders", 4)
 			classic := []string{"group.protocol=classic", "heartbeat.interval.ms=200", "partition.assignment.strategy=org.apache.kafka.clients.consumer." + assignor}
 			a, b := s.java("a", "orders", classic...), s.java("b", "orders", classic...)
@@ -167,7 +167,7 @@ func TestLiveGroupChangesProtocolAndBack(t *testing.T) {
 }
 
 // wantKafkaToReadTheLog gives the log, which by now has every kind of record, to Kafka's own decoder.
-func wantKafkaToReadTheLog(t *testing.T, s *site) {
+func wantKafkaToReadTheLog(t *testing.T, s *fixture) {
 	t.Helper()
 	segment := filepath.Join(s.broker.Dir, "__consumer_offsets-0", "00000000000000000000.log")
 	dump := rig.Output(t, "", rig.Tool(t, "DumpLogSegments", "--offsets-decoder", "--files", segment)...)
@@ -188,7 +188,7 @@ func wantKafkaToReadTheLog(t *testing.T, s *site) {
 }
 
 func TestKafkasToolsKnowTheGroup(t *testing.T) {
-	s := newSite(t, 1)
+	s := newFixture(t, 1)
 	s.createTopic("orders", 2)
 	member := s.java("java", "orders", modern, "auto.commit.interval.ms=100")
 	s.awaitStable("java=2")

@@ -41,7 +41,7 @@ func TestCutsLoseNothingAndWritesResume(t *testing.T) {
 		{"the controller's peer links", func(r roles) int32 { return r.controller }, (*host).cutPeers},
 		{"the host of Consul's leader", func(r roles) int32 { return r.consulLeader }, (*host).cutOff},
 	} {
-		before := settle(t, hosts, cluster)
+		before := electPreferredLeaders(t, hosts, cluster)
 		victim := hosts[step.victim(before)-1]
 		load.AwaitProgress()
 		load.LongestWrite()
@@ -66,9 +66,9 @@ func TestCutsLoseNothingAndWritesResume(t *testing.T) {
 	rig.Check(t, report.Err())
 }
 
-// settle hands each partition back to its preferred leader, so that every host has
+// electPreferredLeaders hands each partition back to its preferred leader, so that every host has
 // some to lose, and waits until Consul is whole and the brokers agree on the controller.
-func settle(t *testing.T, hosts []*host, cluster *rig.Cluster) (r roles) {
+func electPreferredLeaders(t *testing.T, hosts []*host, cluster *rig.Cluster) (r roles) {
 	rig.Eventually(t, "a cluster at rest", func() error {
 		for _, h := range hosts {
 			peers, err := h.raftPeers()

@@ -4,11 +4,10 @@ package limits
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupe-mq/troupe/messages/wire"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
@@ -126,16 +126,13 @@ func (m *member) ask(request kmsg.Request, response kmsg.Response) error {
 	if _, err := m.conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("consumer")).AppendRequest(nil, request, 1)); err != nil {
 		return err
 	}
-	var size uint32
-	if err := binary.Read(m.conn, binary.BigEndian, &size); err != nil {
-		return err
-	}
-	frame := make([]byte, size)
-	if _, err := io.ReadFull(m.conn, frame); err != nil {
+	frame, err := wire.ReadFrame(m.conn, math.MaxInt32)
+	if err != nil {
 		return err
 	}
 	response.SetVersion(request.GetVersion())
-	return rig.DecodeResponse(frame, response)
+	_, err = wire.ParseResponse(frame.B, response)
+	return err
 }
 
 func (m *member) join() error {

@@ -39,8 +39,8 @@ func TestConsumer(t *testing.T) {
 	}
 }
 
-// consumerSite is a topic of four partitions, and what has been sent to it.
-type consumerSite struct {
+// consumerFixture is a topic of four partitions, and what has been sent to it.
+type consumerFixture struct {
 	t        *testing.T
 	ctx      context.Context
 	cluster  *rig.Cluster
@@ -50,7 +50,7 @@ type consumerSite struct {
 	sent     []string
 }
 
-func newConsumerSite(t *testing.T, cluster *rig.Cluster, topic string) *consumerSite {
+func newConsumerSite(t *testing.T, cluster *rig.Cluster, topic string) *consumerFixture {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Patience)
 	t.Cleanup(cancel)
@@ -60,10 +60,10 @@ func newConsumerSite(t *testing.T, cluster *rig.Cluster, topic string) *consumer
 	t.Cleanup(func() { rig.Check(t, c.Close(ctx)) })
 	producer, err := client.NewProducer(c, client.ProducerConfig[client.None, string]{Compression: client.LZ4})
 	rig.Check(t, err)
-	return &consumerSite{t: t, ctx: ctx, cluster: cluster, client: c, producer: producer, topic: topic}
+	return &consumerFixture{t: t, ctx: ctx, cluster: cluster, client: c, producer: producer, topic: topic}
 }
 
-func (s *consumerSite) send() {
+func (s *consumerFixture) send() {
 	for i := range int32(20) {
 		s.sent = append(s.sent, fmt.Sprintf("%03d", len(s.sent)))
 		_, err := s.producer.Send(s.ctx, client.Record[client.None, string]{Topic: s.topic, Partition: new(i % 4), Value: s.sent[len(s.sent)-1]})
@@ -72,7 +72,7 @@ func (s *consumerSite) send() {
 }
 
 // A first run fails halfway, with output in the log. The second must make up the rest exactly.
-func (s *consumerSite) relayExactlyOnce() {
+func (s *consumerFixture) relayExactlyOnce() {
 	type record = client.Record[client.None, string]
 	s.cluster.CreateTopic("relayed", 1, 1)
 	s.send()
@@ -125,7 +125,7 @@ func (s *consumerSite) relayExactlyOnce() {
 
 // One JVM has a member in each of four groups. In the classic ones the SDK leads at
 // first, and Java once the SDK has left and come back.
-func (s *consumerSite) shareWithJava() {
+func (s *consumerFixture) shareWithJava() {
 	groups := map[string]client.Balancer{
 		"Range": client.BalanceRange, "RoundRobin": client.BalanceRoundRobin, "CooperativeSticky": client.BalanceSticky, "consumer": client.BalanceOnBroker,
 	}
@@ -179,7 +179,7 @@ func (s *consumerSite) shareWithJava() {
 		}
 		return found
 	}
-	settle := func(ours int) {
+	awaitAssignment := func(ours int) {
 		s.t.Helper()
 		for group, consumer := range members {
 			rig.Eventually(s.t, fmt.Sprintf("the SDK to have %d partitions in group %s, and Java the rest", ours, group), func() error {
@@ -204,12 +204,12 @@ func (s *consumerSite) shareWithJava() {
 	}
 	classPath := rig.CompileJava(s.t, "testdata/Members.java")
 	join()
-	settle(4)
+	awaitAssignment(4)
 	java = rig.NewProcess(s.t, "Java members", rig.Java(classPath, "Members", s.cluster.Bootstrap(), s.topic)...)
 	java.Launch()
-	settle(2)
+	awaitAssignment(2)
 	leave()
-	settle(0)
+	awaitAssignment(0)
 	join()
-	settle(2)
+	awaitAssignment(2)
 }

@@ -162,10 +162,13 @@ func results(t *testing.T, c *client.Client, topic string) map[string][]string {
 		messages, err := r.Poll(t.Context())
 		rig.Check(t, err)
 		for _, m := range messages {
-			if strings.HasPrefix(m.Key, "stream/") {
+			switch {
+			case strings.HasPrefix(m.Key, "stream/"):
 				add(m)
-			} else if rows[m.Key] = m; m.Value == nil {
+			case m.Value == nil:
 				delete(rows, m.Key)
+			default:
+				rows[m.Key] = m
 			}
 		}
 	}

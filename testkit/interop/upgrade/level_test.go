@@ -16,7 +16,7 @@ import (
 )
 
 // checkLevel requires the feature level to be the release's while a broker runs that, and then to rise.
-func (s *site) checkLevel() {
+func (s *fixture) checkLevel() {
 	s.t.Helper()
 	const raised = "raised the feature level"
 	if slices.ContainsFunc(s.Brokers, func(b *rig.Broker) bool { return b.Command[0] == s.release.troupe }) {
@@ -28,7 +28,7 @@ func (s *site) checkLevel() {
 	s.awaitLog(raised)
 }
 
-func (s *site) awaitLog(text string) {
+func (s *fixture) awaitLog(text string) {
 	s.t.Helper()
 	rig.Eventually(s.t, text, func() error {
 		if s.logged(text) == 0 {
@@ -40,7 +40,7 @@ func (s *site) awaitLog(text string) {
 
 // refuseRelease starts the release on the folder of a broker after the level has risen.
 // It must exit and change nothing, and the broker must then go on with today's code.
-func (s *site) refuseRelease(b *rig.Broker, how ending) {
+func (s *fixture) refuseRelease(b *rig.Broker, how ending) {
 	s.t.Helper()
 	s.awaitHealth()
 	s.end(b, how)
@@ -55,7 +55,7 @@ func (s *site) refuseRelease(b *rig.Broker, how ending) {
 
 // refuseBackup starts the release on a broker's folder from before the upgrade, which it can
 // read. The cluster must keep it out, and the folder must keep its records.
-func (s *site) refuseBackup(b *rig.Broker, backup string) {
+func (s *fixture) refuseBackup(b *rig.Broker, backup string) {
 	s.t.Helper()
 	records := func() map[string][sha256.Size]byte {
 		files := s.digests(backup)
@@ -82,7 +82,7 @@ func (s *site) refuseBackup(b *rig.Broker, backup string) {
 }
 
 // digests gives a digest of each file in a folder and below it.
-func (s *site) digests(dir string) map[string][sha256.Size]byte {
+func (s *fixture) digests(dir string) map[string][sha256.Size]byte {
 	s.t.Helper()
 	folder, files := os.DirFS(dir), map[string][sha256.Size]byte{}
 	rig.Check(s.t, fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {

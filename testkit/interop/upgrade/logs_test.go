@@ -19,34 +19,34 @@ import (
 )
 
 // storeTrimmedLog writes a log of several segments, and deletes its first records.
-func (s *site) storeTrimmedLog() item {
+func (s *fixture) storeTrimmedLog() item {
 	const topic, deleted, sought = "trimmed", 25, 40
 	s.createTopic(topic, "internal.segment.bytes=1024")
 	producer, values, start := s.client(), numbered("record ", 60), time.Now().Add(-time.Hour)
 	for i, value := range values {
 		record := &kgo.Record{Topic: topic, Value: []byte(value), Timestamp: start.Add(time.Duration(i) * time.Second)}
-		rig.Check(s.t, producer.ProduceSync(s.context(), record).FirstErr())
+		rig.Check(s.t, producer.ProduceSync(rig.Context(s.t), record).FirstErr())
 	}
 	var before kadm.Offsets
 	before.AddOffset(topic, 0, deleted, -1)
 	rig.Eventually(s.t, "the deletion of records", func() error {
-		answers, err := s.admin.DeleteRecords(s.context(), before)
+		answers, err := s.admin.DeleteRecords(rig.Context(s.t), before)
 		return errors.Join(err, answers.Error())
 	})
 
 	return item{check: func() error {
-		found, err := s.admin.ListOffsetsAfterMilli(s.context(), start.Add(sought*time.Second).UnixMilli(), topic)
+		found, err := s.admin.ListOffsetsAfterMilli(rig.Context(s.t), start.Add(sought*time.Second).UnixMilli(), topic)
 		return errors.Join(err, same("the offset found by time", sought, found[topic][0].Offset), s.holds(topic, values[deleted:]...))
 	}}
 }
 
 // storeCompactedLog has the release compact a log, and then today's code.
-func (s *site) storeCompactedLog() item {
+func (s *fixture) storeCompactedLog() item {
 	const topic = "compacted"
 	s.createTopic(topic, "cleanup.policy=compact", "internal.segment.bytes=1024", "min.cleanable.dirty.ratio=0")
 	producer, want := s.client(), map[string]string{}
 	put := func(key string, value []byte) int64 {
-		record, err := producer.ProduceSync(s.context(), &kgo.Record{Topic: topic, Key: []byte(key), Value: value}).First()
+		record, err := producer.ProduceSync(rig.Context(s.t), &kgo.Record{Topic: topic, Key: []byte(key), Value: value}).First()
 		rig.Check(s.t, err)
 		want[key] = string(value)
 		return record.Offset
@@ -87,10 +87,10 @@ func (s *site) storeCompactedLog() item {
 }
 
 // storeSequences leaves an idempotent producer that retries its last batch after every restart.
-func (s *site) storeSequences() item {
+func (s *fixture) storeSequences() item {
 	const topic = "idempotent"
 	s.createTopic(topic, "internal.segment.bytes=1024")
-	id, epoch, err := s.client().ProducerID(s.context())
+	id, epoch, err := s.client().ProducerID(rig.Context(s.t))
 	rig.Check(s.t, err)
 	values := numbered("sequence ", 4)
 	send := func(sequence int32) error {
@@ -122,7 +122,7 @@ func (s *site) storeSequences() item {
 		resume: func() {
 			rig.Eventually(s.t, "the next sequence", func() error { return send(3) })
 			rig.Check(s.t, s.holds(topic, append(stored, values[3])...))
-			if next, _, err := s.client().ProducerID(s.context()); err != nil || next <= id {
+			if next, _, err := s.client().ProducerID(rig.Context(s.t)); err != nil || next <= id {
 				s.t.Errorf("after producer ID %d came %d: %v", id, next, err)
 			}
 		},
@@ -131,7 +131,7 @@ func (s *site) storeSequences() item {
 
 // storeTransactions leaves a committed and an aborted transaction, and two open ones.
 // One of those has offsets in it.
-func (s *site) storeTransactions() item {
+func (s *fixture) storeTransactions() item {
 	const topic, group = "transactional", "transactional-group"
 	s.createTopic(topic, "internal.segment.bytes=1024")
 	begin := func(id string, values []string) *kgo.Client {
@@ -141,12 +141,12 @@ func (s *site) storeTransactions() item {
 		return producer
 	}
 	committed, late := numbered("committed ", 15), numbered("committed after the upgrade ", 15)
-	rig.Check(s.t, begin("aborted", numbered("aborted ", 15)).EndTransaction(s.context(), kgo.TryAbort))
-	rig.Check(s.t, begin("committed", committed).EndTransaction(s.context(), kgo.TryCommit))
+	rig.Check(s.t, begin("aborted", numbered("aborted ", 15)).EndTransaction(rig.Context(s.t), kgo.TryAbort))
+	rig.Check(s.t, begin("committed", committed).EndTransaction(rig.Context(s.t), kgo.TryCommit))
 	open := begin("open", late)
 	begin("abandoned", numbered("abandoned ", 15))
 
-	id, epoch, err := open.ProducerID(s.context())
+	id, epoch, err := open.ProducerID(rig.Context(s.t))
 	rig.Check(s.t, err)
 	rig.Eventually(s.t, "an offset in the open transaction", func() error {
 		request := kmsg.NewPtrTxnOffsetCommitRequest()
@@ -154,7 +154,7 @@ func (s *site) storeTransactions() item {
 		request.Version, request.Topics = 5, []kmsg.TxnOffsetCommitRequestTopic{
 			{Topic: topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 7, LeaderEpoch: -1}}},
 		}
-		coordinator := s.admin.FindGroupCoordinators(s.context(), group)[group]
+		coordinator := s.admin.FindGroupCoordinators(rig.Context(s.t), group)[group]
 		if coordinator.Err != nil {
 			return coordinator.Err
 		}
@@ -167,7 +167,7 @@ func (s *site) storeTransactions() item {
 
 	return item{
 		check: func() error {
-			described, err := s.admin.DescribeTransactions(s.context(), "aborted", "committed", "open", "abandoned")
+			described, err := s.admin.DescribeTransactions(rig.Context(s.t), "aborted", "committed", "open", "abandoned")
 			states := map[string]string{}
 			for id, transaction := range described {
 				states[id] = transaction.State
@@ -176,9 +176,9 @@ func (s *site) storeTransactions() item {
 			return errors.Join(err, same("the transactions", want, states), s.holds(topic, committed...), s.committed(group, topic, -1))
 		},
 		resume: func() {
-			rig.Check(s.t, open.EndTransaction(s.context(), kgo.TryCommit))
+			rig.Check(s.t, open.EndTransaction(rig.Context(s.t), kgo.TryCommit))
 			// A successor fences the abandoned transaction.
-			rig.Check(s.t, begin("abandoned", []string{"successor"}).EndTransaction(s.context(), kgo.TryCommit))
+			rig.Check(s.t, begin("abandoned", []string{"successor"}).EndTransaction(rig.Context(s.t), kgo.TryCommit))
 			rig.Eventually(s.t, "the end of the open transactions", func() error {
 				return errors.Join(s.holds(topic, slices.Concat(committed, late, []string{"successor"})...), s.committed(group, topic, 7))
 			})
@@ -187,7 +187,7 @@ func (s *site) storeTransactions() item {
 }
 
 // storeGroups leaves an empty group of each protocol, halfway through a topic. The load has groups with members.
-func (s *site) storeGroups() item {
+func (s *fixture) storeGroups() item {
 	const topic = "grouped"
 	s.createTopic(topic)
 	s.write(s.client(), topic, numbered("record ", 10)...)
@@ -197,18 +197,18 @@ func (s *site) storeGroups() item {
 		for group, options := range protocols {
 			member := s.client(append(options, kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit())...)
 			for want := from; want < from+5; want++ {
-				fetches := member.PollRecords(s.context(), 1)
+				fetches := member.PollRecords(rig.Context(s.t), 1)
 				rig.Check(s.t, fetches.Err())
 				rig.Check(s.t, same("the next offset of group "+group, want, fetches.Records()[0].Offset))
 			}
-			rig.Check(s.t, member.CommitUncommittedOffsets(s.context()))
+			rig.Check(s.t, member.CommitUncommittedOffsets(rig.Context(s.t)))
 			member.Close()
 		}
 	}
 	consume(0)
 	return item{
 		check: func() error {
-			listed, err := s.admin.ListGroups(s.context())
+			listed, err := s.admin.ListGroups(rig.Context(s.t))
 			for group := range protocols {
 				err = errors.Join(err, same("the protocol of a group", group, strings.ToLower(listed[group].GroupType)), s.committed(group, topic, 5))
 			}
@@ -219,7 +219,7 @@ func (s *site) storeGroups() item {
 }
 
 // committed returns nil if that is a group's offset in a topic's only partition. -1 is none.
-func (s *site) committed(group, topic string, want int64) error {
-	offsets, err := s.admin.FetchOffsetsForTopics(s.context(), group, topic)
+func (s *fixture) committed(group, topic string, want int64) error {
+	offsets, err := s.admin.FetchOffsetsForTopics(rig.Context(s.t), group, topic)
 	return errors.Join(err, offsets.Error(), same("the offset of group "+group, want, offsets[topic][0].At))
 }

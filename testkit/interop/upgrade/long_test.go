@@ -17,7 +17,7 @@ func TestEachOrder(t *testing.T) {
 		for _, turn := range []string{"first", "last"} {
 			t.Run(fmt.Sprintf("%s/controller %s", how, turn), func(t *testing.T) {
 				t.Parallel()
-				s := startSite(t, 3)
+				s := startFixture(t, 3)
 				order := s.controllerFirst()
 				if turn == "last" {
 					slices.Reverse(order)
@@ -38,7 +38,7 @@ func TestAllAtOnce(t *testing.T) {
 	for _, how := range []ending{stopped, killed} {
 		t.Run(string(how), func(t *testing.T) {
 			t.Parallel()
-			s := startSite(t, 3)
+			s := startFixture(t, 3)
 			for _, b := range s.Brokers {
 				s.end(b, how)
 				b.Command[0] = s.today.troupe
@@ -54,7 +54,7 @@ func TestAllAtOnce(t *testing.T) {
 // TestRestoreHalfway refills a wiped Consul from brokers of both kinds.
 func TestRestoreHalfway(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, 3)
+	s := startFixture(t, 3)
 	s.restart(s.Brokers[0], stopped, s.today)
 	s.Consul.Kill()
 	s.Consul.Start()

@@ -18,7 +18,7 @@ import (
 )
 
 // storeTopics leaves a topic that has grown and one that was deleted, and notes the IDs.
-func (s *site) storeTopics() item {
+func (s *fixture) storeTopics() item {
 	s.createTopic("grown")
 	s.createTopic("deleted")
 	s.run("", "topic", "alter", "grown", "--partitions", "3")
@@ -43,7 +43,7 @@ func (s *site) storeTopics() item {
 }
 
 // storeSettings sets one on a topic, one on the cluster and one on a single broker.
-func (s *site) storeSettings() item {
+func (s *fixture) storeSettings() item {
 	s.createTopic("configured", "retention.ms=123456789")
 	s.alterBrokers("log.retention.bytes", "987654321000")
 	s.alterBrokers("message.max.bytes", "2000000", 1)
@@ -58,8 +58,8 @@ func (s *site) storeSettings() item {
 		return ""
 	}
 	return item{check: func() error {
-		topic, topicErr := s.admin.DescribeTopicConfigs(s.context(), "configured")
-		broker, brokerErr := s.admin.DescribeBrokerConfigs(s.context(), 1)
+		topic, topicErr := s.admin.DescribeTopicConfigs(rig.Context(s.t), "configured")
+		broker, brokerErr := s.admin.DescribeBrokerConfigs(rig.Context(s.t), 1)
 		return errors.Join(topicErr, brokerErr, same("the settings",
 			[]string{"123456789 from DYNAMIC_TOPIC_CONFIG", "987654321000 from DYNAMIC_DEFAULT_BROKER_CONFIG", "2000000 from DYNAMIC_BROKER_CONFIG"},
 			[]string{value(topic, "retention.ms"), value(broker, "log.retention.bytes"), value(broker, "message.max.bytes")}))
@@ -67,15 +67,15 @@ func (s *site) storeSettings() item {
 }
 
 // alterBrokers changes a setting of the brokers named, or else of the cluster.
-func (s *site) alterBrokers(key, value string, ids ...int32) {
+func (s *fixture) alterBrokers(key, value string, ids ...int32) {
 	s.t.Helper()
-	answers, err := s.admin.AlterBrokerConfigs(s.context(), []kadm.AlterConfig{{Name: key, Value: &value}}, ids...)
+	answers, err := s.admin.AlterBrokerConfigs(rig.Context(s.t), []kadm.AlterConfig{{Name: key, Value: &value}}, ids...)
 	rig.Check(s.t, err)
 	rig.Check(s.t, answers[0].Err)
 }
 
 // storeAccess leaves a user with ACLs and a quota, which each broker must go on enforcing.
-func (s *site) storeAccess() item {
+func (s *fixture) storeAccess() item {
 	const user, password = "billing", "a password"
 	s.createTopic("invoices.open")
 	s.createTopic("invoices.secret")
@@ -88,7 +88,7 @@ func (s *site) storeAccess() item {
 	visible := func(b *rig.Broker, auth scram.Auth) (topics []string, err error) {
 		client := s.client(kgo.SeedBrokers(b.Secured["SASL_PLAINTEXT"]), kgo.SASL(auth.AsSha512Mechanism()))
 		defer client.Close()
-		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(s.context(), client.SeedBrokers()[0])
+		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(rig.Context(s.t), client.SeedBrokers()[0])
 		if err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func (s *site) storeAccess() item {
 		return topics, nil
 	}
 	return item{check: func() error {
-		quotas, err := s.admin.DescribeClientQuotas(s.context(), false, nil)
+		quotas, err := s.admin.DescribeClientQuotas(rig.Context(s.t), false, nil)
 		err = errors.Join(err, same("the quotas", kadm.DescribedClientQuotas{{
 			Entity: kadm.ClientQuotaEntity{{Type: "user", Name: new(user)}}, Values: kadm.ClientQuotaValues{{Key: "producer_byte_rate", Value: 1e6}},
 		}}, quotas))
@@ -113,7 +113,7 @@ func (s *site) storeAccess() item {
 }
 
 // storeMove begins a move that is throttled too hard to end before the upgrade does.
-func (s *site) storeMove() item {
+func (s *fixture) storeMove() item {
 	const topic, throttle = "moving", "balancer.throttle.bytes.per.second"
 	s.CreateTopic(topic, 1, 2, "min.insync.replicas=1")
 	values := numbered(strings.Repeat("x", 100_000), 200)
@@ -129,7 +129,7 @@ func (s *site) storeMove() item {
 
 	return item{
 		check: func() error {
-			moves, err := s.admin.ListPartitionReassignments(s.context(), kadm.TopicsSet{topic: {0: {}}})
+			moves, err := s.admin.ListPartitionReassignments(rig.Context(s.t), kadm.TopicsSet{topic: {0: {}}})
 			move := moves[topic][0]
 			return errors.Join(err, same("the replicas added and dropped", [][]int32{{added}, {dropped}}, [][]int32{move.AddingReplicas, move.RemovingReplicas}))
 		},
@@ -151,7 +151,7 @@ func (s *site) storeMove() item {
 
 // snapshotMetadata makes and deletes ACLs through each broker in turn, until the controller
 // has replaced the log in Consul with a snapshot. It does that after 1 MiB of changes.
-func (s *site) snapshotMetadata() {
+func (s *fixture) snapshotMetadata() {
 	s.t.Helper()
 	oldest := func() string {
 		keys := rig.Output(s.t, "", rig.ConsulPath(s.t), "kv", "get", "-http-addr", s.Consul.Addr, "-keys", "troupe/troupe/log/")

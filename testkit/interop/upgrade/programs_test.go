@@ -28,7 +28,7 @@ func buildCounter(t *testing.T, source string) string {
 
 // storeStreamState runs a stream application of the release, which lasts through the
 // upgrade of the brokers. Today's library then takes over its folder and its changelogs.
-func (s *site) storeStreamState() item {
+func (s *fixture) storeStreamState() item {
 	for _, topic := range []string{"words", "totals", "minutes"} {
 		s.createTopic(topic)
 	}
@@ -48,7 +48,7 @@ func (s *site) storeStreamState() item {
 	var totals []uint64
 	// count sends one more record, and waits until the totals are 1, 2, 3 and so on up to it.
 	count := func(app *rig.Process, at time.Time) {
-		rig.Check(s.t, producer.ProduceSync(s.context(), &kgo.Record{Topic: "words", Key: []byte("word"), Timestamp: at}).FirstErr())
+		rig.Check(s.t, producer.ProduceSync(rig.Context(s.t), &kgo.Record{Topic: "words", Key: []byte("word"), Timestamp: at}).FirstErr())
 		totals = append(totals, uint64(len(totals)+1))
 		app.Await("its count", func() error {
 			got, err := counts("totals")
@@ -82,7 +82,7 @@ func (s *site) storeStreamState() item {
 }
 
 // storeExports has the release export a topic in each format, and today's command add to the folders.
-func (s *site) storeExports() item {
+func (s *fixture) storeExports() item {
 	const topic = "exported"
 	s.createTopic(topic)
 	root, formats := s.t.TempDir(), []string{"jsonl", "parquet"}
@@ -93,7 +93,7 @@ func (s *site) storeExports() item {
 		for _, commit := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort} {
 			rig.Check(s.t, producer.BeginTransaction())
 			s.write(producer, topic, values...)
-			rig.Check(s.t, producer.EndTransaction(s.context(), commit))
+			rig.Check(s.t, producer.EndTransaction(rig.Context(s.t), commit))
 		}
 		want = append(want, values...)
 		rig.Eventually(s.t, "the commit", func() error { return s.holds(topic, want...) })
@@ -117,7 +117,7 @@ func (s *site) storeExports() item {
 }
 
 // exported gives the values in a file of either format.
-func (s *site) exported(file string) (values []string) {
+func (s *fixture) exported(file string) (values []string) {
 	type row struct {
 		Value string `json:"value" parquet:"value,optional"`
 	}

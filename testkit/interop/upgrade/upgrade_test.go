@@ -14,7 +14,7 @@ func TestLoneBroker(t *testing.T) {
 	for _, how := range []ending{stopped, killed} {
 		t.Run(string(how), func(t *testing.T) {
 			t.Parallel()
-			s := startSite(t, 1)
+			s := startFixture(t, 1)
 			s.restart(s.Brokers[0], how, s.today)
 			s.refuseRelease(s.Brokers[0], how)
 			s.finish()
@@ -26,7 +26,7 @@ func TestLoneBroker(t *testing.T) {
 // After that, there must be no way back.
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, 3)
+	s := startFixture(t, 3)
 	order := s.controllerFirst()
 	first, second, third := order[0], order[1], order[2]
 
@@ -58,7 +58,7 @@ func TestCluster(t *testing.T) {
 	s.finish()
 }
 
-func (s *site) requireController(v version) {
+func (s *fixture) requireController(v version) {
 	s.t.Helper()
 	if b := s.controller(); b.Command[0] != v.troupe {
 		s.t.Fatalf("the controller is broker %d, which does not run %s", b.ID, v.name)

@@ -47,15 +47,15 @@ func run(seeds int, only string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	sound := filepath.Join(dir, "sound.exe")
-	if err := (mutant{}).build(sound); err != nil {
+	unmodified := filepath.Join(dir, "sound.exe")
+	if err := (mutant{}).build(unmodified); err != nil {
 		return err
 	}
 	ran := false
 	for _, m := range mutants {
 		if strings.Contains(m.name, only) {
 			ran = true
-			if failed := m.hunt(sound, seeds); failed != nil {
+			if failed := m.findFailingSeed(unmodified, seeds); failed != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", m.name, failed))
 			}
 		}
@@ -66,9 +66,9 @@ func run(seeds int, only string) (err error) {
 	return err
 }
 
-// hunt looks for a seed that fails with the mutant, and passes without it.
-func (m mutant) hunt(sound string, seeds int) error {
-	binary := filepath.Join(filepath.Dir(sound), "mutant.exe")
+// findFailingSeed looks for a seed that fails with the mutant, and passes without it.
+func (m mutant) findFailingSeed(unmodified string, seeds int) error {
+	binary := filepath.Join(filepath.Dir(unmodified), "mutant.exe")
 	if err := m.build(binary); err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (m mutant) hunt(sound string, seeds int) error {
 	if found == nil {
 		return fmt.Errorf("the simulator broke: %w\n%s", err, output)
 	}
-	if exec.Command(sound, "-seed", found[1], "-fault", m.fault).Run() != nil {
+	if exec.Command(unmodified, "-seed", found[1], "-fault", m.fault).Run() != nil {
 		return fmt.Errorf("seed %s fails without it too", found[1])
 	}
 	fmt.Printf("%-42s caught by seed %-4s %s\n", m.name, found[1], found[2])

@@ -68,11 +68,11 @@ func startProfile(name string) error {
 func replay(seed uint64, fault string, verbose bool) bool {
 	out := bufio.NewWriter(os.Stdout)
 	result := sim.Run(seed, sim.Options{Fault: fault, Timeline: out, Verbose: verbose})
-	verdict := "passed"
+	outcome := "passed"
 	if result.Err != nil {
-		verdict = "failed"
+		outcome = "failed"
 	}
-	fmt.Fprintf(out, "seed %d %s, with trace hash %016x\n", seed, verdict, result.Hash)
+	fmt.Fprintf(out, "seed %d %s, with trace hash %016x\n", seed, outcome, result.Hash)
 	return out.Flush() == nil && result.Err == nil
 }
 

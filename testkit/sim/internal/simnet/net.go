@@ -1,6 +1,6 @@
 // Package simnet is a network that behaves as TCP does. A connection delivers its
 // frames in order or breaks; a cut link holds them, and delivers them late when it
-// is mended; connections overtake each other freely.
+// is restored; connections overtake each other freely.
 //
 // This package is the broker's own and may change in any release.
 package simnet
@@ -55,7 +55,7 @@ type Net struct {
 	OnSend func(to *Socket, frame []byte)
 
 	loop    *sched.Loop
-	wires   *sched.Process
+	process *sched.Process
 	latency time.Duration
 	hosts   []host
 	rules   []*Rule
@@ -72,18 +72,18 @@ type listener struct{ accept func(*Socket) }
 
 // New makes hosts 0 to last. A frame takes up to latency to arrive.
 func New(loop *sched.Loop, last Host, latency time.Duration) *Net {
-	return &Net{loop: loop, wires: loop.NewProcess(), latency: latency, hosts: make([]host, last+1)}
+	return &Net{loop: loop, process: loop.NewProcess(), latency: latency, hosts: make([]host, last+1)}
 }
 
 // Listen powers a host on and has accept called for each connection to it, just
 // before its first frame.
 func (n *Net) Listen(at Host, accept func(*Socket)) {
 	n.hosts[at] = host{listener: &listener{accept}}
-	n.retry()
+	n.RetryStalled()
 }
 
-// Exit ends the host's process, and its kernel resets the connections. If the
-// power went too, nobody hears of it until the host is back.
+// Exit ends the host's process, which resets its connections. After a power loss, the peers learn of that only
+// when the host is back.
 func (n *Net) Exit(at Host, powerLost bool) {
 	n.hosts[at] = host{off: powerLost}
 	for _, s := range slices.Clone(n.open) {
@@ -94,11 +94,11 @@ func (n *Net) Exit(at Host, powerLost bool) {
 			s.Close()
 		}
 	}
-	n.retry()
+	n.RetryStalled()
 }
 
-// Impose applies rules until lift is called.
-func (n *Net) Impose(rules ...Rule) (lift func()) {
+// Apply applies rules until remove is called.
+func (n *Net) Apply(rules ...Rule) (remove func()) {
 	for i := range rules {
 		n.rules = append(n.rules, &rules[i])
 	}
@@ -106,7 +106,7 @@ func (n *Net) Impose(rules ...Rule) (lift func()) {
 		for i := range rules {
 			n.rules = slices.DeleteFunc(n.rules, func(r *Rule) bool { return r == &rules[i] })
 		}
-		n.retry()
+		n.RetryStalled()
 	}
 }
 
@@ -123,28 +123,26 @@ func (n *Net) Break(at Host, traffic Traffic) {
 	}
 }
 
-// Detain holds what is sent to one socket until release is called.
-func (n *Net) Detain(to *Socket) (release func()) {
-	to.detained = true
+// Hold holds what is sent to one socket until release is called.
+func (n *Net) Hold(to *Socket) (release func()) {
+	to.held = true
 	return func() {
-		to.detained = false
-		n.retry()
+		to.held = false
+		n.RetryStalled()
 	}
 }
 
-// Resumed must be called when a paused process runs again.
-func (n *Net) Resumed() { n.retry() }
-
-func (n *Net) retry() {
+// RetryStalled tries again to deliver the frames that were held up. Call it when a paused process resumes.
+func (n *Net) RetryStalled() {
 	stalled := n.stalled
 	n.stalled = nil
 	for _, s := range stalled {
-		n.wires.AfterFunc(n.loop.Between(n.latency/8, 8*n.latency), s.arrive)
+		n.process.AfterFunc(n.loop.Between(n.latency/8, 8*n.latency), s.deliver)
 	}
 }
 
-// travel gives the time that a frame for s takes.
-func (n *Net) travel(s *Socket) time.Duration {
+// drawDelay gives the time that a frame for s takes.
+func (n *Net) drawDelay(s *Socket) time.Duration {
 	d := n.loop.Between(n.latency/8, n.latency)
 	for _, r := range n.rules {
 		if r.Delay > 0 && r.covers(s) {
@@ -155,20 +153,16 @@ func (n *Net) travel(s *Socket) time.Duration {
 }
 
 func (n *Net) cut(s *Socket) bool {
-	for _, r := range n.rules {
-		if r.Delay == 0 && r.covers(s) {
-			return true
-		}
-	}
-	return s.detained || n.hosts[s.Host].off || n.hosts[s.peer.Host].off
+	blocked := slices.ContainsFunc(n.rules, func(r *Rule) bool { return r.Delay == 0 && r.covers(s) })
+	return blocked || s.held || n.hosts[s.Host].off || n.hosts[s.peer.Host].off
 }
 
 func (r *Rule) covers(to *Socket) bool {
 	return r.From == to.peer.Host && r.To == to.Host && r.Traffic&to.Traffic != 0
 }
 
-// Observe adds a frame to the trace hash. The network does so for all but [Control]
-// traffic, which may hold what does not come from the seed, and is left to its receiver.
+// Observe adds a frame to the trace hash. The network does so itself except for [Control] traffic, which may hold
+// a random secret that its receiver must remove first.
 func (n *Net) Observe(frame []byte) { n.loop.Mix(uint64(crc32.ChecksumIEEE(frame))) }
 
 func (t Traffic) String() string {

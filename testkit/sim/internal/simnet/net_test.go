@@ -28,7 +28,7 @@ func (e *echo) listen() {
 }
 
 func (e *echo) dial(frames ...string) {
-	s := e.Dial(e.wires, Clients, 1, Kafka)
+	s := e.Dial(e.process, Clients, 1, Kafka)
 	s.Receive = func(frame []byte) { e.heard = append(e.heard, string(frame)) }
 	s.Closed = func(err error) { e.heard = append(e.heard, err.Error()) }
 	for _, frame := range frames {
@@ -49,18 +49,18 @@ func (e *echo) expect(t *testing.T, want ...string) {
 
 func TestACutOrAPauseHoldsFramesInOrder(t *testing.T) {
 	e := newEcho()
-	lift := e.Impose(Rule{From: 1, To: Clients, Traffic: Kafka})
-	e.Impose(Rule{From: Clients, To: 1, Traffic: Peers}, Rule{From: Clients, To: 1, Traffic: Kafka, Delay: time.Second})
+	remove := e.Apply(Rule{From: 1, To: Clients, Traffic: Kafka})
+	e.Apply(Rule{From: Clients, To: 1, Traffic: Peers}, Rule{From: Clients, To: 1, Traffic: Kafka, Delay: time.Second})
 	e.dial("a", "b", "c", "d")
 	e.expect(t)
-	lift()
+	remove()
 	e.expect(t, "a", "b", "c", "d")
 
 	e.server.Pause()
 	e.dial("e")
 	e.expect(t)
 	e.server.Resume()
-	e.Resumed()
+	e.RetryStalled()
 	e.expect(t, "e")
 }
 

@@ -17,17 +17,17 @@ type Socket struct {
 	Receive func(frame []byte)
 	Closed  func(error)
 
-	net      *Net
-	peer     *Socket
-	listener *listener // whom the caller dialled, until it has accepted
-	inbox    []parcel
-	index    int  // in net.open
-	moving   bool // arrive is due, or waits in net.stalled
+	net       *Net
+	peer      *Socket
+	listener  *listener // the listener at the time of Dial
+	inbox     []packet
+	index     int  // in net.open
+	scheduled bool // a delivery has a timer, or waits in net.stalled
 	// An accepting socket is pending until its first frame.
-	pending, closed, broken, detained bool
+	pending, closed, broken, held bool
 }
 
-type parcel struct {
+type packet struct {
 	at    time.Duration
 	frame []byte
 	err   error
@@ -41,7 +41,7 @@ func (n *Net) Dial(process *sched.Process, from, to Host, traffic Traffic) *Sock
 		{Host: to, Traffic: traffic, net: n, listener: n.hosts[to].listener, pending: true},
 	}
 	ends[0].peer, ends[1].peer = &ends[1], &ends[0]
-	ends[0].enlist()
+	ends[0].markOpen()
 	return &ends[0]
 }
 
@@ -62,13 +62,13 @@ func (s *Socket) Send(frame []byte) {
 // Close ends the connection after the frames already sent.
 func (s *Socket) Close() {
 	if !s.closed {
-		s.Vanish()
+		s.CloseSilently()
 		s.peer.enqueue(nil, ErrReset)
 	}
 }
 
-// Vanish closes this end without a word to the other.
-func (s *Socket) Vanish() {
+// CloseSilently closes this end without telling the other.
+func (s *Socket) CloseSilently() {
 	if s.closed {
 		return
 	}
@@ -81,7 +81,7 @@ func (s *Socket) Vanish() {
 	}
 }
 
-func (s *Socket) enlist() {
+func (s *Socket) markOpen() {
 	s.pending, s.index = false, len(s.net.open)
 	s.net.open = append(s.net.open, s)
 }
@@ -90,24 +90,24 @@ func (s *Socket) enqueue(frame []byte, err error) {
 	if s.closed || s.broken {
 		return
 	}
-	s.inbox = append(s.inbox, parcel{s.net.loop.Elapsed() + s.net.travel(s), frame, err})
-	s.move()
+	s.inbox = append(s.inbox, packet{s.net.loop.Elapsed() + s.net.drawDelay(s), frame, err})
+	s.scheduleDelivery()
 }
 
-func (s *Socket) move() {
-	if !s.moving && len(s.inbox) > 0 {
-		s.moving = true
-		s.net.wires.AfterFunc(s.inbox[0].at-s.net.loop.Elapsed(), s.arrive)
+func (s *Socket) scheduleDelivery() {
+	if !s.scheduled && len(s.inbox) > 0 {
+		s.scheduled = true
+		s.net.process.AfterFunc(s.inbox[0].at-s.net.loop.Elapsed(), s.deliver)
 	}
 }
 
-func (s *Socket) arrive() {
+func (s *Socket) deliver() {
 	n := s.net
 	if len(s.inbox) > 0 && s.pending && !n.cut(s) {
 		s.accept()
 	}
 	if len(s.inbox) == 0 {
-		s.moving = false
+		s.scheduled = false
 		return
 	}
 	if n.cut(s) || s.Process.Paused() {
@@ -115,13 +115,13 @@ func (s *Socket) arrive() {
 		return
 	}
 	p := s.inbox[0]
-	s.inbox, s.moving = s.inbox[:copy(s.inbox, s.inbox[1:])], false
+	s.inbox, s.scheduled = s.inbox[:copy(s.inbox, s.inbox[1:])], false
 	if p.err != nil {
-		s.Vanish()
+		s.CloseSilently()
 		s.Closed(p.err)
 		return
 	}
-	s.move()
+	s.scheduleDelivery()
 	if s.Traffic != Control {
 		n.Observe(p.frame)
 	}
@@ -131,14 +131,14 @@ func (s *Socket) arrive() {
 func (s *Socket) accept() {
 	switch current := s.net.hosts[s.Host].listener; {
 	case s.inbox[0].err != nil:
-		s.Vanish()
+		s.CloseSilently()
 	case s.listener != nil && s.listener != current:
 		s.Close()
 	case current == nil:
-		s.Vanish()
+		s.CloseSilently()
 		s.peer.enqueue(nil, ErrRefused)
 	default:
-		s.enlist()
+		s.markOpen()
 		current.accept(s)
 	}
 }

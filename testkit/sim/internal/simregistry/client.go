@@ -11,23 +11,23 @@ import (
 )
 
 const (
-	// The claim of a silent process lasts for between sessionTTL and twice that.
+	// The session of a process that stops renewing it lasts for between sessionTTL and twice that.
 	sessionTTL = 10 * time.Second
-	// claimPatience is how long a starting process waits for such a claim to end.
-	claimPatience = 25 * time.Second
+	// claimTimeout is how long a starting process waits for such a session to release its node ID.
+	claimTimeout = 25 * time.Second
 )
 
 // Client is one process's link. It implements [registry.Registry].
 type Client struct {
 	Process *sched.Process
 
-	registry *Registry
-	store    *local.Client
-	up, down lane
-	watches  []*watch
+	registry              *Registry
+	store                 *local.Client
+	toRegistry, toProcess channel
+	watches               []*watch
 	// deferred holds what is asked again when the registry can be reached.
-	deferred       []func()
-	cuts, silences int
+	deferred          []func()
+	cuts, suspensions int
 	// member is the latest announcement, and joined is true once the store has had one.
 	member registry.Member
 	joined bool
@@ -43,10 +43,10 @@ func (c *Client) reachable() bool { return c.cuts == 0 && c.registry.outages == 
 
 // Exit says that the process has gone. Its session lasts until it is evicted or runs out.
 func (c *Client) Exit() {
-	c.registry.process.AfterFunc(c.timeToLapse(), func() { c.registry.forget(c) })
+	c.registry.process.AfterFunc(c.timeToExpiry(), func() { c.registry.forget(c) })
 }
 
-func (c *Client) timeToLapse() time.Duration {
+func (c *Client) timeToExpiry() time.Duration {
 	return c.registry.loop.Between(sessionTTL, 2*sessionTTL)
 }
 
@@ -57,25 +57,25 @@ func (c *Client) Expire() {
 }
 
 func (c *Client) renew() {
-	if c.silences == 0 {
-		c.insist(c.store.Renew)
+	if c.suspensions == 0 {
+		c.whenReachable(c.store.Renew)
 	}
 }
 
-// Silence says that the process has stopped renewing its session, until end is called.
-func (c *Client) Silence() (end func()) {
-	c.silences++
-	lapse := c.registry.process.AfterFunc(c.timeToLapse(), c.store.Expire)
+// SuspendRenewal stops renewing the session until end is called.
+func (c *Client) SuspendRenewal() (end func()) {
+	c.suspensions++
+	expiry := c.registry.process.AfterFunc(c.timeToExpiry(), c.store.Expire)
 	return func() {
-		lapse.Stop()
-		c.silences--
+		expiry.Stop()
+		c.suspensions--
 		c.renew()
 	}
 }
 
-// Cut parts this process alone from the registry, until mend is called.
-func (c *Client) Cut() (mend func()) {
-	end := c.Silence()
+// Cut disconnects this process alone from the registry, until reconnect is called.
+func (c *Client) Cut() (reconnect func()) {
+	end := c.SuspendRenewal()
 	c.cuts++
 	c.refresh()
 	return func() {
@@ -87,7 +87,7 @@ func (c *Client) Cut() (mend func()) {
 
 func (c *Client) refresh() {
 	for _, w := range c.watches {
-		c.show(w)
+		c.notify(w)
 	}
 	if c.reachable() {
 		deferred := c.deferred
@@ -98,13 +98,13 @@ func (c *Client) refresh() {
 	}
 }
 
-func (c *Client) show(w *watch) {
+func (c *Client) notify(w *watch) {
 	state := w.latest
 	if !c.reachable() {
 		state = &registry.State{Err: errUnreachable}
 	}
 	if state != nil {
-		c.answer(func() {
+		c.toProcess.send(func() {
 			if !w.cancelled {
 				w.notify(*state)
 			}
@@ -112,21 +112,19 @@ func (c *Client) show(w *watch) {
 	}
 }
 
-func (c *Client) answer(f func()) { c.down.send(c.registry.loop, f) }
-
-// insist runs f at the registry as soon as that can be reached, if the process lives.
-func (c *Client) insist(f func()) {
+// whenReachable runs f at the registry as soon as that can be reached, unless the process has died.
+func (c *Client) whenReachable(f func()) {
 	alive := func() {
 		if !c.Process.Dead() {
 			f()
 		}
 	}
-	c.ask(alive, func(error) { c.deferred = append(c.deferred, alive) })
+	c.request(alive, func(error) { c.deferred = append(c.deferred, alive) })
 }
 
-// ask runs f at the registry, or else fail.
-func (c *Client) ask(f func(), fail func(error)) {
-	c.up.send(c.registry.loop, func() {
+// request runs f at the registry, or calls fail if that is unreachable.
+func (c *Client) request(f func(), fail func(error)) {
+	c.toRegistry.send(func() {
 		if c.reachable() {
 			f()
 		} else {
@@ -135,9 +133,9 @@ func (c *Client) ask(f func(), fail func(error)) {
 	})
 }
 
-// back carries a reply to the process.
-func (c *Client) back(reply func(error)) func(error) {
-	return func(err error) { c.answer(func() { reply(err) }) }
+// respond wraps reply so that it runs in the client's process, after a network delay.
+func (c *Client) respond(reply func(error)) func(error) {
+	return func(err error) { c.toProcess.send(func() { reply(err) }) }
 }
 
 // Watch implements [registry.Registry].
@@ -149,7 +147,7 @@ func (c *Client) Watch(notify func(registry.State)) (cancel func()) {
 		first := w.latest == nil
 		w.latest = &state
 		if first || c.reachable() {
-			c.show(w)
+			c.notify(w)
 		}
 	})
 	return func() {
@@ -162,17 +160,18 @@ func (c *Client) Watch(notify func(registry.State)) (cancel func()) {
 // Join implements [registry.Registry].
 func (c *Client) Join(member registry.Member) {
 	c.member = member
-	c.claim(claimPatience)
+	c.claim(claimTimeout)
 }
 
-// claim waits for the claim of a process on another disk to end, as that may have died.
-func (c *Client) claim(patience time.Duration) {
+// claim registers the node ID. If a process with another disk holds it, claim first waits for that session to
+// expire, since the process may be dead.
+func (c *Client) claim(timeout time.Duration) {
 	const retry = 200 * time.Millisecond
-	c.insist(func() {
+	c.whenReachable(func() {
 		c.store.Members(func(members []registry.Member, _ error) {
 			taken := slices.ContainsFunc(members, func(m registry.Member) bool { return m.Node == c.member.Node && m.Disk != c.member.Disk })
-			if taken && !c.joined && patience > 0 {
-				c.Process.AfterFunc(retry, func() { c.claim(patience - retry) })
+			if taken && !c.joined && timeout > 0 {
+				c.Process.AfterFunc(retry, func() { c.claim(timeout - retry) })
 				return
 			}
 			c.joined = true
@@ -183,19 +182,19 @@ func (c *Client) claim(patience time.Duration) {
 
 // Evict implements [registry.Registry].
 func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
-	c.ask(func() {
+	c.request(func() {
 		for _, holder := range c.registry.clients {
 			if holder.joined && holder.member.Incarnation == incarnation {
 				holder.Expire()
 			}
 		}
-		c.back(reply)(nil)
-	}, c.back(reply))
+		c.respond(reply)(nil)
+	}, c.respond(reply))
 }
 
 // Leave implements [registry.Registry].
 func (c *Client) Leave(done func()) {
-	c.ask(func() { c.store.Leave(func() { c.answer(done) }) }, func(error) { c.answer(done) })
+	c.request(func() { c.store.Leave(func() { c.toProcess.send(done) }) }, func(error) { c.toProcess.send(done) })
 }
 
 // Members implements [registry.Registry].
@@ -209,47 +208,47 @@ func (c *Client) Probe(reply func(registry.State, error)) { read(c, c.store.Prob
 
 func read[T any](c *Client, operation func(func(T, error)), reply func(T, error)) {
 	var nothing T
-	back := func(value T, err error) { c.answer(func() { reply(value, err) }) }
-	c.ask(func() { operation(back) }, func(err error) { back(nothing, err) })
+	respond := func(value T, err error) { c.toProcess.send(func() { reply(value, err) }) }
+	c.request(func() { operation(respond) }, func(err error) { respond(nothing, err) })
 }
 
 // Lock implements [registry.Registry].
 func (c *Client) Lock(reply func(error)) {
-	c.ask(func() { c.store.Lock(c.back(reply)) }, c.back(reply))
+	c.request(func() { c.store.Lock(c.respond(reply)) }, c.respond(reply))
 }
 
 // Unlock implements [registry.Registry].
 func (c *Client) Unlock(reply func(error)) {
-	c.ask(func() { c.store.Unlock(c.back(reply)) }, c.back(reply))
+	c.request(func() { c.store.Unlock(c.respond(reply)) }, c.respond(reply))
 }
 
 // SetRestore implements [registry.Registry].
 func (c *Client) SetRestore(order registry.RestoreOrder, reply func(error)) {
-	c.ask(func() { c.store.SetRestore(order, c.back(reply)) }, c.back(reply))
+	c.request(func() { c.store.SetRestore(order, c.respond(reply)) }, c.respond(reply))
 }
 
 // Append implements [registry.Registry].
 func (c *Client) Append(commit registry.Commit, reply func(error)) {
-	r, back := c.registry, c.back(reply)
-	var fate Fate
+	r, respond := c.registry, c.respond(reply)
+	var fault AppendFault
 	if r.OnAppend != nil {
-		fate = r.OnAppend(c, commit)
+		fault = r.OnAppend(c, commit)
 	}
-	if fate.LoseAnswer {
-		back(errUnreachable)
-		back = func(error) {}
+	if fault.LoseAnswer {
+		respond(errUnreachable)
+		respond = func(error) {}
 	}
 	write := func() {
 		c.store.Append(commit, func(err error) {
 			if err == nil && r.OnCommit != nil {
 				r.OnCommit(c, commit)
 			}
-			back(err)
+			respond(err)
 		})
 	}
-	if fate.Delay == 0 {
-		c.ask(write, back)
+	if fault.Delay == 0 {
+		c.request(write, respond)
 	} else {
-		r.process.AfterFunc(fate.Delay, func() { c.ask(write, back) })
+		r.process.AfterFunc(fault.Delay, func() { c.request(write, respond) })
 	}
 }

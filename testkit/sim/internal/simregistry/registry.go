@@ -1,6 +1,6 @@
 // Package simregistry puts the embedded registry at the far end of an unreliable
 // link, so that it behaves as Consul does: it is slow, it goes away, it ends the
-// sessions of brokers that stall, and a write can outlive its caller's patience.
+// sessions of brokers that stall, and a write can land after its caller has timed out.
 //
 // This package is the broker's own and may change in any release.
 package simregistry
@@ -15,11 +15,11 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
-// errUnreachable is the answer whose meaning is unknown.
+// errUnreachable leaves the caller not knowing whether its operation took effect.
 var errUnreachable = errors.New("the simulated registry did not answer")
 
-// Fate is what becomes of one Append.
-type Fate struct {
+// AppendFault says how one Append goes wrong. The zero value does no harm.
+type AppendFault struct {
 	// Delay holds the write back before the registry sees it.
 	Delay time.Duration
 	// LoseAnswer tells the caller at once that the outcome is unknown.
@@ -28,8 +28,8 @@ type Fate struct {
 
 // Registry is the store, and every process's link to it.
 type Registry struct {
-	// OnAppend, if set, decides the fate of each write as it is sent.
-	OnAppend func(from *Client, commit registry.Commit) Fate
+	// OnAppend, if set, chooses the fault for each write as it is sent.
+	OnAppend func(from *Client, commit registry.Commit) AppendFault
 	// OnCommit, if set, is told of each write that succeeds.
 	OnCommit func(from *Client, commit registry.Commit)
 	*local.Store
@@ -48,7 +48,7 @@ func New(loop *sched.Loop) *Registry {
 // Connect gives a process its link.
 func (r *Registry) Connect(process *sched.Process) *Client {
 	c := &Client{Process: process, registry: r, store: r.Store.Connect()}
-	c.up.process, c.down.process = r.process, process
+	c.toRegistry, c.toProcess = channel{loop: r.loop, process: r.process}, channel{loop: r.loop, process: process}
 	r.clients = append(r.clients, c)
 	return c
 }
@@ -70,15 +70,16 @@ func (r *Registry) forget(c *Client) {
 	c.store.Close()
 }
 
-// lane runs functions in a process, each after a delay, in order.
-type lane struct {
+// channel is one direction of a link. It runs functions in the receiving process, in order, each after a delay.
+type channel struct {
+	loop    *sched.Loop
 	process *sched.Process
 	queue   []func()
 }
 
-func (l *lane) send(loop *sched.Loop, f func()) {
+func (l *channel) send(f func()) {
 	l.queue = append(l.queue, f)
-	l.process.AfterFunc(loop.Between(100*time.Microsecond, 3*time.Millisecond), func() {
+	l.process.AfterFunc(l.loop.Between(100*time.Microsecond, 3*time.Millisecond), func() {
 		next := l.queue[0]
 		l.queue = l.queue[1:]
 		next()

@@ -33,7 +33,7 @@ func TestContract(t *testing.T) {
 func TestAWriteCanLandAfterItsAnswerIsLost(t *testing.T) {
 	r := New(sched.New(1))
 	d := subject(t, r).Drive(t).Join(1, 1, 1).Lead()
-	r.OnAppend = func(*Client, registry.Commit) Fate { return Fate{Delay: time.Second, LoseAnswer: true} }
+	r.OnAppend = func(*Client, registry.Commit) AppendFault { return AppendFault{Delay: time.Second, LoseAnswer: true} }
 	if err := d.Append(registrytest.Commit(1, []byte("image"), true)); !errors.Is(err, errUnreachable) || d.Read().Head != nil {
 		t.Fatalf("got %v and the head %v", err, d.Read().Head)
 	}
@@ -44,9 +44,9 @@ func TestAProcessThatIsCutOffLosesTheLock(t *testing.T) {
 	r := New(sched.New(1))
 	s := subject(t, r)
 	a, b := s.Drive(t).Join(1, 1, 1).Lead(), s.Drive(t).Join(2, 2, 2)
-	mend := r.clients[0].Cut()
+	reconnect := r.clients[0].Cut()
 	a.Until("the outage", func(s registry.State) bool { return s.Err != nil })
 	b.Lead()
-	mend()
+	reconnect()
 	a.Until("the renewed claim", func(s registry.State) bool { return s.Self != nil && s.Controller.Node == 2 })
 }

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
@@ -16,8 +18,8 @@ const (
 	maxPartitions = 4
 )
 
-// administer makes one change to the cluster.
-func (c *client) administer() {
+// changeCluster makes one change to the cluster.
+func (c *client) changeCluster() {
 	p := sched.Pick(c.Loop, c.live()...)
 	switch c.Loop.Rand.IntN(6) {
 	case 0:
@@ -29,7 +31,7 @@ func (c *client) administer() {
 	case 3:
 		c.elect()
 	case 4:
-		c.deleteRecords(sched.Pick(c.Loop, c.lasting()...))
+		c.deleteRecords(sched.Pick(c.Loop, c.permanent()...))
 	default:
 		if i := slices.IndexFunc(c.topics, func(t *topic) bool { return t.Transient && !t.deleted }); i >= 0 {
 			c.deleteTopic(c.topics[i])
@@ -42,8 +44,8 @@ func (c *client) administer() {
 // throttled copy, so no time could be set within which a dead broker must be rebuilt.
 func (w *Workload) EndMoves() { w.movesEnded = true }
 
-// done counts an admin request that succeeded.
-func (c *client) done(api kmsg.Key, subject string, code messages.Code, allowed ...*kerr.Error) bool {
+// expectAdmin is expect, but also counts a success.
+func (c *client) expectAdmin(api kmsg.Key, subject string, code messages.Code, allowed ...*kerr.Error) bool {
 	ok := c.expect(api, subject, code, allowed...)
 	if ok {
 		c.failures = 0
@@ -53,7 +55,7 @@ func (c *client) done(api kmsg.Key, subject string, code messages.Code, allowed 
 	return ok
 }
 
-// createTopic returns once some broker shows a new life of the topic.
+// createTopic retries until some broker shows the topic under an ID that the workload has not seen before.
 func (c *client) createTopic(plan TopicPlan) {
 	asked := kmsg.NewCreateTopicsRequestTopic()
 	asked.Topic, asked.NumPartitions, asked.ReplicationFactor = plan.Name, plan.Partitions, plan.Replicas
@@ -61,11 +63,11 @@ func (c *client) createTopic(plan TopicPlan) {
 		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting[0], Value: &setting[1]})
 	}
 	for ; ; c.backOff() {
-		request := kmsg.NewPtrCreateTopicsRequest()
-		request.Version, request.TimeoutMillis = c.version(kmsg.CreateTopics, 2), millis(adminTimeout)
+		request := versioned(c, 2, kmsg.NewPtrCreateTopicsRequest())
+		request.TimeoutMillis = millis(adminTimeout)
 		request.Topics = []kmsg.CreateTopicsRequestTopic{asked}
 		if response := call[*kmsg.CreateTopicsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
-			c.done(kmsg.CreateTopics, plan.Name, response.Topics[0].ErrorCode, kerr.TopicAlreadyExists, kerr.InvalidReplicationFactor)
+			c.expectAdmin(kmsg.CreateTopics, plan.Name, response.Topics[0].ErrorCode, kerr.TopicAlreadyExists, kerr.InvalidReplicationFactor)
 		}
 		found := c.metadata(plan.Name)
 		if found != nil && !slices.ContainsFunc(c.topics, func(t *topic) bool { return t.id == found.TopicID }) {
@@ -83,12 +85,12 @@ func (c *client) deleteTopic(t *topic) {
 	for _, p := range t.partitions {
 		p.Deleted()
 	}
-	request := kmsg.NewPtrDeleteTopicsRequest()
-	request.Version, request.TimeoutMillis = c.version(kmsg.DeleteTopics, 6), millis(adminTimeout)
+	request := versioned(c, 6, kmsg.NewPtrDeleteTopicsRequest())
+	request.TimeoutMillis = millis(adminTimeout)
 	request.Topics = []kmsg.DeleteTopicsRequestTopic{{TopicID: t.id}}
 	for ; ; c.backOff() {
 		if response := call[*kmsg.DeleteTopicsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
-			if code := response.Topics[0].ErrorCode; c.done(kmsg.DeleteTopics, t.Name, code) || code == kerr.UnknownTopicID.Code {
+			if code := response.Topics[0].ErrorCode; c.expectAdmin(kmsg.DeleteTopics, t.Name, code) || code == kerr.UnknownTopicID.Code {
 				return
 			}
 		}
@@ -99,45 +101,45 @@ func (c *client) growTopic(t *topic) {
 	if len(t.partitions) >= maxPartitions {
 		return
 	}
-	request := kmsg.NewPtrCreatePartitionsRequest()
-	request.Version, request.TimeoutMillis = c.version(kmsg.CreatePartitions, 0), millis(adminTimeout)
+	request := versioned(c, 0, kmsg.NewPtrCreatePartitionsRequest())
+	request.TimeoutMillis = millis(adminTimeout)
 	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: t.Name, Count: int32(len(t.partitions) + 1)}}
 	if response := call[*kmsg.CreatePartitionsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
-		c.done(kmsg.CreatePartitions, t.Name, response.Topics[0].ErrorCode, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
+		c.expectAdmin(kmsg.CreatePartitions, t.Name, response.Topics[0].ErrorCode, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
 	}
 	if found := c.metadata(t.Name); found != nil && found.TopicID == t.id {
 		c.grow(t, len(found.Partitions))
 	}
 }
 
-// reassign moves a partition to any brokers that can keep the promise, or cancels a move.
+// reassign moves a partition to at least min.insync.replicas random brokers, or cancels a move.
 func (c *client) reassign(p *partition) {
 	var replicas []int32
 	if !c.Loop.OneIn(5) {
-		least := c.plan.Promise.MinISR
+		least := c.plan.Guarantees.MinISR
 		for _, i := range c.Loop.Rand.Perm(int(c.plan.Brokers))[:least+c.Loop.Rand.IntN(min(int(c.plan.Brokers), 4)-least+1)] {
 			replicas = append(replicas, int32(i+1))
 		}
 	}
 	c.Note(c.name, "asks to move %s to %v", p.name, replicas)
-	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	request.Version, request.TimeoutMillis = c.version(kmsg.AlterPartitionAssignments, 0), millis(adminTimeout)
+	request := versioned(c, 0, kmsg.NewPtrAlterPartitionAssignmentsRequest())
+	request.TimeoutMillis = millis(adminTimeout)
 	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
 		Topic: p.topic.Name, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.index, Replicas: replicas}},
 	}}
 	response := call[*kmsg.AlterPartitionAssignmentsResponse](c, c.anyBroker(), request, adminTimeout)
 	if response != nil && c.expect(kmsg.AlterPartitionAssignments, p.name, response.ErrorCode) {
-		c.done(kmsg.AlterPartitionAssignments, p.name, response.Topics[0].Partitions[0].ErrorCode,
+		c.expectAdmin(kmsg.AlterPartitionAssignments, p.name, response.Topics[0].Partitions[0].ErrorCode,
 			kerr.NoReassignmentInProgress, kerr.InvalidReplicaAssignment)
 	}
 }
 
 // elect asks for the preferred leader of every partition.
 func (c *client) elect() {
-	request := kmsg.NewPtrElectLeadersRequest()
-	request.Version, request.TimeoutMillis = c.version(kmsg.ElectLeaders, 1), millis(adminTimeout)
+	request := versioned(c, 1, kmsg.NewPtrElectLeadersRequest())
+	request.TimeoutMillis = millis(adminTimeout)
 	if response := call[*kmsg.ElectLeadersResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
-		c.done(kmsg.ElectLeaders, "everywhere", response.ErrorCode)
+		c.expectAdmin(kmsg.ElectLeaders, "everywhere", response.ErrorCode)
 	}
 }
 
@@ -146,17 +148,41 @@ func (c *client) deleteRecords(p *partition) {
 	if !known || p.topic.Compacted {
 		return
 	}
-	offset := c.Loop.Rand.Int64N(p.seen + 1)
+	offset := c.Loop.Rand.Int64N(p.knownCommitted + 1)
 	p.Trim(offset)
 	p.trimmed = max(p.trimmed, offset)
 	c.Note(c.name, "asks to delete the records of %s before offset %d", p.name, offset)
-	request := kmsg.NewPtrDeleteRecordsRequest()
-	request.Version, request.TimeoutMillis = c.version(kmsg.DeleteRecords, 0), millis(adminTimeout)
+	request := versioned(c, 0, kmsg.NewPtrDeleteRecordsRequest())
+	request.TimeoutMillis = millis(adminTimeout)
 	request.Topics = []kmsg.DeleteRecordsRequestTopic{{
 		Topic: p.topic.Name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.index, Offset: offset}},
 	}}
 	response := call[*kmsg.DeleteRecordsResponse](c, l.node, request, adminTimeout)
-	if response == nil || !c.done(kmsg.DeleteRecords, p.name, response.Topics[0].Partitions[0].ErrorCode, kerr.OffsetOutOfRange) {
+	if response == nil || !c.expectAdmin(kmsg.DeleteRecords, p.name, response.Topics[0].Partitions[0].ErrorCode, kerr.OffsetOutOfRange) {
 		c.forgetLeader(p)
 	}
+}
+
+// Decommission starts a client that asks, until it is answered, for a broker to be
+// decommissioned or for that to be undone.
+func (w *Workload) Decommission(node int32, undo bool) {
+	op := kmsg.IncrementalAlterConfigOpAppend
+	if undo {
+		op = kmsg.IncrementalAlterConfigOpSubtract
+	}
+	w.spawn("operator", func(c *client) {
+		request := versioned(c, 0, kmsg.NewPtrIncrementalAlterConfigsRequest())
+		request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeBroker,
+			Configs:      []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: settings.DecommissionedKey, Op: op, Value: new(fmt.Sprint(node))}},
+		}}
+		for ; !c.ending; c.backOff() {
+			if response := call[*kmsg.IncrementalAlterConfigsResponse](c, c.anyBroker(), request, adminTimeout); response != nil {
+				code := response.Resources[0].ErrorCode
+				if c.expectAdmin(kmsg.IncrementalAlterConfigs, fmt.Sprint("broker ", node), code, kerr.InvalidConfig) || code == kerr.InvalidConfig.Code {
+					return
+				}
+			}
+		}
+	})
 }

@@ -7,9 +7,8 @@ import (
 	"github.com/troupe-mq/troupe/testkit/history"
 )
 
-// Audit starts a last client, once the others have finished and the cluster has
-// settled. It writes to every partition, reads each to its end, and reads and
-// writes every group's offsets.
+// Audit starts a last client, once the others have finished and the cluster has converged. It writes to every
+// partition, reads each to its end, and reads and writes every group's offsets.
 func (w *Workload) Audit() {
 	w.spawn("auditor", func(c *client) {
 		c.timeout = 10 * time.Second
@@ -25,9 +24,9 @@ func (w *Workload) Audit() {
 			for !c.checkOffsets(g, c.history.Now()) {
 				c.backOff()
 			}
-			// A commit from outside passes once the members that died have expired.
+			// A commit from a non-member succeeds only once the sessions of the dead members have expired.
 			outsider := &member{client: c, group: g, generation: -1}
-			for !outsider.commit(c.lasting()[0], 0) {
+			for !outsider.commit(c.permanent()[0], 0) {
 				c.backOff()
 			}
 		}
@@ -37,8 +36,8 @@ func (w *Workload) Audit() {
 // readAll gives the history a partition's final contents. It allows time for the
 // transactions that were abandoned to expire.
 func (c *client) readAll(p *partition) {
-	patience := c.Loop.Elapsed() + 5*transactionTimeout
-	k := &cursor{in: p, isolation: history.ReadCommitted, offset: -1}
+	deadline := c.Loop.Elapsed() + 5*transactionTimeout
+	k := &cursor{partition: p, isolation: history.ReadCommitted, offset: -1}
 	var all []history.Record
 	var source messages.NodeID
 	for {
@@ -46,32 +45,34 @@ func (c *client) readAll(p *partition) {
 			all = nil
 		}
 		records, answer := c.poll(k, 0)
-		if answer != nil {
-			// Each replica compacts at its own pace, so parts of two do not make one log.
-			before := source
-			source = c.leaders[p.id()].node
-			if source != before && len(all) > 0 && p.topic.Compacted {
-				k.offset = -1
-				continue
-			}
+		if answer == nil {
+			c.backOff()
+			continue
+		}
+		// Each replica compacts at its own pace, so we start again if the leader has changed.
+		before := source
+		source = c.leaders[p.id()].node
+		if source != before && len(all) > 0 && p.topic.Compacted {
+			k.offset = -1
+			continue
 		}
 		all = append(all, records...)
-		if answer != nil && len(records) > 0 {
+		if len(records) > 0 {
 			c.failures = 0
 		}
-		if answer == nil || len(answer.RecordBatches) == 0 && k.offset < answer.HighWatermark {
-			if answer == nil || c.Loop.Elapsed() < patience {
-				c.backOff()
-				continue
-			}
-		} else if k.offset < answer.HighWatermark {
+		if k.offset < answer.HighWatermark && len(answer.RecordBatches) > 0 {
+			continue
+		}
+		if k.offset < answer.HighWatermark && c.Loop.Elapsed() < deadline {
+			c.backOff()
 			continue
 		}
 		// Version 4 of Fetch does not state the log start.
 		start := c.listOffset(p, messages.EarliestOffset)
-		// A fetch that a fault has stranded may yet cost its follower a spell outside the ISR.
-		state := c.truth().Partition(p.id())
-		if start >= 0 && (len(state.ISR) == len(state.Replicas) || c.Loop.Elapsed() >= patience) {
+		// A fetch that was lost in a fault can still drop its follower from the ISR for a while, so we wait for a
+		// full ISR.
+		state := c.committedImage().Partition(p.id())
+		if start >= 0 && (len(state.ISR) == len(state.Replicas) || c.Loop.Elapsed() >= deadline) {
 			p.Final(all, history.End{
 				LogStart: start, LastStable: answer.LastStableOffset, HighWatermark: answer.HighWatermark,
 				Replicas: len(state.Replicas), InSync: len(state.ISR),

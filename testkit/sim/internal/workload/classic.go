@@ -15,7 +15,7 @@ const GroupSession = 3 * time.Second
 // runClassicMember joins a group, works for a while, leaves or dies, and comes back.
 func (c *client) runClassicMember(g *group) {
 	static := c.Loop.OneIn(4)
-	for c.rest(2 * time.Second) {
+	for c.idle(2 * time.Second) {
 		m := &member{client: c, group: g}
 		if static {
 			m.instance = &c.name
@@ -28,12 +28,12 @@ func (c *client) runClassicMember(g *group) {
 			}
 			for staying() && m.heartbeat() {
 				m.consume()
-				c.rest(GroupSession / 3)
+				c.idle(GroupSession / 3)
 			}
 		}
 		if c.Loop.OneIn(3) {
 			c.Note(c.name, "dies")
-			c.hangUp()
+			c.disconnectAll()
 		} else {
 			m.leave()
 		}
@@ -44,12 +44,11 @@ func (c *client) runClassicMember(g *group) {
 func (m *member) join() bool {
 	g := m.group
 	subscription := kmsg.ConsumerMemberMetadata{Topics: m.subscription()}
-	request := kmsg.NewPtrJoinGroupRequest()
-	request.Version = m.version(kmsg.JoinGroup, 5)
+	request := versioned(m.client, 5, kmsg.NewPtrJoinGroupRequest())
 	request.Group, request.MemberID, request.InstanceID, request.ProtocolType = g.name, m.id, m.instance, "consumer"
 	request.SessionTimeoutMillis, request.RebalanceTimeoutMillis = millis(GroupSession), millis(GroupSession)
 	request.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "scatter", Metadata: subscription.AppendTo(nil)}}
-	joined := coordinate[*kmsg.JoinGroupResponse](m.client, groupCoordinator, g.name, request, GroupSession)
+	joined := callCoordinator[*kmsg.JoinGroupResponse](m.client, groupCoordinator, g.name, request, GroupSession)
 	if joined == nil {
 		return false
 	}
@@ -62,14 +61,13 @@ func (m *member) join() bool {
 	}
 	m.id, m.generation = joined.MemberID, joined.Generation
 
-	sync := kmsg.NewPtrSyncGroupRequest()
-	sync.Version = m.version(kmsg.SyncGroup, 3)
+	sync := versioned(m.client, 3, kmsg.NewPtrSyncGroupRequest())
 	sync.Group, sync.Generation, sync.MemberID, sync.InstanceID = g.name, m.generation, m.id, m.instance
 	sync.ProtocolType, sync.Protocol = &request.ProtocolType, joined.Protocol
 	if joined.LeaderID == m.id && !joined.SkipAssignment {
-		sync.GroupAssignment = m.scatter(joined.Members)
+		sync.GroupAssignment = m.assignRandomly(joined.Members)
 	}
-	synced := coordinate[*kmsg.SyncGroupResponse](m.client, groupCoordinator, g.name, sync, GroupSession)
+	synced := callCoordinator[*kmsg.SyncGroupResponse](m.client, groupCoordinator, g.name, sync, GroupSession)
 	if synced == nil || !m.accepted(kmsg.SyncGroup, synced.ErrorCode) {
 		return false
 	}
@@ -77,18 +75,18 @@ func (m *member) join() bool {
 	mine := m.readAssignment(synced.MemberAssignment)
 	m.Count("clients", "a classic member got an assignment")
 	m.Note(m.name, "owns %s in generation %d", names(mine), m.generation)
-	g.Assigned(m.name, m.generation, m.take(mine)...)
+	g.Assigned(m.name, m.generation, m.assign(mine)...)
 	return true
 }
 
-// scatter assigns at random, so that two leaders of one generation would disagree.
-func (m *member) scatter(members []kmsg.JoinGroupResponseMember) (assignments []kmsg.SyncGroupRequestGroupAssignment) {
+// assignRandomly assigns at random, so that two leaders of one generation would disagree.
+func (m *member) assignRandomly(members []kmsg.JoinGroupResponseMember) (assignments []kmsg.SyncGroupRequestGroupAssignment) {
 	if len(members) == 0 {
 		m.Fail("%s leads generation %d, and was told of no members", m.name, m.generation)
 		return nil
 	}
 	shares := make([]kmsg.ConsumerMemberAssignment, len(members))
-	for _, p := range m.lasting() {
+	for _, p := range m.permanent() {
 		share := &shares[m.Loop.Rand.IntN(len(shares))]
 		share.Topics = append(share.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: p.topic.Name, Partitions: []int32{p.index}})
 	}
@@ -104,7 +102,7 @@ func (m *member) readAssignment(data []byte) (mine []*partition) {
 		m.Fail("%s got an assignment that its leader did not make: %q", m.name, data)
 	}
 	for _, t := range share.Topics {
-		for _, p := range m.lasting() {
+		for _, p := range m.permanent() {
 			if p.topic.Name == t.Topic && p.index == t.Partitions[0] {
 				mine = append(mine, p)
 			}
@@ -115,18 +113,17 @@ func (m *member) readAssignment(data []byte) (mine []*partition) {
 
 // heartbeat reports false when the member must join again.
 func (m *member) heartbeat() bool {
-	request := kmsg.NewPtrHeartbeatRequest()
-	request.Version = m.version(kmsg.Heartbeat, 3)
+	request := versioned(m.client, 3, kmsg.NewPtrHeartbeatRequest())
 	request.Group, request.Generation, request.MemberID, request.InstanceID = m.group.name, m.generation, m.id, m.instance
-	response := coordinate[*kmsg.HeartbeatResponse](m.client, groupCoordinator, m.group.name, request, 0)
+	response := callCoordinator[*kmsg.HeartbeatResponse](m.client, groupCoordinator, m.group.name, request, 0)
 	return response == nil || m.accepted(kmsg.Heartbeat, response.ErrorCode) || kerr.TypedErrorForCode(response.ErrorCode).Retriable
 }
 
 func (m *member) leave() {
-	request := kmsg.NewPtrLeaveGroupRequest()
-	request.Version, request.Group = m.version(kmsg.LeaveGroup, 3), m.group.name
+	request := versioned(m.client, 3, kmsg.NewPtrLeaveGroupRequest())
+	request.Group = m.group.name
 	request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instance}}
-	if response := coordinate[*kmsg.LeaveGroupResponse](m.client, groupCoordinator, m.group.name, request, 0); response != nil {
+	if response := callCoordinator[*kmsg.LeaveGroupResponse](m.client, groupCoordinator, m.group.name, request, 0); response != nil {
 		m.accepted(kmsg.LeaveGroup, response.ErrorCode)
 	}
 }
@@ -135,7 +132,7 @@ func (m *member) accepted(api kmsg.Key, code messages.Code) bool {
 	if code == kerr.UnknownMemberID.Code || code == kerr.FencedInstanceID.Code {
 		m.id = ""
 	}
-	return m.coordinated(api, m.group.name, code, membershipErrors...)
+	return m.expectFromCoordinator(api, m.group.name, code, membershipErrors...)
 }
 
 func names(partitions []*partition) (names []string) {

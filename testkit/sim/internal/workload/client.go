@@ -27,22 +27,23 @@ type client struct {
 
 	leaders      map[messages.PartitionID]leader
 	coordinators map[string]int32
-	// failures counts the setbacks in a row, and eager the rests to skip.
-	failures, eager int
+	// failures counts consecutive failed requests, and idlesToSkip how often idle will return at once.
+	failures, idlesToSkip int
 }
 
 type connection struct {
 	socket  *simnet.Socket
-	waiting []*exchange
+	waiting []*pendingRequest
 }
 
-// exchange is a request that has been sent.
-type exchange struct {
+// pendingRequest is a request that has been sent.
+type pendingRequest struct {
 	node        int32
 	correlation int32
 	response    kmsg.Response
 	answered    bool
-	over        bool
+	// finished is set when the response arrives or the connection closes.
+	finished bool
 }
 
 func (w *Workload) spawn(name string, body func(*client)) *client {
@@ -57,31 +58,32 @@ func (w *Workload) spawn(name string, body func(*client)) *client {
 	}
 	c.Routine = w.process.Start(func(*sched.Routine) {
 		body(c)
-		c.hangUp()
+		c.disconnectAll()
 	})
 	w.clients = append(w.clients, c)
 	return c
 }
 
-// rest waits for up to longest, and reports whether there is more to do.
-func (c *client) rest(longest time.Duration) bool {
-	if c.eager == 0 {
-		c.Await(c.Loop.Between(longest/8, longest), func() bool { return c.ending || c.eager > 0 })
+// idle waits for up to longest, and reports false once the workload is ending.
+func (c *client) idle(longest time.Duration) bool {
+	if c.idlesToSkip == 0 {
+		c.Await(c.Loop.Between(longest/8, longest), func() bool { return c.ending || c.idlesToSkip > 0 })
 	}
-	c.eager = max(c.eager-1, 0)
+	c.idlesToSkip = max(c.idlesToSkip-1, 0)
 	return !c.ending
 }
 
-// backOff waits before a retry, the longer the more have failed.
+// backOff waits before a retry. The wait grows with each consecutive failure.
 func (c *client) backOff() {
 	c.failures++
 	longest := backoff.Nth(c.failures, 20*time.Millisecond, 1280*time.Millisecond)
 	c.Sleep(c.Loop.Between(longest/2, longest))
 }
 
-// version draws a version that the broker serves, from low up.
-func (c *client) version(key kmsg.Key, low int16) int16 {
-	return c.versionIn(low, kafkaapi.Lookup(key.Int16()).Max)
+// versioned sets a request to a random version that the broker serves, from low up.
+func versioned[R kmsg.Request](c *client, low int16, request R) R {
+	request.SetVersion(c.versionIn(low, kafkaapi.Lookup(request.Key()).Max))
+	return request
 }
 
 func (c *client) versionIn(low, high int16) int16 {
@@ -113,7 +115,7 @@ func (c *client) receive(conn *connection, frame []byte) {
 		c.Fail("%s expected answer %d from broker %d, and got %d (%v)", c.name, e.correlation, e.node, correlation, err)
 		return
 	}
-	e.answered, e.over = true, true
+	e.answered, e.finished = true, true
 	c.Wake()
 }
 
@@ -125,36 +127,35 @@ func (c *client) disconnect(node int32) {
 	c.connections[node] = nil
 	conn.socket.Close()
 	for _, e := range conn.waiting {
-		e.over = true
+		e.finished = true
 	}
 	c.Wake()
 }
 
-func (c *client) hangUp() {
+func (c *client) disconnectAll() {
 	for node := range c.connections {
 		c.disconnect(int32(node))
 	}
 }
 
-func (c *client) send(node int32, request kmsg.Request) *exchange {
+func (c *client) send(node int32, request kmsg.Request) *pendingRequest {
 	c.correlation++
-	e := &exchange{node: node, correlation: c.correlation, response: request.ResponseKind()}
+	e := &pendingRequest{node: node, correlation: c.correlation, response: request.ResponseKind()}
 	conn := c.connect(node)
 	conn.waiting = append(conn.waiting, e)
 	conn.socket.Send(c.formatter.AppendRequest(make([]byte, 0, 256), request, c.correlation))
-	if c.Verbose {
-		c.Note(c.name, "asks broker %d: %s", node, Describe(request))
-	}
+	c.Sent(c.name, node, request)
 	return e
 }
 
-// await gives the answer, or nil. The broker may hold the request for up to held.
-func (c *client) await(e *exchange, held time.Duration) kmsg.Response {
-	if !c.Await(c.timeout+held, func() bool { return e.over }) {
-		// Half the time the broker never hears that the client gave up, so it still
-		// owes the answer when the run ends.
+// await gives the response, or nil after a timeout or a disconnect. held is how long the broker may delay it on
+// purpose.
+func (c *client) await(e *pendingRequest, held time.Duration) kmsg.Response {
+	if !c.Await(c.timeout+held, func() bool { return e.finished }) {
+		// Half the time the broker is not told of the disconnect, so that the end of the run checks that it still
+		// responds.
 		if c.Loop.OneIn(2) {
-			c.connections[e.node].socket.Vanish()
+			c.connections[e.node].socket.CloseSilently()
 		}
 		c.disconnect(e.node)
 	}
@@ -162,9 +163,7 @@ func (c *client) await(e *exchange, held time.Duration) kmsg.Response {
 		c.Note(c.name, "got no answer to %s from broker %d", kmsg.NameForKey(e.response.Key()), e.node)
 		return nil
 	}
-	if c.Verbose {
-		c.Note(c.name, "hears from broker %d: %s", e.node, Describe(e.response))
-	}
+	c.Received(c.name, e.node, e.response)
 	return e.response
 }
 
@@ -174,8 +173,8 @@ func call[R kmsg.Response](c *client, node int32, request kmsg.Request, held tim
 	return response
 }
 
-// expect counts an error code, and fails the run unless a stock client would retry
-// it or it is one of allowed. It reports whether the code is success.
+// expect reports whether a code means success. It counts an error, and fails the run unless the error is retriable
+// or allowed.
 func (c *client) expect(key kmsg.Key, subject string, code messages.Code, allowed ...*kerr.Error) bool {
 	if code == 0 {
 		return true

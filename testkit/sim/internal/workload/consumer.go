@@ -12,9 +12,9 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 )
 
-// cursor is a consumer's place in a partition.
+// cursor is a consumer's position in a partition.
 type cursor struct {
-	in        *partition
+	partition *partition
 	isolation history.Isolation
 	// offset is -1 until the consumer has found the log start.
 	offset int64
@@ -26,10 +26,10 @@ type cursor struct {
 func (c *client) runConsumer() {
 	isolation := sched.Pick(c.Loop, history.ReadUncommitted, history.ReadCommitted)
 	cursors := map[*partition]*cursor{}
-	for c.rest(c.plan.Pace) {
+	for c.idle(c.plan.Pace) {
 		p := c.target()
 		if cursors[p] == nil || c.Loop.OneIn(30) {
-			cursors[p] = &cursor{in: p, isolation: isolation, offset: -1}
+			cursors[p] = &cursor{partition: p, isolation: isolation, offset: -1}
 		}
 		if c.Loop.OneIn(3) {
 			c.checkLatest(p)
@@ -50,12 +50,9 @@ func (w *Workload) Damaged() { w.uncheckedUntil = w.Loop.Elapsed() + ServedUnche
 
 // Reread starts a consumer that reads a partition from its start, until it ends or fails.
 func (w *Workload) Reread(id messages.PartitionID) {
-	for _, p := range w.live() {
-		if p.id() != id {
-			continue
-		}
+	if p := w.find(id); p != nil {
 		w.spawn("rereader", func(c *client) {
-			for k := (&cursor{in: p, offset: -1}); !c.ending; {
+			for k := (&cursor{partition: p, offset: -1}); !c.ending; {
 				if _, answer := c.poll(k, 0); answer == nil || len(answer.RecordBatches) == 0 {
 					return
 				}
@@ -64,22 +61,22 @@ func (w *Workload) Reread(id messages.PartitionID) {
 	}
 }
 
-// checkLatest holds a current leader to KIP-207: the latest offset never goes back.
+// checkLatest checks that the latest offset from a current leader never goes back (KIP-207).
 func (c *client) checkLatest(p *partition) {
-	seen := p.seen
+	knownCommitted := p.knownCommitted
 	latest := c.listOffset(p, messages.LatestOffset)
-	if latest < 0 || p.topic.deleted || c.plan.Reckless || !c.current(p, c.leaders[p.id()]) {
+	if latest < 0 || p.topic.deleted || c.plan.AllowDataLoss || !c.isCurrentLeader(p, c.leaders[p.id()]) {
 		return
 	}
-	if latest < seen {
-		c.Fail("%s was told that %s ends at offset %d, though %d was committed before", c.name, p.name, latest, seen)
+	if latest < knownCommitted {
+		c.Fail("%s was told that %s ends at offset %d, though %d was committed before", c.name, p.name, latest, knownCommitted)
 	}
-	p.seen = max(p.seen, latest)
+	p.knownCommitted = max(p.knownCommitted, latest)
 }
 
 // poll fetches once, and records what it gets. The answer is nil after an error.
 func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.FetchResponseTopicPartition) {
-	p := k.in
+	p := k.partition
 	if k.offset < 0 {
 		k.offset, k.reader = c.listOffset(p, messages.EarliestOffset), nil
 		if k.offset < 0 {
@@ -103,7 +100,7 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 	if !c.expect(kmsg.Fetch, p.name, answer.ErrorCode, kerr.OffsetOutOfRange) {
 		c.forgetLeader(p)
 		if answer.ErrorCode == kerr.OffsetOutOfRange.Code {
-			if k.offset >= p.trimmed && !p.topic.Retention && !p.topic.deleted && !c.plan.Reckless {
+			if k.offset >= p.trimmed && !p.topic.Retention && !p.topic.deleted && !c.plan.AllowDataLoss {
 				c.Fail("%s was told by broker %d that offset %d of %s is out of range", c.name, l.node, k.offset, p.name)
 			}
 			k.offset = -1
@@ -118,7 +115,7 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 	if !intact {
 		c.Count("answers", "Fetch: a damaged batch")
 		c.forgetLeader(p)
-		if asked >= c.uncheckedUntil && !c.plan.Reckless {
+		if asked >= c.uncheckedUntil && !c.plan.AllowDataLoss {
 			c.Fail("%s got a damaged batch at offset %d of %s from broker %d", c.name, k.offset, p.name, l.node)
 		}
 	}
@@ -126,18 +123,17 @@ func (c *client) poll(k *cursor, wait time.Duration) ([]history.Record, *kmsg.Fe
 }
 
 func (c *client) fetchRequest(k *cursor, l leader, wait time.Duration) *kmsg.FetchRequest {
-	request := kmsg.NewPtrFetchRequest()
-	request.Version = c.version(kmsg.Fetch, 4)
-	if k.in.topic.Transient {
-		request.Version = c.version(kmsg.Fetch, wire.FetchTopicIDs)
+	request := versioned(c, 4, kmsg.NewPtrFetchRequest())
+	if k.partition.topic.Transient {
+		request = versioned(c, wire.FetchTopicIDs, request)
 	}
 	request.ReplicaID, request.SessionEpoch, request.IsolationLevel = messages.NoNode, -1, int8(k.isolation)
 	request.MinBytes, request.MaxWaitMillis = 1, millis(wait)
 	from := kmsg.NewFetchRequestTopicPartition()
-	from.Partition, from.FetchOffset, from.CurrentLeaderEpoch = k.in.index, k.offset, l.epoch
+	from.Partition, from.FetchOffset, from.CurrentLeaderEpoch = k.partition.index, k.offset, l.epoch
 	from.PartitionMaxBytes = sched.Pick[int32](c.Loop, 300, 1<<20, 1<<20)
 	request.Topics = []kmsg.FetchRequestTopic{{
-		Topic: k.in.topic.Name, TopicID: k.in.topic.id, Partitions: []kmsg.FetchRequestTopicPartition{from},
+		Topic: k.partition.topic.Name, TopicID: k.partition.topic.id, Partitions: []kmsg.FetchRequestTopicPartition{from},
 	}}
 	return request
 }
@@ -148,11 +144,11 @@ func (c *client) listOffset(p *partition, timestamp int64) int64 {
 	if !known {
 		return -1
 	}
-	request := kmsg.NewPtrListOffsetsRequest()
-	request.Version, request.ReplicaID = c.version(kmsg.ListOffsets, 1), messages.NoNode
+	request := versioned(c, 1, kmsg.NewPtrListOffsetsRequest())
+	request.ReplicaID = messages.NoNode
 	if timestamp == messages.LatestOffset {
-		// Only from here on does the request name the leader's epoch.
-		request.Version = c.version(kmsg.ListOffsets, 4)
+		// The request carries the leader epoch only from version 4 on.
+		request = versioned(c, 4, request)
 	}
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{
 		Topic:      p.topic.Name,

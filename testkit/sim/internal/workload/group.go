@@ -1,14 +1,15 @@
 package workload
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/trace"
 )
 
 // offsetsByName is the last version of OffsetCommit and OffsetFetch with topic names.
@@ -19,13 +20,20 @@ type group struct {
 	name string
 }
 
-func (w *Workload) newGroup(name string) *group {
-	g := &group{w.history.Group("group "+name, w.plan.Promise), name}
+// spawnGroup starts size clients that share a new group.
+func (w *Workload) spawnGroup(name, clientPrefix string, size int, run func(c *client, g *group, index int)) (clients []*client) {
+	if size == 0 {
+		return nil
+	}
+	g := &group{w.history.Group("group "+name, w.plan.Guarantees), name}
 	w.groups = append(w.groups, g)
-	return g
+	for i := range size {
+		clients = append(clients, w.spawn(fmt.Sprint(clientPrefix, " ", i), func(c *client) { run(c, g, i) }))
+	}
+	return clients
 }
 
-// membershipErrors tell a member that the group has moved on without it.
+// membershipErrors tell a member that its membership or generation is out of date.
 var membershipErrors = []*kerr.Error{
 	kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.FencedInstanceID,
 	kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.GroupIDNotFound,
@@ -51,14 +59,14 @@ func (w *Workload) subscription() (names []string) {
 	return names
 }
 
-// take makes partitions the member's assignment, and resumes new ones from the
-// group's offsets. It gives their histories.
-func (m *member) take(partitions []*partition) (recorded []*history.Partition) {
+// assign replaces the member's assignment, keeps its position in the partitions that it already had, and gives the
+// histories of all.
+func (m *member) assign(partitions []*partition) (recorded []*history.Partition) {
 	before := m.cursors
 	m.cursors = nil
 	for _, p := range partitions {
-		k := &cursor{in: p, isolation: history.ReadCommitted, offset: -1}
-		if i := slices.IndexFunc(before, func(k *cursor) bool { return k.in == p }); i >= 0 {
+		k := &cursor{partition: p, isolation: history.ReadCommitted, offset: -1}
+		if i := slices.IndexFunc(before, func(k *cursor) bool { return k.partition == p }); i >= 0 {
 			k = before[i]
 		}
 		m.cursors, recorded = append(m.cursors, k), append(recorded, p.Partition)
@@ -73,32 +81,31 @@ func (m *member) consume() {
 	}
 	k := sched.Pick(m.Loop, m.cursors...)
 	if k.reader == nil && k.offset < 0 {
-		if offsets := m.fetchOffsets(m.group, k.in); offsets != nil {
+		if offsets := m.fetchOffsets(m.group, k.partition); offsets != nil {
 			k.offset = offsets[0]
 		}
 	}
 	if records, _ := m.poll(k, 0); len(records) > 0 {
-		m.commit(k.in, k.offset)
+		m.commit(k.partition, k.offset)
 	}
 }
 
 // commit makes one attempt, and reports whether it succeeded.
 func (m *member) commit(p *partition, offset int64) bool {
 	g := m.group
-	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Version = m.version(kmsg.OffsetCommit, offsetsByName)
+	request := versioned(m.client, offsetsByName, kmsg.NewPtrOffsetCommitRequest())
 	request.Group, request.Generation, request.MemberID, request.InstanceID = g.name, m.generation, m.id, m.instance
 	at := kmsg.NewOffsetCommitRequestTopicPartition()
 	at.Partition, at.Offset = p.index, offset
 	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: p.topic.Name, TopicID: p.topic.id, Partitions: []kmsg.OffsetCommitRequestTopicPartition{at}}}
 
 	asked, attempt := m.history.Now(), g.Commit(p.Partition, offset, nil)
-	response := coordinate[*kmsg.OffsetCommitResponse](m.client, groupCoordinator, g.name, request, 0)
+	response := callCoordinator[*kmsg.OffsetCommitResponse](m.client, groupCoordinator, g.name, request, 0)
 	if response == nil {
 		return false
 	}
 	code := response.Topics[0].Partitions[0].ErrorCode
-	if !m.coordinated(kmsg.OffsetCommit, g.name, code, membershipErrors...) {
+	if !m.expectFromCoordinator(kmsg.OffsetCommit, g.name, code, membershipErrors...) {
 		if slices.Contains(membershipErrors, kerr.TypedErrorForCode(code)) {
 			attempt.Refuse()
 		}
@@ -107,8 +114,8 @@ func (m *member) commit(p *partition, offset int64) bool {
 	m.Note(m.name, "committed offset %d of %s", offset, p.name)
 	attempt.Acknowledge()
 	g.Confirmed(m.id, asked)
-	// A deposed coordinator may give stale offsets. This one has just written, so
-	// it was current after the moment asked.
+	// A former coordinator may return stale offsets. This one has just committed, so it was still current at the
+	// time asked.
 	if m.Loop.OneIn(2) {
 		m.checkOffsets(g, asked)
 	}
@@ -117,7 +124,7 @@ func (m *member) commit(p *partition, offset int64) bool {
 
 // checkOffsets shows the history what the coordinator has for every partition.
 func (c *client) checkOffsets(g *group, asked history.Moment) bool {
-	partitions := c.lasting()
+	partitions := c.permanent()
 	offsets := c.fetchOffsets(g, partitions...)
 	for i, offset := range offsets {
 		g.Fetched(partitions[i].Partition, offset, asked)
@@ -138,10 +145,10 @@ func (c *client) fetchOffsets(g *group, partitions ...*partition) []int64 {
 	}
 	request := kmsg.NewPtrOffsetFetchRequest()
 	// A transaction whose coordinator has lost its records never ends.
-	request.RequireStable = !c.plan.Reckless
+	request.RequireStable = !c.plan.AllowDataLoss
 	request.Version, request.Groups = offsetsByName, []kmsg.OffsetFetchRequestGroup{asked}
-	response := coordinate[*kmsg.OffsetFetchResponse](c, groupCoordinator, g.name, request, 0)
-	if response == nil || !c.coordinated(kmsg.OffsetFetch, g.name, response.Groups[0].ErrorCode) {
+	response := callCoordinator[*kmsg.OffsetFetchResponse](c, groupCoordinator, g.name, request, 0)
+	if response == nil || !c.expectFromCoordinator(kmsg.OffsetFetch, g.name, response.Groups[0].ErrorCode) {
 		return nil
 	}
 	var offsets []int64
@@ -154,19 +161,9 @@ func (c *client) fetchOffsets(g *group, partitions ...*partition) []int64 {
 		}
 	}
 	if len(offsets) != len(partitions) {
-		c.Fail("%s asked for %d offsets, and got %s", c.name, len(partitions), Describe(response))
+		c.Fail("%s asked for %d offsets, and got %s", c.name, len(partitions), trace.Describe(response))
 		return nil
 	}
 	c.Note(c.name, "fetched the offsets of group %s: %v", g.name, offsets)
 	return offsets
-}
-
-// known gives the partition with that ID, or nil if the admin has not yet seen it.
-func (w *Workload) known(id messages.PartitionID) *partition {
-	for _, t := range w.topics {
-		if t.id == id.Topic && int(id.Index) < len(t.partitions) {
-			return t.partitions[id.Index]
-		}
-	}
-	return nil
 }

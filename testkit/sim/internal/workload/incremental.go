@@ -23,7 +23,7 @@ type incremental struct {
 
 // runIncrementalMember joins a group, works for a while, leaves or dies, and comes back.
 func (c *client) runIncrementalMember(g *group) {
-	for c.rest(2 * time.Second) {
+	for c.idle(2 * time.Second) {
 		m := &incremental{member: member{client: c, group: g}, assignor: sched.Pick(c.Loop, "uniform", "range")}
 		m.reset()
 		until := c.Loop.Elapsed() + c.Loop.Between(2*time.Second, 16*time.Second)
@@ -31,12 +31,12 @@ func (c *client) runIncrementalMember(g *group) {
 			if m.heartbeat() {
 				m.consume()
 			}
-			c.rest(GroupSession / 3)
+			c.idle(GroupSession / 3)
 		}
 		m.own(nil)
 		if c.Loop.OneIn(3) {
 			c.Note(c.name, "dies")
-			c.hangUp()
+			c.disconnectAll()
 		} else {
 			m.generation = leavingEpoch
 			m.heartbeat()
@@ -56,7 +56,7 @@ func (m *incremental) own(topics []kmsg.ConsumerGroupHeartbeatResponseAssignment
 	for _, t := range topics {
 		m.owned = append(m.owned, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: t.Partitions})
 		for _, index := range t.Partitions {
-			if p := m.known(messages.PartitionID{Topic: t.TopicID, Index: index}); p != nil {
+			if p := m.find(messages.PartitionID{Topic: t.TopicID, Index: index}); p != nil {
 				mine = append(mine, p)
 			}
 		}
@@ -64,21 +64,20 @@ func (m *incremental) own(topics []kmsg.ConsumerGroupHeartbeatResponseAssignment
 	if len(mine)+len(m.cursors) > 0 {
 		m.Note(m.name, "holds %s in epoch %d", names(mine), m.generation)
 	}
-	m.group.Holds(m.id, m.take(mine)...)
+	m.group.Holds(m.id, m.assign(mine)...)
 }
 
 func (m *incremental) heartbeat() bool {
 	g := m.group
-	request := kmsg.NewPtrConsumerGroupHeartbeatRequest()
-	request.Version = m.version(kmsg.ConsumerGroupHeartbeat, 1)
+	request := versioned(m.client, 1, kmsg.NewPtrConsumerGroupHeartbeatRequest())
 	request.Group, request.MemberID, request.MemberEpoch = g.name, m.id, m.generation
 	request.RebalanceTimeoutMillis, request.ServerAssignor = millis(GroupSession), &m.assignor
 	request.SubscribedTopicNames, request.Topics = m.subscription(), m.owned
-	response := coordinate[*kmsg.ConsumerGroupHeartbeatResponse](m.client, groupCoordinator, g.name, request, 0)
+	response := callCoordinator[*kmsg.ConsumerGroupHeartbeatResponse](m.client, groupCoordinator, g.name, request, 0)
 	if response == nil {
 		return false
 	}
-	if !m.coordinated(kmsg.ConsumerGroupHeartbeat, g.name, response.ErrorCode, membershipErrors...) {
+	if !m.expectFromCoordinator(kmsg.ConsumerGroupHeartbeat, g.name, response.ErrorCode, membershipErrors...) {
 		if !kerr.TypedErrorForCode(response.ErrorCode).Retriable {
 			m.reset()
 		}

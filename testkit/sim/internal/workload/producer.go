@@ -1,6 +1,8 @@
 package workload
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -27,8 +29,8 @@ type producer struct {
 	// transactionalID and the versions of Produce are set for transactions.
 	transactionalID *string
 	oldest, newest  int16
-	// spoilt says that the producer cannot go on under its ID and epoch.
-	spoilt bool
+	// mustReinit says that the producer needs a new ID or epoch before it can go on.
+	mustReinit bool
 }
 
 // stream is a producer's writes to one partition.
@@ -43,7 +45,7 @@ type stream struct {
 func (c *client) runProducer(delivery history.Delivery) {
 	for !c.ending {
 		p := c.newProducer(delivery)
-		for !p.spoilt && c.rest(c.plan.Pace) {
+		for !p.mustReinit && c.idle(c.plan.Pace) {
 			for range 1 + c.Loop.Rand.IntN(2) {
 				p.enqueue(c.target())
 			}
@@ -56,12 +58,11 @@ func (c *client) runProducer(delivery history.Delivery) {
 func (c *client) newProducer(delivery history.Delivery) *producer {
 	p := &producer{client: c, record: c.history.Producer(c.name, delivery), delivery: delivery, oldest: 3, newest: produceByID}
 	for delivery == history.Idempotent {
-		request := kmsg.NewPtrInitProducerIDRequest()
-		request.Version = c.version(kmsg.InitProducerID, 0)
+		request := versioned(c, 0, kmsg.NewPtrInitProducerIDRequest())
 		response := call[*kmsg.InitProducerIDResponse](c, c.anyBroker(), request, 0)
 		if response != nil && c.expect(kmsg.InitProducerID, "a new producer", response.ErrorCode) {
 			p.id, p.epoch = response.ProducerID, response.ProducerEpoch
-			c.claim(p.id, "")
+			c.checkProducerID(p.id, "")
 			break
 		}
 		c.backOff()
@@ -69,8 +70,8 @@ func (c *client) newProducer(delivery history.Delivery) *producer {
 	return p
 }
 
-// claim checks that a producer ID is not another's.
-func (c *client) claim(id int64, transactionalID string) {
+// checkProducerID fails the run if the ID was already given to another producer.
+func (c *client) checkProducerID(id int64, transactionalID string) {
 	if holder, taken := c.producerIDs[id]; taken && (holder == "" || holder != transactionalID) {
 		c.Fail("%s was given producer ID %d, which is taken", c.name, id)
 	}
@@ -101,9 +102,9 @@ func (p *producer) enqueue(to *partition) {
 	s.queue = append(s.queue, w)
 }
 
-// drain retries until all is delivered or the producer is spoilt.
+// drain retries until everything is delivered or the producer must be initialized again.
 func (p *producer) drain() {
-	for !p.flush() && !p.spoilt {
+	for !p.flush() && !p.mustReinit {
 		p.backOff()
 	}
 }
@@ -111,13 +112,13 @@ func (p *producer) drain() {
 // flush sends what is queued, without waiting between requests, and reports
 // whether all of it is now delivered.
 func (p *producer) flush() bool {
-	type flight struct {
+	type inFlight struct {
 		*stream
 		*write
-		*exchange
+		*pendingRequest
 		leader
 	}
-	var flights []flight
+	var sent []inFlight
 	for _, s := range p.streams {
 		if s.to.topic.deleted {
 			s.queue = nil
@@ -130,26 +131,24 @@ func (p *producer) flush() bool {
 			continue
 		}
 		window := s.queue
-		if s.last == 0 || p.plan.Reckless {
+		if s.last == 0 || p.plan.AllowDataLoss {
 			// A broker takes any sequence from a producer that it does not know, so
 			// a second batch could overtake the first.
 			window = window[:1]
 		}
 		for _, w := range window {
-			flights = append(flights, flight{s, w, p.send(l.node, p.request(s.to, w)), l})
+			sent = append(sent, inFlight{s, w, p.send(l.node, p.request(s.to, w)), l})
 		}
 	}
-	for _, f := range flights {
-		if response, ok := p.await(f.exchange, 0).(*kmsg.ProduceResponse); ok {
-			p.settle(f.stream, f.write, f.leader, &response.Topics[0].Partitions[0])
+	for _, f := range sent {
+		if response, ok := p.await(f.pendingRequest, 0).(*kmsg.ProduceResponse); ok {
+			p.handleResponse(f.stream, f.write, f.leader, &response.Topics[0].Partitions[0])
 		} else {
 			p.forgetLeader(f.to)
 		}
 	}
-	for _, s := range p.streams {
-		if len(s.queue) > 0 {
-			return false
-		}
+	if slices.ContainsFunc(p.streams, func(s *stream) bool { return len(s.queue) > 0 }) {
+		return false
 	}
 	p.failures = 0
 	return true
@@ -172,7 +171,7 @@ func (p *producer) request(to *partition, w *write) *kmsg.ProduceRequest {
 	return request
 }
 
-func (p *producer) settle(s *stream, w *write, from leader, answer *kmsg.ProduceResponseTopicPartition) {
+func (p *producer) handleResponse(s *stream, w *write, from leader, answer *kmsg.ProduceResponseTopicPartition) {
 	first := len(s.queue) > 0 && s.queue[0] == w
 	allowed := []*kerr.Error{kerr.OutOfOrderSequenceNumber}
 	if p.transactionalID != nil {
@@ -185,13 +184,13 @@ func (p *producer) settle(s *stream, w *write, from leader, answer *kmsg.Produce
 	p.forgetLeader(s.to)
 	switch code := answer.ErrorCode; {
 	case code == kerr.OutOfOrderSequenceNumber.Code:
-		// A leader that does not know that it is deposed judges by an old log.
-		if first && p.current(s.to, from) && !s.to.topic.deleted {
+		// A stale leader checks sequences against an old log, so only the current leader's error counts.
+		if first && p.isCurrentLeader(s.to, from) && !s.to.topic.deleted {
 			p.history.OutOfSequence(w.values[0], s.last)
-			p.spoilt = true
+			p.mustReinit = true
 		}
 	case endsTransaction(code):
-		p.spoilt = true
+		p.mustReinit = true
 	}
 }
 
@@ -207,17 +206,12 @@ func (p *producer) acknowledged(s *stream, w *write, offset int64, first bool) {
 		s.queue, s.last = s.queue[1:], w.values[len(w.values)-1]
 	}
 	if p.delivery != history.BestEffort {
-		s.to.seen = max(s.to.seen, offset+int64(len(w.values)))
+		s.to.knownCommitted = max(s.to.knownCommitted, offset+int64(len(w.values)))
 	}
 }
 
 // endsTransaction reports whether a code means that the producer is fenced, or
 // that its transaction can only abort.
 func endsTransaction(code messages.Code) bool {
-	for _, err := range transactionErrors {
-		if err.Code == code {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(transactionErrors, kerr.TypedErrorForCode(code))
 }

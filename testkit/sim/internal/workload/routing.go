@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/testkit/sim/internal/trace"
 )
 
 type leader struct {
@@ -22,15 +23,14 @@ const (
 // metadata asks some broker about a topic. It gives nil if that broker is silent
 // or does not know it.
 func (c *client) metadata(name string) *kmsg.MetadataResponseTopic {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Version = c.version(kmsg.Metadata, 10)
+	request := versioned(c, 10, kmsg.NewPtrMetadataRequest())
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
 	response := call[*kmsg.MetadataResponse](c, c.anyBroker(), request, 0)
 	if response == nil {
 		return nil
 	}
 	if len(response.Brokers) == 0 || len(response.Topics) != 1 {
-		c.Fail("%s asked about one topic, and got %s", c.name, Describe(response))
+		c.Fail("%s asked about one topic, and got %s", c.name, trace.Describe(response))
 		return nil
 	}
 	t := &response.Topics[0]
@@ -57,21 +57,21 @@ func (c *client) leaderOf(p *partition) (leader, bool) {
 	return l, known
 }
 
-// current reports whether the leader has not been deposed.
-func (c *client) current(p *partition, l leader) bool {
-	now := c.truth().Partition(p.id())
+// isCurrentLeader reports whether l still has the latest leader epoch.
+func (c *client) isCurrentLeader(p *partition, l leader) bool {
+	now := c.committedImage().Partition(p.id())
 	return now != nil && now.LeaderEpoch == l.epoch
 }
 
 func (c *client) forgetLeader(p *partition) { delete(c.leaders, p.id()) }
 
-// coordinate sends a request to the coordinator of key, as far as the client knows
-// it. It gives nil if there is none or no answer came.
-func coordinate[R kmsg.Response](c *client, kind int8, key string, request kmsg.Request, held time.Duration) (response R) {
+// callCoordinator sends a request to the coordinator of key, which it looks up if need be. It gives nil if there
+// is no coordinator or no response.
+func callCoordinator[R kmsg.Response](c *client, kind int8, key string, request kmsg.Request, held time.Duration) (response R) {
 	node, known := c.coordinators[key]
 	if !known {
-		find := kmsg.NewPtrFindCoordinatorRequest()
-		find.Version, find.CoordinatorType, find.CoordinatorKeys = c.version(kmsg.FindCoordinator, 4), kind, []string{key}
+		find := versioned(c, 4, kmsg.NewPtrFindCoordinatorRequest())
+		find.CoordinatorType, find.CoordinatorKeys = kind, []string{key}
 		found := call[*kmsg.FindCoordinatorResponse](c, c.anyBroker(), find, 0)
 		if found == nil || !c.expect(kmsg.FindCoordinator, key, found.Coordinators[0].ErrorCode) {
 			return response
@@ -86,8 +86,8 @@ func coordinate[R kmsg.Response](c *client, kind int8, key string, request kmsg.
 	return response
 }
 
-// coordinated is expect for a coordinator's answer.
-func (c *client) coordinated(api kmsg.Key, key string, code messages.Code, allowed ...*kerr.Error) bool {
+// expectFromCoordinator is expect, but also forgets a coordinator that has moved.
+func (c *client) expectFromCoordinator(api kmsg.Key, key string, code messages.Code, allowed ...*kerr.Error) bool {
 	switch code {
 	case 0:
 		c.failures = 0

@@ -21,9 +21,9 @@ import (
 // Plan says which clients a run has.
 type Plan struct {
 	Brokers int32
-	// Promise is what the brokers' settings promise for every topic.
-	Promise history.Settings
-	Topics  []TopicPlan
+	// Guarantees is the durability that the brokers' settings promise for every topic.
+	Guarantees history.Settings
+	Topics     []TopicPlan
 	// Producers has an entry for each producer outside transactions.
 	Producers []history.Delivery
 	// Transactors counts the transactional producers.
@@ -32,10 +32,10 @@ type Plan struct {
 	// ClassicMembers and IncrementalMembers are the sizes of a group of each protocol.
 	ClassicMembers, IncrementalMembers int
 	Admin                              bool
-	// Pace is the longest that a client rests.
+	// Pace is the longest that a client idles between operations.
 	Pace time.Duration
-	// Reckless says that committed records may be lost, and Rot that bits may flip.
-	Reckless, Rot bool
+	// AllowDataLoss says that faults may exceed the guarantees, and BitFlips that they may corrupt files.
+	AllowDataLoss, BitFlips bool
 }
 
 // TopicPlan describes a topic.
@@ -57,10 +57,10 @@ type Workload struct {
 	net     *simnet.Net
 	history *history.History
 	process *sched.Process
-	// truth is the registry's metadata. It is for judging answers, never for routing.
-	truth func() *metadata.Image
+	// committedImage gives the registry's metadata. It is for checking responses, never for routing.
+	committedImage func() *metadata.Image
 
-	topics  []*topic // every life of every topic
+	topics  []*topic // includes deleted topics
 	groups  []*group
 	clients []*client
 	writers []*client
@@ -88,8 +88,8 @@ type partition struct {
 	topic *topic
 	index int32
 	name  string
-	// seen is an offset that the high watermark is known to have reached.
-	seen int64
+	// knownCommitted is an offset that the high watermark is known to have reached.
+	knownCommitted int64
 	// trimmed is the highest offset that DeleteRecords has been asked for.
 	trimmed int64
 }
@@ -99,15 +99,15 @@ func (p *partition) id() messages.PartitionID {
 }
 
 // Start makes the topics, and then starts the clients.
-func Start(plan Plan, t *trace.Trace, net *simnet.Net, h *history.History, truth func() *metadata.Image) *Workload {
-	w := &Workload{Trace: t, plan: plan, net: net, history: h, truth: truth, process: t.Loop.NewProcess(), producerIDs: map[int64]string{}}
+func Start(plan Plan, t *trace.Trace, net *simnet.Net, h *history.History, committedImage func() *metadata.Image) *Workload {
+	w := &Workload{Trace: t, plan: plan, net: net, history: h, committedImage: committedImage, process: t.Loop.NewProcess(), producerIDs: map[int64]string{}}
 	w.spawn("admin", func(c *client) {
 		for _, t := range plan.Topics {
 			c.createTopic(t)
 		}
 		w.startClients()
-		for plan.Admin && c.rest(3*time.Second) {
-			c.administer()
+		for plan.Admin && c.idle(3*time.Second) {
+			c.changeCluster()
 		}
 	})
 	return w
@@ -121,41 +121,22 @@ func (w *Workload) startClients() {
 	for i := range w.plan.Consumers {
 		w.spawn(fmt.Sprint("consumer ", i), (*client).runConsumer)
 	}
-	if w.plan.ClassicMembers > 0 {
-		g := w.newGroup("classic")
-		for i := range w.plan.ClassicMembers {
-			w.spawn(fmt.Sprint("classic ", i), func(c *client) { c.runClassicMember(g) })
-		}
-	}
-	if w.plan.IncrementalMembers > 0 {
-		g := w.newGroup("incremental")
-		for i := range w.plan.IncrementalMembers {
-			w.spawn(fmt.Sprint("member ", i), func(c *client) { c.runIncrementalMember(g) })
-		}
-	}
-	if w.plan.Transactors > 0 {
-		g := w.newGroup("transactional")
-		for i := range w.plan.Transactors {
-			// The third shares the first one's ID, so that they fence each other.
-			w.writers = append(w.writers, w.spawn(fmt.Sprint("txn ", i), func(c *client) { c.runTransactor(fmt.Sprint("txn-", i%2), g) }))
-		}
-	}
+	w.spawnGroup("classic", "classic", w.plan.ClassicMembers, func(c *client, g *group, _ int) { c.runClassicMember(g) })
+	w.spawnGroup("incremental", "member", w.plan.IncrementalMembers, func(c *client, g *group, _ int) { c.runIncrementalMember(g) })
+	w.writers = append(w.writers, w.spawnGroup("transactional", "txn", w.plan.Transactors, (*client).runTransactor)...)
 }
 
 // Started reports whether the topics are made and the clients at work.
 func (w *Workload) Started() bool { return w.started }
 
-// Burst has the producers write at once, and for a moment prefer one partition.
-// Records in flight are what make a fault dangerous, and between faults they
-// only cost time.
+// Burst makes the producers write at once, and prefer one partition for a second. A fault is only dangerous while
+// records are in flight, so producers write little between bursts, which saves time.
 func (w *Workload) Burst(id messages.PartitionID) {
-	for _, p := range w.live() {
-		if p.id() == id {
-			w.focus, w.focusUntil = p, w.Loop.Elapsed()+time.Second
-		}
+	if p := w.find(id); p != nil {
+		w.focus, w.focusUntil = p, w.Loop.Elapsed()+time.Second
 	}
 	for _, c := range w.writers {
-		c.eager = 2
+		c.idlesToSkip = 2
 		c.Wake()
 	}
 }
@@ -180,9 +161,17 @@ func (w *Workload) Busy() (names []string) {
 
 // Recorded gives the history of a partition, or nil if no client knows of it.
 func (w *Workload) Recorded(id messages.PartitionID) *history.Partition {
+	if p := w.find(id); p != nil {
+		return p.Partition
+	}
+	return nil
+}
+
+// find gives the partition with that ID, or nil if its topic is deleted or the admin has not yet seen it.
+func (w *Workload) find(id messages.PartitionID) *partition {
 	for _, p := range w.live() {
 		if p.id() == id {
-			return p.Partition
+			return p
 		}
 	}
 	return nil
@@ -198,8 +187,8 @@ func (w *Workload) live() (partitions []*partition) {
 	return partitions
 }
 
-// lasting lists the partitions of the topics that are never deleted.
-func (w *Workload) lasting() []*partition {
+// permanent lists the partitions of the topics that are never deleted.
+func (w *Workload) permanent() []*partition {
 	return slices.DeleteFunc(w.live(), func(p *partition) bool { return p.topic.Transient })
 }
 
@@ -212,7 +201,7 @@ func (w *Workload) target() *partition {
 }
 
 func (w *Workload) grow(t *topic, count int) {
-	settings := w.plan.Promise
+	settings := w.plan.Guarantees
 	settings.Compacted, settings.Retention = t.Compacted, t.Retention
 	for index := int32(len(t.partitions)); int(index) < count; index++ {
 		name := messages.PartitionName(t.Name, index)

@@ -3,7 +3,6 @@
 package upgrade
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,8 +21,8 @@ import (
 // version is the programs that were built from one commit.
 type version struct{ name, troupe, counter string }
 
-// site is a lone broker or a cluster that began on the release, and the clients that keep it busy.
-type site struct {
+// fixture is a lone broker or a cluster that began on the release, and the clients that keep it busy.
+type fixture struct {
 	t *testing.T
 	*rig.Cluster
 	release, today version
@@ -42,9 +41,9 @@ type item struct {
 	resume func()
 }
 
-// startSite starts brokers of the release, puts them under load, and fills them.
-func startSite(t *testing.T, brokers int) *site {
-	s := &site{
+// startFixture starts brokers of the release, puts them under load, and fills them.
+func startFixture(t *testing.T, brokers int) *fixture {
+	s := &fixture{
 		t:       t,
 		release: version{"the release", rig.ReleasePath(t), buildCounter(t, rig.ReleaseSource(t))},
 		today:   version{"this checkout", rig.TroupePath(t), buildCounter(t, rig.Source(t))},
@@ -76,7 +75,7 @@ func startSite(t *testing.T, brokers int) *site {
 	return s
 }
 
-func (s *site) store(name string, write func() item) {
+func (s *fixture) store(name string, write func() item) {
 	s.t.Helper()
 	s.logf("storing %s", name)
 	stored := write()
@@ -93,7 +92,7 @@ const (
 )
 
 // restart takes one broker through the manual's rolling upgrade, and checks what is stored.
-func (s *site) restart(b *rig.Broker, how ending, next version) {
+func (s *fixture) restart(b *rig.Broker, how ending, next version) {
 	s.t.Helper()
 	s.awaitHealth()
 	s.logf("broker %d is %s, and starts from %s; the controller was %d", b.ID, how, next.name, s.controller().ID)
@@ -104,7 +103,7 @@ func (s *site) restart(b *rig.Broker, how ending, next version) {
 	s.start(b, next)
 }
 
-func (s *site) start(b *rig.Broker, v version) {
+func (s *fixture) start(b *rig.Broker, v version) {
 	s.t.Helper()
 	b.Command[0] = v.troupe
 	b.Start()
@@ -118,7 +117,7 @@ func (s *site) start(b *rig.Broker, v version) {
 	}
 }
 
-func (s *site) end(b *rig.Broker, how ending) {
+func (s *fixture) end(b *rig.Broker, how ending) {
 	s.t.Helper()
 	if how == killed {
 		b.Kill()
@@ -129,14 +128,14 @@ func (s *site) end(b *rig.Broker, how ending) {
 }
 
 // awaitHealth asks with both commands, since an operator may have either.
-func (s *site) awaitHealth() {
+func (s *fixture) awaitHealth() {
 	s.t.Helper()
 	s.await(s.release, "cluster", "status", "--check")
 	s.await(s.today, "cluster", "status", "--check")
 }
 
-// await runs a command against the site until it succeeds.
-func (s *site) await(v version, args ...string) {
+// await runs a command against the cluster until it succeeds.
+func (s *fixture) await(v version, args ...string) {
 	s.t.Helper()
 	rig.Eventually(s.t, fmt.Sprint(args, " of ", v.name), func() error {
 		stdout, stderr, err := rig.Exec("", slices.Concat([]string{v.troupe}, args, []string{"-b", s.Bootstrap()})...)
@@ -147,7 +146,7 @@ func (s *site) await(v version, args ...string) {
 	})
 }
 
-func (s *site) check() {
+func (s *fixture) check() {
 	s.t.Helper()
 	for _, item := range s.items {
 		if item.check != nil {
@@ -159,7 +158,7 @@ func (s *site) check() {
 
 // finish goes on from all that the release stored, and has the load's history judged.
 // It leaves the brokers stopped.
-func (s *site) finish() {
+func (s *fixture) finish() {
 	s.t.Helper()
 	s.awaitHealth()
 	// Replication would hide a mark of a clean stop that the other version cannot read.
@@ -182,7 +181,7 @@ func (s *site) finish() {
 }
 
 // controller waits until the brokers agree on one.
-func (s *site) controller() *rig.Broker {
+func (s *fixture) controller() *rig.Broker {
 	s.t.Helper()
 	var ids []int32
 	rig.Eventually(s.t, "agreement on the controller", func() error {
@@ -203,19 +202,19 @@ func (s *site) controller() *rig.Broker {
 }
 
 // controllerFirst gives the brokers of a cluster of three.
-func (s *site) controllerFirst() []*rig.Broker {
+func (s *fixture) controllerFirst() []*rig.Broker {
 	first := s.controller()
 	return []*rig.Broker{first, s.Broker(first.ID%3 + 1), s.Broker((first.ID+1)%3 + 1)}
 }
 
-// run runs a command of the release against the site.
-func (s *site) run(stdin string, args ...string) {
+// run runs a command of the release against the cluster.
+func (s *fixture) run(stdin string, args ...string) {
 	s.t.Helper()
 	rig.Output(s.t, stdin, slices.Concat([]string{s.release.troupe}, args, []string{"-b", s.Bootstrap()})...)
 }
 
 // logged gives the number of times that the brokers have logged the text so far.
-func (s *site) logged(text string) (count int) {
+func (s *fixture) logged(text string) (count int) {
 	for _, b := range s.Brokers {
 		count += strings.Count(b.Log(), text)
 	}
@@ -223,18 +222,12 @@ func (s *site) logged(text string) (count int) {
 }
 
 // logf gives the time, by which to find the step in the brokers' logs.
-func (s *site) logf(format string, args ...any) {
+func (s *fixture) logf(format string, args ...any) {
 	s.t.Helper()
 	s.t.Log(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 }
 
-func (s *site) context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
-	s.t.Cleanup(cancel)
-	return ctx
-}
-
-func (s *site) client(options ...kgo.Opt) *kgo.Client {
+func (s *fixture) client(options ...kgo.Opt) *kgo.Client {
 	s.t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(s.Addrs()...), kgo.MetadataMinAge(50 * time.Millisecond), kgo.ProducerLinger(0), kgo.AlwaysRetryEOF(),
@@ -246,22 +239,22 @@ func (s *site) client(options ...kgo.Opt) *kgo.Client {
 }
 
 // createTopic makes a topic of one partition, with a replica on every broker.
-func (s *site) createTopic(name string, settings ...string) {
+func (s *fixture) createTopic(name string, settings ...string) {
 	s.t.Helper()
 	s.CreateTopic(name, 1, int16(len(s.Brokers)), settings...)
 }
 
 // write sends each value in a batch of its own.
-func (s *site) write(producer *kgo.Client, topic string, values ...string) {
+func (s *fixture) write(producer *kgo.Client, topic string, values ...string) {
 	s.t.Helper()
 	for _, value := range values {
-		rig.Check(s.t, producer.ProduceSync(s.context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
+		rig.Check(s.t, producer.ProduceSync(rig.Context(s.t), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
 	}
 }
 
 // read gives the committed records of a topic's only partition, up to its last stable offset.
-func (s *site) read(topic string) (records []*kgo.Record, err error) {
-	ctx := s.context()
+func (s *fixture) read(topic string) (records []*kgo.Record, err error) {
+	ctx := rig.Context(s.t)
 	ends, err := s.admin.ListCommittedOffsets(ctx, topic)
 	if err = errors.Join(err, ends.Error()); err != nil {
 		return nil, err
@@ -284,7 +277,7 @@ func (s *site) read(topic string) (records []*kgo.Record, err error) {
 }
 
 // holds returns nil if a topic's committed records have exactly those values.
-func (s *site) holds(topic string, want ...string) error {
+func (s *fixture) holds(topic string, want ...string) error {
 	records, err := s.read(topic)
 	var got []string
 	for _, r := range records {

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -23,20 +22,14 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// site is a cluster under test, with ways to look into it and to steer it.
-type site struct {
+// fixture is a cluster under test, with ways to look into it and to steer it.
+type fixture struct {
 	t *testing.T
 	*rig.Cluster
 }
 
-func (s *site) context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
-	s.t.Cleanup(cancel)
-	return ctx
-}
-
 // client gives a franz-go client that gives up on a frozen broker sooner than by default.
-func (s *site) client(options ...kgo.Opt) *kgo.Client {
+func (s *fixture) client(options ...kgo.Opt) *kgo.Client {
 	s.t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(s.Addrs()...), kgo.MetadataMinAge(100 * time.Millisecond), kgo.FetchMaxWait(500 * time.Millisecond),
@@ -48,29 +41,24 @@ func (s *site) client(options ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-// awake gives the brokers that can answer.
-func (s *site) awake() []*rig.Broker {
-	return slices.DeleteFunc(slices.Clone(s.Brokers), func(b *rig.Broker) bool { return !b.Running() || b.Paused() })
+// other gives a responsive broker that is none of those named.
+func (s *fixture) other(than ...*rig.Broker) *rig.Broker {
+	return slices.DeleteFunc(s.Responsive(), func(b *rig.Broker) bool { return slices.Contains(than, b) })[0]
 }
 
-// other gives an awake broker that is none of those named.
-func (s *site) other(than ...*rig.Broker) *rig.Broker {
-	return slices.DeleteFunc(s.awake(), func(b *rig.Broker) bool { return slices.Contains(than, b) })[0]
-}
-
-// controller waits until the awake brokers agree that one of them is the controller.
-func (s *site) controller() (controller *rig.Broker) {
+// controller waits until the responsive brokers agree that one of them is the controller.
+func (s *fixture) controller() (controller *rig.Broker) {
 	s.t.Helper()
 	rig.Eventually(s.t, "agreement on the controller", func() error {
 		var ids []int32
-		for _, b := range s.awake() {
+		for _, b := range s.Responsive() {
 			metadata, err := b.Metadata()
 			if err != nil {
 				return err
 			}
 			ids = append(ids, metadata.ControllerID)
 		}
-		if id := ids[0]; id > 0 && id == slices.Min(ids) && id == slices.Max(ids) && slices.Contains(s.awake(), s.Broker(id)) {
+		if id := ids[0]; id > 0 && id == slices.Min(ids) && id == slices.Max(ids) && slices.Contains(s.Responsive(), s.Broker(id)) {
 			controller = s.Broker(id)
 			return nil
 		}
@@ -79,8 +67,8 @@ func (s *site) controller() (controller *rig.Broker) {
 	return controller
 }
 
-// state gives the partitions of the loaded topic, as one awake broker sees them.
-func (s *site) state() []kmsg.MetadataResponseTopicPartition {
+// state gives the partitions of the loaded topic, as one responsive broker sees them.
+func (s *fixture) state() []kmsg.MetadataResponseTopicPartition {
 	s.t.Helper()
 	state, err := s.other().Topic(topic)
 	rig.Check(s.t, err)
@@ -88,7 +76,7 @@ func (s *site) state() []kmsg.MetadataResponseTopicPartition {
 }
 
 // leader waits until a partition has a leader.
-func (s *site) leader(topic string, partition int) (leader *rig.Broker) {
+func (s *fixture) leader(topic string, partition int) (leader *rig.Broker) {
 	s.t.Helper()
 	rig.Eventually(s.t, fmt.Sprint("a leader of ", topic, "-", partition), func() error {
 		state, err := s.other().Topic(topic)
@@ -103,7 +91,7 @@ func (s *site) leader(topic string, partition int) (leader *rig.Broker) {
 
 // awaitISR waits until the ISR of each partition is exactly those brokers, as each of them
 // sees it. One broker's view is not enough: after a pause it still shows the ISR from before.
-func (s *site) awaitISR(members ...*rig.Broker) {
+func (s *fixture) awaitISR(members ...*rig.Broker) {
 	s.t.Helper()
 	want := slices.Sorted(slices.Values(ids(members)))
 	rig.Eventually(s.t, fmt.Sprint("an ISR of ", want), func() error {
@@ -130,7 +118,7 @@ func ids(brokers []*rig.Broker) (ids []int32) {
 }
 
 // leadFrom assigns the topic to every broker, and makes one the leader of it all.
-func (s *site) leadFrom(leader *rig.Broker) {
+func (s *fixture) leadFrom(leader *rig.Broker) {
 	s.t.Helper()
 	replicas := append([]int32{leader.ID}, slices.DeleteFunc(ids(s.Brokers), func(id int32) bool { return id == leader.ID })...)
 	var assignments kadm.AlterPartitionAssignmentsReq
@@ -140,11 +128,11 @@ func (s *site) leadFrom(leader *rig.Broker) {
 		all.Add(topic, p.Partition)
 	}
 	admin := kadm.NewClient(s.client())
-	assigned, err := admin.AlterPartitionAssignments(s.context(), assignments)
+	assigned, err := admin.AlterPartitionAssignments(rig.Context(s.t), assignments)
 	rig.Check(s.t, errors.Join(err, assigned.Error()))
 	s.awaitISR(s.Brokers...)
 	rig.Eventually(s.t, fmt.Sprint("broker ", leader.ID, " to lead"), func() error {
-		elected, err := admin.ElectLeaders(s.context(), kadm.ElectPreferredReplica, all)
+		elected, err := admin.ElectLeaders(rig.Context(s.t), kadm.ElectPreferredReplica, all)
 		for _, b := range s.Brokers {
 			state, stateErr := b.Topic(topic)
 			if stateErr != nil || slices.ContainsFunc(state.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader != leader.ID }) {
@@ -187,7 +175,7 @@ func visible(b *rig.Broker, topic string) (values []string, err error) {
 }
 
 // segments gives a replica's log files, oldest first.
-func (s *site) segments(b *rig.Broker, topic string, partition int) []string {
+func (s *fixture) segments(b *rig.Broker, topic string, partition int) []string {
 	s.t.Helper()
 	files, err := filepath.Glob(filepath.Join(b.Dir, fmt.Sprint(topic, "-", partition), "*.log"))
 	rig.Check(s.t, err)
@@ -200,7 +188,7 @@ type storedLog struct {
 	end     int64
 }
 
-func (s *site) stored(b *rig.Broker, topic string, partition int) (log storedLog) {
+func (s *fixture) stored(b *rig.Broker, topic string, partition int) (log storedLog) {
 	s.t.Helper()
 	for _, file := range s.segments(b, topic, partition) {
 		rest, err := os.ReadFile(file)

@@ -21,8 +21,8 @@ import (
 
 var againstKafka = flag.Bool("kafka", false, "test Apache Kafka instead of Troupe")
 
-// site is a cluster, the group "g", and all that has been sent to the group's topics.
-type site struct {
+// fixture is a cluster, the group "g", and all that has been sent to the group's topics.
+type fixture struct {
 	t       *testing.T
 	cluster *rig.Cluster
 	broker  *rig.Broker
@@ -36,9 +36,9 @@ type site struct {
 // for each partition that it was "assigned", has "revoked" or has "lost".
 type member interface{ Log() string }
 
-func newSite(t *testing.T, brokers int) *site {
+func newFixture(t *testing.T, brokers int) *fixture {
 	t.Parallel()
-	s := &site{t: t, topics: map[string]int32{}}
+	s := &fixture{t: t, topics: map[string]int32{}}
 	settings := []string{"group.consumer.heartbeat.interval.ms=200", "offsets.topic.num.partitions=1"}
 	if *againstKafka {
 		s.cluster = rig.StartKafka(t, rig.KafkaConfig{Nodes: brokers, Settings: append(settings, "group.consumer.min.heartbeat.interval.ms=200", "group.initial.rebalance.delay.ms=0")})
@@ -53,13 +53,13 @@ func newSite(t *testing.T, brokers int) *site {
 	return s
 }
 
-func (s *site) createTopic(name string, partitions int32) {
+func (s *fixture) createTopic(name string, partitions int32) {
 	s.cluster.CreateTopic(name, partitions, int16(len(s.cluster.Brokers)))
 	s.topics[name] = partitions
 }
 
 // send writes ten records to every partition.
-func (s *site) send() {
+func (s *fixture) send() {
 	s.t.Helper()
 	var records []*kgo.Record
 	for topic, partitions := range s.topics {
@@ -75,7 +75,7 @@ func (s *site) send() {
 }
 
 // awaitRead waits until the members, between them, have read each record once.
-func (s *site) awaitRead() {
+func (s *fixture) awaitRead() {
 	s.t.Helper()
 	var read []string
 	rig.Eventually(s.t, "the members to read every record", func() error {
@@ -96,7 +96,7 @@ func (s *site) awaitRead() {
 
 // awaitStable waits until the group is stable on the consumer protocol, with its
 // members' client IDs and partition counts as in "a=2 b=1".
-func (s *site) awaitStable(want string) (group kmsg.ConsumerGroupDescribeResponseGroup) {
+func (s *fixture) awaitStable(want string) (group kmsg.ConsumerGroupDescribeResponseGroup) {
 	s.t.Helper()
 	rig.Eventually(s.t, "the group to be "+want, func() error {
 		response, err := (&kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}).RequestWith(s.t.Context(), s.client)
@@ -118,7 +118,7 @@ func (s *site) awaitStable(want string) (group kmsg.ConsumerGroupDescribeRespons
 }
 
 // awaitClassic waits until the group is stable on the classic protocol.
-func (s *site) awaitClassic(members int) {
+func (s *fixture) awaitClassic(members int) {
 	s.t.Helper()
 	rig.Eventually(s.t, "a stable classic group", func() error {
 		response, err := (&kmsg.DescribeGroupsRequest{Groups: []string{"g"}}).RequestWith(s.t.Context(), s.client)
@@ -148,27 +148,27 @@ func events(m member, word string) (found []string) {
 	return found
 }
 
-func (s *site) wantEvents(m member, word string, want int) {
+func (s *fixture) wantEvents(m member, word string, want int) {
 	s.t.Helper()
 	if got := events(m, word); len(got) != want {
 		s.t.Fatalf("%s %v, want %d partitions", word, got, want)
 	}
 }
 
-func (s *site) launch(name string, command ...string) *rig.Process {
+func (s *fixture) launch(name string, command ...string) *rig.Process {
 	p := rig.NewProcess(s.t, name, command...)
 	p.Launch()
 	s.members = append(s.members, p)
 	return p
 }
 
-func (s *site) java(name, subscription string, settings ...string) *rig.Process {
+func (s *fixture) java(name, subscription string, settings ...string) *rig.Process {
 	args := append([]string{subscription, "bootstrap.servers=" + s.cluster.Bootstrap(), "group.id=g", "client.id=" + name, "auto.offset.reset=earliest"}, settings...)
 	return s.launch(name, rig.Java(rig.CompileJava(s.t, "testdata/Member.java"), "Member", args...)...)
 }
 
 // stopJava lets the member commit and leave.
-func (s *site) stopJava(p *rig.Process) {
+func (s *fixture) stopJava(p *rig.Process) {
 	s.t.Helper()
 	before := len(p.Log())
 	_ = p.Stop() // A JVM reports the signal in its exit status.
@@ -179,7 +179,7 @@ func (s *site) stopJava(p *rig.Process) {
 
 // librdkafka runs conda-forge's kcat: Debian's is too old for the consumer protocol.
 // It logs only what it reads.
-func (s *site) librdkafka(name, subscription string) *rig.Process {
+func (s *fixture) librdkafka(name, subscription string) *rig.Process {
 	return s.launch(name, rig.CondaProgram(s.t, "kafkacat", "kcat"), "-b", s.cluster.Bootstrap(), "-u", "-E", "-f", "read %s\n",
 		"-X", "group.protocol=consumer", "-X", "client.id="+name, "-X", "auto.offset.reset=earliest", "-G", "g", subscription)
 }
@@ -201,7 +201,7 @@ func (f *franz) note(format string, args ...any) {
 	fmt.Fprintf(&f.log, format, args...)
 }
 
-func (s *site) franz(name, pattern string) *franz {
+func (s *fixture) franz(name, pattern string) *franz {
 	f := new(franz)
 	report := func(word string) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {

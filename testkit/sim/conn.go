@@ -12,60 +12,60 @@ import (
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simnet"
 )
 
-// served is the broker's end of a Kafka connection. It does what the socket's
-// reader and writer do in a real process.
-type served struct {
-	*life
+// serverConn is the broker's end of a Kafka connection. It does what the socket's reader and writer do in a real
+// process.
+type serverConn struct {
+	*brokerProcess
 	socket *simnet.Socket
 	conn   *transport.Conn
-	// owed is the requests that have no answer yet.
-	owed []owed
+	// unanswered is the requests that have no response yet.
+	unanswered []pendingRequest
 	// unsent holds answers, and so their leases, while the writer is slow.
 	unsent []*transport.Response
 }
 
-type owed struct {
+type pendingRequest struct {
 	key   kmsg.Key
 	since time.Duration
 }
 
-func (l *life) accept(socket *simnet.Socket) {
-	socket.Process = l.Process
+func (proc *brokerProcess) accept(socket *simnet.Socket) {
+	socket.Process = proc.Process
 	if socket.Traffic == simnet.Control {
-		l.servePeer(socket)
+		proc.servePeer(socket)
 		return
 	}
 	socket.Closed = func(error) {}
 	socket.Receive = func(frame []byte) {
-		if !l.ready {
+		if !proc.ready {
 			socket.Close()
 			return
 		}
-		s := &served{life: l, socket: socket}
-		s.conn = l.node.Gateway().Open(kafkaapi.Origin{Listener: listenerName, Host: "/simulated", Follower: socket.Traffic == simnet.Replication}, s)
-		l.served = append(l.served, s)
+		s := &serverConn{brokerProcess: proc, socket: socket}
+		s.conn = proc.node.Gateway().Open(kafkaapi.Origin{Listener: listenerName, Host: "/simulated", Follower: socket.Traffic == simnet.Replication}, s)
+		proc.conns = append(proc.conns, s)
 		socket.Receive, socket.Closed = s.receive, s.Closed
 		s.receive(frame)
 	}
 }
 
-func (s *served) receive(frame []byte) {
-	s.owed = append(s.owed, owed{kmsg.Key(binary.BigEndian.Uint16(frame[4:])), s.Loop.Elapsed()})
+func (s *serverConn) receive(frame []byte) {
+	s.unanswered = append(s.unanswered, pendingRequest{kmsg.Key(binary.BigEndian.Uint16(frame[4:])), s.Loop.Elapsed()})
 	s.conn.Feed(frame)
 }
 
 // Send implements [transport.Sink].
-func (s *served) Send(response *transport.Response) {
+func (s *serverConn) Send(response *transport.Response) {
 	if s.conn == nil {
 		response.Release()
 		return
 	}
-	if len(s.owed) == 0 {
+	if len(s.unanswered) == 0 {
 		s.Fail("%s answered a request twice", s.name)
 		return
 	}
-	key := s.owed[0].key
-	s.owed = s.owed[:copy(s.owed, s.owed[1:])]
+	key := s.unanswered[0].key
+	s.unanswered = s.unanswered[:copy(s.unanswered, s.unanswered[1:])]
 	s.unsent = append(s.unsent, response)
 	switch {
 	case len(s.unsent) > 1:
@@ -79,7 +79,7 @@ func (s *served) Send(response *transport.Response) {
 	}
 }
 
-func (s *served) write() {
+func (s *serverConn) write() {
 	for len(s.unsent) > 0 {
 		response := s.unsent[0]
 		s.unsent = s.unsent[:copy(s.unsent, s.unsent[1:])]
@@ -95,12 +95,12 @@ func (s *served) write() {
 }
 
 // Closed implements [transport.Sink].
-func (s *served) Closed(error) {
-	s.hangUp()
-	s.served = slices.DeleteFunc(s.served, func(other *served) bool { return other == s })
+func (s *serverConn) Closed(error) {
+	s.closeConn()
+	s.conns = slices.DeleteFunc(s.conns, func(other *serverConn) bool { return other == s })
 }
 
-func (s *served) hangUp() {
+func (s *serverConn) closeConn() {
 	conn := s.conn
 	if conn == nil {
 		return
@@ -109,6 +109,6 @@ func (s *served) hangUp() {
 	for _, response := range s.unsent {
 		response.Release()
 	}
-	s.conn, s.unsent, s.owed = nil, nil, nil
+	s.conn, s.unsent, s.unanswered = nil, nil, nil
 	conn.Close()
 }
