@@ -76,7 +76,7 @@ func (f *fault) crashAtWrite() {
 		if op >= simdisk.OpCreate && b.proc == proc && left > 0 {
 			left--
 			if left == 0 {
-				// The process may run on until it yields, but nothing that it does must have any effect.
+				// The process finishes its current step, so we keep the rest of that step from having any effect.
 				proc.Kill()
 				b.net.Exit(b.id, false)
 				f.Wake()

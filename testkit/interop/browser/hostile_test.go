@@ -19,8 +19,8 @@ import (
 
 const markup = `"'></code><img src=x onerror="document.title='run'"><script>document.title='run'</script><svg onload=alert(1)>`
 
-// unharmed checks that no text has become an element. Were one to run or load, the
-// browser's complaint would fail the test too.
+// unharmed checks that no text has become an element. If one ran or loaded, the
+// browser would report a policy violation, which also fails the test.
 func (b *tab) unharmed() {
 	b.t.Helper()
 	b.await(`[document.title === "run", $$("main :is(img, script, iframe, [onload], [onerror]), a[href]:not([href^='#/'])").length]`, []any{false, 0})

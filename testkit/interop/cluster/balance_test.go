@@ -117,7 +117,7 @@ func joinAndDecommission(s *fixture, size, throttle, writeRate int) (spreadSmall
 	return spreadSmall
 }
 
-// awaitMoves is [rig.Eventually], with the patience renewed whenever the obstacle changes.
+// awaitMoves is [rig.Eventually], but its timeout starts again whenever the error changes.
 func (s *fixture) awaitMoves(what string, try func() error) {
 	s.t.Helper()
 	for last := try(); last != nil; {
@@ -233,7 +233,7 @@ func (b *bulk) send() {
 	})
 }
 
-// finish ends the writes, and has what the topic and its replicas hold judged.
+// finish ends the writes, and checks the topic and its replicas against the history.
 func (b *bulk) finish() {
 	b.halt()
 	rig.Check(b.t, b.client.Flush(rig.Context(b.t)))

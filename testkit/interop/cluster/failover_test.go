@@ -57,7 +57,7 @@ func TestPause(t *testing.T) {
 		l.progress()
 		successor := l.controller()
 
-		// The sleeper finds this request on waking. By all that it knows, the name is free.
+		// The paused broker reads this request when it resumes, and its stale metadata shows the name as free.
 		late := make(chan error, 1)
 		go func() { late <- createTopic(victim, contested, 1) }()
 		rig.Check(t, createTopic(successor, contested, 2))
@@ -209,7 +209,7 @@ func TestHighWatermarkWaitsForAStalledFollower(t *testing.T) {
 	}
 	awaitEnds(5, 5, 4)
 
-	// Each fetch comes before the look at the ISR that it is judged by.
+	// We fetch before we read the ISR, since the fetch is checked against that ISR.
 	looks := 0
 	leader.Await("the stalled follower to leave the ISR", func() error {
 		got, err := visible(leader, topic)

@@ -234,7 +234,7 @@ func TestHealthNeedsEveryBrokersRightToWrite(t *testing.T) {
 	}
 	s := startHealthy(t, c)
 
-	// A controller that can still read must not pass for one that can write.
+	// The check must fail for a controller that can read from Consul but not write.
 	first := s.controller()
 	allow(first, "read", "write")
 	s.neverPasses(fmt.Sprintf("broker %d cannot use the registry", first.ID), "Permission denied")

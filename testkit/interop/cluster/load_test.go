@@ -150,7 +150,7 @@ func (l *load) heal() {
 }
 
 // verify ends the load, reads the topic afresh, compares the replicas' files and
-// has the history judged.
+// checks the history.
 func (l *load) verify() {
 	l.t.Helper()
 	l.history.Healed()
@@ -170,7 +170,7 @@ func (l *load) verify() {
 	rig.Check(l.t, report.Err())
 }
 
-// conclude tells the history what a partition at rest serves, and what its replicas' files hold.
+// conclude tells the history what an idle partition serves, and what its replicas' files hold.
 func (l *load) conclude(topic string, p int, partition *history.Partition) {
 	l.t.Helper()
 	all, err := l.other().Topic(topic)

@@ -148,7 +148,7 @@ func TestARemovedPartitionFolderIsNotElectedHoweverLongTheOthersTake(t *testing.
 			s.awaitRefusal()
 			s.Start()
 			if stop == "killed" {
-				// Nothing tells where the log ended, so nothing proves that another is as long.
+				// The removed log's end offset is unknown, so the controller cannot prove that another replica is as long.
 				s.neverPasses("lost data", "--unclean")
 				s.troupe("elect", topic, "0", "--unclean", "--yes")
 			}
@@ -192,7 +192,7 @@ func TestAnOldCopyOfAFolderDisplacesNobodyAndReusesNoOffset(t *testing.T) {
 	}
 	s.writeNumbered(topic, 200, 300)
 
-	// With the original gone the copy may run, but it does not lead what it is behind in.
+	// With the original gone the copy may run, but it must not lead a partition in which it lags.
 	original.Kill()
 	twin.Start()
 	s.awaitRefusal()

@@ -39,7 +39,7 @@ func TestCommandsWorkAgainstKafka(t *testing.T) {
 	} {
 		argv := append(append([]string{troupe}, strings.Fields(step.command)...), "-b", kafka.Bootstrap())
 		rig.Eventually(t, step.command, func() error {
-			// Only a change that has yet to show is waited for. A command that fails is a failure.
+			// We retry only while a change is not yet visible. A command that fails ends the test at once.
 			if out := rig.Output(t, step.input, argv...); !strings.Contains(squeeze(out), step.want) {
 				return fmt.Errorf("it printed\n%swant %q", out, step.want)
 			}

@@ -18,8 +18,8 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// securedSettings leave the script's own connection a super user's, and the rig's user
-// with only what ACLs give.
+// securedSettings make the script's own connection a super user. The rig's user
+// has only the rights that ACLs give it.
 var securedSettings = []string{"authorizer.class.name=" + config.StandardAuthorizer, "super.users=User:ANONYMOUS", "bootstrap.user="}
 
 const (

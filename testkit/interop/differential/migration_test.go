@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// olderEpochs commits from a member that a rebalance has passed by.
+// olderEpochs commits from a member whose epoch a rebalance has made stale.
 func olderEpochs(s *session) {
 	s.awaitGroups()
 	of := s.createTopic("member-epochs", 2)

@@ -4,7 +4,7 @@ package differential
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// needlessSignIn is on a listener that has none. The package security has the others.
+// needlessSignIn tries SASL on a listener without it. The package security tests the other cases.
 func needlessSignIn(s *session) {
 	for v := range versions(kmsg.SASLHandshake) {
 		s.ask("no SASL here", &kmsg.SASLHandshakeRequest{Version: v, Mechanism: "PLAIN"})

@@ -50,7 +50,7 @@ func (f *funnel) check(r *kgo.Record) {
 	}
 }
 
-// flow returns once some results have committed, with more work in the application's hands.
+// flow returns once some results have committed, while the application still has records to process.
 func (f *funnel) flow(when string) {
 	began, goal := time.Now(), f.fed+1000
 	f.feed(1500)

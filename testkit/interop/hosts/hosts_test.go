@@ -16,7 +16,7 @@ import (
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
 
-// roles are the IDs of the hosts that have a special part.
+// roles are the IDs of the hosts that run the controller and Consul's leader.
 type roles struct{ controller, consulLeader int32 }
 
 func (r roles) neither() int32 {
@@ -108,7 +108,7 @@ func electPreferredLeaders(t *testing.T, hosts []*host, cluster *rig.Cluster) (r
 	return r
 }
 
-// awaitAbsence shows that the cut has taken hold: the others put the victim in no ISR.
+// awaitAbsence shows that the network cut has taken effect: the others put the victim in no ISR.
 func awaitAbsence(t *testing.T, cluster *rig.Cluster, victim *host) {
 	rig.Eventually(t, victim.name+" to leave every ISR", func() error {
 		metadata, err := cluster.Broker(victim.id%3 + 1).Metadata(workload.Topics()...)

@@ -86,7 +86,7 @@ func (h *host) on(command ...string) []string {
 	return append([]string{"ip", "netns", "exec", h.name}, command...)
 }
 
-// cutOff takes the host off the bridge. Its link stays up, so it only hears silence.
+// cutOff takes the host off the bridge. Its link stays up, so its packets are dropped with no error.
 func (h *host) cutOff() (mend func()) {
 	rig.Output(h.t, "", "ip", "link", "set", h.name, "nomaster")
 	return func() { rig.Output(h.t, "", "ip", "link", "set", h.name, "master", "switch") }

@@ -103,7 +103,7 @@ func TestALoneBrokerWorksItsWayOutOfAFullDisk(t *testing.T) {
 	retain("-1")
 	fill(t, b)
 	whenFull(func() {
-		// It needs no restart, but one must do no harm.
+		// The broker recovers without a restart, but a restart must do no harm.
 		b.Kill()
 		b.Start()
 		_, err := admin.DeleteTopic(ctx, "bulk")

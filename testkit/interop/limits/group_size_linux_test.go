@@ -60,7 +60,7 @@ func TestALargeClassicGroupFormsAndOutlivesItsCoordinator(t *testing.T) {
 	invited.Add(len(members))
 	each("formed", first, func(m *member) error {
 		err := m.join()
-		// A rebalance waits for those who are invited, so one generation has them all.
+		// A rebalance waits for every client that was given a member ID, so one generation has them all.
 		invited.Done()
 		invited.Wait()
 		if !errors.Is(err, kerr.MemberIDRequired) {

@@ -20,7 +20,7 @@ func TestCountsAreExactWhileProcessesAreKilled(t *testing.T) {
 			l.feed(strconv.Itoa(l.fed), "w"+strconv.Itoa(rand.IntN(1000)))
 		}
 	}
-	// Records keep coming, so each fault finds work in hand.
+	// Records keep coming, so each fault interrupts work in progress.
 	flow := func(after string) {
 		began := time.Now()
 		l.reach(l.fed+2000, trickle)

@@ -213,7 +213,7 @@ func TestResultsAreThoseOfKafkaStreams(t *testing.T) {
 
 	java := rig.NewProcess(t, "Kafka Streams", rig.Java(rig.CompileJava(t, "testdata/Reference.java"), "Reference", brokers.Bootstrap(), t.TempDir())...)
 	java.Launch()
-	// The small cache puts commits, and reads from the shelves, all through the input.
+	// The small cache puts commits, and reads from the state files, all through the input.
 	app, err := streams.New(c, topology(), streams.Config{Name: "go", ExactlyOnce: true, CacheBytes: 256 << 10})
 	rig.Check(t, err)
 	ctx, stop := context.WithCancel(t.Context())

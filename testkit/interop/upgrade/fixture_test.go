@@ -156,7 +156,7 @@ func (s *fixture) check() {
 	s.checkLevel()
 }
 
-// finish goes on from all that the release stored, and has the load's history judged.
+// finish goes on from all that the release stored, and checks the load's history.
 // It leaves the brokers stopped.
 func (s *fixture) finish() {
 	s.t.Helper()
