@@ -31,7 +31,7 @@ func (x *exchange) describeACLs(request *kmsg.DescribeACLsRequest) {
 		return
 	}
 	var last *kmsg.DescribeACLsResponseResource
-	for acl := range filter.Select(x.view().Access.ACLs) {
+	for acl := range x.view().Access.SelectACLs(filter) {
 		if last == nil || last.ResourceType != acl.Resource || last.ResourcePatternType != acl.Pattern || last.ResourceName != acl.Name {
 			response.Resources = append(response.Resources, kmsg.DescribeACLsResponseResource{
 				ResourceType: acl.Resource, ResourcePatternType: acl.Pattern, ResourceName: acl.Name,

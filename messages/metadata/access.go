@@ -1,7 +1,11 @@
 package metadata
 
 import (
+	"cmp"
+	"iter"
 	"reflect"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/rights"
@@ -49,6 +53,24 @@ func (a *Access) Quota(entity rights.QuotaEntity) rights.Quota {
 	quota, _ := a.Quotas.Get(rights.Quota{Entity: entity})
 	quota.Entity = entity
 	return quota
+}
+
+// SelectACLs yields the ACLs that the filter matches, in order. If the filter names one
+// resource pattern, it reads only that pattern's ACLs, or only one principal's among them.
+func (a *Access) SelectACLs(f rights.ACLFilter) iter.Seq[rights.ACL] {
+	var first rights.ACL
+	exact := f.Resource != kmsg.ACLResourceTypeAny && f.Pattern >= kmsg.ACLResourcePatternTypeLiteral && f.Name != nil
+	if exact {
+		first = rights.ACL{Resource: f.Resource, Pattern: f.Pattern, Name: *f.Name, Principal: *cmp.Or(f.Principal, new(""))}
+	}
+	return func(yield func(rights.ACL) bool) {
+		for acl := range a.ACLs.From(first) {
+			past := exact && (!acl.SamePattern(first) || f.Principal != nil && acl.Principal != first.Principal)
+			if past || f.Matches(acl) && !yield(acl) {
+				return
+			}
+		}
+	}
 }
 
 // RightsDiffer reports whether anyone's rights may have changed since an older image.

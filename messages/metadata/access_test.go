@@ -87,7 +87,7 @@ func TestSelectAgreesWithAScan(t *testing.T) {
 			Operation: kmsg.ACLOperationAny, Permission: kmsg.ACLPermissionTypeAny,
 		}
 		want := slices.DeleteFunc(slices.Collect(acls.All()), func(a rights.ACL) bool { return !filter.Matches(a) })
-		if got := slices.Collect(filter.Select(acls)); !slices.Equal(got, want) {
+		if got := slices.Collect((&metadata.Access{ACLs: acls}).SelectACLs(filter)); !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})

@@ -2,13 +2,10 @@ package rights
 
 import (
 	"cmp"
-	"iter"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/vmihailenco/msgpack/v5"
-
-	"github.com/troupe-mq/troupe/messages/table"
 )
 
 const (
@@ -117,22 +114,4 @@ func (f ACLFilter) Matches(a ACL) bool {
 		(f.Resource == kmsg.ACLResourceTypeAny || f.Resource == a.Resource) &&
 		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) &&
 		(f.Permission == kmsg.ACLPermissionTypeAny || f.Permission == a.Permission)
-}
-
-// Select yields the ACLs that the filter matches, in order. If the filter names one
-// resource pattern, Select reads only that pattern's ACLs, or only one principal's among them.
-func (f ACLFilter) Select(acls table.Table[ACL]) iter.Seq[ACL] {
-	var first ACL
-	exact := f.Resource != kmsg.ACLResourceTypeAny && f.Pattern >= kmsg.ACLResourcePatternTypeLiteral && f.Name != nil
-	if exact {
-		first = ACL{Resource: f.Resource, Pattern: f.Pattern, Name: *f.Name, Principal: *cmp.Or(f.Principal, new(""))}
-	}
-	return func(yield func(ACL) bool) {
-		for acl := range acls.From(first) {
-			past := exact && (!acl.SamePattern(first) || f.Principal != nil && acl.Principal != first.Principal)
-			if past || f.Matches(acl) && !yield(acl) {
-				return
-			}
-		}
-	}
 }

@@ -86,7 +86,7 @@ func (d handler) deleteACLs(request *kmsg.DeleteACLsRequest) kmsg.Response {
 		}
 		var result kmsg.DeleteACLsResponseResult
 		var matched []rights.ACL
-		for acl := range filter.Select(d.Access.ACLs) {
+		for acl := range d.Access.SelectACLs(filter) {
 			if invalid != nil || tooMuch != nil {
 				break
 			}
