@@ -11,19 +11,30 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
+const (
+	unwritableText = "%.40q cannot be written in %s"
+	unreadableText = "the bytes %.40q are not valid %s: check the producer's charset, or read them as []byte"
+)
+
 // String passes a string's bytes through unchecked, as a Go conversion does. To refuse text that is not
 // valid UTF-8, use StringIn(UTF8).
 func String() Serde[string] { return utf8Serde{} }
 
-type utf8Serde struct{}
+type utf8Serde struct{ checked bool }
 
-func (utf8Serde) Serialize(buf []byte, v string, _ Envelope) ([]byte, error) {
+func (s utf8Serde) Serialize(buf []byte, v string, _ Envelope) ([]byte, error) {
+	if s.checked && !utf8.ValidString(v) {
+		return nil, fmt.Errorf(unwritableText, v, "UTF-8")
+	}
 	return append(notNull(buf), v...), nil
 }
 
-func (utf8Serde) Deserialize(data []byte, _ Envelope) (string, error) {
+func (s utf8Serde) Deserialize(data []byte, _ Envelope) (string, error) {
 	if data == nil {
 		return "", ErrNull
+	}
+	if s.checked && !utf8.Valid(data) {
+		return "", fmt.Errorf(unreadableText, data, "UTF-8")
 	}
 	return string(data), nil
 }
@@ -53,9 +64,11 @@ const (
 // StringIn is text in a charset, with the same bytes as Java's StringSerializer. Where Java would substitute
 // "?" or U+FFFD, because the text is not valid or the charset cannot represent it, this serde returns an error.
 func StringIn(charset Charset) Serde[string] {
+	if charset == UTF8 {
+		return utf8Serde{checked: true} // It needs no transcoding, and so no buffers.
+	}
 	big, little := unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
 	serde, ok := map[Charset]*charsetSerde{
-		UTF8:    {name: "UTF-8", forms: []encoding.Encoding{unicode.UTF8}},
 		UTF16:   {name: "UTF-16", forms: []encoding.Encoding{unicode.UTF16(unicode.BigEndian, unicode.UseBOM), unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), big}},
 		UTF16BE: {name: "UTF-16BE", forms: []encoding.Encoding{big}},
 		UTF16LE: {name: "UTF-16LE", forms: []encoding.Encoding{little}},
@@ -82,7 +95,7 @@ func (s *charsetSerde) Serialize(buf []byte, v string, _ Envelope) ([]byte, erro
 	}
 	data, err := s.forms[0].NewEncoder().Bytes([]byte(v))
 	if err != nil || !utf8.ValidString(v) || s.ascii && len(data) != len(v) {
-		return nil, fmt.Errorf("%.40q cannot be written in %s", v, s.name)
+		return nil, fmt.Errorf(unwritableText, v, s.name)
 	}
 	return data, nil
 }
@@ -98,7 +111,7 @@ func (s *charsetSerde) Deserialize(data []byte, _ Envelope) (string, error) {
 		return err == nil && bytes.Equal(again, data)
 	})
 	if err != nil || replaced || s.ascii && len(text) != len(data) {
-		return "", fmt.Errorf("the bytes %.40q are not valid %s: check the producer's charset, or read them as []byte", data, s.name)
+		return "", fmt.Errorf(unreadableText, data, s.name)
 	}
 	return string(text), nil
 }

@@ -46,6 +46,12 @@ func TestSerdes(t *testing.T) {
 	expect(t, "little-endian mark", must(client.StringIn(client.UTF16).Deserialize([]byte{0xff, 0xfe, 'a', 0}, client.Envelope{})), "a")
 }
 
+func TestCheckingUTF8AllocatesNothing(t *testing.T) {
+	serde, buf := client.StringIn(client.UTF8), make([]byte, 0, 16)
+	allocations := testing.AllocsPerRun(1000, func() { must(serde.Serialize(buf, "aé", client.Envelope{})) })
+	expect(t, "allocations", allocations, 0)
+}
+
 func TestSerdesRefuseWhatTheyCannotHold(t *testing.T) {
 	var in client.Envelope
 	for name, err := range map[string]error{
