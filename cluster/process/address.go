@@ -1,7 +1,6 @@
 package process
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 	"strconv"
@@ -11,15 +10,6 @@ import (
 type address struct {
 	host string
 	port int32
-}
-
-func parseAddress(s string) (address, error) {
-	host, digits, err := net.SplitHostPort(s)
-	port, portErr := strconv.ParseUint(digits, 10, 16)
-	if err != nil || portErr != nil {
-		return address{}, errors.New("it must be HOST:PORT")
-	}
-	return address{host, int32(port)}, nil
 }
 
 func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(int(a.port))) }

@@ -65,11 +65,11 @@ func (c *Config) resolve() (*settings.Broker, error) {
 		c.PeerListen = cmp.Or(c.PeerListen, DefaultPeerListen)
 	}
 	parse := func(flag, value string) address {
-		parsed, invalid := parseAddress(value)
+		host, port, invalid := settings.ParseAddress(value)
 		if value != "" && invalid != nil && err == nil {
 			err = fmt.Errorf("invalid value %q for %s: %w", value, flag, invalid)
 		}
-		return parsed
+		return address{host, port}
 	}
 	c.httpAt, c.peerAt, c.peerAdvertised = parse("--http", c.HTTP), parse("--peer-listen", c.PeerListen), parse("--peer-advertise", c.PeerAdvertise)
 	if err != nil {

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -20,6 +21,16 @@ type Listener struct {
 // Address gives the listener as host:port.
 func (l Listener) Address() string { return net.JoinHostPort(l.Host, strconv.Itoa(int(l.Port))) }
 
+// ParseAddress splits HOST:PORT.
+func ParseAddress(address string) (host string, port int32, err error) {
+	host, digits, err := net.SplitHostPort(address)
+	n, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil {
+		return "", 0, errors.New("it must be HOST:PORT")
+	}
+	return host, int32(n), nil
+}
+
 const plaintext = "PLAINTEXT"
 
 func listeners(field *[]Listener) parser {
@@ -31,12 +42,11 @@ func listeners(field *[]Listener) parser {
 				name, address = plaintext, item
 			}
 			name = strings.ToUpper(name)
-			host, digits, err := net.SplitHostPort(address)
-			port, portErr := strconv.ParseUint(digits, 10, 16)
-			if err != nil || portErr != nil || name == "" || hasListener(parsed, name) {
+			host, port, err := ParseAddress(address)
+			if err != nil || name == "" || hasListener(parsed, name) {
 				return false
 			}
-			parsed = append(parsed, Listener{name, host, int32(port)})
+			parsed = append(parsed, Listener{name, host, port})
 		}
 		return storeIf(true, field, parsed)
 	})

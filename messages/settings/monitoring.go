@@ -14,11 +14,12 @@ type Monitoring struct {
 	logLevel string
 }
 
-var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+// LogLevels has the values of log.level.
+var LogLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
 
 // LogLevel gives log.level, if it is set.
 func (m *Monitoring) LogLevel() (least slog.Level, set bool) {
-	least, set = logLevels[m.logLevel]
+	least, set = LogLevels[m.logLevel]
 	return least, set
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // unsupportedKeys is a family of Kafka's keys that do nothing in Troupe.
@@ -108,12 +110,9 @@ func unknown(kind, name string, known []string, families []unsupportedKeys) erro
 			}
 		}
 	}
-	nearest, least := known[0], distance(name, known[0])
-	for _, candidate := range known[1:] {
-		if d := distance(name, candidate); d < least {
-			nearest, least = candidate, d
-		}
-	}
+	nearest := slices.MinFunc(known, func(a, b string) int {
+		return levenshtein.ComputeDistance(name, a) - levenshtein.ComputeDistance(name, b)
+	})
 	return fmt.Errorf("unknown %s setting %q; the nearest is %s", kind, name, nearest)
 }
 
@@ -124,23 +123,4 @@ func truncate(s string) string {
 		return s[:most] + "..."
 	}
 	return s
-}
-
-// distance counts the insertions, deletions and replacements that turn a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

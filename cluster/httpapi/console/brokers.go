@@ -64,6 +64,9 @@ func await[T any](c *call, broker messages.NodeID, start func(reply func(T, erro
 		err   error
 	}
 	var r result
+	if broker == messages.NoNode {
+		return r.value, apierror.Unavailable.New("The partition has no leader.")
+	}
 	if b := c.View.Broker(broker); b != nil && b.Fenced && broker != c.View.Self {
 		return r.value, c.noAnswer(broker, errFenced)
 	}

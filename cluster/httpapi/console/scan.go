@@ -36,21 +36,9 @@ type recordRange struct {
 	records  []*recordfmt.Preview
 }
 
-func (s *scanner) leader() (messages.NodeID, error) {
-	leader := s.topic.Partitions[s.partition].Leader
-	if leader == messages.NoNode {
-		return leader, apierror.Unavailable.New("The partition has no leader.")
-	}
-	return leader, nil
-}
-
 // find gives the offset for a time or for one of Kafka's special timestamps, or -1.
 func (s *scanner) find(timestamp int64) (int64, error) {
-	leader, err := s.leader()
-	if err != nil {
-		return 0, err
-	}
-	response, err := ask[*kmsg.ListOffsetsResponse](s.call, leader, &kmsg.ListOffsetsRequest{
+	response, err := ask[*kmsg.ListOffsetsResponse](s.call, s.topic.Partitions[s.partition].Leader, &kmsg.ListOffsetsRequest{
 		Version: 7, ReplicaID: -1, IsolationLevel: s.isolation,
 		Topics: []kmsg.ListOffsetsRequestTopic{{Topic: s.topic.Name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
 			{Partition: s.partition, CurrentLeaderEpoch: -1, Timestamp: timestamp},
@@ -70,16 +58,12 @@ func (s *scanner) bounds() (start, end int64, err error) {
 }
 
 func (s *scanner) fetch(offset int64) (none kmsg.FetchResponseTopicPartition, err error) {
-	leader, err := s.leader()
-	if err != nil {
-		return none, err
-	}
 	wanted := kmsg.NewFetchRequestTopicPartition()
 	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = s.partition, offset, int32(min(fetchBytes, s.budget))
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.IsolationLevel = 13, s.isolation
 	request.Topics = []kmsg.FetchRequestTopic{{TopicID: s.topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
-	response, err := ask[*kmsg.FetchResponse](s.call, leader, request)
+	response, err := ask[*kmsg.FetchResponse](s.call, s.topic.Partitions[s.partition].Leader, request)
 	err = cmp.Or(err, apierror.FromKafka(response.ErrorCode, nil))
 	if err == nil && len(response.Topics) == 0 {
 		return none, apierror.Unavailable.New("The broker held the read back, as it does when a quota is used up.")

@@ -56,7 +56,8 @@ func (s *Session) option(name string) string {
 // clientConfig is the one place where flags and variables become a client's settings.
 func (s *Session) clientConfig(ctx context.Context) (config client.Config, err error) {
 	config = client.Config{ClientID: "troupe-cli", Logger: slog.New(slog.DiscardHandler)}
-	if config.AdminTimeout, err = s.flags.GetDuration("timeout"); err != nil || config.AdminTimeout <= 0 {
+	config.AdminTimeout, err = s.flags.GetDuration("timeout")
+	if err != nil || config.AdminTimeout <= 0 {
 		return config, Usagef("--timeout must be more than 0")
 	}
 	// An empty -b, as an unset shell variable leaves it, must not fall back to another cluster.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -26,11 +27,11 @@ type devOptions struct {
 	dataDir      string
 	listen, http string
 	assignments  []string
-	level        logLevel
+	newLogger    func(io.Writer) *slog.Logger
 }
 
 func devCommand(p cli.Process) *cobra.Command {
-	o := devOptions{level: logLevel{slog.LevelWarn}}
+	var o devOptions
 	cmd := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a replicated cluster in one process, for trying things",
@@ -49,7 +50,7 @@ They share one process and one disk, so this is for trying things, not for keepi
 	f.StringVar(&o.listen, "listen", settings.Default().Listeners[0].Address(), "the first broker's `HOST:PORT`; the others take the next ports")
 	f.StringVar(&o.http, "http", defaultHTTP, "the first broker's HTTP `HOST:PORT`, likewise, or off")
 	f.StringArrayVar(&o.assignments, "set", nil, "one setting for every broker, as `KEY=VALUE`; may be repeated")
-	o.level.register(cmd)
+	o.newLogger = logLevelFlag(cmd, "warn")
 	return cmd
 }
 
@@ -69,7 +70,7 @@ func (o *devOptions) run(cmd *cobra.Command, p cli.Process) (err error) {
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 		data = dir + " (deleted at exit; --data-dir keeps it)"
 	}
-	log := o.level.logger(p.Stderr)
+	log := o.newLogger(p.Stderr)
 	configs, err := o.configs(dir, shared, log)
 	if err != nil {
 		return err
@@ -111,15 +112,14 @@ func (o *devOptions) configs(dir string, shared map[string]string, log *slog.Log
 
 // nthAddress counts ports up from first's. Port 0 stays 0.
 func nthAddress(flag, first string, n int) (string, error) {
-	host, digits, err := net.SplitHostPort(first)
-	port, portErr := strconv.ParseUint(digits, 10, 16)
-	if err != nil || portErr != nil {
-		return "", fmt.Errorf("invalid value %q for %s: it must be HOST:PORT", first, flag)
+	host, port, err := settings.ParseAddress(first)
+	if err != nil {
+		return "", fmt.Errorf("invalid value %q for %s: %w", first, flag, err)
 	}
 	if port != 0 {
-		port += uint64(n)
+		port += int32(n)
 	}
-	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
+	return net.JoinHostPort(host, strconv.Itoa(int(port))), nil
 }
 
 // runGroup runs brokers until a signal, or until one of them fails.

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/messages/settings"
 )
 
 // Help lists commands in the order of their use, not of the alphabet.
@@ -36,23 +36,11 @@ func unlessInterrupted(ctx context.Context, err error) error {
 	return err
 }
 
-// logLevel is the value of a --log-level flag.
-type logLevel struct{ level slog.Level }
-
-func (l *logLevel) Type() string   { return "LEVEL" }
-func (l *logLevel) String() string { return strings.ToLower(l.level.String()) }
-
-func (l *logLevel) Set(name string) error {
-	if l.level.UnmarshalText([]byte(name)) != nil {
-		return errors.New("it must be debug, info, warn or error")
+// logLevelFlag adds --log-level. The function that it gives makes the logger, once the flags are parsed.
+func logLevelFlag(cmd *cobra.Command, fallback string) func(io.Writer) *slog.Logger {
+	var level slog.Level
+	cli.ChoiceFlag(cmd, &level, "log-level", fallback, "the lowest `LEVEL` that is logged: debug, info, warn or error", settings.LogLevels)
+	return func(w io.Writer) *slog.Logger {
+		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
 	}
-	return nil
-}
-
-func (l *logLevel) register(cmd *cobra.Command) {
-	cmd.Flags().Var(l, "log-level", "the least that is logged: debug, info, warn or error")
-}
-
-func (l *logLevel) logger(w io.Writer) *slog.Logger {
-	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: l.level}))
 }

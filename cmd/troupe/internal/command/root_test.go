@@ -117,7 +117,7 @@ func TestMistakeGetsOneLineAndAnExitCode(t *testing.T) {
 		{[]string{"serve", "--port", "1"}, cli.ExitUsage, "see 'troupe serve --help'"},
 		{[]string{"serve", "server.properties"}, cli.ExitUsage, "server.properties"},
 		{[]string{"serve", "--node-id", "one"}, cli.ExitUsage, "--node-id"},
-		{[]string{"serve", "--log-level", "loud"}, cli.ExitUsage, "debug, info, warn or error"},
+		{[]string{"serve", "--log-level", "loud"}, cli.ExitUsage, "one of debug, error, info, warn"},
 		{[]string{"serve", "--set", "num.partitions"}, cli.ExitFailure, "KEY=VALUE"},
 		{[]string{"serve", "--set", "ssl.key.password:secret"}, cli.ExitFailure, `starts with "ssl.key.password" has no =`},
 		{[]string{"serve", "--set", "num.partitions=0"}, cli.ExitFailure, "num.partitions"},

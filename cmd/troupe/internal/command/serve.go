@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"io"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,7 @@ type serveOptions struct {
 	config      cluster.Config
 	file        string
 	assignments []string
-	level       logLevel
+	newLogger   func(io.Writer) *slog.Logger
 }
 
 func serveCommand(p cli.Process) *cobra.Command {
@@ -70,7 +71,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	f.StringVar(&o.config.PeerAdvertise, "peer-advertise", "", "the `HOST:PORT` that other brokers are told to use, if it differs")
 	f.StringVar(&o.config.Cluster, "cluster", process.DefaultCluster, "the cluster's `NAME` in Consul")
 	f.String("rack", "", "the broker's failure domain; replicas are spread over each `RACK`")
-	o.level.register(cmd)
+	o.newLogger = logLevelFlag(cmd, "info")
 	f.Bool("pprof", false, "serve Go's profiles at /debug/pprof/ on the --http address")
 }
 
@@ -90,7 +91,7 @@ func (o *serveOptions) resolve(flags *pflag.FlagSet, p cli.Process) (cluster.Con
 	}
 	config := o.config
 	config.Settings = overlay(fromFile, env.settings(), fromFlags)
-	config.Logger = o.level.logger(p.Stderr)
+	config.Logger = o.newLogger(p.Stderr)
 	if config.HTTP == httpOff {
 		config.HTTP = ""
 	}
