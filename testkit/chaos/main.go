@@ -1,6 +1,6 @@
 // Chaos runs three broker processes and a Consul under seeded faults and a paced
 // load, and fails if the clients' history or the brokers' files show an anomaly.
-// docs/testkit.md describes it.
+// docs/testing.md describes it.
 package main
 
 import (

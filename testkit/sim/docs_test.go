@@ -26,9 +26,9 @@ func TestEveryExampleInTheDocsIsATest(t *testing.T) {
 			tests.WriteString(read(name))
 		}
 	}
-	examples := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../docs/testkit.md"), -1)
+	examples := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../docs/testkit.md")+read("../../docs/testing.md"), -1)
 	if len(examples) == 0 {
-		t.Fatal("the page has no examples")
+		t.Fatal("the pages have no examples")
 	}
 	for _, example := range examples {
 		if !strings.Contains(tests.String(), example[1]) {
