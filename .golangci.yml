@@ -88,7 +88,7 @@ linters:
         - name: unreachable-code
         - name: var-declaration
 
-    # The import order of docs/architecture.md. Tests may reach up to the testkit.
+    # The import order of docs/contributing.md. Tests may reach up to the testkit.
     depguard:
       rules:
         messages:

@@ -26,7 +26,7 @@ const (
 	breaksHeading = "### Breaking changes to the Go API"
 )
 
-// publicPackages, less their internal ones, are the API that docs/architecture.md promises to keep.
+// publicPackages, less their internal ones, are the API that docs/contributing.md promises to keep.
 var publicPackages = []string{"./client/...", "./cluster", "./testkit", "./testkit/actortest"}
 
 func TestAPIIsCompatibleWithTheRelease(t *testing.T) {
