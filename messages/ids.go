@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"strconv"
+	"strings"
 )
 
 // NodeID names a broker, as Kafka's node.id does.
@@ -48,6 +49,17 @@ type PartitionID struct {
 // Compare orders IDs, so that nothing has to depend on map order.
 func (p PartitionID) Compare(q PartitionID) int {
 	return cmp.Or(bytes.Compare(p.Topic[:], q.Topic[:]), cmp.Compare(p.Index, q.Index))
+}
+
+// MaxTopicName is the length of the longest topic name. It leaves room in a file name for the partition's suffix.
+const MaxTopicName = 249
+
+// LegalTopicName applies Kafka's rules for topic names. They also keep a partition's folder inside the data folder.
+func LegalTopicName(name string) bool {
+	illegal := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-'
+	}
+	return name != "" && name != "." && name != ".." && len(name) <= MaxTopicName && !strings.ContainsFunc(name, illegal)
 }
 
 // PartitionName returns a partition's name in logs and on disk, such as "orders-3".

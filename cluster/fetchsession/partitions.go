@@ -20,8 +20,6 @@ const (
 	// maxPartitions bounds the partitions that all clients' connections remember
 	// between fetches. Above it, sessions end and each Fetch starts afresh.
 	maxPartitions = 1 << 19
-	// maxTopicName is the longest name that a topic can have. No longer one is remembered.
-	maxTopicName = 249
 )
 
 // IsIncremental reports whether a request names only what has changed since the last one.
@@ -185,7 +183,8 @@ func (s *partitionSet) endSession() {
 // mayKeep counts the partitions in the cache, and reports whether they may be remembered
 // after the response. If not, it ends the session, and the set must be cleared.
 func (s *partitionSet) mayKeep(incremental bool) bool {
-	keep := s.longestName <= maxTopicName && (!incremental || len(s.all) > 0)
+	// A name that is too long for a topic is not worth its memory.
+	keep := s.longestName <= messages.MaxTopicName && (!incremental || len(s.all) > 0)
 	if grown := len(s.all) - s.counted; s.cache != nil && grown != 0 {
 		s.counted = len(s.all)
 		fits := s.cache.partitions.Add(int64(grown)) <= maxPartitions

@@ -350,7 +350,7 @@ func TestTheCacheBoundsWhatSessionsRemember(t *testing.T) {
 	expect(c, true, 0)
 
 	c = connect(t, &cache, 1)
-	c.topic = strings.Repeat("x", maxTopicName+1)
+	c.topic = strings.Repeat("x", messages.MaxTopicName+1)
 	expect(c.open(), false, 0)
 	c.topic, c.epoch = c.topic[1:], newSession
 	expect(c.open(), true, 1)

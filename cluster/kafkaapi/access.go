@@ -73,7 +73,7 @@ func (c caller) need(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name s
 	}
 	origin := &c.conn.origin
 	c.conn.gateway.log.Info("denied an operation", "principal", cmp.Or(origin.Principal, auth.Anonymous), "client", origin.Host,
-		"operation", op.String(), "resource", resource.String(), "name", name[:min(len(name), maxTopicName)], loglimit.Key, "denied operations")
+		"operation", op.String(), "resource", resource.String(), "name", name[:min(len(name), messages.MaxTopicName)], loglimit.Key, "denied operations")
 	switch resource {
 	case kmsg.ACLResourceTypeTopic:
 		return kerr.TopicAuthorizationFailed.Code

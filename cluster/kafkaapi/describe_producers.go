@@ -19,7 +19,7 @@ var _ = register(API{
 	access: check(func(g *guard, request *kmsg.DescribeProducersRequest) messages.Code {
 		refuseItems(g, &request.Topics, func(r *kmsg.DescribeProducersResponse) *[]kmsg.DescribeProducersResponseTopic { return &r.Topics },
 			func(t kmsg.DescribeProducersRequestTopic) messages.Code {
-				if !legalTopicName(t.Topic) {
+				if !messages.LegalTopicName(t.Topic) {
 					return kerr.InvalidTopicException.Code
 				}
 				return g.needTopic(opRead, t.Topic)

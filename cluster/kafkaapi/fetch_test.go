@@ -244,11 +244,11 @@ func TestFetchPassesOnWhatReplicasSay(t *testing.T) {
 func TestASessionKeepsNoNameThatNoTopicCanHave(t *testing.T) {
 	b := newBench(t, nil)
 	c := b.connect()
-	for _, length := range []int{maxTopicName + 1, maxTopicName} {
+	for _, length := range []int{messages.MaxTopicName + 1, messages.MaxTopicName} {
 		request := inSession(0, 0, noWait(fetchRequest(0)))
 		request.Version, request.Topics[0].Topic = 12, strings.Repeat("x", length)
 		response := ask[*kmsg.FetchResponse](c, request)
 		same(t, "answer", fetched(response), "0:UNKNOWN_TOPIC_OR_PARTITION")
-		same(t, "has a session", response.SessionID != 0, length == maxTopicName)
+		same(t, "has a session", response.SessionID != 0, length == messages.MaxTopicName)
 	}
 }

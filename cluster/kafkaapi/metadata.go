@@ -61,7 +61,7 @@ func (x *exchange) metadata(request *kmsg.MetadataRequest) {
 			creates := create && view.Topic(name) == nil
 			if caller.needMetadata(name, creates) != 0 {
 				denied[name] = true
-			} else if creates && legalTopicName(name) {
+			} else if creates && messages.LegalTopicName(name) {
 				missing = append(missing, name)
 			}
 		}
@@ -130,21 +130,10 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 }
 
 func absentTopicCode(name string) messages.Code {
-	if !legalTopicName(name) {
+	if !messages.LegalTopicName(name) {
 		return kerr.InvalidTopicException.Code
 	}
 	return kerr.UnknownTopicOrPartition.Code
-}
-
-const maxTopicName = 249
-
-func legalTopicName(name string) bool {
-	for _, c := range []byte(name) {
-		if (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-' {
-			return false
-		}
-	}
-	return name != "" && name != "." && name != ".." && len(name) <= maxTopicName
 }
 
 func (c *connection) describePartition(view *metadata.View, version int16, index int32, p *metadata.Partition) kmsg.MetadataResponseTopicPartition {

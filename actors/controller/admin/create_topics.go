@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,8 +18,6 @@ import (
 )
 
 const (
-	// maxNameLength leaves room in a file name for the partition's suffix.
-	maxNameLength = 249
 	// maxPartitionsPerRequest bounds the delta that one request can make.
 	maxPartitionsPerRequest = 10_000
 	// useDefault stands for a count that a request leaves to the settings.
@@ -131,18 +128,13 @@ func (d handler) planTopic(asked kmsg.CreateTopicsRequestTopic) (plan topicPlan,
 	return plan, refused
 }
 
-// checkNameSyntax applies Kafka's rules for topic names. They also keep a partition's folder inside the data
-// folder.
 func checkNameSyntax(name string) *policy.Refusal {
-	illegal := func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-'
-	}
 	switch {
 	case name == "" || name == "." || name == "..":
 		return policy.Refuse(kerr.InvalidTopicException, "A topic cannot be named '%s'.", name)
-	case len(name) > maxNameLength:
-		return policy.Refuse(kerr.InvalidTopicException, "A topic's name has at most %d characters.", maxNameLength)
-	case strings.ContainsFunc(name, illegal):
+	case len(name) > messages.MaxTopicName:
+		return policy.Refuse(kerr.InvalidTopicException, "A topic's name has at most %d characters.", messages.MaxTopicName)
+	case !messages.LegalTopicName(name):
 		return policy.Refuse(kerr.InvalidTopicException, "A topic's name has only ASCII letters, digits, '.', '_' and '-', unlike %q.", name)
 	}
 	return nil

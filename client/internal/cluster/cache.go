@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/backoff"
 )
 
@@ -48,8 +49,8 @@ func (c *Cluster) track(name string, create bool) {
 
 // CheckTopicName refuses a name that is empty, or longer than Kafka allows.
 func CheckTopicName(name string) error {
-	if name == "" || len(name) > 249 {
-		return fmt.Errorf("topic %.40q: a name has 1 to 249 characters: %w", name, kerr.InvalidTopicException)
+	if name == "" || len(name) > messages.MaxTopicName {
+		return fmt.Errorf("topic %.40q: a name has 1 to %d characters: %w", name, messages.MaxTopicName, kerr.InvalidTopicException)
 	}
 	return nil
 }

@@ -9,8 +9,9 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
+
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // Graph is a topology being described. Its zero value is empty.
@@ -105,11 +106,9 @@ func (n *Node) SetStore(store string) {
 	n.store = store
 }
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
 func nameError(what, name string) error {
-	if !validName.MatchString(name) || name == "." || name == ".." {
-		return fmt.Errorf("the %s name %.60q is not 1 to 249 letters, digits, '.', '_' and '-'", what, name)
+	if !messages.LegalTopicName(name) {
+		return fmt.Errorf("the %s name %.60q is not 1 to %d letters, digits, '.', '_' and '-'", what, name, messages.MaxTopicName)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages"
 )
 
 // redrawEvery is how often a command that waits looks at its progress.
@@ -132,7 +133,7 @@ func (d *delivery) explain(err error, size int64) error {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return fmt.Errorf("there is no topic %q, and the cluster does not make topics on demand; see 'troupe topic create'", d.topic)
 	case errors.Is(err, kerr.InvalidTopicException):
-		return fmt.Errorf("%q cannot be written to: a topic's name has up to 249 letters, digits, dots, underscores and hyphens, and is not an internal one", d.topic)
+		return fmt.Errorf("%q cannot be written to: a topic's name has up to %d letters, digits, dots, underscores and hyphens, and is not an internal one", d.topic, messages.MaxTopicName)
 	case errors.Is(err, client.ErrNoSuchPartition):
 		return fmt.Errorf("%w; choose another with --partition, or with --json let the keys decide with --repartition", err)
 	default:
