@@ -52,7 +52,7 @@ func (f *Fetched) Release() {
 	releaseOnce(&f.Buffer)
 }
 
-// Abort implements [Aborter]. The replica sent its Unfollow when it stopped.
+// Abort need not tell the fetcher, since the replica sent its Unfollow when it stopped.
 func (f *Fetched) Abort() { f.Release() }
 
 // ChargeThrottle tells a throttled fetcher to count bytes against the throttle before it fetches again.

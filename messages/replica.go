@@ -86,7 +86,6 @@ func (a *Append) Fail(code Code, message string) {
 	a.Reply.Send(Appended{Code: code, Message: message, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1})
 }
 
-// Abort implements [Aborter].
 func (a *Append) Abort() { a.Fail(kerr.NotLeaderForPartition.Code, "") }
 
 // Isolation says how far into the log a reader may see.
@@ -166,7 +165,6 @@ func (r *Read) Fail(code Code) {
 	r.Reply.Send(Records{Code: code, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, LogEndOffset: -1})
 }
 
-// Abort implements [Aborter].
 func (r *Read) Abort() { r.Fail(kerr.NotLeaderForPartition.Code) }
 
 // Watch is a reader parked in a replica. Until Wake is called, the same Read
@@ -233,7 +231,6 @@ func (f *FindOffset) Fail(code Code) {
 	f.Reply.Send(FoundOffset{Code: code, Offset: -1, Timestamp: -1, LeaderEpoch: -1})
 }
 
-// Abort implements [Aborter].
 func (f *FindOffset) Abort() { f.Fail(kerr.NotLeaderForPartition.Code) }
 
 // FindEpochEnd asks the leader where Epoch ends, as OffsetForLeaderEpoch does.
@@ -254,7 +251,6 @@ func (f *FindEpochEnd) Fail(code Code) {
 	f.Reply.Send(FoundEpochEnd{Code: code, EpochEnd: EpochEnd{Epoch: -1, EndOffset: -1}})
 }
 
-// Abort implements [Aborter].
 func (f *FindEpochEnd) Abort() { f.Fail(kerr.NotLeaderForPartition.Code) }
 
 // DeleteRecords moves the log start up to Offset, or to the high watermark if
@@ -274,7 +270,6 @@ type DeletedRecords struct {
 // Fail answers with an error.
 func (d *DeleteRecords) Fail(code Code) { d.Reply.Send(DeletedRecords{Code: code, LowWatermark: -1}) }
 
-// Abort implements [Aborter].
 func (d *DeleteRecords) Abort() { d.Fail(kerr.NotLeaderForPartition.Code) }
 
 // Inspect asks any replica, leader or not, for the state of its log.
@@ -282,7 +277,6 @@ type Inspect struct {
 	Reply Reply[ReplicaState]
 }
 
-// Abort implements [Aborter].
 func (i *Inspect) Abort() { i.Reply.Send(ReplicaState{Code: kerr.ReplicaNotAvailable.Code}) }
 
 // ReplicaState answers an [Inspect].

@@ -1,5 +1,9 @@
 package messages
 
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
 // Reply is the way back to whoever made a request. The function runs on the
 // answering actor's goroutine, so it must not block.
 //
@@ -27,4 +31,15 @@ type Aborter interface {
 // that it cannot deliver.
 type Mailbox interface {
 	Send(message any)
+}
+
+// Code is a Kafka error code. Zero is success.
+type Code = int16
+
+// CodeName returns Kafka's name for a code, for logs and test failures.
+func CodeName(code Code) string {
+	if code == 0 {
+		return "NONE"
+	}
+	return kerr.TypedErrorForCode(code).Message
 }

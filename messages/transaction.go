@@ -38,7 +38,6 @@ type VerifyTransaction struct {
 	Reply Reply[Code]
 }
 
-// Abort implements [Aborter].
 func (v *VerifyTransaction) Abort() { v.Reply.Send(kerr.NotLeaderForPartition.Code) }
 
 // DescribeProducers asks a leader what it knows of the producers that have written to it.
@@ -52,7 +51,6 @@ type Producers struct {
 	States []ProducerState
 }
 
-// Abort implements [Aborter].
 func (d *DescribeProducers) Abort() { d.Reply.Send(Producers{Code: kerr.NotLeaderForPartition.Code}) }
 
 // ProducerState is what a log knows of one producer. Unknown values are -1.

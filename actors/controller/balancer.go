@@ -29,7 +29,7 @@ type balancer struct {
 }
 
 // balance gives the balancer's decisions for the next draft, or nil. It needs no timer
-// of its own: a controller with any peer ticks.
+// of its own, since a controller that has peers wakes for each round of pings.
 func (t *term) balance(now time.Time) func(*policy.Draft) {
 	b := &t.balancer
 	round := !now.Before(b.roundAt)

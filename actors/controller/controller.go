@@ -86,7 +86,6 @@ type request struct {
 
 func (r *request) fail(code messages.Code) { r.reply.Send(&peer.Decision{Code: code}) }
 
-// Abort implements [messages.Aborter].
 func (r *request) Abort() { r.fail(kerr.NotController.Code) }
 
 func (r *request) answer() {
@@ -98,5 +97,205 @@ type resignation struct {
 	done messages.Reply[struct{}]
 }
 
-// Abort implements [messages.Aborter].
 func (r *resignation) Abort() { r.done.Send(struct{}{}) }
+
+const (
+	// retryDelay is the wait after the registry has failed or refused.
+	retryDelay = 100 * time.Millisecond
+	// holdOff is the least time for which a broker that cannot be the controller
+	// leaves the lock to others.
+	holdOff = time.Second
+)
+
+// actor campaigns for the lock, and runs a term while it holds it. It acts on the
+// registry's state, not on events, so a restarted actor finds its place again.
+type actor struct {
+	Config
+	resigned *atomic.Bool
+	ctx      *stage.Context
+	unwatch  func()
+
+	state registry.State
+	// term is nil unless state shows that this broker holds the lock.
+	term *term
+	// lockBusy is true while a call on the lock, or the pause after one, lasts.
+	lockBusy bool
+	// holdOffUntil is when this broker may want the lock again.
+	holdOffUntil time.Time
+	// betweenTerms is true during the delay before this broker starts another term.
+	betweenTerms bool
+	resignations []*resignation
+
+	// monitor is nil unless another broker holds the lock, or was the last to hold it.
+	monitor *monitor
+	// evicted has the lock holders that this broker has evicted and not heard from since.
+	evicted map[messages.NodeID]messages.UUID
+
+	// outcome is the last restore order that this actor has dealt with.
+	outcome   registry.RestoreOrder
+	reporting bool
+}
+
+func (a *actor) Start(ctx *stage.Context) {
+	a.ctx, a.evicted = ctx, map[messages.NodeID]messages.UUID{}
+	a.unwatch = a.Registry.Watch(stage.Callback(ctx, a.observe))
+}
+
+func (a *actor) Receive(_ *stage.Context, message any) {
+	switch message := message.(type) {
+	case *request:
+		switch ask, isVote := message.message.(*peer.AskVote); {
+		case isVote && a.monitor != nil && a.monitor.holder.Incarnation == ask.Holder:
+			message.reply.Send(&peer.Vote{Down: a.monitor.down()})
+		case isVote || a.term == nil:
+			message.Abort()
+		default:
+			a.term.receive(message)
+		}
+	case *resignation:
+		a.resignations = append(a.resignations, message)
+	}
+}
+
+// Idle puts all that has arrived into one commit.
+func (a *actor) Idle(*stage.Context) {
+	a.campaign()
+	if a.term != nil {
+		a.term.advance()
+		// The term may have stepped down, or finished what a resignation waited for.
+		a.campaign()
+	}
+	a.reportOutcome()
+}
+
+func (a *actor) Stop(*stage.Context) {
+	a.endTerm()
+	a.finishResignations()
+	if a.unwatch != nil {
+		a.unwatch()
+	}
+}
+
+func (a *actor) observe(state registry.State) {
+	before := a.state
+	a.state = state
+	a.updateMonitor(before)
+	switch {
+	case before.Err != nil && state.Err == nil && state.Head == nil:
+		// The registry may have come back wiped. Brokers with data get time to say so
+		// before one without founds a new cluster.
+		a.stepDown(holdOff)
+	case a.term == nil:
+	case !a.holdsLock():
+		if a.term.phase == active {
+			a.Logger.Warn("this broker has lost the controller lock")
+		}
+		a.endTerm()
+		if state.Err == nil && state.Head != nil {
+			// The others may have evicted this broker, and must then win the next race.
+			a.stepDown(holdOff)
+		}
+	case a.term.outdatedBy(before, state):
+		a.endTerm()
+	}
+}
+
+func (a *actor) holdsLock() bool {
+	s := a.state
+	return s.Self != nil && s.Controller != nil && s.Controller.Incarnation == s.Self.Incarnation
+}
+
+func (a *actor) wantsLock() bool {
+	return a.isMember() && !a.resigned.Load() && !a.ctx.Now().Before(a.holdOffUntil)
+}
+
+// isMember reports whether this broker holds its node ID, and is of the registry's cluster.
+func (a *actor) isMember() bool {
+	s := a.state
+	return s.Self != nil && (s.Head == nil || s.Self.ClusterID == "" || s.Self.ClusterID == s.Head.ClusterID)
+}
+
+func (a *actor) campaign() {
+	holds, wants := a.holdsLock(), a.wantsLock()
+	switch {
+	case holds && wants:
+		if a.term == nil && !a.betweenTerms {
+			a.term = newTerm(a)
+			a.term.load()
+		}
+	case holds:
+		if a.term != nil && a.resigned.Load() && a.term.unfinished() {
+			return
+		}
+		a.endTerm()
+		a.callLock(a.Registry.Unlock)
+	case wants && a.state.Controller == nil:
+		a.callLock(a.Registry.Lock)
+	default:
+		a.finishResignations()
+	}
+}
+
+// callLock pauses after a success too, as the state may lag behind the reply.
+func (a *actor) callLock(call func(reply func(error))) {
+	if a.lockBusy {
+		return
+	}
+	a.lockBusy = true
+	call(stage.Callback(a.ctx, func(err error) {
+		delay := retryDelay / 5
+		if err != nil {
+			a.Logger.Debug("could not take or free the controller lock", "error", err)
+			delay = retryDelay
+		}
+		a.ctx.After(delay, func() { a.lockBusy = false })
+	}))
+}
+
+func (a *actor) finishResignations() {
+	for _, r := range a.resignations {
+		r.done.Send(struct{}{})
+	}
+	a.resignations = nil
+}
+
+func (a *actor) endTerm() {
+	if t := a.term; t != nil {
+		a.term = nil
+		t.end()
+	}
+}
+
+// startOver ends the term, and begins another after delay if the lock is still held.
+func (a *actor) startOver(delay time.Duration) {
+	a.endTerm()
+	a.betweenTerms = true
+	a.ctx.After(delay, func() { a.betweenTerms = false })
+}
+
+// stepDown ends the term, and leaves the lock to others for at least that long.
+func (a *actor) stepDown(least time.Duration) {
+	a.endTerm()
+	wait := least + time.Duration(a.ctx.Runtime().Uint64()%uint64(holdOff))
+	a.holdOffUntil = a.ctx.Now().Add(wait)
+	a.ctx.After(wait, func() {}) // Idle follows, and campaigns.
+}
+
+// order gives the restore order that waits for this actor, if there is one.
+func (a *actor) order() (registry.RestoreOrder, bool) {
+	order := a.state.Restore
+	return order, order.Pending() && order.ID != a.outcome.ID
+}
+
+func (a *actor) reportOutcome() {
+	if a.reporting || !a.state.Restore.Pending() || a.state.Restore.ID != a.outcome.ID {
+		return
+	}
+	a.reporting = true
+	a.Registry.SetRestore(a.outcome, stage.Callback(a.ctx, func(err error) {
+		if err != nil {
+			a.Logger.Debug("could not write the outcome of a restore", "error", err)
+		}
+		a.ctx.After(retryDelay, func() { a.reporting = false })
+	}))
+}

@@ -193,7 +193,8 @@ func (t *term) probe(members []registry.Member) {
 // advance does whatever has become possible.
 func (t *term) advance() {
 	if t.phase == probing && !slices.ContainsFunc(t.sessions, t.awaits) {
-		t.activate()
+		t.phase, t.needLogEnds, t.commits.takeOver = active, true, true
+		t.commits.rebalanceAt = t.ctx.Now().Add(t.Settings.LeaderImbalanceCheckInterval)
 	}
 	if t.phase == active {
 		t.checkSuspects()
@@ -209,12 +210,6 @@ func (t *term) advance() {
 
 func (t *term) awaits(s *brokerSession) bool {
 	return s.awaited && !s.hasAnswered() && (s.node == t.Node || !t.unreachable(s))
-}
-
-func (t *term) activate() {
-	t.phase, t.needLogEnds = active, true
-	t.commits.takeOver = true
-	t.commits.rebalanceAt = t.ctx.Now().Add(t.Settings.LeaderImbalanceCheckInterval)
 }
 
 // nextHead gives the head that goes with an image.

@@ -48,7 +48,6 @@ type actor struct {
 	drains []*drainRequest
 }
 
-// Start implements [stage.Actor].
 func (a *actor) Start(ctx *stage.Context) {
 	a.ctx = ctx
 	a.handle.ref.Store(ctx.Self())
@@ -107,7 +106,6 @@ func (a *actor) begin() {
 	a.early = nil
 }
 
-// Receive implements [stage.Actor].
 func (a *actor) Receive(_ *stage.Context, message any) {
 	switch message := message.(type) {
 	case *peerRequest:
@@ -121,7 +119,6 @@ func (a *actor) Receive(_ *stage.Context, message any) {
 	}
 }
 
-// Idle implements [stage.Idler].
 func (a *actor) Idle(*stage.Context) {
 	if a.loaded {
 		a.serveConfirmed()
@@ -132,7 +129,6 @@ func (a *actor) Idle(*stage.Context) {
 	a.advanceCalls()
 }
 
-// Stop implements [stage.Actor].
 func (a *actor) Stop(*stage.Context) {
 	for _, r := range slices.Concat(a.early, a.unconfirmed, a.pushes) {
 		r.Abort()
@@ -146,13 +142,19 @@ func (a *actor) Stop(*stage.Context) {
 	}
 }
 
-func (a *actor) serve(r *peerRequest) {
-	if !a.loaded && len(a.early) >= maxWaiting {
+// joinQueue adds the request to a queue, or aborts it if the queue is full.
+func (r *peerRequest) joinQueue(queue *[]*peerRequest) (joined bool) {
+	if len(*queue) >= maxWaiting {
 		r.Abort()
-		return
+		return false
 	}
+	*queue = append(*queue, r)
+	return true
+}
+
+func (a *actor) serve(r *peerRequest) {
 	if !a.loaded {
-		a.early = append(a.early, r)
+		r.joinQueue(&a.early)
 		return
 	}
 	if !a.obeys(r.message) {
@@ -163,11 +165,7 @@ func (a *actor) serve(r *peerRequest) {
 	case *peer.Ping:
 		r.reply.Send(a.pong(message))
 	case *peer.Push:
-		if len(a.pushes) >= maxWaiting {
-			r.Abort()
-			return
-		}
-		a.pushes = append(a.pushes, r)
+		r.joinQueue(&a.pushes)
 	case *peer.AskCopy:
 		answer := &peer.Copy{Node: a.Node, Secret: a.handle.Secret(), Serving: a.handle.View() != nil}
 		if a.image.ClusterID != "" {

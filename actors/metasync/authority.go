@@ -41,7 +41,7 @@ func (a *actor) obeys(message peer.Message) bool {
 		// Other brokers ping too, and give no orders.
 		return message.From.IsZero() || a.trusts(message.From)
 	case *peer.Push:
-		// A release below the level does not name the sender.
+		// A controller of a release from before LossLevel does not say who it is.
 		return message.From.IsZero() && a.image.Level < metadata.LossLevel || !message.From.IsZero() && a.trusts(message.From)
 	}
 	return true
@@ -61,11 +61,9 @@ func (a *actor) trusts(sender messages.UUID) bool {
 // awaitConfirmation holds a request, because a new controller's first ping may overtake the
 // registry's news of it.
 func (a *actor) awaitConfirmation(r *peerRequest) {
-	if len(a.unconfirmed) >= maxWaiting {
-		r.Abort()
+	if !r.joinQueue(&a.unconfirmed) {
 		return
 	}
-	a.unconfirmed = append(a.unconfirmed, r)
 	a.ctx.After(confirmWait, func() {
 		if i := slices.Index(a.unconfirmed, r); i >= 0 {
 			a.unconfirmed = slices.Delete(a.unconfirmed, i, i+1)

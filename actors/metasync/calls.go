@@ -5,12 +5,91 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/backoff"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/peer"
 )
+
+const (
+	// drainTimeout covers a change of controller. Without the registry there is
+	// little hope, and briefDrainTimeout applies.
+	drainTimeout      = 5 * time.Second
+	briefDrainTimeout = time.Second
+	resignTimeout     = 2 * time.Second
+)
+
+var _ peer.Controller = (*Handle)(nil)
+
+func (h *Handle) call(message peer.Message, timeout time.Duration, reply func(*peer.Decision)) {
+	h.ref.Load().Send(&call{message: message, timeout: timeout, reply: reply})
+}
+
+// Admin uses a default timeout if the given one is not positive.
+func (h *Handle) Admin(request kmsg.Request, timeout time.Duration, reply func(kmsg.Response, messages.Code)) {
+	if timeout <= 0 {
+		timeout = callTimeout
+	}
+	message := &peer.AdminRequest{Key: request.Key(), Version: request.GetVersion(), Body: request.AppendTo(nil)}
+	response := request.ResponseKind()
+	response.SetVersion(message.Version)
+	h.call(message, timeout, func(d *peer.Decision) {
+		switch {
+		case d.Code != 0:
+			reply(nil, d.Code)
+		case response.ReadFrom(d.Body) != nil:
+			reply(nil, kerr.UnknownServerError.Code)
+		default:
+			reply(response, 0)
+		}
+	})
+}
+
+func (h *Handle) Report(r peer.ReplicaReport, reply func(messages.Code)) {
+	h.ref.Load().Send(&report{report: r, reply: reply})
+}
+
+func (h *Handle) AllocateProducerIDs(reply func(first int64, count int32, code messages.Code)) {
+	h.call(&peer.AskProducerIDs{}, callTimeout, func(d *peer.Decision) { reply(d.FirstID, d.Count, d.Code) })
+}
+
+func (h *Handle) ConfirmRemovals(removals []metadata.Removal, reply func(messages.Code)) {
+	h.call(&peer.RemovalsDone{Removals: slices.Clone(removals)}, callTimeout, func(d *peer.Decision) { reply(d.Code) })
+}
+
+type drainRequest struct {
+	done messages.Reply[struct{}]
+}
+
+func (d *drainRequest) Abort() { d.done.Send(struct{}{}) }
+
+func (a *actor) drain(d *drainRequest) {
+	view := a.handle.View()
+	successor := func(b *metadata.Broker) bool { return b.ID != a.Node && b.Active() }
+	if view == nil || !view.Registered() || !view.Settings.ControlledShutdown || !slices.ContainsFunc(view.Brokers, successor) {
+		d.done.Send(struct{}{})
+		return
+	}
+	a.drains = append(a.drains, d)
+	timeout := drainTimeout
+	if trouble, _ := a.registryTrouble(); trouble != "" {
+		timeout = briefDrainTimeout
+	}
+	message := &peer.Drain{From: messages.Follower{Node: a.Node, BrokerEpoch: view.BrokerEpoch}}
+	a.submit(&call{message: message, timeout: timeout, reply: func(decision *peer.Decision) {
+		if d.done == nil {
+			return
+		}
+		if decision.Code != 0 {
+			a.Logger.Warn("stopping without handing leadership over", "cause", messages.CodeName(decision.Code))
+		}
+		a.ctx.After(resignTimeout, d.Abort)
+		a.handle.controller.Resign(func() { a.ctx.Post(d.Abort) })
+	}})
+}
 
 const (
 	// callTimeout bounds the requests whose caller states no timeout.
@@ -43,7 +122,6 @@ type call struct {
 	decision *peer.Decision
 }
 
-// Abort implements [messages.Aborter].
 func (c *call) Abort() { c.reply.Send(&peer.Decision{Code: kerr.RequestTimedOut.Code}) }
 
 type report struct {
@@ -51,7 +129,6 @@ type report struct {
 	reply  messages.Reply[messages.Code]
 }
 
-// Abort implements [messages.Aborter].
 func (r *report) Abort() { r.reply.Send(kerr.RequestTimedOut.Code) }
 
 type calls struct {

@@ -174,7 +174,6 @@ type peerRequest struct {
 	reply   messages.Reply[peer.Message]
 }
 
-// Abort implements [messages.Aborter].
 func (r *peerRequest) Abort() { r.reply.Send(nil) }
 
 // bootstrapUser salts the password of bootstrap.user, so that the password itself

@@ -217,3 +217,24 @@ func (a *recentAppends) add(offset int64, now time.Time) {
 func (a *recentAppends) covers(offset int64, now time.Time) bool {
 	return offset >= a[0].from && now.Sub(a[0].since) < freshFor || offset >= a[1].from && now.Sub(a[1].since) < freshFor
 }
+
+// watchlist holds parked readers.
+type watchlist []*messages.Watch
+
+func (l *watchlist) park(w *messages.Watch) {
+	if !w.Park() {
+		return
+	}
+	if len(*l) == cap(*l) {
+		// On an idle partition nothing else would ever drop the readers that have left.
+		*l = slices.DeleteFunc(*l, (*messages.Watch).Cancelled)
+	}
+	*l = append(*l, w)
+}
+
+func (l *watchlist) wake() {
+	for _, w := range *l {
+		w.Fire()
+	}
+	*l = slices.Delete(*l, 0, len(*l))
+}

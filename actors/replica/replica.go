@@ -124,7 +124,6 @@ func (r *replica) serve(request messages.Aborter) {
 	}
 }
 
-// Idle implements [stage.Idler].
 func (r *replica) Idle(*stage.Context) {
 	r.writeQueued()
 	r.startJobs()

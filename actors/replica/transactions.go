@@ -58,7 +58,6 @@ func (q producerRequest) fail(code messages.Code, message string) {
 	}
 }
 
-// Abort implements [messages.Aborter].
 func (q producerRequest) Abort() { q.fail(kerr.NotLeaderForPartition.Code, "") }
 
 // firstSequence is the lowest sequence that has been seen from a producer that the log does not know.

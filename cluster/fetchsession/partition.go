@@ -52,7 +52,7 @@ func offsetsOf(r *messages.Records) offsets {
 	return offsets{r.HighWatermark, r.LastStableOffset, r.LogStartOffset}
 }
 
-// needsAction reports whether the reader has to do something about an answer. Until it does, it is due the same answer again.
+// needsAction reports whether the reader has to do something about an answer. Until it does, each fetch repeats that answer.
 func needsAction(r *messages.Records) bool {
 	return r.Code != 0 || r.Lease != nil || r.Diverging != nil
 }

@@ -1,8 +1,6 @@
 package balance
 
-import (
-	"slices"
-)
+import "slices"
 
 // Goal says how much a plan sets out to do.
 type Goal uint8

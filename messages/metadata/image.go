@@ -225,3 +225,62 @@ func NewImage(im Image) *Image {
 	slices.SortFunc(im.Brokers, func(a, b *Broker) int { return cmp.Compare(a.ID, b.ID) })
 	return &im
 }
+
+// DiskState is the state that a broker reports for its disk. A greater value is worse.
+type DiskState int8
+
+const (
+	// DiskSound disks take writes.
+	DiskSound DiskState = iota
+	// DiskFull disks have less than their reserve free, and take no records from clients.
+	DiskFull
+	// DiskFailing disks answer writes with errors.
+	DiskFailing
+)
+
+func (s DiskState) String() string {
+	switch s {
+	case DiskSound:
+		return "sound"
+	case DiskFull:
+		return "full"
+	default:
+		return "failing"
+	}
+}
+
+// HoldsBack reports whether this follower's disk would refuse writes that its leader's disk takes. In the
+// ISR, it would then keep them from committing. A full disk still takes the writes of an internal topic.
+func (b *Broker) HoldsBack(leader *Broker, internalTopic bool) bool {
+	return b != nil && leader != nil && b.DiskState > leader.DiskState && (b.DiskState != DiskFull || !internalTopic)
+}
+
+// Loss says that a replica is known to have lost data.
+type Loss struct {
+	Node messages.NodeID `msgpack:"n"`
+	// Candidate says that until the loss, the replica was in the ISR, eligible or last known.
+	Candidate bool `msgpack:"c,omitempty"`
+	// Incarnation, unless zero, is the last process that used the data folder which has been replaced, and
+	// Stored is how far it had stored the metadata. The loss is cleared if that folder comes back.
+	Incarnation messages.UUID `msgpack:"i"`
+	Stored      Position      `msgpack:"s"`
+	// End, unless its offset is 0, is where the log ended while it held every committed record.
+	End messages.EpochEnd `msgpack:"e"`
+}
+
+// HasLost reports whether the replica on a node is known to have lost data.
+func (p *Partition) HasLost(node messages.NodeID) bool {
+	return slices.ContainsFunc(p.Lost, func(l Loss) bool { return l.Node == node })
+}
+
+// LostNodes returns the replicas that are known to have lost data, in the order of the assignment.
+func (p *Partition) LostNodes() []messages.NodeID {
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(node messages.NodeID) bool { return !p.HasLost(node) })
+}
+
+// AwaitsOperator reports whether every replica that held all committed records has lost data or was
+// unregistered. Such a partition gets a leader only if another log proves to be as long, a data folder comes
+// back, or an operator forces an election.
+func (p *Partition) AwaitsOperator() bool {
+	return p.Leader == messages.NoNode && len(p.Eligible)+len(p.LastKnown) == 0
+}

@@ -29,7 +29,7 @@ type Message interface {
 // connection that carried it is still good.
 var ErrUnknownKind = errors.New("unknown kind of peer message")
 
-// peerMessages is an example of each kind.
+// peerMessages has an example of each kind. Package stats has the numbers 96 and 97.
 var peerMessages = []Message{
 	&Ping{}, &Pong{}, &Push{}, &Pushed{}, &AskCopy{}, &Copy{}, &AskLogEnds{}, &LogEnds{},
 	&Hello{}, &AdminRequest{}, &Reports{}, &AskProducerIDs{}, &RemovalsDone{}, &Drain{}, &Decision{},
@@ -37,6 +37,30 @@ var peerMessages = []Message{
 	&VerifyPartition{}, &PartitionVerified{}, &WriteMarkers{}, &MarkersWritten{},
 	&stats.Request{}, &stats.Broker{}, &Relay{}, &Relayed{},
 }
+
+func (*Ping) PeerKind() uint16              { return 1 }
+func (*Pong) PeerKind() uint16              { return 2 }
+func (*Push) PeerKind() uint16              { return 3 }
+func (*Pushed) PeerKind() uint16            { return 4 }
+func (*AskCopy) PeerKind() uint16           { return 5 }
+func (*Copy) PeerKind() uint16              { return 6 }
+func (*AskLogEnds) PeerKind() uint16        { return 7 }
+func (*LogEnds) PeerKind() uint16           { return 8 }
+func (*Hello) PeerKind() uint16             { return 32 }
+func (*AdminRequest) PeerKind() uint16      { return 33 }
+func (*Reports) PeerKind() uint16           { return 34 }
+func (*AskProducerIDs) PeerKind() uint16    { return 35 }
+func (*RemovalsDone) PeerKind() uint16      { return 36 }
+func (*Drain) PeerKind() uint16             { return 37 }
+func (*Decision) PeerKind() uint16          { return 38 }
+func (*AskVote) PeerKind() uint16           { return 48 }
+func (*Vote) PeerKind() uint16              { return 49 }
+func (*VerifyPartition) PeerKind() uint16   { return 64 }
+func (*PartitionVerified) PeerKind() uint16 { return 65 }
+func (*WriteMarkers) PeerKind() uint16      { return 66 }
+func (*MarkersWritten) PeerKind() uint16    { return 67 }
+func (*Relay) PeerKind() uint16             { return 80 }
+func (*Relayed) PeerKind() uint16           { return 81 }
 
 var peerTypes = func() map[uint16]reflect.Type {
 	types := make(map[uint16]reflect.Type, len(peerMessages))

@@ -27,9 +27,3 @@ type Relayed struct {
 	Error   string `msgpack:"error,omitempty"`
 	Overdue bool   `msgpack:"overdue,omitempty"`
 }
-
-// PeerKind implements [Message].
-func (*Relay) PeerKind() uint16 { return 80 }
-
-// PeerKind implements [Message].
-func (*Relayed) PeerKind() uint16 { return 81 }

@@ -6,7 +6,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/rights"
 )
 
-// This file holds what the controller asks of a broker, and the answers.
+// This file holds what a broker is asked by the controller, or about it, and the answers.
 
 // Ping asks a broker whether it lives. It is answered at once, with a [Pong],
 // and travels on a connection that carries nothing large.
@@ -110,26 +110,13 @@ type LogEnds struct {
 	States []messages.ReplicaState `msgpack:"states"`
 }
 
-// PeerKind implements [Message].
-func (*Ping) PeerKind() uint16 { return 1 }
+// AskVote asks a broker whether it too finds the holder of the controller lock down.
+// A broker that is not monitoring that holder answers with something other than a [Vote].
+type AskVote struct {
+	Holder messages.UUID `msgpack:"holder"`
+}
 
-// PeerKind implements [Message].
-func (*Pong) PeerKind() uint16 { return 2 }
-
-// PeerKind implements [Message].
-func (*Push) PeerKind() uint16 { return 3 }
-
-// PeerKind implements [Message].
-func (*Pushed) PeerKind() uint16 { return 4 }
-
-// PeerKind implements [Message].
-func (*AskCopy) PeerKind() uint16 { return 5 }
-
-// PeerKind implements [Message].
-func (*Copy) PeerKind() uint16 { return 6 }
-
-// PeerKind implements [Message].
-func (*AskLogEnds) PeerKind() uint16 { return 7 }
-
-// PeerKind implements [Message].
-func (*LogEnds) PeerKind() uint16 { return 8 }
+// Vote answers [AskVote].
+type Vote struct {
+	Down bool `msgpack:"down"`
+}

@@ -55,24 +55,3 @@ type Decision struct {
 	FirstID int64 `msgpack:"first,omitempty"`
 	Count   int32 `msgpack:"count,omitempty"`
 }
-
-// PeerKind implements [Message].
-func (*Hello) PeerKind() uint16 { return 32 }
-
-// PeerKind implements [Message].
-func (*AdminRequest) PeerKind() uint16 { return 33 }
-
-// PeerKind implements [Message].
-func (*Reports) PeerKind() uint16 { return 34 }
-
-// PeerKind implements [Message].
-func (*AskProducerIDs) PeerKind() uint16 { return 35 }
-
-// PeerKind implements [Message].
-func (*RemovalsDone) PeerKind() uint16 { return 36 }
-
-// PeerKind implements [Message].
-func (*Drain) PeerKind() uint16 { return 37 }
-
-// PeerKind implements [Message].
-func (*Decision) PeerKind() uint16 { return 38 }

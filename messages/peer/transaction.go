@@ -41,15 +41,3 @@ type MarkerTarget struct {
 type MarkersWritten struct {
 	Codes []messages.Code `msgpack:"codes"`
 }
-
-// PeerKind implements [Message].
-func (*VerifyPartition) PeerKind() uint16 { return 64 }
-
-// PeerKind implements [Message].
-func (*PartitionVerified) PeerKind() uint16 { return 65 }
-
-// PeerKind implements [Message].
-func (*WriteMarkers) PeerKind() uint16 { return 66 }
-
-// PeerKind implements [Message].
-func (*MarkersWritten) PeerKind() uint16 { return 67 }

@@ -191,9 +191,7 @@ func (d handler) manualAssignments(asked kmsg.CreateTopicsRequestTopic) ([][]mes
 func (d handler) describePlan(result *kmsg.CreateTopicsResponseTopic, plan topicPlan) {
 	result.NumPartitions, result.ReplicationFactor = int32(len(plan.assignments)), int16(len(plan.assignments[0]))
 	for _, entry := range d.Settings.DescribeTopic(plan.config) {
-		c := kmsg.NewCreateTopicsResponseTopicConfig()
-		c.Name, c.Value, c.Source = entry.Name, entry.Value, int8(entry.Source)
-		result.Configs = append(result.Configs, c)
+		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: entry.Value, Source: int8(entry.Source)})
 	}
 }
 

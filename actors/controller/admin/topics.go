@@ -23,8 +23,7 @@ func (d handler) createPartitions(request *kmsg.CreatePartitionsRequest) kmsg.Re
 			d.AddPartitions(d.Topic(asked.Topic).ID, assignments, asked.Assignment != nil)
 			d.Note(slog.LevelInfo, "added partitions", "topic", asked.Topic, "partitions", asked.Count)
 		}
-		result := kmsg.NewCreatePartitionsResponseTopic()
-		result.Topic = asked.Topic
+		result := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
 		result.ErrorCode, result.ErrorMessage = refused.Fields()
 		response.Topics = append(response.Topics, result)
 	}
@@ -88,8 +87,7 @@ func (d handler) deleteTopics(request *kmsg.DeleteTopicsRequest) kmsg.Response {
 
 	response := kmsg.NewPtrDeleteTopicsResponse()
 	for ref, repeated := range firstOfEach(refs, func(ref topicRef) topicRef { return ref }) {
-		result := kmsg.NewDeleteTopicsResponseTopic()
-		result.TopicID = ref.id
+		result := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id}
 		if ref.named {
 			result.Topic = &ref.name
 		}

@@ -22,8 +22,8 @@ const (
 	maxAccessChanges = 10_000
 )
 
-// checkAccessLimits refuses one more entry if the request has already changed too many (taken), or if the
-// cluster, which has held, would then have too many.
+// checkAccessLimits refuses one more entry if the request or the cluster would then have too many.
+// The cluster had held entries before the request, which has changed taken entries so far.
 func checkAccessLimits(what string, held, taken int) *policy.Refusal {
 	switch {
 	case taken >= maxAccessChanges:

@@ -122,13 +122,8 @@ func (d *Draft) acceptsReplicas(node messages.NodeID) bool {
 }
 
 // commissioned counts the registered brokers that may be given replicas.
-func (d *Draft) commissioned() (n int) {
-	for _, b := range d.Brokers {
-		if !d.decommissioned(b.ID) {
-			n++
-		}
-	}
-	return n
+func (d *Draft) commissioned() int {
+	return len(without(d.registered(), d.Settings.Balancer.Decommissioned...))
 }
 
 // forgetDecommissioning frees an unregistered broker's node ID for a new broker.

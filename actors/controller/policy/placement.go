@@ -43,9 +43,9 @@ func (pl *placer) count(assignment nodes, n int) {
 // place returns assignments for count more partitions.
 // There must be factor commissioned brokers, one of them active.
 func (pl *placer) place(count, factor int) []nodes {
-	assignments := make([]nodes, count)
+	assignments, accepting := make([]nodes, count), pl.d.acceptingBrokers()
 	for i := range assignments {
-		assignments[i] = nodes{pl.leader(pl.d.acceptingBrokers())}
+		assignments[i] = nodes{pl.leader(accepting)}
 		pl.count(assignments[i], 1)
 	}
 	// Followers come after all leaders, so that they can even out what the leaders left.
@@ -139,15 +139,7 @@ func (pl *placer) follower(assignment nodes, varyPairs bool) messages.NodeID {
 	return best
 }
 
-func (d *Draft) acceptingBrokers() nodes {
-	var acceptingBrokers nodes
-	for _, b := range d.Brokers {
-		if d.acceptsReplicas(b.ID) {
-			acceptingBrokers = append(acceptingBrokers, b.ID)
-		}
-	}
-	return acceptingBrokers
-}
+func (d *Draft) acceptingBrokers() nodes { return filter(d.registered(), d.acceptsReplicas) }
 
 // maxDefaultReplication is how far topics with the default replication factor grow.
 const maxDefaultReplication = 3

@@ -49,10 +49,8 @@ func (d *Draft) RestoreAsNew(copies []registry.Member) (missing int) {
 		present = append(present, m.Node)
 		d.Brokers = d.BrokersWith(&metadata.Broker{ID: m.Node, Epoch: d.brokerEpoch(m.Node), Disk: m.Disk, PeerAddress: m.PeerAddress, Fenced: true})
 	}
-	for _, b := range d.base.Brokers {
-		if !slices.Contains(present, b.ID) {
-			d.Unregister(b.ID)
-		}
+	for _, node := range without(d.registered(), present...) {
+		d.Unregister(node)
 	}
 	for id, p := range d.allPartitions() {
 		kept := intersect(p.Replicas, present)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"log/slog"
+	"slices"
 
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
@@ -51,4 +52,25 @@ func (d *Draft) SetTopicConfig(id messages.UUID, config map[string]string) {
 		d.update(messages.PartitionID{Topic: id, Index: index}, nil)
 	}
 	d.Note(slog.LevelInfo, "changed a topic's settings", "topic", t.Name, "settings", config)
+}
+
+// ConfirmRemovals drops the removals that a broker has carried out. Confirming an earlier removal of a
+// folder does not drop a later one.
+func (d *Draft) ConfirmRemovals(done []metadata.Removal) {
+	d.Removals = d.Removals.Without(slices.DeleteFunc(slices.Clone(done), func(r metadata.Removal) bool {
+		pending, _ := d.Removals.Get(r)
+		return pending != r
+	})...)
+}
+
+// removals returns orders to delete a partition's folder on some brokers. It leaves out
+// unregistered brokers, which would never confirm.
+func (d *Draft) removals(t *metadata.Topic, index int32, from nodes) (orders []metadata.Removal) {
+	for _, node := range from {
+		if d.Broker(node) != nil {
+			id := messages.PartitionID{Topic: t.ID, Index: index}
+			orders = append(orders, metadata.Removal{Node: node, Partition: id, TopicName: t.Name, Sequence: d.sequence()})
+		}
+	}
+	return orders
 }

@@ -44,8 +44,7 @@ func chunkFolder(data []byte) string {
 
 func chunkKey(folder string, n int) string { return fmt.Sprintf("%s%06d", folder, n) }
 
-// Read implements [registry.Registry]. One query reads every key, so that what it
-// sees is the log at one moment.
+// Read gets every key in one query, so that what it sees is the log at one moment.
 func (r *Registry) Read(reply func(registry.MetadataLog, error)) {
 	r.background(func() {
 		var log registry.MetadataLog
@@ -117,7 +116,6 @@ func (r *Registry) parseLog(pairs api.KVPairs) (log registry.MetadataLog, err er
 	return log, nil
 }
 
-// Append implements [registry.Registry].
 func (r *Registry) Append(commit registry.Commit, reply func(error)) {
 	r.background(func() {
 		timeout := min(requestTimeout*time.Duration(1+len(commit.Data)/chunkBytes), logTimeout)

@@ -190,7 +190,6 @@ func (r *Registry) list(folder string, options *api.QueryOptions) (api.KVPairs, 
 	}
 }
 
-// SetRestore implements [registry.Registry].
 func (r *Registry) SetRestore(order registry.RestoreOrder, reply func(error)) {
 	r.request(reply, func(ctx context.Context) error {
 		value, err := registry.EncodeStored(order)

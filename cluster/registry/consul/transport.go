@@ -37,7 +37,6 @@ type throttle struct {
 	cause error
 }
 
-// RoundTrip implements [http.RoundTripper].
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	limit := &t.writes
 	if request.Method == http.MethodGet {

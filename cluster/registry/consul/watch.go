@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -59,7 +60,15 @@ func (s *stateKeys) holder(node messages.NodeID) heldKey {
 	return heldKey{}
 }
 
-// Watch implements [registry.Registry].
+// stateFor gives the state as the process with this session sees it.
+func (s *stateKeys) stateFor(session string, member registry.Member) registry.State {
+	state := registry.State{Head: s.head, Controller: s.lock.member, Restore: s.order}
+	if claim := s.holder(member.Node); session != "" && claim.session == session {
+		state.Self = claim.member
+	}
+	return state
+}
+
 func (r *Registry) Watch(notify func(registry.State)) (cancel func()) {
 	w := &watcher{notify: notify}
 	r.mu.Lock()
@@ -200,20 +209,16 @@ func (r *Registry) state() registry.State {
 	if seen.err != nil {
 		return registry.State{Err: seen.err}
 	}
-	state := registry.State{Head: seen.head, Controller: seen.lock.member, Restore: seen.order}
 	if m == nil {
-		return state
+		return seen.stateFor("", registry.Member{})
 	}
-	if claim := seen.holder(m.member.Node); m.session != "" && claim.session == m.session {
-		state.Self = claim.member
-	}
+	state := seen.stateFor(m.session, m.member)
 	if m.claimErr != nil && (state.Self == nil || denied(m.claimErr) && m.writeDenied) {
 		return registry.State{Err: m.claimErr}
 	}
 	return state
 }
 
-// Members implements [registry.Registry].
 func (r *Registry) Members(reply func([]registry.Member, error)) {
 	var members []registry.Member
 	r.request(func(err error) { reply(members, err) }, func(ctx context.Context) error {
@@ -235,4 +240,49 @@ func (r *Registry) readMembers(ctx context.Context) (*stateKeys, error) {
 		return nil, err
 	}
 	return r.parseState(slices.DeleteFunc(pairs, func(pair *api.KVPair) bool { return !strings.HasPrefix(pair.Key, r.prefix+membersPrefix) }))
+}
+
+// absentKey is a name that no folder ever holds.
+const absentKey = "probe"
+
+// Probe deletes keys that are not there. That needs the right to write them
+// and a quorum of the servers, yet it stores nothing and wakes no watch.
+func (r *Registry) Probe(reply func(registry.State, error)) {
+	var state registry.State
+	r.request(func(err error) { reply(state, err) }, func(ctx context.Context) error {
+		// Taking over from a dead controller also needs the right to end its session.
+		if _, err := r.renew(ctx); err != nil {
+			return err
+		}
+		var operations api.TxnOps
+		for _, folder := range []string{statePrefix, logPrefix, chunksPrefix} {
+			operations = append(operations, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVDelete, Key: r.prefix + folder + absentKey}})
+		}
+		operations = append(operations, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: r.prefix + statePrefix}})
+		committed, response, _, err := r.client.Txn().Txn(operations, (&api.QueryOptions{}).WithContext(ctx))
+		if err != nil {
+			return err
+		}
+		if !committed {
+			// No operation has a condition, so only a missing right rolls this transaction back.
+			return api.StatusError{Code: http.StatusForbidden, Body: refusal(response)}
+		}
+		var pairs api.KVPairs
+		for _, result := range response.Results {
+			pairs = append(pairs, result.KV)
+		}
+		seen, err := r.parseState(pairs)
+		if err != nil {
+			return err
+		}
+		state = seen.stateFor(r.session())
+		return nil
+	})
+}
+
+func refusal(response *api.TxnResponse) string {
+	if len(response.Errors) == 0 {
+		return "a write was refused"
+	}
+	return "a write was refused: " + response.Errors[0].What
 }

@@ -94,7 +94,6 @@ func (c *Client) state() registry.State {
 	return state
 }
 
-// Watch implements [registry.Registry].
 func (c *Client) Watch(notify func(registry.State)) (cancel func()) {
 	s, w := c.store, &watcher{client: c, notify: notify}
 	s.do(func() {
@@ -106,7 +105,6 @@ func (c *Client) Watch(notify func(registry.State)) (cancel func()) {
 	}
 }
 
-// Join implements [registry.Registry].
 func (c *Client) Join(member registry.Member) {
 	c.store.do(func() {
 		c.member = &member
@@ -114,7 +112,6 @@ func (c *Client) Join(member registry.Member) {
 	})
 }
 
-// Leave implements [registry.Registry].
 func (c *Client) Leave(done func()) {
 	c.store.do(func() {
 		c.left = true
@@ -124,7 +121,6 @@ func (c *Client) Leave(done func()) {
 	})
 }
 
-// Members implements [registry.Registry].
 func (c *Client) Members(reply func([]registry.Member, error)) {
 	c.store.do(func() {
 		if err := c.failure(); err != nil {
@@ -139,7 +135,6 @@ func (c *Client) Members(reply func([]registry.Member, error)) {
 	})
 }
 
-// Evict implements [registry.Registry].
 func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
 	c.write(reply, func(s *Store) error {
 		if i := slices.IndexFunc(s.members, func(m *Client) bool { return m.member.Incarnation == incarnation }); i >= 0 {
@@ -151,7 +146,6 @@ func (c *Client) Evict(incarnation messages.UUID, reply func(error)) {
 	})
 }
 
-// Read implements [registry.Registry].
 func (c *Client) Read(reply func(registry.MetadataLog, error)) {
 	c.store.do(func() {
 		if err := c.failure(); err != nil {
@@ -162,7 +156,6 @@ func (c *Client) Read(reply func(registry.MetadataLog, error)) {
 	})
 }
 
-// Probe implements [registry.Registry].
 func (c *Client) Probe(reply func(registry.State, error)) {
 	c.store.do(func() { reply(c.state(), c.failure()) })
 }
@@ -181,7 +174,6 @@ func (c *Client) write(reply func(error), operation func(s *Store) error) {
 	})
 }
 
-// Lock implements [registry.Registry].
 func (c *Client) Lock(reply func(error)) {
 	c.write(reply, func(s *Store) error {
 		if !c.joined() {
@@ -194,7 +186,6 @@ func (c *Client) Lock(reply func(error)) {
 	})
 }
 
-// Unlock implements [registry.Registry].
 func (c *Client) Unlock(reply func(error)) {
 	c.write(reply, func(s *Store) error {
 		if s.locker == c {
@@ -204,7 +195,6 @@ func (c *Client) Unlock(reply func(error)) {
 	})
 }
 
-// Append implements [registry.Registry].
 func (c *Client) Append(commit registry.Commit, reply func(error)) {
 	c.write(reply, func(s *Store) error {
 		if s.locker != c {
@@ -214,7 +204,6 @@ func (c *Client) Append(commit registry.Commit, reply func(error)) {
 	})
 }
 
-// SetRestore implements [registry.Registry].
 func (c *Client) SetRestore(order registry.RestoreOrder, reply func(error)) {
 	c.write(reply, func(s *Store) error {
 		s.order = order

@@ -167,3 +167,45 @@ func restoreOrder(t *testing.T, s Subject) {
 	broker.must(func(reply func(error)) { broker.Registry.SetRestore(order, reply) })
 	operator.Until("the outcome", func(s registry.State) bool { return s.Restore == order })
 }
+
+func eviction(t *testing.T, s Subject) {
+	a, b := s.Drive(t).Join(1, 1, 1).Lead(), s.Drive(t).Join(2, 2, 2)
+	b.Evict(9)
+	written(t, a, Commit(1, []byte("image"), true))
+	b.Evict(1)
+	refused(t, "after the eviction", a, Commit(2, []byte("a"), false))
+	b.Lead()
+	a.Until("the renewed claim", func(s registry.State) bool {
+		return s.Self != nil && s.Controller != nil && s.Controller.Node == 2
+	})
+	equal(t, "members", b.Members(), []registry.Member{a.Member(1, 1, 1), b.Member(2, 2, 2)})
+}
+
+func evictionOfTheDead(t *testing.T, s Subject) {
+	a, b := s.Drive(t).Join(1, 1, 1).Lead(), s.Drive(t).Join(2, 2, 2)
+	a.Kill()
+	b.Evict(1)
+	equal(t, "members", b.Members(), []registry.Member{b.Member(2, 2, 2)})
+	s.Drive(t).Join(1, 3, 3).Lead()
+}
+
+func probe(t *testing.T, s Subject) {
+	probed := func(d *Driver) (state registry.State) {
+		d.must(func(reply func(error)) {
+			d.Registry.Probe(func(s registry.State, err error) { state = s; reply(err) })
+		})
+		state.Embedded = false
+		return state
+	}
+	equal(t, "an empty registry", probed(s.Drive(t)), registry.State{})
+
+	a, b := s.Drive(t).Join(1, 1, 1).Lead(), s.Drive(t).Join(2, 2, 2)
+	commit := Commit(1, []byte("image"), true)
+	written(t, a, commit)
+	state := probed(b)
+	equal(t, "the claim", state.Self, new(b.Member(2, 2, 2)))
+	equal(t, "the holder", state.Controller, new(a.Member(1, 1, 1)))
+	equal(t, "the head", state.Head, &commit.Head)
+	equal(t, "the log", a.Read(), registry.MetadataLog{Head: &commit.Head, Snapshot: commit.Data})
+	written(t, a, Commit(2, []byte("next"), false))
+}

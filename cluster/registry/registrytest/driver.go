@@ -151,6 +151,12 @@ func (d *Driver) Lead() *Driver {
 	}
 }
 
+// Evict ends the claim of the incarnation that [Driver.Member] makes of that number.
+func (d *Driver) Evict(incarnation byte) {
+	d.t.Helper()
+	d.must(func(reply func(error)) { d.Registry.Evict(messages.UUID{incarnation}, reply) })
+}
+
 // Append gives the outcome of a commit.
 func (d *Driver) Append(commit registry.Commit) error {
 	d.t.Helper()

@@ -65,7 +65,7 @@ var mutants = []mutant{
 		"if false {",
 	}}},
 	{"let a copy displace a running broker", "old copy", []edit{{
-		"actors/metasync/claim.go",
+		"actors/metasync/membership.go",
 		"			a.refuseClaim(other)",
 		"			a.evict(other)",
 	}}},
