@@ -123,7 +123,7 @@ hosts: ## cut the links between three hosts in network namespaces (needs root, i
 	go test -tags hosts -count=1 -v -timeout 15m ./testkit/interop/hosts
 
 bench: ## compare Troupe with Apache Kafka; BENCHFLAGS=-h lists the options
-	go run ./testkit/bench -json .cache/bench.json -chart .cache/bench.svg $(BENCHFLAGS)
+	go run ./testkit/bench -json .cache/bench.json $(BENCHFLAGS)
 
 clean: ## remove what was built and downloaded into this folder
 	rm -rf bin dist .cache

@@ -138,7 +138,6 @@ func run(args []string) error {
 	systemNames := flags.String("systems", "", "comma-separated systems, of troupe, kafka, kafka-tuned and pipe (default all)")
 	baselinePath := flags.String("baseline", "", "also measure the earlier troupe binary at this `path`, and give the ratios to it")
 	jsonPath := flags.String("json", "", "also write every measurement to this `file`")
-	chartPath := flags.String("chart", "", "also draw the ratios to Kafka in this SVG `file`")
 	for _, family := range []string{troupe, kafka} {
 		flags.Func(strings.ToLower(family)+"-set", "a broker setting for "+family+", as `KEY=VALUE`; may be repeated", func(setting string) error {
 			for _, s := range known {
@@ -176,7 +175,7 @@ func run(args []string) error {
 	}
 
 	r := newReport(o, systems)
-	save := func() error { return errors.Join(r.writeJSON(*jsonPath), r.writeChart(*chartPath)) }
+	save := func() error { return r.writeJSON(*jsonPath) }
 	err := runLines(bench{options: o, systems: systems, report: r}, chosen, save)
 	fmt.Print("\n", r.markdown())
 	return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -219,23 +220,16 @@ func table(rows [][]string) string {
 	return text.String()
 }
 
+// writeJSON does nothing if there is no path.
 func (r *report) writeJSON(path string) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	data, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return err
-	}
-	return writeFile(path, append(data, '\n'))
-}
-
-// writeFile does nothing if there is no path.
-func writeFile(path string, data []byte) error {
 	if path == "" {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755)); err != nil {
 		return err
 	}
-	return os.WriteFile(path, data, 0o644)
+	return os.WriteFile(path, append(data, '\n'), 0o644)
 }
