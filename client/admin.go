@@ -34,7 +34,7 @@ func (a *Admin) withTimeout(ctx context.Context) (context.Context, context.Cance
 	return context.WithTimeout(ctx, a.client.config.AdminTimeout)
 }
 
-// withStepTimeout returns an optional step a third of the time that is left, so that a broker which never
+// withStepTimeout gives an optional step a third of the time that is left, so that a broker which never
 // answers leaves time for the other steps. ctx must have a deadline.
 func withStepTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, _ := ctx.Deadline()
@@ -109,16 +109,42 @@ func (a *Admin) controllerConn(ctx context.Context, direct bool) (*cluster.Conn,
 	return a.cluster.Shared().AnyConn(ctx)
 }
 
-func (a *Admin) askBroker(ctx context.Context, m *cluster.Metadata, id int32, request kmsg.Request) (kmsg.Response, error) {
+// askBroker sends a request to one of m's brokers, once, and has check read the response.
+func askBroker[R kmsg.Response](ctx context.Context, a *Admin, m *cluster.Metadata, id int32, request kmsg.Request, check func(R) error) error {
 	broker, ok := m.Brokers[id]
 	if !ok {
-		return nil, fmt.Errorf("broker %d: %w", id, kerr.BrokerNotAvailable)
+		return fmt.Errorf("broker %d: %w", id, kerr.BrokerNotAvailable)
 	}
 	conn, err := a.cluster.Shared().To(ctx, broker)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return conn.Do(ctx, request)
+	answer, err := conn.Do(ctx, request)
+	if err != nil {
+		return err
+	}
+	return check(answer.(R))
+}
+
+// listFromAll gathers what list finds on each live broker. After a retriable failure it starts over.
+func listFromAll[T any](ctx context.Context, a *Admin, what string, list func(context.Context, *cluster.Metadata, int32) ([]T, error)) (all []T, err error) {
+	err = a.retry(ctx, what, func(ctx context.Context) error {
+		m, err := a.describe(ctx, nil)
+		if err != nil {
+			return err
+		}
+		var found []T
+		for id := range m.Brokers {
+			some, err := list(ctx, m, id)
+			if err != nil {
+				return err
+			}
+			found = append(found, some...)
+		}
+		all = found
+		return nil
+	})
+	return all, err
 }
 
 // checkOnly checks the single result of a request about one thing.

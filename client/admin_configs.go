@@ -50,32 +50,31 @@ type Setting struct {
 	ReadOnly, Sensitive bool
 }
 
-// askAbout sends a request to the broker that the resource names, or else to any.
-func (a *Admin) askAbout(ctx context.Context, r Resource, request kmsg.Request) (kmsg.Response, error) {
+// askAbout is askAny, except that a request about one broker's settings goes to that broker.
+func askAbout[R kmsg.Response](ctx context.Context, a *Admin, verb string, r Resource, request kmsg.Request, check func(R) error) error {
+	what := fmt.Sprintf("%s the settings of %v", verb, r)
 	id, err := strconv.ParseInt(r.name, 10, 32)
 	if r.kind != kmsg.ConfigResourceTypeBroker || err != nil {
-		return a.cluster.Shared().Any(ctx, request)
+		return askAny(ctx, a, what, request, nil, check)
 	}
-	m, err := a.describe(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	if _, ok := m.Brokers[int32(id)]; !ok {
-		return nil, cluster.Permanent(fmt.Errorf("%w: it is not among the live ones", ErrUnreachable))
-	}
-	return a.askBroker(ctx, m, int32(id), request)
+	return a.retry(ctx, what, func(ctx context.Context) error {
+		m, err := a.describe(ctx, nil)
+		if err != nil {
+			return err
+		}
+		if _, ok := m.Brokers[int32(id)]; !ok {
+			return cluster.Permanent(fmt.Errorf("%w: it is not among the live ones", ErrUnreachable))
+		}
+		return askBroker(ctx, a, m, int32(id), request, check)
+	})
 }
 
 // Configs returns a resource's settings, in order of name.
 func (a *Admin) Configs(ctx context.Context, resource Resource) (settings []Setting, err error) {
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: resource.kind, ResourceName: resource.name}}
-	err = a.retry(ctx, fmt.Sprintf("reading the settings of %v", resource), func(ctx context.Context) error {
-		answer, err := a.askAbout(ctx, resource, request)
-		if err != nil {
-			return err
-		}
-		return checkOnly(answer.(*kmsg.DescribeConfigsResponse).Resources, func(r kmsg.DescribeConfigsResponseResource) error {
+	err = askAbout(ctx, a, "reading", resource, request, func(response *kmsg.DescribeConfigsResponse) error {
+		return checkOnly(response.Resources, func(r kmsg.DescribeConfigsResponseResource) error {
 			if err := cluster.Err(r.ErrorCode, r.ErrorMessage); err != nil {
 				return err
 			}
@@ -101,12 +100,8 @@ func (a *Admin) AlterConfigs(ctx context.Context, resource Resource, set map[str
 	}
 	request := kmsg.NewPtrIncrementalAlterConfigsRequest()
 	request.Resources = append(request.Resources, changes)
-	return a.retry(ctx, fmt.Sprintf("changing the settings of %v", resource), func(ctx context.Context) error {
-		answer, err := a.askAbout(ctx, resource, request)
-		if err != nil {
-			return err
-		}
-		return checkOnly(answer.(*kmsg.IncrementalAlterConfigsResponse).Resources, func(r kmsg.IncrementalAlterConfigsResponseResource) error {
+	return askAbout(ctx, a, "changing", resource, request, func(response *kmsg.IncrementalAlterConfigsResponse) error {
+		return checkOnly(response.Resources, func(r kmsg.IncrementalAlterConfigsResponseResource) error {
 			return cluster.Err(r.ErrorCode, r.ErrorMessage)
 		})
 	})

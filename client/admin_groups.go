@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -92,31 +91,18 @@ type GroupMember struct {
 
 // Groups lists the groups, in order of name.
 func (a *Admin) Groups(ctx context.Context) ([]GroupListing, error) {
-	groups := map[string]GroupListing{}
-	err := a.retry(ctx, "listing groups", func(ctx context.Context) error {
-		m, err := a.describe(ctx, nil)
-		if err != nil {
-			return err
-		}
-		for id := range m.Brokers {
-			answer, err := a.askBroker(ctx, m, id, kmsg.NewPtrListGroupsRequest())
-			if err != nil {
-				return err
+	groups, err := listFromAll(ctx, a, "listing groups", func(ctx context.Context, m *cluster.Metadata, id int32) (groups []GroupListing, err error) {
+		err = askBroker(ctx, a, m, id, kmsg.NewPtrListGroupsRequest(), func(r *kmsg.ListGroupsResponse) error {
+			for _, g := range r.Groups {
+				groups = append(groups, GroupListing{g.Group, cmp.Or(g.GroupType, "classic"), g.GroupState})
 			}
-			response := answer.(*kmsg.ListGroupsResponse)
-			if err := cluster.Err(response.ErrorCode, nil); err != nil {
-				return err
-			}
-			for _, g := range response.Groups {
-				groups[g.Group] = GroupListing{g.Group, cmp.Or(g.GroupType, "classic"), g.GroupState}
-			}
-		}
-		return nil
+			return cluster.Err(r.ErrorCode, nil)
+		})
+		return groups, err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return slices.SortedFunc(maps.Values(groups), func(a, b GroupListing) int { return cmp.Compare(a.Name, b.Name) }), nil
+	slices.SortFunc(groups, func(a, b GroupListing) int { return cmp.Compare(a.Name, b.Name) })
+	// Two brokers may list a group whose coordinator is moving.
+	return slices.CompactFunc(groups, func(a, b GroupListing) bool { return a.Name == b.Name }), err
 }
 
 // askGroup sends a request to a group's coordinator, with retries, and has check read each response.

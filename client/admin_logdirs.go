@@ -47,36 +47,28 @@ func (a *Admin) LogDirs(ctx context.Context, topics ...string) ([]LogDir, error)
 		}
 		wanted = append(wanted, topic)
 	}
-	return slices.Concat(fanOut(slices.Sorted(maps.Keys(m.Brokers)), func(id int32) []LogDir {
-		dirs, err := a.logDirsOf(ctx, m, id, wanted)
-		if err != nil {
-			return []LogDir{{Broker: id, TotalBytes: -1, UsableBytes: -1, Err: fmt.Errorf("describing the data folders of broker %d: %w", id, err)}}
-		}
-		return dirs
-	})...), nil
+	ctx, cancel = withStepTimeout(ctx)
+	defer cancel()
+	return slices.Concat(fanOut(slices.Sorted(maps.Keys(m.Brokers)), func(id int32) []LogDir { return a.logDirsOf(ctx, m, id, wanted) })...), nil
 }
 
-func (a *Admin) logDirsOf(ctx context.Context, m *cluster.Metadata, id int32, topics []kmsg.DescribeLogDirsRequestTopic) ([]LogDir, error) {
-	ctx, cancel := withStepTimeout(ctx)
-	defer cancel()
-	request := kmsg.NewPtrDescribeLogDirsRequest()
-	request.Topics = topics
-	answer, err := a.askBroker(ctx, m, id, request)
-	if err != nil {
-		return nil, err
-	}
-	response := answer.(*kmsg.DescribeLogDirsResponse)
-	var dirs []LogDir
-	for _, d := range response.Dirs {
-		dir := LogDir{id, d.Dir, d.TotalBytes, d.UsableBytes, map[TopicPartition]ReplicaLog{}, cluster.Err(d.ErrorCode, nil)}
-		for _, t := range d.Topics {
-			for _, p := range t.Partitions {
-				if !p.IsFuture {
-					dir.Replicas[TopicPartition{t.Topic, p.Partition}] = ReplicaLog{p.Size, p.OffsetLag}
+func (a *Admin) logDirsOf(ctx context.Context, m *cluster.Metadata, id int32, topics []kmsg.DescribeLogDirsRequestTopic) (dirs []LogDir) {
+	err := askBroker(ctx, a, m, id, &kmsg.DescribeLogDirsRequest{Topics: topics}, func(r *kmsg.DescribeLogDirsResponse) error {
+		for _, d := range r.Dirs {
+			dir := LogDir{id, d.Dir, d.TotalBytes, d.UsableBytes, map[TopicPartition]ReplicaLog{}, cluster.Err(d.ErrorCode, nil)}
+			for _, t := range d.Topics {
+				for _, p := range t.Partitions {
+					if !p.IsFuture {
+						dir.Replicas[TopicPartition{t.Topic, p.Partition}] = ReplicaLog{p.Size, p.OffsetLag}
+					}
 				}
 			}
+			dirs = append(dirs, dir)
 		}
-		dirs = append(dirs, dir)
+		return cluster.Err(r.ErrorCode, nil)
+	})
+	if err != nil {
+		return []LogDir{{Broker: id, TotalBytes: -1, UsableBytes: -1, Err: fmt.Errorf("describing the data folders of broker %d: %w", id, err)}}
 	}
-	return dirs, cluster.Err(response.ErrorCode, nil)
+	return dirs
 }

@@ -109,13 +109,11 @@ func partitionsByBroker(m *cluster.Metadata, topics []string, choose func(cluste
 
 // offsetsFrom moves what it learns from wanted to found, even if it fails for other partitions.
 func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int32, query offsetQuery, wanted map[TopicPartition]bool, found map[TopicPartition]int64) error {
-	for tp := range wanted {
-		if leader < 0 {
-			return fmt.Errorf("%v: %w", tp, kerr.LeaderNotAvailable)
-		}
-	}
-	if len(wanted) == 0 {
+	switch {
+	case len(wanted) == 0:
 		return nil
+	case leader < 0:
+		return fmt.Errorf("%v: %w", slices.MinFunc(slices.Collect(maps.Keys(wanted)), byTopicThenPartition), kerr.LeaderNotAvailable)
 	}
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.IsolationLevel = query.isolation
@@ -131,26 +129,23 @@ func (a *Admin) offsetsFrom(ctx context.Context, m *cluster.Metadata, leader int
 		}
 		request.Topics = append(request.Topics, topic)
 	}
-	answer, err := a.askBroker(ctx, m, leader, &cluster.WithOptions{Request: request, Min: 2})
-	if err != nil {
-		return err
-	}
-	var refused error
-	for _, t := range answer.(*kmsg.ListOffsetsResponse).Topics {
-		for _, p := range t.Partitions {
-			tp := TopicPartition{t.Topic, p.Partition}
-			if err := cluster.Err(p.ErrorCode, nil); err != nil {
-				refused = cmp.Or(refused, fmt.Errorf("%v: %w", tp, err))
-			} else if wanted[tp] {
-				found[tp] = p.Offset
-				delete(wanted, tp)
+	return askBroker(ctx, a, m, leader, &cluster.WithOptions{Request: request, Min: 2}, func(r *kmsg.ListOffsetsResponse) (refused error) {
+		for _, t := range r.Topics {
+			for _, p := range t.Partitions {
+				tp := TopicPartition{t.Topic, p.Partition}
+				if err := cluster.Err(p.ErrorCode, nil); err != nil {
+					refused = cmp.Or(refused, fmt.Errorf("%v: %w", tp, err))
+				} else if wanted[tp] {
+					found[tp] = p.Offset
+					delete(wanted, tp)
+				}
 			}
 		}
-	}
-	if refused == nil && len(wanted) > 0 {
-		return cluster.Corrupt("the answer leaves out %d partitions", len(wanted))
-	}
-	return refused
+		if refused == nil && len(wanted) > 0 {
+			return cluster.Corrupt("the answer leaves out %d partitions", len(wanted))
+		}
+		return refused
+	})
 }
 
 // DeleteRecords removes a partition's records before an offset.
@@ -173,12 +168,10 @@ func (a *Admin) DeleteRecords(ctx context.Context, tp TopicPartition, before int
 		if tp.Partition < 0 || int(tp.Partition) >= len(partitions) {
 			return kerr.UnknownTopicOrPartition
 		}
-		answer, err := a.askBroker(ctx, m, partitions[tp.Partition].Leader, request)
-		if err != nil {
-			return err
-		}
-		return checkOnly(answer.(*kmsg.DeleteRecordsResponse).Topics, func(t kmsg.DeleteRecordsResponseTopic) error {
-			return checkOnly(t.Partitions, func(p kmsg.DeleteRecordsResponseTopicPartition) error { return cluster.Err(p.ErrorCode, nil) })
+		return askBroker(ctx, a, m, partitions[tp.Partition].Leader, request, func(r *kmsg.DeleteRecordsResponse) error {
+			return checkOnly(r.Topics, func(t kmsg.DeleteRecordsResponseTopic) error {
+				return checkOnly(t.Partitions, func(p kmsg.DeleteRecordsResponseTopicPartition) error { return cluster.Err(p.ErrorCode, nil) })
+			})
 		})
 	})
 }

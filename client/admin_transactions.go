@@ -30,63 +30,41 @@ type Transaction struct {
 
 // Transactions lists the open transactions, in order of ID.
 func (a *Admin) Transactions(ctx context.Context) ([]Transaction, error) {
-	var open []Transaction
-	err := a.retry(ctx, "listing transactions", func(ctx context.Context) error {
-		m, err := a.describe(ctx, nil)
-		if err != nil {
-			return err
+	open, err := listFromAll(ctx, a, "listing transactions", a.transactionsOf)
+	slices.SortFunc(open, func(a, b Transaction) int { return cmp.Compare(a.ID, b.ID) })
+	return open, err
+}
+
+func (a *Admin) transactionsOf(ctx context.Context, m *cluster.Metadata, coordinator int32) (open []Transaction, err error) {
+	list, describe := kmsg.NewPtrListTransactionsRequest(), kmsg.NewPtrDescribeTransactionsRequest()
+	list.StateFilters = openStates
+	err = askBroker(ctx, a, m, coordinator, list, func(r *kmsg.ListTransactionsResponse) error {
+		for _, t := range r.TransactionStates {
+			describe.TransactionalIDs = append(describe.TransactionalIDs, t.TransactionalID)
 		}
-		open = nil
-		for id := range m.Brokers {
-			some, err := a.transactionsOf(ctx, m, id)
-			if err != nil {
-				return err
+		return cluster.Err(r.ErrorCode, nil)
+	})
+	if err != nil || len(describe.TransactionalIDs) == 0 {
+		return nil, err
+	}
+	err = askBroker(ctx, a, m, coordinator, describe, func(r *kmsg.DescribeTransactionsResponse) error {
+		for _, t := range r.TransactionStates {
+			if t.ErrorCode != 0 && t.ErrorCode != kerr.TransactionalIDNotFound.Code {
+				return cluster.Err(t.ErrorCode, nil)
 			}
-			open = append(open, some...)
+			if !slices.Contains(openStates, t.State) {
+				continue // It has ended since it was listed.
+			}
+			one := Transaction{t.TransactionalID, t.ProducerID, t.State, timeAt(t.StartTimestamp), time.Duration(t.TimeoutMillis) * time.Millisecond, nil}
+			for _, topic := range t.Topics {
+				for _, partition := range topic.Partitions {
+					one.Partitions = append(one.Partitions, TopicPartition{topic.Topic, partition})
+				}
+			}
+			slices.SortFunc(one.Partitions, byTopicThenPartition)
+			open = append(open, one)
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(open, func(a, b Transaction) int { return cmp.Compare(a.ID, b.ID) })
-	return open, nil
-}
-
-func (a *Admin) transactionsOf(ctx context.Context, m *cluster.Metadata, coordinator int32) ([]Transaction, error) {
-	list := kmsg.NewPtrListTransactionsRequest()
-	list.StateFilters = openStates
-	answer, err := a.askBroker(ctx, m, coordinator, list)
-	if err != nil {
-		return nil, err
-	}
-	listed := answer.(*kmsg.ListTransactionsResponse)
-	if err := cluster.Err(listed.ErrorCode, nil); err != nil || len(listed.TransactionStates) == 0 {
-		return nil, err
-	}
-	describe := kmsg.NewPtrDescribeTransactionsRequest()
-	for _, t := range listed.TransactionStates {
-		describe.TransactionalIDs = append(describe.TransactionalIDs, t.TransactionalID)
-	}
-	if answer, err = a.askBroker(ctx, m, coordinator, describe); err != nil {
-		return nil, err
-	}
-	var open []Transaction
-	for _, t := range answer.(*kmsg.DescribeTransactionsResponse).TransactionStates {
-		if t.ErrorCode != 0 && t.ErrorCode != kerr.TransactionalIDNotFound.Code {
-			return nil, cluster.Err(t.ErrorCode, nil)
-		}
-		if !slices.Contains(openStates, t.State) {
-			continue // It has ended since it was listed.
-		}
-		one := Transaction{t.TransactionalID, t.ProducerID, t.State, timeAt(t.StartTimestamp), time.Duration(t.TimeoutMillis) * time.Millisecond, nil}
-		for _, topic := range t.Topics {
-			for _, partition := range topic.Partitions {
-				one.Partitions = append(one.Partitions, TopicPartition{topic.Topic, partition})
-			}
-		}
-		slices.SortFunc(one.Partitions, byTopicThenPartition)
-		open = append(open, one)
-	}
-	return open, nil
+	return open, err
 }

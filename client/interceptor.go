@@ -40,12 +40,6 @@ func (p *Producer[K, V]) acknowledge(result Result, err error) {
 	}
 }
 
-func (p *Producer[K, V]) closeInterceptors() {
-	for _, interceptor := range p.interceptors {
-		p.callSafely(interceptor, "Close", interceptor.Close)
-	}
-}
-
 func (p *Producer[K, V]) callSafely(interceptor Interceptor[K, V], method string, call func() error) {
 	defer func() {
 		if reason := recover(); reason != nil {

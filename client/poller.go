@@ -217,7 +217,7 @@ func (in *poller[K, V]) Seek(to Position, partitions ...TopicPartition) error {
 	return in.fetcher.Seek(to.start, convert[fetch.Partition](partitions)...)
 }
 
-// Pause stops Poll from giving the messages of partitions, until they are resumed or
+// Pause stops Poll from returning the messages of partitions, until they are resumed or
 // assigned anew. A consumer must still poll to stay in its group.
 func (in *poller[K, V]) Pause(partitions ...TopicPartition) error {
 	if err := in.checkOpen(); err != nil {

@@ -134,7 +134,9 @@ func (p *Producer[K, V]) Close(ctx context.Context) error {
 	p.plugins.Lock()
 	defer p.plugins.Unlock()
 	p.client.removeChild(p)
-	p.closeInterceptors()
+	for _, interceptor := range p.interceptors {
+		p.callSafely(interceptor, "Close", interceptor.Close)
+	}
 	return errors.Join(err, p.takeUnreported(), closeAll(p.key, p.value, p.partitioner))
 }
 

@@ -112,12 +112,9 @@ func (r *Reader[K, V]) AssignTopic(ctx context.Context, from Position, topic str
 		return err
 	}
 	return r.client.cluster.Retry(ctx, func() error {
-		metadata, err := r.client.cluster.Describe(ctx, []string{topic})
+		metadata, err := r.client.Admin().describe(ctx, []string{topic})
 		if err != nil {
 			return err
-		}
-		if err := metadata.Topics[topic].Err; err != nil {
-			return fmt.Errorf("topic %q: %w", topic, err)
 		}
 		partitions := make([]TopicPartition, len(metadata.Topics[topic].Partitions))
 		for i := range partitions {

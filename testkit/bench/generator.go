@@ -78,17 +78,14 @@ type stream struct {
 	answered   int64    // requests
 }
 
-// generator loads a topic.
-type generator struct {
-	streams []*stream
-}
+// generator is the streams that load one topic.
+type generator []*stream
 
-func newGenerator(g *target, topic string, s batchShape, producers int) (*generator, error) {
+func newGenerator(g *target, topic string, s batchShape, producers int) (gen generator, err error) {
 	leaders, err := g.leaders(topic)
 	if err != nil {
 		return nil, err
 	}
-	gen := new(generator)
 	for i := range producers {
 		id := g.newProducerID()
 		records := s.build(id)
@@ -107,7 +104,7 @@ func newGenerator(g *target, topic string, s batchShape, producers int) (*genera
 			for _, piece := range bytes.SplitAfter(st.frame, records)[:len(partitions)] {
 				st.copies = append(st.copies, piece[len(piece)-len(records):])
 			}
-			gen.streams = append(gen.streams, st)
+			gen = append(gen, st)
 		}
 	}
 	return gen, nil
@@ -137,26 +134,26 @@ func (g *target) newProducerID() (id int64) {
 	return id
 }
 
-func (gen *generator) close() {
-	for _, s := range gen.streams {
+func (gen generator) close() {
+	for _, s := range gen {
 		s.conn.close()
 	}
 }
 
 // run produces until the time is up or maxBytes have been sent, waits for the
 // answers, and closes the connections.
-func (gen *generator) run(length time.Duration, maxBytes int64) (flow, error) {
+func (gen generator) run(length time.Duration, maxBytes int64) (flow, error) {
 	defer gen.close()
 	var sentBytes atomic.Int64
 	start := time.Now()
 	maySend := func(bytes int) bool { return time.Since(start) < length && sentBytes.Add(int64(bytes)) <= maxBytes }
 	var group errgroup.Group
-	for _, s := range gen.streams {
+	for _, s := range gen {
 		group.Go(func() error { return s.run(maySend) })
 	}
 	err := group.Wait()
 	total := flow{elapsed: time.Since(start)}
-	for _, s := range gen.streams {
+	for _, s := range gen {
 		batches := s.answered * int64(len(s.partitions))
 		total.bytes += batches * int64(len(s.batch))
 		total.records += batches * int64(s.batch.Count())
@@ -203,9 +200,9 @@ func (s *stream) await(response *kmsg.ProduceResponse) error {
 }
 
 // acknowledged gives what the brokers said they had stored.
-func (gen *generator) acknowledged() recordCounts {
+func (gen generator) acknowledged() recordCounts {
 	l := recordCounts{}
-	for _, s := range gen.streams {
+	for _, s := range gen {
 		for _, p := range s.partitions {
 			l[source{p, s.producerID}] = s.answered * int64(s.batch.Count())
 		}

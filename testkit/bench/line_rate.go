@@ -96,7 +96,7 @@ func (b *bench) round(g *target, s batchShape) roundResult {
 }
 
 // prepareLoad makes a topic and connects producers to its leaders.
-func (g *target) prepareLoad(s batchShape, partitions int32, producers int) (topic string, leaders []string, gen *generator) {
+func (g *target) prepareLoad(s batchShape, partitions int32, producers int) (topic string, leaders []string, gen generator) {
 	// A broker whose follower fell out of step must not get faster by it.
 	topic = g.newTopic(partitions, fmt.Sprint("min.insync.replicas=", len(g.Brokers)))
 	g.awaitWritable(topic)

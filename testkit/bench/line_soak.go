@@ -27,7 +27,7 @@ func measureSoak(b *bench) {
 	first := g.readState(topic)
 	last := first
 	for total.elapsed < b.Soak {
-		var gen *generator
+		var gen generator
 		rig.Eventually(b.t, "connections to the leaders", func() (err error) {
 			gen, err = newGenerator(g, topic, largeRecords, b.Clients)
 			return err

@@ -36,7 +36,7 @@ func measureLatency(b *bench) {
 		topic, leaders, gen := g.prepareLoad(largeRecords, ratePartitions, b.Clients)
 		// The streams take turns, so a batch's source and sequence tell when it was due.
 		turns := map[source]int{}
-		for i, s := range gen.streams {
+		for i, s := range gen {
 			for _, p := range s.partitions {
 				turns[source{p, s.producerID}] = i
 			}
@@ -47,12 +47,12 @@ func measureLatency(b *bench) {
 		}
 		var arrivals []arrival
 		finish := b.follow(topic, leaders, func(partition int32, got batch.Batch) {
-			tick := int(got.BaseSequence()/got.Count())*len(gen.streams) + turns[source{partition, got.ProducerID()}]
+			tick := int(got.BaseSequence()/got.Count())*len(gen) + turns[source{partition, got.ProducerID()}]
 			arrivals = append(arrivals, arrival{tick, time.Now()})
 		})
-		perTick := float64(len(turns)*len(gen.streams[0].batch)) / float64(len(gen.streams))
+		perTick := float64(len(turns)*len(gen[0].batch)) / float64(len(gen))
 		interval := time.Duration(perTick / (pace * 1e6) * float64(time.Second))
-		each := int(b.Round*3/2/interval)/len(gen.streams) + 1
+		each := int(b.Round*3/2/interval)/len(gen) + 1
 		start, err := gen.runPaced(interval, each)
 		rig.Check(b.t, err)
 		finish(gen.acknowledged())
@@ -60,7 +60,7 @@ func measureLatency(b *bench) {
 		// The first third is left out: it holds the first write to each file and the first fetch.
 		var latencies []time.Duration
 		for _, a := range arrivals {
-			if a.tick >= each*len(gen.streams)/3 {
+			if a.tick >= each*len(gen)/3 {
 				latencies = append(latencies, a.at.Sub(start)-time.Duration(a.tick+1)*interval)
 			}
 		}
@@ -86,7 +86,7 @@ func (b *bench) pace() float64 {
 
 // runPaced sends a request every interval, on each stream in turn, until each has
 // sent that many. The first is due one interval after the time returned.
-func (gen *generator) runPaced(interval time.Duration, each int) (start time.Time, err error) {
+func (gen generator) runPaced(interval time.Duration, each int) (start time.Time, err error) {
 	defer gen.close()
 	start = time.Now()
 	clock, err := newFineTicker(interval)
@@ -94,8 +94,8 @@ func (gen *generator) runPaced(interval time.Duration, each int) (start time.Tim
 		return start, err
 	}
 	var group errgroup.Group
-	windows := make([]chan struct{}, len(gen.streams))
-	for i, s := range gen.streams {
+	windows := make([]chan struct{}, len(gen))
+	for i, s := range gen {
 		// The reader holds one more request while it awaits the answer, which makes inFlight in all.
 		windows[i] = make(chan struct{}, inFlight-1)
 		group.Go(func() (err error) {
@@ -108,11 +108,11 @@ func (gen *generator) runPaced(interval time.Duration, each int) (start time.Tim
 			return err
 		})
 	}
-	for tick := 0; tick < each*len(gen.streams) && err == nil; tick++ {
+	for tick := 0; tick < each*len(gen) && err == nil; tick++ {
 		if err = clock.wait(); err == nil {
-			turn := tick % len(gen.streams)
+			turn := tick % len(gen)
 			windows[turn] <- struct{}{}
-			err = gen.streams[turn].send(int64(tick / len(gen.streams)))
+			err = gen[turn].send(int64(tick / len(gen)))
 		}
 	}
 	for _, window := range windows {

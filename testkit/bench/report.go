@@ -169,7 +169,7 @@ func (r *report) markdown() string {
 			row = append(row, m.best(family).String())
 		}
 		for _, other := range r.Families[1:] {
-			row = append(row, ratio(m.best(r.Families[0]), m.best(other)))
+			row = append(row, ratioText(m.best(r.Families[0]), m.best(other)))
 		}
 		var targets, met []string
 		for _, g := range m.Goals {
@@ -194,7 +194,7 @@ func (r *result) String() string {
 	return fmt.Sprintf("%s (%s–%s)", figure(r.Median), figure(r.Min), figure(r.Max))
 }
 
-func ratio(a, b *result) string {
+func ratioText(a, b *result) string {
 	if a == nil || b == nil || b.Median == 0 {
 		return ""
 	}

@@ -96,11 +96,11 @@ func (n *injector) nextFaults() (picked []fault) {
 // inject returns nil if the fault does not fit with those in force.
 func (n *injector) inject(f fault) (undo func()) {
 	b, what := n.pickBroker(f), f.name
+	if b == nil && f.scope != consulAgent && f.scope != everything {
+		return nil
+	}
 	switch f.scope {
 	case links, oneBroker, oneDisk:
-		if b == nil {
-			return nil
-		}
 		what += " " + string(b.party)
 		n.held[b.party] = n.held[b.party] || f.scope != links
 	case consulAgent:
@@ -108,11 +108,7 @@ func (n *injector) inject(f fault) (undo func()) {
 			return nil
 		}
 		n.held[consul] = true
-	case allBrokers:
-		if b == nil {
-			return nil
-		}
-	case everything:
+	case allBrokers, everything:
 	}
 	n.note(what)
 	n.injected[f.name]++

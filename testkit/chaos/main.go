@@ -115,7 +115,7 @@ func run(t rig.T, o options, folder string, out io.Writer) {
 		injected, report.Sent, report.Acknowledged, report.Polled, len(report.Anomalies)+report.Omitted+report.Excused)
 	rig.Check(t, report.Err())
 	if report.Excused > 0 {
-		t.Errorf("the checker excused anomalies, so the faults went beyond the promise")
+		t.Errorf("the checker excused anomalies, so the faults went beyond the guarantee")
 	}
 	// Short runs vary too much for a floor: one slow recovery can take up most of a minute.
 	if minutes := int(o.duration.Minutes()); minutes >= 10 && (injected < minutes*faultsPerMinute || report.Acknowledged < minutes*recordsPerMinute) {

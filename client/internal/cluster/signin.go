@@ -16,9 +16,6 @@ import (
 // ErrSignIn means that SASL authentication failed.
 var ErrSignIn = errors.New("cannot sign in")
 
-// signInTag repeats diagnostics.SignInTag, because importing that package would link the broker's settings.
-const signInTag = 10000
-
 // Credentials are a user, a password and a SASL mechanism.
 type Credentials struct {
 	mechanism, user string

@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/troupe-mq/troupe/messages/diagnostics"
 )
 
 // WithOptions is a request with constraints on how it is sent.
@@ -87,7 +89,7 @@ func (c *Conn) handshake(ctx context.Context) error {
 	// Every broker since Kafka 2.4 serves version 3, the first that states features.
 	c.versions = map[int16]versionRange{request.Key(): {3, 3}}
 	if c.cluster.config.Credentials == nil {
-		request.UnknownTags.Set(signInTag, nil)
+		request.UnknownTags.Set(diagnostics.SignInTag, nil)
 	}
 	answer, err := c.Do(ctx, request)
 	if err != nil {
@@ -110,7 +112,7 @@ func (c *Conn) handshake(ctx context.Context) error {
 		return c.signIn(ctx)
 	}
 	response.UnknownTags.Each(func(tag uint32, _ []byte) {
-		if tag == signInTag {
+		if tag == diagnostics.SignInTag {
 			err = fmt.Errorf("%w: %s needs a user and a password, and the client has none", ErrSignIn, c.addr)
 		}
 	})

@@ -150,7 +150,7 @@ type Fetcher struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	// needLeaders and uncommitted say that a partition needs its leader, or its commit.
+	// needLeaders and needCommits say that a partition needs its leader, or its commit.
 	needLeaders, needCommits wakeup.Signal
 
 	mu         sync.Mutex

@@ -2,7 +2,6 @@ package member
 
 import (
 	"context"
-	"crypto/rand"
 	"slices"
 	"time"
 
@@ -29,10 +28,6 @@ type incremental struct {
 type partitionID struct {
 	topic     [16]byte
 	partition int32
-}
-
-func newIncremental(m *Member) *incremental {
-	return &incremental{Member: m, id: rand.Text(), names: map[[16]byte]string{}}
 }
 
 func (n *incremental) serve(ctx context.Context) error {

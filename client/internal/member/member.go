@@ -8,6 +8,7 @@ package member
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -181,7 +182,7 @@ func (m *Member) run() {
 		if m.config.Assignor != nil {
 			m.protocol = &classic{Member: m, generation: -1}
 		} else {
-			m.protocol = newIncremental(m)
+			m.protocol = &incremental{Member: m, id: rand.Text(), names: map[[16]byte]string{}}
 		}
 		session.end(m.protocol.serve(session.ctx))
 		if m.ctx.Err() != nil {

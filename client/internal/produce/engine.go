@@ -180,7 +180,10 @@ func (e *Engine) Close(ctx context.Context) error {
 	if e.transactional() {
 		err = e.abortOnClose(ctx)
 	} else {
-		err = e.flushOnClose(ctx)
+		// The timeout keeps a stuck callback from holding up the flush for ever.
+		ctx, cancel := context.WithTimeout(ctx, e.config.DeliveryTimeout+reportGrace)
+		defer cancel()
+		err = e.Flush(ctx)
 	}
 	e.mu.Lock()
 	e.stop() // under the lock, so that no sender starts from here on
@@ -200,13 +203,6 @@ func (e *Engine) Close(ctx context.Context) error {
 	case <-time.After(reportGrace):
 		return errors.Join(err, errors.New("a callback has not returned"))
 	}
-}
-
-// flushOnClose is a Flush that a stuck callback cannot hold up for ever.
-func (e *Engine) flushOnClose(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, e.config.DeliveryTimeout+reportGrace)
-	defer cancel()
-	return e.Flush(ctx)
 }
 
 func (e *Engine) eachPartition(visit func(*partition)) {

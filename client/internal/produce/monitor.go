@@ -100,7 +100,7 @@ func (e *Engine) route(t *topic, described *cluster.Topic) {
 			continue
 		}
 		if old := p.listedOn; old != nil {
-			old.deactivate(p)
+			p.listedOn, old.active = nil, slices.DeleteFunc(old.active, func(other *partition) bool { return other == p })
 		}
 		p.sender, p.retryAt = s, time.Time{}
 		p.activate()
@@ -126,18 +126,13 @@ func (e *Engine) checkDeadlines(now time.Time) (busy, stuck bool) {
 			}
 			return
 		}
-		e.expire(p, now)
+		for len(p.queue) > 0 && now.After(p.queue[0].deadline) {
+			e.giveUp(p, e.timedOut(p.lastErr))
+			e.handleAnswers(p, now)
+			p.wake()
+		}
 	})
 	return e.live > 0, stuck
-}
-
-// expire fails the overdue batches of a partition that has none in flight.
-func (e *Engine) expire(p *partition, now time.Time) {
-	for len(p.queue) > 0 && now.After(p.queue[0].deadline) {
-		e.giveUp(p, e.timedOut(p.lastErr))
-		e.handleAnswers(p, now)
-		p.wake()
-	}
 }
 
 func (e *Engine) timedOut(last error) error {

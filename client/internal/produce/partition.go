@@ -103,7 +103,7 @@ func (e *Engine) next(p *partition) (*producerBatch, time.Time) {
 	return nil, time.Time{}
 }
 
-// assignSequence returns a batch its producer ID and sequence number, unless it has them already.
+// assignSequence gives a batch its producer ID and sequence number, unless it has them already.
 func (e *Engine) assignSequence(p *partition, b *producerBatch) {
 	switch {
 	case b.numbered:

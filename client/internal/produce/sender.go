@@ -24,10 +24,6 @@ type sender struct {
 	inFlight int
 }
 
-func (s *sender) deactivate(p *partition) {
-	p.listedOn, s.active = nil, slices.DeleteFunc(s.active, func(other *partition) bool { return other == p })
-}
-
 // sentBatch is a batch in a request.
 type sentBatch struct {
 	partition *partition
