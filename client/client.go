@@ -28,10 +28,12 @@ import (
 	"math"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/troupe-mq/troupe/client/internal/cluster"
+	"github.com/troupe-mq/troupe/client/internal/share"
 )
 
 // Discovery finds brokers. A client calls it to bootstrap, and again whenever none of the brokers that it
@@ -193,3 +195,78 @@ func (c *Client) removeChild(removed child) {
 	defer c.mu.Unlock()
 	c.children = slices.DeleteFunc(c.children, func(other child) bool { return other == removed })
 }
+
+func init() {
+	share.Inside = func(c any) (*cluster.Cluster, *slog.Logger) { return c.(*Client).cluster, c.(*Client).log }
+}
+
+// Mechanism is the name of a SASL authentication mechanism.
+type Mechanism string
+
+const (
+	// ScramSHA512 and ScramSHA256 never send the password, and make the broker prove
+	// that it knows the user too.
+	ScramSHA512 Mechanism = "SCRAM-SHA-512"
+	ScramSHA256 Mechanism = "SCRAM-SHA-256"
+	// Plain sends the password itself, so use it only with TLS.
+	Plain Mechanism = "PLAIN"
+)
+
+// SASL holds the credentials with which a client authenticates. The zero value turns authentication off. The
+// password is left out when a SASL is printed or logged.
+type SASL struct {
+	User, Password string
+	// Mechanism is [ScramSHA512] by default.
+	Mechanism Mechanism
+}
+
+// String returns the user and the mechanism.
+func (s SASL) String() string {
+	if s.User == "" {
+		return "no sign-in"
+	}
+	return fmt.Sprintf("%s by %s", s.User, cmp.Or(s.Mechanism, ScramSHA512))
+}
+
+// GoString is String, for the %#v verb.
+func (s SASL) GoString() string { return s.String() }
+
+// LogValue implements [slog.LogValuer].
+func (s SASL) LogValue() slog.Value { return slog.StringValue(s.String()) }
+
+// credentials returns nil for the zero value.
+func (s SASL) credentials() (*cluster.Credentials, error) {
+	switch {
+	case s == SASL{}:
+		return nil, nil
+	case s.User == "" || s.Password == "":
+		return nil, errors.New("SASL needs both a User and a Password")
+	case strings.ContainsRune(s.User+s.Password, 0):
+		return nil, errors.New("SASL's User and Password cannot hold a zero byte")
+	}
+	return cluster.NewCredentials(string(cmp.Or(s.Mechanism, ScramSHA512)), s.User, s.Password)
+}
+
+// Errors of any call. Test for them with [errors.Is]. A call that retried until its
+// context ended wraps both the context's error and its last failure.
+var (
+	// ErrClosed means that the client, producer or consumer has been closed.
+	ErrClosed = cluster.ErrClosed
+	// ErrUnreachable means that no connection could be made. The text names the address.
+	ErrUnreachable = cluster.ErrUnreachable
+	// ErrAdvertisedAddress comes with ErrUnreachable when the address is one that the
+	// cluster gave out. If that broker is running, it advertises the wrong address.
+	ErrAdvertisedAddress = cluster.ErrAdvertised
+	// ErrSignIn means that SASL authentication failed: a broker refused the user, the password or the
+	// mechanism.
+	ErrSignIn = cluster.ErrSignIn
+	// ErrTLS means that the client or a broker did not trust the other's certificate, or that a broker uses
+	// TLS and the client does not.
+	ErrTLS = cluster.ErrTLS
+	// ErrCorruptResponse means that a broker's response could not be decoded, or did not match the request.
+	ErrCorruptResponse = cluster.ErrCorrupt
+	// ErrUnsupported means that the broker is too old for what was asked.
+	ErrUnsupported = cluster.ErrUnsupported
+	// ErrNull means that a null key or value was read into a type that cannot hold null.
+	ErrNull = errors.New("the field is null: read it with Nullable, as []byte or as None")
+)

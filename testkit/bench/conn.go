@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -128,4 +131,125 @@ func oneRecord(key, value []byte) batch.Batch {
 	var builder batch.Builder
 	builder.Add(time.Now().UnixMilli(), key, value)
 	return builder.Build()
+}
+
+// consume reads a whole topic, which the consumers share as a group would, and
+// checks that it holds exactly what was acknowledged.
+func consume(leaders []string, topic string, consumers int, acknowledged recordCounts) (flow, error) {
+	var (
+		group errgroup.Group
+		mu    sync.Mutex
+		total flow
+		read  = recordCounts{}
+		start = time.Now()
+	)
+	for i := range consumers {
+		for addr, partitions := range byLeader(leaders, i, consumers) {
+			group.Go(func() error {
+				var own flow
+				seen := recordCounts{}
+				err := readToEnd(addr, topic, partitions, func(partition int32, b batch.Batch) error {
+					own.add(flow{bytes: int64(len(b)), records: int64(b.Count())})
+					return seen.add(partition, b)
+				})
+				mu.Lock()
+				defer mu.Unlock()
+				total.add(own)
+				maps.Copy(read, seen)
+				return err
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return flow{}, err
+	}
+	total.elapsed = time.Since(start)
+	return total, read.check(acknowledged)
+}
+
+// readToEnd visits each batch of the partitions from offset 0 to the high
+// watermark.
+func readToEnd(addr, topic string, partitions []int32, visit func(partition int32, b batch.Batch) error) error {
+	c, err := dial(addr, loadTimeout)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return c.fetch(topic, partitions, false, visit)
+}
+
+// fetch reads from offset 0 with the Java consumer's default limits. If it is to
+// follow the log, only an error ends it.
+func (c *conn) fetch(topic string, partitions []int32, follow bool, visit func(partition int32, b batch.Batch) error) error {
+	var wanted []kmsg.FetchRequestTopicPartition
+	for _, index := range partitions {
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.Partition, p.PartitionMaxBytes = index, 1<<20
+		wanted = append(wanted, p)
+	}
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.ReplicaID, request.MaxBytes = 12, -1, 50<<20
+	request.MinBytes, request.MaxWaitMillis = 1, 500
+	for len(wanted) > 0 {
+		request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: wanted}}
+		response, err := c.call(request)
+		if err != nil {
+			return err
+		}
+		topics := response.(*kmsg.FetchResponse).Topics
+		if len(topics) != 1 {
+			return errors.New("a Fetch response does not match its request")
+		}
+		for _, got := range topics[0].Partitions {
+			i := slices.IndexFunc(wanted, func(p kmsg.FetchRequestTopicPartition) bool { return p.Partition == got.Partition })
+			if i < 0 {
+				return fmt.Errorf("a Fetch response has partition %d, which was not asked for", got.Partition)
+			}
+			if wanted[i].FetchOffset, err = visitBatches(&got, wanted[i].FetchOffset, visit); err != nil {
+				return fmt.Errorf("fetch %s-%d: %w", topic, got.Partition, err)
+			}
+			if !follow && wanted[i].FetchOffset >= got.HighWatermark {
+				wanted = slices.Delete(wanted, i, i+1)
+			}
+		}
+	}
+	return nil
+}
+
+func visitBatches(p *kmsg.FetchResponseTopicPartition, offset int64, visit func(int32, batch.Batch) error) (next int64, err error) {
+	if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+		return 0, err
+	}
+	next = offset
+	for rest := p.RecordBatches; len(rest) > 0; {
+		var b batch.Batch
+		b, rest, err = batch.Split(rest)
+		if errors.Is(err, batch.ErrTruncated) {
+			break // the size limit may cut the last batch
+		} else if err != nil {
+			return 0, err
+		}
+		if err := visit(p.Partition, b); err != nil {
+			return 0, err
+		}
+		next = b.NextOffset()
+	}
+	if next <= offset && offset < p.HighWatermark {
+		return 0, fmt.Errorf("no batch at offset %d, below the high watermark %d", offset, p.HighWatermark)
+	}
+	return next, nil
+}
+
+// eachRecord visits every record of one partition.
+func (g *target) eachRecord(topic string, partition int32, visit func(*batch.Record)) error {
+	leaders, err := g.leaders(topic)
+	if err != nil {
+		return err
+	}
+	return readToEnd(leaders[partition], topic, []int32{partition}, func(_ int32, b batch.Batch) error {
+		return errors.Join(b.Verify(), b.Each(func(r *batch.Record) bool {
+			visit(r)
+			return true
+		}))
+	})
 }

@@ -4,6 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -13,6 +18,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cluster/kafkaapi"
+	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/testkit/history"
 	"github.com/troupe-mq/troupe/testkit/internal/rig"
 )
@@ -185,4 +191,134 @@ func (l *Load) auditProtocol() {
 		}
 		return errors.New("no broker lists one")
 	})
+}
+
+// namedGroup is a group whose offsets are audited. Most commit only once, because a busy group would hide a
+// lost commit under its next one. They are audited at the end, since during faults a deposed coordinator may
+// still answer.
+type namedGroup struct {
+	name    string
+	history *history.Group
+}
+
+func (l *Load) commitOnce(ctx context.Context, _ *rand.Rand) {
+	name, p := fmt.Sprint("mark-", len(l.oneTimeGroups)), l.partitions[orders][0]
+	group, offset := l.History.Group(name, history.Settings{MinISR: minISR}), int64(len(l.oneTimeGroups))
+	l.oneTimeGroups = append(l.oneTimeGroups, namedGroup{name, group})
+
+	commit := group.Commit(p.history, offset, nil)
+	var offsets kadm.Offsets
+	offsets.AddOffset(p.Topic, p.Partition, offset, -1)
+	attempt, cancel := context.WithTimeout(ctx, sessionTimeout)
+	defer cancel()
+	if l.admin.CommitAllOffsets(attempt, name, offsets) == nil {
+		commit.Acknowledge()
+		l.count("offset commits, one-time groups")
+	}
+	sleep(ctx, 2*pace)
+}
+
+// auditOffsets fetches what every group has committed.
+func (l *Load) auditOffsets(ctx context.Context) {
+	l.t.Helper()
+	groups := slices.Clone(l.oneTimeGroups)
+	for _, g := range l.groups {
+		groups = append(groups, namedGroup{g.name, g.history})
+	}
+	for chunk := range slices.Chunk(groups, 200) {
+		var names []string
+		for _, g := range chunk {
+			names = append(names, g.name)
+		}
+		asked := l.History.Now()
+		var fetched kadm.FetchOffsetsResponses
+		l.await("the committed offsets", func() (err error) {
+			fetched = l.admin.FetchManyOffsets(kadm.RequireStable(ctx), names...)
+			for _, response := range fetched {
+				err = errors.Join(err, response.Err, response.Fetched.Error())
+			}
+			return err
+		})
+		for _, g := range chunk {
+			for _, p := range l.partitionsOf(orders, ledger, stock) {
+				offset := int64(-1)
+				if found, ok := fetched[g.name].Fetched.Lookup(p.Topic, p.Partition); ok {
+					offset = found.At
+				}
+				g.history.Fetched(p.history, offset, asked)
+			}
+		}
+	}
+}
+
+// Segments returns a replica's log files, oldest first.
+func Segments(b *rig.Broker, folder string) ([]string, error) {
+	return filepath.Glob(filepath.Join(b.Dir, folder, "*.log"))
+}
+
+// compareReplicas compares the stopped brokers' copies of a partition.
+func (l *Load) compareReplicas(end kadm.ListedOffset) {
+	l.t.Helper()
+	name := fmt.Sprint(end.Topic, "-", end.Partition)
+	var replicas []history.Replica
+	for _, b := range l.cluster.Brokers {
+		entries, next, err := readReplica(b, name)
+		if err == nil && next < end.Offset {
+			err = fmt.Errorf("it is in sync, yet ends at offset %d, below the high watermark %d", next, end.Offset)
+		}
+		if err != nil {
+			l.t.Errorf("%s on broker %d: %v", name, b.ID, err)
+		}
+		replicas = append(replicas, history.Replica{Node: b.ID, HighWatermark: end.Offset, Entries: entries})
+	}
+	if partitions, ours := l.partitions[end.Topic]; ours {
+		partitions[end.Partition].history.Compare(replicas...)
+		return
+	}
+	internal := l.History.Partition(name, history.Settings{MinISR: minISR, Compacted: true})
+	internal.Compare(replicas...)
+	internal.Deleted() // No client wrote to it, so there is nothing else to judge.
+}
+
+var sumSeed = maphash.MakeSeed()
+
+// readReplica returns an entry for each record, since compaction rewrites batches, and the log end offset.
+func readReplica(b *rig.Broker, folder string) (entries []history.Entry, next int64, err error) {
+	type content struct {
+		producer, timestamp int64
+		leaderEpoch         int32
+		key, value          string
+	}
+	files, err := Segments(b, folder)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, file := range files {
+		rest, err := os.ReadFile(file)
+		for err == nil && len(rest) > 0 {
+			var one batch.Batch
+			if one, rest, err = batch.Split(rest); err != nil {
+				break
+			}
+			if err = one.Verify(); err != nil {
+				break
+			}
+			if one.BaseOffset() < next {
+				err = fmt.Errorf("a batch at offset %d follows one that ends before %d", one.BaseOffset(), next)
+				break
+			}
+			next = one.NextOffset()
+			err = one.Each(func(r *batch.Record) bool {
+				sum := maphash.Comparable(sumSeed, content{one.ProducerID(), r.Timestamp, one.LeaderEpoch(), string(r.Key), string(r.Value)})
+				entries = append(entries, history.Entry{
+					Offset: r.Offset, Sum: sum, Key: maphash.Bytes(sumSeed, r.Key), Lasting: r.Value != nil && !one.IsTransactional(),
+				})
+				return true
+			})
+		}
+		if err != nil {
+			return entries, next, fmt.Errorf("%s: %w", file, err)
+		}
+	}
+	return entries, next, nil
 }
