@@ -206,7 +206,8 @@ func (p *Pipeline) Hurry() {
 	}
 }
 
-// close drops the responses that are not yet delivered, and any that come later.
+// close drops the responses that are not yet delivered, and any that come later. It leaves inFlight
+// as it is, because those requests may still be running, and an offer may be under way.
 func (p *Pipeline) close() {
 	var dropped []*Response
 	p.mu.Lock()
@@ -215,7 +216,6 @@ func (p *Pipeline) close() {
 	}
 	p.closed, p.head, p.tail = true, nil, nil
 	p.ending.Store(true)
-	p.inFlight.Store(0)
 	p.mu.Unlock()
 	for _, response := range dropped {
 		response.Release()

@@ -203,3 +203,15 @@ func TestARequestThatDoesNotOverlapRunsAlone(t *testing.T) {
 		}
 	})
 }
+
+// A request still runs after its connection has closed, and shares its handler's state with the next.
+func TestClosingGivesNoRequestTheTurnOfOneThatStillRuns(t *testing.T) {
+	s := newServer(t, nil)
+	s.hold = true
+	h := &testHandler{server: s}
+	c := s.Open(h, nil)
+	c.Feed(frameOf(write, 1))
+	c.Close()
+	same(t, "the next may start", h.pipeline.MayStart(false), false)
+	s.release()
+}
