@@ -20,8 +20,6 @@ type partitionCounts struct {
 	Moving          int `json:"moving"`
 }
 
-func moving(p *metadata.Partition) bool { return len(p.Adding)+len(p.Removing) > 0 }
-
 func (h *partitionCounts) add(t *metadata.Topic) {
 	for _, p := range t.Partitions {
 		if p.Leader == messages.NoNode {
@@ -30,11 +28,10 @@ func (h *partitionCounts) add(t *metadata.Topic) {
 		if len(p.ISR) < int(p.MinISR) {
 			h.UnderMinISR++
 		}
-		// A replica that a move is still adding does not count as out of sync.
-		if len(p.ISR) < len(p.Replicas)-len(p.Adding) {
+		if health.Lagging(p) {
 			h.UnderReplicated++
 		}
-		if moving(p) {
+		if p.Reassigning() {
 			h.Moving++
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/metadata"
 	"github.com/troupe-mq/troupe/messages/recordfmt"
 )
 
@@ -55,6 +57,25 @@ func TestPagesParseNoMarkupAndLoadNothingFromOutside(t *testing.T) {
 	})
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestUnderReplicatedIsCountedAsTheHealthCheckDoes(t *testing.T) {
+	type ids = []messages.NodeID
+	for name, c := range map[string]struct {
+		partition metadata.Partition
+		want      int
+	}{
+		"a follower is behind":               {metadata.Partition{Leader: 1, Replicas: ids{1, 2}, ISR: ids{1}}, 1},
+		"a move is adding a replica":         {metadata.Partition{Leader: 1, Replicas: ids{1, 2}, ISR: ids{1}, Adding: ids{2}}, 0},
+		"only the added replica is in sync":  {metadata.Partition{Leader: 1, Replicas: ids{1, 2, 3}, ISR: ids{1, 3}, Adding: ids{3}}, 1},
+		"no leader, which counts as offline": {metadata.Partition{Leader: messages.NoNode, Replicas: ids{1, 2}}, 0},
+	} {
+		var counts partitionCounts
+		counts.add(&metadata.Topic{Partitions: []*metadata.Partition{&c.partition}})
+		if counts.UnderReplicated != c.want {
+			t.Errorf("%s: %d under-replicated, want %d", name, counts.UnderReplicated, c.want)
+		}
 	}
 }
 

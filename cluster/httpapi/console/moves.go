@@ -23,7 +23,7 @@ func listMoves(c *call) (any, error) {
 	var all []topicPartition
 	for t := range c.View.Topics.All() {
 		for index, p := range t.Partitions {
-			if moving(p) {
+			if p.Reassigning() {
 				all = append(all, topicPartition{t, int32(index)})
 			}
 		}

@@ -143,7 +143,7 @@ func (s *scrape) cluster() {
 			case view.Self:
 				short += oneIf(health.Lagging(p))
 				belowMin += oneIf(len(p.ISR) < int(p.MinISR))
-				moves += oneIf(len(p.Adding)+len(p.Removing) > 0)
+				moves += oneIf(p.Reassigning())
 			}
 		}
 	}

@@ -25,12 +25,14 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/troupe-mq/troupe/messages/registry"
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 // The services that brokers register, each tagged with the cluster's name.
@@ -95,6 +97,14 @@ func Connect(config Config) (*Registry, error) {
 	client, err := api.NewClient(settings)
 	if err != nil {
 		return nil, fmt.Errorf("set up the client for Consul at %s: %w", address, err)
+	}
+	// Consul's client has read the file too, but takes a byte-order mark for a part of the token.
+	if settings.TokenFile != "" {
+		text, err := textfile.ReadFile(settings.TokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("read Consul's token: %w", err)
+		}
+		settings.Token = cmp.Or(strings.TrimSpace(text), settings.Token)
 	}
 	r := &Registry{
 		client: client, http: settings.HttpClient, address: address, cluster: cluster,

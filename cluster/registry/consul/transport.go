@@ -5,12 +5,13 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 // maxErrorBytes bounds how much of a refusal's text goes into an error.
@@ -86,20 +87,20 @@ func (t *transport) currentToken() string {
 	return t.token
 }
 
-// readToken keeps the old token if the file is missing or empty, as it may be while
-// it is being replaced.
+// readToken keeps the old token if the file is missing, empty or not valid text, as it
+// may be while it is being replaced.
 func (t *transport) readToken() {
 	if t.tokenFile == "" {
 		return
 	}
-	text, err := os.ReadFile(t.tokenFile)
+	text, err := textfile.ReadFile(t.tokenFile)
 	if err != nil {
 		t.log.Debug("could not read Consul's token file", "error", err)
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if token := strings.TrimSpace(string(text)); token != "" && token != t.token {
+	if token := strings.TrimSpace(text); token != "" && token != t.token {
 		t.token = token
 		t.log.Info("read a new Consul token", "file", t.tokenFile)
 	}

@@ -3,6 +3,8 @@ package consul
 import (
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +22,8 @@ type fakeConsul struct {
 	mu       sync.Mutex
 	status   int
 	requests int
+	// token is that of the last request.
+	token string
 	// outage is the first error in a state since the status last changed, and latest the last state's.
 	outage, latest error
 }
@@ -27,6 +31,7 @@ type fakeConsul struct {
 func (f *fakeConsul) RoundTrip(request *http.Request) (*http.Response, error) {
 	f.mu.Lock()
 	f.requests++
+	f.token = request.Header.Get("X-Consul-Token")
 	status := f.status
 	f.mu.Unlock()
 	switch {
@@ -74,6 +79,40 @@ func watchFake(t *testing.T) (*Registry, *fakeConsul) {
 	})
 	_, _, _ = f.answer(http.StatusNotFound, 2500*time.Millisecond)
 	return r, f
+}
+
+func TestTheTokenFileIsDecodedAlikeAtTheStartAndAfterADenial(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "token")
+	t.Setenv("CONSUL_HTTP_TOKEN_FILE", file)
+	write := func(text string) {
+		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const latin1 = "caf\xe9\n"
+	for _, text := range []string{"ab\n", "\ufeffab\r\n", "\xff\xfea\x00b\x00\n\x00", "\xfe\xff\x00a\x00b"} {
+		synctest.Test(t, func(t *testing.T) {
+			write(text)
+			_, f := watchFake(t)
+			expect := func(when, want string) {
+				f.mu.Lock()
+				defer f.mu.Unlock()
+				if f.token != want {
+					t.Errorf("with %q, the token %s is %q, want %q", text, when, f.token, want)
+				}
+			}
+			expect("at the start", "ab")
+			for _, next := range []struct{ file, token string }{{"other", "other"}, {latin1, "other"}, {text, "ab"}} {
+				write(next.file)
+				_, _, _ = f.answer(http.StatusForbidden, time.Minute)
+				expect("after a denial", next.token)
+			}
+		})
+	}
+	write(latin1)
+	if _, err := Connect(Config{Address: "127.0.0.1:1"}); err == nil || !strings.Contains(err.Error(), file+": line 1 is not valid UTF-8") {
+		t.Errorf("a token file in Latin-1 gave: %v", err)
+	}
 }
 
 func TestOnlyLastingFailuresAreAnOutage(t *testing.T) {

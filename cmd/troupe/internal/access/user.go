@@ -14,6 +14,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 // UserCommand gives "troupe user".
@@ -122,9 +123,9 @@ func newPassword(ctx context.Context, s *cli.Session, user, file string) (string
 	var text string
 	var err error
 	if file != "" {
-		text, err = cli.ReadTextFile(file)
+		text, err = textfile.ReadFile(file)
 	} else {
-		text, err = cli.ReadText(io.LimitReader(s.Stdin, 64*maxPassword))
+		text, err = textfile.ReadAll(io.LimitReader(s.Stdin, 64*maxPassword))
 	}
 	if err != nil {
 		return "", fmt.Errorf("reading the password: %w", err)

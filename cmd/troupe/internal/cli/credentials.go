@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe-mq/troupe/client"
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 // passwordVariable has no flag, since a command line is seen by every user of a host.
@@ -39,7 +40,7 @@ func (s *Session) tlsConfig() (*tls.Config, error) {
 	}
 	config := new(tls.Config)
 	if authorities != "" {
-		text, err := ReadTextFile(authorities)
+		text, err := textfile.ReadFile(authorities)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
@@ -70,7 +71,7 @@ func (s *Session) saslConfig(ctx context.Context) (sasl client.SASL, err error) 
 	case !slices.Contains([]client.Mechanism{"", client.ScramSHA512, client.ScramSHA256, client.Plain}, sasl.Mechanism):
 		return sasl, Usagef("--sasl-mechanism must be SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN: Kerberos and OAuth are not supported")
 	case file != "":
-		text, err := ReadTextFile(file)
+		text, err := textfile.ReadFile(file)
 		sasl.Password = strings.TrimRight(text, "\r\n")
 		if err != nil || sasl.Password == "" {
 			return sasl, fmt.Errorf("--sasl-password-file: %w", cmp.Or(err, fmt.Errorf("%s is empty", file)))

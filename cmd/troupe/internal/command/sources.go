@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/messages/settings"
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 const variablePrefix = "TROUPE_"
@@ -104,7 +105,7 @@ func fileSettings(path string) (map[string]string, error) {
 	if path == "" {
 		return nil, nil
 	}
-	text, err := cli.ReadTextFile(path)
+	text, err := textfile.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the settings file: %w", err)
 	}

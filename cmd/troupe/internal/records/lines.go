@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/transform"
 
-	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 // maxLine bounds a record. The topic's own limit is the broker's to apply.
@@ -49,7 +49,7 @@ func (f framing) isText() bool { return f == asText || f == asTyped }
 func eachLine(input io.Reader, how framing, visit func(number int, line []byte) error) error {
 	switch how {
 	case asText:
-		input = cli.DecodeText(bufio.NewReaderSize(input, readBytes))
+		input = textfile.Decode(bufio.NewReaderSize(input, readBytes))
 	case asTyped:
 		input = transform.NewReader(input, encoding.UTF8Validator)
 	case asWhole:

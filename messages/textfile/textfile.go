@@ -1,4 +1,7 @@
-package cli
+// Package textfile reads text that people have saved, such as settings, passwords and tokens.
+//
+// This package is the broker's own and may change in any release.
+package textfile
 
 import (
 	"bytes"
@@ -13,15 +16,16 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// DecodeText reads UTF-8, or UTF-16 that starts with a byte-order mark, and gives UTF-8
+// Decode reads UTF-8, or UTF-16 that starts with a byte-order mark, and gives UTF-8
 // without the mark. At any other bytes it fails with [encoding.ErrInvalidUTF8].
-func DecodeText(r io.Reader) io.Reader {
+// The library waits for the first three bytes, and gives U+FFFD for a fault within UTF-16.
+func Decode(r io.Reader) io.Reader {
 	return transform.NewReader(r, transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator))
 }
 
-// ReadText reads all of r with [DecodeText]. Its error never quotes the text, which may be secret.
-func ReadText(r io.Reader) (string, error) {
-	data, err := io.ReadAll(DecodeText(r))
+// ReadAll reads all of r with [Decode]. Its error never quotes the text, which may be secret.
+func ReadAll(r io.Reader) (string, error) {
+	data, err := io.ReadAll(Decode(r))
 	text, _, hasNUL := strings.Cut(string(data), "\x00")
 	switch line := strings.Count(text, "\n") + 1; {
 	case hasNUL:
@@ -32,13 +36,13 @@ func ReadText(r io.Reader) (string, error) {
 	return text, err
 }
 
-// ReadTextFile is [ReadText] for a file, which its error names.
-func ReadTextFile(path string) (string, error) {
+// ReadFile is [ReadAll] for a file, which its error names.
+func ReadFile(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
 	}
-	text, err := ReadText(bytes.NewReader(data))
+	text, err := ReadAll(bytes.NewReader(data))
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
