@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/troupe-mq/troupe/actors/group/assign"
 	"github.com/troupe-mq/troupe/actors/group/record"
@@ -38,6 +39,8 @@ type memberUpdate struct {
 	records       []journal.Record
 	// cause says why the records raise the group's epoch, if they do.
 	cause string
+	// scanned is set if the update has gone through all the members.
+	scanned bool
 	// addedPartitions is how many more partitions the targets have after the records.
 	addedPartitions int
 	// deferredTopics is added to [consumerGroup.deferredTopics] when the records have been applied.
@@ -88,7 +91,7 @@ func (c *coordinator) updateTargets(u *memberUpdate, known *record.Member, targe
 	var members []*consumer
 	var subscribers []assign.Member
 	if (behind || cg.checkedVersion != c.topics.version) && c.mayScan(cg) {
-		members, cg.scannedAt = u.members(), c.now.Clock
+		members, cg.scannedAt, u.scanned = u.members(), c.now.Clock, true
 		subscribers = c.subscribers(members)
 		hash = hashTopics(subscribers)
 		switch {
@@ -147,6 +150,11 @@ func (c *coordinator) deferAssignment(u *memberUpdate, target []messages.Partiti
 func (c *coordinator) commitUpdate(u *memberUpdate, call *coordination.Call, then func(*consumer)) *requestError {
 	reserved, p := c.checkUpdate(u)
 	if p != nil {
+		// The refusal also drops any assignment that the update has computed. The next heartbeat
+		// may compute it again at once, or a client that keeps retrying could put it off for ever.
+		if cg := u.cg; u.scanned && (cg.epoch > cg.targetEpoch || cg.checkedVersion != c.topics.version) {
+			cg.scannedAt = time.Time{}
+		}
 		return p
 	}
 	if u.before != nil {

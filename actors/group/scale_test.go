@@ -206,3 +206,26 @@ func TestAnIdleCoordinatorKeepsNoOldMetadata(t *testing.T) {
 		t.Error("the image from before the change is still in memory")
 	}
 }
+
+func TestRefusedJoinsDoNotPutOffALargeGroupsAssignment(t *testing.T) {
+	c := newCrowd(t, 200)
+	c.static["broker.max.member.bytes"] = "2000000"
+	c.setTopic("wide", 20_000)
+	for range 200 {
+		c.join("orders")
+	}
+	c.stabilize()
+	c.members[0].MemberEpoch = -1
+	c.heartbeat(c.members[0])
+	// The refused join is the first request of the interval, so it is the one that computes the assignment.
+	c.kit.Advance(5 * time.Second)
+	wantCode(t, "a join that brings too many partitions", c.send("a", consumerJoin("g", "late", "wide")), kerr.GroupMaxSizeReached)
+	owned := 0
+	for _, member := range c.members[1:] {
+		c.heartbeat(member)
+		owned += partitionsOf(member)
+	}
+	if owned != 200 {
+		t.Errorf("the members own %d of 200 partitions", owned)
+	}
+}
