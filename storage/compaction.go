@@ -40,10 +40,6 @@ type Purge struct {
 // Purge returns a value that changes whenever compaction removes a tombstone or a marker.
 func (l *Log) Purge() Purge { return Purge{Below: l.purged, count: l.purges} }
 
-func (l *Log) compacting() bool {
-	return l.swap != nil || l.maintenanceJob != nil && l.maintenanceJob.semaphore == l.folder.Volume.Cleaner
-}
-
 func (l *Log) compactionDue() int64 {
 	// While the checkpoint on the disk lists a swap, recovery would take new swap files for that one's.
 	if !l.config.Compact || l.maintenanceJob != nil || l.swap != nil || l.swapListed || l.schedule.retryAt != 0 {
@@ -115,12 +111,6 @@ func (t *cleaner) finish(l *Log, err error) {
 	}
 }
 
-// applyTo puts the new segments into a checkpoint.
-func (w *swap) applyTo(cp *checkpoint) {
-	cp.Segments = slices.Concat(w.segments, cp.Segments[w.replaced:])
-	cp.Cleaned, cp.Purged = w.cleaned, max(cp.Purged, w.purged)
-}
-
 func (w *swap) fileNames() (names []string) {
 	for _, info := range w.segments {
 		for _, name := range swappedNames(info) {
@@ -137,12 +127,6 @@ func swappedNames(s segment.Info) []string {
 		names = append(names, s.IndexName(segment.TxnIndex))
 	}
 	return names
-}
-
-// dropSwap returns up a compaction for whose checkpoint the disk has no room.
-func (l *Log) dropSwap() {
-	l.dirty.obsolete = append(l.dirty.obsolete, l.swap.fileNames()...)
-	l.swap = nil
 }
 
 // completeSwap is step 3. Leases keep the old files open, and so keep their bytes.

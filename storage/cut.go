@@ -1,8 +1,6 @@
 package storage
 
-import (
-	"github.com/troupe-mq/troupe/storage/segment"
-)
+import "github.com/troupe-mq/troupe/storage/segment"
 
 // Truncate removes the batches that end at or after an offset, and rolls back the
 // high watermark, the epochs and the state of producers to match. Below the start
@@ -47,9 +45,14 @@ func (l *Log) CutDamage(now int64) *Job {
 func (l *Log) beginCut(offset int64, reset bool, now int64) *Job {
 	l.folder.Renew()
 	l.retire()
+	// The high watermark on the disk lags, so all that the log held when it was opened may be committed.
+	keepBelow := max(l.highWatermark, l.endAtOpen)
+	if l.damage != nil {
+		keepBelow = never
+	}
 	l.cutting = &cutTask{reset: reset, heal: l.damage != nil, recovery: recovery{
 		folder: l.folder.Folder, config: l.config, now: now, limit: max(offset, 0), verify: l.damage != nil,
-		start: l.start, highWatermark: l.highWatermark, keepBelow: l.mayBeCommitted(),
+		start: l.start, highWatermark: l.highWatermark, keepBelow: keepBelow,
 	}}
 	j := l.newJob(l.cutting, l.folder.Volume.Workers)
 	j.exclusive = true

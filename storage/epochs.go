@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"slices"
 	"sort"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -41,12 +40,6 @@ func (e epochs) at(offset int64) int32 {
 	return e[len(e)-1].Epoch
 }
 
-// trim forgets what a log that begins at start no longer needs. The epoch of the
-// offset before start stays, so that an emptied log still knows its last epoch.
-func (e *epochs) trim(start int64) {
-	*e = slices.Delete(*e, 0, max(len(e.before(start))-1, 0))
-}
-
 // StartEpoch begins a leader epoch at the end of the log, unless it has begun
 // already, and returns its first offset.
 func (l *Log) StartEpoch(epoch int32) int64 {
@@ -59,7 +52,7 @@ func (l *Log) StartEpoch(epoch int32) int64 {
 }
 
 // LastEpoch returns the leader epoch of the last batch, or -1.
-func (l *Log) LastEpoch() int32 { return l.lastEpoch() }
+func (c *logState) LastEpoch() int32 { return c.epochs.at(c.end() - 1) }
 
 // EpochAt returns the leader epoch in which an offset was or will be written, or -1.
 func (l *Log) EpochAt(offset int64) int32 { return l.epochs.at(offset) }

@@ -158,7 +158,8 @@ func (in *inspector) inspectSegment(info *segment.Info, nextBase int64, open boo
 	})
 	for i := 0; i < segment.IndexCount && err == nil; i++ {
 		name := in.actualName(info, info.IndexName(i))
-		if err = info.IndexSums[i].Verify(in.folder, name, nil); errors.Is(err, segment.ErrIndex) {
+		err = info.IndexSums[i].Verify(in.folder, name, nil)
+		if errors.Is(err, segment.ErrIndex) {
 			in.noteRepair("%s does not match its checksum; delete it, and a broker rebuilds it", in.folder.Path(name))
 			err = nil
 		}

@@ -78,7 +78,10 @@ func (l *Log) updateSchedule(now int64) {
 	if s.recheckCompaction && l.config.Compact && l.size > 0 {
 		s.compactAt, s.recheckCompaction = min(s.compactAt, after(now, l.config.CleanerBackoffMs)), false
 	}
-	l.scheduleScrub()
+	if interval := l.config.ScrubIntervalMs; s.scrubAt == never && interval > 0 && l.size > 0 {
+		wait := min(interval, firstScrubMs)
+		s.scrubAt = now + wait - l.folder.Jitter%(wait/2+1)
+	}
 }
 
 // NextJob applies retention and producer expiry, and returns the next job that is

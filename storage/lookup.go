@@ -67,12 +67,16 @@ func (l *Log) FindMaxTime(limit int64) (Found, error) {
 			greatest = max(greatest, s.MaxTimestamp)
 			continue
 		}
-		from, floor, err := l.knownMaxTime(s, limit)
+		// The time index gives the greatest timestamp up to some offset, unless the log starts inside the segment.
+		known, _, err := l.searchTimes(s, func(e segment.TimeEntry) bool { return e.Offset < limit })
 		if err != nil {
 			return notFound, err
 		}
-		floor = max(floor, greatest) + 1
-		err = l.records(s, from, limit, &floor, func(f Found) bool {
+		if s.Base < l.start {
+			known = segment.TimeEntry{Timestamp: batch.NoTimestamp, Offset: l.start}
+		}
+		floor := max(known.Timestamp, greatest) + 1
+		err = l.records(s, known.Offset, limit, &floor, func(f Found) bool {
 			floor = f.Timestamp + 1
 			return true
 		})
@@ -85,16 +89,6 @@ func (l *Log) FindMaxTime(limit int64) (Found, error) {
 		return notFound, nil
 	}
 	return l.FindTime(greatest, limit)
-}
-
-// knownMaxTime returns an offset, and the greatest timestamp from the log's start
-// to there, as far as the time index tells.
-func (l *Log) knownMaxTime(s *segment.Segment, limit int64) (offset, timestamp int64, err error) {
-	last, _, err := l.searchTimes(s, func(e segment.TimeEntry) bool { return e.Offset < limit })
-	if s.Base < l.start {
-		return l.start, batch.NoTimestamp, err
-	}
-	return last.Offset, last.Timestamp, err
 }
 
 // SkipGap returns the offset at which the next batch starts, if compaction has removed

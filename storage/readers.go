@@ -11,8 +11,8 @@ import (
 
 const (
 	// verifiedMs is how long bytes that were verified for one reader may be served to others
-	// without another check. They are still in the page cache then. It is also the longest that
-	// a reader which finds them damaged has to ask again, before the log looks at them.
+	// without another check. They are still in the page cache then. A reader that finds them
+	// damaged and keeps asking gets a checked read after this time at the latest.
 	verifiedMs = 2000
 	// maxVerifiedRanges bounds the ranges that a log remembers. A range grows for a quarter
 	// of verifiedMs, so this is enough for four readers at different places.

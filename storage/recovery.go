@@ -28,7 +28,7 @@ type recovery struct {
 	closedCleanly bool
 	// start and highWatermark are the owner's, which a checkpoint may not have yet.
 	start, highWatermark int64
-	// keepBelow is [Log.mayBeCommitted], for a cut. It is never if the log is damaged.
+	// keepBelow is, for a cut, the offset below which records may be committed. It is never if the log is damaged.
 	keepBelow int64
 	// redundant says that the leader has the records that the cut removes.
 	redundant bool
@@ -76,10 +76,7 @@ func (r *recovery) run() (*logState, error) {
 	if err := r.setAsideRest(c); err != nil {
 		return nil, err
 	}
-	if err := r.repair(c); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return c, r.repair(c)
 }
 
 func (r *recovery) list() (err error) {

@@ -3,8 +3,8 @@ package storage
 import (
 	"errors"
 	"io"
+	"path"
 	"slices"
-	"strings"
 
 	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/vfs"
@@ -121,10 +121,10 @@ func (r *recovery) saveRebuilt(c *logState) error {
 func (r *recovery) removeLeftovers(c *logState) error {
 	var leftovers []string
 	var epochFlag string
-	if c.end() > c.recoveryPoint && c.lastEpoch() >= 0 {
+	if c.end() > c.recoveryPoint && c.LastEpoch() >= 0 {
 		// The flags of later epochs are about to be removed, so the last batch's epoch needs its own.
-		epochFlag = segment.FileName(int64(c.lastEpoch()), epochSuffix)
-		if !r.has(epochFlag) && c.lastEpoch() > r.saved.Epochs.at(c.recoveryPoint) {
+		epochFlag = segment.FileName(int64(c.LastEpoch()), epochSuffix)
+		if !r.has(epochFlag) && c.LastEpoch() > r.saved.Epochs.at(c.recoveryPoint) {
 			if err := r.folder.Touch(epochFlag); err != nil {
 				return err
 			}
@@ -147,7 +147,8 @@ func (r *recovery) removeLeftovers(c *logState) error {
 			if s.Base != number || suffix == segment.IndexSuffixes[segment.TxnIndex] && s.IndexSums[segment.TxnIndex].Size == 0 {
 				leftovers = append(leftovers, entry.Name)
 			}
-		case suffix == epochSuffix, suffix == suspectSuffix, suffix == startSuffix, isLeftover(suffix):
+		case suffix == epochSuffix, suffix == suspectSuffix, suffix == startSuffix,
+			slices.Contains([]string{swapSuffix, deletedSuffix, vfs.TempSuffix}, path.Ext(suffix)):
 			leftovers = append(leftovers, entry.Name)
 		}
 	}
@@ -156,17 +157,13 @@ func (r *recovery) removeLeftovers(c *logState) error {
 	}
 	// The newest go first, so that a crash here leaves a log with no hole.
 	slices.Reverse(leftovers)
-	if err := r.folder.Remove(leftovers...); err != nil {
-		return err
-	}
 	for _, name := range leftovers {
+		if err := r.folder.Remove(name); err != nil {
+			return err
+		}
 		delete(r.sizes, name)
 	}
 	return r.folder.SyncNames()
-}
-
-func isLeftover(suffix string) bool {
-	return strings.HasSuffix(suffix, swapSuffix) || strings.HasSuffix(suffix, deletedSuffix) || strings.HasSuffix(suffix, vfs.TempSuffix)
 }
 
 // shorten trims the files. For a cut, it first creates the next segment's file. Then no later

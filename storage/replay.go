@@ -118,7 +118,7 @@ func (r *recovery) nextBatch(c *logState, scan *segment.Scanner, info *segment.I
 	if err != nil {
 		return nil, err
 	}
-	least, most := c.lastEpoch(), r.maxEpoch
+	least, most := c.LastEpoch(), r.maxEpoch
 	if checkpointed {
 		// The epochs of what lies before the log's start may be forgotten.
 		least = c.epochs.at(b.LastOffset())

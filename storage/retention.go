@@ -15,7 +15,8 @@ func (l *Log) AdvanceStart(offset int64) {
 	offset = min(offset, l.highWatermark)
 	if offset > l.start && l.cutting == nil {
 		l.start = offset
-		l.epochs.trim(offset)
+		// The epoch of the offset before the start stays, so that an emptied log still knows its last epoch.
+		l.epochs = slices.Delete(l.epochs, 0, max(len(l.epochs.before(offset))-1, 0))
 		l.dirty.checkpointNow()
 	}
 }
@@ -23,8 +24,9 @@ func (l *Log) AdvanceStart(offset int64) {
 // retentionDue returns the time at which the oldest segment may go.
 func (l *Log) retentionDue() int64 {
 	s, c := l.segments[0], &l.config
+	compacting := l.swap != nil || l.maintenanceJob != nil && l.maintenanceJob.semaphore == l.folder.Volume.Cleaner
 	switch {
-	case s.Size == 0 || s.Next > l.highWatermark || l.compacting():
+	case s.Size == 0 || s.Next > l.highWatermark || compacting:
 		return never
 	case s.Next <= l.start:
 		return l.now
@@ -58,8 +60,8 @@ func (l *Log) dropOldest() {
 // deleteTask deletes expired segments without waiting for the log's other data to be synced.
 // On a saturated disk that takes many seconds, in which writes would outrun retention.
 //
-// It first stores a checkpoint that no longer needs them, and that claims no new data: the last one less
-// those segments or, if the last one ends before them, an empty one at the first segment that stays.
+// It first stores a checkpoint that does not list them and claims no new data. That is the stored checkpoint
+// without those segments. If the stored one ends below the first segment that stays, it is the floor.
 // Indexes, and any segment that it fails to delete, are left to the next syncTask.
 type deleteTask struct {
 	folder *volume.Folder

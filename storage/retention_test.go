@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/troupe-mq/troupe/messages"
@@ -273,6 +274,38 @@ func TestDeletingAheadOfASyncSurvivesACrashAtEveryStep(t *testing.T) {
 				}
 				if r.EndOffset() >= 2 && (!slices.Equal(r.Producers(), want) || r.LastEpoch() < 0) {
 					t.Fatalf("%d more, variant %d, step %d: epoch %d, and producers %+v, want %+v", more, variant, step, r.LastEpoch(), r.Producers(), want)
+				}
+			}
+		}
+	}
+}
+
+func TestADeletionAndASyncMayEndInEitherOrder(t *testing.T) {
+	orders := map[string]func(deletion, stalled *storage.Job){
+		"the deletion last": func(deletion, stalled *storage.Job) {
+			stalled.Run()
+			deletion.Run()
+		},
+		"both at once": func(deletion, stalled *storage.Job) {
+			var both sync.WaitGroup
+			both.Go(deletion.Run)
+			both.Go(stalled.Run)
+			both.Wait()
+		},
+	}
+	for name, run := range orders {
+		for _, more := range []int{10, 20, 40} {
+			for _, checkpointed := range []bool{false, true} {
+				r, stalled := stalledRig(t, 1, checkpointed)
+				r.fill(more)
+				deletion, want := r.NextJob(r.now), r.Producers()
+				run(deletion, stalled)
+				r.must(errors.Join(r.Finish(stalled, r.now), r.Finish(deletion, r.now)))
+				start, synced := r.StartOffset(), r.SyncedOffset()
+				r.disk.PowerLoss()
+				r.boot()
+				if r.Err() != nil || r.StartOffset() != start || r.EndOffset() < synced || !slices.Equal(r.Producers(), want) {
+					t.Fatalf("%s, %d more: the log spans %d to %d, want %d to at least %d (%v, producers %+v)", name, more, r.StartOffset(), r.EndOffset(), start, synced, r.Err(), r.Producers())
 				}
 			}
 		}

@@ -31,13 +31,6 @@ type scrubProgress struct {
 	failures int
 }
 
-func (l *Log) scheduleScrub() {
-	if interval := l.config.ScrubIntervalMs; l.schedule.scrubAt == never && interval > 0 && l.size > 0 {
-		wait := min(interval, firstScrubMs)
-		l.schedule.scrubAt = l.now + wait - l.folder.Jitter%(wait/2+1)
-	}
-}
-
 func (l *Log) scrubDue() int64 {
 	if l.maintenanceJob != nil || l.swap != nil {
 		return never
@@ -122,18 +115,16 @@ func (t *scrubTask) finish(l *Log, err error) {
 		}
 		p.point, l.schedule.scrubAt = t.point, l.now+scrubRetryMs
 		l.scrubFailed(err)
-	case t.point.Position < t.info.Size:
+	case t.point.Position < t.info.Size, t.info.Size < p.segment.Size && p.segment != l.active():
 		p.point, p.failures = t.point, 0
 	case p.segment == l.active():
 		l.endScrubPass()
-	case t.info.Size < p.segment.Size:
-		p.point, p.failures = t.point, 0
 	default:
 		*p = scrubProgress{offset: t.info.Next}
 	}
 }
 
-// scrubFailed returns up on a file that keeps failing. A .log file then counts as damaged, and an index is rebuilt.
+// scrubFailed gives up on a file that keeps failing. A .log file then counts as damaged, and an index is rebuilt.
 func (l *Log) scrubFailed(err error) {
 	p, s := &l.scrub, l.scrub.segment
 	path := l.folder.Path(s.LogName())

@@ -20,15 +20,6 @@ type fileRange struct {
 	offset         int64
 }
 
-// mayBeCommitted returns the offset below which the log's records may be committed. The
-// high watermark on the disk lags, so that includes all that the log held when it was opened.
-func (l *Log) mayBeCommitted() int64 {
-	if l.damage != nil {
-		return never
-	}
-	return max(l.highWatermark, l.endAtOpen)
-}
-
 // rangesFrom returns the segments that reach past an offset, whole.
 func (r *recovery) rangesFrom(offset int64) (ranges []fileRange) {
 	var bases []int64
@@ -44,8 +35,9 @@ func (r *recovery) rangesFrom(offset int64) (ranges []fileRange) {
 	return ranges
 }
 
-// rangesAfter returns what the folder holds beyond the end of c.
-func (r *recovery) rangesAfter(c *logState) (ranges []fileRange) {
+// setAsideRest sets aside what the folder holds beyond the end of c, if that may be committed.
+func (r *recovery) setAsideRest(c *logState) error {
+	var ranges []fileRange
 	last := c.active()
 	for _, p := range r.rangesFrom(c.end()) {
 		if p.offset == last.Base {
@@ -55,12 +47,6 @@ func (r *recovery) rangesAfter(c *logState) (ranges []fileRange) {
 			ranges = append(ranges, p)
 		}
 	}
-	return ranges
-}
-
-// setAsideRest sets aside what the folder holds beyond the end of c, if that may be committed.
-func (r *recovery) setAsideRest(c *logState) error {
-	ranges := r.rangesAfter(c)
 	if r.limit != never {
 		if c.end() >= r.keepBelow {
 			return nil

@@ -67,7 +67,6 @@ const maxDirtySnapshots = 16
 
 func (c *logState) active() *segment.Segment { return c.segments[len(c.segments)-1] }
 func (c *logState) end() int64               { return c.active().Next }
-func (c *logState) lastEpoch() int32         { return c.epochs.at(c.end() - 1) }
 
 // find returns the index of the segment that spans an offset.
 func (c *logState) find(offset int64) int {

@@ -50,8 +50,10 @@ type indexWrite struct {
 func (l *Log) planSync(withCheckpoint bool) *syncTask {
 	t := l.logState.planSync(l.folder.Folder, withCheckpoint)
 	if withCheckpoint && l.swap != nil {
+		cp := t.checkpoint
 		t.swap = l.swap
-		t.swap.applyTo(t.checkpoint)
+		cp.Segments = slices.Concat(l.swap.segments, cp.Segments[l.swap.replaced:])
+		cp.Cleaned, cp.Purged = l.swap.cleaned, max(cp.Purged, l.swap.purged)
 	} else if withCheckpoint && !l.swapListed {
 		t.deletableBelow = min(l.recoveryPoint, l.segments[0].Base)
 	}
@@ -91,8 +93,18 @@ func (t *syncTask) run() error {
 	if err := t.folder.SyncData(needed, t.mayBeDeleted); err != nil {
 		return err
 	}
-	if err := t.syncNames(); err != nil || t.checkpoint == nil {
-		return err
+	if t.dirty.names {
+		if err := t.folder.SyncNames(); err != nil {
+			return err
+		}
+	}
+	if t.syncParent {
+		if err := t.folder.SyncParent(); err != nil {
+			return err
+		}
+	}
+	if t.checkpoint == nil {
+		return nil
 	}
 	err := t.commit()
 	if errors.Is(err, errDiskFull) {
@@ -132,19 +144,6 @@ func (t *syncTask) deleteObsolete() {
 	if failure != nil {
 		t.folder.Warn("cannot remove a file that the log no longer needs", failure)
 	}
-}
-
-func (t *syncTask) syncNames() error {
-	f := t.folder
-	if t.dirty.names {
-		if err := f.SyncNames(); err != nil {
-			return err
-		}
-	}
-	if t.syncParent {
-		return f.SyncParent()
-	}
-	return nil
 }
 
 // commit stores the indexes and snapshots, and then the checkpoint that relies on them.
@@ -244,7 +243,8 @@ func (t *syncTask) finish(l *Log, err error) {
 		l.dirty.checkpointNow()
 		l.schedule.retryAt = l.now + fullDiskRetryMs
 		if t.swap != nil {
-			l.dropSwap()
+			// There is no room for the checkpoint that would commit the compaction, so it is given up.
+			l.dirty.obsolete, l.swap = append(l.dirty.obsolete, t.swap.fileNames()...), nil
 		}
 	case err != nil:
 		l.fail(err)

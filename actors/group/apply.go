@@ -36,7 +36,10 @@ func (c *coordinator) Apply(entry journal.Entry) error {
 	g.exists = true
 	switch v := value.(type) {
 	case *kmsg.OffsetCommitValue:
-		c.setOffset(g, topicPartition{key.Topic, key.Partition}, newOffset(v, entry.Offset), entry.Producer)
+		c.setOffset(g, topicPartition{key.Topic, key.Partition}, offset{
+			offset: v.Offset, leaderEpoch: v.LeaderEpoch, metadata: v.Metadata, topicID: v.TopicID,
+			committedAt: v.CommitTimestamp, expiresAt: v.ExpireTimestamp, position: entry.Offset,
+		}, entry.Producer)
 	case *kmsg.GroupMetadataValue:
 		g.stored, g.storedBytes = v, storedSize(v)
 	default:

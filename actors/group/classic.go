@@ -111,12 +111,12 @@ func (cg *classicGroup) add(m *classicMember) {
 
 // removePendingMember forgets a pending member ID, and reports whether there was one.
 func (cg *classicGroup) removePendingMember(id string) bool {
-	_, pendingMembers := cg.pendingMembers[id]
-	if pendingMembers {
+	_, found := cg.pendingMembers[id]
+	if found {
 		delete(cg.pendingMembers, id)
 		cg.pendingMemberBytes -= entryBytes + len(id)
 	}
-	return pendingMembers
+	return found
 }
 
 // remove takes a member out, and answers its parked requests with code.

@@ -78,7 +78,7 @@ func newConsumerGroup() *consumerGroup {
 		epoch: firstEpoch, targetEpoch: firstEpoch,
 		members: map[string]*consumer{}, byInstance: map[string]*consumer{},
 		targets: map[string][]messages.PartitionID{}, owners: map[messages.PartitionID]int{},
-		assignorVotes: map[string]int{}, support: map[string]int{},
+		assignorVotes: map[string]int{}, support: map[string]int{}, deferredTopics: map[messages.UUID]bool{},
 	}
 }
 
@@ -89,7 +89,7 @@ func (cg *consumerGroup) set(memberID string, value record.Value) {
 		cg.epoch, cg.topicsHash, cg.checkedVersion = v.Epoch, v.TopicsHash, 0
 	case *record.TargetEpoch:
 		cg.targetEpoch, cg.assignedAt = v.Epoch, v.UnixMilli
-		cg.deferredTopics, cg.deferredPartitions = nil, 0
+		cg.deferredTopics, cg.deferredPartitions = map[messages.UUID]bool{}, 0
 	case *record.Target:
 		cg.targetPartitions += len(v.Partitions) - len(cg.targets[memberID])
 		cg.targets[memberID] = v.Partitions

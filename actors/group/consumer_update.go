@@ -50,15 +50,12 @@ type memberUpdate struct {
 // advance brings the group epoch up to date, then the targets, then the member.
 func (c *coordinator) advance(u *memberUpdate, owned ownership) {
 	g, cg, m := u.g, u.cg, u.after
-	var (
-		known  consumer
-		target []messages.PartitionID
-	)
+	var known consumer
+	var target []messages.PartitionID
 	if u.before != nil {
 		known, target = *u.before, cg.targets[u.before.id]
 	}
-	renamed := u.before != nil && known.id != m.id
-	if renamed {
+	if u.before != nil && known.id != m.id { // A static member has come back under a new ID.
 		u.records = append(u.records, g.memberTombstones(known.id)...)
 		u.put(g.memberKey(record.TargetKind, m.id), &record.Target{Partitions: target})
 	}
@@ -163,9 +160,6 @@ func (c *coordinator) commitUpdate(u *memberUpdate, call *coordination.Call, the
 	c.write(u.records, &write{group: u.g, cause: u.cause, reserved: reserved, refuse: call.Answer, then: func() {
 		cg := u.g.consumer
 		for _, topic := range u.deferredTopics {
-			if cg.deferredTopics == nil {
-				cg.deferredTopics = map[messages.UUID]bool{}
-			}
 			cg.deferredTopics[topic.ID] = true
 			cg.deferredPartitions += len(topic.Partitions)
 		}

@@ -1,3 +1,18 @@
+// Package group is the group coordinator: it keeps the committed offsets and runs
+// the rebalances of the groups that hash to one partition of __consumer_offsets.
+// It speaks the classic protocol and the consumer protocol (KIP-848), and moves a
+// live group from either to the other.
+//
+// The coordinator is a plain state machine that package journal runs. Two rules
+// make a failover safe:
+//
+//   - Nothing is handed out before it has committed: neither an assignment, nor a
+//     member epoch, nor the new ID of a static member that the log knows.
+//   - While a write that changes a group's membership is under way, all else that
+//     could change the group waits. Each decision thus starts from the state that
+//     its records will be applied to. Offset commits overlap with each other.
+//
+// This package is the broker's own and may change in any release.
 package group
 
 import (
@@ -10,12 +25,58 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/journal"
+	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// coordinator implements [journal.Machine].
+// Config is what a group coordinator is made of.
+type Config struct {
+	coordination.Placement
+	// Memory is shared by the broker's coordinators.
+	Memory *Memory
+}
+
+// New makes a coordinator. It takes [*coordination.Call], and [coordination.TopicsDeleted].
+// While it has no group it holds no timer.
+func New(config Config) stage.Actor {
+	return journal.New(journal.Config{
+		Placement: config.Placement,
+		New: func(env journal.Env) journal.Machine {
+			return &coordinator{
+				config: config, env: env,
+				groups: map[string]*group{}, transactions: map[int64][]string{}, offsetsByTopic: map[string]map[string]int{},
+			}
+		},
+		Limits:  func() journal.Limits { return writeLimits(config.View()) },
+		Loading: whileLoading,
+	})
+}
+
+// writeLimits allows a batch far above max.message.bytes, because a change to a group's members
+// must commit whole. It has room for a group of group.max.bytes with the largest SyncGroup. The
+// floor is for groups that were stored before the setting was lowered, and the ceiling keeps a
+// batch well within what a follower fetches.
+func writeLimits(view *metadata.View) journal.Limits {
+	const assignmentBytes, floor, ceiling = 36 << 20, 100 << 20, 512 << 20
+	members := min(max(int(view.Settings.Limits.GroupBytes)+assignmentBytes, floor), ceiling)
+	return journal.Limits{CommitTimeout: view.Settings.OffsetsCommitTimeout, MaxBatchBytes: max(coordination.Groups.MaxMessageBytes(view), members)}
+}
+
+// whileLoading gives the codes that Kafka gives. Clients do not expect COORDINATOR_LOAD_IN_PROGRESS for a
+// heartbeat or a sync. A heartbeat may succeed, since all sessions restart when the load ends.
+func whileLoading(request kmsg.Request) messages.Code {
+	switch request.(type) {
+	case *kmsg.HeartbeatRequest:
+		return 0
+	case *kmsg.SyncGroupRequest:
+		return kerr.RebalanceInProgress.Code
+	}
+	return kerr.CoordinatorLoadInProgress.Code
+}
+
+// coordinator is the [journal.Machine] of one partition of __consumer_offsets.
 type coordinator struct {
 	config Config
 	env    journal.Env
@@ -39,13 +100,18 @@ type coordinator struct {
 	callBytes int
 }
 
-// Handle implements [journal.Machine].
 func (c *coordinator) Handle(now journal.Now, message any) journal.Effects {
 	c.now, c.view, c.writes, c.callBytes = now, c.config.View(), nil, 0
 	c.catchUpTopics()
 	switch m := message.(type) {
 	case journal.Loaded:
-		c.resumeLoaded()
+		// Every member gets a whole session timeout in which to find its new coordinator.
+		for _, g := range sortedValues(c.groups) {
+			c.restoreClassic(g)
+			c.restartSessions(g)
+			c.forgetIfUnused(g)
+		}
+		c.sweep(sortedKeys(c.groups), false)
 	case journal.Tick:
 		c.tick()
 	case journal.Overdue:
@@ -111,17 +177,6 @@ func (c *coordinator) serve(call *coordination.Call) {
 	default:
 		call.Abort()
 	}
-}
-
-// resumeLoaded resumes the loaded groups. Every member gets a whole session timeout in which to find its new
-// coordinator.
-func (c *coordinator) resumeLoaded() {
-	for _, g := range sortedValues(c.groups) {
-		c.restoreClassic(g)
-		c.restartSessions(g)
-		c.forgetIfUnused(g)
-	}
-	c.sweep(sortedKeys(c.groups), false)
 }
 
 // submitCall checks the group ID, and queues the call as one of the group's tasks.

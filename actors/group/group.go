@@ -35,8 +35,10 @@ type group struct {
 
 	// classic is the live state of a classic group. It starts from stored, and runs ahead of it during a
 	// rebalance.
-	classic       classicGroup
-	lastRebalance lastRebalance
+	classic classicGroup
+	// These describe the last rebalance under this coordinator. They are only shown to operators, and are not stored.
+	rebalancedAt    int64
+	rebalanceReason string
 
 	queue []task
 	// writes counts those under way, and late those of them that are overdue.

@@ -97,13 +97,11 @@ func (c *coordinator) commit(groupID string, cm *commit) {
 	c.submit(groupID, task{refuse: cm.refuse, run: func(g *group) {
 		if code := c.mayCommit(g, cm); code != 0 {
 			cm.refuse(code)
-			return
-		}
-		if c.atGroupLimit(g) {
+		} else if c.atGroupLimit(g) {
 			cm.refuse(kerr.PolicyViolation.Code)
-			return
+		} else {
+			c.storeOffsets(g, cm)
 		}
-		c.storeOffsets(g, cm)
 	}})
 }
 
@@ -113,7 +111,13 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 	room, reserved, short := coordination.Groups.MaxMessageBytes(c.view), 0, false
 	c.updateMemory(g)
 	for _, item := range cm.items {
-		*item.code = c.checkItem(item)
+		switch {
+		case item.unknown:
+		case c.view.TopicByID(item.topic.ID) == nil: // It was deleted while the request waited.
+			*item.code = kerr.UnknownTopicOrPartition.Code
+		case len(item.metadata) > min(int(c.view.Settings.OffsetMetadataMaxBytes), record.MaxString):
+			*item.code = kerr.OffsetMetadataTooLarge.Code
+		}
 		if *item.code != 0 {
 			continue
 		}
@@ -123,7 +127,14 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 			*item.code, short = code, true
 			continue
 		}
-		r := put(g.offsetKey(p), cm.value(item, c.now.UnixMilli))
+		value := &kmsg.OffsetCommitValue{
+			Version: 4, Offset: item.offset, LeaderEpoch: item.leaderEpoch, Metadata: item.metadata,
+			CommitTimestamp: c.now.UnixMilli, ExpireTimestamp: cm.expiresAt, TopicID: item.topic.ID,
+		}
+		if cm.expiresAt != -1 {
+			value.Version = 1
+		}
+		r := put(g.offsetKey(p), value)
 		records, reserved, room = append(records, r), reserved+bytes, room-len(r.Key)-len(r.Value)
 		if room < 0 {
 			c.logLimit("max.message.bytes", g)
@@ -141,29 +152,6 @@ func (c *coordinator) storeOffsets(g *group, cm *commit) {
 	}
 	c.start(&journal.Write{Records: records, Producer: cm.producer},
 		&write{group: g, shared: true, reserved: usage{offsets: reserved}, then: done, refuse: cm.refuse})
-}
-
-func (c *coordinator) checkItem(item commitItem) messages.Code {
-	switch {
-	case item.unknown:
-		return *item.code
-	case c.view.TopicByID(item.topic.ID) == nil: // It was deleted while the request waited.
-		return kerr.UnknownTopicOrPartition.Code
-	case len(item.metadata) > min(int(c.view.Settings.OffsetMetadataMaxBytes), record.MaxString):
-		return kerr.OffsetMetadataTooLarge.Code
-	}
-	return 0
-}
-
-func (cm *commit) value(item commitItem, unixMilli int64) *kmsg.OffsetCommitValue {
-	value := &kmsg.OffsetCommitValue{
-		Version: 4, Offset: item.offset, LeaderEpoch: item.leaderEpoch, Metadata: item.metadata,
-		CommitTimestamp: unixMilli, ExpireTimestamp: cm.expiresAt, TopicID: item.topic.ID,
-	}
-	if cm.expiresAt != -1 {
-		value.Version = 1
-	}
-	return value
 }
 
 // mayCommit checks that the sender is a current member of the group, or may commit without being one.

@@ -16,8 +16,14 @@ func (c *coordinator) fetchGroup(asked kmsg.OffsetFetchRequestGroup, request *km
 	if answer.ErrorCode != 0 {
 		return answer
 	}
-	if asked.Topics == nil {
-		asked.Topics = c.committedTopics(g)
+	if asked.Topics == nil { // That asks for all that the group has committed.
+		for _, p := range g.partitions(func(p topicPartition, o offset) bool { return g.offsets[p] == o && !c.topicDeleted(p, o) }) {
+			if n := len(asked.Topics); n == 0 || asked.Topics[n-1].Topic != p.topic {
+				asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic, TopicID: c.view.Topic(p.topic).ID})
+			}
+			last := &asked.Topics[len(asked.Topics)-1]
+			last.Partitions = append(last.Partitions, p.index)
+		}
 	}
 	for _, t := range asked.Topics {
 		answer.Topics = append(answer.Topics, c.fetchTopic(g, t, request))
@@ -38,19 +44,6 @@ func (g *group) mayFetch(asked kmsg.OffsetFetchRequestGroup) messages.Code {
 		return kerr.IllegalGeneration.Code
 	}
 	return kerr.StaleMemberEpoch.Code
-}
-
-// committedTopics gives the request that asks for all that a group has committed.
-func (c *coordinator) committedTopics(g *group) []kmsg.OffsetFetchRequestGroupTopic {
-	var topics []kmsg.OffsetFetchRequestGroupTopic
-	for _, p := range g.partitions(func(p topicPartition, o offset) bool { return g.offsets[p] == o && !c.topicDeleted(p, o) }) {
-		if len(topics) == 0 || topics[len(topics)-1].Topic != p.topic {
-			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: p.topic, TopicID: c.view.Topic(p.topic).ID})
-		}
-		last := &topics[len(topics)-1]
-		last.Partitions = append(last.Partitions, p.index)
-	}
-	return topics
 }
 
 func (c *coordinator) fetchTopic(g *group, asked kmsg.OffsetFetchRequestGroupTopic, request *kmsg.OffsetFetchRequest) kmsg.OffsetFetchResponseGroupTopic {

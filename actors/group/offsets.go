@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/troupe-mq/troupe/actors/journal"
 	"github.com/troupe-mq/troupe/messages"
 )
@@ -31,13 +29,6 @@ type offset struct {
 	committedAt, expiresAt int64
 	// position is the record's offset in the coordinator's log.
 	position int64
-}
-
-func newOffset(v *kmsg.OffsetCommitValue, position int64) offset {
-	return offset{
-		offset: v.Offset, leaderEpoch: v.LeaderEpoch, metadata: v.Metadata, topicID: v.TopicID,
-		committedAt: v.CommitTimestamp, expiresAt: v.ExpireTimestamp, position: position,
-	}
 }
 
 // setOffset stores an offset, or holds it until the producer's transaction ends.

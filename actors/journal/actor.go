@@ -146,16 +146,6 @@ func (a *actor) handle(message any) {
 	}
 }
 
-func (a *actor) startServing() {
-	a.serving = true
-	a.handle(Loaded{})
-	for len(a.waiting) > 0 {
-		a.call(a.waiting[0].call)
-		a.waiting = a.waiting[1:]
-	}
-	a.waiting = nil
-}
-
 // discard throws the machine away and aborts the calls that it has not answered.
 func (a *actor) discard() {
 	if a.machine != nil {
@@ -183,7 +173,14 @@ func (a *actor) onAlarm() {
 	if !a.serving {
 		return
 	}
-	a.reportOverdue(now)
+	for _, w := range a.writes {
+		if w.due.After(now) {
+			a.alarm.By(w.due)
+		} else if !w.due.IsZero() {
+			w.due = time.Time{}
+			a.handle(Overdue{Write: w.Write})
+		}
+	}
 	if a.deadline.After(now) {
 		a.alarm.By(a.deadline)
 	} else if !a.deadline.IsZero() {

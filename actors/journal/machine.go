@@ -80,18 +80,6 @@ type Write struct {
 	Purpose any
 }
 
-// entries gives the write as it stands in the log, starting at offset.
-func (w *Write) entries(offset int64) []Entry {
-	if w.Marker != nil {
-		return []Entry{{Offset: offset, Marker: w.Marker}}
-	}
-	entries := make([]Entry, len(w.Records))
-	for i, record := range w.Records {
-		entries[i] = Entry{Offset: offset + int64(i), Record: record, Producer: w.Producer}
-	}
-	return entries
-}
-
 // Loaded tells a machine that it has applied the whole log and may now serve requests.
 type Loaded struct{}
 

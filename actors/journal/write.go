@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/batch"
 )
 
 type pendingWrite struct {
@@ -37,6 +38,20 @@ func (a *actor) write(now Now, w *Write) {
 	a.Replica.Send(request)
 }
 
+func encode(w *Write, unixMilli int64) []byte {
+	if w.Marker != nil {
+		return w.Marker.Build(unixMilli)
+	}
+	var builder batch.Builder
+	if w.Producer != nil {
+		builder.Producer = &batch.Producer{ID: w.Producer.ID, Epoch: w.Producer.Epoch, Sequence: -1, Transactional: true}
+	}
+	for _, record := range w.Records {
+		builder.Add(unixMilli, record.Key, record.Value)
+	}
+	return builder.Build()
+}
+
 func (a *actor) onAppended(w *pendingWrite, answer messages.Appended) {
 	if i := slices.Index(a.writes, w); i == 0 {
 		a.writes[0], a.writes = nil, a.writes[1:]
@@ -46,14 +61,20 @@ func (a *actor) onAppended(w *pendingWrite, answer messages.Appended) {
 	switch {
 	case !a.serving:
 	case answer.Code == 0 && answer.BaseOffset == a.next:
-		entries := w.entries(answer.BaseOffset)
+		entries := make([]Entry, len(w.Records))
+		for i, record := range w.Records {
+			entries[i] = Entry{Offset: a.next + int64(i), Record: record, Producer: w.Producer}
+		}
+		if w.Marker != nil {
+			entries = []Entry{{Offset: a.next, Marker: w.Marker}}
+		}
 		if a.apply(entries) {
 			a.next += int64(len(entries))
 			a.backoff = 0
 			a.handle(Finished{Write: w.Write})
 		}
 		return
-	case provesNothingWritten(answer.Code):
+	case slices.Contains(nothingWritten, answer.Code):
 		a.handle(Finished{Write: w.Write, Code: answer.Code})
 		return
 	default:
@@ -68,23 +89,8 @@ func (a *actor) onAppended(w *pendingWrite, answer messages.Appended) {
 	}
 }
 
-func provesNothingWritten(code messages.Code) bool {
-	switch code {
-	case kerr.NotEnoughReplicas.Code, kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code,
-		kerr.InvalidProducerEpoch.Code, kerr.ProducerFenced.Code, kerr.InvalidTxnState.Code,
-		kerr.TransactionCoordinatorFenced.Code:
-		return true
-	}
-	return false
-}
-
-func (a *actor) reportOverdue(now time.Time) {
-	for _, w := range a.writes {
-		if w.due.After(now) {
-			a.alarm.By(w.due)
-		} else if !w.due.IsZero() {
-			w.due = time.Time{}
-			a.handle(Overdue{Write: w.Write})
-		}
-	}
+// nothingWritten lists the answers which prove that a batch is not in the log.
+var nothingWritten = []messages.Code{
+	kerr.NotEnoughReplicas.Code, kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code,
+	kerr.InvalidProducerEpoch.Code, kerr.ProducerFenced.Code, kerr.InvalidTxnState.Code, kerr.TransactionCoordinatorFenced.Code,
 }

@@ -24,7 +24,8 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 	if request.TransactionalID != nil {
 		id = *request.TransactionalID
 	}
-	if c.transactions[id] == nil && c.atIDLimit() {
+	topic := c.view.Topic(coordination.Transactions.Topic)
+	if c.transactions[id] == nil && topic != nil && len(c.transactions) >= settings.Share(c.view.Settings.Limits.TransactionalIDs, len(topic.Partitions)) {
 		loglimit.Reached(c.env.Logger, "cluster.max.transactional.ids", "client", call.Client.Host)
 		refuse(call, kerr.PolicyViolation.Code)
 		return
@@ -47,12 +48,6 @@ func (c *coordinator) initProducerID(call *coordination.Call, request *kmsg.Init
 		}
 		return false
 	}})
-}
-
-// atIDLimit reports whether this coordinator has its share of cluster.max.transactional.ids.
-func (c *coordinator) atIDLimit() bool {
-	topic := c.view.Topic(coordination.Transactions.Topic)
-	return topic != nil && len(c.transactions) >= settings.Share(c.view.Settings.Limits.TransactionalIDs, len(topic.Partitions))
 }
 
 // grant starts the write that gives an idle transactional ID to a producer. It reports false if a producer

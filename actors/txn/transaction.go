@@ -168,10 +168,3 @@ func (c *coordinator) takeProducerID(t *transaction) (id int64, ok bool) {
 	c.config.NewProducerID(func(id int64, ok bool) { c.env.Send(allocatedID{t, id, ok}) })
 	return noProducerID, false
 }
-
-func (c *coordinator) onAllocated(m allocatedID) {
-	if m.ok {
-		m.transaction.spareID = m.id
-	}
-	c.resume(m.transaction, m.ok)
-}

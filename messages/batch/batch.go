@@ -116,7 +116,6 @@ func (b Batch) NextOffset() int64 { return b.LastOffset() + 1 }
 // LeaderEpoch is the epoch of the leader that accepted the batch.
 func (b Batch) LeaderEpoch() int32 { return b.int32(leaderEpochAt) }
 
-// Codec says how the records are compressed.
 func (b Batch) Codec() Codec { return Codec(b.flags() & codecBits) }
 
 // Count is the number of records, which is 0 for a batch that compaction emptied.
@@ -163,7 +162,7 @@ func (b Batch) SetBaseOffset(offset int64) { be.PutUint64(b, uint64(offset)) }
 // SetLeaderEpoch stamps the batch in place.
 func (b Batch) SetLeaderEpoch(epoch int32) { be.PutUint32(b[leaderEpochAt:], uint32(epoch)) }
 
-// SetLogAppendTime returns all records one time, in place, and renews the CRC.
+// SetLogAppendTime gives all records one time, in place, and renews the CRC.
 func (b Batch) SetLogAppendTime(timestamp int64) {
 	b[attributesAt+1] |= logAppendTimeBit
 	be.PutUint64(b[maxTimestampAt:], uint64(timestamp))

@@ -47,7 +47,6 @@ func (c *Call) Answer(code messages.Code) {
 	}
 }
 
-// Abort implements [messages.Aborter].
 func (c *Call) Abort() { c.Reply.Send(nil) }
 
 // TopicsDeleted tells a coordinator of topics that its broker's current view no longer has.
@@ -62,7 +61,6 @@ type ListCommittedOffsets struct {
 	Reply messages.Reply[[]GroupOffsets]
 }
 
-// Abort implements [messages.Aborter].
 func (s *ListCommittedOffsets) Abort() { s.Reply.Send(nil) }
 
 // GroupOffsets is how far a group has committed.

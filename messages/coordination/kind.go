@@ -1,6 +1,7 @@
 package coordination
 
 import (
+	"slices"
 	"strconv"
 	"unicode/utf16"
 
@@ -54,21 +55,16 @@ var Transactions = &Kind{
 }
 
 // KindOf gives the kind that keeps its state in a topic, or nil.
-func KindOf(topic string) *Kind {
-	for _, kind := range Kinds {
-		if kind.Topic == topic {
-			return kind
-		}
-	}
-	return nil
-}
+func KindOf(topic string) *Kind { return findKind(func(k *Kind) bool { return k.Topic == topic }) }
 
 // KindForKeyType gives the kind that a FindCoordinator request asks for, or nil.
 func KindForKeyType(keyType int8) *Kind {
-	for _, kind := range Kinds {
-		if kind.KeyType == keyType {
-			return kind
-		}
+	return findKind(func(k *Kind) bool { return k.KeyType == keyType })
+}
+
+func findKind(matches func(*Kind) bool) *Kind {
+	if i := slices.IndexFunc(Kinds, matches); i >= 0 {
+		return Kinds[i]
 	}
 	return nil
 }

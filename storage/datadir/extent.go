@@ -159,7 +159,6 @@ func (d *Dir) KeepClean() error {
 	return d.disk.SyncDir(d.path)
 }
 
-// WasClean reports whether the last stop was clean.
 func (d *Dir) WasClean() bool { return d.cleanEpoch >= 0 }
 
 // CleanBrokerEpoch returns what the last stop passed to MarkClean, or -1 if it was not clean.

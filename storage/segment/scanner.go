@@ -78,7 +78,6 @@ func Scan(f *volume.Folder, name string, info *Info, use func(*Scanner) error) e
 	return err
 }
 
-// Close releases the scanner's buffer.
 func (s *Scanner) Close() { buffers.Put(s.pooled) }
 
 // More reports whether the segment goes on after the scanner's position.
@@ -249,4 +248,32 @@ func (s *Scanner) OrderDamage(reason string) *Damage {
 	d := s.Damage(reason)
 	d.Offset = s.base
 	return d
+}
+
+// Damage is a fault in data that was safely on the disk.
+type Damage struct {
+	File     string
+	Position int64
+	// Offset is the first offset that cannot be trusted.
+	Offset int64
+	Reason string
+	// Unreadable says that the disk gave errors, not wrong bytes, so the fault may pass.
+	Unreadable bool
+	// Segment is the base offset of the segment at fault.
+	Segment int64
+}
+
+func (d *Damage) Error() string {
+	return fmt.Sprintf("%s is damaged at position %d, which affects offset %d and later: %s", d.File, d.Position, d.Offset, d.Reason)
+}
+
+// AsDamage returns the damage that err reports, or nil.
+func AsDamage(err error) *Damage {
+	damage, _ := errors.AsType[*Damage](err)
+	return damage
+}
+
+// Missing is the damage of a segment whose file does not exist.
+func Missing(f *volume.Folder, base int64) *Damage {
+	return &Damage{File: f.Path(FileName(base, LogSuffix)), Offset: base, Reason: "the file is missing", Segment: base}
 }

@@ -26,7 +26,6 @@ const (
 	nameDigits = 20
 )
 
-// FileName returns the name of a numbered file.
 func FileName(number int64, suffix string) string { return fmt.Sprintf("%020d%s", number, suffix) }
 
 // ParseFileName undoes FileName. It rejects the folder's topic ID file, although that name may begin with 20 digits.
@@ -87,7 +86,6 @@ func (s *Info) Valid() bool {
 // LogName is the name of the file of batches.
 func (s *Info) LogName() string { return FileName(s.Base, LogSuffix) }
 
-// IndexName is the name of one of the indexes.
 func (s *Info) IndexName(kind int) string { return FileName(s.Base, IndexSuffixes[kind]) }
 
 // FileNames lists every file that may belong to the segment.

@@ -85,7 +85,7 @@ func (f *osFile) Size() (int64, error) {
 	return info.Size(), nil
 }
 
-// Link returns a file a second name, which may be in another folder. The name survives a
+// Link gives a file a second name, which may be in another folder. The name survives a
 // power loss once that folder is synced. Not every file system can do it, and none can
 // across volumes, so a caller must be ready to copy the file instead.
 func Link(disk FS, from, to string) error {

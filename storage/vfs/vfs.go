@@ -132,7 +132,6 @@ func RemoveIfExists(disk FS, path string) error {
 	return nil
 }
 
-// ReadFile returns a file's whole contents.
 func ReadFile(disk FS, path string) (data []byte, err error) {
 	err = With(disk, path, ReadOnly, func(f File) error {
 		size, err := f.Size()

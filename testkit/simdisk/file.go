@@ -8,7 +8,6 @@ import (
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-// file implements vfs.File.
 type file struct {
 	mount    *mount
 	node     *node

@@ -1,6 +1,7 @@
 package simdisk
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -227,10 +228,7 @@ const unbounded = 1 << 40
 
 func (m *mount) Space(dir string) (space vfs.Space, err error) {
 	err = m.do(OpList, dir, func() error {
-		space.Total = m.capacity
-		if space.Total == 0 {
-			space.Total = unbounded
-		}
+		space.Total = cmp.Or(m.capacity, unbounded)
 		space.Usable = max(space.Total-m.used, 0)
 		return nil
 	})

@@ -56,7 +56,6 @@ type Value interface {
 	ReadFrom(src []byte) error
 }
 
-// Encode gives the bytes of the key.
 func (k Key) Encode() []byte {
 	dst := make([]byte, 0, 10+len(k.Group)+len(k.Topic)+len(k.Member))
 	dst = kbin.AppendString(kbin.AppendInt16(dst, int16(k.Kind)), k.Group)

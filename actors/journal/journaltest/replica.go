@@ -38,7 +38,6 @@ type waiter struct {
 	offset  int64
 }
 
-// Send implements [messages.Mailbox].
 func (r *Replica) Send(message any) {
 	if r.Down {
 		message.(messages.Aborter).Abort()
@@ -145,9 +144,16 @@ func (r *Replica) Compact() error {
 		if err := b.Each(func(record *batch.Record) bool { records = append(records, *record); return true }); err != nil {
 			return err
 		}
+		var builder batch.Builder
+		if b.IsTransactional() {
+			builder.Producer = &batch.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch(), Sequence: -1, Transactional: true}
+		}
 		for _, record := range slices.Backward(records) {
 			if !replaced[string(record.Key)] && record.Value != nil {
-				kept = append(kept, singleRecordBatch(record, b))
+				builder.Add(record.Timestamp, record.Key, record.Value)
+				single := builder.Build()
+				single.SetBaseOffset(record.Offset)
+				kept = append(kept, single)
 			}
 			if !b.IsTransactional() {
 				replaced[string(record.Key)] = true
@@ -157,18 +163,6 @@ func (r *Replica) Compact() error {
 	slices.Reverse(kept)
 	r.Batches = kept
 	return nil
-}
-
-// singleRecordBatch gives a record of a batch as a batch of its own.
-func singleRecordBatch(record batch.Record, from batch.Batch) batch.Batch {
-	var builder batch.Builder
-	if from.IsTransactional() {
-		builder.Producer = &batch.Producer{ID: from.ProducerID(), Epoch: from.ProducerEpoch(), Sequence: -1, Transactional: true}
-	}
-	builder.Add(record.Timestamp, record.Key, record.Value)
-	b := builder.Build()
-	b.SetBaseOffset(record.Offset)
-	return b
 }
 
 type lease struct {
