@@ -130,8 +130,8 @@ func TestPasswords(t *testing.T) {
 	if !auth.CheckPassword(view, "billing", "secret") || auth.CheckPassword(view, "billing", "Secret") || auth.CheckPassword(view, "other", "secret") {
 		t.Error("only the user's own password may pass")
 	}
-	if stamp := auth.Stamp(view, "billing"); stamp == "" || stamp == auth.Stamp(viewOf(closed, user("new")), "billing") || auth.Stamp(view, "other") != "" {
-		t.Error("a stamp must follow the password")
+	if fingerprint := auth.PasswordFingerprint(view, "billing"); fingerprint == "" || fingerprint == auth.PasswordFingerprint(viewOf(closed, user("new")), "billing") || auth.PasswordFingerprint(view, "other") != "" {
+		t.Error("a fingerprint must follow the password")
 	}
 	decoy, known := auth.Credential(view, "other", rights.ScramSHA256)
 	again, _ := auth.Credential(viewOf(closed, user("new")), "other", rights.ScramSHA256)

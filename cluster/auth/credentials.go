@@ -51,9 +51,9 @@ func CheckPassword(view *metadata.View, user, password string) bool {
 	return false
 }
 
-// Stamp gives a text that changes when the user's password does, and is empty if
+// PasswordFingerprint gives a text that changes when the user's password does, and is empty if
 // there is no such user. A session that keeps it can tell when to end.
-func Stamp(view *metadata.View, user string) string {
+func PasswordFingerprint(view *metadata.View, user string) string {
 	u := view.Access.User(user)
 	if u == nil {
 		return ""

@@ -48,6 +48,14 @@ func check[Q kmsg.Request](f func(*guard, Q) messages.Code) rule {
 	return rule{check: func(g *guard) messages.Code { return f(g, g.request.(Q)) }}
 }
 
+// perItem is a rule that refuses or hides single items, and never a whole request.
+func perItem[Q kmsg.Request](f func(*guard, Q)) rule {
+	return check(func(g *guard, request Q) messages.Code {
+		f(g, request)
+		return 0
+	})
+}
+
 func onCluster(op kmsg.ACLOperation) rule {
 	return rule{check: func(g *guard) messages.Code { return g.needCluster(op) }}
 }
@@ -72,7 +80,7 @@ func (c caller) need(op kmsg.ACLOperation, resource kmsg.ACLResourceType, name s
 		return 0
 	}
 	origin := &c.conn.origin
-	c.conn.gateway.log.Info("denied an operation", "principal", cmp.Or(origin.Principal, auth.Anonymous), "client", origin.Host,
+	c.conn.gateway.config.Logger.Info("denied an operation", "principal", cmp.Or(origin.Principal, auth.Anonymous), "client", origin.Host,
 		"operation", op.String(), "resource", resource.String(), "name", name[:min(len(name), messages.MaxTopicName)], loglimit.Key, "denied operations")
 	switch resource {
 	case kmsg.ACLResourceTypeTopic:

@@ -352,7 +352,7 @@ func TestOnlyAPeerFetchesAsAReplicaAndNeedsNoACL(t *testing.T) {
 func TestAFloodOfDenialsIsLoggedAFewTimes(t *testing.T) {
 	var log strings.Builder
 	b := newBench(t, enforcing)
-	b.gateway.log = loglimit.New(slog.New(slog.NewTextHandler(&log, nil)), b.kit.Runtime().Now)
+	b.gateway.config.Logger = loglimit.New(slog.New(slog.NewTextHandler(&log, nil)), b.kit.Runtime().Now)
 	c := b.connect()
 	for range 20 {
 		ask[*kmsg.HeartbeatResponse](c, &kmsg.HeartbeatRequest{Group: "g"})

@@ -14,7 +14,9 @@ var _ = register(API{
 	Key: kmsg.DescribeACLs, Min: 1, Max: 3, MaxFrame: smallFrame,
 	layout: layout{i8, str, i8, str, str, i8, i8},
 	access: onCluster(opDescribe),
-	refuse: codeAt(func(r *kmsg.DescribeACLsResponse) *int16 { return &r.ErrorCode }),
+	refuse: refusal(func(_ *kmsg.DescribeACLsRequest, r *kmsg.DescribeACLsResponse, code messages.Code) {
+		r.ErrorCode, r.ErrorMessage = code, explainACLRefusal(code)
+	}),
 	handle: ifACLsEnforced(handler((*exchange).describeACLs)),
 })
 
@@ -51,7 +53,7 @@ var _ = register(API{
 	access: onCluster(opAlter),
 	refuse: refusal(func(q *kmsg.CreateACLsRequest, r *kmsg.CreateACLsResponse, code messages.Code) {
 		r.Results = each(q.Creations, func(_ kmsg.CreateACLsRequestCreation, out *kmsg.CreateACLsResponseResult) {
-			out.ErrorCode = code
+			out.ErrorCode, out.ErrorMessage = code, explainACLRefusal(code)
 		})
 	}),
 	handle: ifACLsEnforced(toController),
@@ -63,7 +65,7 @@ var _ = register(API{
 	access: onCluster(opAlter),
 	refuse: refusal(func(q *kmsg.DeleteACLsRequest, r *kmsg.DeleteACLsResponse, code messages.Code) {
 		r.Results = each(q.Filters, func(_ kmsg.DeleteACLsRequestFilter, out *kmsg.DeleteACLsResponseResult) {
-			out.ErrorCode = code
+			out.ErrorCode, out.ErrorMessage = code, explainACLRefusal(code)
 		})
 	}),
 	handle: ifACLsEnforced(toController),
@@ -75,25 +77,15 @@ func ifACLsEnforced(handle handleFunc) handleFunc {
 		if auth.Enforced(x.view()) {
 			handle(x, request, carrier)
 		} else {
-			x.respond(securityDisabled(request))
+			x.refuse(request, kerr.SecurityDisabled.Code)
 		}
 	}
 }
 
-func securityDisabled(request kmsg.Request) kmsg.Response {
-	why := new("ACLs are not in force: no listener authenticates, and authorizer.class.name is not set.")
-	response := Refusal(request, kerr.SecurityDisabled.Code)
-	switch r := response.(type) {
-	case *kmsg.DescribeACLsResponse:
-		r.ErrorMessage = why
-	case *kmsg.CreateACLsResponse:
-		for i := range r.Results {
-			r.Results[i].ErrorMessage = why
-		}
-	case *kmsg.DeleteACLsResponse:
-		for i := range r.Results {
-			r.Results[i].ErrorMessage = why
-		}
+// explainACLRefusal gives the message that goes with a code, or nil.
+func explainACLRefusal(code messages.Code) *string {
+	if code != kerr.SecurityDisabled.Code {
+		return nil
 	}
-	return response
+	return new("ACLs are not in force: no listener authenticates, and authorizer.class.name is not set.")
 }

@@ -3,6 +3,7 @@ package kafkaapi
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -34,6 +35,7 @@ type API struct {
 	handle handleFunc
 
 	firstFlexible int16
+	codePlaces    []codePlace
 }
 
 // refuseFunc puts a code wherever a client looks for one in a response: at the top, or at every
@@ -65,6 +67,7 @@ func register(api API) *API {
 			break
 		}
 	}
+	api.codePlaces = findCodePlaces(reflect.TypeOf(api.Key.Response()).Elem())
 	apis[api.Key] = &api
 	return &api
 }

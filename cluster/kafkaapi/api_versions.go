@@ -52,14 +52,10 @@ func (x *exchange) apiVersions(request *kmsg.ApiVersionsRequest) {
 }
 
 func (x *exchange) checkAPIVersions(request *kmsg.ApiVersionsRequest) messages.Code {
-	if request.Version >= 3 && (!softwareName.MatchString(request.ClientSoftwareName) || !softwareName.MatchString(request.ClientSoftwareVersion)) {
-		return kerr.InvalidRequest.Code
-	}
-	if request.Version < 5 {
-		return 0
-	}
-	// The client may say whom it meant to reach, in case the address has changed hands.
 	switch view := x.view(); {
+	case request.Version >= 3 && (!softwareName.MatchString(request.ClientSoftwareName) || !softwareName.MatchString(request.ClientSoftwareVersion)):
+		return kerr.InvalidRequest.Code
+	case request.Version < 5: // From then on the client may say whom it meant to reach, in case the address has changed hands.
 	case (request.ClusterID == nil) != (request.NodeID == messages.NoNode):
 		return kerr.InvalidRequest.Code
 	case request.ClusterID != nil && (*request.ClusterID != view.ClusterID || request.NodeID != view.Self):

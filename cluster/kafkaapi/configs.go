@@ -21,12 +21,11 @@ var _ = register(API{
 			c.add(subject{owner: resource.ResourceName, index: int32(resource.ResourceType)})
 		}
 	}),
-	access: check(func(g *guard, request *kmsg.DescribeConfigsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.DescribeConfigsRequest) {
 		refuseItems(g, &request.Resources, func(r *kmsg.DescribeConfigsResponse) *[]kmsg.DescribeConfigsResponseResource { return &r.Resources },
 			func(r kmsg.DescribeConfigsRequestResource) messages.Code {
 				return g.needConfigs(opDescribeConfigs, r.ResourceType, r.ResourceName)
 			})
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.DescribeConfigsRequest, r *kmsg.DescribeConfigsResponse, code messages.Code) {
 		r.Resources = each(q.Resources, func(in kmsg.DescribeConfigsRequestResource, out *kmsg.DescribeConfigsResponseResource) {
@@ -79,12 +78,11 @@ func describeResource(view *metadata.View, kind kmsg.ConfigResourceType, name st
 var _ = register(API{
 	Key: kmsg.AlterConfigs, Max: 2, MaxFrame: largeFrame,
 	layout: layout{structs(i8, str, structs(str, str)), i8},
-	access: check(func(g *guard, request *kmsg.AlterConfigsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.AlterConfigsRequest) {
 		refuseItems(g, &request.Resources, func(r *kmsg.AlterConfigsResponse) *[]kmsg.AlterConfigsResponseResource { return &r.Resources },
 			func(r kmsg.AlterConfigsRequestResource) messages.Code {
 				return g.needConfigs(opAlterConfigs, r.ResourceType, r.ResourceName)
 			})
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.AlterConfigsRequest, r *kmsg.AlterConfigsResponse, code messages.Code) {
 		r.Resources = each(q.Resources, func(in kmsg.AlterConfigsRequestResource, out *kmsg.AlterConfigsResponseResource) {
@@ -97,7 +95,7 @@ var _ = register(API{
 var _ = register(API{
 	Key: kmsg.IncrementalAlterConfigs, Max: 1, MaxFrame: largeFrame,
 	layout: layout{structs(i8, str, structs(str, i8, str)), i8},
-	access: check(func(g *guard, request *kmsg.IncrementalAlterConfigsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.IncrementalAlterConfigsRequest) {
 		refuseItems(g, &request.Resources,
 			func(r *kmsg.IncrementalAlterConfigsResponse) *[]kmsg.IncrementalAlterConfigsResponseResource {
 				return &r.Resources
@@ -105,7 +103,6 @@ var _ = register(API{
 			func(r kmsg.IncrementalAlterConfigsRequestResource) messages.Code {
 				return g.needConfigs(opAlterConfigs, r.ResourceType, r.ResourceName)
 			})
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.IncrementalAlterConfigsRequest, r *kmsg.IncrementalAlterConfigsResponse, code messages.Code) {
 		r.Resources = each(q.Resources, func(in kmsg.IncrementalAlterConfigsRequestResource, out *kmsg.IncrementalAlterConfigsResponseResource) {

@@ -179,7 +179,7 @@ func (b buggyBackend) Replica(id messages.PartitionID) messages.Mailbox {
 func TestAPanicClosesOnlyItsConnection(t *testing.T) {
 	b := newBench(t, nil)
 	log := b.addTopic("t", nil, 1, 1)[0]
-	b.gateway.backend = buggyBackend{b.backend}
+	b.gateway.config.Backend = buggyBackend{b.backend}
 	log.add(batchOf('a', 1))
 	other := b.connect()
 	for _, request := range []kmsg.Request{produceRequest(1, "t", 1, batchOf('a', 1)), fetchRequest(0, 0)} {
@@ -194,7 +194,7 @@ func TestInterceptStallsOrFailsARequest(t *testing.T) {
 	b := newBench(t, nil)
 	var proceed func()
 	var fail func(messages.Code)
-	b.gateway.intercept = func(_ int16, p func(), f func(messages.Code)) { proceed, fail = p, f }
+	b.gateway.config.Intercept = func(_ int16, p func(), f func(messages.Code)) { proceed, fail = p, f }
 	log, c := b.addTopic("t", nil, 1)[0], b.connect()
 
 	c.send(produceRequest(1, "t", 0, batchOf('a', 1)))

@@ -12,10 +12,9 @@ import (
 var _ = register(API{
 	Key: kmsg.DeleteRecords, Max: 2, MaxFrame: largeFrame,
 	layout: layout{structs(str, structs(i32, i64)), i32},
-	access: check(func(g *guard, request *kmsg.DeleteRecordsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.DeleteRecordsRequest) {
 		refuseItems(g, &request.Topics, func(r *kmsg.DeleteRecordsResponse) *[]kmsg.DeleteRecordsResponseTopic { return &r.Topics },
 			func(t kmsg.DeleteRecordsRequestTopic) messages.Code { return g.needTopic(opDelete, t.Topic) })
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.DeleteRecordsRequest, r *kmsg.DeleteRecordsResponse, code messages.Code) {
 		r.Topics = each(q.Topics, func(in kmsg.DeleteRecordsRequestTopic, out *kmsg.DeleteRecordsResponseTopic) {

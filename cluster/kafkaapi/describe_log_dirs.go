@@ -62,7 +62,7 @@ func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier
 			}
 		}
 	}
-	x.conn.gateway.runtime.Go(func() {
+	x.conn.gateway.config.Runtime.Go(func() {
 		defer x.contain()
 		path, total, usable, err := x.backend().DiskSpace()
 		if x.backend().DiskState() != metadata.DiskSound {
@@ -70,7 +70,7 @@ func (x *exchange) describeLogDirs(request *kmsg.DescribeLogDirsRequest, carrier
 		}
 		dir.Dir = path
 		if err != nil {
-			x.conn.gateway.log.Warn("cannot measure the data folder's disk", "error", err)
+			x.conn.gateway.config.Logger.Warn("cannot measure the data folder's disk", "error", err)
 			dir.ErrorCode = kerr.KafkaStorageError.Code
 		} else {
 			dir.TotalBytes, dir.UsableBytes = total, usable

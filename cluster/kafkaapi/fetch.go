@@ -57,7 +57,7 @@ func (f *fetches) init(c *connection) {
 	if c.origin.Follower {
 		cache = nil
 	}
-	f.session = fetchsession.New(c.gateway.runtime, cache, c.pipeline.Schedule)
+	f.session = fetchsession.New(c.gateway.config.Runtime, cache, c.pipeline.Schedule)
 	f.hurry = f.session.Hurry
 }
 
@@ -105,12 +105,8 @@ func (x fetchExchange) Panicked(reason any)  { x.panicked(reason) }
 
 func (x fetchExchange) Route(view *metadata.View, named wire.FetchTopic, index int32) (id messages.PartitionID, replica messages.Mailbox, code messages.Code) {
 	f := &x.conn.fetches
-	switch caller := x.conn.caller(view); {
-	case caller.Unlimited():
-	case f.byTopicID:
-		code = caller.needTopicID(opRead, named.ID)
-	default:
-		code = caller.needTopic(opRead, named.Name)
+	if caller := x.conn.caller(view); !caller.Unlimited() {
+		code = caller.needTopicOrID(opRead, f.byTopicID, named.Name, named.ID)
 	}
 	switch topic := f.topic(view, named); {
 	case code != 0:

@@ -12,7 +12,23 @@ var _ = register(API{
 	Key: kmsg.FindCoordinator, Max: 6, MaxFrame: largeFrame,
 	layout: layout{str.until(3), i8.since(1), array(str).since(4)},
 	names:  counting(func(q *kmsg.FindCoordinatorRequest, c *nameCounter) { c.addKeys(q.CoordinatorKeys) }),
-	access: check(authorizeFindCoordinator),
+	access: check(func(g *guard, request *kmsg.FindCoordinatorRequest) messages.Code {
+		checkKey := func(key string) messages.Code {
+			if kind := coordination.KindForKeyType(request.CoordinatorType); kind != nil {
+				return g.need(opDescribe, kind.Resource, key)
+			}
+			return 0 // The handler refuses the request.
+		}
+		if request.Version < findCoordinatorBatches {
+			return checkKey(request.CoordinatorKey)
+		}
+		refuseItems(g, &request.CoordinatorKeys, func(r *kmsg.FindCoordinatorResponse) *[]kmsg.FindCoordinatorResponseCoordinator {
+			return &r.Coordinators
+		}, checkKey)
+		// With no key, the handler would do nothing but make the internal topic.
+		g.emptied = len(request.CoordinatorKeys) == 0
+		return 0
+	}),
 	refuse: refusal(func(q *kmsg.FindCoordinatorRequest, r *kmsg.FindCoordinatorResponse, code messages.Code) {
 		r.ErrorCode, r.NodeID, r.Port = code, -1, -1
 		r.Coordinators = each(q.CoordinatorKeys, func(key string, out *kmsg.FindCoordinatorResponseCoordinator) {
@@ -21,25 +37,6 @@ var _ = register(API{
 	}),
 	handle: handler((*exchange).findCoordinator),
 })
-
-func authorizeFindCoordinator(g *guard, request *kmsg.FindCoordinatorRequest) messages.Code {
-	checkKey := func(key string) messages.Code {
-		kind := coordination.KindForKeyType(request.CoordinatorType)
-		if kind == nil {
-			return 0 // The handler refuses the request.
-		}
-		return g.need(opDescribe, kind.Resource, key)
-	}
-	if request.Version < findCoordinatorBatches {
-		return checkKey(request.CoordinatorKey)
-	}
-	refuseItems(g, &request.CoordinatorKeys, func(r *kmsg.FindCoordinatorResponse) *[]kmsg.FindCoordinatorResponseCoordinator {
-		return &r.Coordinators
-	}, checkKey)
-	// With no key, the handler would do nothing but make the internal topic.
-	g.emptied = len(request.CoordinatorKeys) == 0
-	return 0
-}
 
 const findCoordinatorBatches = 4 // the first version that takes many keys
 

@@ -1,9 +1,9 @@
 // Package kafkaapi answers Kafka requests: from the metadata, or by passing them to replicas,
 // coordinators or the controller.
 //
-// Each API has one descriptor, an [API], which stands in one file with its handler. APIs of
-// one family that only forward their requests share a file. Handlers never block, start no
-// goroutine and read no clock but the runtime's, so a simulation runs them as they are.
+// Each API has one descriptor, an [API], which stands in one file with its handler and with the
+// other APIs of its family. Handlers never block, start no goroutine and read no clock but the
+// runtime's, so a simulation runs them as they are.
 //
 // This package is the broker's own and may change in any release.
 package kafkaapi
@@ -47,7 +47,7 @@ type Backend interface {
 	Health(fresh bool, reply func(health.Report))
 }
 
-// Intercept decides the fate of a client's request before it is handled. It calls
+// Intercept decides whether a client's request is handled or fails. It calls
 // one of the two functions, at once or later and on any goroutine; until then the
 // connection stalls. fail answers with that code for all that the request names.
 type Intercept func(key int16, proceed func(), fail func(messages.Code))
@@ -84,33 +84,24 @@ type Gateway struct {
 	// Authenticator also checks passwords for those who sign in by other ways than SASL.
 	Authenticator sasl.Authenticator
 
+	config     Config
 	transport  transport.Server
-	backend    Backend
-	runtime    stage.Runtime
-	log        *slog.Logger
-	intercept  Intercept
 	decompress *batch.DecompressLimiter
 
 	producerIDs producerIDs
 	creator     topicCreator
 	usage       auth.Usage
-	meter       meter
-
-	fetchCache fetchsession.Cache
+	meters      meters
+	fetchCache  fetchsession.Cache
 }
 
 // New makes a gateway.
 func New(config Config) *Gateway {
-	g := &Gateway{
-		backend:    config.Backend,
-		runtime:    config.Runtime,
-		log:        cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		intercept:  config.Intercept,
-		decompress: batch.NewDecompressLimiter(),
-	}
-	g.Authenticator.Runtime, g.Authenticator.View = g.runtime, g.backend.View
-	g.transport.Runtime, g.transport.Logger = g.runtime, g.log
-	g.transport.Settings = func() *settings.Broker { return g.backend.View().Settings }
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	g := &Gateway{config: config, decompress: batch.NewDecompressLimiter(), creator: topicCreator{creating: make(map[string]*creation)}}
+	g.Authenticator.Runtime, g.Authenticator.View = config.Runtime, config.Backend.View
+	g.transport.Runtime, g.transport.Logger = config.Runtime, config.Logger
+	g.transport.Settings = func() *settings.Broker { return g.config.Backend.View().Settings }
 	return g
 }
 

@@ -17,14 +17,13 @@ var _ = register(API{
 	Key: kmsg.DescribeGroups, Max: 6, MaxFrame: largeFrame,
 	layout: layout{array(str), i8.since(3)},
 	names:  counting(func(q *kmsg.DescribeGroupsRequest, c *nameCounter) { c.addKeys(q.Groups) }),
-	access: check(func(g *guard, request *kmsg.DescribeGroupsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.DescribeGroupsRequest) {
 		refuseItems(g, &request.Groups, describedGroups, func(group string) messages.Code { return g.needGroup(opDescribe, group) })
 		amend(g.x, func(r *kmsg.DescribeGroupsResponse) {
 			for i := range r.Groups {
 				g.hidePendingOffsets(&r.Groups[i].UnknownTags)
 			}
 		})
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.DescribeGroupsRequest, r *kmsg.DescribeGroupsResponse, code messages.Code) {
 		r.Groups = each(q.Groups, func(group string, out *kmsg.DescribeGroupsResponseGroup) {
@@ -53,7 +52,23 @@ var _ = register(API{
 	Key: kmsg.ConsumerGroupDescribe, Max: 1, MaxFrame: largeFrame,
 	layout: layout{array(str), i8},
 	names:  counting(func(q *kmsg.ConsumerGroupDescribeRequest, c *nameCounter) { c.addKeys(q.Groups) }),
-	access: check(authorizeDescribeConsumerGroups),
+	access: perItem(func(g *guard, request *kmsg.ConsumerGroupDescribeRequest) {
+		refuseItems(g, &request.Groups, describedConsumerGroups, func(group string) messages.Code { return g.needGroup(opDescribe, group) })
+		hidden := func(t kmsg.AssignmentTopicPartition) bool { return g.needTopic(opDescribe, t.Topic) != 0 }
+		holdsHidden := func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
+			return slices.ContainsFunc(m.Assignment.TopicPartitions, hidden) || slices.ContainsFunc(m.TargetAssignment.TopicPartitions, hidden)
+		}
+		amend(g.x, func(r *kmsg.ConsumerGroupDescribeResponse) {
+			for i, group := range r.Groups {
+				if slices.ContainsFunc(group.Members, holdsHidden) {
+					r.Groups[i] = kmsg.NewConsumerGroupDescribeResponseGroup()
+					r.Groups[i].Group, r.Groups[i].ErrorCode = group.Group, kerr.TopicAuthorizationFailed.Code
+					r.Groups[i].ErrorMessage = new("The group has a topic that this client may not describe.")
+				}
+				g.hidePendingOffsets(&r.Groups[i].UnknownTags)
+			}
+		})
+	}),
 	refuse: refusal(func(q *kmsg.ConsumerGroupDescribeRequest, r *kmsg.ConsumerGroupDescribeResponse, code messages.Code) {
 		r.Groups = each(q.Groups, func(group string, out *kmsg.ConsumerGroupDescribeResponseGroup) {
 			out.Group, out.ErrorCode = group, code
@@ -61,25 +76,6 @@ var _ = register(API{
 	}),
 	handle: sender((*exchange).describeConsumerGroups),
 })
-
-func authorizeDescribeConsumerGroups(g *guard, request *kmsg.ConsumerGroupDescribeRequest) messages.Code {
-	refuseItems(g, &request.Groups, describedConsumerGroups, func(group string) messages.Code { return g.needGroup(opDescribe, group) })
-	hidden := func(t kmsg.AssignmentTopicPartition) bool { return g.needTopic(opDescribe, t.Topic) != 0 }
-	holdsHidden := func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
-		return slices.ContainsFunc(m.Assignment.TopicPartitions, hidden) || slices.ContainsFunc(m.TargetAssignment.TopicPartitions, hidden)
-	}
-	amend(g.x, func(r *kmsg.ConsumerGroupDescribeResponse) {
-		for i, group := range r.Groups {
-			if slices.ContainsFunc(group.Members, holdsHidden) {
-				r.Groups[i] = kmsg.NewConsumerGroupDescribeResponseGroup()
-				r.Groups[i].Group, r.Groups[i].ErrorCode = group.Group, kerr.TopicAuthorizationFailed.Code
-				r.Groups[i].ErrorMessage = new("The group has a topic that this client may not describe.")
-			}
-			g.hidePendingOffsets(&r.Groups[i].UnknownTags)
-		}
-	})
-	return 0
-}
 
 func describedConsumerGroups(r *kmsg.ConsumerGroupDescribeResponse) *[]kmsg.ConsumerGroupDescribeResponseGroup {
 	return &r.Groups
@@ -110,9 +106,8 @@ var _ = register(API{
 	Key: kmsg.DeleteGroups, Max: 3, MaxFrame: largeFrame,
 	layout: layout{array(str)},
 	names:  counting(func(q *kmsg.DeleteGroupsRequest, c *nameCounter) { c.addKeys(q.Groups) }),
-	access: check(func(g *guard, request *kmsg.DeleteGroupsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.DeleteGroupsRequest) {
 		refuseItems(g, &request.Groups, deletedGroups, func(group string) messages.Code { return g.needGroup(opDelete, group) })
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.DeleteGroupsRequest, r *kmsg.DeleteGroupsResponse, code messages.Code) {
 		r.Groups = each(q.Groups, func(group string, out *kmsg.DeleteGroupsResponseGroup) {
@@ -127,7 +122,7 @@ func deletedGroups(r *kmsg.DeleteGroupsResponse) *[]kmsg.DeleteGroupsResponseGro
 var _ = register(API{
 	Key: kmsg.ListGroups, Max: 5, MaxFrame: smallFrame,
 	layout: layout{array(str).since(4), array(str).since(5)},
-	access: check(func(g *guard, _ *kmsg.ListGroupsRequest) messages.Code {
+	access: perItem(func(g *guard, _ *kmsg.ListGroupsRequest) {
 		if !g.AllowsCluster(opDescribe) {
 			amend(g.x, func(r *kmsg.ListGroupsResponse) {
 				keepVisible(&r.Groups, func(group kmsg.ListGroupsResponseGroup) bool {
@@ -135,7 +130,6 @@ var _ = register(API{
 				})
 			})
 		}
-		return 0
 	}),
 	refuse: codeAt(func(r *kmsg.ListGroupsResponse) *int16 { return &r.ErrorCode }),
 	handle: sender((*exchange).listGroups),

@@ -76,7 +76,6 @@ var _ = register(API{
 // topicAuthorizer lets a coordinator narrow a subscription by pattern to the topics that the member may see.
 type topicAuthorizer struct{ principal, host string }
 
-// Visible implements [metadata.TopicAuthorizer].
 func (s topicAuthorizer) Visible(view *metadata.View, topics []*metadata.Topic) []*metadata.Topic {
 	rights := auth.For(view, s.principal, s.host)
 	keepVisible(&topics, func(t *metadata.Topic) bool { return rights.Allows(opDescribe, kmsg.ACLResourceTypeTopic, t.Name) })

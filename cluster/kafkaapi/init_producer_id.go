@@ -9,7 +9,6 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
-	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 var _ = register(API{
@@ -39,7 +38,7 @@ func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *
 	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), id != nil && *id == "":
 		x.refuse(request, kerr.InvalidRequest.Code)
 	case id != nil:
-		x.call(x.coordinator(coordination.Transactions, *id), request, carrier, x.respond)
+		x.call(x.coordinator(x.view(), coordination.Transactions, *id), request, carrier, x.respond)
 	default:
 		x.conn.gateway.NewProducerID(func(id int64, ok bool) {
 			defer x.contain()
@@ -55,12 +54,6 @@ func (x *exchange) initProducerID(request *kmsg.InitProducerIDRequest, carrier *
 	}
 }
 
-// NewProducerID draws an ID that no producer has had. It does not block, and replies
-// once, on any goroutine.
-func (g *Gateway) NewProducerID(reply func(id int64, ok bool)) {
-	g.producerIDs.take(g.backend.Controller(), reply)
-}
-
 // producerIDs hands out the IDs of a block that the controller reserved for this broker.
 type producerIDs struct {
 	mu        sync.Mutex
@@ -70,7 +63,10 @@ type producerIDs struct {
 	waiters []func(id int64, ok bool)
 }
 
-func (p *producerIDs) take(controller peer.Controller, reply func(id int64, ok bool)) {
+// NewProducerID draws an ID that no producer has had. It does not block, and replies
+// once, on any goroutine.
+func (g *Gateway) NewProducerID(reply func(id int64, ok bool)) {
+	p := &g.producerIDs
 	p.mu.Lock()
 	if id := p.next; id < p.end {
 		p.next++
@@ -84,7 +80,7 @@ func (p *producerIDs) take(controller peer.Controller, reply func(id int64, ok b
 	if !ask {
 		return
 	}
-	controller.AllocateProducerIDs(func(first int64, count int32, code messages.Code) {
+	g.config.Backend.Controller().AllocateProducerIDs(func(first int64, count int32, code messages.Code) {
 		p.mu.Lock()
 		waiters := p.waiters
 		p.waiters = nil
@@ -94,7 +90,7 @@ func (p *producerIDs) take(controller peer.Controller, reply func(id int64, ok b
 		p.mu.Unlock()
 		for _, waiter := range waiters {
 			if code == 0 {
-				p.take(controller, waiter)
+				g.NewProducerID(waiter)
 			} else {
 				waiter(-1, false)
 			}

@@ -13,10 +13,9 @@ import (
 var _ = register(API{
 	Key: kmsg.ListOffsets, Min: 1, Max: 11, MaxFrame: largeFrame,
 	layout: layout{i32, i8.since(2), structs(str, structs(i32, i32.since(4), i64)), i32.since(10)},
-	access: check(func(g *guard, request *kmsg.ListOffsetsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.ListOffsetsRequest) {
 		refuseItems(g, &request.Topics, func(r *kmsg.ListOffsetsResponse) *[]kmsg.ListOffsetsResponseTopic { return &r.Topics },
 			func(t kmsg.ListOffsetsRequestTopic) messages.Code { return g.needTopic(opDescribe, t.Topic) })
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.ListOffsetsRequest, r *kmsg.ListOffsetsResponse, code messages.Code) {
 		r.Topics = each(q.Topics, func(in kmsg.ListOffsetsRequestTopic, out *kmsg.ListOffsetsResponseTopic) {
@@ -104,6 +103,48 @@ func (x *exchange) listOffsets(request *kmsg.ListOffsetsRequest, carrier *stage.
 				}
 			})
 			carrier.Send(mailbox, find)
+		}
+	}
+	all.done()
+}
+
+var _ = register(API{
+	Key: kmsg.OffsetForLeaderEpoch, Max: 4, MaxFrame: largeFrame,
+	layout: layout{i32.since(3), structs(str, structs(i32, i32.since(2), i32))},
+	access: perItem(func(g *guard, request *kmsg.OffsetForLeaderEpochRequest) {
+		if !g.AllowsCluster(opClusterAction) {
+			refuseItems(g, &request.Topics, func(r *kmsg.OffsetForLeaderEpochResponse) *[]kmsg.OffsetForLeaderEpochResponseTopic { return &r.Topics },
+				func(t kmsg.OffsetForLeaderEpochRequestTopic) messages.Code { return g.needTopic(opDescribe, t.Topic) })
+		}
+	}),
+	refuse: refusal(func(q *kmsg.OffsetForLeaderEpochRequest, r *kmsg.OffsetForLeaderEpochResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.OffsetForLeaderEpochRequestTopic, out *kmsg.OffsetForLeaderEpochResponseTopic) {
+			out.Topic = in.Topic
+			out.Partitions = each(in.Partitions, func(in kmsg.OffsetForLeaderEpochRequestTopicPartition, out *kmsg.OffsetForLeaderEpochResponseTopicPartition) {
+				out.Partition, out.ErrorCode = in.Partition, code
+			})
+		})
+	}),
+	handle: sender((*exchange).offsetForLeaderEpoch),
+})
+
+func (x *exchange) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest, carrier *stage.Carrier) {
+	view, response := x.view(), Refusal(request, 0).(*kmsg.OffsetForLeaderEpochResponse)
+	all := x.gather(func() { x.respond(response) })
+	for i, topic := range request.Topics {
+		for j, asked := range topic.Partitions {
+			out := &response.Topics[i].Partitions[j]
+			mailbox, code := x.conn.gateway.replica(view.Topic(topic.Topic), asked.Partition)
+			out.ErrorCode = code
+			if code != 0 {
+				continue
+			}
+			carrier.Send(mailbox, &messages.FindEpochEnd{
+				Epoch: asked.LeaderEpoch, LeaderEpoch: max(asked.CurrentLeaderEpoch, messages.AnyEpoch),
+				Reply: part(all, func(found messages.FoundEpochEnd) {
+					out.ErrorCode, out.LeaderEpoch, out.EndOffset = found.Code, found.Epoch, found.EndOffset
+				}),
+			})
 		}
 	}
 	all.done()

@@ -59,7 +59,7 @@ func (x *exchange) metadata(request *kmsg.MetadataRequest) {
 			name := *topic.Topic
 			seen[name], names = true, append(names, name)
 			creates := create && view.Topic(name) == nil
-			if caller.needMetadata(name, creates) != 0 {
+			if caller.needTopic(opDescribe, name) != 0 || creates && caller.needCreate(name) != 0 {
 				denied[name] = true
 			} else if creates && messages.LegalTopicName(name) {
 				missing = append(missing, name)
@@ -116,15 +116,13 @@ func (x *exchange) describeMetadata(request *kmsg.MetadataRequest, names []strin
 		}
 	}
 	for _, name := range names {
+		topic, absent := view.Topic(name), absentTopicCode(name)
 		if denied[name] {
-			add(nil, &name, messages.UUID{}, kerr.TopicAuthorizationFailed.Code)
-			continue
-		}
-		absent := absentTopicCode(name)
-		if invalid[name] {
+			topic, absent = nil, kerr.TopicAuthorizationFailed.Code
+		} else if invalid[name] {
 			absent = kerr.InvalidTopicException.Code
 		}
-		add(view.Topic(name), &name, messages.UUID{}, absent)
+		add(topic, &name, messages.UUID{}, absent)
 	}
 	return response
 }
@@ -193,11 +191,86 @@ func (c *connection) controllerID(view *metadata.View) messages.NodeID {
 	return view.Self
 }
 
-// needMetadata checks a topic that a Metadata names. creates says that the request
-// would make it.
-func (c caller) needMetadata(name string, creates bool) messages.Code {
-	if code := c.needTopic(opDescribe, name); code != 0 || !creates {
-		return code
+var _ = register(API{
+	Key: kmsg.DescribeTopicPartitions, Max: 0, MaxFrame: largeFrame,
+	layout: layout{structs(str), i32, optional(str, i32)},
+	access: inHandler,
+	refuse: refusal(func(q *kmsg.DescribeTopicPartitionsRequest, r *kmsg.DescribeTopicPartitionsResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.DescribeTopicPartitionsRequestTopic, out *kmsg.DescribeTopicPartitionsResponseTopic) {
+			out.Topic, out.ErrorCode = &in.Topic, code
+		})
+	}),
+	handle: handler((*exchange).describeTopicPartitions),
+})
+
+// describeTopicPartitions is Metadata in pages, in order of name and index.
+func (x *exchange) describeTopicPartitions(request *kmsg.DescribeTopicPartitionsRequest) {
+	view := x.view()
+	caller := x.conn.caller(view)
+	var names []string
+	for _, topic := range request.Topics {
+		names = append(names, topic.Topic)
 	}
-	return c.needCreate(name)
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	cursor := cmp.Or(request.Cursor, new(kmsg.DescribeTopicPartitionsRequestCursor))
+	if cursor.Partition < 0 || request.Cursor != nil && len(names) > 0 && !slices.Contains(names, cursor.Topic) {
+		x.refuse(request, kerr.InvalidRequest.Code)
+		return
+	}
+	if len(names) == 0 {
+		for topic := range view.Topics.All() {
+			if caller.mayDescribe(topic.Name) {
+				names = append(names, topic.Name)
+			}
+		}
+	}
+
+	response := request.ResponseKind().(*kmsg.DescribeTopicPartitionsResponse)
+	room := int(max(min(request.ResponsePartitionLimit, view.Settings.MaxRequestPartitions), 1))
+	first, _ := slices.BinarySearch(names, cursor.Topic)
+	for _, name := range names[first:] {
+		if room == 0 {
+			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
+			break
+		}
+		out := kmsg.NewDescribeTopicPartitionsResponseTopic()
+		out.Topic, out.ErrorCode = &name, caller.needTopic(opDescribe, name)
+		if out.ErrorCode != 0 {
+			response.Topics = append(response.Topics, out)
+			continue
+		}
+		out.IsInternal, out.AuthorizedOperations = coordination.IsInternalTopic(name), caller.Operations(kmsg.ACLResourceTypeTopic, name)
+		topic := view.Topic(name)
+		if topic == nil {
+			out.ErrorCode = absentTopicCode(name)
+			response.Topics = append(response.Topics, out)
+			continue
+		}
+		index := 0
+		if name == cursor.Topic {
+			index = int(cursor.Partition)
+		}
+		for out.TopicID = topic.ID; index < len(topic.Partitions) && room > 0; index, room = index+1, room-1 {
+			out.Partitions = append(out.Partitions, x.conn.describeInFull(view, int32(index), topic.Partitions[index]))
+		}
+		response.Topics = append(response.Topics, out)
+		if index < len(topic.Partitions) {
+			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(index)}
+			break
+		}
+	}
+	x.respond(response)
+}
+
+func (c *connection) describeInFull(view *metadata.View, index int32, p *metadata.Partition) kmsg.DescribeTopicPartitionsResponseTopicPartition {
+	out := kmsg.DescribeTopicPartitionsResponseTopicPartition{
+		Partition: index, LeaderID: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
+		// Null would say that the broker keeps no such lists.
+		EligibleLeaderReplicas: append([]int32{}, p.Eligible...), LastKnownELR: append([]int32{}, p.LastKnown...),
+		OfflineReplicas: c.offlineReplicas(view, p),
+	}
+	if _, reachable := c.liveAddress(view, p.Leader); !reachable {
+		out.LeaderID = messages.NoNode
+	}
+	return out
 }

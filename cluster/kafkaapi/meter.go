@@ -3,7 +3,6 @@ package kafkaapi
 import (
 	"reflect"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,11 +44,9 @@ type ErrorCount struct {
 	Count int64
 }
 
-// meter counts a gateway's requests, with neither locks nor allocations.
-type meter struct {
-	// byKey has an API's meter from its first request. The last is for followers' fetches.
-	byKey [kmsg.MaxKey + 2]atomic.Pointer[apiMeter]
-}
+// meters counts a gateway's requests, with neither locks nor allocations. It has an API's meter,
+// by key, from its first request on. The last is for followers' fetches.
+type meters [kmsg.MaxKey + 2]atomic.Pointer[apiMeter]
 
 type apiMeter struct {
 	requests atomic.Int64
@@ -62,7 +59,7 @@ type apiMeter struct {
 // startMeter chooses the meter of a request, and starts its clock.
 func (x *exchange) startMeter(api *API) {
 	c, key := x.conn, int(api.Key)
-	all := &c.gateway.meter.byKey
+	all := &c.gateway.meters
 	if c.origin.Follower && api.Key == kmsg.Fetch {
 		key = len(all) - 1
 	}
@@ -76,10 +73,10 @@ func (x *exchange) startMeter(api *API) {
 			return
 		}
 	}
-	x.began, x.timed = c.gateway.runtime.Now(), true
+	x.began, x.timed = c.gateway.config.Runtime.Now(), true
 }
 
-// Finished implements [transport.Observer]. It counts the request.
+// Finished counts the request.
 func (x *exchange) Finished() {
 	m := x.meter
 	if m == nil {
@@ -87,7 +84,7 @@ func (x *exchange) Finished() {
 	}
 	m.requests.Add(1)
 	if x.timed {
-		took := x.conn.gateway.runtime.Now().Sub(x.began)
+		took := x.conn.gateway.config.Runtime.Now().Sub(x.began)
 		bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
 		m.latency[bucket].Add(1)
 		m.nanos.Add(int64(took))
@@ -115,55 +112,48 @@ func (m *apiMeter) countFetched(records *messages.Records) {
 
 // countErrors counts the codes anywhere in a response.
 func (m *apiMeter) countErrors(response kmsg.Response) {
-	body := reflect.ValueOf(response).Elem()
-	places, known := codePlacesByType.Load(body.Type())
-	if !known {
-		places, _ = codePlacesByType.LoadOrStore(body.Type(), findCodePlaces(body.Type()))
+	m.countErrorsAt(reflect.ValueOf(response).Elem(), apis[response.Key()].codePlaces)
+}
+
+func (m *apiMeter) countErrorsAt(v reflect.Value, places []codePlace) {
+	for _, place := range places {
+		field := v.Field(place.field)
+		if place.within == nil {
+			m.countError(messages.Code(field.Int()))
+			continue
+		}
+		for i := range field.Len() {
+			m.countErrorsAt(field.Index(i), place.within)
+		}
 	}
-	places.(*codePlaces).count(body, m)
 }
 
-// codePlaces says where the error codes are in a struct of kmsg.
-type codePlaces struct {
-	// codes and lists are indexes of fields. within[i] is for the elements of lists[i].
-	codes, lists []int
-	within       []*codePlaces
+// codePlace is the index of a field in a struct of kmsg. The field is an error code or, if within
+// is set, a list whose elements have codes at those places.
+type codePlace struct {
+	field  int
+	within []codePlace
 }
 
-var codePlacesByType sync.Map
-
-func findCodePlaces(t reflect.Type) *codePlaces {
-	places := new(codePlaces)
+func findCodePlaces(t reflect.Type) (places []codePlace) {
 	for i := range t.NumField() {
 		switch field := t.Field(i); {
 		case field.Name == "ErrorCode":
-			places.codes = append(places.codes, i)
+			places = append(places, codePlace{field: i})
 		case field.Type.Kind() == reflect.Slice && field.Type.Elem().Kind() == reflect.Struct:
-			if within := findCodePlaces(field.Type.Elem()); len(within.codes)+len(within.lists) > 0 {
-				places.lists, places.within = append(places.lists, i), append(places.within, within)
+			if within := findCodePlaces(field.Type.Elem()); within != nil {
+				places = append(places, codePlace{i, within})
 			}
 		}
 	}
 	return places
 }
 
-func (p *codePlaces) count(v reflect.Value, m *apiMeter) {
-	for _, field := range p.codes {
-		m.countError(messages.Code(v.Field(field).Int()))
-	}
-	for i, field := range p.lists {
-		list := v.Field(field)
-		for j := range list.Len() {
-			p.within[i].count(list.Index(j), m)
-		}
-	}
-}
-
 // Stats counts the requests so far, for each API that has had one, in order of key.
 func (g *Gateway) Stats() []APIStats {
 	var all []APIStats
-	for key := range g.meter.byKey {
-		m := g.meter.byKey[key].Load()
+	for key := range g.meters {
+		m := g.meters[key].Load()
 		if m == nil {
 			continue
 		}

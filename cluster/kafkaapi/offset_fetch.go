@@ -54,7 +54,7 @@ const (
 
 func (x *exchange) offsetFetch(request *kmsg.OffsetFetchRequest, carrier *stage.Carrier) {
 	if request.Version < offsetFetchBatches {
-		x.call(x.coordinator(coordination.Groups, request.Group), request, carrier, x.respond)
+		x.call(x.coordinator(x.view(), coordination.Groups, request.Group), request, carrier, x.respond)
 		return
 	}
 	groups := func(q *kmsg.OffsetFetchRequest) *[]kmsg.OffsetFetchRequestGroup { return &q.Groups }

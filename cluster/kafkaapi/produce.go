@@ -1,7 +1,6 @@
 package kafkaapi
 
 import (
-	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -17,7 +16,6 @@ import (
 	"github.com/troupe-mq/troupe/messages/batch"
 	"github.com/troupe-mq/troupe/messages/coordination"
 	"github.com/troupe-mq/troupe/messages/metadata"
-	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
@@ -59,13 +57,7 @@ type produce struct {
 
 var produces = sync.Pool{New: func() any { return new(produce) }}
 
-func newProduce() *exchange {
-	p := produces.Get().(*produce)
-	p.exchange.produce = p
-	return &p.exchange
-}
-
-// Delivered implements [transport.Observer]. It returns the state of a Produce to the pool.
+// Delivered returns the state of a Produce to the pool.
 func (x *exchange) Delivered() {
 	if p := x.produce; p != nil && max(cap(p.request.Partitions), cap(p.request.Topics)) <= maxPooledPartitions {
 		p.exchange = exchange{}
@@ -76,7 +68,7 @@ func (x *exchange) Delivered() {
 // start validates each batch, on the caller's goroutine, and sends it to its replica.
 func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stage.Carrier, injected messages.Code) {
 	request, g := &p.request, p.exchange.conn.gateway
-	view, now := g.backend.View(), g.runtime.UnixMilli()
+	view, now := g.config.Backend.View(), g.config.Runtime.UnixMilli()
 	if err := request.Decode(header.Version, header.Body, maxItems(view)); err != nil {
 		p.exchange.fail(err)
 		return
@@ -85,7 +77,9 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		p.replies = append(p.replies, func(answer messages.Appended) { p.appended(i, answer) })
 	}
 	caller := p.exchange.conn.caller(view)
-	injected = cmp.Or(injected, caller.needProducer())
+	if id := caller.conn.transactionalID; id != "" && injected == 0 {
+		injected = caller.needTransaction(opWrite, id)
+	}
 	request.ThrottleMillis = p.exchange.conn.charge(auth.Produced, len(header.Body))
 	p.pending.Store(1)
 	for i := range request.Topics {
@@ -99,10 +93,22 @@ func (p *produce) start(header *wire.Request, buffer *wire.Buffer, carrier *stag
 		}
 		var rules batch.Rules
 		if topic != nil {
-			rules = batchRules(view.TopicSettings(topic), request.Version, now)
-			rules.MaxDecompressedBatch = int(view.Settings.Limits.DecompressedBatch)
-			rules.Limiter = g.decompress
-			rules.Pending = carrier // Its replicas serve nobody until it has run.
+			config := view.TopicSettings(topic)
+			rules = batch.Rules{
+				Now:                  now,
+				MaxBytes:             int(config.MaxMessageBytes),
+				MaxDecompressedBytes: int(config.MaxDecompressedBytes),
+				MaxDecompressedBatch: int(view.Settings.Limits.DecompressedBatch),
+				RequireKeys:          config.Compact,
+				LogAppendTime:        config.LogAppendTime,
+				CheckTimestamps:      true,
+				BeforeMaxMs:          config.TimestampBeforeMaxMs,
+				AfterMaxMs:           config.TimestampAfterMaxMs,
+				RefuseZstd:           request.Version < produceZstd,
+				Limiter:              g.decompress,
+				Pending:              carrier, // Its replicas serve nobody until it has run.
+			}
+			rules.Codec, rules.Recompress = batch.ParseCodec(config.Compression)
 		}
 		for j := named.First; j < named.End; j++ {
 			request.Partitions[j].Code = code
@@ -121,22 +127,6 @@ func (p *produce) topic(view *metadata.View, named *wire.ProduceTopic) *metadata
 		return view.TopicByID(named.ID)
 	}
 	return view.Topic(string(named.Name))
-}
-
-func batchRules(topic *settings.Topic, version int16, now int64) batch.Rules {
-	rules := batch.Rules{
-		Now:                  now,
-		MaxBytes:             int(topic.MaxMessageBytes),
-		MaxDecompressedBytes: int(topic.MaxDecompressedBytes),
-		RequireKeys:          topic.Compact,
-		LogAppendTime:        topic.LogAppendTime,
-		CheckTimestamps:      true,
-		BeforeMaxMs:          topic.TimestampBeforeMaxMs,
-		AfterMaxMs:           topic.TimestampAfterMaxMs,
-		RefuseZstd:           version < produceZstd,
-	}
-	rules.Codec, rules.Recompress = batch.ParseCodec(topic.Compression)
-	return rules
 }
 
 // send hands the ith partition's batch to its replica, or records why not.
@@ -158,7 +148,7 @@ func (p *produce) send(i int, topic *metadata.Topic, rules *batch.Rules, buffer 
 	if invalid != nil {
 		partition.Code, partition.Message = invalid.Code, invalid.Message
 		if invalid.Limit != "" {
-			loglimit.Reached(c.gateway.log, invalid.Limit, "client", c.origin.Host, "topic", topic.Name)
+			loglimit.Reached(c.gateway.config.Logger, invalid.Limit, "client", c.origin.Host, "topic", topic.Name)
 		}
 		if invalid.Record >= 0 {
 			partition.BadRecords = []wire.BadRecord{{Index: invalid.Record, Message: invalid.Message}}
@@ -246,16 +236,7 @@ func (p *produce) finishPart() {
 	x.send(response)
 }
 
-// needProducer checks the right to a Produce's transactional ID. Like needWrite, it allocates
-// nothing for a client that has the right.
-func (c caller) needProducer() messages.Code {
-	if id := c.conn.transactionalID; id != "" {
-		return c.needTransaction(opWrite, id)
-	}
-	return 0
-}
-
-// needWrite checks one topic of a Produce. topic is nil if it does not exist.
+// needWrite checks one topic of a Produce, without allocating. topic is nil if it does not exist.
 func (c caller) needWrite(topic *metadata.Topic, named *wire.ProduceTopic) messages.Code {
 	switch {
 	case c.Unlimited():

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/txn"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/coordination"
+	"github.com/troupe-mq/troupe/messages/peer"
 )
 
 // Later versions of AddPartitionsToTxn pass only between Kafka's brokers.
@@ -70,7 +71,7 @@ var _ = register(API{
 // anyone has looked for its coordinator.
 func (x *exchange) addOffsetsToTxn(request *kmsg.AddOffsetsToTxnRequest) {
 	x.createCoordinatorTopic(coordination.Groups, func() {
-		x.call(x.coordinator(coordination.Transactions, request.TransactionalID), request, nil, x.respond)
+		x.call(x.coordinator(x.view(), coordination.Transactions, request.TransactionalID), request, nil, x.respond)
 	})
 }
 
@@ -95,14 +96,13 @@ var _ = register(API{
 	Key: kmsg.DescribeTransactions, Max: 0, MaxFrame: smallFrame,
 	layout: layout{array(str)},
 	names:  counting(func(q *kmsg.DescribeTransactionsRequest, c *nameCounter) { c.addKeys(q.TransactionalIDs) }),
-	access: check(func(g *guard, request *kmsg.DescribeTransactionsRequest) messages.Code {
+	access: perItem(func(g *guard, request *kmsg.DescribeTransactionsRequest) {
 		refuseItems(g, &request.TransactionalIDs, describedTransactions, func(id string) messages.Code { return g.needTransaction(opDescribe, id) })
 		amend(g.x, func(r *kmsg.DescribeTransactionsResponse) {
 			for i := range r.TransactionStates {
 				keepVisible(&r.TransactionStates[i].Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool { return g.mayDescribe(t.Topic) })
 			}
 		})
-		return 0
 	}),
 	refuse: refusal(func(q *kmsg.DescribeTransactionsRequest, r *kmsg.DescribeTransactionsResponse, code messages.Code) {
 		r.TransactionStates = each(q.TransactionalIDs, func(id string, out *kmsg.DescribeTransactionsResponseTransactionState) {
@@ -119,13 +119,12 @@ func describedTransactions(r *kmsg.DescribeTransactionsResponse) *[]kmsg.Describ
 var _ = register(API{
 	Key: kmsg.ListTransactions, Max: 2, MaxFrame: smallFrame,
 	layout: layout{array(str), array(i64), i64.since(1), str.since(2)},
-	access: check(func(g *guard, _ *kmsg.ListTransactionsRequest) messages.Code {
+	access: perItem(func(g *guard, _ *kmsg.ListTransactionsRequest) {
 		amend(g.x, func(r *kmsg.ListTransactionsResponse) {
 			keepVisible(&r.TransactionStates, func(t kmsg.ListTransactionsResponseTransactionState) bool {
 				return g.Allows(opDescribe, kmsg.ACLResourceTypeTransactionalId, t.TransactionalID)
 			})
 		})
-		return 0
 	}),
 	refuse: codeAt(func(r *kmsg.ListTransactionsResponse) *int16 { return &r.ErrorCode }),
 	handle: sender((*exchange).listTransactions),
@@ -148,4 +147,129 @@ func (x *exchange) listTransactions(request *kmsg.ListTransactionsRequest, carri
 		}
 		x.respond(response)
 	})
+}
+
+var _ = register(API{
+	Key: kmsg.WriteTxnMarkers, Min: 1, Max: 2, MaxFrame: smallFrame,
+	layout: layout{structs(i64, i16, i8, structs(str, array(i32)), i32, i8.since(2))},
+	access: check(func(g *guard, _ *kmsg.WriteTxnMarkersRequest) messages.Code {
+		if g.AllowsCluster(opClusterAction) {
+			return 0
+		}
+		return g.needCluster(opAlter)
+	}),
+	refuse: refusal(func(q *kmsg.WriteTxnMarkersRequest, r *kmsg.WriteTxnMarkersResponse, code messages.Code) {
+		r.Markers = each(q.Markers, func(in kmsg.WriteTxnMarkersRequestMarker, out *kmsg.WriteTxnMarkersResponseMarker) {
+			out.ProducerID = in.ProducerID
+			out.Topics = each(in.Topics, func(in kmsg.WriteTxnMarkersRequestMarkerTopic, out *kmsg.WriteTxnMarkersResponseMarkerTopic) {
+				out.Topic = in.Topic
+				out.Partitions = each(in.Partitions, func(index int32, out *kmsg.WriteTxnMarkersResponseMarkerTopicPartition) {
+					out.Partition, out.ErrorCode = index, code
+				})
+			})
+		})
+	}),
+	handle: handler((*exchange).writeTxnMarkers),
+})
+
+// writeTxnMarkers serves an operator who aborts a transaction in a partition.
+// Coordinators use the peer link, and only they may commit.
+func (x *exchange) writeTxnMarkers(request *kmsg.WriteTxnMarkersRequest) {
+	g, view := x.conn.gateway, x.view()
+	markers := &txn.Router{Broker: g.config.Backend, View: g.config.Backend.View, UnixMilli: g.config.Runtime.UnixMilli}
+	response := Refusal(request, kerr.InvalidRequest.Code).(*kmsg.WriteTxnMarkersResponse)
+	all := x.gather(func() { x.respond(response) })
+	for i, marker := range request.Markers {
+		if marker.Committed || marker.ProducerID < 0 || marker.ProducerEpoch < 0 {
+			continue
+		}
+		abort := &peer.WriteMarkers{
+			ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Position: messages.CoordinatorPosition{CoordinatorEpoch: marker.CoordinatorEpoch},
+		}
+		var codes []*messages.Code
+		for j, named := range marker.Topics {
+			topic := view.Topic(named.Topic)
+			for k, index := range named.Partitions {
+				code := &response.Markers[i].Topics[j].Partitions[k].ErrorCode
+				if p := topic.Partition(index); p == nil {
+					*code = kerr.UnknownTopicOrPartition.Code
+				} else {
+					target := peer.MarkerTarget{Partition: messages.PartitionID{Topic: topic.ID, Index: index}, LeaderEpoch: p.LeaderEpoch}
+					abort.Targets, codes = append(abort.Targets, target), append(codes, code)
+				}
+			}
+		}
+		markers.WriteMarkers(view.Self, abort, part(all, func(written []messages.Code) {
+			for n, code := range written {
+				*codes[n] = code
+				if code == kerr.FencedLeaderEpoch.Code {
+					*codes[n] = kerr.NotLeaderForPartition.Code
+				}
+			}
+		}))
+	}
+	all.done()
+}
+
+var _ = register(API{
+	Key: kmsg.DescribeProducers, Max: 0, MaxFrame: smallFrame,
+	layout: layout{structs(str, array(i32))},
+	names: counting(func(q *kmsg.DescribeProducersRequest, c *nameCounter) {
+		for _, topic := range q.Topics {
+			c.addPartitions(subject{topic: topic.Topic}, topic.Partitions)
+		}
+	}),
+	access: perItem(func(g *guard, request *kmsg.DescribeProducersRequest) {
+		refuseItems(g, &request.Topics, func(r *kmsg.DescribeProducersResponse) *[]kmsg.DescribeProducersResponseTopic { return &r.Topics },
+			func(t kmsg.DescribeProducersRequestTopic) messages.Code {
+				if !messages.LegalTopicName(t.Topic) {
+					return kerr.InvalidTopicException.Code
+				}
+				return g.needTopic(opRead, t.Topic)
+			})
+	}),
+	refuse: refusal(func(q *kmsg.DescribeProducersRequest, r *kmsg.DescribeProducersResponse, code messages.Code) {
+		r.Topics = each(q.Topics, func(in kmsg.DescribeProducersRequestTopic, out *kmsg.DescribeProducersResponseTopic) {
+			out.Topic = in.Topic
+			out.Partitions = each(in.Partitions, func(index int32, out *kmsg.DescribeProducersResponseTopicPartition) {
+				out.Partition, out.ErrorCode = index, code
+			})
+		})
+	}),
+	handle: sender((*exchange).describeProducers),
+})
+
+func (x *exchange) describeProducers(request *kmsg.DescribeProducersRequest, carrier *stage.Carrier) {
+	view, response := x.view(), Refusal(request, 0).(*kmsg.DescribeProducersResponse)
+	all := x.gather(func() { x.respond(response) })
+	// A partition that is named again gets no second list, which would let a small
+	// request ask for a huge answer.
+	asked := map[messages.PartitionID]bool{}
+	for i, named := range request.Topics {
+		topic := view.Topic(named.Topic)
+		for j, index := range named.Partitions {
+			out := &response.Topics[i].Partitions[j]
+			mailbox, code := x.conn.gateway.replica(topic, index)
+			if topic == nil {
+				code = absentTopicCode(named.Topic)
+			} else if code == 0 && asked[messages.PartitionID{Topic: topic.ID, Index: index}] {
+				code = kerr.InvalidRequest.Code
+			}
+			out.ErrorCode = code
+			if code != 0 {
+				continue
+			}
+			asked[messages.PartitionID{Topic: topic.ID, Index: index}] = true
+			carrier.Send(mailbox, &messages.DescribeProducers{Reply: part(all, func(producers messages.Producers) {
+				out.ErrorCode = producers.Code
+				for _, p := range producers.States {
+					out.ActiveProducers = append(out.ActiveProducers, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
+						ProducerID: p.ID, ProducerEpoch: int32(p.Epoch), LastSequence: p.LastSequence, LastTimestamp: p.LastTimestamp,
+						CoordinatorEpoch: p.CoordinatorEpoch, CurrentTxnStartOffset: p.TransactionStart,
+					})
+				}
+			})})
+		}
+	}
+	all.done()
 }

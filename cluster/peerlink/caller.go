@@ -41,12 +41,6 @@ type pendingCall struct {
 	timer *time.Timer
 }
 
-func newCaller(ctx context.Context, address string) *caller {
-	c := &caller{address: address, out: newSendQueue(), pending: make(map[uint64]pendingCall)}
-	c.ctx, c.end = context.WithCancelCause(ctx)
-	return c
-}
-
 // start queues a request. reply will be called unless it returns an error.
 func (c *caller) start(f frame, timeout time.Duration, reply func(peer.Message, error)) error {
 	c.mu.Lock()
@@ -109,8 +103,8 @@ func (c *caller) stopProbe() {
 }
 
 // run serves the connection, and gives the reason why it ended.
-func (c *caller) run(connect connectFunc) error {
-	conn, err := connect(c.ctx, c.address, forCalls)
+func (c *caller) run(n *Network) error {
+	conn, err := n.connect(c.ctx, c.address, forCalls)
 	if err != nil {
 		c.end(err)
 		return context.Cause(c.ctx)

@@ -32,8 +32,7 @@ var (
 // that a response is for, so it is replaced if one of them stalls.
 type fetchLink struct {
 	address string
-	connect connectFunc
-	running *sync.WaitGroup
+	network *Network
 	ctx     context.Context
 	cancel  context.CancelFunc
 	next    chan fetch // It holds at most one fetch, as busy ensures.
@@ -42,8 +41,8 @@ type fetchLink struct {
 	busy        bool
 	correlation int32
 	request     []byte // Reused: only the fetch under way points into it.
-	// replying is true while the goroutine is in a reply function, and checking while a
-	// call of checkStall is due. owner counts the goroutines that have been replaced.
+	// replying is true while the goroutine is in a reply function, and checking while a call of
+	// checkStall is due. owner numbers the goroutine that has the connection, and grows when it is replaced.
 	replying, checking bool
 	owner              int
 
@@ -58,12 +57,6 @@ type fetch struct {
 	correlation int32
 	deadline    time.Time
 	reply       func(*kmsg.FetchResponse, messages.Releaser, error)
-}
-
-func newFetchLink(ctx context.Context, address string, connect connectFunc, running *sync.WaitGroup) *fetchLink {
-	l := &fetchLink{address: address, connect: connect, running: running, next: make(chan fetch, 1)}
-	l.ctx, l.cancel = context.WithCancel(ctx)
-	return l
 }
 
 // Fetch encodes the request before it returns, so the caller may reuse it.
@@ -91,7 +84,7 @@ func (l *fetchLink) Fetch(request *kmsg.FetchRequest, timeout time.Duration, rep
 func (l *fetchLink) Close() { l.cancel() }
 
 // planCheck sets the timer if a fetch waits for a reply function to return. That is usual and
-// brief, so the timer is left to expire and not stopped each time. It needs the lock.
+// brief, so the timer is left to expire and not stopped each time. The caller holds mu.
 func (l *fetchLink) planCheck() {
 	if l.busy && l.replying && !l.checking {
 		l.checking = true
@@ -108,7 +101,7 @@ func (l *fetchLink) checkStall(waiting int32) {
 	if l.busy && l.replying && l.correlation == waiting {
 		l.replying = false
 		l.owner++
-		l.running.Go(l.run)
+		l.network.running.Go(l.run)
 	}
 	l.planCheck()
 }
@@ -164,7 +157,7 @@ func (l *fetchLink) disconnect() {
 func (l *fetchLink) exchange(f fetch) (*kmsg.FetchResponse, messages.Releaser, error) {
 	if l.conn == nil {
 		ctx, cancel := context.WithDeadline(l.ctx, f.deadline)
-		conn, err := l.connect(ctx, l.address, forFetching)
+		conn, err := l.network.connect(ctx, l.address, forFetching)
 		cancel()
 		if err != nil {
 			return nil, nil, err

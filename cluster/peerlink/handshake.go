@@ -36,10 +36,6 @@ type versions struct{ oldest, newest byte }
 // the range is what lets a cluster be upgraded one broker at a time.
 var supported = versions{1, 1}
 
-func (v versions) overlaps(w versions) bool {
-	return max(v.oldest, w.oldest) <= min(v.newest, w.newest)
-}
-
 // purpose says what a connection is for.
 type purpose byte
 
@@ -165,8 +161,8 @@ func acceptHandshake(conn io.ReadWriter, ours versions, secret []byte) (purpose,
 		return 0, err
 	}
 	p, decision := purpose(hello.detail()), accepted
-	switch {
-	case !ours.overlaps(hello.versions()):
+	switch theirs := hello.versions(); {
+	case max(ours.oldest, theirs.oldest) > min(ours.newest, theirs.newest):
 		decision = refusedVersion
 	case p != forCalls && p != forFetching:
 		decision = refusedPurpose

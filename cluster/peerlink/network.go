@@ -1,3 +1,16 @@
+// Package peerlink carries messages between brokers over TCP.
+//
+// Every connection starts with a handshake in which the two ends agree on a
+// protocol version and prove to each other that they know the cluster's secret.
+// The secret itself is never sent. After that a connection is one of two things:
+// a stream of multiplexed msgpack calls, or a Kafka connection on which a follower
+// fetches. Pings get a call connection of their own, so that a large message
+// cannot make a healthy broker look silent.
+//
+// The handshake decides who may connect. What follows is encrypted and signed only
+// inside [TLS], to whose session the proofs are then bound.
+//
+// This package is the broker's own and may change in any release.
 package peerlink
 
 import (
@@ -6,6 +19,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/troupe-mq/troupe/messages/peer"
@@ -14,6 +28,9 @@ import (
 // connectTimeout bounds a dial and its handshake. It is short because a fresh
 // attempt finds a healed link sooner than TCP's own backoff would.
 const connectTimeout = 3 * time.Second
+
+// refusedOnWindows is WSAECONNREFUSED, which Windows gives in place of ECONNREFUSED.
+const refusedOnWindows = syscall.Errno(10061)
 
 var errClosed = errors.New("the peer link is closed")
 
@@ -51,7 +68,6 @@ func NewNetwork(secret func() []byte, dial DialFunc) *Network {
 	return n
 }
 
-// Call implements [peer.Network].
 func (n *Network) Call(address string, request peer.Message, timeout time.Duration, reply func(peer.Message, error)) {
 	f, err := messageFrame(frameRequest, 0, request)
 	if err == nil {
@@ -73,10 +89,11 @@ func (n *Network) start(r route, f frame, timeout time.Duration, reply func(peer
 	}
 	c := n.callers[r]
 	if c == nil {
-		c = newCaller(n.ctx, r.address)
+		c = &caller{address: r.address, out: newSendQueue(), pending: make(map[uint64]pendingCall)}
+		c.ctx, c.end = context.WithCancelCause(n.ctx)
 		n.callers[r] = c
 		n.running.Go(func() {
-			err := c.run(n.connect)
+			err := c.run(n)
 			n.mu.Lock()
 			delete(n.callers, r)
 			n.mu.Unlock()
@@ -86,11 +103,11 @@ func (n *Network) start(r route, f frame, timeout time.Duration, reply func(peer
 	return c.start(f, timeout, reply)
 }
 
-// Follow implements [peer.Network].
 func (n *Network) Follow(address string) peer.FetchLink {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	l := newFetchLink(n.ctx, address, n.connect, &n.running)
+	l := &fetchLink{address: address, network: n, next: make(chan fetch, 1)}
+	l.ctx, l.cancel = context.WithCancel(n.ctx)
 	if n.ctx.Err() == nil {
 		n.running.Go(l.run)
 	}
@@ -105,14 +122,12 @@ func (n *Network) Close() {
 	n.running.Wait()
 }
 
-type connectFunc func(ctx context.Context, address string, p purpose) (net.Conn, error)
-
 // connect gives a connection that has passed the handshake.
 func (n *Network) connect(ctx context.Context, address string, p purpose) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	conn, err := n.dial(ctx, address)
-	if errors.Is(err, errnoRefused) {
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, refusedOnWindows) {
 		return nil, peer.ErrRefused
 	} else if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages/wire"
@@ -23,12 +24,12 @@ type Conn struct {
 	server   *Server
 	pipeline Pipeline
 	sink     Sink
+	closed   atomic.Bool
 
 	mu       sync.Mutex
 	waiting  []*wire.Buffer // frames that have not started
 	offering bool
 	changed  bool // something changed during the offer
-	closed   bool
 }
 
 // Open makes a connection whose requests come from [Conn.Feed].
@@ -49,13 +50,9 @@ func (c *Conn) Feed(frame []byte) {
 }
 
 // Close ends the connection, as a client that goes away does.
-func (c *Conn) Close() { c.markClosed(); c.pipeline.close() }
-
-func (c *Conn) markClosed() (first bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	first, c.closed = !c.closed, true
-	return first
+func (c *Conn) Close() {
+	c.closed.Store(true)
+	c.pipeline.close()
 }
 
 func (c *Conn) offerWaiting() {
@@ -96,18 +93,18 @@ func (c *Conn) check(frame []byte) error {
 		return fmt.Errorf("%w: it has no size", wire.ErrMalformed)
 	}
 	size, err := wire.FrameSize(frame, int(c.server.Settings().RequestMaxBytes))
-	if err == nil && size != len(frame)-wire.SizeLength {
-		return fmt.Errorf("%w: it claims %d bytes and has %d", wire.ErrMalformed, size, len(frame)-wire.SizeLength)
-	} else if err != nil {
+	if err != nil {
 		return err
+	} else if size != len(frame)-wire.SizeLength {
+		return fmt.Errorf("%w: it claims %d bytes and has %d", wire.ErrMalformed, size, len(frame)-wire.SizeLength)
 	}
 	return c.pipeline.handler.CheckSize(size, frame[wire.SizeLength:])
 }
 
 func (c *Conn) send(response *Response, _ bool) { c.sink.Send(response) }
 
-func (c *Conn) hangUp(cause error) {
-	if c.markClosed() {
+func (c *Conn) stop(cause error) {
+	if !c.closed.Swap(true) {
 		c.sink.Closed(cause)
 	}
 }

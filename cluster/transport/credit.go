@@ -2,11 +2,13 @@ package transport
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe-mq/troupe/actors/loglimit"
 	"github.com/troupe-mq/troupe/messages/settings"
 	"github.com/troupe-mq/troupe/messages/wire"
 )
@@ -103,7 +105,11 @@ func (c *creditPool) take(h *holder, bytes int, limit int64) wire.Account {
 		return c
 	}
 	if c.exempt != h && !h.waiting {
-		c.enqueue(h)
+		if h.ticket == 0 {
+			c.tickets++
+			h.ticket = c.tickets
+		}
+		c.waiters, h.waiting = slices.Insert(c.waiters, c.position(h), h), true
 		c.grantExemption(h)
 	}
 	if c.exempt == h {
@@ -122,14 +128,6 @@ func (c *creditPool) force(h *holder, bytes int, limit int64) {
 	if c.used > limit {
 		c.watchForStalls(h.socket.server)
 	}
-}
-
-func (c *creditPool) enqueue(h *holder) {
-	if h.ticket == 0 {
-		c.tickets++
-		h.ticket = c.tickets
-	}
-	c.waiters, h.waiting = slices.Insert(c.waiters, c.position(h), h), true
 }
 
 func (c *creditPool) dequeue(h *holder) {
@@ -173,7 +171,6 @@ func (c *creditPool) leave(h *holder) {
 	}
 }
 
-// Refund implements [wire.Account].
 func (c *creditPool) Refund(bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -186,10 +183,77 @@ func (c *creditPool) Refund(bytes int) {
 // excessAccount is the account of buffers that were taken beyond the limit.
 type excessAccount creditPool
 
-// Refund implements [wire.Account].
 func (o *excessAccount) Refund(int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.excessBuffers--
 	(*creditPool)(o).grantExemption(nil)
+}
+
+// A client makes progress if, in each queued.max.stall.ms, it sends or reads more than
+// 1/progressShare of the memory that it holds.
+const progressShare = 32
+
+var (
+	errSlow    = errors.New("it made no progress for queued.max.stall.ms while others waited for the memory that it held")
+	errStalled = errors.New("it sent part of a request, and then nothing for connections.max.stall.ms")
+)
+
+// watchForStalls starts the periodic check of a pool that has run short. The caller holds the
+// lock. Sockets cannot time themselves, since a reader may be stuck in a write.
+func (c *creditPool) watchForStalls(server *Server) {
+	if c.stallTimer == nil {
+		c.stallTimer = time.AfterFunc(tick, func() { c.closeStalled(server) })
+	}
+}
+
+// closeStalled closes the connections that make no progress while others need their credit. It
+// counts ticks and not time, so that a pause of the broker is held against no client.
+func (c *creditPool) closeStalled(server *Server) {
+	grace := server.Settings().Limits.ContendedStall
+	var slow []*socket
+	c.mu.Lock()
+	c.stallTimer = nil
+	short := len(c.waiters) > 0 || c.lastLimit > 0 && c.used > c.lastLimit
+	if short {
+		for h := range c.holders {
+			if h.stalled(c.exempt == h && c.excessBuffers == 0, grace) {
+				slow = append(slow, h.socket)
+			}
+		}
+		c.watchForStalls(server)
+	}
+	c.mu.Unlock()
+	if short {
+		loglimit.Reached(server.Logger, "queued.max.request.bytes")
+	}
+	for _, s := range slow {
+		s.stop(errSlow)
+		s.deadline.Reset(0)
+	}
+}
+
+// stalled counts one tick, and reports whether the client has made no progress for grace.
+// exempt says that it has an exemption which it has yet to use.
+func (h *holder) stalled(exempt bool, grace time.Duration) bool {
+	bytes, moved := h.bytes.Load(), h.moved.Load()
+	if h.waiting || bytes == 0 && !exempt || moved-h.movedBefore > bytes/progressShare {
+		h.movedBefore, h.stalledTicks = moved, 0
+		return false
+	}
+	h.stalledTicks++
+	return time.Duration(h.stalledTicks)*tick >= grace
+}
+
+// updateClientHeld records how much frame memory is waiting for the client to send more. That is
+// none unless the reader is idle, and none while a frame waits for credit to be decoded.
+func (s *socket) updateClientHeld(readerIdle bool) {
+	var bytes int64
+	if in := &s.in; readerIdle && !s.work.queued && in.chunk != nil && (in.charged() || in.need > smallChunk) {
+		bytes = int64(min(len(in.chunk.B), max(4*in.held(), maxSizeHint)))
+		in.holder.moved.Store(in.received)
+	}
+	if s.in.holder.bytes.Load() != bytes {
+		s.in.holder.bytes.Store(bytes)
+	}
 }

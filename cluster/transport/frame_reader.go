@@ -1,8 +1,6 @@
 package transport
 
-import (
-	"github.com/troupe-mq/troupe/messages/wire"
-)
+import "github.com/troupe-mq/troupe/messages/wire"
 
 const (
 	// smallChunk needs no credit, so heartbeats get through whatever producers do.

@@ -54,7 +54,7 @@ func (portableLink) tryWrite([]byte) int { return 0 }
 
 // writeDeadline keeps a client that has stopped reading from holding leases for ever.
 func (s *socket) writeDeadline() time.Time {
-	if limit := s.idleLimit(); limit > 0 {
+	if limit := s.server.Settings().ConnectionsMaxIdle; limit > 0 {
 		return time.Now().Add(limit)
 	}
 	return time.Time{}

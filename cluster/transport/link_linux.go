@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -125,10 +126,7 @@ func (l *tcpLink) sendFile(fd uintptr, position int64, size int) error {
 func (l *tcpLink) send() (left int, err error) {
 	err = l.raw.Write(l.writeStep)
 	done := l.sending
-	l.sending = sending{}
-	if err == nil {
-		err = done.err
-	}
+	l.sending, err = sending{}, cmp.Or(err, done.err)
 	if err == nil && done.waited {
 		err = l.socket.conn.SetWriteDeadline(time.Time{})
 	}

@@ -17,8 +17,8 @@ const maxInFlight = 256
 type endpoint interface {
 	// send takes the next response. more says that requests are still in flight.
 	send(response *Response, more bool)
-	// hangUp ends the connection after the responses that were sent.
-	hangUp(cause error)
+	// stop ends the connection after the responses that were sent.
+	stop(cause error)
 	retry()
 	schedule(task func(*stage.Carrier))
 }
@@ -89,16 +89,15 @@ func (p *Pipeline) MayStart(overlaps bool) bool {
 // the request must then be dropped.
 func (p *Pipeline) Start(slot *Slot, observer Observer, overlaps bool) bool {
 	slot.observer, p.overlapping = observer, overlaps
+	return p.enqueue(slot)
+}
+
+func (p *Pipeline) enqueue(slot *Slot) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ending.Load() {
 		return false
 	}
-	p.enqueue(slot)
-	return true
-}
-
-func (p *Pipeline) enqueue(slot *Slot) {
 	if p.head == nil {
 		p.head = slot
 	} else {
@@ -106,6 +105,7 @@ func (p *Pipeline) enqueue(slot *Slot) {
 	}
 	p.tail = slot
 	p.inFlight.Add(1)
+	return true
 }
 
 // Finish records a request's outcome, and delivers the responses whose turn has come. A cause
@@ -163,19 +163,15 @@ func (p *Pipeline) deliver(slot *Slot, more bool) {
 
 // Reject closes the connection after the responses to the requests that have started.
 func (p *Pipeline) Reject(cause error) {
-	slot := new(Slot)
-	p.mu.Lock()
-	if !p.closed {
-		p.enqueue(slot)
+	if slot := new(Slot); p.enqueue(slot) {
+		p.Finish(slot, nil, cause)
 	}
-	p.mu.Unlock()
-	p.Finish(slot, nil, cause)
 }
 
 // Abort closes the connection without waiting for the requests in flight.
 func (p *Pipeline) Abort(cause error) {
 	p.close()
-	p.out.hangUp(cause)
+	p.out.stop(cause)
 }
 
 // Retry has a frame that the handler declined offered again.

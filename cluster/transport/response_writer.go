@@ -47,8 +47,7 @@ type responseWriter struct {
 	gathered []byte
 }
 
-func (w *responseWriter) full() bool  { return w.backlog.Load() >= maxBacklog }
-func (w *responseWriter) empty() bool { return w.backlog.Load() == 0 }
+func (w *responseWriter) full() bool { return w.backlog.Load() >= maxBacklog }
 
 func backlogSize(r *Response) int64 { return int64(r.Len() + responseOverhead) }
 
@@ -155,7 +154,8 @@ func (w *responseWriter) uncork() {
 			response.Release()
 		}
 		if err != nil {
-			w.socket.failWrites(err)
+			w.socket.stop(err)
+			w.socket.markDead()
 		}
 		clear(batch)
 

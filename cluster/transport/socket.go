@@ -60,7 +60,7 @@ type socket struct {
 	stopping chan struct{} // closed when no more requests may start
 	dead     chan struct{} // closed when no more answers can be sent
 	stopOnce sync.Once
-	deadOnce sync.Once
+	markDead func() // closes dead, once
 	cause    error
 	deadline *time.Timer
 }
@@ -71,6 +71,7 @@ type socket struct {
 // nil if the client did or ctx ended. Batches leave by sendfile only if conn is a [*net.TCPConn].
 func (s *Server) ServeConn(ctx context.Context, conn net.Conn, handler Handler, follower bool) error {
 	sock := &socket{server: s, conn: conn, follower: follower, wake: make(chan struct{}, 1), stopping: make(chan struct{}), dead: make(chan struct{})}
+	sock.markDead = sync.OnceFunc(func() { close(sock.dead) })
 	return sock.serve(ctx, handler)
 }
 
@@ -184,7 +185,7 @@ func (s *socket) tick() error {
 		s.in.shrink()
 	}
 	var next time.Time
-	if limit := s.idleLimit(); limit > 0 {
+	if limit := s.server.Settings().ConnectionsMaxIdle; limit > 0 {
 		next = s.lastUse.Add(limit)
 		if !now.Before(next) {
 			return errIdle
@@ -210,13 +211,8 @@ func (s *socket) tick() error {
 	return s.conn.SetReadDeadline(next)
 }
 
-// idleLimit gives connections.max.idle.ms, which is not positive if there is no limit.
-func (s *socket) idleLimit() time.Duration {
-	return s.server.Settings().ConnectionsMaxIdle
-}
-
 // allWritten reports whether every request has been answered and every answer written.
-func (s *socket) allWritten() bool { return s.pipeline.Drained() && s.out.empty() }
+func (s *socket) allWritten() bool { return s.pipeline.Drained() && s.out.backlog.Load() == 0 }
 
 // drain sends the answers that are in flight.
 func (s *socket) drain() {
@@ -245,26 +241,16 @@ func (s *socket) stop(cause error) {
 	})
 }
 
-// failWrites gives up on a connection that cannot be written to.
-func (s *socket) failWrites(cause error) {
-	s.stop(cause)
-	s.deadOnce.Do(func() { close(s.dead) })
-}
-
 // abandon closes the connection, which waits for the system calls that are using it.
 func (s *socket) abandon() {
-	s.deadOnce.Do(func() { close(s.dead) })
+	s.markDead()
 	_ = s.conn.Close() // nothing is buffered here, and the caller may have closed it already
 }
 
 func (s *socket) logClose(ctx context.Context) error {
 	level, kind := slog.LevelInfo, "closed connections"
-	var (
-		network *net.OpError
-		system  *os.SyscallError
-	)
 	switch cause := s.cause; {
-	case errors.Is(cause, errStopping), errors.Is(cause, io.EOF), errors.Is(cause, io.ErrClosedPipe), errors.As(cause, &network), errors.As(cause, &system):
+	case errors.Is(cause, errStopping), errors.Is(cause, io.EOF), errors.Is(cause, io.ErrClosedPipe), errors.As(cause, new(*net.OpError)), errors.As(cause, new(*os.SyscallError)):
 		return nil
 	case errors.Is(cause, errIdle):
 		level, kind = slog.LevelDebug, "connections.max.idle.ms"
@@ -281,7 +267,6 @@ func (s *socket) logClose(ctx context.Context) error {
 	return fmt.Errorf("closed the connection from %s: %w", s.conn.RemoteAddr(), s.cause)
 }
 
-func (s *socket) hangUp(cause error)                 { s.stop(cause) }
 func (s *socket) schedule(task func(*stage.Carrier)) { s.out.schedule(task) }
 
 func (s *socket) retry() {

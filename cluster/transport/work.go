@@ -25,14 +25,12 @@ type reservation struct {
 }
 
 func (w *workCredit) release() {
-	if w.reserved.Load() != nil {
-		if r := w.reserved.Swap(nil); r != nil {
-			r.account.Refund(r.bytes)
-		}
+	if r := w.reserved.Swap(nil); r != nil {
+		r.account.Refund(r.bytes)
 	}
 }
 
-// Refund implements [wire.Account], for a response that has been written or dropped.
+// Refund returns the credit of a response that has been written or dropped.
 func (w *workCredit) Refund(bytes int) {
 	w.bytes.Add(-int64(bytes))
 	w.socket.server.work.Refund(bytes)

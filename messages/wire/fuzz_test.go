@@ -79,9 +79,10 @@ func checkProduce(t *testing.T, request *Request, theirs *kmsg.ProduceRequest) {
 	if theirs == nil {
 		t.Fatalf("kmsg refuses what was read as %+v", ours)
 	}
+	peekedID, _ := PeekProduce(request.Version, request.Body)
 	if ours.Acks != theirs.Acks || ours.TimeoutMillis != theirs.TimeoutMillis || len(ours.Topics) != len(theirs.Topics) ||
 		(ours.TransactionalID == nil) != (theirs.TransactionID == nil) || theirs.TransactionID != nil && string(ours.TransactionalID) != *theirs.TransactionID ||
-		!bytes.Equal(ours.TransactionalID, ProduceTransactionalID(request.Version, request.Body)) {
+		!bytes.Equal(ours.TransactionalID, peekedID) {
 		t.Fatalf("read %+v, and kmsg %+v", ours, theirs)
 	}
 	same := func(a ProducePartition, b kmsg.ProduceRequestTopicPartition) bool {

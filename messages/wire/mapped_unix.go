@@ -6,10 +6,7 @@ import "syscall"
 
 // mapMemory gives nil if the system refuses.
 func mapMemory(n int) []byte {
-	memory, err := syscall.Mmap(-1, 0, n, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
-	if err != nil {
-		return nil
-	}
+	memory, _ := syscall.Mmap(-1, 0, n, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
 	return memory
 }
 

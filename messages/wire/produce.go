@@ -59,17 +59,10 @@ type BadRecord struct {
 	Message string
 }
 
-// ProduceTransactionalID gives the transactional ID at the start of a request's body, or nil.
-func ProduceTransactionalID(version int16, body []byte) []byte {
+// PeekProduce gives the first fields of a request's body, which are zero if it is cut short.
+func PeekProduce(version int16, body []byte) (transactionalID []byte, acks int16) {
 	r := NewReader(body, version >= produceFlexible)
-	return r.Text()
-}
-
-// ProduceAcks gives the acks of a request's body, or 0 if it is cut short.
-func ProduceAcks(version int16, body []byte) int16 {
-	r := NewReader(body, version >= produceFlexible)
-	r.Text()
-	return r.Int16()
+	return r.Text(), r.Int16()
 }
 
 // Decode reads the body of a request. maxItems bounds its topics and its partitions, each of

@@ -1,6 +1,7 @@
 package secure
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -87,10 +88,7 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 		piece := p[n : n+(left+pieces-1)/pieces]
 		c.wire.cork()
 		_, err := c.Conn.Write(piece)
-		if flushErr := c.wire.uncork(); err == nil {
-			err = flushErr
-		}
-		if err != nil {
+		if err := cmp.Or(err, c.wire.uncork()); err != nil {
 			return n, err
 		}
 		n += len(piece)

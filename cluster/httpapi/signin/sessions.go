@@ -18,9 +18,9 @@ type session struct {
 	// digest is the hash of the token, so the time that a comparison takes reveals nothing.
 	digest [sha256.Size]byte
 	user   string
-	// stamp identifies the password that the user had at the sign-in.
-	stamp string
-	ends  time.Time
+	// fingerprint identifies the password that the user had at the sign-in.
+	fingerprint string
+	ends        time.Time
 }
 
 // sessions are in one broker's memory, oldest first. The zero value is empty.
@@ -30,7 +30,7 @@ type sessions struct {
 }
 
 // start gives the new session's token.
-func (s *sessions) start(user, stamp string, now time.Time) string {
+func (s *sessions) start(user, fingerprint string, now time.Time) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.all = slices.DeleteFunc(s.all, func(old session) bool { return !now.Before(old.ends) })
@@ -46,7 +46,7 @@ func (s *sessions) start(user, stamp string, now time.Time) string {
 		s.all = slices.Delete(s.all, 0, 1)
 	}
 	token := rand.Text()
-	s.all = append(s.all, session{sha256.Sum256([]byte(token)), user, stamp, now.Add(sessionLife)})
+	s.all = append(s.all, session{sha256.Sum256([]byte(token)), user, fingerprint, now.Add(sessionLife)})
 	return token
 }
 

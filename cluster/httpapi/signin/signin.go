@@ -76,7 +76,7 @@ func (c *Caller) Identify() error {
 		c.Principal = auth.Principal(user)
 	default:
 		s, live := c.authenticator.sessions.find(c.token(), time.Now())
-		if !live || s.stamp != auth.Stamp(c.View, s.user) {
+		if !live || s.fingerprint != auth.PasswordFingerprint(c.View, s.user) {
 			c.authenticator.sessions.end(c.token())
 			return apierror.Unauthenticated.New("Sign in, or send a user's name and password by HTTP Basic authentication.")
 		}
@@ -129,15 +129,15 @@ func (c *Caller) checkPassword(user, password string) error {
 
 // StartSession checks a password, and gives the browser a cookie to use in its place.
 func (c *Caller) StartSession(user, password string) error {
-	// The stamp is read before the check, so a password that changes meanwhile ends the session.
-	stamp := auth.Stamp(c.View, user)
+	// The fingerprint is read before the check, so a password that changes meanwhile ends the session.
+	fingerprint := auth.PasswordFingerprint(c.View, user)
 	if err := c.checkPassword(user, password); err != nil {
 		return err
 	}
-	if stamp == "" {
+	if fingerprint == "" {
 		return apierror.Unavailable.New("The user has only just been made. Try again.")
 	}
-	c.setCookie(c.authenticator.sessions.start(user, stamp, time.Now()), 0)
+	c.setCookie(c.authenticator.sessions.start(user, fingerprint, time.Now()), 0)
 	c.Principal = auth.Principal(user)
 	return nil
 }

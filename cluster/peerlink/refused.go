@@ -1,7 +1,0 @@
-//go:build !windows
-
-package peerlink
-
-import "syscall"
-
-const errnoRefused = syscall.ECONNREFUSED

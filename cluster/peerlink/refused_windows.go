@@ -1,5 +1,0 @@
-package peerlink
-
-import "golang.org/x/sys/windows"
-
-const errnoRefused = windows.WSAECONNREFUSED
