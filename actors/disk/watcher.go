@@ -62,13 +62,11 @@ func Watch(st *stage.Stage, config Config) *SpaceBudget {
 	return w.budget
 }
 
-// Start implements [stage.Actor].
 func (w *watcher) Start(ctx *stage.Context) {
 	w.ctx, w.alarm, w.checking = ctx, ctx.NewAlarm(w.check), false
 	w.scheduleCheck()
 }
 
-// Receive implements [stage.Actor].
 func (w *watcher) Receive(*stage.Context, any) {
 	// After an error the next check is due soon, and errors must not be counted more often than that.
 	if w.errorChecks == 0 {
@@ -76,7 +74,6 @@ func (w *watcher) Receive(*stage.Context, any) {
 	}
 }
 
-// Stop implements [stage.Actor].
 func (*watcher) Stop(*stage.Context) {}
 
 func (w *watcher) alert() bool { return w.full || w.errorChecks > 0 }

@@ -24,13 +24,11 @@ type actor struct {
 	logList    logList
 }
 
-// Start implements [stage.Actor].
 func (a *actor) Start(ctx *stage.Context) {
 	a.ctx, a.logList.alarm = ctx, ctx.NewAlarm(a.writeLogList)
 	ctx.Self().Send(&viewChanged{})
 }
 
-// Receive implements [stage.Actor].
 func (a *actor) Receive(_ *stage.Context, message any) {
 	changed, ok := message.(*viewChanged)
 	if !ok {
@@ -46,7 +44,7 @@ func (a *actor) Receive(_ *stage.Context, message any) {
 	}
 }
 
-// Stop implements [stage.Actor]. The stage stops the children next. Unless the broker is
+// Stop runs just before the stage stops the children. Unless the broker is
 // stopping in good order, the replicas leave their logs unsynced, as after a panic of their own.
 func (a *actor) Stop(*stage.Context) {
 	a.locked(func() { clear(a.coordinators) })

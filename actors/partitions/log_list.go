@@ -28,14 +28,11 @@ type logList struct {
 	// written is the digest of what the list holds, if current is true.
 	written          uint64
 	current, writing bool
-	// waiting is called after the next write that begins.
+	// Adding to waiting asks for a write. Each is called when that has ended, even if it failed.
 	waiting []func()
 	// retry is the wait before the next attempt, while some logs are not open yet.
 	retry time.Duration
 }
-
-// afterLogListWrite brings the list up to date and calls f, even if the write fails.
-func (a *actor) afterLogListWrite(f func()) { a.logList.waiting = append(a.logList.waiting, f) }
 
 // Idle implements [stage.Idler]. One write serves all the removals that have become ready.
 func (a *actor) Idle(*stage.Context) {

@@ -34,7 +34,7 @@ func (a *actor) withdrawn(order metadata.Removal) bool {
 // remove deletes a folder that has been acquired for it, unless the order is withdrawn first.
 func (a *actor) remove(name string, order metadata.Removal) {
 	// A crash must not leave the folder in the list of logs, or its absence would count as a loss.
-	a.afterLogListWrite(func() {
+	a.logList.waiting = append(a.logList.waiting, func() {
 		if a.withdrawn(order) {
 			a.releaseFolder(name)
 			return

@@ -86,7 +86,6 @@ type viewChanged struct {
 	applied messages.Reply[struct{}]
 }
 
-// Abort implements [messages.Aborter].
 func (v *viewChanged) Abort() { v.applied.Send(struct{}{}) }
 
 // Apply has the actor bring its children into line with a view, and then calls applied. If the

@@ -35,19 +35,13 @@ func (c *Context) Runtime() Runtime { return c.ref.stage.runtime }
 // Logger gives the stage's logger. Any goroutine may call it.
 func (c *Context) Logger() *slog.Logger { return c.ref.stage.log }
 
-// Now is [Runtime.Now].
 func (c *Context) Now() time.Time { return c.Runtime().Now() }
 
-// UnixMilli is [Runtime.UnixMilli].
 func (c *Context) UnixMilli() int64 { return c.Runtime().UnixMilli() }
 
 // Fail ends this life when the current message has been handled. The supervisor
 // logs err and restarts the actor.
-func (c *Context) Fail(err error) {
-	if c.err == nil {
-		c.err = err
-	}
-}
+func (c *Context) Fail(err error) { c.err = cmp.Or(c.err, err) }
 
 // scoped is a message for one life of an actor.
 type scoped interface {

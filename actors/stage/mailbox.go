@@ -77,12 +77,12 @@ func (m *mailbox) next() (message any, isSystem, ok bool) {
 	defer m.mu.Unlock()
 	switch {
 	case m.finished:
-	case m.system.len() > 0:
+	case m.system.size > 0:
 		return m.system.pop(), true, true
-	case m.wantsIdle && (m.sinceIdle >= idleEvery || m.sinceIdle > 0 && m.user.len() == 0):
+	case m.wantsIdle && (m.sinceIdle >= idleEvery || m.sinceIdle > 0 && m.user.size == 0):
 		m.sinceIdle = 0
 		return idle{}, false, true
-	case m.user.len() > 0:
+	case m.user.size > 0:
 		m.sinceIdle++
 		m.taken++
 		return m.user.pop(), false, true
@@ -91,10 +91,8 @@ func (m *mailbox) next() (message any, isSystem, ok bool) {
 	return nil, false, false
 }
 
-// Name implements [Runnable].
 func (m *mailbox) Name() string { return m.ref.name }
 
-// Step implements [Runnable].
 func (m *mailbox) Step() bool { return m.step(nil) }
 
 func (m *mailbox) step(carrier *Carrier) bool {
@@ -152,7 +150,7 @@ func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatc
 func (m *mailbox) UserMessageCount() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.user.len()
+	return m.user.size
 }
 
 // queue is a ring buffer that grows as needed, and frees a large ring once it is empty.
@@ -165,8 +163,6 @@ const (
 	smallestRing = 4
 	largestKept  = 1024
 )
-
-func (q *queue) len() int { return q.size }
 
 func (q *queue) push(message any) {
 	if q.size == len(q.ring) {

@@ -45,10 +45,8 @@ type (
 	anyLife func()
 )
 
-// Name gives the name that the actor was spawned with.
 func (r *Ref) Name() string { return r.name }
 
-// Send implements [messages.Mailbox].
 func (r *Ref) Send(message any) { r.mailbox.PostUserMessage(message) }
 
 // Do runs f as if it were one of the actor's messages: should f panic, the actor
@@ -164,7 +162,7 @@ func (r *Ref) finish() {
 	left, waiting := m.user, r.onStopped
 	m.user, m.system, r.onStopped = queue{}, queue{}, nil
 	m.mu.Unlock()
-	for left.len() > 0 {
+	for left.size > 0 {
 		abort(left.pop())
 	}
 	for _, done := range waiting {

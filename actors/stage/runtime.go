@@ -41,16 +41,12 @@ type Runnable interface {
 // System is the [Runtime] of a real process.
 type System struct{}
 
-// Now implements [Runtime].
 func (System) Now() time.Time { return time.Now() }
 
-// UnixMilli implements [Runtime].
 func (System) UnixMilli() int64 { return time.Now().UnixMilli() }
 
-// AfterFunc implements [Runtime].
 func (System) AfterFunc(d time.Duration, f func()) Timer { return time.AfterFunc(d, f) }
 
-// Go implements [Runtime].
 func (System) Go(work func()) {
 	throttleStarts()
 	go func() {
@@ -59,10 +55,8 @@ func (System) Go(work func()) {
 	}()
 }
 
-// Uint64 implements [Runtime].
 func (System) Uint64() uint64 { return rand.Uint64() }
 
-// Schedule implements [Runtime].
 func (System) Schedule(actor Runnable) {
 	throttleStarts()
 	go func() {

@@ -69,10 +69,8 @@ func New(runtime Runtime, log *slog.Logger) *Stage {
 	return &Stage{runtime: runtime, log: log, live: make(map[*Ref]struct{}), restarts: make(map[string]int64), backlogs: make(map[string]*backlog)}
 }
 
-// Logger gives the broker's log.
 func (s *Stage) Logger() *slog.Logger { return s.log }
 
-// Runtime gives the runtime that the stage was made with.
 func (s *Stage) Runtime() Runtime { return s.runtime }
 
 // root spawns actors under the guardian. All stages share it, because an actor system
@@ -90,7 +88,6 @@ var root = sync.OnceValue(func() *actor.RootContext {
 	return ctx
 })
 
-// Spawn implements [Parent].
 func (s *Stage) Spawn(name string, produce func() Actor) *Ref {
 	return s.spawn(root(), nil, name, produce)
 }

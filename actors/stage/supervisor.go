@@ -2,7 +2,9 @@ package stage
 
 import (
 	"fmt"
+	"maps"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -45,7 +47,6 @@ type backgroundPanic struct {
 // It restarts only the child that failed, after a backoff, and never gives up on it.
 type oneForOne struct{}
 
-// HandleFailure implements [actor.SupervisorStrategy].
 func (oneForOne) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
 	f := reason.(failure) //nolint:forcetypeassert // Only a Ref escalates.
 	f.runtime.AfterFunc(backoff.Nth(f.inARow-1, firstRestartDelay, longestRestartDelay), func() { parent.RestartChildren(child) })
@@ -87,4 +88,25 @@ func (r *Ref) report(reason any, stack []byte) string {
 	text := fmt.Sprint(reason)
 	r.stage.log.Error(PanicMessage, "actor", r.name, "reason", text, "stack", string(stack))
 	return text
+}
+
+// Restarts counts, by kind, the failures of all the actors that the stage has had.
+func (s *Stage) Restarts() map[string]int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.restarts)
+}
+
+// maxFailureText bounds the reason that an actor keeps of its last failure.
+const maxFailureText = 512
+
+func (r *Ref) countRestart(text string) {
+	r.mailbox.mu.Lock()
+	r.restarts++
+	r.lastFailure = strings.ToValidUTF8(text[:min(len(text), maxFailureText)], "")
+	r.mailbox.mu.Unlock()
+
+	r.stage.mu.Lock()
+	defer r.stage.mu.Unlock()
+	r.stage.restarts[r.kind()]++
 }

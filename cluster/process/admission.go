@@ -2,7 +2,6 @@ package process
 
 import (
 	"log/slog"
-	"net"
 	"net/netip"
 	"sync"
 
@@ -33,11 +32,6 @@ func newAdmission(s *settings.Broker, openFiles int32, log *slog.Logger) *admiss
 		a.limitPerHost = min(a.limitPerHost, openFiles/4)
 	}
 	return a
-}
-
-func hostOf(conn net.Conn) netip.Addr {
-	address, _ := conn.RemoteAddr().(*net.TCPAddr)
-	return address.AddrPort().Addr().Unmap()
 }
 
 // admit reports whether a connection may stay. If so, release must follow.

@@ -3,6 +3,7 @@ package process
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 )
@@ -52,16 +53,13 @@ func AllActive(group []*Server) bool {
 
 // StopGroup stops brokers together. It skips nil ones.
 func StopGroup(group []*Server, mode StopMode) error {
+	group = slices.DeleteFunc(slices.Clone(group), func(s *Server) bool { return s == nil })
 	for _, s := range group {
-		if s != nil {
-			s.beginStop(mode, nil)
-		}
+		s.beginStop(mode, nil)
 	}
 	var errs []error
 	for _, s := range group {
-		if s != nil {
-			errs = append(errs, s.Wait())
-		}
+		errs = append(errs, s.Wait())
 	}
 	return errors.Join(errs...)
 }

@@ -38,9 +38,8 @@ func listen(ctx context.Context, at address, use, flag string) (*port, error) {
 		}
 		return nil, fmt.Errorf("cannot listen for %s on %s (%w): choose another address with %s", use, at, err, flag)
 	}
-	p := &port{listener: listener, bound: address{at.host, int32(listener.Addr().(*net.TCPAddr).Port)}}
+	p := &port{listener: listener, bound: address{at.host, int32(listener.Addr().(*net.TCPAddr).Port)}, conns: make(map[net.Conn]struct{})}
 	p.closing, p.finish = context.WithCancel(context.Background())
-	p.conns = make(map[net.Conn]struct{})
 	return p, nil
 }
 

@@ -88,7 +88,7 @@ func (s *Server) advertise(wanted address, p *port, flag string) address {
 func (s *Server) serveClients() {
 	for i, p := range s.clientPorts {
 		p.serve(s.log, func(ctx context.Context, conn net.Conn) {
-			host := hostOf(conn)
+			host := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 			if !s.clients.admit(host) {
 				closeSocket(conn)
 				return

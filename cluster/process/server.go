@@ -104,7 +104,7 @@ func (s *Server) open(ctx context.Context) error {
 		return err
 	}
 
-	// The node may call back before its Start has returned, and so before s.node is set.
+	// The broker may call back before its Start has returned, and so before s.node is set.
 	var started sync.WaitGroup
 	started.Add(1)
 	defer started.Done()

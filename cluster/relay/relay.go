@@ -68,28 +68,27 @@ func (s *Service) ServeRelay(request *peer.Relay, reply func(peer.Message)) {
 	}
 	sink := &responseSink{runtime: s.Runtime, reply: reply}
 	sink.conn = s.Gateway.Open(kafkaapi.Origin{Listener: s.Listener, Host: request.Host, Principal: request.Principal}, sink)
-	timer := s.Runtime.AfterFunc(request.Timeout, func() {
+	sink.timer = s.Runtime.AfterFunc(request.Timeout, func() {
 		sink.conn.Close()
 		sink.answer(&peer.Relayed{Overdue: true})
 	})
-	sink.stopTimer = func() { timer.Stop() }
 	// A handler may check a large batch, which must not hold up the peer link's reader.
 	s.Runtime.Go(func() { sink.conn.Feed(request.Frame) })
 }
 
 // responseSink takes a connection's one response, or its end.
 type responseSink struct {
-	runtime   stage.Runtime
-	conn      *transport.Conn
-	reply     func(peer.Message)
-	once      sync.Once
-	stopTimer func()
+	runtime stage.Runtime
+	conn    *transport.Conn
+	reply   func(peer.Message)
+	once    sync.Once
+	timer   stage.Timer
 }
 
 func (s *responseSink) answer(relayed *peer.Relayed) { s.once.Do(func() { s.reply(relayed) }) }
 
 func (s *responseSink) Send(response *transport.Response) {
-	s.stopTimer()
+	s.timer.Stop()
 	// The batches are read from their files, which the actor that answered must not wait for.
 	s.runtime.Go(func() {
 		frame, err := response.AppendTo(nil)
@@ -104,6 +103,6 @@ func (s *responseSink) Send(response *transport.Response) {
 }
 
 func (s *responseSink) Closed(cause error) {
-	s.stopTimer()
+	s.timer.Stop()
 	s.answer(&peer.Relayed{Error: fmt.Sprint("it dropped the request: ", cause)})
 }

@@ -18,7 +18,7 @@ const (
 	// controllerTimeout is how long the controller has to decide an empty request.
 	controllerTimeout = 3 * time.Second
 	// A change that was committed during a check may not have arrived here yet, so the
-	// answers are judged again every viewWait, up to viewWaits times.
+	// answers are evaluated again every viewWait, up to viewWaits times.
 	viewWait  = 25 * time.Millisecond
 	viewWaits = 40
 )
@@ -33,7 +33,7 @@ func (r *Reporter) Health(fresh bool, reply func(health.Report)) {
 	var (
 		mu       sync.Mutex
 		pending  = len(asked) + 1
-		evidence = health.Observations{Broker: view.Self, Answers: make(map[messages.NodeID]health.Answer)}
+		observed = health.Observations{Broker: view.Self, Answers: make(map[messages.NodeID]health.Answer)}
 	)
 	record := func(add func()) {
 		mu.Lock()
@@ -42,28 +42,28 @@ func (r *Reporter) Health(fresh bool, reply func(health.Report)) {
 		complete := pending == 0
 		mu.Unlock()
 		if complete {
-			// The last answer may come on an actor's goroutine, and judging visits every partition.
-			r.runtime.Go(func() { r.judge(evidence, view.Controller, viewWaits, reply) })
+			// The last answer may come on an actor's goroutine, and evaluating visits every partition.
+			r.runtime.Go(func() { r.evaluate(observed, view.Controller, viewWaits, reply) })
 		}
 	}
 	ask := &stats.Request{CheckRegistry: true, Fresh: fresh, Topics: []messages.UUID{{}}} // No topic has this ID.
 	for _, b := range asked {
 		r.StatusOf(b.ID, ask, func(status *stats.Broker, err error) {
-			record(func() { evidence.Answers[b.ID] = health.Answer{Status: status, Err: err} })
+			record(func() { observed.Answers[b.ID] = health.Answer{Status: status, Err: err} })
 		})
 	}
-	r.testController(view, func(err error) { record(func() { evidence.ControllerErr = err }) })
+	r.testController(view, func(err error) { record(func() { observed.ControllerErr = err }) })
 }
 
-func (r *Reporter) judge(evidence health.Observations, tested messages.NodeID, waits int, reply func(health.Report)) {
+func (r *Reporter) evaluate(observed health.Observations, tested messages.NodeID, waits int, reply func(health.Report)) {
 	view := r.sources.Partitions.View()
-	evidence.Image, evidence.Decommissioned = view.Image, view.Settings.Balancer.Decommissioned
+	observed.Image, observed.Decommissioned = view.Image, view.Settings.Balancer.Decommissioned
 	if view.Controller != tested {
-		evidence.ControllerErr = errors.New("the controller changed during the check")
+		observed.ControllerErr = errors.New("the controller changed during the check")
 	}
-	report := health.Evaluate(evidence)
+	report := health.Evaluate(observed)
 	if waits > 0 && slices.ContainsFunc(report.Problems, func(p health.Problem) bool { return p.Kind == health.StaleView }) {
-		r.runtime.AfterFunc(viewWait, func() { r.judge(evidence, tested, waits-1, reply) })
+		r.runtime.AfterFunc(viewWait, func() { r.evaluate(observed, tested, waits-1, reply) })
 		return
 	}
 	reply(report)

@@ -6,6 +6,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -106,18 +107,10 @@ func (r Report) Summary() string {
 
 // FailoverText puts Failover into words.
 func (r Report) FailoverText() string {
-	var text string
-	switch r.Failover {
-	case Possible:
-		text = "possible"
-	case SingleBroker:
-		text = "none, with a single broker"
-	case Untested:
-		text = "not tested"
-	default:
-		return "NOT POSSIBLE: do not stop or restart a broker"
-	}
+	text := map[Failover]string{Possible: "possible", SingleBroker: "none, with a single broker", Untested: "not tested"}[r.Failover]
 	switch {
+	case text == "":
+		return "NOT POSSIBLE: do not stop or restart a broker"
 	case r.Failover == Untested && r.Broker == messages.NoNode:
 		return text + " (the broker that answered is Kafka, or an older Troupe)"
 	case len(r.Untested) > 0:
@@ -150,18 +143,11 @@ func (r *Report) Merge(other Report) {
 // result, without the names of topics, their numbers, or addresses.
 func (r Report) Redacted() Report {
 	r.Problems, r.NoSpare = slices.Clone(r.Problems), 0
+	uncounted := map[Kind]string{PartitionsOffline: "partitions offline", DataLost: "partitions waiting for an operator", UnderReplicated: "partitions under-replicated"}
 	for i := range r.Problems {
 		p := &r.Problems[i]
 		p.Detail, p.Waits, p.Next = "", nil, "A user who may Describe the cluster sees the cause and the next step."
-		switch p.Kind {
-		case PartitionsOffline:
-			p.Summary = "partitions offline"
-		case DataLost:
-			p.Summary = "partitions waiting for an operator"
-		case UnderReplicated:
-			p.Summary = "partitions under-replicated"
-		default:
-		}
+		p.Summary = cmp.Or(uncounted[p.Kind], p.Summary)
 	}
 	return r
 }

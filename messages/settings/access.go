@@ -32,10 +32,7 @@ type Access struct {
 
 // Bootstrap gives the user that bootstrap.user names, if it is set.
 func (a *Access) Bootstrap() (name, password string, set bool) {
-	if a.bootstrap.text == nil {
-		return "", "", false
-	}
-	return strings.Cut(*a.bootstrap.text, ":")
+	return strings.Cut(a.bootstrap.Reveal(), ":")
 }
 
 const bootstrapKey = "bootstrap.user"

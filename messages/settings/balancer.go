@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -27,20 +28,10 @@ type Balancer struct {
 }
 
 // ReceiveRate gives the bytes a second at which the broker takes in replicas, or [Unthrottled].
-func (b *Balancer) ReceiveRate() int64 {
-	if b.followerRate > 0 {
-		return b.followerRate
-	}
-	return b.throttle
-}
+func (b *Balancer) ReceiveRate() int64 { return cmp.Or(b.followerRate, b.throttle) }
 
 // SendRate gives the bytes a second at which replicas are copied from the broker, or [Unthrottled].
-func (b *Balancer) SendRate() int64 {
-	if b.leaderRate > 0 {
-		return b.leaderRate
-	}
-	return Unthrottled
-}
+func (b *Balancer) SendRate() int64 { return cmp.Or(b.leaderRate, Unthrottled) }
 
 func balancerKeys(b *Balancer) []key {
 	return []key{

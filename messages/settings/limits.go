@@ -47,7 +47,4 @@ func limitKeys(l *Limits) []key {
 }
 
 // Share gives one partition's part of a limit for the whole cluster, rounded up.
-func Share(limit int32, partitions int) int {
-	partitions = max(partitions, 1)
-	return (int(limit)-1)/partitions + 1
-}
+func Share(limit int32, partitions int) int { return (int(limit)-1)/max(partitions, 1) + 1 }

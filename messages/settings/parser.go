@@ -2,7 +2,6 @@ package settings
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -29,13 +28,6 @@ func storeIf[T any](valid bool, field *T, value T) bool {
 		*field = value
 	}
 	return valid
-}
-
-func (f parser) parse(value string) error {
-	if !f.set(strings.TrimSpace(value)) {
-		return errors.New("it must be " + f.valid())
-	}
-	return nil
 }
 
 func described(words string) func() string { return func() string { return words } }

@@ -268,13 +268,13 @@ func unknownTopicKey(keys []key, name string) error {
 
 // setAs stores a value that was given under one of the key's names.
 func (k *key) setAs(a alias, value string) error {
-	if err := k.parse(a.convert(value)); err != nil {
-		if k.sensitive() {
-			return fmt.Errorf("invalid value for %s: %w", a.name, err)
-		}
-		return fmt.Errorf("invalid value %q for %s: %w", truncate(value), a.name, err)
+	switch {
+	case k.set(strings.TrimSpace(a.convert(value))):
+		return nil
+	case k.sensitive():
+		return fmt.Errorf("invalid value for %s: it must be %s", a.name, k.valid())
 	}
-	return nil
+	return fmt.Errorf("invalid value %q for %s: it must be %s", truncate(value), a.name, k.valid())
 }
 
 // convert restates a value in the unit of the key's first name. What is not a

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"crypto/tls"
 	"slices"
 	"strings"
@@ -62,12 +63,7 @@ type SASL struct {
 type Secret struct{ text *string }
 
 // Reveal gives the text, which is empty if none was set.
-func (s Secret) Reveal() string {
-	if s.text == nil {
-		return ""
-	}
-	return *s.text
-}
+func (s Secret) Reveal() string { return *cmp.Or(s.text, new("")) }
 
 // Transport is the settings of TLS and of sign-in.
 type Transport struct {

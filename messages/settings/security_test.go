@@ -130,8 +130,8 @@ func TestOverrideOf(t *testing.T) {
 func TestPrincipalRules(t *testing.T) {
 	var rules PrincipalRules
 	const text = `RULE:^CN=(.*?),OU=Services.*$/$1/, RULE:CN=(.*?),OU=(.*?),O=Shop/$1_x@$2/L,RULE:^O=(a|b)\/c$/\$$1\/d/U, RULE:^L=.*//`
-	if err := principalRules(&rules).parse(text); err != nil {
-		t.Fatal(err)
+	if !principalRules(&rules).set(text) {
+		t.Fatal("the rules were refused")
 	}
 	for subject, want := range map[string]string{
 		"CN=Billing,OU=Services,O=Shop": "Billing", "CN=Audit,OU=Staff,O=Shop": "audit_x@staff", "O=b/c": "$B/D",

@@ -4,6 +4,8 @@
 package stats
 
 import (
+	"cmp"
+
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
@@ -14,7 +16,7 @@ type Request struct {
 	// Replicas asks for [Broker.Replicas], and Actors for [Broker.Actors].
 	Replicas bool `msgpack:"replicas,omitempty"`
 	Actors   bool `msgpack:"actors,omitempty"`
-	// Topics, unless empty, limits Status.Topics and Status.Replicas to those topics.
+	// Topics, unless empty, limits [Broker.Topics] and [Broker.Replicas] to those topics.
 	Topics []messages.UUID `msgpack:"topics,omitempty"`
 	// CheckRegistry asks for [Broker.RegistryCheck] and [Broker.Unusable]. The answer then waits
 	// up to a few seconds for the registry. Fresh forbids reusing the result of a recent check.
@@ -84,7 +86,6 @@ type Traffic struct {
 	ReplicationOut int64 `msgpack:"ro,omitempty"`
 }
 
-// Add adds other to t.
 func (t *Traffic) Add(other Traffic) {
 	t.RecordsIn += other.RecordsIn
 	t.BytesIn += other.BytesIn
@@ -139,17 +140,9 @@ const (
 	RoleWaiting
 )
 
-func (r Role) String() string {
-	switch r {
-	case RoleLeader:
-		return "leader"
-	case RoleFollower:
-		return "follower"
-	case RoleWaiting:
-		return "waiting"
-	}
-	return "offline"
-}
+var roleNames = map[Role]string{RoleLeader: "leader", RoleFollower: "follower", RoleWaiting: "waiting"}
+
+func (r Role) String() string { return cmp.Or(roleNames[r], "offline") }
 
 // Replica is the state that a replica last published. Its offsets are in order:
 // LogStartOffset <= LastStableOffset <= HighWatermark <= LogEndOffset.
@@ -179,8 +172,6 @@ type Actor struct {
 	LastFailure string `msgpack:"f,omitempty"`
 }
 
-// PeerKind implements [peer.Message].
 func (*Request) PeerKind() uint16 { return 96 }
 
-// PeerKind implements [peer.Message].
 func (*Broker) PeerKind() uint16 { return 97 }

@@ -156,12 +156,11 @@ type replicaKey struct {
 // replicaStates asks only the brokers that have a replica of one of the topics.
 func (c *call) replicaStates(topics ...*metadata.Topic) replicaStates {
 	hosted := make(map[messages.NodeID][]messages.UUID)
-	seen := make(map[replicaKey]bool)
 	for _, t := range topics {
 		for _, p := range t.Partitions {
 			for _, broker := range p.Replicas {
-				if key := (replicaKey{broker, messages.PartitionID{Topic: t.ID}}); !seen[key] {
-					seen[key], hosted[broker] = true, append(hosted[broker], t.ID)
+				if ids := hosted[broker]; len(ids) == 0 || ids[len(ids)-1] != t.ID {
+					hosted[broker] = append(ids, t.ID)
 				}
 			}
 		}

@@ -44,16 +44,15 @@ var flags = []string{"internal", "unhealthy", "committed", "troubled"}
 
 // parseQuery refuses what it does not know, so that a misspelt filter is not taken for none.
 func (c *call) parseQuery(e endpoint) (err error) {
-	known := e.parameters
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
 		return apierror.Invalid.New("The query cannot be read: %v.", err)
 	}
 	for name, values := range c.query {
 		switch {
-		case !slices.Contains(known, name) && len(known) == 0:
+		case len(e.parameters) == 0:
 			return apierror.Invalid.New("This route takes no parameters.")
-		case !slices.Contains(known, name):
-			return apierror.Invalid.New("There is no parameter %.60q here. This route takes %s.", name, strings.Join(known, ", "))
+		case !slices.Contains(e.parameters, name):
+			return apierror.Invalid.New("There is no parameter %.60q here. This route takes %s.", name, strings.Join(e.parameters, ", "))
 		case len(values) > 1:
 			return apierror.Invalid.New("The parameter %s is given twice.", name)
 		case slices.Contains(flags, name) && values[0] != "true" && values[0] != "false":

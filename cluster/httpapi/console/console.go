@@ -54,8 +54,6 @@ type endpoint struct {
 
 type methods map[string]endpoint
 
-func get(e endpoint) methods { return methods{http.MethodGet: e} }
-
 func paged(serve handler, filters ...string) endpoint {
 	return endpoint{serve: serve, paged: true, parameters: append([]string{"after", "limit"}, filters...)}
 }
@@ -77,23 +75,23 @@ var api = map[string]methods{
 		http.MethodPost:   {serve: startSession, public: true},
 		http.MethodDelete: {serve: endSession, public: true},
 	},
-	"cluster":                   get(endpoint{serve: describeCluster}),
+	"cluster":                   {http.MethodGet: {serve: describeCluster}},
 	"topics":                    {http.MethodGet: paged(listTopics, "search", "internal", "unhealthy"), http.MethodPost: {serve: createTopic}},
-	"topics/{topic}":            get(endpoint{serve: with(findTopic, describeTopic)}),
-	"topics/{topic}/settings":   get(endpoint{serve: with(findTopic, listSettings)}),
-	"topics/{topic}/partitions": get(paged(with(findTopic, listPartitions))),
+	"topics/{topic}":            {http.MethodGet: {serve: with(findTopic, describeTopic)}},
+	"topics/{topic}/settings":   {http.MethodGet: {serve: with(findTopic, listSettings)}},
+	"topics/{topic}/partitions": {http.MethodGet: paged(with(findTopic, listPartitions))},
 	"topics/{topic}/records": {
 		http.MethodGet:  {serve: with(findReadableTopic, listRecords), readsRecords: true, parameters: []string{"partition", "offset", "time", "after", "before", "limit", "committed"}},
 		http.MethodPost: {serve: with(findTopic, sendRecord)},
 	},
-	"topics/{topic}/partitions/{partition}/records/{offset}": get(endpoint{serve: with(findReadableTopic, describeRecord), readsRecords: true}),
+	"topics/{topic}/partitions/{partition}/records/{offset}": {http.MethodGet: {serve: with(findReadableTopic, describeRecord), readsRecords: true}},
 
-	"groups":                    get(paged(listGroups, "search")),
-	"groups/{group}":            get(endpoint{serve: with(findGroup, describeGroup)}),
-	"groups/{group}/members":    get(paged(with(findGroup, listMembers))),
-	"groups/{group}/partitions": get(paged(with(findGroup, listProgress))),
-	"moves":                     get(paged(listMoves)),
-	"brokers/{broker}/actors":   get(paged(listActors, "search", "kind", "troubled")),
+	"groups":                    {http.MethodGet: paged(listGroups, "search")},
+	"groups/{group}":            {http.MethodGet: {serve: with(findGroup, describeGroup)}},
+	"groups/{group}/members":    {http.MethodGet: paged(with(findGroup, listMembers))},
+	"groups/{group}/partitions": {http.MethodGet: paged(with(findGroup, listProgress))},
+	"moves":                     {http.MethodGet: paged(listMoves)},
+	"brokers/{broker}/actors":   {http.MethodGet: paged(listActors, "search", "kind", "troubled")},
 }
 
 // New gives the handler of the pages and the API. It starts no goroutine.

@@ -34,10 +34,10 @@ func sendRecord(c *call, t *metadata.Topic) (any, error) {
 	}
 	key, keyErr := bytesOf(given.Key)
 	value, valueErr := bytesOf(given.Value.payload)
-	if err := errors.Join(keyErr, valueErr); err != nil {
+	err := errors.Join(keyErr, valueErr)
+	if err != nil {
 		return nil, err
 	}
-	var err error
 	headers := make([]batch.Header, len(given.Headers))
 	for i, h := range given.Headers {
 		headers[i].Key = h.Name

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -161,6 +162,10 @@ type settingAnswer struct {
 	Source string  `json:"source"`
 }
 
+var sourceNames = map[kmsg.ConfigSource]string{
+	kmsg.ConfigSourceDynamicTopicConfig: "topic", kmsg.ConfigSourceDynamicDefaultBrokerConfig: "cluster", kmsg.ConfigSourceDefaultConfig: "default",
+}
+
 func listSettings(c *call, t *metadata.Topic) (any, error) {
 	response, err := ask[*kmsg.DescribeConfigsResponse](c, c.View.Self, &kmsg.DescribeConfigsRequest{
 		Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.Name}},
@@ -170,16 +175,7 @@ func listSettings(c *call, t *metadata.Topic) (any, error) {
 		return nil, err
 	}
 	all := mapped(resource.Configs, func(config kmsg.DescribeConfigsResponseResourceConfig) settingAnswer {
-		source := "broker"
-		switch config.Source {
-		case kmsg.ConfigSourceDynamicTopicConfig:
-			source = "topic"
-		case kmsg.ConfigSourceDynamicDefaultBrokerConfig:
-			source = "cluster"
-		case kmsg.ConfigSourceDefaultConfig:
-			source = "default"
-		}
-		return settingAnswer{config.Name, config.Value, source}
+		return settingAnswer{config.Name, config.Value, cmp.Or(sourceNames[config.Source], "broker")}
 	})
 	slices.SortFunc(all, func(a, b settingAnswer) int { return strings.Compare(a.Name, b.Name) })
 	return map[string]any{"items": all}, apierror.FromKafka(resource.ErrorCode, resource.ErrorMessage)

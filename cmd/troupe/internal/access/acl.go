@@ -13,7 +13,6 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
 )
 
-// ACLCommand gives "troupe acl".
 func ACLCommand(p cli.Process) *cobra.Command {
 	allow := &cobra.Command{
 		Use: "allow USER", Short: "Give a user rights",

@@ -15,7 +15,6 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
 )
 
-// QuotaCommand gives "troupe quota".
 func QuotaCommand(p cli.Process) *cobra.Command {
 	return cli.Group("quota", "Limit how fast clients produce and fetch", listQuotas(p), setQuota(p), removeQuota(p))
 }
@@ -36,11 +35,10 @@ func jsonOf(e client.QuotaEntity, rates map[string]float64) quotaJSON {
 }
 
 func showRate(rates map[string]float64, key string) string {
-	rate, set := rates[key]
-	if !set {
-		return ""
+	if rate, set := rates[key]; set {
+		return display.Bytes(min(rate, 1<<62)).String() + "/s"
 	}
-	return display.Bytes(min(rate, 1<<62)).String() + "/s"
+	return ""
 }
 
 func listQuotas(p cli.Process) *cobra.Command {

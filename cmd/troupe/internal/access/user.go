@@ -17,7 +17,6 @@ import (
 	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
-// UserCommand gives "troupe user".
 func UserCommand(p cli.Process) *cobra.Command {
 	return cli.Group("user", "Manage the users who sign in with a password", listUsers(p), createUser(p), changePassword(p), deleteUser(p))
 }

@@ -45,7 +45,6 @@ type result struct {
 	RoundTrip   latency    `json:"round_trip"`
 }
 
-// Command gives "troupe bench".
 func Command(p cli.Process) *cobra.Command {
 	var o options
 	cmd := &cobra.Command{

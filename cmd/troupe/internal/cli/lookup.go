@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -63,16 +64,14 @@ func (s *Session) Topic(ctx context.Context, name string) (client.Topic, error) 
 
 // Partitions gives the chosen partitions of a topic, or all of them if none is chosen.
 func Partitions(topic client.Topic, chosen []int32) ([]client.TopicPartition, error) {
-	wanted := map[int32]bool{}
 	for _, n := range chosen {
-		wanted[n] = true
 		if n < 0 || int(n) >= len(topic.Partitions) {
 			return nil, fmt.Errorf("topic %s has no partition %d; its last is %d", topic.Name, n, len(topic.Partitions)-1)
 		}
 	}
 	var partitions []client.TopicPartition
 	for _, p := range topic.Partitions {
-		if len(chosen) == 0 || wanted[p.Partition] {
+		if len(chosen) == 0 || slices.Contains(chosen, p.Partition) {
 			partitions = append(partitions, client.TopicPartition{Topic: topic.Name, Partition: p.Partition})
 		}
 	}

@@ -52,11 +52,8 @@ func (p Process) Local(cmd *cobra.Command, action Action) *cobra.Command {
 		}
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		asJSON, err := flags.GetBool("json")
-		if err != nil {
-			return err
-		}
-		err = action(cmd.Context(), &Session{Process: p, JSON: asJSON, flags: flags}, args)
+		asJSON := flags.Lookup("json").Value.String() == "true"
+		err := action(cmd.Context(), &Session{Process: p, JSON: asJSON, flags: flags}, args)
 		if cmd.Context().Err() != nil && errors.Is(err, context.Canceled) {
 			return errors.New("interrupted")
 		}

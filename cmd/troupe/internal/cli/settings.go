@@ -50,14 +50,12 @@ func (s Setting) Text() string {
 	n, err := strconv.ParseInt(*s.Value, 10, 64)
 	switch {
 	case err != nil || n < 100_000 || n > 1e12:
-		return *s.Value
 	case strings.HasSuffix(s.Name, ".ms"):
 		return *s.Value + " (" + display.Duration(time.Duration(n)*time.Millisecond) + ")"
 	case strings.Contains(s.Name, ".bytes"):
 		return *s.Value + " (" + display.Bytes(n).String() + ")"
-	default:
-		return *s.Value
 	}
+	return *s.Value
 }
 
 // DrawSettings adds a table of settings.

@@ -15,7 +15,6 @@ import (
 // TimeFlag is the value of a flag that takes a time, or how long ago that was.
 type TimeFlag struct{ time.Time }
 
-// Type implements pflag.Value.
 func (m *TimeFlag) Type() string { return "TIME" }
 
 func (m *TimeFlag) String() string {

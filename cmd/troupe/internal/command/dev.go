@@ -2,7 +2,6 @@ package command
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -84,7 +83,16 @@ func (o *devOptions) run(cmd *cobra.Command, p cli.Process) (err error) {
 	for i := range configs {
 		configs[i].Shared = store
 	}
-	return runGroup(cmd.Context(), configs, log, func(brokers []*process.Server) { printDevBanner(p.Stdout, brokers, data) })
+	brokers, err := process.StartGroup(cmd.Context(), configs)
+	if err != nil {
+		return unlessInterrupted(cmd.Context(), err)
+	}
+	printDevBanner(p.Stdout, brokers, data)
+	ended := make(chan error, len(brokers))
+	for _, b := range brokers {
+		go func() { ended <- b.Wait() }()
+	}
+	return runUntilStopped(cmd.Context(), log, func() error { return <-ended }, func() error { return process.StopGroup(brokers, process.Halt) })
 }
 
 func (o *devOptions) configs(dir string, shared map[string]string, log *slog.Logger) ([]process.Config, error) {
@@ -120,21 +128,4 @@ func nthAddress(flag, first string, n int) (string, error) {
 		port += int32(n)
 	}
 	return net.JoinHostPort(host, strconv.Itoa(int(port))), nil
-}
-
-// runGroup runs brokers until a signal, or until one of them fails.
-func runGroup(ctx context.Context, configs []process.Config, log *slog.Logger, ready func([]*process.Server)) error {
-	brokers, err := process.StartGroup(ctx, configs)
-	if err != nil {
-		return unlessInterrupted(ctx, err)
-	}
-	ready(brokers)
-	waitForAny := func() error {
-		ended := make(chan error, len(brokers))
-		for _, b := range brokers {
-			go func() { ended <- b.Wait() }()
-		}
-		return <-ended
-	}
-	return runUntilStopped(ctx, log, waitForAny, func() error { return process.StopGroup(brokers, process.Halt) })
 }

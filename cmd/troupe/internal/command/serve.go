@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -48,7 +50,12 @@ SIGINT or SIGTERM hands leadership over and stops cleanly. A second one exits at
 			if err != nil {
 				return err
 			}
-			return serve(cmd.Context(), config, p)
+			broker, err := cluster.Start(cmd.Context(), config)
+			if err != nil {
+				return unlessInterrupted(cmd.Context(), err)
+			}
+			printServeBanner(p.Stdout, broker)
+			return runUntilStopped(cmd.Context(), config.Logger, broker.Wait, broker.Close)
 		},
 	}
 	o.register(cmd)
@@ -102,19 +109,11 @@ func (o *serveOptions) resolve(flags *pflag.FlagSet, p cli.Process) (cluster.Con
 	for _, name := range cli.Variables() {
 		env.take(name)
 	}
-	if unused := env.unused(); len(unused) > 0 {
-		config.Logger.Warn("ignoring variables that name no flag and no setting", "variables", unused)
+	// What is left is no error, because others use the prefix too: Kubernetes sets TROUPE_PORT for a service named troupe.
+	if len(env) > 0 {
+		config.Logger.Warn("ignoring variables that name no flag and no setting", "variables", slices.Sorted(maps.Keys(env)))
 	}
 	return config, nil
-}
-
-func serve(ctx context.Context, config cluster.Config, p cli.Process) error {
-	broker, err := cluster.Start(ctx, config)
-	if err != nil {
-		return unlessInterrupted(ctx, err)
-	}
-	printServeBanner(p.Stdout, broker)
-	return runUntilStopped(ctx, config.Logger, broker.Wait, broker.Close)
 }
 
 // runUntilStopped calls stop at a signal, or when wait returns by itself.

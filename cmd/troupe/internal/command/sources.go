@@ -3,7 +3,6 @@ package command
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/magiconair/properties"
@@ -80,10 +79,6 @@ func (v variables) settings() map[string]string {
 	}
 	return layer
 }
-
-// unused lists what is left. It is no error, because others use the prefix too:
-// Kubernetes sets TROUPE_PORT for a service named troupe.
-func (v variables) unused() []string { return slices.Sorted(maps.Keys(v)) }
 
 // flagSettings gives the settings of the command line: each --set, and over them
 // the flags that are short for a key.

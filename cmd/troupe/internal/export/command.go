@@ -30,7 +30,6 @@ type options struct {
 	skipLost    bool
 }
 
-// Command gives `troupe export`.
 func Command(p cli.Process) *cobra.Command {
 	var (
 		o                      options

@@ -132,11 +132,7 @@ func (c *copier) take(ctx context.Context, messages []message) error {
 			}
 		}
 	}
-	return c.catchUp(ctx)
-}
-
-// catchUp follows the reader past markers, aborted records and what compaction has removed.
-func (c *copier) catchUp(ctx context.Context) error {
+	// The reader may be further on, past markers, aborted records and what compaction has removed.
 	position, err := c.reader.Position(ctx, c.partition)
 	c.advance(position.Next)
 	return err

@@ -13,11 +13,9 @@ type span struct {
 
 func (s span) length() int64 { return max(s.Last-s.First+1, 0) }
 
-func byFirst(a, b span) int { return cmp.Compare(a.First, b.First) }
-
 // merged gives the same offsets as few spans, in order.
 func merged(spans []span) (few []span) {
-	for _, s := range slices.SortedFunc(slices.Values(spans), byFirst) {
+	for _, s := range slices.SortedFunc(slices.Values(spans), func(a, b span) int { return cmp.Compare(a.First, b.First) }) {
 		switch last := len(few) - 1; {
 		case s.length() == 0:
 		case last >= 0 && s.First <= few[last].Last+1:

@@ -30,9 +30,8 @@ type result struct {
 // job is one run.
 type job struct {
 	options
-	session *cli.Session
-	topic   client.Topic
-	// offsetsRead counts the offsets that have been read.
+	session     *cli.Session
+	topic       client.Topic
 	offsetsRead atomic.Int64
 
 	mu       sync.Mutex

@@ -19,7 +19,6 @@ import (
 // listedAtOnce bounds the groups that are described concurrently.
 const listedAtOnce = 16
 
-// Command gives "troupe group".
 func Command(p cli.Process) *cobra.Command {
 	cmd := cli.Group("group", "Inspect, reset and delete consumer groups", listCommand(p), describeCommand(p), resetCommand(p), deleteCommand(p))
 	cmd.Aliases = []string{"groups"}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -17,7 +16,6 @@ import (
 	"github.com/troupe-mq/troupe/storage/vfs"
 )
 
-// Command gives "troupe log".
 func Command(p cli.Process) *cobra.Command {
 	return cli.Group("log", "Check and read the files of a stopped broker", verifyCommand(p), dumpCommand(p))
 }
@@ -52,6 +50,7 @@ func (p partition) identity() (topic string, index int32) {
 
 // asPartition reports whether a folder is a partition's, and gives its subfolders.
 func asPartition(path string) (p partition, is bool, subfolders []string, err error) {
+	p.path = path
 	entries, err := vfs.OS.List(path)
 	for _, entry := range entries {
 		switch {
@@ -63,18 +62,16 @@ func asPartition(path string) (p partition, is bool, subfolders []string, err er
 			is = true
 		}
 	}
-	p.path = path
 	return p, is, subfolders, err
 }
 
 // suggestion names a subfolder that the person may have meant: a broker's, in the folder of
 // "troupe dev", or one that holds records which a recovery has set aside.
 func suggestion(subfolders []string) string {
-	if i := slices.IndexFunc(subfolders, func(path string) bool {
-		_, isSet := setaside.PartitionName(path)
-		return isSet || filepath.Base(path) == "broker-1"
-	}); i >= 0 {
-		return ", such as " + subfolders[i]
+	for _, path := range subfolders {
+		if _, isSet := setaside.PartitionName(path); isSet || filepath.Base(path) == "broker-1" {
+			return ", such as " + path
+		}
 	}
 	return ""
 }

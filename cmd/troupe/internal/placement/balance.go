@@ -12,7 +12,6 @@ import (
 	"github.com/troupe-mq/troupe/messages/balance"
 )
 
-// Balance gives "cluster balance".
 func Balance(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "balance", Short: "Even out replicas and leaders over the brokers", Args: cli.Args(),

@@ -24,7 +24,6 @@ type decommissioning struct {
 	State string `json:"state"`
 }
 
-// Decommission gives "cluster decommission".
 func Decommission(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "decommission BROKER", Short: "Move every replica off a broker, so that it can be retired", Args: cli.Args("BROKER"),
@@ -60,7 +59,10 @@ command again: an empty broker that is down is removed from the cluster.`,
 		case !listed && !slices.ContainsFunc(now.Partitions, func(p balance.Partition) bool { return holds(&p, id) }):
 			return fmt.Errorf("the cluster has no broker %d", id)
 		case *undo:
-			return recommission(ctx, s, broker)
+			if err := alterDecommissioned(ctx, s, kmsg.IncrementalAlterConfigOpSubtract, broker.ID); err != nil {
+				return err
+			}
+			return printState(s, broker.ID, "commissioned", "Broker %d may hold replicas. 'troupe cluster balance' waits until it has its share.")
 		}
 
 		c := &planRunner{Session: s, emptying: id}
@@ -137,13 +139,6 @@ func (c *planRunner) retire(ctx context.Context) error {
 		return err
 	}
 	return printState(c.Session, id, "removed", "Broker %d holds no replica and is down, so it was removed from the cluster.")
-}
-
-func recommission(ctx context.Context, s *cli.Session, broker balance.Broker) error {
-	if err := alterDecommissioned(ctx, s, kmsg.IncrementalAlterConfigOpSubtract, broker.ID); err != nil {
-		return err
-	}
-	return printState(s, broker.ID, "commissioned", "Broker %d may hold replicas. 'troupe cluster balance' waits until it has its share.")
 }
 
 func printState(s *cli.Session, id int32, state, sentence string) error {

@@ -22,7 +22,6 @@ type election struct {
 	Leader    int32  `json:"leader"`
 }
 
-// Elect gives "cluster elect".
 func Elect(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "elect [TOPIC [PARTITION]]", Short: "Return leadership to the preferred replicas, or force an election", Args: cli.Args("[TOPIC]", "[PARTITION]"),

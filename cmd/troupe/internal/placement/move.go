@@ -23,7 +23,6 @@ type moved struct {
 	State string `json:"state"`
 }
 
-// Move gives "cluster move".
 func Move(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "move TOPIC PARTITION", Short: "Move a partition to the brokers of your choice", Args: cli.Args("TOPIC", "PARTITION"),

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe-mq/troupe/client"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
+	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/balance"
 )
 
@@ -104,7 +105,7 @@ func (c *planRunner) outstanding() (count int, blocked error) {
 		}
 		count, anyCanMove = count+1, anyCanMove || obstacle == ""
 		if blocked == nil {
-			blocked = fmt.Errorf("%s cannot move: %s", name(p), obstacle)
+			blocked = fmt.Errorf("%s cannot move: %s", messages.PartitionName(p.Topic, p.Index), obstacle)
 		}
 	}
 	if anyCanMove {

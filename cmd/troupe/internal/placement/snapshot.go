@@ -119,8 +119,6 @@ func refusal(code int16, message *string) error {
 	return err
 }
 
-func name(p *balance.Partition) string { return messages.PartitionName(p.Topic, p.Index) }
-
 // holds reports whether a broker has a replica of a partition, if only until a move ends.
 func holds(p *balance.Partition, broker int32) bool {
 	return slices.Contains(p.Replicas, broker) || slices.Contains(p.Removing, broker)

@@ -25,7 +25,6 @@ type consumeOptions struct {
 	format                  format
 }
 
-// ConsumeCommand gives "troupe consume".
 func ConsumeCommand(p cli.Process) *cobra.Command {
 	var o consumeOptions
 	cmd := &cobra.Command{

@@ -37,7 +37,6 @@ func ProducerFlags(cmd *cobra.Command, config *client.ProducerConfig[[]byte, []b
 		map[string]client.Compression{"none": client.NoCompression, "gzip": client.Gzip, "snappy": client.Snappy, "lz4": client.LZ4, "zstd": client.Zstd})
 }
 
-// ProduceCommand gives "troupe produce".
 func ProduceCommand(p cli.Process) *cobra.Command {
 	var o produceOptions
 	cmd := &cobra.Command{

@@ -21,7 +21,6 @@ type configOptions struct {
 	change      cli.SettingsChange
 }
 
-// ConfigCommand gives "troupe cluster config".
 func ConfigCommand(p cli.Process) *cobra.Command {
 	var o configOptions
 	cmd := &cobra.Command{

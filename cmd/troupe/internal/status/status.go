@@ -67,7 +67,6 @@ type trouble struct {
 	cli.Health
 }
 
-// Command gives "troupe cluster status".
 func Command(p cli.Process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",

@@ -2,6 +2,7 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,6 @@ import (
 	"github.com/troupe-mq/troupe/cmd/troupe/internal/display"
 )
 
-// Command gives "troupe topic".
 func Command(p cli.Process) *cobra.Command {
 	cmd := cli.Group("topic", "Create, inspect, change and delete topics",
 		createCommand(p), listCommand(p), describeCommand(p), alterCommand(p), deleteCommand(p))
@@ -26,15 +26,8 @@ func Command(p cli.Process) *cobra.Command {
 
 // kafkaSpelling accepts the flag names of kafka-topics and kafka-configs.
 func kafkaSpelling(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-	switch name {
-	case "replication-factor":
-		return "replicas"
-	case "config", "add-config":
-		return "set"
-	case "delete-config":
-		return "reset"
-	}
-	return pflag.NormalizedName(name)
+	own := map[string]string{"replication-factor": "replicas", "config": "set", "add-config": "set", "delete-config": "reset"}
+	return pflag.NormalizedName(cmp.Or(own[name], name))
 }
 
 type created struct {
