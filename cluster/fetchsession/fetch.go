@@ -47,6 +47,7 @@ type fetch struct {
 	set                *partitionSet
 	version            int16
 	incremental        bool
+	needsEveryAnswer   bool
 	minBytes, maxBytes int
 	maxWait            time.Duration
 
@@ -65,7 +66,7 @@ type fetch struct {
 // begin starts the first round of a request that the set has taken in. It reuses the slices of the last fetch.
 func (f *fetch) begin(set *partitionSet, request Request) {
 	*f = fetch{
-		set: set, version: request.Version, incremental: IsIncremental(request.FetchRequest), urgency: afterMaxWait,
+		set: set, version: request.Version, incremental: IsIncremental(request.FetchRequest), needsEveryAnswer: request.needsEveryAnswer(), urgency: afterMaxWait,
 		minBytes: min(int(request.MinBytes), request.Limit), maxBytes: request.Limit, maxWait: time.Duration(request.MaxWaitMillis) * time.Millisecond,
 		round: f.round, touched: f.touched[:0], response: f.response,
 	}
@@ -157,12 +158,16 @@ func (f *fetch) acceptWave() {
 }
 
 // buildResponse lists all partitions for a full fetch, and those that have changed for an incremental one.
+// A partition whose replica has not answered counts as unchanged.
 func (f *fetch) buildResponse() *wire.FetchResponse {
 	f.response = wire.FetchResponse{Version: f.version, SessionID: f.set.id, Partitions: f.response.Partitions[:0]}
 	slices.SortFunc(f.touched, byRank)
 	for _, p := range f.touched {
 		records := &p.answer.Records
-		if p.unanswered() || f.incremental && !needsAction(records) && offsetsOf(records) == p.sent {
+		if p.unanswered() {
+			*records = messages.Records{HighWatermark: p.sent.highWatermark, LastStableOffset: p.sent.lastStable, LogStartOffset: p.sent.logStart}
+		}
+		if f.incremental && !needsAction(records) && offsetsOf(records) == p.sent {
 			continue
 		}
 		// An error comes with no offsets, but a follower that is out of range needs to know where to start.

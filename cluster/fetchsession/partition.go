@@ -22,10 +22,7 @@ type partition struct {
 	answer wire.FetchPartition
 	// sent is what the client last heard.
 	sent offsets
-
-	// These are what the client asked for.
-	offset, logStart                 int64
-	maxBytes, leaderEpoch, lastEpoch int32
+	position
 
 	// limit is the MaxBytes of the latest read.
 	limit int32
@@ -44,6 +41,12 @@ type partition struct {
 	id    messages.PartitionID
 	watch *messages.Watch
 	reply messages.Reply[messages.Records]
+}
+
+// position is what the client asked for.
+type position struct {
+	offset, logStart                 int64
+	maxBytes, leaderEpoch, lastEpoch int32
 }
 
 type offsets struct{ highWatermark, lastStable, logStart int64 }

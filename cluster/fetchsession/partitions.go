@@ -27,6 +27,12 @@ func IsIncremental(request *kmsg.FetchRequest) bool {
 	return request.SessionEpoch != newSession && request.SessionEpoch != noSession
 }
 
+// needsEveryAnswer reports whether a request has to wait for a stalled replica. A follower would take an empty
+// answer to mean that its log agrees with the leader's, and a request for one partition holds up no other.
+func (r Request) needsEveryAnswer() bool {
+	return !IsIncremental(r.FetchRequest) && (r.Follower != nil || len(r.Topics) == 1 && len(r.Topics[0].Partitions) == 1)
+}
+
 // Cache counts what the sessions of one broker's clients hold, in order to bound it. The zero value is ready.
 type Cache struct {
 	sessions   atomic.Int32
@@ -79,7 +85,9 @@ func (s *partitionSet) update(request Request, slots int32, random interface{ Ui
 			s.id, s.nextEpoch = int32(random.Uint64()%math.MaxInt32)+1, 1
 		}
 		s.byTopicID = byTopicID
-		s.remove((*partition).unanswered)
+		if request.needsEveryAnswer() {
+			s.remove((*partition).unanswered)
+		}
 		for _, p := range s.all {
 			p.forgotten = true
 		}
@@ -126,8 +134,11 @@ func (s *partitionSet) put(topic wire.FetchTopic, asked *kmsg.FetchRequestTopicP
 		p.forgotten = false
 		s.moveToBack(p)
 	}
-	p.offset, p.logStart, p.maxBytes, p.changed = asked.FetchOffset, asked.LogStartOffset, max(asked.PartitionMaxBytes, 0), true
-	p.leaderEpoch, p.lastEpoch = max(asked.CurrentLeaderEpoch, messages.AnyEpoch), max(asked.LastFetchedEpoch, messages.AnyEpoch)
+	wanted := position{
+		offset: asked.FetchOffset, logStart: asked.LogStartOffset, maxBytes: max(asked.PartitionMaxBytes, 0),
+		leaderEpoch: max(asked.CurrentLeaderEpoch, messages.AnyEpoch), lastEpoch: max(asked.LastFetchedEpoch, messages.AnyEpoch),
+	}
+	p.position, p.changed = wanted, p.changed || wanted != p.position
 	s.markDirty(p)
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/wire"
 )
 
-// stallLimit is how often a session looks at the reads that are out. An incremental fetch stops waiting
+// stallLimit is how often a session looks at the reads that are out. A fetch stops waiting
 // for those that it sees twice, so that a replica that is stuck in a write holds up no other partition.
 const stallLimit = 50 * time.Millisecond
 
@@ -284,10 +284,9 @@ func (s *Session) readDone() {
 	}
 }
 
-// setStallCheck is called while a wave is out. One timer serves all the waves of stallLimit. A full
-// fetch has to wait for every replica, since its response must list every partition.
+// setStallCheck is called while a wave is out. One timer serves all the waves of stallLimit.
 func (s *Session) setStallCheck() {
-	if s.fetch.incremental && !s.stallCheckDue.Load() && !s.stallCheckDue.Swap(true) {
+	if !s.fetch.needsEveryAnswer && !s.stallCheckDue.Load() && !s.stallCheckDue.Swap(true) {
 		wave := s.waves
 		s.runtime.AfterFunc(stallLimit, func() { s.checkStall(wave) })
 	}

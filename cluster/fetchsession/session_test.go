@@ -273,14 +273,47 @@ func TestALateAnswerIsUsedOnlyIfItStillHolds(t *testing.T) {
 	})
 }
 
-func TestAFullFetchWaitsForEveryReplica(t *testing.T) {
-	c, sick := stall(t)
-	c.epoch = newSession
-	c.fetch(0, 0)
-	c.kit.Advance(time.Hour)
-	c.expect(noResponse)
+func TestAStalledReplicaDoesNotStopAClientThatKeepsNoSession(t *testing.T) {
+	c := connect(t, nil, 2)
+	sick := c.replicas[1]
+	sick.stalled = true
+	sick.append()
+	for offset := range int64(3) {
+		c.replicas[0].append()
+		c.epoch = noSession
+		c.fetch(offset, 0)
+		if offset == 0 {
+			c.kit.Advance(2 * stallLimit)
+		}
+		c.expect("0:1 1:0")
+	}
+	c.epoch = noSession
+	c.fetch(3, 0)
 	sick.serve()
-	c.expect("0:1 1:1")
+	c.expect("0:0 1:1")
+	if sick.reads != 1 {
+		t.Errorf("the stalled replica was read %d times, want once", sick.reads)
+	}
+}
+
+func TestSomeFullFetchesWaitForEveryReplica(t *testing.T) {
+	for want, change := range map[string]func(*client) Request{
+		"1:1": func(c *client) Request { return c.request(-1, 0) },
+		"0:1 1:1": func(c *client) Request {
+			request := c.request(0, 0)
+			request.Follower = &messages.Follower{}
+			c.set.follower = request.Follower
+			return request
+		},
+	} {
+		c, sick := stall(t)
+		c.epoch = newSession
+		c.Start(change(c), c, nil)
+		c.kit.Advance(time.Hour)
+		c.expect(noResponse)
+		sick.serve()
+		c.expect(want)
+	}
 }
 
 // The cleanup of connect counts the leases.
