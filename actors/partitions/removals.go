@@ -1,6 +1,8 @@
 package partitions
 
 import (
+	"errors"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"time"
@@ -46,7 +48,11 @@ func (a *actor) remove(name string, order metadata.Removal) {
 			path := filepath.Join(a.config.Dir.Path(), name)
 			a.config.Store.Release(path)
 			err = a.config.Dir.Remove(order.TopicName, order.Partition)
-			if err == nil && topicDeleted {
+			if err != nil || !topicDeleted {
+				return
+			}
+			// A folder that is still there belongs to a newer topic of that name, and so does what was set aside.
+			if _, err = a.config.FS.List(path); errors.Is(err, fs.ErrNotExist) {
 				err = setaside.Remove(a.config.FS, path)
 			}
 		}, func() {

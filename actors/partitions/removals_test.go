@@ -99,6 +99,25 @@ func TestRecordsSetAsideGoWithTheTopicButNotWithAMove(t *testing.T) {
 	})
 }
 
+func TestAnOldOrderSparesWhatANewerTopicHasSetAside(t *testing.T) {
+	explore(t, func(b *broker) {
+		b.publish(orders)
+		b.removals = []metadata.Removal{removal(orders, self)}
+		again := topic("orders", 9, self)
+		b.publish(again)
+		b.expectOffset(again, 0)
+		b.must(b.stop())
+		b.boot()
+		b.publish(again)
+		set, err := setaside.Add(b.fs, "/data/orders-0", 0, false, func(dir string) error { return vfs.WriteFile(b.fs, dir+"/records", []byte("x")) })
+		b.must(err)
+		b.reboot()
+		if left, err := setaside.List(b.fs, "/data"); err != nil || !slices.Equal(left, []string{set}) {
+			b.t.Fatalf("%v are left (%v), want %s", left, err, set)
+		}
+	})
+}
+
 func TestACrashRightAfterADeletionDoesNotLookLikeALoss(t *testing.T) {
 	explore(t, func(b *broker) {
 		b.publish(orders, payments)
