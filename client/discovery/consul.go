@@ -13,9 +13,12 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/troupe-mq/troupe/messages/textfile"
 )
 
 // service is the name under which brokers register.
@@ -56,9 +59,16 @@ func NewConsul(config ConsulConfig) (*Consul, error) {
 func (c *Consul) connect() (*api.Client, error) {
 	settings := api.DefaultNonPooledConfig()
 	settings.Address, settings.Datacenter = c.address, c.config.Datacenter
-	if c.config.Token != "" {
-		settings.Token, settings.TokenFile = c.config.Token, ""
+	token := c.config.Token
+	// Consul's client would take a byte-order mark for a part of the token.
+	if token == "" && settings.TokenFile != "" {
+		text, err := textfile.ReadFile(settings.TokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading Consul's token: %w", err)
+		}
+		token = strings.TrimSpace(text)
 	}
+	settings.Token, settings.TokenFile = cmp.Or(token, settings.Token), ""
 	consul, err := api.NewClient(settings)
 	if err != nil {
 		return nil, fmt.Errorf("setting up Consul's client: %w", err)

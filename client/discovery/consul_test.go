@@ -100,8 +100,10 @@ func TestTokenFileIsReadAgain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	write("new")
-	if _, err := consul.Brokers(t.Context()); err != nil {
-		t.Error(err)
+	for _, saved := range []string{"new", "\ufeffnew\r\n", "\xff\xfen\x00e\x00w\x00"} {
+		write(saved)
+		if _, err := consul.Brokers(t.Context()); err != nil {
+			t.Errorf("with %q: %v", saved, err)
+		}
 	}
 }
