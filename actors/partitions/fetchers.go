@@ -10,7 +10,7 @@ import (
 	"github.com/troupe-mq/troupe/messages/metadata"
 )
 
-// fetcherKey names the fetcher for a leader, or the copier, which is a throttled fetcher.
+// fetcherKey names one of the two fetchers for a leader. The throttled one serves the replicas that a move is adding.
 type fetcherKey struct {
 	leader    messages.NodeID
 	throttled bool
@@ -39,7 +39,7 @@ func (a *actor) spawnFetchers(topic *metadata.Topic, self messages.NodeID) {
 		}
 		a.spawnFetcher("fetcher", p.Leader, nil)
 		if p.Throttles(self) {
-			a.spawnFetcher("copier", p.Leader, &a.throttle)
+			a.spawnFetcher("throttled-fetcher", p.Leader, &a.throttle)
 		}
 	}
 }
