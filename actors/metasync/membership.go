@@ -1,6 +1,7 @@
 package metasync
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -120,10 +121,12 @@ func (a *actor) announce() {
 	}
 	a.announced = &registry.Member{
 		Node: a.Node, Incarnation: a.handle.incarnation, Disk: a.Disk, ClusterID: a.clusterID,
-		Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, Level: metadata.SupportedLevel,
+		Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, Level: a.level(),
 	}
 	a.Registry.Join(*a.announced)
 }
+
+func (a *actor) level() metadata.FeatureLevel { return cmp.Or(a.Level, metadata.SupportedLevel) }
 
 // registryTrouble gives a log message and its cause, or nothing if all is well.
 func (a *actor) registryTrouble() (kind, cause string) {
@@ -186,12 +189,12 @@ func (a *actor) pong(ping *peer.Ping) *peer.Pong {
 	pong := &peer.Pong{
 		ClusterID: a.clusterID, Node: a.Node, Incarnation: a.handle.incarnation,
 		Position: a.image.Position, Failing: a.failures >= maxFailures, DiskState: a.SpaceBudget.State(), LowSpace: a.SpaceBudget.LowSpace(),
-		NoRegistry: a.state.Err != nil, Level: metadata.SupportedLevel,
+		NoRegistry: a.state.Err != nil, Level: a.level(),
 	}
 	if a.applying() {
 		pong.Application = &peer.Application{
 			Disk: a.Disk, Rack: a.Rack, Endpoints: a.Endpoints, PeerAddress: a.PeerAddress, CleanEpoch: metadata.NoBrokerEpoch,
-			Bootstrap: a.handle.bootstrap, Level: metadata.SupportedLevel, Runs: a.Runs,
+			Bootstrap: a.handle.bootstrap, Level: a.level(), Runs: a.Runs,
 		}
 		// Once this run has touched the logs, the last one's clean stop says nothing of them.
 		if a.handle.View() == nil {

@@ -34,6 +34,8 @@ type Config struct {
 	Endpoints   []metadata.Endpoint
 	PeerAddress string
 	Settings    *settings.Broker
+	// Level is the highest feature level that the broker offers. Zero means this release's.
+	Level metadata.FeatureLevel
 	// Logger may be nil.
 	Logger *slog.Logger
 

@@ -47,6 +47,8 @@ type Config struct {
 	Settings     *settings.Broker
 	Intercept    kafkaapi.Intercept
 	Logger       *slog.Logger
+	// Level is the highest feature level that the broker offers. Zero means this release's.
+	Level metadata.FeatureLevel
 	// OnReady is called once, when the broker is registered and may be given connections.
 	OnReady func()
 	// OnFatal is called once if the broker cannot go on. The caller should stop it.
@@ -119,7 +121,7 @@ func Start(config Config) (*Broker, error) {
 	}
 	b.metadata = metasync.Start(b.stage, metasync.Config{
 		Node: config.ID, Rack: config.Rack, Endpoints: config.Endpoints, PeerAddress: config.PeerAddress,
-		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Logger: config.Logger,
+		Registry: config.Registry, Network: config.Network, Settings: config.Settings, Level: config.Level, Logger: config.Logger,
 		FS: config.FS, Dir: config.Dir.Path(), Disk: identity.DiskID, SpaceBudget: b.space, ClusterID: identity.ClusterID,
 		Stamp: config.Dir.Stamp, Runs: identity.Runs, RecordRun: config.Dir.RecordRun, HasLogs: len(unstamped) > 0,
 		CleanEpoch: config.Dir.CleanBrokerEpoch(),

@@ -34,6 +34,8 @@ type broker struct {
 	name     string
 	disk     *simdisk.Disk
 	skew     time.Duration
+	// level is the highest feature level that its release supports.
+	level metadata.FeatureLevel
 	// proc is the running process, or nil.
 	proc   *brokerProcess
 	starts int
@@ -75,7 +77,7 @@ type brokerProcess struct {
 
 func (w *world) newBroker(id messages.NodeID) *broker {
 	b := &broker{
-		world: w, id: id, host: id, registry: w.registry, name: fmt.Sprint("broker ", id),
+		world: w, id: id, host: id, registry: w.registry, name: fmt.Sprint("broker ", id), level: metadata.SupportedLevel,
 		disk: simdisk.New(w.Loop.Rand.Uint64()), batchesAtStart: map[string][]batchID{},
 	}
 	w.brokers = append(w.brokers, b)
@@ -117,6 +119,7 @@ func (b *broker) start() {
 	proc.node, err = node.Start(node.Config{
 		ID: b.id, Runtime: proc.Process, FS: fs, Dir: proc.dir, MaxOpenFiles: b.plan.maxOpenFiles, Registry: proc.link, Network: peerNetwork{proc},
 		Settings:    b.plan.settings,
+		Level:       b.level,
 		Endpoints:   []metadata.Endpoint{{Listener: listenerName, Host: fmt.Sprint("broker-", b.host), Port: 9092}},
 		PeerAddress: peerAddress(b.host),
 		Logger:      slog.New(&logHandler{proc: proc}),

@@ -19,6 +19,7 @@ func (w *world) controller() *brokerProcess {
 func (f *fault) stopRegistry() {
 	f.report("it stops")
 	restart := f.registry.Stop()
+	f.checkHealthFails("the registry is down")
 	f.waitLong()
 	f.report("it is back")
 	restart()
@@ -65,6 +66,7 @@ func (f *fault) rollBackRegistry() {
 	f.report("it goes back to %+v", backup.Head)
 	f.registryLostData = true
 	f.registry.Replace(backup)
+	f.checkHealthFails("the registry has lost metadata")
 	f.waitLong()
 	f.orderRestores(f.registry, false, func() bool { return f.registryLostData })
 }

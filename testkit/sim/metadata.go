@@ -65,6 +65,7 @@ func (w *world) onCommit(from *simregistry.Client, commit registry.Commit) {
 		w.Fail("%s took the metadata log back from %d to %d", w.owner(from), before.Position.Sequence, image.Position.Sequence)
 	}
 	w.image = image
+	w.checkLevel()
 	if image.Controller != before.Controller {
 		w.Count("metadata", "the controller moved")
 		w.Note("metadata", "the controller is broker %d", image.Controller)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/messages"
+	"github.com/troupe-mq/troupe/messages/health"
 	"github.com/troupe-mq/troupe/messages/registry"
 	"github.com/troupe-mq/troupe/testkit/internal/sched"
 	"github.com/troupe-mq/troupe/testkit/sim/internal/simregistry"
@@ -44,6 +45,24 @@ func (w *world) forceElections(r *sched.Routine) {
 		if len(request.Topics) > 0 {
 			w.brokers[0].proc.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
 		}
+	}
+}
+
+// checkHealthFails acts as an operator who runs the health check while the fault makes a failover impossible.
+func (f *fault) checkHealthFails(cause string) {
+	b := f.victim()
+	if !b.stoppable() || f.Loop.OneIn(2) {
+		return
+	}
+	var report *health.Report
+	b.proc.node.Health(true, func(r health.Report) { report = &r })
+	// A broker that is killed meanwhile never answers.
+	for end := f.Loop.Elapsed() + 6*time.Second; report == nil && f.Loop.Elapsed() < end; {
+		f.Sleep(50 * time.Millisecond)
+	}
+	f.Count("operator", "health was checked during a fault")
+	if report != nil && report.Healthy() {
+		f.Fail("%s passed the health check while %s", b.name, cause)
 	}
 }
 

@@ -31,6 +31,8 @@ type plan struct {
 	maxOpenFiles         int
 	// lastJoinsLate says that the last broker joins while the clients are at work.
 	lastJoinsLate bool
+	// upgrades says that the brokers begin at the first feature level, and are upgraded before the faults start.
+	upgrades bool
 }
 
 func drawPlan(l *sched.Loop, fault string) plan {
@@ -53,6 +55,7 @@ func drawPlan(l *sched.Loop, fault string) plan {
 	p.drawClients(l)
 	p.drawTopics(l)
 	p.drawSettings(l)
+	p.upgrades = !p.earlyFaults && !p.lastJoinsLate && l.OneIn(12)
 	for _, kind := range faultKinds {
 		if l.OneIn(kind.rarity) || fault != "" && strings.Contains(kind.name, fault) {
 			p.faults = append(p.faults, kind)

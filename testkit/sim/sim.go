@@ -140,6 +140,9 @@ func (w *world) runPhases(r *sched.Routine) {
 	w.plan.describe(w.Trace)
 	for id := range w.plan.Brokers {
 		b := w.newBroker(id + 1)
+		if w.plan.upgrades {
+			b.level = metadata.FirstLevel
+		}
 		if w.plan.lastJoinsLate && b.id == w.plan.Brokers {
 			w.joinLate(b)
 		}
@@ -152,6 +155,9 @@ func (w *world) runPhases(r *sched.Routine) {
 		}
 		return ""
 	})
+	if w.plan.upgrades {
+		w.upgrade(r)
+	}
 	w.injectFaults(r)
 	w.heal(r)
 	w.waitUntil(r, "serve its clients", w.busyClients)

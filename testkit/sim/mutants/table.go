@@ -93,6 +93,16 @@ var mutants = []mutant{
 		"(cold || !q.Fresh)",
 		"cold && false",
 	}}},
+	{"assume that the registry works", "registry outage", []edit{{
+		"cluster/status/health.go",
+		"CheckRegistry: true",
+		"CheckRegistry: false",
+	}}},
+	{"raise the feature level too soon", "", []edit{{
+		"actors/controller/session.go",
+		"min(level, s.pong.Level)",
+		"max(level, s.pong.Level)",
+	}}},
 	{"take a compacted gap for lost records", "", []edit{{
 		"actors/replica/read.go",
 		"inRange && m.Follower != nil",
