@@ -66,7 +66,7 @@ type fetch struct {
 // begin starts the first round of a request that the set has taken in. It reuses the slices of the last fetch.
 func (f *fetch) begin(set *partitionSet, request Request) {
 	*f = fetch{
-		set: set, version: request.Version, incremental: IsIncremental(request.FetchRequest), needsEveryAnswer: request.needsEveryAnswer(), urgency: afterMaxWait,
+		set: set, version: request.Version, incremental: IsIncremental(request.FetchRequest), needsEveryAnswer: set.needsEveryAnswer(request), urgency: afterMaxWait,
 		minBytes: min(int(request.MinBytes), request.Limit), maxBytes: request.Limit, maxWait: time.Duration(request.MaxWaitMillis) * time.Millisecond,
 		round: f.round, touched: f.touched[:0], response: f.response,
 	}
@@ -134,10 +134,13 @@ func (f *fetch) read(p *partition) messages.Read {
 // allowed one batch over its limit, but only the first may keep it.
 func (f *fetch) acceptWave() {
 	for _, p := range f.wave {
+		records := &p.answer.Records
 		if p.unanswered() {
+			if records.Code != 0 {
+				f.urgency = atOnce
+			}
 			continue
 		}
-		records := &p.answer.Records
 		if lease := records.Lease; lease != nil && f.bytes > 0 && lease.Len() > min(int(p.limit), f.maxBytes-f.bytes) {
 			p.dropLease()
 			records.More = true
@@ -158,14 +161,18 @@ func (f *fetch) acceptWave() {
 }
 
 // buildResponse lists all partitions for a full fetch, and those that have changed for an incremental one.
-// A partition whose replica has not answered counts as unchanged.
+// A partition whose replica has not answered counts as unchanged, unless the client has to look elsewhere for it.
 func (f *fetch) buildResponse() *wire.FetchResponse {
 	f.response = wire.FetchResponse{Version: f.version, SessionID: f.set.id, Partitions: f.response.Partitions[:0]}
 	slices.SortFunc(f.touched, byRank)
 	for _, p := range f.touched {
 		records := &p.answer.Records
 		if p.unanswered() {
-			*records = messages.Records{HighWatermark: p.sent.highWatermark, LastStableOffset: p.sent.lastStable, LogStartOffset: p.sent.logStart}
+			if !f.incremental && p.offset >= p.sent.lastStable {
+				// The client would conclude that it has read everything.
+				p.sent = offsets{-1, -1, -1}
+			}
+			*records = messages.Records{Code: records.Code, HighWatermark: p.sent.highWatermark, LastStableOffset: p.sent.lastStable, LogStartOffset: p.sent.logStart}
 		}
 		if f.incremental && !needsAction(records) && offsetsOf(records) == p.sent {
 			continue
@@ -189,7 +196,7 @@ func (f *fetch) buildResponse() *wire.FetchResponse {
 func (f *fetch) end() {
 	for _, p := range f.touched {
 		records := &p.answer.Records
-		if needsAction(records) || records.More {
+		if needsAction(records) || records.More || p.unanswered() {
 			f.set.markDirty(p)
 		}
 		if records.Lease != nil && f.incremental {

@@ -28,9 +28,9 @@ func IsIncremental(request *kmsg.FetchRequest) bool {
 }
 
 // needsEveryAnswer reports whether a request has to wait for a stalled replica. A follower would take an empty
-// answer to mean that its log agrees with the leader's, and a request for one partition holds up no other.
-func (r Request) needsEveryAnswer() bool {
-	return !IsIncremental(r.FetchRequest) && (r.Follower != nil || len(r.Topics) == 1 && len(r.Topics[0].Partitions) == 1)
+// answer to mean that its log agrees with the leader's, and a connection that reads one partition holds up no other.
+func (s *partitionSet) needsEveryAnswer(r Request) bool {
+	return !IsIncremental(r.FetchRequest) && (r.Follower != nil || !s.several)
 }
 
 // Cache counts what the sessions of one broker's clients hold, in order to bound it. The zero value is ready.
@@ -51,6 +51,8 @@ type partitionSet struct {
 	byTopicID     bool
 	isolation     messages.Isolation
 	follower      *messages.Follower
+	// several is true once a request has named more than one partition.
+	several bool
 
 	byKey map[partitionKey]*partition
 	// all has the same partitions as byKey, in an order that does not vary.
@@ -78,6 +80,7 @@ func (s *partitionSet) update(request Request, slots int32, random interface{ Ui
 		}
 	}
 	byTopicID, incremental := request.Version >= wire.FetchTopicIDs, IsIncremental(request.FetchRequest)
+	s.several = s.several || len(request.Topics) > 1 || len(request.Topics) == 1 && len(request.Topics[0].Partitions) > 1
 	switch {
 	case !incremental:
 		s.endSession()
@@ -85,7 +88,7 @@ func (s *partitionSet) update(request Request, slots int32, random interface{ Ui
 			s.id, s.nextEpoch = int32(random.Uint64()%math.MaxInt32)+1, 1
 		}
 		s.byTopicID = byTopicID
-		if request.needsEveryAnswer() {
+		if s.needsEveryAnswer(request) {
 			s.remove((*partition).unanswered)
 		}
 		for _, p := range s.all {

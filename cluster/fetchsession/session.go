@@ -8,11 +8,13 @@
 package fetchsession
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupe-mq/troupe/actors/stage"
@@ -243,6 +245,9 @@ func (s *Session) sendWave(carrier *stage.Carrier) bool {
 			s.watch(p, id)
 		}
 		if !p.needsRead(code == 0) {
+			if p.unanswered() {
+				p.answer.Records.Code = cmp.Or(code, leaderMoved(view, id))
+			}
 			continue
 		}
 		reads[i] = s.fetch.read(p)
@@ -256,6 +261,14 @@ func (s *Session) sendWave(carrier *stage.Carrier) bool {
 	}
 	s.setStallCheck()
 	return s.pending.Add(-1) == 0
+}
+
+// leaderMoved gives the error that a stalled replica would answer with, or 0 if it still leads.
+func leaderMoved(view *metadata.View, id messages.PartitionID) messages.Code {
+	if p := view.Partition(id); p != nil && p.Leader != view.Self {
+		return kerr.NotLeaderForPartition.Code
+	}
+	return 0
 }
 
 // watch connects a partition to the replica with that ID. It replaces any earlier watch,

@@ -99,6 +99,8 @@ type client struct {
 
 	id, epoch int32
 	encoded   string
+	// watermarks has those of the last response.
+	watermarks []int64
 	// responses shows each partition as its index and its bytes or its error.
 	responses chan string
 }
@@ -132,7 +134,9 @@ func (c *client) Route(_ *metadata.View, _ wire.FetchTopic, index int32) (_ mess
 
 func (c *client) Encode(response *wire.FetchResponse, _ int) {
 	var shown []string
+	c.watermarks = nil
 	for _, p := range response.Partitions {
+		c.watermarks = append(c.watermarks, p.Records.HighWatermark)
 		text := "0"
 		if lease := p.Records.Lease; lease != nil {
 			text = fmt.Sprint(lease.Len())
@@ -296,9 +300,52 @@ func TestAStalledReplicaDoesNotStopAClientThatKeepsNoSession(t *testing.T) {
 	}
 }
 
+func TestAStalledPartitionAloneDoesNotHoldAConnectionThatReadsOthers(t *testing.T) {
+	c, sick := stall(t)
+	defer sick.serve()
+	c.epoch = noSession
+	c.fetch(-1, 0)
+	c.kit.Advance(time.Minute)
+	c.expect("1:0")
+}
+
+func TestAClientIsSentAwayFromAStalledReplicaThatNoLongerLeads(t *testing.T) {
+	c, sick := stall(t)
+	defer sick.serve()
+	c.replicas[0].append()
+	c.fetch(1)
+	c.expect("0:1")
+
+	moved := &metadata.Topic{ID: messages.UUID{1}, Name: c.topic, Partitions: []*metadata.Partition{{Leader: 1}, {Leader: 2}}}
+	image := metadata.EmptyImage()
+	image.Topics = image.Topics.With(moved)
+	c.view = metadata.NewView(image, 1, messages.UUID{}, settings.Default())
+	c.fetch(2)
+	c.expect("1:" + messages.CodeName(kerr.NotLeaderForPartition.Code))
+}
+
+func TestAStalledPartitionDoesNotLookAsIfItWereReadToItsEnd(t *testing.T) {
+	c := connect(t, nil, 2).open()
+	sick := c.replicas[1]
+	defer sick.serve()
+	sick.stalled = true
+	sick.append()
+	c.replicas[0].append()
+	c.epoch = noSession
+	c.fetch(0, 0)
+	c.kit.Advance(2 * stallLimit)
+	c.expect("0:1 1:0")
+	if want := []int64{1, -1}; !slices.Equal(c.watermarks, want) {
+		t.Errorf("the high watermarks are %v, want %v", c.watermarks, want)
+	}
+}
+
 func TestSomeFullFetchesWaitForEveryReplica(t *testing.T) {
 	for want, change := range map[string]func(*client) Request{
-		"1:1": func(c *client) Request { return c.request(-1, 0) },
+		"1:1": func(c *client) Request {
+			c.set.several = false
+			return c.request(-1, 0)
+		},
 		"0:1 1:1": func(c *client) Request {
 			request := c.request(0, 0)
 			request.Follower = &messages.Follower{}
