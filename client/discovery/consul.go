@@ -49,14 +49,14 @@ type Consul struct {
 // NewConsul does not contact Consul.
 func NewConsul(config ConsulConfig) (*Consul, error) {
 	c := &Consul{config: config, address: cmp.Or(config.Address, api.DefaultConfig().Address), cluster: config.Cluster}
-	if _, err := c.connect(); err != nil {
+	if _, _, err := c.connect(); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
 // connect makes a Consul client for one query, so that a token file is read again each time.
-func (c *Consul) connect() (*api.Client, error) {
+func (c *Consul) connect() (*api.Client, *api.QueryOptions, error) {
 	settings := api.DefaultNonPooledConfig()
 	settings.Address, settings.Datacenter = c.address, c.config.Datacenter
 	token := c.config.Token
@@ -64,26 +64,27 @@ func (c *Consul) connect() (*api.Client, error) {
 	if token == "" && settings.TokenFile != "" {
 		text, err := textfile.ReadFile(settings.TokenFile)
 		if err != nil {
-			return nil, fmt.Errorf("reading Consul's token: %w", err)
+			return nil, nil, fmt.Errorf("reading Consul's token: %w", err)
 		}
 		token = strings.TrimSpace(text)
 	}
 	settings.Token, settings.TokenFile = cmp.Or(token, settings.Token), ""
+	// A stale answer is good enough for a first contact, and comes while Consul has no leader.
+	query := &api.QueryOptions{AllowStale: true, Token: settings.Token}
 	consul, err := api.NewClient(settings)
 	if err != nil {
-		return nil, fmt.Errorf("setting up Consul's client: %w", err)
+		return nil, nil, fmt.Errorf("setting up Consul's client: %w", err)
 	}
-	return consul, nil
+	return consul, query, nil
 }
 
 // Brokers returns the addresses of the brokers whose health checks pass.
 func (c *Consul) Brokers(ctx context.Context) ([]string, error) {
-	consul, err := c.connect()
+	consul, query, err := c.connect()
 	if err != nil {
 		return nil, err
 	}
-	// A stale answer is good enough for a first contact, and comes while Consul has no leader.
-	entries, _, err := consul.Health().Service(service, "", true, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
+	entries, _, err := consul.Health().Service(service, "", true, query.WithContext(ctx))
 	if err != nil {
 		return nil, fmt.Errorf("asking Consul at %s: %w", c.address, err)
 	}
