@@ -117,7 +117,7 @@ func (w *world) injectFaults(r *sched.Routine) {
 func (w *world) heal(r *sched.Routine) {
 	w.Note("faults", "heal")
 	w.healing = true
-	w.workload.EndMoves()
+	w.workload.HoldMoves(true)
 	for _, f := range w.faults {
 		f.Wake()
 	}

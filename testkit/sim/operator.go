@@ -54,16 +54,32 @@ func (f *fault) checkHealthFails(cause string) {
 	if !b.stoppable() || f.Loop.OneIn(2) {
 		return
 	}
-	var report *health.Report
-	b.proc.node.Health(true, func(r health.Report) { report = &r })
-	// A broker that is killed meanwhile never answers.
-	for end := f.Loop.Elapsed() + 6*time.Second; report == nil && f.Loop.Elapsed() < end; {
-		f.Sleep(50 * time.Millisecond)
-	}
-	f.Count("operator", "health was checked during a fault")
-	if report != nil && report.Healthy() {
+	if report := b.checkHealth(f.Routine); report != nil && report.Healthy() {
 		f.Fail("%s passed the health check while %s", b.name, cause)
 	}
+}
+
+// checkHealth runs the health check. It gives nil if no answer comes in time, as from a broker that is killed meanwhile.
+func (b *broker) checkHealth(r *sched.Routine) (report *health.Report) {
+	b.proc.node.Health(true, func(answer health.Report) {
+		b.Count("operator", "a health check was answered")
+		report = &answer
+	})
+	for end := b.Loop.Elapsed() + 6*time.Second; report == nil && b.Loop.Elapsed() < end; {
+		r.Sleep(20 * time.Millisecond)
+	}
+	return report
+}
+
+// unhealthy gives the reason why the health check fails, or "".
+func (w *world) unhealthy(r *sched.Routine) string {
+	if obstacle := w.notConverged(); obstacle != "" {
+		return obstacle
+	}
+	if report := w.brokers[0].checkHealth(r); report != nil {
+		return report.Summary()
+	}
+	return "the check is not answered"
 }
 
 // damagedPathIn gives the damaged file or folder that an error names, or "".

@@ -161,7 +161,7 @@ func (w *world) runPhases(r *sched.Routine) {
 	w.injectFaults(r)
 	w.heal(r)
 	w.waitUntil(r, "serve its clients", w.busyClients)
-	w.waitUntil(r, "settle", w.notConverged)
+	w.waitUntil(r, "settle", func() string { return w.unhealthy(r) })
 	w.history.Healed()
 	w.workload.Audit()
 	w.waitUntil(r, "serve the auditor", w.busyClients)

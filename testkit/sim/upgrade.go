@@ -10,6 +10,8 @@ import (
 // upgrade restarts the brokers one at a time, each with support for this release's feature level.
 func (w *world) upgrade(r *sched.Routine) {
 	f := &fault{world: w, Routine: r, kind: &faultKind{name: "rolling upgrade"}}
+	w.workload.HoldMoves(true)
+	defer w.workload.HoldMoves(false)
 	for _, i := range w.Loop.Rand.Perm(len(w.brokers)) {
 		w.waitUntil(r, "settle between upgrades", w.notConverged)
 		b := w.brokers[i]

@@ -25,7 +25,7 @@ func (c *client) changeCluster() {
 	case 0:
 		c.growTopic(p.topic)
 	case 1, 2:
-		if !c.movesEnded {
+		if !c.movesHeld {
 			c.reassign(p)
 		}
 	case 3:
@@ -40,9 +40,9 @@ func (c *client) changeCluster() {
 	}
 }
 
-// EndMoves keeps the admin from starting or cancelling moves. Each cancellation restarts a
+// HoldMoves says whether the admin is kept from starting or cancelling moves. Each cancellation restarts a
 // throttled copy, so no time could be set within which a dead broker must be rebuilt.
-func (w *Workload) EndMoves() { w.movesEnded = true }
+func (w *Workload) HoldMoves(held bool) { w.movesHeld = held }
 
 // expectAdmin is expect, but also counts a success.
 func (c *client) expectAdmin(api kmsg.Key, subject string, code messages.Code, allowed ...*kerr.Error) bool {

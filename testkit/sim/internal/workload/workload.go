@@ -66,8 +66,8 @@ type Workload struct {
 	writers []*client
 	started bool
 	// ending tells the clients to finish what they have begun, and return.
-	ending     bool
-	movesEnded bool
+	ending    bool
+	movesHeld bool
 	// producerIDs maps each ID given out to its transactional ID, if it has one.
 	producerIDs map[int64]string
 	focus       *partition
