@@ -29,6 +29,8 @@ type restoration struct {
 	serving []messages.NodeID
 	// otherSecret is those of the silent that run with another peer secret.
 	otherSecret []messages.NodeID
+	// generations has the generation of each copy.
+	generations map[messages.NodeID]int64
 
 	// newest came from source, which is NoNode for the registry's own log.
 	newest *metadata.Image
@@ -74,7 +76,7 @@ func (t *term) restore(order registry.RestoreOrder) {
 			t.startOver(retryDelay)
 			return
 		}
-		r := &restoration{order: order, members: members, newest: t.image, source: messages.NoNode}
+		r := &restoration{order: order, members: members, generations: map[messages.NodeID]int64{}, newest: t.image, source: messages.NoNode}
 		for _, m := range members {
 			// A broker with an empty folder has no copy, and lacks the peer secret.
 			if m.ClusterID != "" {
@@ -124,7 +126,23 @@ func (r *restoration) take(node messages.NodeID, answer *peer.Copy, clusterID st
 	case r.newest == nil || !image.Position.Before(r.newest.Position):
 		r.newest, r.source = image, node
 	}
+	r.generations[node] = image.Position.Generation
 	return nil
+}
+
+// leftOut gives the heard brokers that had no part in the restore from which the newest copy comes, if the registry does not
+// know that restore either. They may have gone on serving, so the newest copy does not include their history.
+func (r *restoration) leftOut(head *registry.Head) (nodes []messages.NodeID) {
+	if r.newest == nil || r.newest.Position.Generation <= headPosition(head).Generation {
+		return nil
+	}
+	for _, m := range r.heard {
+		generation, hasCopy := r.generations[m.Node]
+		if b := r.newest.Broker(m.Node); hasCopy && generation < r.newest.Position.Generation && (b == nil || b.Fenced) {
+			nodes = append(nodes, m.Node)
+		}
+	}
+	return nodes
 }
 
 // collect refills the registry once every member has answered or failed to.
@@ -139,12 +157,16 @@ func (t *term) collect(r *restoration) {
 	slices.Sort(r.serving)
 	slices.Sort(r.otherSecret)
 	slices.SortFunc(r.heard, func(a, b registry.Member) int { return cmp.Compare(a.Node, b.Node) })
+	leftOut := r.leftOut(t.head)
 	switch {
 	case slices.Contains(r.silent, t.Node):
 		t.startOver(retryDelay)
 	case len(r.otherSecret) > 0:
 		t.refuseRestore(r, fmt.Errorf("brokers %v have another peer secret than broker %d, so one side is of another cluster or from before an earlier restore: "+
 			"stop the brokers with the wrong or older folders, and restore with --force", r.otherSecret, t.Node))
+	case len(leftOut) > 0:
+		t.refuseRestore(r, fmt.Errorf("broker %d has metadata from a restore that left out brokers %v, so there are two histories and nothing was changed: "+
+			"stop the brokers whose history you give up, move their folders away, and restore with --force", r.source, leftOut))
 	case r.order.AsNew && len(r.serving) > 0:
 		t.refuseRestore(r, fmt.Errorf("brokers %v serve clients, so they are no copies and nothing was changed: run the command without --as-new", r.serving))
 	case len(r.silent) > 0 && t.Network == nil:

@@ -102,6 +102,29 @@ func TestADrillWithAPlainRestoreIsHarmless(t *testing.T) {
 	}
 }
 
+func TestARestoreUnderAMistypedNameCannotReplaceTheClustersHistory(t *testing.T) {
+	p := startProduction(t)
+	stray := p.Broker(3)
+	rig.Check(t, stray.Stop())
+	p.backups[3] = stray.Dir
+	copies, restore := p.launchCopies(p.Consul, "torupe", 3)
+	rig.Output(t, "", append(restore, "--force")...)
+	copies[0].AwaitReady()
+	rig.Check(t, copies[0].Stop())
+	p.writeNumbered(topic, 200, 300)
+
+	p.backups[3] = copies[0].Dir
+	copies, restore = p.launchCopies(p.Consul, "troupe", 3)
+	restore = append(restore, "--force")
+	wantLastLine(t, restore, "broker 3 has metadata from a restore that left out brokers [1 2]", "move their folders away")
+	copies[0].Kill()
+	rig.Output(t, "", restore...)
+	p.putBack(t.TempDir(), stray.Dir)
+	p.Start()
+	p.wantEverywhere(300)
+	p.awaitHealthy()
+}
+
 func TestADrillAsANewCluster(t *testing.T) {
 	p := startProduction(t)
 	wantLastLine(t, []string{rig.TroupePath(t), "cluster", "restore", "--as-new", "--consul", p.Consul.Addr}, "holds a running cluster")
