@@ -32,6 +32,9 @@ func (l *Log) newJob(t task, semaphore volume.Semaphore) *Job {
 // Run does the work. It may first wait for other logs' jobs.
 func (j *Job) Run() { j.err = j.folder.Run(j.semaphore, j.exclusive, j.task.run) }
 
+// UsesWorkers reports whether the job queues with the opening and closing of logs, for [volume.Volume.Workers].
+func (j *Job) UsesWorkers() bool { return j.semaphore == j.folder.Volume.Workers }
+
 // Finish applies the result of a job that has run, and returns [Log.Err]. It
 // ignores a job that a later cut has made pointless.
 func (l *Log) Finish(j *Job, now int64) error {

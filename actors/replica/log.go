@@ -105,7 +105,12 @@ func (r *replica) startJobs() {
 }
 
 func (r *replica) runJob(job *storage.Job) {
-	r.ctx.Go(job.Run, func() {
+	run := r.ctx.Go
+	if job.UsesWorkers() {
+		// Every log may want a checkpoint at once, and each would wait on a goroutine of its own.
+		run = r.ctx.GoLimited
+	}
+	run(job.Run, func() {
 		err := r.log.Finish(job, r.ctx.UnixMilli())
 		switch {
 		case r.log.Busy(): // The job began before the cut that is under way.

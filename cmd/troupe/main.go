@@ -17,5 +17,8 @@ func main() {
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < leastProcessors {
 		runtime.GOMAXPROCS(leastProcessors)
 	}
+	if os.Getenv("GOGC") == "" {
+		limitGarbage(100)
+	}
 	os.Exit(command.Run(cli.ThisProcess()))
 }

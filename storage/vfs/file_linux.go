@@ -12,6 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// noAccessTime keeps the first read after a write from changing the file's inode. With many
+// partitions, those changes would take a third of a restart.
+const noAccessTime = unix.O_NOATIME
+
 // maxVector is the kernel's IOV_MAX.
 const maxVector = 1024
 

@@ -2,6 +2,8 @@
 
 package vfs
 
+const noAccessTime = 0
+
 func (f *osFile) WriteVectorAt(buffers [][]byte, position int64) error {
 	for _, b := range buffers {
 		if _, err := f.WriteAt(b, position); err != nil {

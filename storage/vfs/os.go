@@ -5,6 +5,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 )
 
 // OS is the operating system's file system.
@@ -28,10 +30,15 @@ func (osFS) Open(path string, mode Mode) (File, error) {
 }
 
 func (osFS) List(dir string) ([]Entry, error) {
-	found, err := os.ReadDir(dir)
+	f, err := openDir(dir)
 	if err != nil {
 		return nil, err
 	}
+	found, err := f.ReadDir(0)
+	if err := errors.Join(err, f.Close()); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(found, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	entries := make([]Entry, 0, len(found))
 	for _, e := range found {
 		entry := Entry{Name: e.Name(), IsDir: e.IsDir()}

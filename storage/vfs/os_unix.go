@@ -14,18 +14,22 @@ var errNoSpace error = unix.ENOSPC
 
 // openFile is os.OpenFile without the five system calls in which that tries to add the file to Go's poller.
 func openFile(path string, flags int, permissions uint32) (*os.File, error) {
-	for {
-		switch fd, err := unix.Open(path, flags|unix.O_CLOEXEC, permissions); {
+	for optional := noAccessTime; ; {
+		switch fd, err := unix.Open(path, flags|optional|unix.O_CLOEXEC, permissions); {
 		case err == nil:
 			return os.NewFile(uintptr(fd), path), nil
+		case errors.Is(err, unix.EPERM) && optional != 0:
+			optional = 0 // Only a file's owner may ask for it.
 		case !errors.Is(err, unix.EINTR):
 			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 		}
 	}
 }
 
+func openDir(dir string) (*os.File, error) { return openFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0) }
+
 func (osFS) SyncDir(dir string) error {
-	f, err := openFile(dir, os.O_RDONLY, 0)
+	f, err := openDir(dir)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 
 var errNoSpace error = windows.ERROR_DISK_FULL
 
-var openFile = os.OpenFile
+var openFile, openDir = os.OpenFile, os.Open
 
 // SyncDir only checks the folder: Windows cannot sync one, and NTFS journals names.
 func (osFS) SyncDir(dir string) error {
