@@ -190,7 +190,7 @@ func (c *conn) fetch(topic string, partitions []int32, follow bool, visit func(p
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.ReplicaID, request.MaxBytes = 12, -1, 50<<20
 	request.MinBytes, request.MaxWaitMillis = 1, 500
-	for len(wanted) > 0 {
+	for lastBatch := time.Now(); len(wanted) > 0; {
 		request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: wanted}}
 		response, err := c.call(request)
 		if err != nil {
@@ -205,10 +205,17 @@ func (c *conn) fetch(topic string, partitions []int32, follow bool, visit func(p
 			if i < 0 {
 				return fmt.Errorf("a Fetch response has partition %d, which was not asked for", got.Partition)
 			}
-			if wanted[i].FetchOffset, err = visitBatches(&got, wanted[i].FetchOffset, visit); err != nil {
+			from := wanted[i].FetchOffset
+			if wanted[i].FetchOffset, err = visitBatches(&got, from, visit); err != nil {
 				return fmt.Errorf("fetch %s-%d: %w", topic, got.Partition, err)
 			}
-			if !follow && wanted[i].FetchOffset >= got.HighWatermark {
+			// A broker may leave a slow partition to a later response, and give -1 as its high watermark.
+			if wanted[i].FetchOffset > from {
+				lastBatch = time.Now()
+			} else if !follow && time.Since(lastBatch) > loadTimeout {
+				return fmt.Errorf("%s-%d gives no batch at offset %d, with the high watermark at %d", topic, got.Partition, from, got.HighWatermark)
+			}
+			if !follow && got.HighWatermark >= 0 && wanted[i].FetchOffset >= got.HighWatermark {
 				wanted = slices.Delete(wanted, i, i+1)
 			}
 		}
@@ -233,9 +240,6 @@ func visitBatches(p *kmsg.FetchResponseTopicPartition, offset int64, visit func(
 			return 0, err
 		}
 		next = b.NextOffset()
-	}
-	if next <= offset && offset < p.HighWatermark {
-		return 0, fmt.Errorf("no batch at offset %d, below the high watermark %d", offset, p.HighWatermark)
 	}
 	return next, nil
 }
