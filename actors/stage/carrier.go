@@ -11,6 +11,9 @@ const (
 	// carrierSteps is how many messages a [Carrier] delivers to one actor before it
 	// leaves the rest to the runtime, so that a busy actor cannot hold its caller.
 	carrierSteps = 2 * idleEvery
+	// takeOverAfter is how long an actor is left to the Carrier that woke it. Until then other
+	// carriers only add their messages, which the actor can then write together.
+	takeOverAfter = time.Millisecond
 	// An actor that has waited for a Carrier through two checks, stallCheckInterval
 	// apart, is run on a goroutine of its own.
 	stallCheckInterval = 10 * time.Millisecond
@@ -22,8 +25,8 @@ const (
 // running is left to whoever runs it.
 //
 // A Carrier claims a mailbox only when it is about to run it, so an actor that stalls
-// in a write holds up no other. Anyone else who sends to those that were next in line
-// runs them, and if nobody does, the stage does within 20 ms.
+// in a write holds up no other. After 1 ms, anyone else who sends to those that were next
+// in line runs them, and if nobody does, the stage does within 20 ms.
 //
 // The zero value is ready. A Carrier belongs to one goroutine, which is not an actor's.
 type Carrier struct {
@@ -47,7 +50,7 @@ func (c *Carrier) Send(to messages.Mailbox, message any) {
 	}
 	m.user.push(message)
 	watch := false
-	if m.unclaimed && m.waitsFor != c {
+	if m.unclaimed && m.waitsFor != c && m.changeCarrier() {
 		// The first in line has no actor ahead of it that could stall.
 		watch = len(c.pending) > 0 && !m.watched
 		m.waitsFor, m.watched = c, m.watched || watch
@@ -57,6 +60,16 @@ func (c *Carrier) Send(to messages.Mailbox, message any) {
 	if watch {
 		r.stage.watch(m)
 	}
+}
+
+// changeCarrier reports whether an unclaimed mailbox should wait for the caller from now on. It needs the lock.
+func (m *mailbox) changeCarrier() bool {
+	now := m.ref.stage.runtime.Now()
+	if m.waitsFor != nil && now.Sub(m.waitingSince) < takeOverAfter {
+		return false
+	}
+	m.waitingSince = now
+	return true
 }
 
 // Run delivers what was posted.

@@ -3,6 +3,7 @@ package stage
 import (
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 )
@@ -30,9 +31,10 @@ type mailbox struct {
 	system, user queue
 	// unclaimed is true while nobody is in charge of calling Step.
 	unclaimed bool
-	// waitsFor is the last carrier that posted to the mailbox while it was unclaimed.
+	// waitsFor is the carrier that is to run the mailbox, and has been since waitingSince.
 	// It is set exactly when an unclaimed mailbox has messages.
-	waitsFor *Carrier
+	waitsFor     *Carrier
+	waitingSince time.Time
 	// watched is true while the stage's check for stalls lists the mailbox, and overdue
 	// if the last check found it waiting and nobody has claimed it since.
 	watched, overdue bool

@@ -141,7 +141,13 @@ func TestAnotherCarrierRunsAnActorThatAStalledOneHasWoken(t *testing.T) {
 		own := &request{}
 		carrier.Send(healthy, own)
 		carrier.Run()
-		if posted.handled.Load() != 1 || own.handled.Load() != 1 {
+		if own.handled.Load() != 0 {
+			t.Fatal("an actor was taken over at once, so connections cannot share a write")
+		}
+		time.Sleep(time.Millisecond)
+		carrier.Send(healthy, own)
+		carrier.Run()
+		if posted.handled.Load() != 1 || own.handled.Load() != 2 {
 			t.Fatal("the healthy actor waits for the sick one")
 		}
 	})
