@@ -72,9 +72,11 @@ func (c *Consumer[K, V]) Membership() Membership {
 	return Membership{Group: c.config.Group, MemberID: identity.ID, InstanceID: c.config.InstanceID, Generation: identity.Generation}
 }
 
-// Close ends a Poll that is waiting, runs OnRevoked, commits unless commits are
-// manual, leaves the group and closes the deserializers. It waits for brokers until
-// ctx ends, and at most for the client's RequestTimeout. An error means that the last
+// Close ends a Poll that is waiting, runs OnRevoked, commits unless commits are manual, leaves the group and
+// closes the deserializers. Its commit leaves out the messages of the last Poll, since the application may be
+// stopping because it failed on one. To include them, call [Consumer.Commit] first.
+//
+// It waits for brokers until ctx ends, and at most for the client's RequestTimeout. An error means that the last
 // commit may not have been stored. The consumer is closed either way.
 func (c *Consumer[K, V]) Close(ctx context.Context) error {
 	return c.close(ctx, func(ctx context.Context, pollEnded bool) (err error) {
@@ -100,13 +102,29 @@ func (c *Consumer[K, V]) releaseAll(ctx context.Context) error {
 	}
 	// What a Poll left to commit in the background goes first.
 	c.background.Wait()
-	if !c.automatic.Load() || len(c.changed(c.Positions())) == 0 {
+	if !c.automatic.Load() || len(c.changed(c.processed())) == 0 {
 		return nil
 	}
 	if err := ctx.Err(); err != nil {
 		return fmt.Errorf("committing for group %q: %w", c.config.Group, err)
 	}
-	return c.Commit(ctx)
+	return c.commit(ctx, func() (map[TopicPartition]Offset, error) { return c.changed(c.processed()), nil })
+}
+
+// processed gives the positions from before the last Poll, except where the application has committed part of that Poll.
+func (c *Consumer[K, V]) processed() map[TopicPartition]Offset {
+	offsets, unprocessed := c.Positions(), c.fetcher.Unprocessed()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, first := range unprocessed {
+		p := TopicPartition(name)
+		if next := c.committed[p]; next > first.Offset && next <= offsets[p].Next {
+			delete(offsets, p)
+		} else {
+			offsets[p] = offsetAt(first.Offset, first.Epoch)
+		}
+	}
+	return offsets
 }
 
 func (c *Consumer[K, V]) polling() { c.member.Poll() }

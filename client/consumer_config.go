@@ -55,9 +55,9 @@ type ConsumerConfig[K, V any] struct {
 	Fetch FetchConfig
 
 	// ManualCommit leaves commits to the application. Otherwise each Poll assumes that the messages of
-	// earlier ones have been processed, and commits them every CommitInterval (by default 5 s) and before a
-	// partition is revoked. Close commits all messages that were returned. An application that may still be
-	// processing messages at those times must commit manually.
+	// earlier ones have been processed, and commits them every CommitInterval (by default 5 s), before a
+	// partition is revoked, and at Close. An application that polls again while it is still processing messages
+	// must commit manually.
 	ManualCommit   bool
 	CommitInterval time.Duration
 

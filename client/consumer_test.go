@@ -123,12 +123,47 @@ func TestAutomaticCommitsCoverOnlyWhatWasProcessed(t *testing.T) {
 		}
 	}
 	s.ok(consumer.Close(s.ctx))
-	s.same(s.commit("in", 0), "3")
+	s.same(s.commit("in", 0), "2")
 
 	var read sharedList
 	s.drain(s.consumer(s.connect(nil), textConfig{CommitInterval: time.Millisecond}), &read)
 	s.until("an idle poll commits", func() bool { return s.commit("in", 0) == 4 })
-	s.same(read.list(), "[d]")
+	s.same(read.list(), "[c d]")
+}
+
+func TestCloseLeavesOutTheLastPoll(t *testing.T) {
+	t.Parallel()
+	in := client.TopicPartition{Topic: "in"}
+	for name, test := range map[string]struct {
+		then func(*groupFixture, *textConsumer)
+		want string
+	}{
+		"nothing more": {func(*groupFixture, *textConsumer) {}, "3"},
+		"a commit":     {func(s *groupFixture, c *textConsumer) { s.ok(c.Commit(s.ctx)) }, "6"},
+		"a commit of a part": {func(s *groupFixture, c *textConsumer) {
+			s.ok(c.CommitOffsets(s.ctx, map[client.TopicPartition]client.Offset{in: {Next: 4}}))
+		}, "4"},
+		"a seek": {func(s *groupFixture, c *textConsumer) { s.ok(c.Seek(client.AtOffset(1), in)) }, "1"},
+		"a poll that gets nothing": {func(s *groupFixture, c *textConsumer) {
+			s.is(errorOf(c.Poll(endedContext())), context.Canceled)
+		}, "6"},
+		"a replay behind the commit": {func(s *groupFixture, c *textConsumer) {
+			s.ok(errors.Join(c.Commit(s.ctx), c.Seek(client.AtOffset(1), in)))
+			s.same(s.read(c, 3), "[b c d]")
+		}, "1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newGroupFixture(t)
+			s.CreateTopic("in", 1)
+			s.write("in", 0, "a", "b", "c", "d", "e", "f")
+			consumer := s.consumer(s.connect(nil), textConfig{CommitInterval: time.Hour, Fetch: client.FetchConfig{MaxMessages: 3}})
+			s.same(s.read(consumer, 6), "[a b c d e f]")
+			test.then(s, consumer)
+			s.ok(consumer.Close(s.ctx))
+			s.same(s.commit("in", 0), test.want)
+		})
+	}
 }
 
 func TestManualCommits(t *testing.T) {

@@ -36,7 +36,7 @@ func printTopic(c *client.Client, topic string, n int) {
 	}
 }
 
-// A consumer commits by itself, so its successor carries on where it stopped.
+// A consumer's successor carries on at its last commit.
 func ExampleConsumer() {
 	c, stop := exampleClient("orders")
 	defer stop()
@@ -50,6 +50,8 @@ func ExampleConsumer() {
 			fmt.Println("consumer", life, "read", m.Value, "at", m.Offset)
 			break
 		}
+		// Without this the last message is read again, as it must be if the loop was left because of a failure.
+		check(consumer.Commit(ctx))
 		check(consumer.Close(ctx))
 	}
 	// Output:

@@ -135,9 +135,8 @@ func (in *poller[K, V]) Poll(ctx context.Context) ([]Message[K, V], error) {
 	return poll(ctx, in, in.decoder, nil, in.limit)
 }
 
-// Messages iterates over the messages. It polls for one at a time, so leaving the loop loses none, and a
-// commit covers only those that the loop has seen. It also yields the errors of Poll, and ends after a final
-// one.
+// Messages iterates over the messages. It polls for one at a time, so a commit covers only those that the loop
+// has seen. It also yields the errors of Poll, and ends after a final one.
 func (in *poller[K, V]) Messages(ctx context.Context) iter.Seq2[Message[K, V], error] {
 	return func(yield func(Message[K, V], error) bool) {
 		buffer := make([]Message[K, V], 1)
@@ -174,6 +173,7 @@ func poll[K, V, L, W any](ctx context.Context, in *poller[K, V], d *decoder[L, W
 	}
 	defer func() { <-in.pollLock }()
 	if in.group != nil {
+		in.fetcher.MarkProcessed()
 		in.group.polling()
 		defer in.group.polling()
 	}

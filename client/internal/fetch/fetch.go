@@ -11,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -114,6 +115,9 @@ type partition struct {
 	// the number that are queued for the partition, is positive.
 	position, ahead Position
 	chunks          int
+	// handedOut is the first record that was taken in the fetcher's round number handedOutIn.
+	handedOut   Position
+	handedOutIn uint64
 	// version is incremented to invalidate the requests in flight, for example by a seek.
 	version uint64
 
@@ -155,6 +159,8 @@ type Fetcher struct {
 	running sync.WaitGroup
 	// needLeaders and needCommits say that a partition needs its leader, or its commit.
 	needLeaders, needCommits wakeup.Signal
+	// round counts the calls of [Fetcher.MarkProcessed], from 1.
+	round atomic.Uint64
 
 	mu         sync.Mutex
 	partitions map[Partition]*partition
@@ -172,6 +178,7 @@ func New(config Config) *Fetcher {
 		config: config, pool: config.Cluster.NewPool(), needLeaders: wakeup.New(), needCommits: wakeup.New(),
 		partitions: map[Partition]*partition{}, sources: map[int32]*source{},
 	}
+	f.round.Store(1)
 	f.ctx, f.stop = context.WithCancel(context.Background())
 	f.running.Go(f.followLeaders)
 	if config.Committed != nil {

@@ -139,7 +139,7 @@ func (f *Fetcher) notifyPositionWaiters() {
 }
 
 func (f *Fetcher) seek(p *partition, start Start) {
-	p.start, p.position = start, Position{Offset: -1, Epoch: -1}
+	p.start, p.position, p.handedOutIn = start, Position{Offset: -1, Epoch: -1}, 0
 	p.notBefore, p.behindSince = time.Time{}, time.Time{}
 	switch start.Kind {
 	case AtOffset:

@@ -73,11 +73,30 @@ func (f *Fetcher) Take(limit int, visit Visitor) (moved bool, failure *Failure) 
 		if c.last != Consume {
 			break
 		}
+		if round := f.round.Load(); p.handedOutIn != round {
+			p.handedOut, p.handedOutIn = Position{c.reader.Offset, c.current.LeaderEpoch()}, round
+		}
 		c.advance()
 		moved = true
 		limit--
 	}
 	return moved, nil
+}
+
+// MarkProcessed says that the consumer is done with all that it has taken.
+func (f *Fetcher) MarkProcessed() { f.round.Add(1) }
+
+// Unprocessed gives the first record that was taken from each partition since MarkProcessed, and since it was last moved.
+func (f *Fetcher) Unprocessed() map[Partition]Position {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	first := map[Partition]Position{}
+	for name, p := range f.partitions {
+		if p.handedOutIn == f.round.Load() {
+			first[name] = p.handedOut
+		}
+	}
+	return first
 }
 
 // advance moves the position past the reader's record.
