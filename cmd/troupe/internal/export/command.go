@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -83,6 +84,8 @@ func (o *options) check(since, until, fileSize string) (err error) {
 	switch {
 	case o.out == "":
 		return errors.New("--out must name a folder")
+	case strings.Contains(o.out, "://"):
+		return fmt.Errorf("--out must name a local folder, and %q is an address: export to a folder, and then upload it", o.out)
 	case formats[o.format] == nil:
 		return fmt.Errorf("--format is jsonl or parquet, not %q", o.format)
 	case o.parallel < 1 || o.parallel > maxParallel:

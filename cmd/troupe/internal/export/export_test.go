@@ -294,7 +294,8 @@ func TestFoldersThatAreRefused(t *testing.T) {
 func TestBadCommandLines(t *testing.T) {
 	sh := clitest.New(t, "", Command)
 	for flags, message := range map[string]string{
-		"--out=": "--out must", "--format=csv": "jsonl or parquet", "--parallel=0": "--parallel", "--file-size=0": "--file-size", "--file-size=big": "--file-size",
+		"--out=s3://bucket/x": "is an address",
+		"--out=":              "--out must", "--format=csv": "jsonl or parquet", "--parallel=0": "--parallel", "--file-size=0": "--file-size", "--file-size=big": "--file-size",
 		"--since=1h": "fixed time", "--until=20260301": "fixed time", "--since=1969-01-01": "fixed time", "--until=99999999999999999": "fixed time",
 		"--since=2026-03-01 --until=2026-03-01": "before --until",
 	} {
