@@ -70,7 +70,10 @@ func (b *broker) fullyCopied() bool {
 
 // aloneInSync reports whether the broker has records of a partition that no other running broker could lead.
 func (b *broker) aloneInSync() bool {
-	another := func(node messages.NodeID) bool { return node != b.id && b.broker(node).registered() }
+	another := func(node messages.NodeID) bool {
+		// One that has been told to stop is about to leave the ISR.
+		return node != b.id && b.broker(node).registered() && !b.broker(node).proc.leaving
+	}
 	return slices.ContainsFunc(b.hosted(), func(p namedPartition) bool {
 		_, written := b.batchesIn(folderOf(p))
 		return written && !slices.ContainsFunc(p.ISR, another)
