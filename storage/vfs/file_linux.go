@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// noAccessTime keeps the first read after a write from changing the file's inode. With many
-// partitions, those changes would take a third of a restart.
+// noAccessTime keeps the first read after a write from changing the file's inode. A restart
+// would otherwise write two inodes for each partition.
 const noAccessTime = unix.O_NOATIME
 
 // maxVector is the kernel's IOV_MAX.
