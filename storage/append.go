@@ -163,8 +163,13 @@ func (l *Log) maybeRoll(b batch.Batch, now int64) bool {
 
 // write stores batches at the end of the active segment, all or none.
 func (l *Log) write(batches [][]byte, now int64) error {
-	if len(batches) == 0 {
+	switch {
+	case len(batches) == 0:
 		return nil
+	case l.dirty.failedWrite != nil:
+		return l.dirty.failedWrite
+	case l.syncing != nil && l.syncing.dirty.failedWrite != nil:
+		return l.syncing.dirty.failedWrite
 	}
 	s := l.active()
 	var epochFlag string
@@ -190,6 +195,7 @@ func (l *Log) write(batches [][]byte, now int64) error {
 			err = errors.Join(err, undoErr)
 			l.fail(err)
 		}
+		l.dirty.failedWrite = err
 		return err
 	}
 

@@ -272,3 +272,26 @@ func TestLostIndexesAndSnapshotsLoseNoProducer(t *testing.T) {
 		t.Fatalf("the producers are %+v, want %+v", got, want)
 	}
 }
+
+// Otherwise a replica could return with a refused batch, at an offset and epoch at which its peers have another.
+func TestAPowerCutBringsBackNoBatchOfAFailedWrite(t *testing.T) {
+	for seed := range uint64(300) {
+		r := newRig(t, seed, smallConfig())
+		r.fill(1)
+		r.restart()
+		r.disk.SetCapacity(r.disk.Used() + 150)
+		refused := []storage.Entry{{Batch: sent(1, 0, 0, false)}, {Batch: sent(2, 0, 0, false)}, {Batch: sent(3, 0, 0, false)}}
+		if err := r.Append(refused, 0, r.now); !errors.Is(err, vfs.ErrNoSpace) {
+			t.Fatal(err)
+		}
+		r.disk.SetCapacity(0)
+		for r.Append([]storage.Entry{{Batch: sent(4, 0, 0, false)}}, 0, r.now) != nil {
+			r.must(r.run(r.NextJob(r.now)))
+		}
+		r.disk.PowerLoss()
+		r.boot()
+		if batches := r.batches(); len(batches) > 1 && batches[1].ProducerID() != 4 {
+			t.Fatalf("seed %d: offset 1 is of producer %d", seed, batches[1].ProducerID())
+		}
+	}
+}

@@ -144,7 +144,7 @@ func (l *Log) flushDue() int64 {
 	switch {
 	case l.syncing != nil:
 		return never
-	case l.synced < l.flushTo:
+	case l.synced < l.flushTo || l.dirty.failedWrite != nil:
 		return l.now
 	default:
 		return after(l.schedule.unsyncedSince, l.config.FlushMs)

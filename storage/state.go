@@ -51,6 +51,9 @@ type dirtyState struct {
 	segments []int64
 	// names is set if files were created or renamed.
 	names bool
+	// failedWrite is the error of a write that was taken back. Until that is synced, a power cut could restore its batches.
+	// So nothing is appended meanwhile: replicas take batches with the same offset and leader epoch to be the same.
+	failedWrite error
 
 	// The rest waits for a checkpoint. changed says that one is needed, and urgent that it is needed at once.
 	changed, urgent bool

@@ -63,8 +63,8 @@ func (l *Log) planSync(withCheckpoint bool) *syncTask {
 func (c *logState) planSync(f *volume.Folder, withCheckpoint bool) *syncTask {
 	t := &syncTask{folder: f, file: &c.checkpointFile, end: c.end(), syncParent: !c.folderSynced, first: c.recoveryPoint == 0}
 	if !withCheckpoint {
-		t.dirty = dirtyState{segments: c.dirty.segments, names: c.dirty.names}
-		c.dirty.segments, c.dirty.names = nil, false
+		t.dirty = dirtyState{segments: c.dirty.segments, names: c.dirty.names, failedWrite: c.dirty.failedWrite}
+		c.dirty.segments, c.dirty.names, c.dirty.failedWrite = nil, false, nil
 		return t
 	}
 	t.dirty, c.dirty = c.dirty, dirtyState{}
