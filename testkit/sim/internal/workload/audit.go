@@ -67,12 +67,13 @@ func (c *client) readAll(p *partition) {
 			c.backOff()
 			continue
 		}
-		// Version 4 of Fetch does not state the log start.
-		start := c.listOffset(p, messages.EarliestOffset)
+		// Version 4 of Fetch does not state the log start. A new leader's high watermark may lag, as in Kafka, and
+		// only ListOffsets is refused until it has caught up.
+		start, end := c.listOffset(p, messages.EarliestOffset), c.listOffset(p, messages.LatestOffset)
 		// A fetch that was lost in a fault can still drop its follower from the ISR for a while, so we wait for a
 		// full ISR.
 		state := c.committedImage().Partition(p.id())
-		if start >= 0 && (len(state.ISR) == len(state.Replicas) || c.Loop.Elapsed() >= deadline) {
+		if start >= 0 && end >= 0 && end <= answer.HighWatermark && (len(state.ISR) == len(state.Replicas) || c.Loop.Elapsed() >= deadline) {
 			p.Final(all, history.End{
 				LogStart: start, LastStable: answer.LastStableOffset, HighWatermark: answer.HighWatermark,
 				Replicas: len(state.Replicas), InSync: len(state.ISR),
