@@ -293,6 +293,8 @@ type ReplicaState struct {
 	SizeBytes      int64 `msgpack:"size"`
 	// Damaged is true when the log has a hole. Such a replica cannot lead.
 	Damaged bool `msgpack:"damaged"`
+	// StartInDoubt is true when the log may have lost its oldest records.
+	StartInDoubt bool `msgpack:"doubt,omitempty"`
 	// Tail has the leader epochs of the log's last committed record and of those after
 	// it, oldest first. It stops short of the log's end if there are very many.
 	Tail []EpochEnd `msgpack:"tail,omitempty"`

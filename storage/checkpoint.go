@@ -35,6 +35,8 @@ const (
 	// startSuffix says that the segments below this offset have expired and may be gone,
 	// though the checkpoint still lists them.
 	startSuffix = ".start"
+	// guessedSuffix says that the checkpoint was rebuilt, and took this start from the first segment that was there.
+	guessedSuffix = ".guessed"
 	// gapsFlag says that batches past the recovery point may skip offsets.
 	gapsFlag = "troupe.gaps"
 )

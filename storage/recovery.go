@@ -187,12 +187,23 @@ func (r *recovery) completeSwap() error {
 	return r.list()
 }
 
+// guessedStart returns the log's start if only its first segment vouches for it, and otherwise 0.
+// Without the checkpoint, nothing in the folder shows whether earlier segments have expired or are lost.
+func (r *recovery) guessedStart() int64 {
+	start := r.saved.Start
+	if start > r.start && (!r.found || r.has(segment.FileName(start, guessedSuffix))) {
+		return start
+	}
+	return 0
+}
+
 // loadCheckpoint returns the part of the log that needs no replay.
 func (r *recovery) loadCheckpoint() (*logState, error) {
 	cp := r.saved
 	c := &logState{
 		start: max(cp.Start, r.start), highWatermark: max(cp.HighWatermark, r.highWatermark), cleaned: cp.Cleaned, purged: cp.Purged,
 		epochs: slices.Clone(cp.Epochs), synced: cp.end(), recoveryPoint: cp.end(), durableStart: cp.Start, folderSynced: r.found,
+		guessedStart: r.guessedStart(),
 	}
 	if r.startFlag != "" {
 		c.dirty.checkpointNow()
@@ -298,6 +309,6 @@ func (r *recovery) damaged(damage *segment.Damage, reached int64) *logState {
 		}
 	}
 	c.active().Next = max(c.end(), reached, c.highWatermark, damage.Offset)
-	c.synced, c.durableStart = c.end(), cp.Start
+	c.synced, c.durableStart, c.guessedStart = c.end(), cp.Start, r.guessedStart()
 	return c
 }

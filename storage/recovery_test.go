@@ -282,6 +282,37 @@ func TestSegmentsAloneMakeALog(t *testing.T) {
 	}
 }
 
+func TestAStartThatNoCheckpointGaveIsInDoubtUntilConfirmed(t *testing.T) {
+	r := newRig(t, 1, smallConfig())
+	r.fill(25)
+	for _, c := range []struct {
+		removed []string
+		inDoubt bool
+	}{
+		{[]string{dir + "/troupe.checkpoint"}, false},
+		{[]string{dir + "/troupe.checkpoint", segmentPath(0, ".log")}, true},
+		{nil, true},
+	} {
+		r.must(r.Close())
+		for _, path := range c.removed {
+			r.must(r.fs.Remove(path))
+		}
+		r.boot()
+		r.disk.PowerLoss()
+		r.boot()
+		if r.StartInDoubt() != c.inDoubt {
+			t.Fatalf("without %v, in doubt: %v", c.removed, r.StartInDoubt())
+		}
+	}
+	r.ConfirmStart()
+	r.must(errors.Join(r.run(r.Truncate(22, r.now)), r.Close()))
+	r.boot()
+	r.wantRange(10, 22)
+	if r.StartInDoubt() || len(r.files(".guessed")) > 0 {
+		t.Fatal("the doubt is back")
+	}
+}
+
 func TestOpenReadsNothingBeforeTheRecoveryPoint(t *testing.T) {
 	r := newRig(t, 1, smallConfig())
 	r.fill(95)

@@ -94,6 +94,11 @@ func (r *recovery) rewriteTail(c *logState) error {
 // match. Each index is replaced whole, since the old checkpoint may yet apply to it.
 func (r *recovery) saveRebuilt(c *logState) error {
 	f := r.folder
+	if c.guessedStart > 0 {
+		if err := errors.Join(f.Touch(segment.FileName(c.guessedStart, guessedSuffix)), f.SyncNames()); err != nil {
+			return err
+		}
+	}
 	for _, s := range c.segments[r.rewoundTo:] {
 		for i := range s.Indexes {
 			x, name := &s.Indexes[i], s.IndexName(i)
@@ -147,7 +152,7 @@ func (r *recovery) removeLeftovers(c *logState) error {
 			if s.Base != number || suffix == segment.IndexSuffixes[segment.TxnIndex] && s.IndexSums[segment.TxnIndex].Size == 0 {
 				leftovers = append(leftovers, entry.Name)
 			}
-		case suffix == epochSuffix, suffix == suspectSuffix, suffix == startSuffix,
+		case suffix == epochSuffix, suffix == suspectSuffix, suffix == startSuffix, suffix == guessedSuffix && number != c.guessedStart,
 			slices.Contains([]string{swapSuffix, deletedSuffix, vfs.TempSuffix}, path.Ext(suffix)):
 			leftovers = append(leftovers, entry.Name)
 		}

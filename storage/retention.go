@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe-mq/troupe/storage/producer"
+	"github.com/troupe-mq/troupe/storage/segment"
 	"github.com/troupe-mq/troupe/storage/volume"
 )
 
@@ -18,6 +19,19 @@ func (l *Log) AdvanceStart(offset int64) {
 		// The epoch of the offset before the start stays, so that an emptied log still knows its last epoch.
 		l.epochs = slices.Delete(l.epochs, 0, max(len(l.epochs.before(offset))-1, 0))
 		l.dirty.checkpointNow()
+	}
+}
+
+// StartInDoubt reports whether the log may have lost its first segments along with its checkpoint. That
+// holds across restarts, until the start moves or is confirmed.
+func (l *Log) StartInDoubt() bool { return l.guessedStart > 0 && l.guessedStart == l.start }
+
+// ConfirmStart says that the log need hold nothing before its start.
+func (l *Log) ConfirmStart() {
+	if l.guessedStart > 0 {
+		l.dirty.obsolete = append(l.dirty.obsolete, segment.FileName(l.guessedStart, guessedSuffix))
+		l.dirty.checkpointNow()
+		l.guessedStart = 0
 	}
 }
 

@@ -21,6 +21,8 @@ type logState struct {
 	size     int64
 
 	start, highWatermark int64
+	// guessedStart is what [recovery.guessedStart] gave, until the owner confirms it.
+	guessedStart int64
 	// cleaned is the offset below which compaction has left one record for each key.
 	cleaned int64
 	// purged is [Purge.Below].

@@ -100,6 +100,8 @@ type meter struct {
 	start, stable, highWatermark, end, bytes atomic.Int64
 	// durable is the offset below which the log is committed and on the disk.
 	durable atomic.Int64
+	// provenStart is what [provenStart] gives.
+	provenStart atomic.Int64
 
 	recordsIn, bytesIn, replicationIn atomic.Int64
 	// These two are raised by whoever sends a lease on, through [messages.Records.Sent].
@@ -123,6 +125,7 @@ func (r *replica) updateGauges() {
 		setGauge(&m.stable, r.log.LastStableOffset())
 		setGauge(&m.start, r.log.StartOffset())
 		setGauge(&m.durable, min(r.log.HighWatermark(), r.log.SyncedOffset()))
+		setGauge(&m.provenStart, provenStart(r.log))
 		setGauge(&m.bytes, r.log.Size())
 	}
 	setGauge(&m.role, int64(role))

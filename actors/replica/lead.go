@@ -43,6 +43,7 @@ func (r *replica) lead() {
 		// Appends that are waiting carry over, since this log is the partition's in the new epoch too.
 		l.isr.startEpoch(p.LeaderEpoch, r.log.EndOffset(), now)
 		r.log.StartEpoch(p.LeaderEpoch)
+		r.log.ConfirmStart() // The controller has chosen this log as it is.
 	}
 	l.isr.update(&r.localMetadata, now)
 	if r.memory.ledEpoch != p.LeaderEpoch {

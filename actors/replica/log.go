@@ -165,7 +165,7 @@ func (r *replica) closeCleanly(log *storage.Log) {
 	}
 	extent := &datadir.Extent{}
 	if end := log.EndOffset(); end > 0 {
-		extent.Committed, extent.Start, extent.End = log.HighWatermark(), log.StartOffset(), messages.EpochEnd{Epoch: log.EpochAt(end - 1), EndOffset: end}
+		extent.Committed, extent.Start, extent.End = log.HighWatermark(), provenStart(log), messages.EpochEnd{Epoch: log.EpochAt(end - 1), EndOffset: end}
 	}
 	r.memory.expected.CompareAndSwap(nil, extent)
 }

@@ -78,7 +78,7 @@ func (r *replica) inspect(m *messages.Inspect) {
 	r.memory.noteClaim()
 	state := messages.ReplicaState{
 		LeaderEpoch: r.partition.LeaderEpoch, LastEpoch: r.log.LastEpoch(), SizeBytes: r.log.Size(), Damaged: r.log.Err() != nil,
-		LogStartOffset: r.log.StartOffset(), HighWatermark: r.log.HighWatermark(), LogEndOffset: r.log.EndOffset(),
+		LogStartOffset: r.log.StartOffset(), HighWatermark: r.log.HighWatermark(), LogEndOffset: r.log.EndOffset(), StartInDoubt: r.log.StartInDoubt(),
 	}
 	for offset := max(state.HighWatermark-1, state.LogStartOffset); offset < state.LogEndOffset && len(state.Tail) < maxTail; {
 		end := r.log.EpochEnd(r.log.EpochAt(offset))

@@ -151,7 +151,7 @@ func (r *replica) logReady() bool { return r.phase >= damaged }
 func (r *replica) takeRole() {
 	p := r.partition
 	switch {
-	case p == nil || p.Leader == messages.NoNode || !r.sound():
+	case p == nil || p.Leader == messages.NoNode || !r.sound() || p.Leader != r.self.Node && r.log.StartInDoubt():
 		r.stopLeading()
 		r.stopFollowing()
 		r.repair()

@@ -6,6 +6,7 @@ import (
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
 	"github.com/troupe-mq/troupe/messages/peer"
+	"github.com/troupe-mq/troupe/storage"
 	"github.com/troupe-mq/troupe/storage/datadir"
 )
 
@@ -56,7 +57,7 @@ func (r *replica) expectedExtent() datadir.Extent {
 	case recorded != nil:
 		return *recorded
 	default:
-		return datadir.Extent{Committed: r.memory.highWatermark}
+		return datadir.Extent{Committed: r.memory.highWatermark, Start: r.memory.meter.provenStart.Load()}
 	}
 }
 
@@ -66,7 +67,10 @@ func (r *replica) expectedExtent() datadir.Extent {
 func (r *replica) checkExtent() {
 	m, log, was := r.memory, r.log, r.expectedExtent()
 	closedCleanly := was.End.EndOffset > 0
-	headLost := closedCleanly && log.StartOffset() > was.Start
+	if log.StartOffset() <= was.Start {
+		log.ConfirmStart()
+	}
+	headLost := log.StartInDoubt() || closedCleanly && log.StartOffset() > was.Start
 	tailLost := was.Missing || log.EndOffset() < max(was.Committed, was.End.EndOffset) ||
 		was.End.EndOffset > log.StartOffset() && was.End.Epoch >= 0 && log.EpochAt(was.End.EndOffset-1) != was.End.Epoch
 	switch {
@@ -109,17 +113,31 @@ func (h *Handle) Extent() (extent datadir.Extent, open bool) {
 	if expected := h.memory.expected.Load(); expected != nil {
 		return *expected, false
 	}
-	return datadir.Extent{Committed: h.memory.meter.durable.Load()}, true
+	committed := h.memory.meter.durable.Load()
+	return datadir.Extent{Committed: committed, Start: min(h.memory.meter.provenStart.Load(), committed)}, true
+}
+
+// provenStart returns an offset below which the log's records are known to have been deleted on purpose.
+func provenStart(log *storage.Log) int64 {
+	if log.StartInDoubt() {
+		return 0
+	}
+	return log.StartOffset()
 }
 
 // repair takes the next step for a replica whose log is not sound. First the replica withdraws.
-// Only after that, and only while another broker leads, is a damaged log cut.
+// Only after that, and only while another broker leads, is a damaged log cut, or one that may lack its oldest records emptied.
 func (r *replica) repair() {
 	p, hasDamage := r.partition, r.logReady() && r.log.Damage() != nil
+	inDoubt := r.logReady() && r.log.StartInDoubt()
 	switch {
 	case p == nil:
-	case r.memory.trust >= suspect || r.electable(r.self.Node) && (hasDamage || r.phase == openFailed):
+	case r.memory.trust >= suspect || r.electable(r.self.Node) && (hasDamage || inDoubt || r.phase == openFailed):
 		r.withdraw()
+	case inDoubt && p.Leader != messages.NoNode:
+		// If it only caught up and then led, the other replicas would delete all before its start.
+		r.ctx.Logger().Warn("copying a log again, as it may lack its oldest records", "partition", r.name, "leader", p.Leader, "start", r.log.StartOffset())
+		r.cut(r.log.Reset(0, r.ctx.UnixMilli()))
 	case hasDamage && p.Leader != messages.NoNode:
 		r.ctx.Logger().Warn("cutting a damaged log, to heal it from the leader", "partition", r.name, "leader", p.Leader, "damage", r.log.Damage())
 		if r.topicSettings.Compact {

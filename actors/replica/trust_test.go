@@ -3,6 +3,8 @@ package replica_test
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/troupe-mq/troupe/actors/replica"
 	"github.com/troupe-mq/troupe/actors/stage"
 	"github.com/troupe-mq/troupe/messages"
@@ -44,5 +46,29 @@ func TestAReplicaThatAMoveBringsBackHasLostNothing(t *testing.T) {
 	b.respawn(datadir.Extent{Committed: 8})
 	if len(b.reports) > 0 || b.position == nil {
 		t.Errorf("it reported %+v, or does not follow", b.reports)
+	}
+}
+
+func TestALogThatMayLackItsOldestRecordsIsCopiedAgain(t *testing.T) {
+	for recordedStart, wantPosition := range map[int64]int64{0: 0, 39: 0, 40: 42} {
+		b := start(t, 2, nodes{2}, 1)
+		b.answer(messages.Fetched{Code: kerr.OffsetOutOfRange.Code, LogStartOffset: 40, HighWatermark: 42})
+		b.replicate(42, 0, 0)
+		b.replica.Close(func(bool) {})
+		b.Settle()
+		b.disk.Delete(logDir + "/troupe.checkpoint")
+		b.respawn(datadir.Extent{Committed: 42, Start: recordedStart})
+		if wantPosition == 0 {
+			report := b.nextReport()
+			if !report.Lost || b.position != nil {
+				t.Fatalf("it reported %+v, and fetches at %+v", report.ReplicaReport, b.position)
+			}
+			report.reply(0)
+			b.Settle()
+		}
+		b.expectNoReport()
+		if b.position.Offset != wantPosition {
+			t.Errorf("with a recorded start of %d, it fetches at %d", recordedStart, b.position.Offset)
+		}
 	}
 }

@@ -93,7 +93,7 @@ func TestCleanStopCountsOnceAndLeavesWhatWasCommitted(t *testing.T) {
 			t.Fatal("a clean stop is not seen, or its extent is given twice")
 		}
 		d = boot(t, disk)
-		if d.WasClean() || d.CleanBrokerEpoch() != -1 || d.TakeExtent(first) != (datadir.Extent{Committed: 8}) {
+		if d.WasClean() || d.CleanBrokerEpoch() != -1 || d.TakeExtent(first) != (datadir.Extent{Committed: 8, Start: 2}) {
 			t.Fatal("a crash counts as clean, or forgets what was committed")
 		}
 	}

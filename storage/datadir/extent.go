@@ -15,9 +15,10 @@ import (
 type Extent struct {
 	// Committed is an offset below which the log was committed and on the disk.
 	Committed int64 `msgpack:"committed,omitempty"`
-	// Start and End are where the log began and ended at a clean stop, and otherwise zero.
-	Start int64             `msgpack:"start,omitempty"`
-	End   messages.EpochEnd `msgpack:"end"`
+	// Start is an offset below which the records were deleted on purpose. At a clean stop it is the log's start.
+	Start int64 `msgpack:"start,omitempty"`
+	// End is where the log ended at a clean stop, and otherwise zero.
+	End messages.EpochEnd `msgpack:"end"`
 	// Missing says that the folder has gone, and that it is not known how much it held.
 	Missing bool `msgpack:"missing,omitempty"`
 }
@@ -70,7 +71,7 @@ func (d *Dir) readExtents(entries []vfs.Entry) error {
 	for i := range records.Logs {
 		r := &records.Logs[i]
 		if !d.WasClean() {
-			r.Start, r.End = 0, messages.EpochEnd{}
+			r.End = messages.EpochEnd{}
 		} else if r.End.EndOffset > 0 {
 			d.closedCleanly[d.join(messages.PartitionName(r.Topic, r.ID.Index))] = true
 		}

@@ -56,6 +56,7 @@ var faultKinds = []*faultKind{
 	{name: "partition folder from a backup", rarity: 10, inject: (*fault).restorePartition},
 	{name: "data folder from a backup", rarity: 10, inject: (*fault).restoreDataFolder},
 	{name: "partition folder removed", rarity: 10, inject: (*fault).removePartition},
+	{name: "oldest segment removed", rarity: 16, inject: (*fault).removeOldest},
 	{name: "file deleted or damaged", rarity: 10, inject: (*fault).damageFile},
 	{name: "old copy of a running broker", rarity: 16, inject: (*fault).startTwice},
 	{name: "restore drill", rarity: 16, inject: (*fault).drill},

@@ -130,6 +130,22 @@ func (f *fault) removePartition() {
 	})
 }
 
+// removeOldest deletes a log's checkpoint and its first segment, which leaves what looks like a whole log.
+func (f *fault) removeOldest() {
+	b := f.victim()
+	f.burst()
+	f.waitLong()
+	f.tamper(b, b.stoppedCleanly, func() {
+		if segments := b.segments(); len(segments) > 0 {
+			folder := path.Dir(sched.Pick(f.Loop, segments...))
+			oldest := segments[slices.IndexFunc(segments, func(name string) bool { return path.Dir(name) == folder })]
+			f.report("%s of %s is deleted, with the checkpoint", oldest, b.name)
+			b.disk.Delete(oldest)
+			b.disk.Delete(folder + "/troupe.checkpoint")
+		}
+	})
+}
+
 // damageFile deletes any one file, or damages one of the broker's own. Other faults damage the rest.
 func (f *fault) damageFile() {
 	b, own := f.victim(), f.Loop.OneIn(3)

@@ -197,7 +197,7 @@ type logComparison struct {
 	states           map[messages.NodeID]messages.ReplicaState
 	// unanswered replicas are registered and have not answered.
 	unanswered nodes
-	// diverged replicas rank last, because their logs conflict with that of a last known candidate.
+	// diverged replicas rank last, because their logs conflict with that of a last known candidate, or lack its oldest records.
 	diverged nodes
 	// committed is the highest high watermark that a damaged replica states.
 	committed int64
@@ -222,7 +222,8 @@ func (d *Draft) compareLogs(id messages.PartitionID) logComparison {
 	}
 	if candidate := s.newest(intersect(intact, p.LastKnown)); candidate != messages.NoNode {
 		s.diverged = filter(without(intact, p.LastKnown...), func(node messages.NodeID) bool {
-			return diverges(s.states[node], s.states[candidate])
+			log, other := s.states[node], s.states[candidate]
+			return diverges(log, other) || log.StartInDoubt && log.LogStartOffset > other.LogStartOffset
 		})
 	}
 	// The first of several equal logs wins, so replicas that have lost data go last.
@@ -278,7 +279,7 @@ func diverges(log, candidate messages.ReplicaState) bool {
 // coversLoss reports whether a log reaches the end of one that held every committed
 // record until it was lost. Such a log holds them all too.
 func coversLoss(log messages.ReplicaState, losses []metadata.Loss) bool {
-	return slices.ContainsFunc(losses, func(l metadata.Loss) bool {
+	return !log.StartInDoubt && slices.ContainsFunc(losses, func(l metadata.Loss) bool {
 		reaches := func(e messages.EpochEnd) bool { return e.Epoch == l.End.Epoch && e.EndOffset >= l.End.EndOffset }
 		// A log that retention has emptied has no epochs.
 		return l.End.EndOffset > 0 && (slices.ContainsFunc(log.Tail, reaches) || log.LogStartOffset == l.End.EndOffset)

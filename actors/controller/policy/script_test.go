@@ -224,6 +224,7 @@ func (c *cluster) run(text string) string {
 			LastEpoch:   number(cmp.Or(cmd.option("epoch"), "0")), LogEndOffset: int64(number(cmd.option("end"))), Damaged: w[3] == "damaged",
 		}
 		state.HighWatermark = int64(number(cmp.Or(cmd.option("committed"), cmd.option("end"))))
+		state.LogStartOffset, state.StartInDoubt = int64(number(cmp.Or(cmd.option("guessed"), "0"))), cmd.option("guessed") != ""
 		// A tail is written as pairs of epoch and end offset.
 		for pair := range slices.Chunk(numbers(cmp.Or(cmd.option("tail"), "-")), 2) {
 			state.Tail = append(state.Tail, messages.EpochEnd{Epoch: pair[0], EndOffset: int64(pair[1])})

@@ -157,6 +157,37 @@ func TestARemovedPartitionFolderIsNotElectedHoweverLongTheOthersTake(t *testing.
 	}
 }
 
+func TestALogWithoutItsOldestSegmentAndCheckpointCutsNoOtherReplica(t *testing.T) {
+	for _, stop := range []string{"clean", "killed"} {
+		t.Run(stop, func(t *testing.T) {
+			s := startThree(t, "min.insync.replicas=2")
+			s.CreateTopic(topic, 1, 3, "internal.segment.bytes=4000")
+			s.writeNumbered(topic, 0, 1000)
+			b := s.leader(topic, 0)
+			if stop == "killed" {
+				b.Kill()
+			} else {
+				rig.Check(t, b.Stop())
+			}
+			for _, name := range []string{"troupe.checkpoint", "00000000000000000000.log"} {
+				rig.Check(t, os.RemoveAll(filepath.Join(b.Dir, partitionFolder, name)))
+			}
+
+			b.Start()
+			b.AwaitLog("copying a log again")
+			s.AwaitInSync(topic)
+			s.troupe("elect", topic, "0")
+			rig.Eventually(t, "the healed replica to lead", func() error {
+				if leader := s.state()[0].Leader; leader != b.ID {
+					return fmt.Errorf("broker %d leads", leader)
+				}
+				return nil
+			})
+			s.wantEverywhere(1000)
+		})
+	}
+}
+
 // launchOn prepares a broker on new ports, with the node ID of another, on a copy of a folder.
 func (s *fixture) launchOn(folder string, id int32, consul *rig.Consul, flags ...string) *rig.Broker {
 	s.t.Helper()

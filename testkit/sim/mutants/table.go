@@ -64,6 +64,11 @@ var mutants = []mutant{
 		"if headLost || tailLost {",
 		"if false {",
 	}}},
+	{"take the first segment for the log's start", "oldest segment", []edit{{
+		"storage/recovery.go",
+		"if start > r.start && (",
+		"if false && (",
+	}}},
 	{"let a copy displace a running broker", "old copy", []edit{{
 		"actors/metasync/membership.go",
 		"			a.refuseClaim(other)",
