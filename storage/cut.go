@@ -51,7 +51,7 @@ func (l *Log) beginCut(offset int64, reset bool, now int64) *Job {
 		keepBelow = never
 	}
 	l.cutting = &cutTask{reset: reset, heal: l.damage != nil, recovery: recovery{
-		folder: l.folder.Folder, config: l.config, now: now, limit: max(offset, 0), verify: l.damage != nil,
+		folder: l.folder.Folder, config: l.config, now: now, limit: max(offset, 0),
 		start: l.start, highWatermark: l.highWatermark, keepBelow: keepBelow,
 	}}
 	j := l.newJob(l.cutting, l.folder.Volume.Workers)
@@ -132,5 +132,5 @@ func (r recovery) reset(start int64) (*logState, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (&recovery{folder: f, config: r.config, now: r.now, limit: never, verify: true}).run()
+	return (&recovery{folder: f, config: r.config, now: r.now, limit: never}).run()
 }

@@ -55,7 +55,7 @@ type Log struct {
 // without an error: see [Log.Damage]. For an empty folder Open writes nothing.
 func Open(v *volume.Volume, dir string, config Config, now int64) (*Log, error) {
 	l := &Log{folder: v.Claim(dir), config: config.bounded(), now: now, endAtOpen: never}
-	r := recovery{folder: l.folder.Folder, config: l.config, now: now, limit: never, verify: true}
+	r := recovery{folder: l.folder.Folder, config: l.config, now: now, limit: never}
 	r.closedCleanly = v.ClosedCleanly != nil && v.ClosedCleanly(dir)
 	var state *logState
 	err := l.folder.Run(v.Workers, true, func() (err error) {

@@ -22,8 +22,6 @@ type recovery struct {
 	now    int64
 	// limit is the offset at which to cut the log, or never.
 	limit int64
-	// verify checks each replayed batch's CRC. Without it, only headers are read.
-	verify bool
 	// closedCleanly says that the checkpoint's name is known to be durable.
 	closedCleanly bool
 	// start and highWatermark are the owner's, which a checkpoint may not have yet.

@@ -148,6 +148,22 @@ func TestFlippedEpochOrOffsetPastTheRecoveryPointIsCut(t *testing.T) {
 	}
 }
 
+func TestACutTakesNoProducerStateFromADamagedBatch(t *testing.T) {
+	const producerEpochAt = 52
+	for _, checkpointed := range []bool{false, true} {
+		r := newRig(t, 1, smallConfig())
+		r.append(sent(1, 0, 0, false))
+		r.fill(3)
+		if checkpointed {
+			r.restart()
+		}
+		r.must(r.disk.FlipBit(segmentPath(0, ".log"), producerEpochAt))
+		if err := r.run(r.Truncate(r.EndOffset()-1, r.now)); r.Damage() == nil {
+			t.Fatalf("the cut gave %v, and the producers %+v", err, r.Producers())
+		}
+	}
+}
+
 func TestFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 	for _, newProcess := range []bool{false, true} {
 		config := smallConfig()

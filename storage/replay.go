@@ -85,9 +85,6 @@ func (r *recovery) replaySegment(c *logState, info *segment.Info, nextBase int64
 	}
 	return segment.Scan(r.folder, s.LogName(), &extent, func(scan *segment.Scanner) error {
 		scan.Boundary, scan.HeaderSum = s.End(), s.HeaderSum
-		if !r.verify {
-			scan.ReadAhead = segment.ShortRead
-		}
 		for scan.More() && scan.Next < min(r.limit, nextBase) {
 			checkpointed := scan.Position < info.Size
 			b, err := r.nextBatch(c, scan, info, checkpointed)
@@ -129,10 +126,8 @@ func (r *recovery) nextBatch(c *logState, scan *segment.Scanner, info *segment.I
 	if err := scan.CheckEpoch(b, least, most); err != nil {
 		return nil, err
 	}
-	if r.verify && b.NextOffset() <= r.limit || b.IsControl() {
-		return scan.Verify(b)
-	}
-	return b, nil
+	// Even a cut checks the CRC, since it rebuilds the producers from these headers.
+	return scan.Verify(b)
 }
 
 func (r *recovery) applyBatch(c *logState, b batch.Batch, info *segment.Info, checkpointed bool) {
