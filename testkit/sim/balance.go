@@ -59,10 +59,10 @@ func (f *fault) stayDead() {
 	f.keepingDead = true
 	defer func() { f.keepingDead = false }()
 	defer f.crash(b, false)()
-	for deadline := settings.Forever; f.pendingRebuild(b) != ""; f.Sleep(250 * time.Millisecond) {
-		if now := f.Loop.Elapsed(); f.healing && deadline == settings.Forever {
-			deadline = now + recoveryTimeout*2/3
-		} else if now > deadline {
+	for since := f.Loop.Elapsed(); f.pendingRebuild(b) != ""; f.Sleep(250 * time.Millisecond) {
+		if !f.healing {
+			since = f.Loop.Elapsed()
+		} else if f.stalledFor(since) > recoveryTimeout*2/3 {
 			f.Fail("%s is dead, and %s", b.name, f.pendingRebuild(b))
 		}
 	}
@@ -120,7 +120,14 @@ func (w *world) checkMove(before *metadata.Image, old *metadata.Partition, p nam
 			w.Fail("the balancer gave up a replica of %v before its successor was in sync", p)
 		}
 		w.Count("metadata", "a balancer's move ended")
+		w.lastMoveEnded = w.Loop.Elapsed()
 	}
+}
+
+// stalledFor gives the time since a wait began, or since the balancer last finished a move. A throttled series
+// of moves may take any time, and one that never ends is a livelock.
+func (w *world) stalledFor(began time.Duration) time.Duration {
+	return w.Loop.Elapsed() - max(began, w.lastMoveEnded)
 }
 
 // unbalanced names something that the balancer has yet to do in a healthy cluster.

@@ -85,6 +85,8 @@ type world struct {
 	// decommissionTarget is the one broker that faults decommission. keepingDead says that stayDead is running.
 	decommissionTarget *broker
 	keepingDead        bool
+	// lastMoveEnded is when the balancer last finished a move.
+	lastMoveEnded time.Duration
 	// mayNeedOperator says that a data loss has exceeded the guarantees, so a partition may need a forced
 	// election.
 	mayNeedOperator bool
@@ -180,9 +182,9 @@ func (w *world) runPhases(r *sched.Routine) {
 
 // waitUntil polls obstacle until it returns "", and fails the run after recoveryTimeout.
 func (w *world) waitUntil(r *sched.Routine, goal string, obstacle func() string) {
-	deadline, pause := w.Loop.Elapsed()+recoveryTimeout, 10*time.Millisecond
+	began, pause := w.Loop.Elapsed(), 10*time.Millisecond
 	for found := obstacle(); found != ""; found = obstacle() {
-		if w.Loop.Elapsed() > deadline {
+		if w.stalledFor(began) > recoveryTimeout {
 			w.Fail("with no fault, the cluster did not %s in %v: %s", goal, recoveryTimeout, found)
 		}
 		r.Sleep(pause)
