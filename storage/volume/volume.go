@@ -128,8 +128,10 @@ func (v *Volume) Close() error {
 func (v *Volume) ReserveScrub(bytes, now int64) int64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if setBack := v.lastClock - now; setBack > 60_000 {
-		v.nextScrub = now
+	// The logs' readings of the clock may be a little out of order. A larger step means that it was set back.
+	setBack := v.lastClock - now
+	if setBack > 1000 {
+		v.nextScrub -= setBack
 	}
 	start := max(v.nextScrub, now)
 	v.nextScrub, v.lastClock = start+bytes*1000/v.ScrubBytesPerSecond, now
