@@ -108,7 +108,7 @@ var mutants = []mutant{
 		"min(level, s.pong.Level)",
 		"max(level, s.pong.Level)",
 	}}},
-	{"take a compacted gap for lost records", "", []edit{{
+	{"take a compacted gap for lost records", "leader dies ahead", []edit{{
 		"actors/replica/read.go",
 		"inRange && m.Follower != nil",
 		"inRange && diverging == nil && m.Follower != nil",
