@@ -46,6 +46,8 @@ type Commit struct {
 	offset       int64
 	began, ended Moment
 	outcome      outcome
+	// transactional says that the commit is part of a transaction.
+	transactional bool
 	// proven says that a fetch gave this offset, and no other commit explains it.
 	proven bool
 }
@@ -55,7 +57,7 @@ type Commit struct {
 func (g *Group) Commit(p *Partition, offset int64, in *Transaction) *Commit {
 	g.h.mu.Lock()
 	defer g.h.mu.Unlock()
-	c := &Commit{group: g, offset: offset, began: g.h.tick(), outcome: unknown}
+	c := &Commit{group: g, offset: offset, began: g.h.tick(), outcome: unknown, transactional: in != nil}
 	g.commits[p] = append(g.commits[p], c)
 	if in != nil {
 		in.commits = append(in.commits, c)
@@ -106,7 +108,9 @@ func (g *Group) Fetched(p *Partition, offset int64, asked Moment) {
 	case latest != nil:
 		g.h.flag(g.excusesAt(latest.began), LostCommit, g.name, "offset %d of %s was committed, but a later fetch gave %d", latest.offset, p.name, offset)
 	default:
-		g.h.flag(g.excusesAt(asked), UncommittedRead, g.name, "a fetch gave offset %d of %s, which nobody committed", offset, p.name)
+		// A loss may take an abort marker and leave the offsets before it, which the producer's next commit then applies.
+		revived := slices.ContainsFunc(g.commits[p], func(c *Commit) bool { return c.transactional && c.offset == offset && g.excusesAt(c.began) })
+		g.h.flag(revived || g.excusesAt(asked), UncommittedRead, g.name, "a fetch gave offset %d of %s, which nobody committed", offset, p.name)
 	}
 }
 

@@ -340,6 +340,26 @@ var cases = []struct {
 		r.Lose(2, PowerLoss)
 		r.final(r.write(0, 0))
 	}, nil},
+	{"a loss past the promise may revive an aborted offset", safe, func(r *run) {
+		txn := r.producer.Begin()
+		r.group.Commit(r.p, 4, txn)
+		txn.Aborted()
+		r.Lose(1, PowerLoss)
+		r.Lose(2, PowerLoss)
+		r.Recovered(1)
+		r.Recovered(2)
+		r.group.Fetched(r.p, 4, r.Now())
+		r.final()
+	}, nil},
+	{"a loss within it may not", safe, func(r *run) {
+		txn := r.producer.Begin()
+		r.group.Commit(r.p, 4, txn)
+		txn.Aborted()
+		r.Lose(1, PowerLoss)
+		r.Recovered(1)
+		r.group.Fetched(r.p, 4, r.Now())
+		r.final()
+	}, []Kind{UncommittedRead}},
 	{"the promise holds again after recovery", Settings{MinISR: 1}, func(r *run) {
 		r.write(0, 0)
 		r.Lose(1, PowerLoss)
