@@ -194,8 +194,16 @@ func (f *fault) startEmpty() {
 	for _, restart := range restarts {
 		restart()
 	}
+	// A partition that was made on the empty folders has no real folder to wait for.
+	onNoVolume := func(p namedPartition) bool {
+		inFolder := func(file simdisk.FileInfo) bool { return path.Dir(file.Path) == folderOf(p) }
+		return !slices.ContainsFunc(brokers, func(b *broker) bool { return volumes[b] != nil && slices.ContainsFunc(volumes[b].Files(), inFolder) })
+	}
 	f.waitLong()
 	for len(volumes) > 0 {
+		if f.healing && f.allRegistered() {
+			f.forceElectionsIn(onNoVolume)
+		}
 		if b := sched.Pick(f.Loop, brokers...); volumes[b] != nil && f.mount(b, volumes[b]) {
 			delete(volumes, b)
 			f.stayDown()

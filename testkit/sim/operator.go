@@ -20,31 +20,37 @@ const operatorDelay = 3 * time.Second
 // forceElections acts as an operator who, once every broker and folder is back, forces an unclean election in each
 // partition that has no candidate left.
 func (w *world) forceElections(r *sched.Routine) {
-	allBack := func() bool {
-		return w.noFaultActive(nil) && !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() })
-	}
+	allBack := func() bool { return w.noFaultActive(nil) && w.allRegistered() }
 	for {
 		before, wereBack := w.image, allBack()
 		r.Sleep(operatorDelay)
-		if !wereBack || !allBack() {
+		if wereBack && allBack() {
+			w.forceElectionsIn(func(p namedPartition) bool { return before.Partition(p.id) == p.Partition })
+		}
+	}
+}
+
+func (w *world) allRegistered() bool {
+	return !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !b.registered() })
+}
+
+// forceElectionsIn forces an unclean election in each of the chosen partitions that waits for one.
+func (w *world) forceElectionsIn(chosen func(namedPartition) bool) {
+	request := kmsg.NewPtrElectLeadersRequest()
+	request.Version, request.ElectionType = 2, 1
+	for p := range partitionsOf(w.image) {
+		if !p.AwaitsOperator() || !chosen(p) {
 			continue
 		}
-		request := kmsg.NewPtrElectLeadersRequest()
-		request.Version, request.ElectionType = 2, 1
-		for p := range partitionsOf(w.image) {
-			if !p.AwaitsOperator() || before.Partition(p.id) != p.Partition {
-				continue
-			}
-			if !w.mayNeedOperator {
-				w.Fail("%v needs an operator, though its settings promise to survive these faults: %+v", p, *p.Partition)
-			}
-			w.Count("operator", "an election was forced")
-			w.Note("operator", "forces an election in %v", p)
-			request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: p.topic, Partitions: []int32{p.id.Index}})
+		if !w.mayNeedOperator {
+			w.Fail("%v needs an operator, though its settings promise to survive these faults: %+v", p, *p.Partition)
 		}
-		if len(request.Topics) > 0 {
-			w.brokers[0].proc.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
-		}
+		w.Count("operator", "an election was forced")
+		w.Note("operator", "forces an election in %v", p)
+		request.Topics = append(request.Topics, kmsg.ElectLeadersRequestTopic{Topic: p.topic, Partitions: []int32{p.id.Index}})
+	}
+	if len(request.Topics) > 0 {
+		w.brokers[0].proc.node.Controller().Admin(request, operatorDelay, func(kmsg.Response, messages.Code) {})
 	}
 }
 
