@@ -44,10 +44,10 @@ type Scanner struct {
 	Progress
 	Path string
 	// Gaps allows a batch to start at another offset than Next.
-	Gaps      bool
-	ReadAhead int
+	Gaps bool
 
 	file      io.ReaderAt
+	readAhead int
 	base, end int64
 	pooled    *[LongRead]byte
 	// window holds the file's bytes from windowAt.
@@ -58,8 +58,8 @@ type Scanner struct {
 // NewScanner starts at the beginning of the segment that info describes. The caller must close it.
 func NewScanner(file io.ReaderAt, path string, info *Info, readAhead int) Scanner {
 	return Scanner{
-		Progress: info.Start(), Path: path, Gaps: info.Gaps, ReadAhead: readAhead,
-		file: file, base: info.Base, end: info.Size, pooled: buffers.Get().(*[LongRead]byte),
+		Progress: info.Start(), Path: path, Gaps: info.Gaps,
+		file: file, readAhead: readAhead, base: info.Base, end: info.Size, pooled: buffers.Get().(*[LongRead]byte),
 	}
 }
 
@@ -218,7 +218,7 @@ func (s *Scanner) read(size int) ([]byte, error) {
 	if at := s.Position - s.windowAt; at >= 0 && at+int64(size) <= int64(len(s.window)) {
 		return s.window[at:][:size], nil
 	}
-	want := int(min(int64(max(size, s.ReadAhead)), s.end-s.Position))
+	want := int(min(int64(max(size, s.readAhead)), s.end-s.Position))
 	switch {
 	case want <= cap(s.window):
 	case want <= LongRead:
